@@ -1,0 +1,59 @@
+"""CUDA targets: how they are spelled, and which of them a device can run."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+DEFAULT = ("sm_75", "sm_80", "sm_90", "sm_100", "sm_120", "compute_75")
+
+
+def is_ptx(target: str) -> bool:
+    return target.startswith("compute_")
+
+
+def split(target: str) -> tuple[int, str]:
+    """(90, "a") for "sm_90a"."""
+    tail = target.partition("_")[2]
+    digits = tail.rstrip("af")
+    return int(digits), tail[len(digits) :]
+
+
+def parse(text: str) -> tuple[str, ...]:
+    """The targets that "sm_90a", "compute_75" or PyTorch's "8.6+PTX" stands for."""
+    import re
+
+    spelled = text.strip().lower()
+    if re.fullmatch(r"(sm|compute)_[1-9][0-9]{1,2}[af]?", spelled):
+        return (spelled,)
+    if match := re.fullmatch(r"([1-9][0-9]?)\.([0-9][af]?)(\+ptx)?", spelled):
+        name = match[1] + match[2]
+        return (f"sm_{name}", f"compute_{name}") if match[3] else (f"sm_{name}",)
+    raise ValueError(f'{text!r} is not a target such as "sm_80", "sm_90a", "compute_75", "8.0" or "8.6+PTX"')
+
+
+def fits(target: str, capability: int) -> bool:
+    """Whether a device of this compute capability (86 for 8.6) runs the target."""
+    number, suffix = split(target)
+    if suffix == "a":
+        return number == capability
+    if is_ptx(target) and not suffix:
+        return number <= capability
+    return number <= capability and number // 10 == capability // 10
+
+
+def ranked(targets: Iterable[str], capability: int) -> list[str]:
+    """Those that fit, best first: machine code before PTX, then the nearest, then the most specific."""
+
+    def merit(target: str) -> tuple[bool, int, int]:
+        number, suffix = split(target)
+        return not is_ptx(target), number, ("", "f", "a").index(suffix)
+
+    return sorted((target for target in targets if fits(target, capability)), key=merit, reverse=True)
+
+
+def native(configured: Iterable[str], capability: int) -> str:
+    """The target of a run-time compile. A kernel built for `a` or `f` targets may need their features."""
+    suffixes = [split(target)[1] for target in ranked(configured, capability)]
+    return f"sm_{capability}{suffixes[0] if suffixes else ''}"
