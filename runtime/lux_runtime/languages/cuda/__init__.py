@@ -1,0 +1,38 @@
+"""CUDA C++. Each part is imported when it is needed, since a cache hit needs only the compiler's version."""
+
+from __future__ import annotations
+
+from ...errors import BackendUnavailable
+from ...model import Compiled, Declaration, Request
+
+
+def declarations(request: Request) -> tuple[Declaration, ...]:
+    from .outline import Outline
+
+    return tuple(kernel.declaration for kernel in Outline(request, keep_dtype=True).kernels)
+
+
+def compile(request: Request) -> Compiled:
+    from . import front_end
+
+    return front_end.compile(request)
+
+
+def compiler(request: Request) -> str:
+    from . import toolkit
+
+    if request.settings.compiler != "nvcc":
+        try:
+            return toolkit.nvrtc_version()
+        except BackendUnavailable:
+            if request.settings.compiler == "nvrtc" or not toolkit.nvcc():
+                raise
+    return toolkit.nvcc_version()
+
+
+def is_current(compiled: Compiled) -> bool:
+    from . import toolkit
+
+    if not compiled.compiler.startswith("nvcc"):
+        return True
+    return bool(toolkit.nvcc()) and toolkit.nvcc_version() == compiled.compiler

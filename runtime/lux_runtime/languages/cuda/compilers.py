@@ -1,0 +1,92 @@
+"""Running NVRTC and nvcc on files held in memory."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ... import targets
+from . import probe, stand_ins, toolkit
+
+MAIN = "lux-main.cu"
+# nvcc needs these to do what NVRTC does unasked, so NVRTC does not know them.
+_NVCC_ONLY = ("-O", "--expt-", "-expt-", "--extended-lambda", "-extended-lambda", "-Xcompiler", "--threads")
+
+
+class Output(NamedTuple):
+    log: str
+    ptx: str | None = None  # None if the compile failed.
+    cubin: bytes = b""
+
+
+def nvrtc(files: Mapping[str, str], target: str, options: Sequence[str]) -> Output:
+    api = toolkit.nvrtc()
+    known = api.nvrtcGetSupportedArchs()[1]
+    if targets.split(target)[0] not in known:
+        listed = ", ".join(f"sm_{number}" for number in known)
+        return Output(f"error: {toolkit.nvrtc_version()} does not know the target {target}; it has {listed}")
+    headers = {**stand_ins.HEADERS, **files}
+    source = headers.pop(MAIN).encode()
+    texts, names = [text.encode() for text in headers.values()], [name.encode() for name in headers]
+    flags = [f"-arch={target}", "-default-device", "--device-int128"]
+    if api.nvrtcVersion()[1:] >= (12, 9):
+        flags.append("--no-cache")  # Its own cache would start the driver.
+    flags += [option for option in options if not option.startswith(_NVCC_ONLY)]
+    flags += [f"-I{folder}" for folder in toolkit.include_dirs()]
+    _, program = api.nvrtcCreateProgram(source, MAIN.encode(), len(names), texts, names)
+    try:
+        (status,) = api.nvrtcCompileProgram(program, len(flags), [os.fsencode(flag) for flag in flags])
+        log = _fetch(api, program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+        if status:
+            return Output(log or f"error: {status.name}")
+        ptx = _fetch(api, program, "PTX").rstrip(b"\0").decode(errors="replace")
+        return Output(log, ptx, _fetch(api, program, "CUBIN"))
+    finally:
+        api.nvrtcDestroyProgram(program)
+
+
+def _fetch(api: Any, program: object, what: str) -> bytes:
+    buffer = bytearray(getattr(api, f"nvrtcGet{what}Size")(program)[1])
+    if buffer:
+        getattr(api, f"nvrtcGet{what}")(program, buffer)
+    return bytes(buffer)
+
+
+def nvcc(files: Mapping[str, str], target: str, options: Sequence[str]) -> Output:
+    toolkit.nvcc_version()
+    with tempfile.TemporaryDirectory(prefix="lux-") as folder:
+
+        def run(*arguments: str) -> tuple[bool, str]:
+            command = [toolkit.nvcc() or "nvcc", f"-arch={target}", *flags, *arguments]
+            done = subprocess.run(command, cwd=folder, capture_output=True, check=False)
+            return not done.returncode, (done.stdout + done.stderr).decode(errors="replace").replace(folder, ".")
+
+        # nvcc passes its command line through a shell, which would reinterpret a macro's text.
+        flags = [option for option in options if not option.startswith("-D")]
+        macros = (option[2:].replace("=", " ", 1) for option in options if option.startswith("-D"))
+        texts = {**files, "lux-macros.h": "".join(f"#define {macro}\n" for macro in macros)}
+        for name, text in texts.items():
+            path = os.path.normpath(os.path.join(folder, name))
+            if path.startswith(os.path.join(folder, "")):
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                with open(path, "w", encoding="utf-8") as file:
+                    file.write(text)
+        common = "--expt-relaxed-constexpr", "--extended-lambda", "--frandom-seed=0", "-include=lux-macros.h"
+        succeeded, log = run("-ptx", *common, "-I.", MAIN, "-o", "lux.ptx")
+        if not succeeded:
+            return Output(log)
+        with open(os.path.join(folder, "lux.ptx"), "r+", encoding="utf-8", errors="replace") as file:
+            ptx = file.read().replace(folder, ".")
+            file.seek(0)
+            file.write(probe.strip(ptx))
+            file.truncate()
+        if targets.is_ptx(target):
+            return Output(log, ptx)
+        succeeded, more = run("-cubin", "lux.ptx", "-o", "lux.cubin")
+        if not succeeded:
+            return Output(log + more)
+        with open(os.path.join(folder, "lux.cubin"), "rb") as cubin:
+            return Output(log + more, ptx, cubin.read())
