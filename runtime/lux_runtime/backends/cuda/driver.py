@@ -1,0 +1,84 @@
+"""The driver's functions, with errors as exceptions."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from functools import cache
+
+from ...errors import BackendUnavailable, LaunchError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+@cache
+def api() -> Any:
+    try:
+        from cuda.bindings import driver
+    except ImportError:
+        raise BackendUnavailable(
+            'cuda-bindings is not installed. With an NVIDIA GPU: pip install "cuda-bindings<13" '
+            "(or 13, if nvidia-smi shows CUDA 13)"
+        ) from None
+    return driver
+
+
+@cache
+def device_count() -> int:
+    driver = api()
+    try:
+        (status,) = driver.cuInit(0)
+    except (RuntimeError, OSError):
+        raise BackendUnavailable("there is no NVIDIA driver: install one, and check it with nvidia-smi") from None
+    if status.name == "CUDA_ERROR_NOT_INITIALIZED":
+        raise BackendUnavailable('CUDA was used before this process forked; use multiprocessing\'s "spawn"')
+    if status or not (count := int(call("cuDeviceGetCount"))):
+        raise BackendUnavailable(f"the NVIDIA driver has no device to offer ({status.name}); check nvidia-smi")
+    return count
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=device_count.cache_clear)
+
+
+def call(name: str, *args: Any) -> Any:
+    """The function's result, or its results if it has several."""
+    status, *results = getattr(api(), name)(*args)
+    if status:
+        raise LaunchError(f"{name} failed: {explain(status)}")
+    return results[0] if len(results) == 1 else results
+
+
+def explain(status: int) -> str:
+    code = api().CUresult(status)
+    text = api().cuGetErrorString(code)[1]
+    return f"{code.name} ({text.decode()})" if text else str(code.name)
+
+
+def version() -> str:
+    number = call("cuDriverGetVersion")
+    return f"{number // 1000}.{number % 1000 // 10}"
+
+
+def current_device() -> int:
+    status, device = api().cuCtxGetDevice()
+    return 0 if status else int(device)
+
+
+@cache
+def launch_function() -> Any:
+    """cuLaunchKernelEx, to be called with four prepared pointers. That halves the cost of the binding."""
+    address = call("cuGetProcAddress", b"cuLaunchKernelEx", 12000, 0)[0]
+    return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+
+
+def order(before: int, after: int) -> None:
+    """Make one stream wait for what another holds now."""
+    event = call("cuEventCreate", api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+    try:
+        call("cuEventRecord", event, before)
+        call("cuStreamWaitEvent", after, event, 0)
+    finally:
+        api().cuEventDestroy(event)

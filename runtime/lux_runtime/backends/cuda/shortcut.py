@@ -1,0 +1,213 @@
+"""The hot path: a function written for one signature and one kind of call.
+
+A launch costs the driver about 5 microseconds, and a loop over parameters would cost several times that. So for
+a kind of call that repeats, this writes the checks out as one expression, the arguments as one
+`struct.pack_into`, and the launch as one foreign call. The result never reports anything. Whatever it is not
+sure of goes to `fallback`, and in the end to `CudaKernel._prepare`, which has the messages.
+
+For `axpy(2.0, x, y, out, n, threads=n)` on PyTorch tensors, it comes to this:
+
+    def launch(*args, threads=None, **rest):
+        try:
+            a0, a1, a2, a3, a4, = args
+            if not rest and ... and type(a1) is T1 and a1.dtype is D1 and a1.is_contiguous() and ...:
+                held = buffer, config, parameters = pool.pop() if pool else new()
+                pack(buffer, 0, a0, p1, p2, p3, a4, (threads + 255) // 256, 1, 1, 256, 1, 1, 0, current(0))
+                ...
+"""
+
+from __future__ import annotations
+
+import struct
+import sys
+from functools import lru_cache
+
+from ... import dtypes, scope
+from ...launch import Launch
+from . import driver, foreign, launch_block
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ...kernel import Call
+    from ...model import Parameter
+    from .kernel import CudaKernel
+
+_TEMPLATE = """\
+def launch(*args, {keywords}, **rest):
+    try:
+        {names} = args
+        sure = {checks}
+        if sure:
+            held = buffer, config, parameters = pool.pop() if pool else new()
+            pack(buffer, 0, {values})
+    except Exception:
+        sure = False
+    if not sure:
+        return fallback(*args, {forwarded}, **rest)
+    status = driver_launch(config, function, parameters, None)
+    if status:
+        kernel._recover(status, held)
+    pool.append(held)
+"""
+# The types of value that `struct` packs as `arguments.pack` would, range check included.
+_DIRECT = {name: (name, name.rstrip("0123456789").lstrip("u")) for name in dtypes.SCALARS if name != "bfloat16"}
+
+
+class _Unsupported(Exception):
+    """This kind of call has no shortcut."""
+
+
+@lru_cache(maxsize=256)
+def _compiled(source: str) -> Any:
+    return compile(source, "<lux launch>", "exec")
+
+
+def specialise(kernel: CudaKernel, args: tuple[Any, ...], options: dict[str, Any], fallback: Call) -> Call:
+    writer, launch = _Writer(kernel), Launch("", options)
+    try:
+        for index, (parameter, value) in enumerate(zip(kernel.parameters, args, strict=True)):
+            writer.argument(index, parameter, value)
+        writer.options(options, launch)
+    except _Unsupported:
+        return fallback
+    extras = launch_block.attributes(launch.cooperative, launch.cluster)
+    layout = "".join(f"{code}{launch_block.slot(size) - size}x" for code, size in writer.slots)
+    namespace = {
+        **writer.names,
+        "pack": struct.Struct(f"<{layout}{launch_block.CONFIG}").pack_into,
+        # Each launch takes a block for itself, so no thread sees another's arguments.
+        "pool": [],
+        "new": lambda: launch_block.new([size for _, size in writer.slots], extras),
+        "driver_launch": driver.launch_function(),
+        "function": kernel._function,
+        "fallback": fallback,
+    }
+    source = _TEMPLATE.format(
+        keywords=", ".join(f"{name}=None" for name in options),
+        forwarded=", ".join(f"{name}={name}" for name in options),
+        names=f"[{', '.join(f'a{index}' for index in range(len(args)))}]",
+        checks=" and ".join(writer.checks),
+        values=", ".join(writer.values),
+    )
+    exec(_compiled(source), namespace)
+    shortcut: Call = namespace["launch"]
+    return shortcut
+
+
+class _Writer:
+    def __init__(self, kernel: CudaKernel) -> None:
+        self.kernel = kernel
+        self.ordinal: int = kernel._device.native
+        self.names: dict[str, Any] = {"kernel": kernel, "scope": scope.current, "SCOPE": scope.current()}
+        # Holding `code` keeps the module loaded, should another thread close the kernel meanwhile.
+        self.checks = ["not rest", "(code := kernel._code) is not None", "scope() is SCOPE"]
+        self.values: list[str] = []
+        self.slots: list[tuple[str, int]] = []
+        self.libraries: dict[str, Any] = {}
+
+    def argument(self, index: int, parameter: Parameter, value: Any) -> None:
+        name = f"a{index}"
+        self.names[f"T{index}"] = type(value)
+        self.checks.append(f"type({name}) is T{index}")
+        converted = self.kernel._convert(parameter, value, -1)
+        if isinstance(converted, foreign.Memory):
+            self.array(index, parameter, value, converted)
+        elif not isinstance(converted, bytes):
+            raise _Unsupported
+        elif parameter.kind == "scalar" and type(value).__name__ in _DIRECT.get(dtype := parameter.dtype or "", ()):
+            self.add(name, dtypes.SCALARS[dtype][1], len(converted))
+        else:
+            self.names[f"P{index}"] = lambda value: self.kernel._convert(parameter, value, -1)
+            self.add(f"P{index}({name})", f"{len(converted)}s", len(converted))
+
+    def add(self, expression: str, code: str, size: int) -> None:
+        self.values.append(expression)
+        self.slots.append((code, size))
+
+    def array(self, index: int, parameter: Parameter, value: Any, memory: foreign.Memory) -> None:
+        name, library = f"a{index}", foreign.library_of(value)
+        if library == "torch" and not value.is_complex():
+            checks, pointer = (
+                [f"{name}.is_contiguous()", f"{name}.get_device() == {self.ordinal}"],
+                f"{name}.data_ptr()",
+            )
+        elif library == "cupy":
+            contiguous = "_c_contiguous" if hasattr(value, "_c_contiguous") else "flags.c_contiguous"
+            checks, pointer = ([f"{name}.{contiguous}", f"(m := {name}.data).device_id == {self.ordinal}"], "m.ptr")
+        elif hasattr(value, "__lux_array__"):
+            checks, pointer = [f"(m := {name}.__lux_array__)[0] == 'cuda'", f"m[1] == {self.ordinal}"], "m[2]"
+        else:
+            raise _Unsupported
+        if library:
+            self.libraries[library] = memory.current_stream
+        self.names[f"D{index}"] = value.dtype
+        self.checks += (
+            f"{name}.dtype is D{index}",
+            *checks,
+            f"not (p{index} := {pointer}) & {max(parameter.align, 1) - 1}",
+        )
+        if parameter.kind == "buffer" and parameter.size > 1 and parameter.dtype is None:
+            self.checks.append(f"not {name}.nbytes % {parameter.size}")
+        self.add(f"p{index}", "Q", 8)
+
+    def sizes(self, name: str, value: Any, most: tuple[int, ...]) -> list[str]:
+        """Check an option of one to three numbers, and name them."""
+        if type(value) is int:
+            parts = [name]
+        elif type(value) is tuple:
+            parts = [f"{name}[{axis}]" for axis in range(len(value))]
+            self.checks.append(f"type({name}) is tuple and len({name}) == {len(value)}")
+        else:
+            raise _Unsupported
+        self.checks += [
+            f"type({part}) is int and 0 < {part} <= {limit}" for part, limit in zip(parts, most, strict=False)
+        ]
+        return [*parts, "1", "1"][:3]
+
+    def options(self, options: dict[str, Any], launch: Launch) -> None:
+        kernel, given = self.kernel, {name: value for name, value in options.items() if value is not None}
+        _, shape = kernel._shape(launch)
+        block = [str(size) for size in shape]
+        varying = {"threads", "grid", "shared", "stream"}
+        if "block" in given and not kernel._signature.block:
+            varying.add("block")
+            block = self.sizes("block", given["block"], (1024, 1024, 64))
+            self.checks.append(f"{' * '.join(block)} <= {kernel._most_threads}")
+        for name, value in options.items():
+            if name not in varying & given.keys():
+                self.names[name.upper()] = tuple(value) if type(value) is list else value
+                self.checks.append(f"{name} == {name.upper()}")
+        if launch.cluster:  # The grid must be whole clusters, which the long way has checked for this one.
+            self.names["SIZES"] = tuple(given.get(name) for name in ("threads", "grid", "block"))
+            self.checks.append(
+                f"({', '.join(name if name in given else 'None' for name in ('threads', 'grid', 'block'))}) == SIZES"
+            )
+            grid = [str(size) for size in kernel._shape(launch)[0]]
+        elif "grid" in given:
+            grid = self.sizes("grid", given["grid"], (2**31 - 1, 65535, 65535))
+        else:
+            smallest = (1, 1, 1) if "block" in varying else shape
+            totals = self.sizes(
+                "threads", given["threads"], ((2**31 - 1) * smallest[0], 65535 * smallest[1], 65535 * smallest[2])
+            )
+            grid = [
+                "1" if total == "1" else f"({total} - 1) // {size} + 1"
+                for total, size in zip(totals, block, strict=True)
+            ]
+        if "shared" in given:
+            self.checks.append("type(shared) is int and 0 <= shared <= kernel._most_shared")
+        self.values += *grid, *block, "shared" if "shared" in given else "0", self.stream("stream" in given)
+
+    def stream(self, is_given: bool) -> str:
+        if is_given:
+            self.names["handle"] = foreign.stream_handle
+            return "handle(stream)"
+        if len(self.libraries) > 1:
+            raise _Unsupported
+        if "cupy" in self.libraries:
+            self.names["current"] = sys.modules["cupy"].cuda.get_current_stream
+            return f"current({self.ordinal}).ptr"
+        self.names["current"] = self.libraries.get("torch")
+        return f"current({self.ordinal})" if self.libraries else "0"
