@@ -1,0 +1,13 @@
+import json
+from argparse import Namespace
+
+from .. import pipeline
+from ..project import Project
+
+
+def run(options: Namespace) -> int:
+    project = Project.load(options.project)
+    built = pipeline.build(project)
+    if options.json:
+        print(json.dumps({"module": project.module, "output": str(project.output), **built.summary}, indent=2))
+    return 0

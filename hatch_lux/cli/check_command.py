@@ -1,0 +1,92 @@
+import json
+import os
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lux_runtime import languages
+from lux_runtime.model import Signature
+
+from .. import discover, pipeline
+from ..config import load
+from ..config.model import TARGETS, Config
+from ..discover import File
+from ..errors import ConfigError
+from ..project import Project
+
+_QUICK_TARGET = ("sm_80",)
+
+
+def run(options: Namespace) -> int:
+    project, found = _inputs(options)
+    checked = pipeline.check(project, found)
+    compiled: dict[str, dict[str, Signature]] = {}
+    for request, outcome in checked.results.outcomes.items():
+        for signature in outcome.compiled.signatures if outcome.compiled else ():
+            compiled.setdefault(request.sources.main, {}).setdefault(signature.name, signature)
+    rows = [_row(file, checked, compiled.get(file.name, {})) for file in checked.files]
+    if options.json:
+        print(json.dumps({"files": rows, "notes": checked.notes}, indent=2))
+    else:
+        for row in rows:
+            print(
+                f"{'ok  ' if row['ok'] else 'FAIL'} {row['path']}: {', '.join(row['entry_points']) or 'no entry point'}"
+            )
+            print(*(f"     {line}\n" for line in (row["error"] or "").splitlines()), sep="", end="")
+        print(*checked.notes, f"{len(rows) - len(checked.errors)} of {len(rows)} files are ok", sep="\n")
+    return 1 if checked.errors else 0
+
+
+def _row(file: File, checked: pipeline.Checked, compiled: dict[str, Signature]) -> dict[str, Any]:
+    error = checked.errors.get(file.name)
+    return {
+        "path": file.name,
+        "ok": error is None,
+        "entry_points": [it.name for it in file.declarations],
+        "error": error and str(error),
+        "line": getattr(error, "line", None),
+        "language": languages.FORMATS[file.format].language,
+        "signatures": {
+            it.name: [str(part) for part in compiled.get(it.name, it).parameters] for it in file.declarations
+        },
+    }
+
+
+def _inputs(options: Namespace) -> tuple[Project, list[File]]:
+    problems = [f"there is no {path}" for path in (*options.paths, *options.include_dirs) if not os.path.exists(path)]
+    targets = TARGETS.read([word for given in options.targets for word in given.split(",")], "--target", problems)
+    if problems:
+        raise ConfigError.listing("The command line", problems)
+    first = Path(options.paths[0])
+    first = first.parent if first.name == "pyproject.toml" else first
+    if (
+        len(options.paths) == 1
+        and (first / "pyproject.toml").exists()
+        and load.is_configured(load.read_document(first))
+    ):
+        project = Project.load(first)
+        config = project.config
+        config = replace(config, cuda=replace(config.cuda, targets=targets or config.cuda.targets))
+        config = replace(config, include_dirs=(*config.include_dirs, *map(os.path.abspath, options.include_dirs)))
+        project = replace(project, config=config)
+        return project, discover.find(project)
+    # Nothing is shipped, so files keep the names that they were given by, and each is a family of its own.
+    cuda = load.load({})[0].cuda
+    config = Config(
+        cuda=replace(cuda, targets=targets or cuda.targets or _QUICK_TARGET), include_dirs=tuple(options.include_dirs)
+    )
+    found = dict(pair for path in options.paths for pair in _files(Path(path)))
+    if not found:
+        raise discover.nothing_in(Project(Path.cwd(), replace(config, source=tuple(options.paths))))
+    files = [File(name, folder, f"file{index}", format) for index, (name, (folder, format)) in enumerate(found.items())]
+    return Project(Path.cwd(), config), files
+
+
+def _files(path: Path) -> list[tuple[str, tuple[str, str]]]:
+    folder = path if path.is_dir() else path.parent
+    paths = (
+        [path / below / leaf for below, leaves in discover.walk(path) for leaf in leaves] if path.is_dir() else [path]
+    )
+    names = (Path(os.path.normpath(found)).as_posix() for found in paths)
+    return [(name, (folder.as_posix(), format)) for name in names if (format := languages.by_suffix(name))]

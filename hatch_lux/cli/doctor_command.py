@@ -1,0 +1,8 @@
+from argparse import Namespace
+
+from lux_runtime import doctor
+
+
+def run(options: Namespace) -> int:
+    print(doctor.report(as_json=options.json))
+    return 0

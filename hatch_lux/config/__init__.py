@@ -1,0 +1,1 @@
+"""`[tool.lux]`: its model, how it is read, and its JSON Schema."""

@@ -1,0 +1,1 @@
+"""Thin shells that give build backends the pipeline."""

@@ -1,0 +1,62 @@
+"""What runs in a worker. Jobs and their outcomes are plain values, so a worker can be anywhere."""
+
+from dataclasses import dataclass
+
+from lux_runtime import backends, compiling, languages
+from lux_runtime.errors import BackendUnavailable, CompileError, LuxError
+from lux_runtime.model import Compiled, Request
+
+from .errors import BuildError
+
+
+@dataclass(frozen=True)
+class Outcome:
+    compiled: Compiled | None = None  # None with no error: the language lacks this variant, as `notes` says.
+    error: LuxError | None = None
+    notes: tuple[str, ...] = ()
+
+
+def compile(request: Request, compiler: str, key: str) -> Outcome:
+    reader = languages.get(request.language)
+    try:
+        here = reader.compiler(request)
+    except BackendUnavailable as error:
+        here = f"none ({error})"
+    if here != compiler:
+        return Outcome(error=BuildError(f"a worker's compiler is {here}, and this machine's is {compiler}"))
+    if compiling.key(request, here) != key:
+        return Outcome(error=BuildError("a worker has another version of hatch-lux than this machine"))
+    try:
+        return Outcome(reader.compile(request))
+    except BackendUnavailable as error:
+        return Outcome(notes=(f"{error}, so those variants run on other backends",))
+    except CompileError as error:
+        return Outcome(error=error)
+
+
+def adapter() -> tuple[bool, str]:
+    """Whether pipelines can be made here, and on what or why not."""
+    try:
+        return True, backends.open_device("webgpu").name
+    except BackendUnavailable as error:
+        return False, str(error)
+
+
+def validate(compiled: Compiled, path: str) -> Outcome:
+    from lux_runtime.backends.webgpu import pipeline
+
+    device = backends.open_device("webgpu").native
+    notes, fitting = [], []
+    for signature in compiled.signatures:
+        try:
+            pipeline.check_fits(device, signature, signature.name)
+            fitting.append(signature)
+        except BackendUnavailable as error:  # Other adapters may take it.
+            notes.append(f"{path}: warning: not validated: {error}")
+    try:
+        module = pipeline.shader(device, compiled, path) if fitting or not notes else None
+        for signature in fitting:
+            pipeline.create(device, module, compiled, signature, path)
+    except CompileError as error:
+        return Outcome(error=error)
+    return Outcome(compiled, notes=tuple(notes))
