@@ -1,0 +1,76 @@
+"""What each kernel computes, in NumPy. These run where there is no GPU, and `lux verify` compares with them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def _first(array: Array, *shape: int) -> Array:
+    """A view of the part that a kernel sees."""
+    return array.reshape(-1)[: np.prod(shape, dtype=int)].reshape(shape)
+
+
+def axpy(a: float, x: Array, y: Array, out: Array, n: int) -> None:
+    _first(out, n)[:] = np.float32(a) * _first(x, n) + _first(y, n)
+
+
+def _elementwise(operation: np.ufunc) -> Callable[[Array, Array, Array, int], None]:
+    def reference(a: Array, b: Array, out: Array, n: int) -> None:
+        _first(out, n)[:] = operation(_first(a, n).astype(np.float32), _first(b, n).astype(np.float32))
+
+    return reference
+
+
+add, sub, mul, div = map(_elementwise, (np.add, np.subtract, np.multiply, np.divide))
+
+
+def sum(x: Array, totals: Array, n: int, chunk: int) -> None:
+    if n and chunk:
+        starts = np.arange(0, n, chunk)
+        _first(totals, len(starts))[:] = np.add.reduceat(_first(x, n).astype(np.float64), starts)
+
+
+def softmax(x: Array, out: Array, rows: int, columns: int) -> None:
+    wide = _first(x, rows, columns).astype(np.float64)
+    powers = np.exp(wide - wide.max(axis=1, keepdims=True, initial=-np.inf))
+    _first(out, rows, columns)[:] = powers / powers.sum(axis=1, keepdims=True)
+
+
+def matmul(a: Array, b: Array, c: Array, m: int, n: int, k: int) -> None:
+    _first(c, m, n)[:] = _first(a, m, k).astype(np.float64) @ _first(b, k, n).astype(np.float64)
+
+
+def _along_both(rows: Array, columns: Array, image: Array) -> Array:
+    """Mix an image's rows by one matrix, and its columns by another."""
+    mixed: Array = np.einsum("yr,xc,rc...->yx...", rows, columns, image, optimize=True)
+    return mixed
+
+
+def _box_weights(size: int) -> Array:
+    edges, texels = np.linspace(0, size, max(size // 2, 1) + 1), np.arange(size)
+    overlap = np.minimum(edges[1:, None], texels + 1) - np.maximum(edges[:-1, None], texels)
+    weights: Array = overlap.clip(0) / edges[1]
+    return weights
+
+
+def downsample(above: Array, below: Array, width: int, height: int) -> None:
+    below[:] = _along_both(_box_weights(height), _box_weights(width), above)
+
+
+def _linear_weights(pixels: int, texels: int) -> Array:
+    places = ((np.arange(pixels) + 0.5) / pixels * texels - 0.5).clip(0, texels - 1)
+    weights: Array = (1 - np.abs(places[:, None] - np.arange(texels))).clip(0)
+    return weights
+
+
+def sample_level(chain: list[Array], out: Array, width: int, height: int, level: float) -> None:
+    level = min(max(level, 0), len(chain) - 1)
+    near, far = (
+        _along_both(_linear_weights(height, image.shape[0]), _linear_weights(width, image.shape[1]), image)
+        for image in (chain[int(level)], chain[min(int(level) + 1, len(chain) - 1)])
+    )
+    _first(out, *near.shape)[:] = near + (far - near) * (level % 1)

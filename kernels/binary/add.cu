@@ -1,0 +1,7 @@
+#include "elementwise.cuh"
+
+// out = a + b, for n elements.
+template <class T = float>
+__global__ void add(const T* a, const T* b, T* out, size_t n) {
+  elementwise(a, b, out, n, [](float x, float y) { return x + y; });
+}

@@ -1,0 +1,3 @@
+#include "elementwise.metal"  // Not run on Apple hardware.
+
+ELEMENTWISE(add, +)
