@@ -198,7 +198,7 @@ def texture_levels(parameter: Parameter, value: Any) -> list[Any] | None:
         raise Mismatch(f"at most {max(top.shape[:2]).bit_length()} levels", f"{len(levels)}")
     for index, level in enumerate(levels):
         view = host_view(level)
-        check_buffer(parameter, view)
+        check_buffer(parameter.replace(size=0), view)
         if view.dtype not in ("float32", "int32", "uint32") or level.dtype != top.dtype:
             raise Mismatch("an image of float32, int32 or uint32", f"{view.dtype}")
         shape = (*(max(1, length >> index) for length in top.shape[:2]), *top.shape[2:])

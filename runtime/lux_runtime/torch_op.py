@@ -44,7 +44,7 @@ def register(launcher: Launcher, name: str, options: dict[str, Any]) -> Any:
         mutates_args=mutated,
         schema=f"({schema}) -> ()",
         # Otherwise torch.compile may lay an input out its own way, and kernels need them contiguous.
-        **({"tags": torch.Tag.needs_contiguous_strides} if hasattr(torch.Tag, "needs_contiguous_strides") else {}),
+        **({"tags": (torch.Tag.needs_contiguous_strides,)} if hasattr(torch.Tag, "needs_contiguous_strides") else {}),
     )
     op.register_fake(lambda *args: None)
     return op

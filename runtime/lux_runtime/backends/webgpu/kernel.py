@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from functools import cached_property, lru_cache, partial
+from weakref import WeakSet
+
 import wgpu
 
-from ... import arguments
+from ... import arguments, scope
 from ...arguments import Mismatch, View, describe
 from ...arrays import shared_view
 from ...errors import ArgumentError, LaunchError
 from ...kernel import Kernel, nothing
+from ...launch import Launch
 from .pipeline import is_uniform, type_arguments
 
 TYPE_CHECKING = False
@@ -16,8 +20,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from ...kernel import Step
-    from ...launch import Launch
+    from ...kernel import Call, Step
+    from ...launch import Triple
     from ...model import Parameter
     from . import WebGpuDevice
     from .pipeline import Pipeline
@@ -28,6 +32,11 @@ _TEXELS = {"float32": ("float", "f32"), "int32": ("sint", "i32"), "uint32": ("ui
 
 class WebGpuKernel(Kernel):
     _device: WebGpuDevice
+
+    @cached_property
+    def _passed(self) -> list[WeakSet[Any]]:
+        """For each parameter, the resources that have passed its checks."""
+        return [WeakSet() for _ in self.parameters]
 
     def _convert(self, parameter: Parameter, value: Any) -> Any:
         """Bytes for a uniform, a list of host arrays to copy over, or wgpu's own object."""
@@ -68,45 +77,84 @@ class WebGpuKernel(Kernel):
         # A binding cannot be empty, so an empty array gets one element that no result depends on.
         return buffer if view.nbytes else self._device.allocate(parameter.minimum)[0]
 
-    def _prepare(self, code: Pipeline, args: tuple[Any, ...], launch: Launch) -> Step:
+    def _grid(self, launch: Launch) -> Triple:
         launch.refuse_cuda_options(self.backend)
-        values = self._each(self._convert, args)
         grid, _ = launch.shape((), self._signature.block)
         most = self._device.native.limits["max-compute-workgroups-per-dimension"]
         if max(grid) > most:
-            raise ArgumentError(
-                f"{self._label}: the grid {grid} is over the max-compute-workgroups-per-dimension of {most}"
-            )
+            limit = f"the device's max-compute-workgroups-per-dimension of {most}"
+            raise ArgumentError(f"{self._label}: the grid {grid} is over {limit}")
+        return grid
+
+    def _prepare(self, code: Pipeline, args: tuple[Any, ...], launch: Launch) -> Step:
+        values, grid = self._each(self._convert, args), self._grid(launch)
         if launch.is_empty:
             return nothing
-        packed = {binding: bytearray(buffer.size) for binding, buffer in code.uniforms.items()}
+        for passed, given, value in zip(self._passed, args, values, strict=True):
+            if isinstance(value, wgpu.GPUObjectBase) and value is getattr(given, "_handle", given):
+                passed.add(given)
+        return partial(self._dispatch, code, values, grid)
+
+    def _dispatch(self, code: Pipeline, values: list[Any], grid: Triple) -> None:
+        uniforms = {binding: bytearray(size) for binding, size in code.uniform_sizes.items()}
         resident, hosted = [], []
         writes: dict[Any, bool] = {}
-        for position, (parameter, value) in enumerate(zip(self.parameters, values, strict=True)):
-            if isinstance(value, bytes):
-                packed[parameter.binding][parameter.offset : parameter.offset + len(value)] = value
-            elif isinstance(value, list):
+        for parameter, value in zip(self.parameters, values, strict=True):
+            if type(value) is bytes:
+                uniforms[parameter.binding][parameter.offset : parameter.offset + len(value)] = value
+            elif type(value) is list:
                 hosted.append((parameter, value))
-            elif writes.setdefault(value, parameter.writable) == parameter.writable:
-                resident.append((parameter.binding, value))
+            elif parameter.kind == "buffer" and value.map_state != "unmapped":
+                raise self._refusal(parameter, "an unmapped buffer", "a mapped one")
+            elif writes.setdefault(value, parameter.writable) != parameter.writable:
+                need = "a buffer of its own, since WebGPU cannot bind one as both read and read_write"
+                raise self._refusal(parameter, need, "one that is given twice")
             else:
-                need = "a buffer of its own: WebGPU cannot bind one as both read and read_write"
-                raise Mismatch(need, "one that is given twice").of(self._label, position, parameter)
-        uniforms = {binding: bytes(data) for binding, data in packed.items()}
-        buffers = [value for value in writes if isinstance(value, wgpu.GPUBuffer)]
+                resident.append((parameter.binding, value))
+        try:
+            staged, returns = self._stage(hosted) if hosted else ([], [])
+            self._device.submitter.dispatch(code, resident + staged, uniforms, grid)
+            for copy_back in returns:
+                copy_back()
+        except wgpu.GPUError as error:
+            raise LaunchError(f"{self._label}: {type(error).__name__}: {' '.join(str(error).split())}") from None
 
-        def step() -> None:
-            if any(buffer.map_state != "unmapped" for buffer in buffers):
-                raise ArgumentError(f"{self._label}: a buffer is mapped; unmap() it before the launch")
-            try:
-                staged, returns = self._stage(hosted) if hosted else ([], [])
-                self._device.submitter.dispatch(code, resident + staged, uniforms, grid)
-                for copy_back in returns:
-                    copy_back()
-            except wgpu.GPUError as error:
-                raise LaunchError(f"{self._label}: {type(error).__name__}: {' '.join(str(error).split())}") from None
+    def _refusal(self, parameter: Parameter, need: str, got: str) -> ArgumentError:
+        return Mismatch(need, got).of(self._label, self.parameters.index(parameter), parameter)
 
-        return step
+    def _kind_of_call(self, args: tuple[Any, ...], options: dict[str, Any]) -> object:
+        is_resident = any(hasattr(value, "_device") for value in args)  # Else the backend could be another.
+        return (self, scope.current(), *map(type, args)) if is_resident else None
+
+    def _specialise(self, args: tuple[Any, ...], options: dict[str, Any], fallback: Call) -> Call:
+        """A resource's size, usage and device never change, so one that has passed need not be checked again."""
+        within, types = scope.current(), list(map(type, args))
+        checks = [
+            (it, None if is_uniform(it) else passed) for it, passed in zip(self.parameters, self._passed, strict=True)
+        ]
+
+        @lru_cache(maxsize=64, typed=True)
+        def grid_for(**options: Any) -> Triple | None:
+            launch = Launch(self._label, options)
+            return None if launch.is_empty or options.get("backend") not in (self.backend, None) else self._grid(launch)
+
+        def shortcut(*args: Any, **options: Any) -> None:
+            code, values, grid = self._code, [], None
+            if code and scope.current() is within and list(map(type, args)) == types:
+                try:
+                    for (parameter, passed), value in zip(checks, args, strict=True):
+                        if passed is None:
+                            values.append(arguments.pack(parameter, value))
+                        elif value in passed:
+                            values.append(getattr(value, "_handle", value))
+                    grid = grid_for(**options) if len(values) == len(args) else None
+                except (Mismatch, TypeError):
+                    pass  # The long way has the message.
+            if grid is None:
+                return fallback(*args, **options)
+            return self._dispatch(code, values, grid)
+
+        return shortcut
 
     def _stage(self, hosted: list[tuple[Parameter, list[Any]]]) -> tuple[list[Any], list[Callable[[], None]]]:
         made: dict[object, Any] = {}

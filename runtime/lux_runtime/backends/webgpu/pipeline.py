@@ -38,7 +38,8 @@ except wgpu.GPUError:
 class Pipeline:
     def __init__(self, pipeline: Any, layouts: list[Any], uniforms: dict[tuple[int, ...], Any]) -> None:
         self.pipeline, self.layouts, self.uniforms = pipeline, layouts, uniforms
-        self.written: dict[tuple[int, ...], bytes] = {}  # What each uniform buffer holds now.
+        self.uniform_sizes = {binding: buffer.size for binding, buffer in uniforms.items()}
+        self.written: dict[tuple[int, ...], bytearray] = {}  # What each uniform buffer holds now.
 
 
 def check_fits(device: Any, signature: Signature, label: str) -> None:

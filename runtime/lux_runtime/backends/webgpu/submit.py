@@ -73,14 +73,14 @@ class Submitter:
         return groups
 
     def dispatch(
-        self, code: Pipeline, resources: Resources, uniforms: dict[tuple[int, ...], bytes], grid: Triple
+        self, code: Pipeline, resources: Resources, uniforms: dict[tuple[int, ...], bytearray], grid: Triple
     ) -> None:
         """One submit a dispatch: within a submit, all would see the last values written to a uniform buffer."""
         with self._lock:
             groups = self._bind_groups(code, resources)
             for binding, data in uniforms.items():
                 if code.written.get(binding) != data:
-                    self._write(code.uniforms[binding], data)
+                    self._write(code.uniforms[binding], bytes(data))
                     code.written[binding] = data
             (self._submit_directly if self._api else self._submit)(code.pipeline, groups, grid)
 

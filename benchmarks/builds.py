@@ -1,0 +1,92 @@
+"""Build times beside nvcc, rebuilds, and growth with the number of families. Needs nvcc, and no GPU."""
+
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import AXPY, CUB, SCRATCH, interleaved, project, python, verdict
+
+JOBS = len(os.sched_getaffinity(0))
+TARGETS = ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120"]
+
+
+def generated(name, source, count, targets):
+    files = {f"kernels/k{index}.cu": source.replace("a * x[i]", f"a * x[i] + {index}") for index in range(count)}
+    return project(name, files, f"cuda.targets = {json.dumps(targets)}")
+
+
+def seconds(function):
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
+def build(root, cache):
+    return json.loads(python("-m", "hatch_lux", "build", root, "--json", LUX_CACHE_DIR=cache, LUX_JOBS=JOBS))
+
+
+def cold(root):
+    shutil.rmtree(root / root.name / "_kernels", ignore_errors=True)
+    return seconds(lambda: build(root, tempfile.mkdtemp(dir=SCRATCH)))
+
+
+def with_nvcc(root):
+    def one(path, target):
+        subprocess.run(["nvcc", "-cubin", f"-arch={target}", path, "-o", path.with_suffix(f".{target}")], check=True)
+
+    with ThreadPoolExecutor(JOBS) as pool:
+        jobs = [pool.submit(one, path, target) for path in root.glob("kernels/*.cu") for target in TARGETS]
+        return seconds(lambda: [job.result() for job in jobs])
+
+
+def beside_nvcc(name, source, count, target):
+    root = generated(name, source, count, TARGETS)
+    times = interleaved({"lux": lambda: cold(root), "nvcc": lambda: with_nvcc(root)}, 3)
+    label = f"{count} {name} kernels, {len(TARGETS)} targets: {times['lux']:.1f} s / nvcc's {times['nvcc']:.1f} s"
+    verdict(label, times["lux"] / times["nvcc"], target)
+
+
+def rebuilds():
+    root, cache = generated("rebuilt", AXPY, 100, [*TARGETS, "compute_75"]), SCRATCH / "warm"
+    build(root, cache)
+    times = interleaved({"again": lambda: seconds(lambda: build(root, cache)), "cold": lambda: cold(root)}, 3)
+    verdict(
+        f"100 families, no change: {times['again']:.2f} s / {times['cold']:.1f} s cold",
+        times["again"] / times["cold"],
+        0.05,
+    )
+    (root / "kernels/k0.cu").write_text(AXPY)
+    summary = build(root, cache)
+    print(f"after editing one file: {summary['jobs'] - summary['cache_hits']} of {summary['jobs']} jobs ran")
+
+
+def growth():
+    roots = {count: generated(f"many{count}", AXPY, count, ["sm_90"]) for count in (100, 1000)}
+    times = interleaved({count: lambda root=root: cold(root) for count, root in roots.items()}, 3)
+    verdict(f"1,000 families in {times[1000]:.1f} s / 100 in {times[100]:.1f} s", times[1000] / times[100], 11)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+    print(f"peak memory: at most {peak:.0f} MiB in each of {JOBS + 1} processes")
+    code = "import time; start = time.perf_counter(); import many{}._kernels.k7; print(time.perf_counter() - start)"
+    importing = {
+        count: lambda count=count: float(python("-c", code.format(count), cwd=roots[count])) for count in roots
+    }
+    times = interleaved(importing, 31)
+    verdict(f"importing one of 1,000 ({times[1000] * 1e3:.1f} ms) / one of 100", times[1000] / times[100], 1.5)
+
+
+if __name__ == "__main__":
+    parts = {
+        "growth": growth,
+        "rebuilds": rebuilds,
+        "small": lambda: beside_nvcc("small", AXPY, 10, 0.5),
+        "cub": lambda: beside_nvcc("with_cub", CUB, 4, 0.6),
+    }
+    print(f"{JOBS} jobs at a time")
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -1,0 +1,72 @@
+"""What the benchmarks share: interleaved timing, scratch projects and the table that they print."""
+
+import importlib
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+AXPY = (ROOT / "example_project/kernels/axpy.cu").read_text()
+CUB = """\
+#include <cub/block/block_reduce.cuh>
+extern "C" __global__ void axpy(float a, const float* x, const float* y, float* out, int n) {
+  using Reduce = cub::BlockReduce<float, 256>;
+  __shared__ Reduce::TempStorage storage;
+  int i = blockIdx.x * 256 + threadIdx.x;
+  float total = Reduce(storage).Sum(i < n ? a * x[i] + y[i] : 0.f);
+  if (threadIdx.x == 0) out[blockIdx.x] = total;
+}
+"""
+_scratch = tempfile.TemporaryDirectory(prefix="lux-benchmark-")
+SCRATCH = Path(_scratch.name)
+
+
+def interleaved(contenders, rounds):
+    """Each contender returns a measurement. Their order rotates from round to round; the result is medians."""
+    names = list(contenders)
+    samples = {name: [] for name in names}
+    for turn in range(rounds):
+        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+            samples[name].append(contenders[name]())
+    return {name: _median(values) for name, values in samples.items()}
+
+
+def _median(values):
+    if isinstance(values[0], dict):
+        return {key: statistics.median(value[key] for value in values) for key in values[0]}
+    return statistics.median(values)
+
+
+def project(name, files, config=""):
+    root = SCRATCH / name
+    head = f'[project]\nname = "{name}"\nversion = "1"\n[tool.lux]\n'
+    for path, text in {"pyproject.toml": head + config, f"{name}/__init__.py": "", **files}.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_text(text)
+    return root
+
+
+def python(*arguments, cwd=None, **environment):
+    """A fresh process's output. Bytecode is cached, for every package alike."""
+    settings = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", **{key: str(value) for key, value in environment.items()}}
+    done = subprocess.run([sys.executable, *map(str, arguments)], cwd=cwd, env=settings, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stdout + done.stderr)
+    return done.stdout
+
+
+def built(name, files, family, config=""):
+    """A family's module, from a project that is built here and now."""
+    root = project(name, files, config)
+    python("-m", "hatch_lux", "build", root)
+    sys.path.insert(0, str(root))
+    return importlib.import_module(f"{name}._kernels.{family}")
+
+
+def verdict(label, ratio, at_most=None, at_least=None):
+    met = ratio <= at_most if at_most else ratio >= at_least
+    target = f"at most {at_most}" if at_most else f"at least {at_least}"
+    print(f"{label}: {ratio:.3f}x (target {target}x: {'met' if met else 'MISSED'})", flush=True)

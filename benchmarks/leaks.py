@@ -1,0 +1,43 @@
+"""Host and device memory over 10,000 cycles of load, launch and close. Needs Linux and an NVIDIA GPU."""
+
+import gc
+import os
+from pathlib import Path
+
+import numpy as np
+from cuda.bindings import driver
+
+import lux_runtime as lux
+from harness import AXPY, built
+
+CYCLES = 10_000
+# With a megabyte of device memory in the module, a module that stays loaded cannot hide.
+SOURCE = AXPY.replace("a * x[i]", "a * x[i] + ballast[i]").replace(
+    'extern "C"', '__device__ float ballast[1 << 18];\nextern "C"'
+)
+
+
+def memory():
+    gc.collect()
+    driver.cuCtxSynchronize()
+    _, free, total = driver.cuMemGetInfo()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE"), total - free
+
+
+def main():
+    axpy = built("leaks", {"kernels/axpy.cu": SOURCE}, "axpy").axpy
+    x = lux.to_device(np.zeros(256, "f"), "cuda")
+    driver.cuCtxSetCurrent(driver.cuDevicePrimaryCtxRetain(0)[1])
+    source = lux.KernelSource.from_string(SOURCE, "cuda")
+    for name, load in (("embedded", lambda: axpy.load("cuda")), ("lux.compile", lambda: lux.compile(source))):
+        for cycles in (500, CYCLES):  # The first run warms the allocators up.
+            before = memory()
+            for _ in range(cycles):
+                with load() as kernel:
+                    kernel(2.0, x, x, x, 256, threads=256)
+            host, device = (end - start for start, end in zip(before, memory(), strict=True))
+        print(f"{name}: after {CYCLES:,} cycles, host {host / 1024:+.0f} KiB, device {device / 1024:+.0f} KiB")
+
+
+if __name__ == "__main__":
+    main()

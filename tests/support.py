@@ -1,0 +1,119 @@
+"""Small projects and kernels that many tests share."""
+
+import importlib
+import itertools
+import os
+import subprocess
+import sys
+from pathlib import Path
+from textwrap import dedent
+
+import numpy as np
+import pytest
+
+from hatch_lux import pipeline
+from hatch_lux.project import Project
+
+ROOT = Path(__file__).parent.parent
+AXPY_CU = (ROOT / "example_project/kernels/axpy.cu").read_text()
+AXPY_WGSL = (ROOT / "example_project/kernels/axpy.wgsl").read_text()
+AXPY = {
+    "kernels/axpy.cu": AXPY_CU,
+    "kernels/axpy.wgsl": AXPY_WGSL,
+    "PKG/reference.py": "def axpy(a, x, y, out, n):\n    out[:n] = a * x[:n] + y[:n]\n",
+}
+AXPY_TABLE = '[tool.lux.kernels.axpy]\nreference = "PKG.reference:axpy"\n'
+ONE_TARGET = '[tool.lux.cuda]\ntargets = ["compute_75"]\n'
+EXTERNAL = '[tool.lux]\nruntime = "external"\n'
+
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
+WEBGPU = pytest.param("webgpu", marks=pytest.mark.webgpu)
+on_devices = pytest.mark.parametrize("backend", [CUDA, WEBGPU])
+on_every_backend = pytest.mark.parametrize("backend", [CUDA, WEBGPU, "host"])
+needs_nvrtc = pytest.mark.skipif(sys.platform == "darwin", reason="NVIDIA has no compiler for macOS")
+
+_numbers = itertools.count()
+
+
+def write(root, files):
+    for name, content in files.items():
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else dedent(content).encode())
+
+
+class Sample:
+    """A project in a folder. PKG stands for its package, whose name no other test has imported."""
+
+    def __init__(self, root, files, config="", name=None):
+        self.root = root
+        self.name = name or f"pkg{next(_numbers)}"
+        self.output = root / "src" / self.name / "_kernels"
+        self.said = []
+        self.write({"PKG/__init__.py": "", **files})
+        self.configure(config)
+
+    def write(self, files):
+        write(self.root, {name.replace("PKG", f"src/{self.name}"): content for name, content in files.items()})
+
+    def configure(self, config):
+        head = f'[project]\nname = "{self.name}"\nversion = "1"\n\n[tool.hatch.build.hooks.lux]\n\n'
+        (self.root / "pyproject.toml").write_text(head + dedent(config).replace("PKG", self.name), "utf-8")
+
+    def build(self):
+        self.said.clear()
+        return pipeline.build(Project.load(self.root), self.said.append).summary
+
+    def module(self, family=None):
+        if not self.output.exists():
+            self.build()
+        if str(self.root / "src") not in sys.path:
+            sys.path.insert(0, str(self.root / "src"))
+        importlib.invalidate_caches()
+        return importlib.import_module(".".join(filter(None, (self.name, "_kernels", family))))
+
+    @property
+    def lux(self):
+        return self.module().lux
+
+    def entry(self, family, name=None):
+        return getattr(self.module(family), name or family)
+
+    def find(self, backend, family, entry_point=None):
+        return self.module().registry(backend).find(family, entry_point)
+
+    def generated(self):
+        paths = (path for path in self.output.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+        return {path.relative_to(self.output).as_posix(): path.read_bytes() for path in paths}
+
+    def python(self, code, **environment):
+        path = os.pathsep.join(filter(None, (str(self.root / "src"), os.environ.get("PYTHONPATH"))))
+        return python(dedent(code).replace("PKG", self.name), PYTHONPATH=path, **environment)
+
+
+def run(*command, cwd=None, check=True, **environment):
+    """What a command printed, on both streams."""
+    done = subprocess.run(
+        [*map(str, command)],
+        cwd=cwd,
+        env={**os.environ, **{name: str(value) for name, value in environment.items()}},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert (done.returncode == 0) == check, done.stdout
+    return done.stdout
+
+
+def python(code, **environment):
+    return run(sys.executable, "-c", dedent(code), **environment)
+
+
+def arrays(n, dtype=np.float32):
+    """Two random inputs and a poisoned output."""
+    x, y = np.random.default_rng(n).standard_normal((2, n)).astype(dtype)
+    return x, y, np.full(n, np.nan, dtype)
+
+
+def assert_close(got, expected, tolerance=1e-5):
+    np.testing.assert_allclose(got, expected, rtol=tolerance, atol=tolerance, equal_nan=False)
