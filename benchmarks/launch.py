@@ -83,6 +83,7 @@ def on_cuda():
         "stream": device.default_stream,
         "raw": cupy.RawKernel(AXPY, "axpy"),
         "jit": triton_axpy(),
+        "pinned": axpy.bind(2.0, x, y, out, N, threads=N, stream=torch.cuda.current_stream()),
         "step": axpy.bind(2.0, x, y, out, N, threads=N),
     }
     pointers = "x.data_ptr(), y.data_ptr(), out.data_ptr()"
@@ -92,6 +93,7 @@ def on_cuda():
         "lux, PyTorch tensors": "axpy(2.0, x, y, out, n, threads=n)",
         "lux, CuPy arrays": "axpy(2.0, cx, cy, cout, n, threads=n)",
         "lux, bound": "step()",
+        "lux, bound to one stream": "pinned()",
         "cuda.core, tensors": f"launch(stream, {configured}, kernel, f32(2.0), {pointers}, i32(n))",
         "cuda.core, tensors, all else prepared": f"launch(stream, config, kernel, a32, {pointers}, n32)",
         "CuPy, tensors": f"raw(((n + 255) // 256,), (256,), (f32(2.0), {pointers}, i32(n)))",
@@ -118,6 +120,7 @@ def on_cuda():
         0.9,
     )
     verdict("bound / C++", times["lux, bound"] / times["C++"], 1.15)
+    verdict("bound to one stream / C++", times["lux, bound to one stream"] / times["C++"], 1.15)
 
 
 def on_webgpu():

@@ -56,12 +56,13 @@ def memory_bound(dtype, tolerance):
         sum_chunks(totals, total, len(totals), len(totals), grid=1)
 
     compare(f"sum {dtype}", summed, lambda: x.sum(dtype=torch.float32), total, size, 1e-3)
-    for columns in (1024, 4096, 32768):
-        rows, block = N // columns, min(1024, max(32, columns // width // 4))
+    for columns in (128, 1024, 4096, 32768):
+        rows, block = N // columns, 256 if columns <= 4096 else 1024
+        threads = min(N // width // 4, rows * block)
         source, result = x.view(rows, columns), out.view(rows, columns)
         compare(
             f"softmax {dtype} of {columns} columns",
-            lambda: softmax(x, out, rows, columns, grid=rows, block=block),  # noqa: B023
+            lambda: softmax(x, out, rows, columns, threads=threads, block=block),  # noqa: B023
             lambda: torch.softmax(source, 1, out=result),  # noqa: B023
             out,
             2 * size,

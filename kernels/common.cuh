@@ -1,4 +1,4 @@
-// What the CUDA kernels here share: wide memory access, and a reduction across a block.
+// What the CUDA kernels here share: wide memory access, and reductions across threads.
 #pragma once
 #include <cstdint>
 
@@ -35,19 +35,30 @@ __device__ void for_each_pack(size_t n, bool wide, size_t thread, size_t threads
   for (size_t i = packs * Pack<T>::size + thread; i < n; i += threads) visit(i, Pack<T, 1>{});
 }
 
-// Combines one value from each thread, and gives all of them the result. The block must be whole warps.
+// Combines one value from each thread of a team, and gives all of them the result. A block is cut into teams
+// of `team` neighbours, a power of two, and all its threads must call this together.
 template <class Combine>
-__device__ float across_block(float value, float identity, Combine combine) {
+__device__ float across_team(float value, unsigned team, Combine combine) {
   __shared__ float by_warp[32];
-  const auto across_warp = [&](float x) {
-    for (int distance = 16; distance > 0; distance /= 2) x = combine(x, __shfl_xor_sync(~0u, x, distance));
+  const auto across_lanes = [&](float x, unsigned lanes) {
+#pragma unroll
+    for (unsigned distance = 16; distance > 0; distance /= 2)
+      if (distance < lanes) x = combine(x, __shfl_xor_sync(~0u, x, distance));
     return x;
   };
-  value = across_warp(value);
-  if (blockDim.x == 32) return value;
-  const unsigned lane = threadIdx.x % 32;
+  value = across_lanes(value, team);
+  if (team <= 32) return value;
+  const unsigned warp = threadIdx.x / 32, last = team / 32 - 1;
   __syncthreads();  // The last call's readers are done.
-  if (lane == 0) by_warp[threadIdx.x / 32] = value;
+  if (threadIdx.x % 32 == 0) by_warp[warp] = value;
   __syncthreads();
-  return across_warp(lane < blockDim.x / 32 ? by_warp[lane] : identity);
+  return across_lanes(by_warp[(warp & ~last) + (threadIdx.x & last)], team / 32);
+}
+
+__device__ inline float team_sum(float value, unsigned team) {
+  return across_team(value, team, [](float a, float b) { return a + b; });
+}
+
+__device__ inline float team_max(float value, unsigned team) {
+  return across_team(value, team, [](float a, float b) { return fmaxf(a, b); });
 }

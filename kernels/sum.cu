@@ -2,7 +2,7 @@
 
 // totals[c] = the sum of x[c * chunk : (c + 1) * chunk], for each chunk of the n elements.
 // A block takes a chunk at a time. For one total, launch it again on the totals: no atomics are needed, so
-// the result is the same every time.
+// the result is the same every time. The block must be a power of two, from 32 up.
 template <class T = float>
 __global__ void sum(const T* __restrict__ x, float* __restrict__ totals, size_t n, size_t chunk) {
   for (size_t c = blockIdx.x; chunk > 0 && c * chunk < n; c += gridDim.x) {
@@ -12,7 +12,7 @@ __global__ void sum(const T* __restrict__ x, float* __restrict__ totals, size_t 
       pack = load<decltype(pack)>(start + i);
       for (T value : pack.at) total += float(value);
     });
-    total = across_block(total, 0.f, [](float a, float b) { return a + b; });
+    total = team_sum(total, blockDim.x);
     if (threadIdx.x == 0) totals[c] = total;
   }
 }

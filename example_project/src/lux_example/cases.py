@@ -39,7 +39,7 @@ def sum(rng: Generator, dtype: Any) -> Cases:
 
 
 def softmax(rng: Generator, dtype: Any) -> Cases:
-    for rows, columns in ((1, 1), (3, 7), (9, 1024), (5, 4099), (2, 20_000)):
+    for rows, columns in ((1, 1), (3, 7), (300, 16), (70, 333), (9, 1024), (3, 4096), (5, 4099), (2, 20_000)):
         x, out = (3 * rng.standard_normal((2, rows, columns)) + 100).astype(dtype)
         x[0, 1::2] = -np.inf
         yield lux.Case(x, out, rows, columns, grid=min(rows, 4))

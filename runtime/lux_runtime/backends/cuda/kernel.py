@@ -211,7 +211,7 @@ class CudaKernel(Kernel):
         block = _, config, parameters = block_for(stream)
 
         def step() -> None:
-            if current and current(ordinal) != stream:
+            if current is not None and current(ordinal) != stream:
                 self._launch(block_for(current(ordinal)))
             elif status := launch(config, function, parameters, None):
                 recover(status, block)

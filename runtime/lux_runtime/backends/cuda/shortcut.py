@@ -5,15 +5,10 @@ a kind of call that repeats, this writes the checks out as one expression, the a
 `struct.pack_into`, and the launch as one foreign call. The result never reports anything. Whatever it is not
 sure of goes to `fallback`, and in the end to `CudaKernel._prepare`, which has the messages.
 
-For `axpy(2.0, x, y, out, n, threads=n)` on PyTorch tensors, it comes to this:
+For `axpy(2.0, x, y, out, n, threads=n)` on PyTorch tensors, the checks and the values come to this:
 
-    def launch(*args, threads=None, **rest):
-        try:
-            a0, a1, a2, a3, a4, = args
-            if not rest and ... and type(a1) is T1 and a1.dtype is D1 and a1.is_contiguous() and ...:
-                held = buffer, config, parameters = pool.pop() if pool else new()
-                pack(buffer, 0, a0, p1, p2, p3, a4, (threads + 255) // 256, 1, 1, 256, 1, 1, 0, current(0))
-                ...
+    type(a0) is T0 and a1.dtype is D1 and is_contiguous(a1) and a1.is_cuda and ... and 0 < threads <= 1073741823
+    a0, data_ptr(a1), data_ptr(a2), data_ptr(a3), a4, (threads - 1) // 256 + 1, 1, 1, 256, 1, 1, 0, current(0)
 """
 
 from __future__ import annotations
@@ -35,24 +30,27 @@ if TYPE_CHECKING:
     from .kernel import CudaKernel
 
 _TEMPLATE = """\
-def launch(*args, {keywords}, **rest):
+def launch({arguments} *more, {keywords}, **rest):
+    held = None
     try:
-        {names} = args
-        sure = {checks}
-        if sure:
-            held = buffer, config, parameters = pool.pop() if pool else new()
+        if not (more or rest) and {checks}:
+            buffer, config, parameters = taken = pool.pop() if pool else new()
             pack(buffer, 0, {values})
+            held = taken
     except Exception:
-        sure = False
-    if not sure:
-        return fallback(*args, {forwarded}, **rest)
-    status = driver_launch(config, function, parameters, None)
-    if status:
+        pass
+    if held is None:
+        if not (more or rest or {last} is ABSENT):
+            return fallback({plain}{forwarded})
+        return fallback(*given({names}), *more, {forwarded}, **rest)
+    if status := driver_launch(config, function, parameters, None):
         kernel._recover(status, held)
     pool.append(held)
 """
+_SMALL = 2**30 - 1  # Python compares larger numbers slowly, and a launch of that size has time for the long way.
 # The types of value that `struct` packs as `arguments.pack` would, range check included.
 _DIRECT = {name: (name, name.rstrip("0123456789").lstrip("u")) for name in dtypes.SCALARS if name != "bfloat16"}
+_ABSENT = object()
 
 
 class _Unsupported(Exception):
@@ -83,12 +81,19 @@ def specialise(kernel: CudaKernel, args: tuple[Any, ...], options: dict[str, Any
         "driver_launch": driver.launch_function(),
         "function": kernel._function,
         "fallback": fallback,
+        "ABSENT": _ABSENT,
+        "given": lambda *values: [value for value in values if value is not _ABSENT],
     }
+    names = [f"a{index}" for index in range(len(args))]
     source = _TEMPLATE.format(
+        arguments="".join(f"{name}=ABSENT, " for name in names) + "/," * bool(names),
         keywords=", ".join(f"{name}=None" for name in options),
         forwarded=", ".join(f"{name}={name}" for name in options),
-        names=f"[{', '.join(f'a{index}' for index in range(len(args)))}]",
-        checks=" and ".join(writer.checks),
+        names=", ".join(names),
+        plain="".join(f"{name}, " for name in names),
+        last=names[-1] if names else "None",
+        # Holding `code` keeps the module loaded, should another thread close the kernel meanwhile.
+        checks=" and ".join((*writer.checks, "scope() is SCOPE", "(code := kernel._code) is not None")),
         values=", ".join(writer.values),
     )
     exec(_compiled(source), namespace)
@@ -101,17 +106,16 @@ class _Writer:
         self.kernel = kernel
         self.ordinal: int = kernel._device.native
         self.names: dict[str, Any] = {"kernel": kernel, "scope": scope.current, "SCOPE": scope.current()}
-        # Holding `code` keeps the module loaded, should another thread close the kernel meanwhile.
-        self.checks = ["not rest", "(code := kernel._code) is not None", "scope() is SCOPE"]
+        self.checks: list[str] = []
         self.values: list[str] = []
         self.slots: list[tuple[str, int]] = []
         self.libraries: dict[str, Any] = {}
 
     def argument(self, index: int, parameter: Parameter, value: Any) -> None:
-        name = f"a{index}"
+        name, converted = f"a{index}", self.kernel._convert(parameter, value, -1)
         self.names[f"T{index}"] = type(value)
-        self.checks.append(f"type({name}) is T{index}")
-        converted = self.kernel._convert(parameter, value, -1)
+        if foreign.library_of(value) != "torch":  # PyTorch's methods check the type themselves.
+            self.checks.append(f"type({name}) is T{index}")
         if isinstance(converted, foreign.Memory):
             self.array(index, parameter, value, converted)
         elif not isinstance(converted, bytes):
@@ -127,30 +131,33 @@ class _Writer:
         self.slots.append((code, size))
 
     def array(self, index: int, parameter: Parameter, value: Any, memory: foreign.Memory) -> None:
-        name, library = f"a{index}", foreign.library_of(value)
+        name, library, align = f"a{index}", foreign.library_of(value), parameter.align
+        is_only_device = driver.device_count() == 1
+        self.names[f"D{index}"] = value.dtype
+        self.checks.append(f"{name}.dtype is D{index}")
         if library == "torch" and not value.is_complex():
-            checks, pointer = (
-                [f"{name}.is_contiguous()", f"{name}.get_device() == {self.ordinal}"],
-                f"{name}.data_ptr()",
-            )
+            tensor = sys.modules["torch"].Tensor
+            self.names |= {"is_contiguous": tensor.is_contiguous, "data_ptr": tensor.data_ptr}
+            where = f"{name}.is_cuda" if is_only_device else f"{name}.get_device() == {self.ordinal}"
+            self.checks += f"is_contiguous({name})", where
+            # A tensor's offset is counted in elements, so it is aligned to one.
+            pointer, align = f"data_ptr({name})", align if align > value.itemsize else 1
         elif library == "cupy":
-            contiguous = "_c_contiguous" if hasattr(value, "_c_contiguous") else "flags.c_contiguous"
-            checks, pointer = ([f"{name}.{contiguous}", f"(m := {name}.data).device_id == {self.ordinal}"], "m.ptr")
+            self.checks.append(f"{name}.{'_c_contiguous' if hasattr(value, '_c_contiguous') else 'flags.c_contiguous'}")
+            self.checks += [] if is_only_device else [f"{name}.data.device_id == {self.ordinal}"]
+            pointer = f"{name}.data.ptr"
         elif hasattr(value, "__lux_array__"):
-            checks, pointer = [f"(m := {name}.__lux_array__)[0] == 'cuda'", f"m[1] == {self.ordinal}"], "m[2]"
+            self.checks.append(f"(m := {name}.__lux_array__)[0] == 'cuda' and m[1] == {self.ordinal}")
+            pointer = f"{name}.__lux_array__[2]"
         else:
             raise _Unsupported
         if library:
             self.libraries[library] = memory.current_stream
-        self.names[f"D{index}"] = value.dtype
-        self.checks += (
-            f"{name}.dtype is D{index}",
-            *checks,
-            f"not (p{index} := {pointer}) & {max(parameter.align, 1) - 1}",
-        )
+        if align > 1:
+            self.checks.append(f"not (p{index} := {pointer}) & {align - 1}")
         if parameter.kind == "buffer" and parameter.size > 1 and parameter.dtype is None:
             self.checks.append(f"not {name}.nbytes % {parameter.size}")
-        self.add(f"p{index}", "Q", 8)
+        self.add(f"p{index}" if align > 1 else pointer, "Q", 8)
 
     def sizes(self, name: str, value: Any, most: tuple[int, ...]) -> list[str]:
         """Check an option of one to three numbers, and name them."""
@@ -162,7 +169,8 @@ class _Writer:
         else:
             raise _Unsupported
         self.checks += [
-            f"type({part}) is int and 0 < {part} <= {limit}" for part, limit in zip(parts, most, strict=False)
+            f"type({part}) is int and 0 < {part} <= {min(limit, _SMALL)}"
+            for part, limit in zip(parts, most, strict=False)
         ]
         return [*parts, "1", "1"][:3]
 

@@ -137,9 +137,8 @@ _CUB = """block/block_adjacent_difference block/block_discontinuity block/block_
     block/block_scan block/block_shuffle block/block_store warp/warp_exchange warp/warp_load warp/warp_merge_sort
     warp/warp_reduce warp/warp_scan warp/warp_store thread/thread_load thread/thread_operators
     thread/thread_reduce thread/thread_store util_ptx util_type"""
-_FROM_LIBCUDACXX = (
-    "array bit complex concepts functional iterator limits numeric optional span tuple type_traits utility"
-)
+FROM_LIBCUDACXX = """array bit complex concepts functional iterator limits numeric optional span tuple type_traits
+    utility""".split()
 _IN_PRELUDE = """assert.h cassert limits.h climits math.h cmath stdarg.h cstdarg stdbool.h stddef.h cstddef stdio.h
     cstdio stdlib.h cstdlib string.h cstring sys/types.h time.h ctime new initializer_list"""
 _HOST_ONLY = """chrono ctype.h cctype errno.h cerrno exception fcntl.h map memory memory.h mutex pthread.h random set
@@ -158,7 +157,7 @@ _BODIES = {
     **{f"c{name}": f"#include <{name}.h>\n" for name in ("stdint", "float", "inttypes")},
     **{
         name: f"#include <stdint.h>\n#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
-        for name in _FROM_LIBCUDACXX.split()
+        for name in FROM_LIBCUDACXX
     },
     "cub/cub.cuh": "".join(f"#include <cub/{name}.cuh>\n" for name in _CUB.split()),
 }

@@ -51,9 +51,10 @@ def nvrtc() -> Any:
     major = "12"
     try:
         major = _major()
-        libraries = "bin/**/nvrtc*64_*[0-9].dll" if sys.platform == "win32" else "lib/libnvrtc.so.*"
-        for path in _from_pip("nvrtc", libraries):
-            ctypes.CDLL(path)
+        # NVRTC opens its builtins by name alone, so those are loaded too.
+        for path in _from_pip("nvrtc", "bin/**/nvrtc*.dll" if sys.platform == "win32" else "lib/libnvrtc*.so.*"):
+            if ".alt." not in os.path.basename(path):
+                ctypes.CDLL(path)
         from cuda.bindings import nvrtc
 
         nvrtc.nvrtcVersion()
