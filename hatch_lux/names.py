@@ -15,7 +15,7 @@ def identifier(text: str, reserved: Collection[str] = ()) -> str:
     # Python reads names in NFKC, and macOS hands out file names decomposed.
     name = "".join(c if f"_{c}".isidentifier() else "_" for c in unicodedata.normalize("NFKC", text))
     name = name if name.isidentifier() else f"_{name}"
-    is_taken = keyword.iskeyword(name) or name in reserved or (name.startswith("__") and name.endswith("__"))
+    is_taken = keyword.iskeyword(name) or name in reserved or name == f"__{name.strip('_')}__"
     return f"{name}_" if is_taken else name
 
 

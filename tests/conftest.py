@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from lux_runtime import BackendUnavailable, backends
-from support import Sample
+from support import ROOT, Sample, run
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -80,3 +80,20 @@ def cold_cache(monkeypatch, tmp_path):
 @pytest.fixture(scope="session")
 def sample(tmp_path_factory):
     return lambda files, config="", name=None: Sample(tmp_path_factory.mktemp("project"), files, config, name)
+
+
+@pytest.fixture(scope="session")
+def checkout(tmp_path_factory):
+    """This tree as a git repository, with whatever is not committed yet."""
+    copy = tmp_path_factory.mktemp("checkout")
+    for name in ("hatch_lux", "runtime", "kernels", "example_project"):
+        shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__", "_kernels", ".venv"))
+    for name in ("pyproject.toml", "README.md", "LICENSE", "run.py", ".gitignore"):
+        shutil.copy(ROOT / name, copy)
+    for step in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=tests", "-c", "user.email=tests@example.org", "commit", "-m", "-"],
+    ):
+        run("git", *step, cwd=copy)
+    return copy

@@ -15,6 +15,7 @@ from hatch_lux import pipeline
 from hatch_lux.project import Project
 
 ROOT = Path(__file__).parent.parent
+UV = sys.executable, "-m", "uv"
 AXPY_CU = (ROOT / "example_project/kernels/axpy.cu").read_text()
 AXPY_WGSL = (ROOT / "example_project/kernels/axpy.wgsl").read_text()
 AXPY = {
@@ -117,3 +118,10 @@ def arrays(n, dtype=np.float32):
 
 def assert_close(got, expected, tolerance=1e-5):
     np.testing.assert_allclose(got, expected, rtol=tolerance, atol=tolerance, equal_nan=False)
+
+
+def environment(folder, *packages, python=sys.executable):
+    run(*UV, "venv", "--python", python, folder)
+    if packages:
+        run(*UV, "pip", "install", "--python", folder, *packages)
+    return folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")

@@ -168,12 +168,13 @@ def _kernel_tables() -> Kind:
     """Tables by name. `[kernels.axpy.main]` is taken as `[kernels."axpy.main"]`, which it is meant to be."""
     kernel = table(Kernel)
     tables = mapping(text(), kernel)
+    words = [key.rpartition(".")[2] for key in kernel.keys]
 
     def read(value: Any, path: str, problems: Problems) -> Any:
         flat = dict(value) if isinstance(value, dict) else value
         for family, keys in value.items() if isinstance(value, dict) else ():
             for name, inner in keys.items() if isinstance(keys, dict) else ():
-                if isinstance(inner, dict) and not get_close_matches(name, kernel.keys, cutoff=0.75):
+                if isinstance(inner, dict) and not get_close_matches(name, words, cutoff=0.75):
                     flat[family] = {key: part for key, part in flat[family].items() if key != name}
                     flat[f"{family}.{name}"] = inner
         return tables.read(flat, path, problems)

@@ -116,7 +116,8 @@ def nvcc(files: Mapping[str, str], target: str, options: Sequence[str]) -> Outpu
         if not succeeded:
             return Output(log)
         with open(os.path.join(folder, "lux.ptx"), "r+", encoding="utf-8", errors="replace") as file:
-            ptx = file.read().replace(folder, ".")
+            # Internal names hold a hash of the folder, which would make each build differ.
+            ptx = re.sub(r"(_GLOBAL__N__|_INTERNAL_)[0-9a-f]{8}", r"\g<1>00000000", file.read().replace(folder, "."))
             file.seek(0)
             file.write(probe.strip(ptx))
             file.truncate()

@@ -1,0 +1,72 @@
+"""The README's two commands. Each sets up all that it needs, from Python and pip, in the folder .tools.
+
+python run.py demo           build the example's wheel, install it in a clean environment, and run it
+python run.py test [ARGS]    run the tests, with pytest's arguments
+python run.py lint           run ruff and mypy
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+TOOLS = ROOT / ".tools"
+BIN = "Scripts" if sys.platform == "win32" else "bin"
+
+
+def call(*command: str | Path, **environment: str) -> None:
+    if status := subprocess.run(command, cwd=ROOT, env={**os.environ, **environment}, check=False).returncode:
+        sys.exit(status)
+
+
+def uv(*arguments: str | Path) -> None:
+    def find() -> str | None:
+        return shutil.which("uv", path=os.pathsep.join(str(TOOLS / "uv" / name) for name in ("bin", BIN)))
+
+    if not find():
+        call(sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", "--target", TOOLS / "uv", "uv>=0.9")
+    call(find() or "uv", *arguments)
+
+
+def demo() -> None:
+    wheels, environment = TOOLS / "wheels", TOOLS / "demo"
+    shutil.rmtree(wheels, ignore_errors=True)
+    uv("build", "--python", sys.executable, "--wheel", "--out-dir", wheels, "example_project")
+    uv("venv", "--quiet", "--clear", "--python", sys.executable, environment)
+    (wheel,) = wheels.glob("*.whl")
+    uv("pip", "install", "--quiet", "--python", environment, f"lux-example[cuda,webgpu] @ {wheel.as_uri()}")
+    call(environment / BIN / "python", "-m", "lux_example")
+
+
+def in_development(*arguments: str, **environment: str) -> None:
+    """Run Python in an environment that has this checkout and the locked tools."""
+    call(TOOLS / "development" / BIN / "python", "-m", *arguments, **environment)
+
+
+def set_up_development() -> None:
+    environment = TOOLS / "development"
+    uv("venv", "--quiet", "--allow-existing", "--python", sys.executable, environment)
+    uv("pip", "install", "--quiet", "--python", environment, "-r", "requirements.lock", "-e", ".")
+
+
+def main(command: str = "", *arguments: str) -> None:
+    if command == "demo":
+        demo()
+    elif command == "test":
+        set_up_development()
+        in_development("pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", *arguments)
+    elif command == "lint":
+        set_up_development()
+        in_development("ruff", "check")
+        in_development("ruff", "format", "--check")
+        # The example is checked against its generated stubs, which need no binaries.
+        in_development("hatch_lux", "build", "example_project", LUX_CUDA_TARGETS="none")
+        in_development("mypy")
+    else:
+        sys.exit(__doc__)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

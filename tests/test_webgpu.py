@@ -1,0 +1,163 @@
+"""The caller's own wgpu objects, and the mistakes that would abort wgpu."""
+
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import lux_runtime as lux
+from support import AXPY_WGSL, arrays, assert_close
+
+pytestmark = pytest.mark.webgpu
+
+
+def wgsl(text, device=None):
+    return lux.compile(lux.KernelSource.from_string(text, lux.Language.WGSL), device)
+
+
+def new_device():
+    import wgpu
+
+    return wgpu.gpu.request_adapter_sync().request_device_sync()
+
+
+@pytest.fixture(params=["known", "unknown"])
+def device(request, monkeypatch):
+    """A device of the caller's, under a wgpu whose internals the runtime knows, or does not."""
+    if request.param == "unknown":
+        monkeypatch.setattr("lux_runtime.backends.webgpu.submit.KNOWN_VERSIONS", ())
+    return new_device()
+
+
+@pytest.fixture
+def axpy(device):
+    kernel = wgsl(AXPY_WGSL, device)
+    return lambda a, x, y, out, n: kernel(a, n, x, y, out, threads=n)
+
+
+def upload(device, array):
+    return device.create_buffer_with_data(data=array, usage="STORAGE|COPY_SRC")
+
+
+def download(device, buffer):
+    return np.frombuffer(device.queue.read_buffer(buffer), np.float32)
+
+
+def test_dispatches_before_one_readback_each_see_their_own_scalars(device, axpy):
+    x, y, out = arrays(100)
+    inputs, outputs = (upload(device, x), upload(device, y)), [upload(device, out) for _ in range(3)]
+    for turn in range(3):
+        for index, buffer in enumerate(outputs):
+            axpy(turn + index, *inputs, buffer, 100)
+    for index, buffer in enumerate(outputs):
+        assert_close(download(device, buffer), (2 + index) * x + y)
+
+
+def test_threads_do_not_see_each_others_scalars(device, axpy):
+    one = upload(device, np.ones(1, "f"))
+
+    def work(index):
+        first, second = (upload(device, np.zeros(1, "f")) for _ in range(2))
+        for _ in range(50):
+            axpy(index, one, first, second, 1)
+            first, second = second, first
+        return first
+
+    with ThreadPoolExecutor(8) as pool:
+        assert [download(device, total)[0] for total in list(pool.map(work, range(8)))] == [50 * n for n in range(8)]
+
+
+def test_a_buffer_that_is_destroyed_after_use_is_an_exception(device, axpy):
+    buffers = [upload(device, array) for array in arrays(8)]
+    destroy = buffers[1].destroy
+    for _ in range(4):
+        axpy(2.0, *buffers, 8)
+    destroy()
+    with pytest.raises(lux.LaunchError, match="destroyed"):
+        axpy(2.0, *buffers, 8)
+
+
+def test_unfit_buffers_are_refused(device, axpy):
+    x, y, out = (upload(device, array) for array in arrays(8))
+    for _ in range(4):
+        axpy(2.0, x, y, out, 8)
+    unfit = {
+        "unmapped": device.create_buffer(size=32, usage="STORAGE", mapped_at_creation=True),
+        "STORAGE": device.create_buffer(size=32, usage="UNIFORM"),
+        "another, of 0": device.create_buffer(size=0, usage="STORAGE"),
+        "same wgpu device": upload(new_device(), np.zeros(8, "f")),
+        "given twice": out,
+    }
+    for message, buffer in unfit.items():
+        with pytest.raises(lux.ArgumentError, match=message):
+            axpy(2.0, x, buffer, out, 8)
+    with pytest.raises(lux.ArgumentError, match="needs a number"):
+        axpy(None, x, y, out, 8)
+
+
+def test_bind_groups_are_reused_and_go_with_their_buffers(monkeypatch):
+    device, made = new_device(), []
+    create = device.create_bind_group
+
+    def counted(**layout):
+        group = create(**layout)
+        made.append(weakref.ref(group))
+        return group
+
+    monkeypatch.setattr(device, "create_bind_group", counted)
+    kernel, buffers = wgsl(AXPY_WGSL, device), [upload(device, array) for array in arrays(8)]
+    for a in range(5):
+        kernel(a, 8, *buffers, threads=8)
+    assert len(made) == 1
+    dropped = weakref.ref(buffers.pop())
+    gc.collect()
+    assert (dropped(), made[0]()) == (None, None)
+
+
+def test_limits_are_named_before_the_dispatch():
+    kernel, (x, y, out) = wgsl(AXPY_WGSL), arrays(8)
+    with pytest.raises(lux.ArgumentError, match=r"max-compute-workgroups-per-dimension of \d+"):
+        kernel(2.0, 8, x, y, out, threads=256 * 2**31)
+    with pytest.raises(lux.ArgumentError, match=r"fixes the block at \(256, 1, 1\)"):
+        kernel(2.0, 8, x, y, out, threads=8, block=128)
+    with pytest.raises(lux.ArgumentError, match="stream= is for CUDA"):
+        kernel(2.0, 8, x, y, out, threads=8, stream=7)
+
+
+def test_a_feature_that_the_callers_device_lacks_is_named():
+    with pytest.raises(lux.BackendUnavailable, match=r"required_features=\['shader-f16'\]"):
+        wgsl("enable f16;\n" + AXPY_WGSL.replace("array<f32>", "array<f16>"), new_device())
+
+
+def test_textures_views_and_samplers_are_arguments(device):
+    source = """
+        @group(0) @binding(0) var image: texture_2d<f32>;
+        @group(0) @binding(1) var smooth_: sampler;
+        @group(2) @binding(0) var<storage, read_write> out: array<f32>;
+        @compute @workgroup_size(1) fn main() { out[0] = textureSampleLevel(image, smooth_, vec2(0.5), 0).r; }
+    """
+    texture = device.create_texture(size=(2, 1, 1), format="r8unorm", usage="TEXTURE_BINDING|COPY_DST")
+    device.queue.write_texture({"texture": texture}, bytes([0, 255]), {"bytes_per_row": 2}, (2, 1, 1))
+    kernel, sampler, view = wgsl(source, device), device.create_sampler(mag_filter="linear"), texture.create_view()
+    for image in (texture, view):
+        out = upload(device, np.full(1, np.nan, "f"))
+        kernel(image, sampler, out, threads=1)
+        assert_close(download(device, out), [0.5], 1e-2)
+    with pytest.raises(lux.ArgumentError, match="GPUSampler"):
+        kernel(view, view, out, threads=1)
+    texture.destroy()
+    with pytest.raises(lux.LaunchError, match="destroyed"):
+        kernel(view, sampler, out, threads=1)
+
+
+def test_rows_of_three_are_refused_for_a_padded_vec3():
+    kernel = wgsl("""
+        @group(0) @binding(0) var<storage, read_write> points: array<vec3f>;
+        @compute @workgroup_size(1) fn main() { points[1].x = 1; }
+    """)
+    with pytest.raises(lux.ArgumentError, match="rows of 4"):
+        kernel(np.zeros((4, 3), "f"), threads=1)
+    kernel(points := np.zeros((2, 4), "f"), threads=1)
+    assert points[1, 0] == 1
