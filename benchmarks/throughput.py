@@ -57,8 +57,8 @@ def memory_bound(dtype, tolerance):
 
     compare(f"sum {dtype}", summed, lambda: x.sum(dtype=torch.float32), total, size, 1e-3)
     for columns in (128, 1024, 4096, 32768):
-        rows, block = N // columns, 256 if columns <= 4096 else 1024
-        threads = min(N // width // 4, rows * block)
+        rows, block = N // columns, 128 if columns <= 1024 else 512
+        threads = min(N // width // 2, rows * block)
         source, result = x.view(rows, columns), out.view(rows, columns)
         compare(
             f"softmax {dtype} of {columns} columns",

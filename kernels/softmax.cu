@@ -2,7 +2,7 @@
 
 #include "common.cuh"
 
-constexpr int KEPT = 4;  // The packs that a thread holds in registers.
+constexpr int KEPT = 2;  // The packs that a thread holds in registers.
 
 // A row that the team can hold is read once. Maxima start finite, so that a masked input of -inf gives 0.
 template <class T>
@@ -47,7 +47,7 @@ __device__ void any_row(const T* x, T* out, size_t columns, unsigned member, uns
 }
 
 // The softmax of each row of x, which is rows by columns. Any grid gives the right result; one thread for each
-// 64 bytes is fastest. The block must be a power of two, from 32 up, and long rows gain from a large one.
+// 32 bytes is fastest. The block must be a power of two, from 32 up: 128 suits short rows, and 512 long ones.
 template <class T = float>
 __global__ void __launch_bounds__(1024) softmax(const T* x, T* out, size_t rows, size_t columns) {
   // The smallest team of 2 ** bits threads that can hold a row, or else the whole block.

@@ -50,9 +50,13 @@ def package(families: list[Assembled], bundled: bool) -> dict[str, str]:
     modules = [f"from .. import {family.description.name}" for family in families] + [
         f"from . import {name}" for name in parts
     ]
+    references = (entry.reference for family in families for entry in family.description.entries)
+    modules += sorted({f"import {reference.partition(':')[0]}" for reference in references if reference})
     texts["_parts/__init__.py"] = f'{_HEAD}"""Headers that families share, and binaries that are large."""\n'
     texts["_parts/_all.py"] = (
-        _HEAD + '"""Never imported: freezers such as PyInstaller read it."""\n' + "\n".join((*modules, ""))
+        _HEAD
+        + '# mypy: ignore-errors\n"""Never imported: freezers such as PyInstaller read it."""\n'
+        + "\n".join((*modules, ""))
     )
     texts["__init__.py"] = _index(families, bundled)
     texts["__main__.py"] = _HEAD + _MAIN.format(runtime=runtime)

@@ -44,7 +44,7 @@ def findings() -> list[Finding]:
         "cuda": lambda: backends.open_device("cuda").describe(),
         "webgpu": lambda: backends.open_device("webgpu").describe(),
         "metal": lambda: backends.open_device("metal").describe(),
-        "nvrtc": toolkit.nvrtc_version,
+        "nvrtc": lambda: toolkit.nvrtc() and toolkit.nvrtc_version(),
         "nvcc": _nvcc,
         **({"xcrun": metal.toolchain} if sys.platform == "darwin" else {}),
         "cache": _cache,
