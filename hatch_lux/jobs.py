@@ -57,6 +57,8 @@ def validate(compiled: Compiled, path: str) -> Outcome:
         module = pipeline.shader(device, compiled, path) if fitting or not notes else None
         for signature in fitting:
             pipeline.create(device, module, compiled, signature, path)
+    except BackendUnavailable as error:
+        notes.append(f"{path}: warning: not validated: {str(error).splitlines()[0]}")
     except CompileError as error:
         return Outcome(error=error)
     return Outcome(compiled, notes=tuple(notes))

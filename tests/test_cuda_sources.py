@@ -127,7 +127,7 @@ USES = {
     "cuda_bf16.h cuda_fp8.h mma.h cuda.h": "float(__nv_fp8_e4m3(1.f)) + nvcuda::wmma::mem_row_major + sizeof(CUtensorMap)",
     "cooperative_groups.h cuda/std/array": "cooperative_groups::this_thread_block().size() + cuda::std::array<int, 1>{}[0]",
     "cub/cub.cuh": "sizeof(cub::BlockScan<int, 32>::TempStorage) + sizeof(cub::WarpReduce<int>::TempStorage)",
-    "cublas_v2.h vector device_launch_parameters.h": "threadIdx.x",
+    "cublas_v2.h vector iostream thrust/scan.h device_launch_parameters.h": "threadIdx.x + float(__nv_bfloat16(1.f))",
 }
 
 
@@ -160,7 +160,7 @@ def test_host_launchers_beside_a_kernel_need_no_nvcc(kernels):
         #include <cublas_v2.h>
         #include <stdexcept>
         #define CHECK(call) do { if ((call) != cudaSuccess) throw std::runtime_error(#call); } while (0)
-        static cublasHandle_t handle;
+        static cublasHandle_t handle; typedef struct { cublasHandle_t own; } Context; using std::runtime_error;
         struct Timer { cudaEvent_t start; Timer() { cudaEventCreate(&start); } };
         constexpr int blocks(int n) { return (n + 255) / 256; }
         __host__ void report(cudaError_t error) { fprintf(stderr, "%s", cudaGetErrorString(error)); }
@@ -173,7 +173,7 @@ def test_host_launchers_beside_a_kernel_need_no_nvcc(kernels):
         #endif
           CHECK(cudaGetLastError());
         }
-        extern "C" void run(float* x) { Timer timer; launch(x, 0); }
+        extern "C" void run(float* x) { using namespace std; static_assert(true, ""); Timer timer; launch(x, 0); }
         __global__ void after(int* x) { static_assert(__LINE__ == 19, "lines keep their numbers"); }
     """)
     assert [(name, len(kernel.binaries)) for name, kernel in found.items()] == [("k", 1), ("after", 1)]

@@ -192,3 +192,13 @@ def test_a_workgroup_over_this_adapters_limits_is_refused_at_load(sample):
     with pytest.raises(project.lux.BackendUnavailable, match="max-compute-workgroup-storage-size"):
         result(project, 2)
     assert any("not validated" in line for line in project.said)
+
+
+@pytest.mark.webgpu
+def test_render_stages_build_whatever_overrides_and_features_they_need(sample):
+    files = {
+        "kernels/a.wgsl": "override W: f32;\n@fragment fn main() -> @location(0) vec4f { return vec4(W); }",
+        "kernels/b.wgsl": "@group(0) @binding(0) var video: texture_external;\n"
+        "@fragment fn main() -> @location(0) vec4f { return textureLoad(video, vec2(0)); }",
+    }
+    assert [it.stage for it in sample(files).module().registry("webgpu")] == ["fragment"] * 2

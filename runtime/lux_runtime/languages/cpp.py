@@ -37,7 +37,7 @@ class Statement(NamedTuple):
         start = (self.call or 0) - 1
         if start < 0 or not self.tokens[start].text.isidentifier():
             return ""
-        while start > 1 and self.tokens[start - 1].text == "::":
+        while start > 1 and self.tokens[start - 1].text == "::" and self.tokens[start - 2].text.isidentifier():
             start -= 2
         return "".join(token.text for token in self.tokens[start : self.call])
 

@@ -8,7 +8,7 @@ import sys
 import wgpu
 
 from ... import disk_cache
-from ...errors import BackendUnavailable, CompileError
+from ...errors import BackendUnavailable, LuxError
 from . import aborted
 
 TYPE_CHECKING = False
@@ -91,10 +91,13 @@ def rehearse(compiled: Compiled, signature: Signature, path: str) -> None:
         disk_cache.put(key, b"")
 
 
-def _located(error: Exception, compiled: Compiled, path: str) -> CompileError:
+def _located(error: Exception, compiled: Compiled, path: str) -> LuxError:
     from ...languages.wgsl import locate
 
-    return locate("" if compiled.targets else compiled.data.decode(), str(error), path)
+    located = locate("" if compiled.targets else compiled.data.decode(), str(error), path)
+    # Then the source is not at fault, and another device may take it.
+    lacks_feature = re.search(r"Capabilit|not supported in the current environment", str(error))
+    return BackendUnavailable(f"the device lacks a feature: {located}") if lacks_feature else located
 
 
 def shader(device: Any, compiled: Compiled, path: str) -> Any:

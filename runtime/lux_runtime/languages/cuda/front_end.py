@@ -57,6 +57,8 @@ def _with_advice(error: Exception, job: _Job) -> Exception:
     if missing and re.match(r"cuda|cub/|crt/|nv/|mma\.h|cooperative_groups", missing[1]):
         major = toolkit.nvrtc().nvrtcVersion()[1]
         advice = f"If that is one of CUDA's headers, install them: {toolkit.INSTALL.get(str(major))}"
+    elif missing and missing[1].startswith("curand"):
+        advice = "Add nvidia-curand-cu12 (nvidia-curand for toolkit 13) to the build's requirements."
     elif missing and "." in missing[1] and not missing[1].startswith(("sys/", "thrust/")):
         advice = "If that header is yours, list its folder in include-dirs. If it is the host's, nvcc would take it."
     elif missing or _HOST_CODE.search(str(error)):
@@ -138,8 +140,14 @@ class _Job:
         return self._nvrtc_on(outline.without([*self.omitted, *host_code]), version)
 
     def _nvrtc_on(self, texts: dict[str, str], version: str) -> Compiled:
-        prelude = stand_ins.prelude("\n".join(texts.values()), self.outline.type_names())
-        return self.run(compilers.nvrtc, version, texts, prelude)
+        text = "\n".join(texts.values())
+        is_program = any(statement.name == "main" for statement in self.outline.statements)
+        headers = stand_ins.for_host_code(text, is_program)
+
+        def compiler(files: Mapping[str, str], target: str, options: Sequence[str]) -> compilers.Output:
+            return compilers.nvrtc({**headers, **files}, target, options)
+
+        return self.run(compiler, version, texts, stand_ins.prelude(text, self.outline.type_names()))
 
     def run(self, compiler: Compiler, version: str, texts: dict[str, str], prelude: str) -> Compiled:
         request, probes = self.request, self.probes

@@ -45,7 +45,8 @@ _HANDLES = {
 }
 _NOISE = frozenset(("__restrict__", "__restrict", "__grid_constant__"))
 _ON_DEVICE = frozenset(("__global__", "__device__", "__constant__", "__shared__", "__managed__"))
-_NEVER_HOST_ONLY = _ON_DEVICE | {"enum", "using", "static_assert", "namespace", "__asm__", "asm"}
+# Statements that act by being there, or that declare names which are not plain to see.
+_ALWAYS_KEPT = frozenset(("enum", "namespace", "operator", "static_assert"))
 
 
 class Entry(NamedTuple):
@@ -58,7 +59,9 @@ class Entry(NamedTuple):
 
 def _predefined(target: str) -> dict[str, str]:
     number, suffix = targets.split(target or targets.DEFAULT[0])
-    macros = dict.fromkeys(("__CUDACC__", "__NVCC__", "__CUDACC_RTC__"), "1")
+    macros = dict.fromkeys(
+        ("__CUDACC__", "__NVCC__", "__CUDACC_RTC__", "__DRIVER_TYPES_H__", "__CUDA_RUNTIME_H__"), "1"
+    )
     macros |= {"__CUDA_ARCH__": f"{number}0", "__cplusplus": "201703L"}
     # The oldest toolkit that builds ask for. A kernel that this hides from us is reported by the compile.
     macros |= {"__CUDACC_VER_MAJOR__": "12", "__CUDACC_VER_MINOR__": "9"}
@@ -137,7 +140,7 @@ class Outline:
         for index, item in enumerate(self.statements):
             names = _declared_names(item)
             is_host = "__host__" in item.words and "__device__" not in item.words
-            kept = words[index] & _NEVER_HOST_ONLY or "operator" in item.words or not names
+            kept = words[index] & _ON_DEVICE or item.words & _ALWAYS_KEPT or not names
             if kept and not is_host:
                 used += words[index]
             else:
@@ -182,10 +185,14 @@ def _defines_kernel(statement: cpp.Statement) -> bool:
 def _declared_names(statement: cpp.Statement) -> list[str]:
     """What a statement declares, or nothing where that is not plain to see."""
     tokens = statement.tokens
+    if tokens[0].text == "using":
+        return [cpp.before(tokens[:-1], "=")[-1].text] if len(tokens) > 1 else []
     if statement.call is not None:
         name = statement.name
         return [name.rpartition("::")[2], *name.split("::")[:-1]] if name else []
     if statement.has_body and statement.words & {"struct", "class", "union"}:
+        if "typedef" in statement.words and [token.text for token in tokens[1:3]] == ["struct", "{"]:
+            return [tokens[-2].text] if tokens[-3].text == "}" else []
         head = cpp.before(cpp.before(tokens, "{"), ":")
         plain = len(tokens) > 2 and tokens[-2].text == "}" and head[-1].text.isidentifier()
         return [head[-1].text] if plain and head[-1].text not in ("struct", "union", "final") else []

@@ -9,6 +9,8 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
+from ..files import INCLUDE
+
 
 def _defines(table: str) -> str:
     pairs = (entry.split("=") for entry in table.split())
@@ -141,15 +143,20 @@ FROM_LIBCUDACXX = """array bit complex concepts functional iterator limits numer
     utility""".split()
 _IN_PRELUDE = """assert.h cassert limits.h climits math.h cmath stdarg.h cstdarg stdbool.h stddef.h cstddef stdio.h
     cstdio stdlib.h cstdlib string.h cstring sys/types.h time.h ctime new initializer_list"""
-_HOST_ONLY = """chrono ctype.h cctype errno.h cerrno exception fcntl.h map memory memory.h mutex pthread.h random set
-    signal.h stdexcept string sys/stat.h sys/time.h thread unistd.h unordered_map vector
-    cublas.h cublas_v2.h cublasLt.h cudnn.h cufft.h curand.h cusolverDn.h cusolverSp.h cusparse.h
-    cusparse_v2.h cuda_profiler_api.h mpi.h nccl.h nvToolsExt.h nvtx3/nvToolsExt.h omp.h
-    ATen/ATen.h ATen/cuda/CUDAContext.h c10/cuda/CUDAException.h c10/cuda/CUDAGuard.h c10/cuda/CUDAStream.h
-    pybind11/pybind11.h torch/all.h torch/extension.h torch/library.h torch/torch.h torch/types.h"""
+# Headers that only host code can use. They become empty, but for the number types that GPU libraries bring.
+_GPU_LIBRARY = re.compile(
+    r"cu(blas|dnn|fft|solver|sparse|tensor)\w*\.h|(curand|nccl|cuda_profiler_api)\.h|nvToolsExt\.h|nvtx3/.*"
+    r"|(ATen|c10|torch|pybind11|cub/device)/.*"
+    r"|thrust/(device_|host_|system/|iterator/|execution_policy|binary_search|copy|count|extrema|fill|for_each|gather"
+    r"|reduce|remove|scan|scatter|sequence|sort|transform|unique).*"
+)
+_HOST_LIBRARY = re.compile(
+    r"\w+|sys/.*|(ctype|errno|fcntl|malloc|memory|mpi|omp|pthread|signal|strings|unistd|Python)\.h"
+)
+_STREAMS = ("iostream", "fstream", "sstream")
 
 _BODIES = {
-    **dict.fromkeys(f"{_IN_PRELUDE} {_HOST_ONLY}".split(), ""),
+    **dict.fromkeys(_IN_PRELUDE.split(), ""),
     "stdint.h": _STDINT,
     "float.h": _FLOAT,
     "inttypes.h": _INTTYPES,
@@ -170,6 +177,20 @@ _IMPLIED = {
     "type_traits": r"(?<!::)\bstd::(?:is_\w+|enable_if|conditional|remove_\w+|decay|\w+_constant|\w+_type)(?:_t)?\b",
     "utility": r"(?<!::)\bstd::(?:pair|make_pair|\w+_sequence|declval)\b",
 }
+
+
+def for_host_code(text: str, is_program: bool) -> dict[str, str]:
+    """Stand-ins for the host's headers that this text includes. A whole program that prints is nvcc's."""
+    found = {}
+    for match in INCLUDE.finditer(text):
+        name = match["name"][1:-1]
+        if match["name"][0] not in '<"' or name in HEADERS or (is_program and name in _STREAMS):
+            continue
+        if _GPU_LIBRARY.fullmatch(name):
+            found[name] = "#include <stdint.h>\n#include <cuda_fp16.h>\n#include <cuda_bf16.h>\n"
+        elif _HOST_LIBRARY.fullmatch(name):
+            found[name] = ""
+    return found
 
 
 def prelude(text: str, own_types: Collection[str]) -> str:

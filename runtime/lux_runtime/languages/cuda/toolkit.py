@@ -38,7 +38,7 @@ def _from_pip(package: str, pattern: str) -> list[str]:
     """
     import glob
 
-    folder = f"cuda_{package}" if _major() == "12" else f"cu{_major()}"
+    folder = package if _major() == "12" else f"cu{_major()}"
     patterns = (os.path.join(glob.escape(entry), "nvidia", folder, pattern) for entry in sys.path)
     return next(filter(None, (sorted(glob.glob(found, recursive=True)) for found in patterns)), [])
 
@@ -52,7 +52,7 @@ def nvrtc() -> Any:
     try:
         major = _major()
         # NVRTC opens its builtins by name alone, so those are loaded too.
-        for path in _from_pip("nvrtc", "bin/**/nvrtc*.dll" if sys.platform == "win32" else "lib/libnvrtc*.so.*"):
+        for path in _from_pip("cuda_nvrtc", "bin/**/nvrtc*.dll" if sys.platform == "win32" else "lib/libnvrtc*.so.*"):
             if ".alt." not in os.path.basename(path):
                 ctypes.CDLL(path)
         from cuda.bindings import nvrtc
@@ -70,11 +70,14 @@ def include_dirs() -> tuple[str, ...]:
     def find(package: str, name: str, folder: str = "include") -> str | None:
         return next(iter(_from_pip(package, folder)), None) or pathfinder.find_nvidia_header_directory(name)
 
-    found = [find("runtime", "cudart"), find("cccl", "cccl", "include" if _major() == "12" else "include/cccl")]
+    found = [
+        find("cuda_runtime", "cudart"),
+        find("cuda_cccl", "cccl", "include" if _major() == "12" else "include/cccl"),
+    ]
     # Where crt/ is at hand, looking further could only bring in another toolkit's headers.
     if found[0] and not os.path.isdir(os.path.join(found[0], "crt")):
-        found.append(find("nvcc", "nvcc"))
-    return tuple(dict.fromkeys(filter(None, found)))
+        found.append(find("cuda_nvcc", "nvcc"))
+    return tuple(dict.fromkeys(filter(None, [*found, *_from_pip("curand", "include")])))
 
 
 def _stamps(paths: list[str]) -> list[list[int] | None]:

@@ -87,7 +87,7 @@ def compile(request: Request) -> Compiled:
     signatures = []
     for name, stage in module.stages.items():
         missing = choice.missing(reflection.knobs(name))
-        if name in request.entries and missing:
+        if stage == "compute" and name in request.entries and missing:
             raise (module.items[name].tokens[0].error(f"{name} needs a value for the override {', '.join(missing)}"))
         if stage == "compute" and not missing and name in (request.entries or (name,)):
             signatures.append(reflection.signature(name))

@@ -1,0 +1,99 @@
+"""The README's demo, the tutorial and the manual's examples, as a reader would run them."""
+
+import re
+import shutil
+import sys
+import tomllib
+import zipfile
+
+import pytest
+
+from hatch_lux.config import load
+from support import ROOT, needs_nvrtc, run, write
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NO_BACKEND = {
+    "VK_DRIVER_FILES": "none",
+    "VK_ICD_FILENAMES": "none",
+    "WGPU_BACKEND_TYPE": "Vulkan",
+    "CUDA_VISIBLE_DEVICES": "",
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def demo(checkout, tmp_path_factory):
+    """A fresh clone in which the README's first command has run, with no backend."""
+    clone = tmp_path_factory.mktemp("clone")
+    run("git", "clone", checkout, clone)
+    command = blocks(ROOT / "README.md", "sh")[0].partition("#")[0].split()
+    printed = run(sys.executable, *command[1:], cwd=clone, **NO_BACKEND)
+    for folder in ("kernels", "example_project", "runtime", "hatch_lux"):
+        shutil.rmtree(clone / folder)
+    return (
+        clone,
+        printed,
+        next(clone.glob(".tools/demo/*/python")) if sys.platform != "win32" else clone / ".tools/demo/Scripts/python",
+    )
+
+
+@needs_nvrtc
+@pytest.mark.packaging
+def test_with_no_backend_the_demo_runs_on_the_host_and_says_how_to_get_one(demo):
+    clone, printed, _ = demo
+    for expected in (
+        "sm_75, sm_80, sm_90, sm_100, sm_120, compute_75",
+        "runs on host",
+        "apt install mesa-vulkan-drivers",
+    ):
+        assert expected in printed
+    assert (clone / "pyramid.png").read_bytes().startswith(b"\x89PNG")
+    with zipfile.ZipFile(next(clone.glob(".tools/wheels/*-py3-none-any.whl"))) as wheel:
+        assert "lux_example/_kernels/matmul.pyi" in wheel.namelist()
+
+
+@needs_nvrtc
+@pytest.mark.packaging
+@pytest.mark.webgpu
+def test_the_same_wheel_runs_on_webgpu_with_compiling_forbidden(demo):
+    clone, _, python = demo
+    assert re.search(r"axpy +on webgpu .*origin: embedded", run(python, "-m", "lux_example", cwd=clone, LUX_JIT=0))
+
+
+@needs_nvrtc
+@pytest.mark.packaging
+@pytest.mark.parametrize("name", ["calling", "loader", "portability"])
+def test_the_manuals_examples_run(demo, name):
+    """Those fenced as `python`. Those fenced as `py` need an NVIDIA GPU, or a project of the reader's."""
+    examples = blocks(ROOT / f"docs/{name}.md", "python")
+    assert len(examples) >= 2
+    assert "done" in run(demo[2], "-c", "\n".join((*examples, "print('done')")))
+
+
+@pytest.mark.gpu
+def test_the_loaders_cuda_example_runs():
+    (example,) = blocks(ROOT / "docs/loader.md", "py")
+    assert "True" in run(sys.executable, "-c", f"{example}print((out == 3).all())")
+
+
+@needs_nvrtc
+@pytest.mark.packaging
+@pytest.mark.skipif(sys.platform == "win32", reason="its commands are for a POSIX shell")
+def test_the_tutorial_works_from_a_git_url(checkout, tmp_path):
+    page = ROOT / "docs/tutorial.md"
+    text = page.read_text("utf-8").replace("https://example.org/hatch-lux", checkout.as_uri())
+    write(tmp_path, dict(re.findall(r"Save this as `(.+?)`:\n\n```\w+\n(.*?)^```", text, re.MULTILINE | re.DOTALL)))
+    script = "".join(blocks(page, "sh")).replace("python -m venv", f"'{sys.executable}' -m venv")
+    assert "correct: True" in run("sh", "-ec", script, cwd=tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_configuration_in_the_manual_is_valid_and_links_lead_somewhere(page):
+    for block in blocks(page, "toml"):
+        assert load.load(tomllib.loads(block))[1] == []
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+        target = (page.parent / path if path else page).read_text("utf-8")
+        assert not anchor or re.search(rf"(?im)^#+ {anchor.replace('-', '[- ]')}$", target)
