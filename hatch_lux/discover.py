@@ -126,6 +126,13 @@ def scan(project: Project, file: File) -> File:
     return replace(file, declarations=tuple(found.values()), error=errors[0] if errors and not found else None)
 
 
+def warnings(found: list[File]) -> Iterator[str]:
+    for file in found:
+        text = dict(file.sources.files).get(file.name, "") if file.sources else ""
+        if not file.declarations and not file.error and re.search(r"(?m)^[^/#\n]*\b__global__\b[^;]{0,999}\{", text):
+            yield f"{file.name}: warning: taken for a header, since no kernel in it is active under the project's macros"
+
+
 def check_names(found: list[File]) -> None:
     problems = []
     by_language: dict[tuple[str, str], File] = {}

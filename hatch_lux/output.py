@@ -22,7 +22,7 @@ def is_ours(path: Path) -> bool:
 def existing(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if name != "__pycache__"]
-        yield from filter(is_ours, (Path(parent, name) for name in names))
+        yield from filter(is_ours, (Path(parent, name) for name in names if not name.endswith(".tmp")))
 
 
 def replace_file(path: Path, data: bytes) -> None:

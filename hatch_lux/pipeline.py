@@ -37,7 +37,7 @@ def check(project: Project, found: list[File], say: Say = to_stderr) -> Checked:
     requests = {request: part.recipe.validate for part in parts for _, request in part.compiles}
     results = compile.run(requests, say)
     errors: dict[str, LuxError] = {file.name: file.error for file in files if file.error}
-    notes = list(plan.warnings(planned))
+    notes = [*discover.warnings(files), *plan.warnings(planned)]
     for request in requests:
         outcome = results.outcomes[request]
         notes += (*outcome.notes, *(outcome.compiled.notes if outcome.compiled else ()))

@@ -62,6 +62,11 @@ def plan(config: Config, found: list[File]) -> list[Callable]:
     }
     problems = list(_unknown_tables(config, {name for known in spellings.values() for name in known}, found))
     kernels = {key: config.kernel(*known) for key, known in spellings.items()}
+    for index, guard in enumerate(config.guards):
+        covered = [key for key, known in spellings.items() if {*guard.kernels} & {*known}]
+        has_dtypes = (kernels[key].dtypes or any(uses_dtype(*pair) for pair in declared[key]) for key in covered)
+        if guard.dtypes and covered and not any(has_dtypes):
+            problems.append(f"tool.lux.guards[{index}].dtypes: its kernels have no dtype variants to tell apart")
     for (family, name), kernel in kernels.items():
         if (count := recipe.axes_of(kernel).count()) > MAX_VARIANTS:
             problems.append(
@@ -161,6 +166,9 @@ def warnings(planned: list[Callable]) -> Iterator[str]:
         for name in (*axes.flags, *dict(axes.params)):
             if name not in knobs and not any(_mentions(part.file, name) for part in parts):
                 yield f"warning: no source of {item.family} mentions {name}"
+        for flag in axes.flags:  # A param may tune one twin alone, but a flag tends to change the result.
+            if 0 < len(without := [part for part in item.parts if not _mentions(part.file, flag)]) < len(item.parts):
+                yield f"warning: {without[0].file.name} ignores the flag {flag}, which its twin uses"
         if axes.dtypes and not any(uses_dtype(part.file, part.declaration) for part in parts):
             yield f"warning: {item.family} lists dtypes, but is no template and does not use LUX_DTYPE"
         for part in item.parts:

@@ -35,6 +35,7 @@ class Watcher:
         try:
             with open(os.path.join(self.output, STAMP), "rb") as file:
                 recorded = file.read()
+            os.stat(os.path.join(self.output, "__init__.py"))
         except OSError:
             return False
         return recorded == stamp(os.fsdecode(recorded).split("\0")[::2])

@@ -135,3 +135,9 @@ def test_the_extras_are_what_a_build_asks_for():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     for major, requirements in toolkit.REQUIREMENTS.items():
         assert [it.partition(";")[0] for it in extras[f"cuda{major}"]] == requirements
+
+
+def test_a_guard_for_dtypes_that_could_never_apply_is_an_error(sample):
+    guard = '[[tool.lux.guards]]\nkernels = "axpy"\nbackend = "webgpu"\ndtypes = ["float32"]\nreason = "-"'
+    with pytest.raises(ConfigError, match="no dtype variants"):
+        sample(FILES, guard).build()

@@ -129,3 +129,11 @@ def test_each_launch_runs_on_its_arrays_device_and_leaves_the_current_one(machin
     with pytest.raises(lux.ArgumentError, match=r"\(out: .*on cuda:0, like the launch; got one on cuda:1"):
         axpy(2.0, first, first, second, 300, threads=300)
     assert driver.contexts == [0]
+
+
+def test_ptx_serves_where_its_twin_cubin_does_not_fit(machine, sample):
+    cubin, ptx = sample(FILES, '[tool.lux.cuda]\ntargets = ["8.0+PTX"]').find("cuda", "axpy").binaries
+    project = sample({"kernels/axpy.cubin": cubin.data, "kernels/axpy.ptx": ptx.data}, EXTERNAL)
+    machine(80, 90)
+    assert [project.entry("axpy").load("cuda", ordinal).origin for ordinal in (0, 1)] == ["embedded", "ptx"]
+    assert [kernel.load().origin for kernel in project.module().registry("cuda")] == ["embedded", "ptx"]

@@ -98,6 +98,15 @@ def test_arrays_are_used_in_place_and_checked_on_every_call(axpy, upload, wrap):
     assert np.isnan(download(on_device[2])[0])
 
 
+def test_a_cuda_core_buffer_is_untyped_memory(axpy, cupy):
+    core = pytest.importorskip("cuda.core")
+    (device := core.Device()).set_current()
+    buffer, x = device.allocate(16, stream=device.default_stream), cupy.arange(4, dtype="f")
+    for a in (1.0, 2.0, 3.0):
+        axpy(a, x, x, buffer, 4, threads=4)
+        assert_close(cupy.from_dlpack(buffer).view("f").get(), (a + 1) * x.get())
+
+
 def test_a_tensor_on_the_cpu_is_refused(axpy, torch):
     on_gpu = torch.ones(4, device="cuda")
     for _ in range(4):

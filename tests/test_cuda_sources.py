@@ -117,6 +117,7 @@ def test_names_that_clash_are_told_apart(sample):
 
 
 USES = {
+    "cmath algorithm": "pow(2, 3) + std::pow(1.f, .5) + fmin(1.f, 1.) + min(int64_t(1), 1L) + std::max(uint64_t(1), size_t(1))",
     "": "INFINITY + NAN + M_PI + INT_MAX + uint(1) + double(__int128(2)) + std::max(1, 2) + std::sqrt(2) + int64_t(1)",
     "stdint.h cstdio math.h cuda_runtime.h cuda_fp16.h": 'printf("%d", 1) + UINT8_MAX + float(half(1.f)) + uint16_t(2)',
     "cstdint cinttypes": "std::uint64_t(UINT64_C(1)) + std::int_fast32_t(1) + sizeof(PRIu64)",
@@ -258,3 +259,21 @@ def test_with_no_targets_only_the_source_is_embedded(kernels):
     kernel = kernels(AXPY_CU, config="[tool.lux.cuda]\ntargets = []")["axpy"]
     assert (kernel.source, kernel.binaries, kernel.language) == (AXPY_CU, (), lux.Language.CUDA)
     assert facts(kernel)[2:4] == [("y", "buffer", "float32", False), ("out", "buffer", "float32", True)]
+
+
+def test_a_system_header_that_nvcc_read_is_part_of_what_is_cached(sample, nvcc, tmp_path, monkeypatch):
+    project = sample({"kernels/k.cu": "#include <third.h>\n__global__ void k(int* x) { *x = V; }"}, ONE_TARGET)
+    monkeypatch.setenv("CPATH", str(tmp_path))
+    hits = []
+    for value in (1, 1, 22):
+        (tmp_path / "third.h").write_text(f"#define V {value}")
+        hits.append(project.build()["cache_hits"])
+    assert hits == [0, 1, 0]
+
+
+def test_a_kernel_that_no_macro_switches_on_is_a_warning(sample):
+    project = sample(
+        {"kernels/k.cu": AXPY_CU, "kernels/off.cu": f"#ifdef FROM_A_SYSTEM_HEADER\n{AXPY_CU}#endif"}, ONE_TARGET
+    )
+    project.build()
+    assert project.said[0].startswith("kernels/off.cu: warning: taken for a header")

@@ -1,6 +1,7 @@
 """The caller's own wgpu objects, and the mistakes that would abort wgpu."""
 
 import gc
+import os
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import lux_runtime as lux
-from support import AXPY_WGSL, arrays, assert_close
+from support import AXPY_WGSL, arrays, assert_close, python
 
 pytestmark = pytest.mark.webgpu
 
@@ -161,3 +162,49 @@ def test_rows_of_three_are_refused_for_a_padded_vec3():
         kernel(np.zeros((4, 3), "f"), threads=1)
     kernel(points := np.zeros((2, 4), "f"), threads=1)
     assert points[1, 0] == 1
+
+
+def test_padding_never_misleads_array_length():
+    kernel = wgsl("""
+        enable f16;
+        @group(0) @binding(0) var<storage, read_write> x: array<f16>;
+        @compute @workgroup_size(1) fn main() { x[0] = f16(arrayLength(&x)); }
+    """)
+    kernel(even := np.zeros(4, "f2"), threads=1)
+    kernel(even[:0], threads=0)
+    assert even[0] == 4
+    for length in (0, 3):
+        with pytest.raises(lux.ArgumentError, match="arrayLength"):
+            kernel(even[:length], threads=1)
+
+
+def test_the_fields_of_records_are_checked():
+    kernel = wgsl("""
+        struct Point { a: f32, b: i32 }
+        @group(0) @binding(0) var<storage, read_write> points: array<Point>;
+        @compute @workgroup_size(1) fn main() { points[1].a = f32(points[0].b); }
+    """)
+    kernel(points := np.array([(0, 7), (0, 0)], [("a", "f4"), ("b", "i4")]), threads=1)
+    assert points["a"][1] == 7
+    for wrong, message in (([("b", "i4"), ("a", "f4")], "a: f32 at byte 0; got b of int32"), ("f8", "got float64")):
+        with pytest.raises(lux.ArgumentError, match=message):
+            kernel(np.zeros(2, wrong), threads=1)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_gets_an_error_and_does_not_hang():
+    printed = python(f"""
+        import os, signal, numpy as np, lux_runtime as lux
+        kernel, x = lux.compile(lux.KernelSource.from_string({AXPY_WGSL!r}, "wgsl")), np.ones(1, "f")
+        array = lux.to_device(x, "webgpu")
+        if not os.fork():
+            signal.alarm(60)
+            for use in (array.numpy, lambda: kernel(1, 1, x, x, x, threads=1)):
+                try:
+                    use()
+                except lux.LuxError as error:
+                    print(error, flush=True)
+            os._exit(0)
+        os.wait()
+    """)
+    assert printed.count("before this process forked") == 2

@@ -101,7 +101,7 @@ def test_wgpus_errors_are_mapped_to_the_users_file_and_line(sample):
 
 
 ABORTING = shader(
-    "var m: array<array<u32, 4>, 4>; f(&m[out[0]]); out[0] = m[1][0];",
+    "var m: array<array<u32, 4>, 4>; let row = &m[out[0]]; f(row); out[0] = m[1][0];",
     "fn f(row: ptr<function, array<u32, 4>>) { (*row)[0] = 1; }\n",
 )
 
@@ -202,3 +202,16 @@ def test_render_stages_build_whatever_overrides_and_features_they_need(sample):
         "@fragment fn main() -> @location(0) vec4f { return textureLoad(video, vec2(0)); }",
     }
     assert [it.stage for it in sample(files).module().registry("webgpu")] == ["fragment"] * 2
+
+
+@pytest.mark.webgpu
+def test_a_variant_keeps_an_untyped_overrides_type_and_tells_4_from_4_point_0(sample):
+    head = "override SMALL = 1e-3;\noverride MASK = 0xf;\noverride BASE: u32 = 1;\noverride NEXT = BASE * 2;\n"
+    body = "out[0] = u32(7 / SMALL * 10); out[1] = u32(MASK / 2 * 10); out[2] = NEXT; out[3] = u32(7 / D * 100);"
+    k, out = (
+        sample({"kernels/k.wgsl": shader(body, head)}, "[tool.lux.kernels.k]\nparams.D = [2]").entry("k"),
+        np.zeros(4, "u4"),
+    )
+    for divisor, quotient in ((4.0, 175), (4, 100)):
+        k.variant(SMALL=2, MASK=15, NEXT=9, D=divisor)(out, threads=1)
+        assert out.tolist() == [35, 70, 9, quotient]

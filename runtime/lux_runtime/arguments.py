@@ -89,6 +89,21 @@ def check_buffer(parameter: Parameter, view: View) -> None:
         raise Mismatch(f"at least {parameter.minimum} bytes", f"{view.nbytes}")
 
 
+def check_fields(parameter: Parameter, dtype: Any) -> None:
+    """For a buffer of structs whose fields are known, as WGSL's are. Bytes are taken on trust."""
+    members = [member for member in parameter.members if member.dtype]
+    if not dtype.names:
+        allowed = {"uint8", *(member.dtype or "" for member in members)}
+        if members and len(members) == len(parameter.members) and dtypes.name_of(dtype) not in allowed:
+            raise Mismatch(f"records, or an array of {' or '.join(sorted(allowed))}", dtypes.name_of(dtype))
+        return
+    found = {offset: (name, dtypes.name_of(kind.base)) for name, (kind, offset, *_) in dtype.fields.items()}
+    for member in members:
+        name, kind = found.get(member.offset, ("nothing", "no type"))
+        if kind not in (member.dtype, "struct") or (name != member.name and member.name in dtype.names):
+            raise Mismatch(f"records with {member} at byte {member.offset}", f"{name} of {kind} there")
+
+
 def pack(parameter: Parameter, value: Any) -> bytes:
     """The bytes of an argument that is passed by value."""
     if parameter.kind == "scalar":

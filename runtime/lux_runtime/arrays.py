@@ -63,8 +63,10 @@ class DeviceArray:
 
         array = numpy.asarray(values, order="C")
         if not hasattr(values, "dtype") and array.dtype.kind in "biuf" and self.dtype.kind != "V":
-            converted = array.astype(self.dtype)
-            array = converted if self.dtype.kind == "f" or (converted == array).all() else array
+            with numpy.errstate(all="ignore"):
+                converted = array.astype(self.dtype)
+            rounds = array.dtype.kind == self.dtype.kind == "f" and numpy.isinf(converted) == numpy.isinf(array)
+            array = converted if ((converted == array) | rounds).all() else array
         # Bytes stand for a struct, whose fields only the kernel knows.
         fits = array.dtype == self.dtype or (self.dtype == numpy.uint8 and array.dtype.names)
         if not fits or array.nbytes != self.nbytes:
@@ -101,7 +103,10 @@ def to_device(array: Any, backend: str | None = None, device: Any = None) -> Dev
 
     if backends.owner(array) is not None:
         raise ArgumentError(f"to_device needs a host array; got {describe(array)}, which kernels take as it is")
-    host = numpy.asarray(array, order="C")
+    try:
+        host = numpy.asarray(array, order="C")
+    except ValueError as error:
+        raise ArgumentError(f"to_device needs an array: {error}") from None
     if host.dtype.hasobject or not host.dtype.isnative or host.dtype.kind in "SU":
         raise ArgumentError(f"to_device needs plain numbers in this machine's byte order; got dtype {host.dtype}")
     chosen = backends.first_available(backend, device)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from .errors import ArgumentError
 
 TYPE_CHECKING = False
@@ -29,13 +31,15 @@ _BY_KIND = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
 
 def name_of(dtype: Any) -> str:
     """The name of a string, or of a dtype or scalar type of NumPy, CuPy, PyTorch or JAX."""
+    if isinstance(dtype, type) and dtype.__module__ == "numpy":
+        dtype = sys.modules["numpy"].dtype(dtype)
     kind = getattr(dtype, "kind", None)
     if kind in _BY_KIND and dtype.isbuiltin == 1:  # NumPy takes microseconds to format a name.
         return f"{_BY_KIND[kind]}{dtype.itemsize * 8}"
     if kind == "V" and dtype.names:
         return "struct"
     name = dtype.__name__ if isinstance(dtype, type) else str(dtype)
-    return name.removeprefix("torch.").rstrip("_")
+    return name.removeprefix("torch.")
 
 
 def parse(dtype: object) -> str:

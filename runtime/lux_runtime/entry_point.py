@@ -12,8 +12,8 @@ from .resolve import Resolution, qualified
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
-    from typing import Any
+    from collections.abc import Callable, Iterable
+    from typing import Any, TypeVar
 
     from .backends import Device
     from .backends.host import Reference
@@ -22,17 +22,20 @@ if TYPE_CHECKING:
     from .model import Parameter, Value, Variant
     from .stored import Entry, Implementation
 
+    T = TypeVar("T")
+
 _warned: set[str] = set()
 
 
 class EntryPoint(Launcher):
     """Call it with the kernel's arguments, then launch options as keywords."""
 
-    def __init__(self, family: Family, name: str, chosen: Variant | None = None) -> None:
+    def __init__(self, family: Family, name: str, chosen: Variant | None = None, format: str | None = None) -> None:
         super().__init__()
         self.__name__ = name
         self._family = family
         self._chosen = chosen  # Its dtype is None until one is asked for: then the arrays choose.
+        self._format = format  # An EmbeddedKernel runs its own file, and none of its twins.
         self._variants: dict[Variant, EntryPoint] = {}
 
     @property
@@ -70,7 +73,7 @@ class EntryPoint(Launcher):
             if type(changes["size_hint"]) is not int or size < 1:
                 raise ArgumentError(f"{self._label}: size needs a positive integer; got {size!r}")
         if flags is not None:
-            names = {flags} if isinstance(flags, str) else set(flags)
+            names = set(flags) if hasattr(flags, "__iter__") and not isinstance(flags, str) else {str(flags)}
             self._check_known("flag", names, axes.flags)
             changes["flags"] = sum(1 << axes.flags.index(name) for name in names)
         return self._with(base.replace(**changes))
@@ -117,7 +120,7 @@ class EntryPoint(Launcher):
     def _foresee(self, backend: str, explicit: bool) -> str:
         if backend == "host":
             return f"the reference {self._reference(()).reference}"
-        return self._resolution((), backend, None, explicit or backend not in backends.AUTOMATIC).foresee()
+        return self._first(Resolution.foresee, (), backend, None, explicit or backend not in backends.AUTOMATIC)
 
     def _kernel_for(self, args: tuple[Any, ...], backend: str | None) -> Kernel:
         device = next(filter(None, map(backends.owner, args)), None)
@@ -147,7 +150,20 @@ class EntryPoint(Launcher):
     def _load(self, args: tuple[Any, ...], backend: str, device: Device | None, explicit: bool) -> Kernel:
         if backend == "host":
             return self._reference(args).load()
-        return self._resolution(args, backend, device, explicit).load()
+        return self._first(Resolution.load, args, backend, device, explicit)
+
+    def _first(
+        self, use: Callable[[Resolution], T], args: tuple[Any, ...], backend: str, device: Device | None, explicit: bool
+    ) -> T:
+        """A backend may have two files, such as a cubin and its PTX. The first that is available serves."""
+        reasons = []
+        for found in self._entry.implementations:
+            if languages.FORMATS[found.format].backend == backend and self._format in (None, found.format):
+                try:
+                    return use(self._resolution(found, args, device or backends.open_device(backend), explicit))
+                except BackendUnavailable as error:
+                    reasons.append(str(error))
+        raise BackendUnavailable("; ".join(dict.fromkeys(reasons)) or f"{self._label} has no source for {backend}")
 
     def _reference(self, args: tuple[Any, ...]) -> Reference:
         from .backends.host import Reference
@@ -155,15 +171,10 @@ class EntryPoint(Launcher):
         first = self._entry.implementations[0]
         return Reference(self._family, self._entry, self._variant_for(first, args, backends.open_device("host")))
 
-    def _resolution(self, args: tuple[Any, ...], backend: str, device: Device | None, explicit: bool) -> Resolution:
-        entry = self._entry
-        found = next((it for it in entry.implementations if languages.FORMATS[it.format].backend == backend), None)
-        if found is None:
-            raise BackendUnavailable(f"{self._label} has no source for {backend}")
+    def _resolution(self, found: Implementation, args: tuple[Any, ...], device: Device, explicit: bool) -> Resolution:
         if found.declaration.stage != "compute":
             raise ArgumentError(f"{self._label} is a {found.declaration.stage} entry point; only compute ones launch")
-        device = device or backends.open_device(backend)
-        resolution = Resolution(self._family, entry, found, self._variant_for(found, args, device), device)
+        resolution = Resolution(self._family, self._entry, found, self._variant_for(found, args, device), device)
         resolution.check_guards()
         if not explicit:
             resolution.check_parity()

@@ -64,7 +64,7 @@ class KernelSource(Record):
         language: Language | str | None = None,
     ) -> KernelSource:
         """The language is told by the content of a binary, and else by the suffix."""
-        folder, name = os.path.split(os.path.abspath(path))
+        folder, name = os.path.split(os.path.abspath(os.fsdecode(path)))
         format = _format_named(language) if language else languages.by_suffix(name)
         is_text = format is not None and not languages.FORMATS[format].magic
         data = files.read_bytes(path, os.fspath(path), files.MAX_TEXT_BYTES if is_text else files.MAX_BINARY_BYTES)
@@ -109,10 +109,13 @@ class KernelSource(Record):
         return f"<KernelSource {self.sources.main}, {self.language}, entry point {self.entry_point}>"
 
 
-def _options(options: Iterable[str]) -> tuple[str, ...]:
-    given = list(options)
+def _options(options: Iterable[str] | None) -> tuple[str, ...]:
+    given = list(options or ())
     if isinstance(options, str) or not all(isinstance(option, str) for option in given):
         raise ArgumentError(f'options needs a list of strings, such as ["-DN=4"]; got {options!r}')
+    for option in given:
+        if option.startswith(("-include", "--pre-include")):
+            raise ArgumentError(f"{option} would hide a header from the cache; #include it instead")
     return languages.joined_options(given)
 
 

@@ -29,7 +29,7 @@ class Parameter(Record):
     size: int = 0  # Of the value, or of a buffer's element, in bytes.
     align: int = 1
     count: int = 0  # A vector's length. `members` holds its element, with the stride as `offset`.
-    members: tuple[Parameter, ...] = ()
+    members: tuple[Parameter, ...] = ()  # Also the fields of a struct, or of a buffer's structs, where known.
     offset: int = 0  # Within a struct or a uniform buffer.
     binding: tuple[int, ...] = ()  # (group, binding) in WebGPU, (index,) in Metal.
     minimum: int = 0  # The fewest bytes that the binding can have.
@@ -85,6 +85,12 @@ class Variant(Record):
     flags: int = 0
     params: Values = ()
     profile: str | None = None
+
+    def __eq__(self, other: object) -> bool:
+        # In a kernel, 4 and 4.0 are not the same.
+        return isinstance(other, Variant) and super().__eq__(other) and repr(self.params) == repr(other.params)
+
+    __hash__ = Record.__hash__
 
     if not TYPE_CHECKING:
 
@@ -162,3 +168,4 @@ class Compiled(Record):
     targets: tuple[str, ...] = ()
     compiler: str = ""
     notes: tuple[str, ...] = ()
+    system_headers: tuple[tuple[str, str], ...] = ()  # (path, digest) of what nvcc read beyond the request.

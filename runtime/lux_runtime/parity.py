@@ -168,6 +168,10 @@ def _compare(kernel: Kernel, reference: Reference, args: tuple[Any, ...], option
     parameters = kernel.parameters
     outputs = [index for index, it in enumerate(parameters) if it.writable and is_host_array(args[index])]
     expected = _expected(reference, args, options)
+    for parameter, given, after in zip(parameters, args, expected, strict=True):
+        is_output = any(given is args[index] for index in outputs)
+        if is_host_array(given) and not is_output and not _same(given, after).all():
+            return 0.0, f"the reference writes {parameter.name}, which the kernel declares read-only"
     inputs = _poisoned(reference, args, options, outputs, expected)
     # A kernel that measures its buffers would take a guard band for data. WebGPU confines it anyway.
     banded = [] if kernel._signature.measures_arrays else [at for at in outputs if parameters[at].kind == "buffer"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from . import backends, languages
+from .entry_point import EntryPoint
 from .errors import ArgumentError
 from .family import Family, imported
 from .loader import Language
@@ -41,6 +42,7 @@ class EmbeddedKernel:
         self.language = Language(format.language)
         self.backend = format.backend
         self.stage = declaration.stage
+        self._callable = EntryPoint(family, entry.name, format=implementation.format)
 
     @property
     def source(self) -> str | None:
@@ -61,10 +63,10 @@ class EmbeddedKernel:
         return tuple(Binary(target, b.variant, self._family.binary(key)) for b in builds for target, key in b.binaries)
 
     def load(self) -> Kernel:
-        return self._family.entry_point(self._entry.name).load(self.backend)
+        return self._callable.load(self.backend)
 
     def __call__(self, *args: Any, **options: Any) -> None:
-        self._family.entry_point(self._entry.name)(*args, **{"backend": self.backend, **options})
+        self._callable(*args, **{"backend": self.backend, **options})
 
     def _identity(self) -> tuple[str, str, str]:
         return self._family.module, self._entry.name, self._implementation.format

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
             """The name and version of what `compile` would run."""
 
         def is_current(self, compiled: Compiled) -> bool:
-            """False if the result came from a fallback compiler that has changed since."""
+            """False if the result came from a fallback compiler, and that or its headers have changed since."""
 
     _READERS: tuple[Reader, ...] = (cubin, cuda, metal, metallib, ptx, spirv, wgsl)
 

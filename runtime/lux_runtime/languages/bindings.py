@@ -58,7 +58,10 @@ def storage(name: str, shape: Parameter, binding: tuple[int, int], writable: boo
         minimum, element = round_up(tail.offset + stride, shape.align), 0 if tail.offset else stride
     elif shape.kind == "vector":
         element = shape.members[0].offset
-    return Parameter(name, "buffer", shape.dtype, writable, shape.type, element, binding=binding, minimum=minimum)
+    record = shape.members[0] if shape.kind == "vector" else tail.members[0] if element and not shape.size else shape
+    fields = record.members if record.kind == "struct" and element else ()
+    found = Parameter(name, "buffer", shape.dtype, writable, shape.type, element, binding=binding, minimum=minimum)
+    return found.replace(members=tuple(field.replace(members=()) for field in fields))
 
 
 def handle(name: str, spelled: str, binding: tuple[int, int]) -> Parameter:

@@ -132,6 +132,8 @@ class _Writer:
 
     def array(self, index: int, parameter: Parameter, value: Any, memory: foreign.Memory) -> None:
         name, library, align = f"a{index}", foreign.library_of(value), parameter.align
+        if library is None and not hasattr(value, "__lux_array__"):
+            raise _Unsupported
         is_only_device = driver.device_count() == 1
         self.names[f"D{index}"] = value.dtype
         self.checks.append(f"{name}.dtype is D{index}")
@@ -146,7 +148,7 @@ class _Writer:
             self.checks.append(f"{name}.{'_c_contiguous' if hasattr(value, '_c_contiguous') else 'flags.c_contiguous'}")
             self.checks += [] if is_only_device else [f"{name}.data.device_id == {self.ordinal}"]
             pointer = f"{name}.data.ptr"
-        elif hasattr(value, "__lux_array__"):
+        elif library is None:
             self.checks.append(f"(m := {name}.__lux_array__)[0] == 'cuda' and m[1] == {self.ordinal}")
             pointer = f"{name}.__lux_array__[2]"
         else:

@@ -24,22 +24,26 @@ _FEATURES = (
 )
 
 
+def check_process() -> None:
+    """wgpu's threads do not survive a fork, and a child that used its objects would wait for them forever."""
+    if vars(sys.modules["wgpu"]).setdefault("_lux_process", os.getpid()) != os.getpid():
+        raise BackendUnavailable('WebGPU was used before this process forked; use multiprocessing\'s "spawn"')
+
+
 def native_device(wanted: Any) -> Any:
     try:
         import wgpu
     except ImportError:
         raise BackendUnavailable("wgpu is not installed: pip install wgpu") from None
+    check_process()
     if wanted is not None:
         if not isinstance(wanted, wgpu.GPUDevice):
             raise ArgumentError(f"a WebGPU device is a wgpu.GPUDevice; got {arguments.describe(wanted)}")
         return wanted
     # Kept on wgpu itself, so that packages with a runtime each can pass arrays to one another.
     if "_lux_device" not in vars(wgpu):
-        vars(wgpu).setdefault("_lux_device", (os.getpid(), _request(wgpu)))
-    process, device = vars(wgpu)["_lux_device"]
-    if process != os.getpid():
-        raise BackendUnavailable('WebGPU was used before this process forked; use multiprocessing\'s "spawn"')
-    return device
+        vars(wgpu).setdefault("_lux_device", _request(wgpu))
+    return vars(wgpu)["_lux_device"]
 
 
 def _request(wgpu: Any) -> Any:
@@ -107,6 +111,7 @@ class WebGpuDevice(Device):
             raise LaunchError(f"{self.name} cannot allocate {nbytes:,} bytes: {error}") from None
 
     def write(self, memory: Any, array: Any) -> None:
+        check_process()
         data, whole = arguments.as_bytes(array), array.nbytes & ~3  # Copies go by fours.
         if whole:
             self.native.queue.write_buffer(memory, 0, data[:whole])
@@ -114,4 +119,5 @@ class WebGpuDevice(Device):
             self.native.queue.write_buffer(memory, whole, data[whole:].tobytes().ljust(4, b"\0"))
 
     def read(self, memory: Any, array: Any) -> None:
+        check_process()
         arguments.fill(array, self.native.queue.read_buffer(memory))

@@ -13,6 +13,7 @@ from ...arrays import shared_view
 from ...errors import ArgumentError, LaunchError
 from ...kernel import Kernel, nothing
 from ...launch import Launch
+from . import check_process
 from .pipeline import is_uniform, type_arguments
 
 TYPE_CHECKING = False
@@ -71,6 +72,8 @@ class WebGpuKernel(Kernel):
         else:
             raise Mismatch("a NumPy array, a wgpu buffer or an array from lux.to_device on webgpu", describe(value))
         arguments.check_buffer(parameter, view)
+        if parameter.members and view.dtype:
+            arguments.check_fields(parameter, value.dtype)
         most = self._device.native.limits["max-storage-buffer-binding-size"]
         if view.nbytes > most:
             raise Mismatch(f"at most the device's max-storage-buffer-binding-size, {most:,} bytes", f"{view.nbytes:,}")
@@ -90,12 +93,17 @@ class WebGpuKernel(Kernel):
         values, grid = self._each(self._convert, args), self._grid(launch)
         if launch.is_empty:
             return nothing
-        for passed, given, value in zip(self._passed, args, values, strict=True):
+        for parameter, passed, given, value in zip(self.parameters, self._passed, args, values, strict=True):
+            nbytes = getattr(given, "nbytes", 4)
+            if self._signature.measures_arrays and parameter.kind == "buffer" and (nbytes % 4 or not nbytes):
+                need = "one or more times 4 bytes: a buffer is padded to that, which would mislead arrayLength"
+                raise self._refusal(parameter, need, f"{nbytes} bytes")
             if isinstance(value, wgpu.GPUObjectBase) and value is getattr(given, "_handle", given):
                 passed.add(given)
         return partial(self._dispatch, code, values, grid)
 
     def _dispatch(self, code: Pipeline, values: list[Any], grid: Triple) -> None:
+        check_process()
         uniforms = {binding: bytearray(size) for binding, size in code.uniform_sizes.items()}
         resident, hosted = [], []
         writes: dict[Any, bool] = {}

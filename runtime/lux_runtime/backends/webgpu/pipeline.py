@@ -17,10 +17,8 @@ if TYPE_CHECKING:
 
     from ...model import Compiled, Parameter, Signature
 
-# Some valid WGSL and some damaged SPIR-V make wgpu abort the process. In WGSL it takes a pointer to an element.
-_RISKY_WGSL = re.compile(
-    rb"\b(?!atomic|arrayLength|workgroupUniformLoad)\w+\s*\((?:[^;{}()]|\([^;{}()]*\))*?(?<=[(,])\s*&\s*[(*]*\w+\)?\s*[\[.]"
-)
+# Some valid WGSL and some damaged SPIR-V make wgpu abort the process. In WGSL it takes a pointer parameter.
+_RISKY_WGSL = re.compile(rb"\bptr\s*<")
 _REHEARSAL = """\
 import sys, wgpu
 adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")

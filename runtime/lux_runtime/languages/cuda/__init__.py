@@ -35,4 +35,6 @@ def is_current(compiled: Compiled) -> bool:
 
     if not compiled.compiler.startswith("nvcc"):
         return True
-    return bool(toolkit.nvcc()) and toolkit.nvcc_version() == compiled.compiler
+    if not toolkit.nvcc() or toolkit.nvcc_version() != compiled.compiler:
+        return False
+    return all(toolkit.header_digest(path) == digest for path, digest in compiled.system_headers)

@@ -29,6 +29,7 @@ class Output(NamedTuple):
     log: str
     ptx: str | None = None  # None if the compile failed.
     cubin: bytes = b""
+    system_headers: tuple[str, ...] = ()
 
 
 def nvrtc(files: Mapping[str, str], target: str, options: Sequence[str]) -> Output:
@@ -112,7 +113,7 @@ def nvcc(files: Mapping[str, str], target: str, options: Sequence[str]) -> Outpu
                 with open(path, "w", encoding="utf-8") as file:
                     file.write(text)
         common = "--expt-relaxed-constexpr", "--extended-lambda", "--frandom-seed=0", "-include=lux-macros.h"
-        succeeded, log = run("-ptx", *common, "-I.", MAIN, "-o", "lux.ptx")
+        succeeded, log = run("-ptx", "-MD", "-MF", "lux.d", *common, "-I.", MAIN, "-o", "lux.ptx")
         if not succeeded:
             return Output(log)
         with open(os.path.join(folder, "lux.ptx"), "r+", encoding="utf-8", errors="replace") as file:
@@ -121,10 +122,13 @@ def nvcc(files: Mapping[str, str], target: str, options: Sequence[str]) -> Outpu
             file.seek(0)
             file.write(probe.strip(ptx))
             file.truncate()
+        with open(os.path.join(folder, "lux.d"), encoding="utf-8", errors="surrogateescape") as rule:
+            paths = (path.replace("\\ ", " ") for path in re.findall(r"(?:\\ |\S)+", rule.read()))
+        headers = tuple(sorted({path for path in paths if os.path.isabs(path) and not path.startswith(folder)}))
         if targets.is_ptx(target):
-            return Output(log, ptx)
+            return Output(log, ptx, b"", headers)
         succeeded, more = run("-cubin", "lux.ptx", "-o", "lux.cubin")
         if not succeeded:
             return Output(log + more)
         with open(os.path.join(folder, "lux.cubin"), "rb") as cubin:
-            return Output(log + more, ptx, cubin.read())
+            return Output(log + more, ptx, cubin.read(), headers)

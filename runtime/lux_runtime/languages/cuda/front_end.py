@@ -47,6 +47,7 @@ def compile(request: Request) -> Compiled:
 def _needs_nvcc(error: Exception, job: _Job) -> bool:
     """Whether the failure can be NVRTC's rather than the file's. A plain mistake is not worth a second try."""
     in_library = isinstance(error, CompileError) and error.path not in (*job.outline.texts, probe.FILE)
+    in_library |= "instance of overloaded function" in str(error)  # The stand-ins have fewer overloads.
     return in_library or bool(_MISSING.search(str(error)) or _HOST_CODE.search(str(error)) or job.has_host_code)
 
 
@@ -176,7 +177,8 @@ class _Job:
             raise CompileError.at(request.sources.main, None, "these options make the compiler give no cubin")
         notes = re.findall(r"^\S.*?:\d+: warning(?! #(?:177|550)-D).*", log, re.MULTILINE)
         notes = [note for note in notes if note.partition(":")[0] in texts]
-        return Compiled(data, signatures, (request.target,), version, (*notes, *self._unseen(output.ptx)))
+        headers = tuple((path, toolkit.header_digest(path)) for path in output.system_headers)
+        return Compiled(data, signatures, (request.target,), version, (*notes, *self._unseen(output.ptx)), headers)
 
     def _unseen(self, code: str) -> list[str]:
         shown = {entry.declaration.name for entry in self.outline.kernels}

@@ -79,14 +79,35 @@ _PRELUDE = (
         M_SQRT1_2=0.70710678118654752440 EXIT_SUCCESS=0 EXIT_FAILURE=1
         offsetof(t,m)=((size_t)__INTADDR__(&(((t*)0)->m)))""")
     + """
+template <class, class> struct lux_alike {};
+template <> struct lux_alike<long, long long> { typedef long long lux_type; };
+template <> struct lux_alike<long long, long> { typedef long long lux_type; };
+template <> struct lux_alike<unsigned long, unsigned long long> { typedef unsigned long long lux_type; };
+template <> struct lux_alike<unsigned long long, unsigned long> { typedef unsigned long long lux_type; };
 template <bool> struct lux_when {};
 template <> struct lux_when<true> { typedef double lux_real; };
 template <class lux_T> using lux_if_integer = typename lux_when<sizeof(lux_T(1) % 2) != 0>::lux_real;
+template <class lux_A, class lux_B> using lux_if_mixed = typename lux_when<
+    !__is_class(lux_A) && !__is_class(lux_B) && !__is_enum(lux_A) && !__is_enum(lux_B)>::lux_real;
 """
     + "".join(
         f"template <class lux_T> __device__ lux_if_integer<lux_T> {name}(lux_T lux_x) "
         f"{{ return {name}(double(lux_x)); }}\n"
         for name in _OF_INTEGERS.split()
+    )
+    # Mixed arguments are promoted, as in <cmath>. An exact overload wins over these.
+    + "".join(
+        f"template <class lux_A, class lux_B> __device__ lux_if_mixed<lux_A, lux_B> {name}(lux_A lux_a, lux_B lux_b) "
+        f"{{ return {name}(double(lux_a), double(lux_b)); }}\n"
+        for name in "atan2 copysign fdim fmax fmin fmod hypot pow remainder".split()
+    )
+    # On Linux, nvcc's int64_t is long.
+    + "".join(
+        f"__device__ inline {u} long long {name}({u} {a} lux_a, {u} {b} lux_b) "
+        f"{{ return {name}(({u} long long)lux_a, ({u} long long)lux_b); }}\n"
+        for name in ("min", "max")
+        for u in ("signed", "unsigned")
+        for a, b in (("long", "long long"), ("long long", "long"))
     )
     + _in_std(" ".join(f"{name} {name}f" for name in _MATH.split()))
     + _in_std("abs labs llabs isfinite isinf isnan signbit size_t ptrdiff_t malloc free memcpy memset printf")
@@ -104,6 +125,12 @@ template <class lux_T> __device__ void swap(lux_T& lux_a, lux_T& lux_b) {
 }
 }
 """
+    + "".join(
+        f"namespace std {{ template <class lux_A, class lux_B> __device__ constexpr "
+        f"typename lux_alike<lux_A, lux_B>::lux_type {name}(lux_A lux_a, lux_B lux_b) "
+        f"{{ return (lux_a < lux_b) == {first} ? lux_a : lux_b; }} }}\n"
+        for name, first in (("min", "true"), ("max", "false"))
+    )
 )
 _ALGORITHM = """
 namespace std {

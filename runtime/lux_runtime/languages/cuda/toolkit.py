@@ -139,3 +139,16 @@ def _version_of(nvcc: str) -> str:
     if not match:
         raise BackendUnavailable(f"{nvcc} --version does not tell a version")
     return f"nvcc {match[1]}"
+
+
+def header_digest(path: str) -> str:
+    return _digest_of(path, str(_stamps([path])))
+
+
+@cache
+def _digest_of(path: str, stamp: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return disk_cache.digest_of(file.read())
+    except OSError:
+        return ""

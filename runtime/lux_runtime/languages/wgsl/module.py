@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...model import Knob, Value
+from ..expressions import literal
 from ..tokens import Token, closing, inside, outermost, spell, split, tokenize
 
 Attributes = dict[str, Sequence[Token]]
@@ -101,7 +102,7 @@ class Module:
         """Write the values into the text, where wgpu checks them. As pipeline constants it would truncate them."""
         for name, value in values.items():
             item = self.items[name]
-            kind = spell(item.type) or _type_of_literal(spell(item.value))
+            kind = self._type_of(item.type or item.value) or "i32"
             if kind in ("i32", "u32") and not isinstance(value, int | str):
                 raise item.tokens[0].error(f"the override {name} is an {kind}, and cannot be {value!r}")
             text = str(bool(value)).lower() if kind == "bool" and value in (0, 1) else str(value).removesuffix(".0")
@@ -110,6 +111,22 @@ class Module:
             placed = [token._replace(file=first.file, line=first.line) for token in written]
             equals = [token.text for token in placed].index("=")
             self.items[name] = item._replace(tokens=placed, type=placed[3:equals], value=placed[equals + 1 : -1])
+
+    def _type_of(self, tokens: Sequence[Token]) -> str | None:
+        """The scalar type that a type or an initialiser comes to; None for an abstract integer."""
+        abstract = None
+        for word in (token.text for token in tokens):
+            item = self.items.get(word)
+            if word in ("i32", "u32", "f32", "f16", "bool", "true", "false"):
+                return word if word[-1] != "e" else "bool"
+            if item and (found := self._type_of(item.type or item.value)):
+                return found
+            if word.lstrip(".")[:1].isdigit():
+                is_float = isinstance(literal(word), float)
+                if word[-1] in ("fh" if is_float else "iu"):
+                    return {"i": "i32", "u": "u32", "f": "f32", "h": "f16"}[word[-1]]
+                abstract = "f32" if is_float else abstract
+        return abstract
 
     def reach(self, name: str) -> list[str]:
         """The declarations that this one uses, directly or not, in the module's order."""
@@ -125,12 +142,6 @@ class Module:
 
 def _is_open(tokens: Sequence[Token]) -> bool:
     return sum((token.text in "([{") - (token.text in ")]}") for token in tokens) != 0
-
-
-def _type_of_literal(text: str) -> str:
-    if text in ("true", "false"):
-        return "bool"
-    return "u32" if text.endswith("u") else "f32" if "." in text or text.endswith("f") else "i32"
 
 
 def _free_names(item: Item) -> set[str]:
