@@ -19,6 +19,7 @@ from .errors import ConfigError
 from .project import Project
 
 _BY_TARGET = re.compile(r"__CUDA_ARCH__\)?\s*[<>=!]|[<>=]\s*__CUDA_ARCH__|__CUDA_ARCH_[A-Z]")
+_LOOKS_LIKE_A_KERNEL = re.compile(r"(?m)^[^/#\n]*\b__global__\b[^;]{0,999}\{")
 
 
 @dataclass(frozen=True)
@@ -129,8 +130,8 @@ def scan(project: Project, file: File) -> File:
 def warnings(found: list[File]) -> Iterator[str]:
     for file in found:
         text = dict(file.sources.files).get(file.name, "") if file.sources else ""
-        if not file.declarations and not file.error and re.search(r"(?m)^[^/#\n]*\b__global__\b[^;]{0,999}\{", text):
-            yield f"{file.name}: warning: taken for a header, since no kernel in it is active under the project's macros"
+        if not file.declarations and not file.error and _LOOKS_LIKE_A_KERNEL.search(text):
+            yield f"{file.name}: warning: taken for a header, since the project's macros switch no kernel in it on"
 
 
 def check_names(found: list[File]) -> None:

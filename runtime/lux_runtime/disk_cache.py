@@ -21,7 +21,10 @@ _ABANDONED_AFTER_S = 3600
 
 
 def digest(*parts: object) -> str:
-    """A key for values whose `repr` is complete and stable: records, tuples and constants."""
+    """A key for values whose `repr` is complete and stable: records, tuples and constants.
+
+    Parity records hold such digests too, so the formula is fixed for good.
+    """
     return digest_of(ascii(parts).encode())
 
 
