@@ -84,7 +84,8 @@ def test_the_loaders_cuda_example_runs():
 @pytest.mark.skipif(sys.platform == "win32", reason="its commands are for a POSIX shell")
 def test_the_tutorial_works_from_a_git_url(checkout, tmp_path):
     page = ROOT / "docs/tutorial.md"
-    text = page.read_text("utf-8").replace("https://example.org/hatch-lux", checkout.as_uri())
+    url = checkout.as_uri().replace("file://", "file://localhost")  # Older pips want a host in every git URL.
+    text = page.read_text("utf-8").replace("https://example.org/hatch-lux", url)
     write(tmp_path, dict(re.findall(r"Save this as `(.+?)`:\n\n```\w+\n(.*?)^```", text, re.MULTILINE | re.DOTALL)))
     script = "".join(blocks(page, "sh")).replace("python -m venv", f"'{sys.executable}' -m venv")
     assert "correct: True" in run("sh", "-ec", script, cwd=tmp_path)

@@ -30,6 +30,7 @@ _DLPACK_TYPES = {
 _INTERFACE_TYPES = {"i": "int{}", "u": "uint{}", "f": "float{}", "c": "complex{}", "b": "bool", "V": "struct"}
 _HANDLE_KINDS = {"TextureObject": "texture", "SurfaceObject": "surface"}
 LEGACY_STREAM = 1
+_NO_STREAM = -1  # Tells a DLPack producer not to synchronise.
 
 
 class Memory:
@@ -104,11 +105,15 @@ def device_of(value: Any) -> int | None:
 
 
 def dtype_of(value: Any) -> str | None:
-    found = memory_of(value, -1) if value is not None else None
+    found = memory_of(value) if value is not None else None
     return found.view.dtype if found else None
 
 
-def memory_of(value: Any, stream: int) -> Memory | None:
+def pending_stream(value: Any) -> int | None:
+    return (_interface(value) or {}).get("stream")
+
+
+def memory_of(value: Any, stream: int = _NO_STREAM) -> Memory | None:
     """`stream` is the one that will use it, which DLPack's producer must be told."""
     library = library_of(value)
     if library == "torch":

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from ... import arguments, dtypes, scope
 from ...arguments import Mismatch, describe
 from ...errors import ArgumentError, KernelNotFound, LaunchError
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from ...launch import Launch, Triple
     from ...model import Parameter, Signature
     from . import CudaDevice, Owned
+    from .launch_block import Block
 
 _DEFAULT_SHARED_BYTES = 48 << 10
 _PORTABLE_CLUSTER = 8
@@ -107,7 +110,7 @@ class CudaKernel(Kernel):
             self._attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES", most)
         self._most_shared = most
 
-    def _convert(self, parameter: Parameter, value: Any, stream: int) -> bytes | Memory | Hosted:
+    def _convert(self, parameter: Parameter, value: Any) -> bytes | Memory | Hosted:
         kind = parameter.kind
         handle = foreign.handle_kind(value)
         if kind in ("texture", "surface") or (handle and parameter.size == 8 and kind in ("scalar", "opaque")):
@@ -122,7 +125,7 @@ class CudaKernel(Kernel):
             view = arguments.host_view(value)
             arguments.check_buffer(parameter, view)
             return Hosted(parameter, [value], parameter.writable or (kind == "opaque" and view.writable))
-        memory = foreign.memory_of(value, stream)
+        memory = foreign.memory_of(value)
         if memory is None:
             raise Mismatch("a CUDA array or a NumPy array", describe(value))
         if memory.device not in (None, self._device.native):
@@ -147,59 +150,51 @@ class CudaKernel(Kernel):
         return number.to_bytes(8, "little")
 
     def _prepare(self, code: Owned, args: tuple[Any, ...], launch: Launch) -> Step:
-        ordinal = self._device.native
         given = None if launch.stream is None else foreign.stream_handle(launch.stream, self._label)
-        values = self._each(lambda parameter, value: self._convert(parameter, value, -1), args)
+        values = self._each(self._convert, args)
         grid, block = self._shape(launch)
         if launch.is_empty:
             return nothing
-        memories = [value for value in values if isinstance(value, Memory)]
-        libraries = (
-            [] if given is not None else list(dict.fromkeys(filter(None, (it.current_stream for it in memories))))
-        )
         extras = launch_block.attributes(launch.cooperative, launch.cluster)
 
-        def block_for(stream: int, staged: list[Any] = values) -> tuple[Any, Any, Any]:
-            packed = [it.pointer.to_bytes(8, "little") if isinstance(it, Memory) else it for it in staged]
+        def block_for(stream: int, ready: list[Any] = values) -> Block:
+            packed = [it.pointer.to_bytes(8, "little") if isinstance(it, Memory) else it for it in ready]
             return launch_block.filled(packed, extras, *grid, *block, launch.shared, stream)
 
-        if len(libraries) <= 1 and all(_is_settled(value) for value in values):
-            return self._direct((code, args), block_for, libraries[0] if libraries else None, given or 0)
-
-        def step() -> None:
-            from .staging import staged
-
-            # The first array's stream takes the launch, after whatever the others' streams hold.
-            again = (
-                foreign.memory_of(arg, -1)
-                for arg, it in zip(args, values, strict=True)
-                if isinstance(it, Memory) and not it.current_stream
-            )
-            streams = [current(ordinal) for current in libraries] + [
-                it.pending_on for it in again if it and it.pending_on
-            ]
-            stream = given if given is not None else next(iter(streams), 0)
-            others = {
-                other for other in streams if (other or foreign.LEGACY_STREAM) != (stream or foreign.LEGACY_STREAM)
-            }
-            _exports = [
-                foreign.memory_of(arg, stream)
-                for arg, it in zip(args, values, strict=True)
-                if isinstance(it, Memory) and it.keep
-            ]
-            _keep = code
-            with self._device, staged(self._device, values, stream) as ready:
-                for other in others:
-                    driver.order(other, stream)
-                self._launch(block_for(stream, ready))
-                for other in others:
-                    driver.order(stream, other)
-
+        memories = [(arg, value) for arg, value in zip(args, values, strict=True) if isinstance(value, Memory)]
+        libraries = list(dict.fromkeys(it.current_stream for _, it in memories if it.current_stream and given is None))
+        exported = [arg for arg, it in memories if it.keep or it.pending_on]
+        if len(libraries) > 1 or exported or any(isinstance(value, Hosted) for value in values):
+            step: Step = partial(self._launch_in_order, values, block_for, given, libraries, exported)
+        else:
+            step = self._direct(block_for, libraries[0] if libraries else None, given or 0)
+        vars(step)["keep"] = code, args
         return step
 
-    def _direct(
-        self, keep: object, block_for: Callable[[int], Any], current: Callable[[int], int] | None, stream: int
-    ) -> Step:
+    def _launch_in_order(
+        self,
+        values: list[Any],
+        block_for: Callable[[int, list[Any]], Block],
+        given: int | None,
+        libraries: list[Callable[[int], int]],
+        exported: list[Any],
+    ) -> None:
+        """The first stream that an array names takes the launch, after whatever the others hold."""
+        from .staging import staged
+
+        streams = [current(self._device.native) for current in libraries]
+        streams += filter(None, map(foreign.pending_stream, exported))
+        stream = given if given is not None else next(iter(streams), 0)
+        others = {it or foreign.LEGACY_STREAM for it in streams} - {stream or foreign.LEGACY_STREAM}
+        _ordered = [foreign.memory_of(array, stream) for array in exported]  # A DLPack producer does it itself.
+        with self._device, staged(self._device, values, stream) as ready:
+            for other in others:
+                driver.order(other, stream)
+            self._launch(block_for(stream, ready))
+            for other in others:
+                driver.order(stream, other)
+
+    def _direct(self, block_for: Callable[[int], Block], current: Callable[[int], int] | None, stream: int) -> Step:
         """A launch with nothing to copy and no streams to order: one driver call."""
         launch, function, ordinal, recover = (
             driver.launch_function(),
@@ -216,14 +211,13 @@ class CudaKernel(Kernel):
             elif status := launch(config, function, parameters, None):
                 recover(status, block)
 
-        step.keep = keep  # type: ignore[attr-defined]
         return step
 
-    def _launch(self, block: tuple[Any, Any, Any]) -> None:
+    def _launch(self, block: Block) -> None:
         if status := driver.launch_function()(block[1], self._function, block[2], None):
             self._recover(status, block)
 
-    def _recover(self, status: int, block: tuple[Any, Any, Any]) -> None:
+    def _recover(self, status: int, block: Block) -> None:
         """Launches do not ask which context is current, since the driver refuses one in the wrong context."""
         if status in (_INVALID_CONTEXT, _INVALID_HANDLE):
             with self._device:
@@ -248,7 +242,3 @@ def _is_array(value: Any) -> bool:
     return (
         hasattr(value, "__lux_array__") or foreign.library_of(value) is not None or foreign.device_of(value) is not None
     )
-
-
-def _is_settled(value: bytes | Memory | Hosted) -> bool:
-    return isinstance(value, bytes) or (isinstance(value, Memory) and not (value.keep or value.pending_on))

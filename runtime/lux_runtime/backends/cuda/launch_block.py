@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
+    Block = tuple[Any, Any, Any]  # The buffer, and the launch's `config` and `kernelParams`.
+
 CONFIG = "7I4xQ"  # Grid, block, shared memory and stream.
 _COOPERATIVE, _CLUSTER_DIMENSION = 2, 4
 
@@ -26,8 +28,8 @@ def slot(size: int) -> int:
     return -(-size // 8) * 8
 
 
-def new(sizes: Sequence[int], extras: Sequence[bytes]) -> tuple[Any, Any, Any]:
-    """A block for arguments of these sizes: its buffer, and the launch's `config` and `kernelParams`."""
+def new(sizes: Sequence[int], extras: Sequence[bytes]) -> Block:
+    """A block for arguments of these sizes."""
     offsets = [0]
     for size in sizes:
         offsets.append(offsets[-1] + slot(size))
@@ -42,7 +44,7 @@ def new(sizes: Sequence[int], extras: Sequence[bytes]) -> tuple[Any, Any, Any]:
     return memoryview(buffer).cast("B"), pointer(base + config), pointer(base + pointers)
 
 
-def filled(values: Sequence[bytes], extras: Sequence[bytes], *config: int) -> tuple[Any, Any, Any]:
+def filled(values: Sequence[bytes], extras: Sequence[bytes], *config: int) -> Block:
     block = new([len(value) for value in values], extras)
     layout = "".join(f"{slot(len(value))}s" for value in values)
     struct.pack_into(f"<{layout}{CONFIG}", block[0], 0, *values, *config)

@@ -112,7 +112,7 @@ class _Writer:
         self.libraries: dict[str, Any] = {}
 
     def argument(self, index: int, parameter: Parameter, value: Any) -> None:
-        name, converted = f"a{index}", self.kernel._convert(parameter, value, -1)
+        name, converted = f"a{index}", self.kernel._convert(parameter, value)
         self.names[f"T{index}"] = type(value)
         if foreign.library_of(value) != "torch":  # PyTorch's methods check the type themselves.
             self.checks.append(f"type({name}) is T{index}")
@@ -123,7 +123,7 @@ class _Writer:
         elif parameter.kind == "scalar" and type(value).__name__ in _DIRECT.get(dtype := parameter.dtype or "", ()):
             self.add(name, dtypes.SCALARS[dtype][1], len(converted))
         else:
-            self.names[f"P{index}"] = lambda value: self.kernel._convert(parameter, value, -1)
+            self.names[f"P{index}"] = lambda value: self.kernel._convert(parameter, value)
             self.add(f"P{index}({name})", f"{len(converted)}s", len(converted))
 
     def add(self, expression: str, code: str, size: int) -> None:
