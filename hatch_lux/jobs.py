@@ -11,7 +11,7 @@ from .errors import BuildError
 
 @dataclass(frozen=True)
 class Outcome:
-    compiled: Compiled | None = None  # None with no error: the language lacks this variant, as `notes` says.
+    compiled: Compiled | None = None  # None with no error: cancelled, since its file has failed already.
     error: LuxError | None = None
     notes: tuple[str, ...] = ()
 
@@ -29,7 +29,7 @@ def compile(request: Request, compiler: str, key: str) -> Outcome:
     try:
         return Outcome(reader.compile(request))
     except BackendUnavailable as error:
-        return Outcome(notes=(f"{error}, so those variants run on other backends",))
+        return Outcome(error=BuildError(str(error)))
     except CompileError as error:
         return Outcome(error=error)
 

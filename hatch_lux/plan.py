@@ -143,6 +143,8 @@ def _compiles(
     # CUDA with no targets waits for a device. Other formats are read now, whatever they are loaded from.
     targets = made.targets or (() if file.format == "cuda" else ("",))
     for variant in made.axes.variants(name):
+        if variant.dtype not in (None, *languages.FORMATS[file.format].dtypes):
+            continue
         applying = [it for it in guards if it.backend == file.backend and (not it.dtypes or variant.dtype in it.dtypes)]
         for target in targets:
             if not any(not guard.targets or target in guard.targets for guard in applying):

@@ -16,7 +16,7 @@ _SPAN = 1 << 32  # Of addresses, for each device.
 class StandInDriver:
     def __init__(self, capabilities, newest_ptx=b"9.9"):
         self.capabilities, self.newest_ptx = capabilities, newest_ptx
-        self.contexts = []  # The stack. A context is its device's ordinal.
+        self.contexts = []  # The stack, by ordinal. A context's handle is one more.
         self.modules = []  # (device, image)
         self.unloaded = []
         self.launches = []  # (device, grid, block)
@@ -45,7 +45,11 @@ class StandInDriver:
     def cuDeviceGet(self, ordinal):
         return OK, ordinal
 
-    cuDevicePrimaryCtxRetain = cuDeviceGet
+    def cuDevicePrimaryCtxRetain(self, device):
+        return OK, device + 1
+
+    def cuCtxGetCurrent(self):
+        return OK, self.contexts[-1] + 1 if self.contexts else 0
 
     def cuDeviceGetName(self, length, device):
         return OK, b"Stand-in\0"
@@ -54,14 +58,14 @@ class StandInDriver:
         return OK, divmod(self.capabilities[device], 10)[key.name.endswith("MINOR")]
 
     def cuCtxPushCurrent(self, context):
-        self.contexts.append(context)
+        self.contexts.append(context - 1)
         return (OK,)
 
     def cuCtxPopCurrent(self):
         return OK, self.contexts.pop()
 
     def cuCtxGetDevice(self):
-        return (OK, self.contexts[-1]) if self.contexts else (real.CUresult.CUDA_ERROR_INVALID_CONTEXT, None)
+        return OK, self.contexts[-1]
 
     def cuModuleLoadData(self, image):
         if not image.startswith(b"\x7fELF") and image.partition(b".version ")[2][:3] > self.newest_ptx:

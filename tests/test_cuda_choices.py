@@ -129,6 +129,9 @@ def test_each_launch_runs_on_its_arrays_device_and_leaves_the_current_one(machin
     with pytest.raises(lux.ArgumentError, match=r"\(out: .*on cuda:0, like the launch; got one on cuda:1"):
         axpy(2.0, first, first, second, 300, threads=300)
     assert driver.contexts == [0]
+    driver.contexts[0] = 1  # The shortcut for device 0 was made while that was current.
+    axpy(2.0, first, first, first, 300, threads=300)
+    assert (len(driver.launches), driver.launches[-1][0], driver.contexts) == (9, 0, [1])
 
 
 def test_ptx_serves_where_its_twin_cubin_does_not_fit(machine, sample):

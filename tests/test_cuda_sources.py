@@ -277,3 +277,8 @@ def test_a_kernel_that_no_macro_switches_on_is_a_warning(sample):
     )
     project.build()
     assert project.said[0].startswith("kernels/off.cu: warning: taken for a header")
+
+
+def test_an_open_bracket_does_not_turn_a_kernel_into_a_header(sample):
+    with pytest.raises(BuildError, match=r"k.cu:2: a bracket .* is never closed"):
+        sample({"kernels/k.cu": f"\n__device__ int f() {{ return 1;\n{AXPY_CU}"}).build()

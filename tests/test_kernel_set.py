@@ -33,7 +33,8 @@ def entry(family, name=None):
 
 @on_devices
 def test_every_variant_matches_its_reference(kernels, backend):
-    results = kernels.lux.verify(kernels, [backend])
+    with kernels.lux.options(jit=False):
+        results = kernels.lux.verify(kernels, [backend])
     untried = {result.variant.split()[0] for result in results if result.status != "pass"}
     assert len(results) == 31
     assert untried == ({"bfloat16"} if backend == "webgpu" else set())

@@ -175,7 +175,7 @@ class EntryPoint(Launcher):
         if found.declaration.stage != "compute":
             raise ArgumentError(f"{self._label} is a {found.declaration.stage} entry point; only compute ones launch")
         resolution = Resolution(self._family, self._entry, found, self._variant_for(found, args, device), device)
-        resolution.check_guards()
+        resolution.check_allowed()
         if not explicit:
             resolution.check_parity()
         if missing := resolution.choice.missing(found.declaration.knobs):

@@ -35,7 +35,10 @@ class Resolution:
         self.as_built = self.settings == settings(implementation, device.backend, entry.profile)
         self.rejected: list[str] = []
 
-    def check_guards(self) -> None:
+    def check_allowed(self) -> None:
+        format = languages.FORMATS[self.implementation.format]
+        if self.variant.dtype not in (None, *format.dtypes):
+            raise BackendUnavailable(f"{self.label} is in {format.language.upper()}, which has no {self.variant.dtype}")
         for guard in self.entry.guards:
             applies = guard.backend == self.device.backend and (not guard.dtypes or self.variant.dtype in guard.dtypes)
             if applies and (not guard.targets or self.device.rank(guard.targets)):

@@ -5,6 +5,7 @@ A new language is a module that satisfies `Reader`, and a line in FORMATS.
 
 from __future__ import annotations
 
+from ..dtypes import SCALARS
 from ..record import Record
 
 TYPE_CHECKING = False
@@ -36,6 +37,7 @@ class Format(Record):
     magic: tuple[bytes, ...] = ()  # Binary formats have one.
     targeted: bool = False  # Compiled once for each target, by a compiler that users may lack.
     final: bool = False  # Compiled already, so it has no variants.
+    dtypes: tuple[str, ...] = tuple(SCALARS)
 
 
 # In order of preference, where one family has an entry point in two formats of one backend.
@@ -43,9 +45,11 @@ FORMATS = {
     "cuda": Format("cuda", "cuda", (".cu",), targeted=True),
     "cubin": Format("cuda", "cuda", (".cubin", ".fatbin"), (b"\x7fELF", b"\x50\xed\x55\xba"), final=True),
     "ptx": Format("ptx", "cuda", (".ptx",), final=True),
-    "wgsl": Format("wgsl", "webgpu", (".wgsl",)),
+    "wgsl": Format("wgsl", "webgpu", (".wgsl",), dtypes=("float32", "float16", "int32", "uint32")),
     "spirv": Format("spirv", "webgpu", (".spv",), (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")),
-    "metal": Format("metal", "metal", (".metal",), targeted=True),
+    "metal": Format(
+        "metal", "metal", (".metal",), targeted=True, dtypes=tuple(name for name in SCALARS if name != "float64")
+    ),
     "metallib": Format("metal", "metal", (".metallib",), (b"MTLB",), final=True),
 }
 

@@ -5,11 +5,11 @@ This is all that CUDA and Metal need from the text. Types are a compiler's busin
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..model import Knob
-from .tokens import Token, closing, inside, outermost, spell, split
+from .tokens import Token, closing, inside, is_open, outermost, spell, split
 
 _ATTRIBUTES = frozenset(
     """__align__ __attribute__ __block_size__ __cluster_dims__ __declspec __launch_bounds__ __maxnreg__
@@ -97,6 +97,13 @@ def _head(tokens: Sequence[Token], start: int) -> tuple[int, frozenset[str], int
             index = closing(tokens, index)
         index += 1
     return min(index, len(tokens) - 1), frozenset(words), template, call
+
+
+def check_not_swallowed(found: Iterable[Statement], marker: str) -> None:
+    """For a file that shows no entry point. An open bracket may have swallowed one, and then it is no header."""
+    for statement in found:
+        if is_open(statement.tokens) and any(token.text == marker for token in statement.tokens):
+            raise statement.tokens[0].error("a bracket in the declaration that starts here is never closed")
 
 
 def before(tokens: Sequence[Token], text: str) -> Sequence[Token]:

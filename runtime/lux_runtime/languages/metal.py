@@ -92,7 +92,8 @@ def declarations(request: Request) -> tuple[Declaration, ...]:
     texts = dict(request.sources.files)
     found: dict[str, Declaration] = {}
     templates: dict[str, tuple[str, cpp.Statement]] = {}
-    for statement in cpp.statements(preprocess(request.sources, macros, lenient=True)):
+    statements = list(cpp.statements(preprocess(request.sources, macros, lenient=True)))
+    for statement in statements:
         tokens, types = statement.tokens, {}
         attributes = _attributes(cpp.before(tokens, "{"))
         stage = next((_STAGES[word] for word in _STAGES if word in statement.words or word in attributes), None)
@@ -111,6 +112,8 @@ def declarations(request: Request) -> tuple[Declaration, ...]:
             first = statement.tokens[0]
             doc = comment_above(texts[first.file], first.start)
             found[name] = Declaration(name, tuple(_parameters(statement, types)), (), stage, doc)
+    if not found:
+        cpp.check_not_swallowed(statements, "kernel")
     return tuple(found.values())
 
 
@@ -139,8 +142,6 @@ def _inlined(sources: Sources, stack: tuple[str, ...]) -> str:
 
 @reads("Metal")
 def compile(request: Request) -> Compiled:
-    if request.choice.dtype not in (None, *TYPES):
-        raise BackendUnavailable(f"Metal has no {request.choice.dtype}")
     head = "".join(f"#define {name} {value}\n" for name, value in _macros(request).items())
     text = head + _inlined(request.sources, (request.sources.main,))
     kernels = (found for found in declarations(request) if found.stage == "compute")

@@ -89,6 +89,10 @@ def closing(tokens: Sequence[Token], start: int) -> int:
     return len(tokens) - 1
 
 
+def is_open(tokens: Sequence[Token]) -> bool:
+    return sum((token.text in _OPENERS) - (token.text in _CLOSERS) for token in tokens) != 0
+
+
 def opens_template(tokens: Sequence[Token], index: int) -> bool:
     """Whether this `<` follows a name and is no part of `<<` or `<=`."""
     after = tokens[index + 1].text if index + 1 < len(tokens) else ""

@@ -78,7 +78,7 @@ def specialise(kernel: CudaKernel, args: tuple[Any, ...], options: dict[str, Any
         # Each launch takes a block for itself, so no thread sees another's arguments.
         "pool": [],
         "new": lambda: launch_block.new([size for _, size in writer.slots], extras),
-        "driver_launch": driver.launch_function(),
+        "driver_launch": kernel._driver_launch(),
         "function": kernel._function,
         "fallback": fallback,
         "ABSENT": _ABSENT,

@@ -7,9 +7,13 @@ from ...model import Compiled, Declaration, Request
 
 
 def declarations(request: Request) -> tuple[Declaration, ...]:
+    from ..cpp import check_not_swallowed
     from .outline import Outline
 
-    return tuple(kernel.declaration for kernel in Outline(request, keep_dtype=True).kernels)
+    outline = Outline(request, keep_dtype=True)
+    if not outline.kernels:
+        check_not_swallowed(outline.statements, "__global__")
+    return tuple(kernel.declaration for kernel in outline.kernels)
 
 
 def compile(request: Request) -> Compiled:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from ...errors import BackendUnavailable, CompileError
+from ...errors import CompileError
 from ...model import Compiled, Declaration, Request
+from .. import FORMATS
 from ..bindings import SPELLED
 from ..preprocessor import macros_of, preprocess
 from ..reading import compiler as compiler
@@ -16,7 +17,6 @@ from ..tokens import Token, comment_above
 from .module import Module
 from .reflect import Reflection
 
-_STANDARD_DTYPES = ("float32", "float16", "int32", "uint32")
 _COMMENT_MARK = re.compile(r"//|/\*|\*/|\n")
 
 
@@ -48,7 +48,7 @@ def _read(request: Request, lenient: bool = False) -> Module:
     sources = request.sources.replace(
         files=tuple((name, _without_comments(text)) for name, text in request.sources.files)
     )
-    dtype = SPELLED[request.choice.dtype] if request.choice.dtype in _STANDARD_DTYPES else None
+    dtype = SPELLED[request.choice.dtype or ""] if request.choice.dtype in FORMATS["wgsl"].dtypes else None
     # A param is a macro unless an override has its name.
     overrides = [name for _, text in sources.files for name in re.findall(r"\boverride\s+(\w+)", text)]
     given = {name for name, _ in request.choice.params} | {"LUX_SIZE"}
@@ -79,8 +79,6 @@ def _mentions_stage(request: Request) -> bool:
 @reads("WGSL")
 def compile(request: Request) -> Compiled:
     choice = request.choice
-    if choice.dtype not in (None, *_STANDARD_DTYPES):
-        raise BackendUnavailable(f"WGSL has no {choice.dtype}")
     module = _read(request)
     module.set_overrides(choice.assign(module.knobs))
     reflection = Reflection(module)

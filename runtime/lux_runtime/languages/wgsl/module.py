@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...model import Knob, Value
 from ..expressions import literal
-from ..tokens import Token, closing, inside, outermost, spell, split, tokenize
+from ..tokens import Token, closing, inside, is_open, outermost, spell, split, tokenize
 
 Attributes = dict[str, Sequence[Token]]
 _STAGES = ("compute", "vertex", "fragment")
@@ -62,7 +62,7 @@ class Module:
         end = next((index for index in outermost(tokens, at, False) if tokens[index].text == last), len(tokens) - 1)
         end = closing(tokens, end)
         whole, rest = tokens[start : end + 1], tokens[at + 1 : end + (last == "{")]
-        if not rest or tokens[end].text != ("}" if last == "{" else ";") or _is_open(whole):
+        if not rest or tokens[end].text != ("}" if last == "{" else ";") or is_open(whole):
             self._complain(word, f"this {word.text} never ends: a bracket or a semicolon is missing")
         elif word.text == "enable":
             self.enabled |= {spell(part) for part in split(rest)}
@@ -138,10 +138,6 @@ class Module:
             waiting += self._uses[current] - found
             found |= self._uses[current]
         return [name for name in self.items if name in found]
-
-
-def _is_open(tokens: Sequence[Token]) -> bool:
-    return sum((token.text in "([{") - (token.text in ")]}") for token in tokens) != 0
 
 
 def _free_names(item: Item) -> set[str]:
