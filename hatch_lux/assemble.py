@@ -13,7 +13,7 @@ from . import recipe
 from .config.model import Config
 from .jobs import Outcome
 from .parity_record import Record
-from .plan import Callable, Part, uses_dtype
+from .plan import Part, Planned
 
 Content = dict[str, str | bytes]
 
@@ -25,7 +25,7 @@ class Assembled:
 
 
 def assemble(
-    config: Config, planned: list[Callable], outcomes: Mapping[Request, Outcome], record: Record
+    config: Config, planned: list[Planned], outcomes: Mapping[Request, Outcome], record: Record
 ) -> list[Assembled]:
     by_family = defaultdict(list)
     for item in planned:
@@ -45,7 +45,7 @@ def assemble(
 
 
 def _entry(
-    config: Config, item: Callable, outcomes: Mapping[Request, Outcome], record: Record, content: Content
+    config: Config, item: Planned, outcomes: Mapping[Request, Outcome], record: Record, content: Content
 ) -> Entry:
     kernel = item.kernel
     implementations: list[Implementation] = []
@@ -114,7 +114,7 @@ def _dtype_from(part: Part, builds: tuple[Build, ...]) -> str | None:
     """The first array whose type follows the dtype: by its spelling, or else in every variant that was compiled."""
     declaration, axes = part.declaration, part.recipe.axes
     types = [knob.name for knob in declaration.knobs if knob.kind == "type" and knob.name not in dict(axes.params)]
-    if not (types or axes.dtypes) or not uses_dtype(part.file, declaration):
+    if not (types or axes.dtypes) or not part.uses_dtype:
         return None
     arrays = [parameter for parameter in declaration.parameters if parameter.kind == "buffer"]
     spelled = (it for it in arrays if {"LUX_DTYPE", *types[:1]} & {*re.findall(r"\w+", it.type)})

@@ -22,7 +22,7 @@ def to_stderr(message: str) -> None:
 @dataclass(frozen=True)
 class Checked:
     files: list[File]
-    planned: list[plan.Callable]
+    planned: list[plan.Planned]
     results: Results
     errors: dict[str, LuxError]  # The first of each file that failed.
     notes: list[str]

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lux_runtime import dtypes, languages
 from lux_runtime.model import Declaration, Request, Variant
@@ -29,18 +29,27 @@ class Part:
     group: tuple[str, ...] = ()
     compiles: tuple[tuple[Variant, Request], ...] = ()
 
+    @property
+    def missing(self) -> list[str]:
+        """The template parameters and overrides that its table gives no value."""
+        axes = self.recipe.axes
+        return axes.choice(axes.default("")).missing(self.declaration.knobs)
+
+    @property
+    def uses_dtype(self) -> bool:
+        return any(knob.kind == "type" for knob in self.declaration.knobs) or _mentions(self.file, "LUX_DTYPE")
+
 
 @dataclass(frozen=True)
-class Callable:
+class Planned:
+    """One callable: the entry points of a family that have one name."""
+
     family: str
     name: str
+    tables: tuple[str, ...]  # The names that the configuration may call it by, widest first.
     kernel: Kernel
     guards: tuple[Guard, ...]
     parts: tuple[Part, ...]
-
-
-def uses_dtype(file: File, declaration: Declaration) -> bool:
-    return any(knob.kind == "type" for knob in declaration.knobs) or _mentions(file, "LUX_DTYPE")
 
 
 def _mentions(file: File, word: str) -> bool:
@@ -49,64 +58,59 @@ def _mentions(file: File, word: str) -> bool:
     )
 
 
-def plan(config: Config, found: list[File]) -> list[Callable]:
+def plan(config: Config, found: list[File]) -> list[Planned]:
     declared: dict[tuple[str, str], list[tuple[File, Declaration]]] = defaultdict(list)
     for file in sorted(found, key=lambda file: (file.family, list(languages.FORMATS).index(file.format))):
         called = names.entry_points([it.name for it in file.declarations], file.family)
         for declaration in file.declarations:
             declared[file.family, called[declaration.name]].append((file, declaration))
-    # A table may spell an entry point as the source does, or as Python does.
-    spellings = {
-        (family, name): (family, *(f"{family}.{it.name}" for _, it in pairs), f"{family}.{name}")
-        for (family, name), pairs in declared.items()
-    }
-    problems = list(_unknown_tables(config, {name for known in spellings.values() for name in known}, found))
-    kernels = {key: config.kernel(*known) for key, known in spellings.items()}
-    for index, guard in enumerate(config.guards):
-        covered = [key for key, known in spellings.items() if {*guard.kernels} & {*known}]
-        has_dtypes = (kernels[key].dtypes or any(uses_dtype(*pair) for pair in declared[key]) for key in covered)
-        if guard.dtypes and covered and not any(has_dtypes):
-            problems.append(f"tool.lux.guards[{index}].dtypes: its kernels have no dtype variants to tell apart")
-    for (family, name), kernel in kernels.items():
-        if (count := recipe.axes_of(kernel).count()) > MAX_VARIANTS:
-            problems.append(
-                f"{family}.{name} has {count:,} variants; the limit is {MAX_VARIANTS:,}. Others compile on first use"
-            )
-        if not config.embed_sources and any(
-            file.format == "cuda" and not recipe.of(config, kernel, "cuda").targets
-            for file, _ in declared[family, name]
-        ):
-            problems.append(f"{family}.{name} would ship nothing: it has no CUDA targets, and embed-sources is false")
-    if problems:
+    planned = [_configured(config, family, name, pairs) for (family, name), pairs in declared.items()]
+    known = {table for item in planned for table in item.tables}
+    if problems := [*_unknown_tables(config, known, found), *_mistakes(config, planned)]:
         raise ConfigError.listing("The configuration of hatch-lux", problems)
 
-    guards = {key: _guards(config, spellings[key], kernels[key], pairs) for key, pairs in declared.items()}
-    # The entry points of a file that are configured alike are compiled together.
-    groups: dict[object, list[str]] = defaultdict(list)
-    placed = defaultdict(list)
-    for key, pairs in declared.items():
-        for file, declaration in pairs:
-            made = recipe.of(config, kernels[key], file.format)
-            is_complete = declaration.stage == "compute" and not made.axes.choice(made.axes.default("")).missing(
-                declaration.knobs
-            )
-            alike = (file.name, made, guards[key]) if is_complete else (file.name, declaration.name)
-            groups[alike].append(declaration.name)
-            placed[key].append((file, declaration, made, alike, is_complete))
-    planned = []
-    for key, places in placed.items():
-        parts = []
-        for file, declaration, made, alike, is_complete in places:
-            group = tuple(groups[alike])
-            # A file with only vertex and fragment stages is compiled all the same, to be validated.
-            compiles = (
-                _compiles(file, key[1], made, group, guards[key])
-                if is_complete or (made.validate and declaration.stage != "compute")
-                else ()
-            )
-            parts.append(Part(file, declaration, made, group, tuple(compiles)))
-        planned.append(Callable(*key, kernels[key], guards[key], tuple(parts)))
-    return planned
+    def alike(item: Planned, part: Part) -> object:
+        """The entry points of a file that are configured alike are compiled together."""
+        is_alone = part.missing or part.declaration.stage != "compute"
+        return part.file.name, part.declaration.name if is_alone else (part.recipe, item.guards)
+
+    groups = defaultdict(list)
+    for item in planned:
+        for part in item.parts:
+            groups[alike(item, part)].append(part.declaration.name)
+
+    def completed(item: Planned, part: Part) -> Part:
+        part = replace(part, group=tuple(groups[alike(item, part)]))
+        return replace(part, compiles=tuple(_compiles(item, part)))
+
+    return [replace(item, parts=tuple(completed(item, part) for part in item.parts)) for item in planned]
+
+
+def _configured(config: Config, family: str, name: str, pairs: list[tuple[File, Declaration]]) -> Planned:
+    # A table may spell an entry point as the source does, or as Python does.
+    tables = family, *(f"{family}.{it.name}" for _, it in pairs), f"{family}.{name}"
+    kernel = config.kernel(*tables)
+    parts = tuple(Part(file, declaration, recipe.of(config, kernel, file.format)) for file, declaration in pairs)
+    guards = [Guard(it.backend, it.reason, it.targets, it.dtypes) for it in config.guards if {*it.kernels} & {*tables}]
+    # A twin that was written for one dtype must not be given arrays of the others.
+    if kernel.dtypes and any(part.uses_dtype for part in parts):
+        others = tuple(dtype for dtype in dtypes.SCALARS if dtype != kernel.dtypes[0])
+        fixed = (part.file for part in parts if not part.uses_dtype)
+        guards += [Guard(file.backend, f"{file.name} does not use LUX_DTYPE", (), others) for file in fixed]
+    return Planned(family, name, tables, kernel, tuple(guards), parts)
+
+
+def _mistakes(config: Config, planned: list[Planned]) -> Iterator[str]:
+    for index, guard in enumerate(config.guards):
+        parts = [part for item in planned if {*guard.kernels} & {*item.tables} for part in item.parts]
+        if guard.dtypes and parts and not any(part.recipe.axes.dtypes or part.uses_dtype for part in parts):
+            yield f"tool.lux.guards[{index}].dtypes: its kernels have no dtype variants to tell apart"
+    for item in planned:
+        label, count = f"{item.family}.{item.name}", item.parts[0].recipe.axes.count()
+        if count > MAX_VARIANTS:
+            yield f"{label} has {count:,} variants; the limit is {MAX_VARIANTS:,}. Others compile on first use"
+        if not config.embed_sources and any(it.file.format == "cuda" and not it.recipe.targets for it in item.parts):
+            yield f"{label} would ship nothing: it has no CUDA targets, and embed-sources is false"
 
 
 def _unknown_tables(config: Config, known: set[str], found: list[File]) -> Iterator[str]:
@@ -122,42 +126,27 @@ def _unknown_tables(config: Config, known: set[str], found: list[File]) -> Itera
             yield f"{path}: no family or entry point is called {name}; {nearest(name, sorted(known))}"
 
 
-def _guards(
-    config: Config, spellings: tuple[str, ...], kernel: Kernel, pairs: list[tuple[File, Declaration]]
-) -> tuple[Guard, ...]:
-    found = [
-        Guard(it.backend, it.reason, it.targets, it.dtypes) for it in config.guards if {*it.kernels} & {*spellings}
-    ]
-    # A twin that was written for one dtype must not be given arrays of the others.
-    if kernel.dtypes and any(uses_dtype(*pair) for pair in pairs):
-        others = tuple(name for name in dtypes.SCALARS if name != kernel.dtypes[0])
-        fixed = (file for file, declaration in pairs if not uses_dtype(file, declaration))
-        found += [Guard(file.backend, f"{file.name} does not use LUX_DTYPE", (), others) for file in fixed]
-    return tuple(found)
-
-
-def _compiles(
-    file: File, name: str, made: Recipe, group: tuple[str, ...], guards: tuple[Guard, ...]
-) -> Iterator[tuple[Variant, Request]]:
+def _compiles(item: Planned, part: Part) -> Iterator[tuple[Variant, Request]]:
+    file, made, format = part.file, part.recipe, languages.FORMATS[part.file.format]
     assert file.sources is not None
+    # Vertex and fragment stages are compiled only to be validated.
+    if part.missing if part.declaration.stage == "compute" else not made.validate:
+        return
     # CUDA with no targets waits for a device. Other formats are read now, whatever they are loaded from.
     targets = made.targets or (() if file.format == "cuda" else ("",))
-    for variant in made.axes.variants(name):
-        if variant.dtype not in (None, *languages.FORMATS[file.format].dtypes):
-            continue
-        applying = [it for it in guards if it.backend == file.backend and (not it.dtypes or variant.dtype in it.dtypes)]
-        for target in targets:
-            if not any(not guard.targets or target in guard.targets for guard in applying):
-                if languages.FORMATS[file.format].final:
-                    yield variant, Request(file.format, file.sources)
-                else:
-                    yield (
-                        variant,
-                        Request(file.format, file.sources, target, group, made.axes.choice(variant), made.with_profile),
-                    )
+    for variant in made.axes.variants(item.name):
+        guards = [
+            it for it in item.guards if it.backend == file.backend and variant.dtype in (it.dtypes or [variant.dtype])
+        ]
+        for target in targets if variant.dtype in (None, *format.dtypes) else ():
+            if not any(target in (guard.targets or [target]) for guard in guards):
+                request = Request(
+                    file.format, file.sources, target, part.group, made.axes.choice(variant), made.with_profile
+                )
+                yield variant, Request(file.format, file.sources) if format.final else request
 
 
-def warnings(planned: list[Callable]) -> Iterator[str]:
+def warnings(planned: list[Planned]) -> Iterator[str]:
     """What is legal, and probably not meant."""
     by_family: dict[str, list[Part]] = defaultdict(list)
     for item in planned:
@@ -171,10 +160,10 @@ def warnings(planned: list[Callable]) -> Iterator[str]:
         for flag in axes.flags:  # A param may tune one twin alone, but a flag tends to change the result.
             if 0 < len(without := [part for part in item.parts if not _mentions(part.file, flag)]) < len(item.parts):
                 yield f"warning: {without[0].file.name} ignores the flag {flag}, which its twin uses"
-        if axes.dtypes and not any(uses_dtype(part.file, part.declaration) for part in parts):
+        if axes.dtypes and not any(part.uses_dtype for part in parts):
             yield f"warning: {item.family} lists dtypes, but is no template and does not use LUX_DTYPE"
         for part in item.parts:
-            if missing := axes.choice(axes.default("")).missing(part.declaration.knobs):
+            if missing := part.missing:
                 yield f"{part.file.name}: {item.name} is not precompiled, since its table gives no {', '.join(missing)}"
             if part.file.format == "cuda" and item.kernel.cuda.targets and not part.recipe.targets:
                 yield "warning: NVIDIA has no compiler for this system, so CUDA is embedded as source only"
