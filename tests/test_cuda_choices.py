@@ -140,3 +140,25 @@ def test_ptx_serves_where_its_twin_cubin_does_not_fit(machine, sample):
     machine(80, 90)
     assert [project.entry("axpy").load("cuda", ordinal).origin for ordinal in (0, 1)] == ["embedded", "ptx"]
     assert [kernel.load().origin for kernel in project.module().registry("cuda")] == ["embedded", "ptx"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        [{"threads": n} for n in (1, 256, 257, 2**31)],
+        [{"threads": (n, 40)} for n in (1, 16, 17, 999)],
+        [{"threads": (9, 9, n), "block": (4, 2, n)} for n in (1, 2, 3, 4)],
+        [{"grid": n, "block": 32 * n, "shared": None, "stream": 0} for n in (1, 2, 3, 4)],
+        [{"threads": n, "block": 32, "cluster": 2} for n in (1, 1, 1, 200)],
+    ],
+    ids=["threads", "two axes", "three axes", "grid", "cluster"],
+)
+def test_the_shortcut_launches_what_the_long_way_does(machine, axpy, options):
+    driver = machine(80)
+    driver.contexts.append(0)
+    x = lux.to_device(np.zeros(4, "f"), "cuda")
+    for given in options * 2:
+        axpy(2.0, x, x, x, 4, **given)
+        axpy.bind(2.0, x, x, x, 4, **given)()
+    assert axpy.__call__.__code__.co_filename == "<lux launch>"
+    assert driver.launches[::2] == driver.launches[1::2]
