@@ -62,12 +62,9 @@ def version() -> str:
     return f"{number // 1000}.{number % 1000 // 10}"
 
 
-def current_context() -> int:
-    return int(call("cuCtxGetCurrent"))
-
-
 def current_device() -> int:
-    return int(call("cuCtxGetDevice")) if current_context() else 0
+    status, device = api().cuCtxGetDevice()
+    return 0 if status else int(device)
 
 
 @cache
