@@ -83,6 +83,7 @@ def on_cuda():
         "stream": device.default_stream,
         "raw": cupy.RawKernel(AXPY, "axpy"),
         "jit": triton_axpy(),
+        "for_cupy": axpy.variant(),  # A callable of its own, as each peer has.
         "pinned": axpy.bind(2.0, x, y, out, N, threads=N, stream=torch.cuda.current_stream()),
         "step": axpy.bind(2.0, x, y, out, N, threads=N),
     }
@@ -91,7 +92,7 @@ def on_cuda():
     # A peer must be told each scalar's type, or it passes a double. Its best case has those made beforehand.
     statements = {
         "lux, PyTorch tensors": "axpy(2.0, x, y, out, n, threads=n)",
-        "lux, CuPy arrays": "axpy(2.0, cx, cy, cout, n, threads=n)",
+        "lux, CuPy arrays": "for_cupy(2.0, cx, cy, cout, n, threads=n)",
         "lux, bound": "step()",
         "lux, bound to one stream": "pinned()",
         "cuda.core, tensors": f"launch(stream, {configured}, kernel, f32(2.0), {pointers}, i32(n))",

@@ -30,13 +30,13 @@ def main():
     driver.cuCtxSetCurrent(driver.cuDevicePrimaryCtxRetain(0)[1])
     source = lux.KernelSource.from_string(SOURCE, "cuda")
     for name, load in (("embedded", lambda: axpy.load("cuda")), ("lux.compile", lambda: lux.compile(source))):
-        for cycles in (500, CYCLES):  # The first run warms the allocators up.
+        for batch in range(1, 4):  # Allocators settle, and a leak does not.
             before = memory()
-            for _ in range(cycles):
+            for _ in range(CYCLES):
                 with load() as kernel:
                     kernel(2.0, x, x, x, 256, threads=256)
             host, device = (end - start for start, end in zip(before, memory(), strict=True))
-        print(f"{name}: after {CYCLES:,} cycles, host {host / 1024:+.0f} KiB, device {device / 1024:+.0f} KiB")
+            print(f"{name}, to {batch * CYCLES:,} cycles: host {host / 1024:+.0f} KiB, device {device / 1024:+.0f} KiB")
 
 
 if __name__ == "__main__":

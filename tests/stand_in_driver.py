@@ -48,6 +48,9 @@ class StandInDriver:
     def cuDevicePrimaryCtxRetain(self, device):
         return OK, device + 1
 
+    def cuCtxGetCurrent(self):
+        return OK, self.contexts[-1] + 1 if self.contexts else 0
+
     def cuDeviceGetName(self, length, device):
         return OK, b"Stand-in\0"
 
@@ -62,7 +65,7 @@ class StandInDriver:
         return OK, self.contexts.pop()
 
     def cuCtxGetDevice(self):
-        return (OK, self.contexts[-1]) if self.contexts else (real.CUresult.CUDA_ERROR_INVALID_CONTEXT, None)
+        return OK, self.contexts[-1]
 
     def cuModuleLoadData(self, image):
         if not image.startswith(b"\x7fELF") and image.partition(b".version ")[2][:3] > self.newest_ptx:

@@ -62,9 +62,12 @@ def version() -> str:
     return f"{number // 1000}.{number % 1000 // 10}"
 
 
+def current_context() -> int:
+    return int(call("cuCtxGetCurrent"))
+
+
 def current_device() -> int:
-    status, device = api().cuCtxGetDevice()
-    return 0 if status else int(device)
+    return int(call("cuCtxGetDevice")) if current_context() else 0
 
 
 @cache

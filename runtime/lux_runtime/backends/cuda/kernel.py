@@ -196,12 +196,7 @@ class CudaKernel(Kernel):
 
     def _direct(self, block_for: Callable[[int], Block], current: Callable[[int], int] | None, stream: int) -> Step:
         """A launch with nothing to copy and no streams to order: one driver call."""
-        launch, function, ordinal, recover = (
-            driver.launch_function(),
-            self._function,
-            self._device.native,
-            self._recover,
-        )
+        launch, function, ordinal, recover = self._driver_launch(), self._function, self._device.native, self._recover
         stream = current(ordinal) if current else stream
         block = _, config, parameters = block_for(stream)
 
@@ -213,15 +208,25 @@ class CudaKernel(Kernel):
 
         return step
 
+    def _driver_launch(self) -> Callable[..., int]:
+        """If our context is current now, it most likely will be later, and launches save asking.
+
+        The driver refuses a launch in the wrong context, and `_recover` then repeats it.
+        """
+        is_current = driver.current_context() == int(self._device.context)
+        return driver.launch_function() if is_current else self._launch_in_context
+
+    def _launch_in_context(self, *pointers: Any) -> int:
+        with self._device:
+            return int(driver.launch_function()(*pointers))
+
     def _launch(self, block: Block) -> None:
-        if status := driver.launch_function()(block[1], self._function, block[2], None):
+        if status := self._driver_launch()(block[1], self._function, block[2], None):
             self._recover(status, block)
 
     def _recover(self, status: int, block: Block) -> None:
-        """Launches do not ask which context is current, since the driver refuses one in the wrong context."""
         if status in (_INVALID_CONTEXT, _INVALID_HANDLE):
-            with self._device:
-                status = driver.launch_function()(block[1], self._function, block[2], None)
+            status = self._launch_in_context(block[1], self._function, block[2], None)
         if status:
             raise LaunchError(f"{self._label}: the launch failed: {driver.explain(status)}")
 

@@ -78,7 +78,7 @@ def specialise(kernel: CudaKernel, args: tuple[Any, ...], options: dict[str, Any
         # Each launch takes a block for itself, so no thread sees another's arguments.
         "pool": [],
         "new": lambda: launch_block.new([size for _, size in writer.slots], extras),
-        "driver_launch": driver.launch_function(),
+        "driver_launch": kernel._driver_launch(),
         "function": kernel._function,
         "fallback": fallback,
         "ABSENT": _ABSENT,
@@ -171,44 +171,32 @@ class _Writer:
         else:
             raise _Unsupported
         self.checks += [
-            f"type({part}) is int and 0 < {part} <= {min(limit, _SMALL)}"
-            for part, limit in zip(parts, most, strict=False)
+            f"type({part}) is int and 0 < {part} <= {limit}" for part, limit in zip(parts, most, strict=False)
         ]
         return [*parts, "1", "1"][:3]
 
     def options(self, options: dict[str, Any], launch: Launch) -> None:
-        kernel, given = self.kernel, {name: value for name, value in options.items() if value is not None}
-        _, shape = kernel._shape(launch)
-        block = [str(size) for size in shape]
-        varying = {"threads", "grid", "shared", "stream"}
-        if "block" in given and not kernel._signature.block:
-            varying.add("block")
-            block = self.sizes("block", given["block"], (1024, 1024, 64))
+        kernel = self.kernel
+        grid, block = ([str(size) for size in sizes] for sizes in kernel._shape(launch))
+        # A grid must be whole clusters, so with those only the sizes that the long way has checked will do.
+        may_vary = {"shared", "stream"} if launch.cluster else {"shared", "stream", "threads", "grid", "block"}
+        may_vary -= {"block"} if kernel._signature.block else set()
+        varying = {name for name in may_vary if options.get(name) is not None}
+        for name in (name for name in options if name not in varying):
+            self.names[name.upper()] = tuple(options[name]) if type(options[name]) is list else options[name]
+            self.checks.append(f"{name} == {name.upper()}")
+        least = [1, 1, 1] if "block" in varying else [int(size) for size in block]
+        if "block" in varying:
+            block = self.sizes("block", options["block"], (1024, 1024, 64))
             self.checks.append(f"{' * '.join(block)} <= {kernel._most_threads}")
-        for name, value in options.items():
-            if name not in varying & given.keys():
-                self.names[name.upper()] = tuple(value) if type(value) is list else value
-                self.checks.append(f"{name} == {name.upper()}")
-        if launch.cluster:  # The grid must be whole clusters, which the long way has checked for this one.
-            self.names["SIZES"] = tuple(given.get(name) for name in ("threads", "grid", "block"))
-            self.checks.append(
-                f"({', '.join(name if name in given else 'None' for name in ('threads', 'grid', 'block'))}) == SIZES"
-            )
-            grid = [str(size) for size in kernel._shape(launch)[0]]
-        elif "grid" in given:
-            grid = self.sizes("grid", given["grid"], (2**31 - 1, 65535, 65535))
-        else:
-            smallest = (1, 1, 1) if "block" in varying else shape
-            totals = self.sizes(
-                "threads", given["threads"], ((2**31 - 1) * smallest[0], 65535 * smallest[1], 65535 * smallest[2])
-            )
-            grid = [
-                "1" if total == "1" else f"({total} - 1) // {size} + 1"
-                for total, size in zip(totals, block, strict=True)
-            ]
-        if "shared" in given:
+        if "grid" in varying:
+            grid = self.sizes("grid", options["grid"], (_SMALL, 65535, 65535))
+        elif "threads" in varying:
+            totals = self.sizes("threads", options["threads"], (_SMALL, 65535 * least[1], 65535 * least[2]))
+            grid = [f"({total} - 1) // {size} + 1" for total, size in zip(totals, block, strict=True)]
+        if "shared" in varying:
             self.checks.append("type(shared) is int and 0 <= shared <= kernel._most_shared")
-        self.values += *grid, *block, "shared" if "shared" in given else "0", self.stream("stream" in given)
+        self.values += *grid, *block, "shared" if "shared" in varying else "0", self.stream("stream" in varying)
 
     def stream(self, is_given: bool) -> str:
         if is_given:
