@@ -1,17 +1,17 @@
 """Run the compiles that the cache cannot answer, then validate what WebGPU will load."""
 
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import Executor, Future, as_completed
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor, as_completed
 from dataclasses import dataclass, field, replace
 
 from lux_runtime import compiling, disk_cache, languages
 from lux_runtime.errors import BackendUnavailable, CompileError
 from lux_runtime.model import Request
 
-from . import jobs, workers
+from . import batches, jobs, workers
 from .errors import BuildError
-from .jobs import Outcome
+from .jobs import Job, Outcome
 
 Say = Callable[[str], None]
 _PROGRESS_EVERY_S = 2.0
@@ -38,42 +38,50 @@ def run(requests: Mapping[Request, str | bool], say: Say) -> Results:
             results.outcomes[request] = Outcome(cached)
             results.cache_hits += 1
         else:
-            waiting[request] = compiler, key
+            waiting[request] = Job(request, compiler, key)
     with workers.local() as here:
         if waiting:
             with workers.for_compiling(here) as executor:
-                _compile(executor, waiting, results, say)
+                # How many workers a cluster has is not ours to know, so there each job stands alone.
+                split = batches.split(waiting, here.count if executor is here else len(waiting))
+                _compile(executor, [[waiting[request] for request in batch] for batch in split], results, say)
         _validate(here, requests, results)
     return results
 
 
-def _compile(executor: Executor, waiting: dict[Request, tuple[str, str]], results: Results, say: Say) -> None:
-    futures = {executor.submit(jobs.compile, request, *job): request for request, job in waiting.items()}
-    failed: dict[str, Outcome] = {}
-    spoken = time.monotonic()
-    for done, future in enumerate(as_completed(futures), 1):
-        request = futures[future]
-        path = request.sources.main
-        outcome = results.outcomes[request] = Outcome() if future.cancelled() else _outcome(future, path)
+def _compile(executor: Executor, work: list[list[Job]], results: Results, say: Say) -> None:
+    total, spoken = sum(map(len, work)), time.monotonic()
+    for done, (job, outcome) in enumerate(_outcomes(executor, work), 1):
         if isinstance(outcome.error, BuildError):
             raise outcome.error
+        results.outcomes[job.request] = outcome
         if outcome.compiled:
-            compiling.store(waiting[request][1], outcome.compiled)
-        elif outcome.error and failed.setdefault(path, outcome) is outcome:
-            for other in (other for other, its in futures.items() if its.sources.main == path):
-                other.cancel()  # One message a file is enough.
+            compiling.store(job.key, outcome.compiled)
         if time.monotonic() - spoken > _PROGRESS_EVERY_S:
             spoken = time.monotonic()
-            say(f"[{done}/{len(futures)}] {path} {request.target}".rstrip())
+            say(f"[{done}/{total}] {job.path} {job.request.target}".rstrip())
 
 
-def _outcome(future: Future[Outcome], path: str) -> Outcome:
-    try:
-        return future.result()
-    except workers.WorkerDied as death:
-        return Outcome(error=CompileError.at(path, None, f"the compiler crashed:\n{death}"))
-    except Exception as error:  # Dask has many ways to fail.
-        return Outcome(error=BuildError(f"a worker failed on {path}: {error!r}. Does it have hatch-lux?"))
+def _outcomes(executor: Executor, work: list[list[Job]]) -> Iterator[tuple[Job, Outcome]]:
+    """In the order that they finish."""
+    futures = {executor.submit(jobs.compile, batch): batch for batch in work}
+    failed: set[str] = set()
+    for future in as_completed(futures):
+        batch = futures[future]
+        try:
+            outcomes = [Outcome()] * len(batch) if future.cancelled() else future.result()
+        except workers.WorkerDied as death:
+            if len(batch) > 1:  # One at a time, to name the file.
+                yield from _outcomes(executor, [[job] for job in batch])
+                continue
+            outcomes = [Outcome(error=CompileError.at(batch[0].path, None, f"the compiler crashed:\n{death}"))]
+        except Exception as error:  # Dask has many ways to fail.
+            raise BuildError(f"a worker failed on {batch[0].path}: {error!r}. Does it have hatch-lux?") from None
+        yield from zip(batch, outcomes, strict=True)
+        if new := {job.path for job, outcome in zip(batch, outcomes, strict=True) if outcome.error} - failed:
+            failed |= new
+            for other in (other for other, its in futures.items() if all(job.path in failed for job in its)):
+                other.cancel()  # One message a file is enough.
 
 
 def _validate(executor: Executor, requests: Mapping[Request, str | bool], results: Results) -> None:

@@ -1,11 +1,13 @@
 """What runs in a worker. Jobs and their outcomes are plain values, so a worker can be anywhere."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from lux_runtime import backends, compiling, languages
 from lux_runtime.errors import BackendUnavailable, CompileError, LuxError
 from lux_runtime.model import Compiled, Request
 
+from . import batches
 from .errors import BuildError
 
 
@@ -16,18 +18,33 @@ class Outcome:
     notes: tuple[str, ...] = ()
 
 
-def compile(request: Request, compiler: str, key: str) -> Outcome:
-    reader = languages.get(request.language)
+@dataclass(frozen=True)
+class Job:
+    request: Request
+    compiler: str  # With `key`, it shows whether a worker would make what this machine would.
+    key: str
+
+    @property
+    def path(self) -> str:
+        return self.request.sources.main
+
+
+def compile(batch: Sequence[Job]) -> list[Outcome]:
+    with batches.compiler_for([job.request for job in batch]) as compiler:
+        return [_compile(job, compiler) for job in batch]
+
+
+def _compile(job: Job, compiler: Callable[[Request], Compiled]) -> Outcome:
     try:
-        here = reader.compiler(request)
+        here = languages.get(job.request.language).compiler(job.request)
     except BackendUnavailable as error:
         here = f"none ({error})"
-    if here != compiler:
-        return Outcome(error=BuildError(f"a worker's compiler is {here}, and this machine's is {compiler}"))
-    if compiling.key(request, here) != key:
+    if here != job.compiler:
+        return Outcome(error=BuildError(f"a worker's compiler is {here}, and this machine's is {job.compiler}"))
+    if compiling.key(job.request, here) != job.key:
         return Outcome(error=BuildError("a worker has another version of hatch-lux than this machine"))
     try:
-        return Outcome(reader.compile(request))
+        return Outcome(compiler(job.request))
     except BackendUnavailable as error:
         return Outcome(error=BuildError(str(error)))
     except CompileError as error:

@@ -7,7 +7,7 @@ import re
 import subprocess
 import tempfile
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ... import targets
@@ -19,7 +19,7 @@ MAIN = "lux-main.cu"
 # nvcc needs these to do what NVRTC does unasked, so NVRTC does not know them.
 _NVCC_ONLY = ("-O", "--expt-", "-expt-", "--extended-lambda", "-extended-lambda", "-Xcompiler", "--threads")
 _DEBUG = ("-G", "--device-debug", "-lineinfo", "--generate-line-info")
-_HEAVY = re.compile(
+HEAVY = re.compile(
     rf"#\s*include\s*[<\"](?:cuda/|cub/|thrust/|cooperative_groups|{'|'.join(stand_ins.FROM_LIBCUDACXX)})"
 )
 _VARIABLE = re.compile(r"^(?:\.weak |\.visible )?\.global \.align \d+ \.\w+ (_Z\w+)[^;\n]*;\n", re.MULTILINE)
@@ -32,13 +32,16 @@ class Output(NamedTuple):
     system_headers: tuple[str, ...] = ()
 
 
-def nvrtc(files: Mapping[str, str], target: str, options: Sequence[str]) -> Output:
+Compiler = Callable[[Mapping[str, str], str, Sequence[str]], Output]
+
+
+def nvrtc(files: Mapping[str, str], target: str, options: Sequence[str], first_pass: Compiler | None = None) -> Output:
     """NVRTC keeps each of libcu++'s hundreds of constants as a device variable. They make a small cubin thirty
     times as large and as slow to load, so code that uses that library goes by way of its PTX, less those."""
     is_debug = any(option in _DEBUG for option in options)
-    if is_debug or not any(_HEAVY.search(text) for text in files.values()):
-        return _nvrtc(files, target, options)
-    first = _nvrtc(files, f"compute_{target.partition('_')[2]}", options)
+    if is_debug or not any(HEAVY.search(text) for text in files.values()):
+        return nvrtc_pass(files, target, options)
+    first = (first_pass or nvrtc_pass)(files, f"compute_{target.partition('_')[2]}", options)
     if first.ptx is None:
         return first
     first = first._replace(ptx=_without_unused_variables(first.ptx))
@@ -49,10 +52,10 @@ def nvrtc(files: Mapping[str, str], target: str, options: Sequence[str]) -> Outp
     body = probe.strip(first.ptx or "").partition(".address_size 64")[2]
     assembly = quoted(f"}}{body}.func lux_end() {{")
     carrier = f'extern "C" __device__ __attribute__((used)) void lux_start() {{ asm volatile({assembly}); }}'
-    second = _nvrtc({MAIN: carrier}, target, options)
+    second = nvrtc_pass({MAIN: carrier}, target, options)
     if all(symbol.encode() in second.cubin for symbol in entry_symbols(body)) and second.cubin:
         return first._replace(cubin=second.cubin)
-    return _nvrtc(files, target, options)  # Slower to load, or with the assembler's own error.
+    return nvrtc_pass(files, target, options)  # Slower to load, or with the assembler's own error.
 
 
 def _without_unused_variables(ptx: str) -> str:
@@ -60,7 +63,7 @@ def _without_unused_variables(ptx: str) -> str:
     return _VARIABLE.sub(lambda match: match[0] if mentions[match[1]] > 1 else "", ptx)
 
 
-def _nvrtc(files: Mapping[str, str], target: str, options: Sequence[str]) -> Output:
+def nvrtc_pass(files: Mapping[str, str], target: str, options: Sequence[str]) -> Output:
     api = toolkit.nvrtc()
     known = api.nvrtcGetSupportedArchs()[1]
     if targets.split(target)[0] not in known:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from ... import targets
 from ...errors import BackendUnavailable, CompileError
@@ -14,20 +14,21 @@ from ..macros import quoted
 from ..reading import source_name
 from ..tokens import spell
 from . import compilers, probe, stand_ins, toolkit
+from .compilers import Compiler
 from .outline import TYPES, Entry, Outline, launches
 from .probe import Probe
 
-_DTYPE_HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
+DTYPE_HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
 _PLACE = re.compile(r"^(\S.*?)\((\d+)\): (?=[\w ]*(?:error|warning|remark))", re.MULTILINE)
 _ERROR = re.compile(r"^(\S.*?):(\d+):(?:\d+:)? (?:catastrophic |fatal )?error", re.MULTILINE)
+_WARNING = re.compile(r"^(?:(?P<path>\S.*?):\d+: warning|Remark: ).*(?:\n(?:[ \t].*|.*\): note.*)?$)*\n?", re.MULTILINE)
 _MISSING = re.compile(r'(?:cannot|could not) open source file "([^"]+)"')
 _HOST_CODE = re.compile(r"__host__|host code|namespace \"std\"|calling a __global__|kernel launch")
 
-Compiler = Callable[[Mapping[str, str], str, Sequence[str]], compilers.Output]
 
-
-def compile(request: Request) -> Compiled:
-    job = _Job(request)
+def compile(request: Request, first_pass: Compiler | None = None) -> Compiled:
+    """`first_pass` stands in for the NVRTC run that reads heavy headers. A build has one that precompiles them."""
+    job = _Job(request, first_pass)
     choice = request.settings.compiler
     note: tuple[str, ...] = ()
     if choice != "nvcc":
@@ -101,8 +102,8 @@ def _probe_of(entry: Entry, choice: Choice) -> Probe:
 
 
 class _Job:
-    def __init__(self, request: Request) -> None:
-        self.request = request
+    def __init__(self, request: Request, first_pass: Compiler | None) -> None:
+        self.request, self.first_pass = request, first_pass
         self.outline = outline = Outline(request)
         self.has_host_code = False
         self.probes: list[Probe] = []
@@ -146,14 +147,14 @@ class _Job:
         headers = stand_ins.for_host_code(text, is_program)
 
         def compiler(files: Mapping[str, str], target: str, options: Sequence[str]) -> compilers.Output:
-            return compilers.nvrtc({**headers, **files}, target, options)
+            return compilers.nvrtc({**headers, **files}, target, options, self.first_pass)
 
         return self.run(compiler, version, texts, stand_ins.prelude(text, self.outline.type_names()))
 
     def run(self, compiler: Compiler, version: str, texts: dict[str, str], prelude: str) -> Compiled:
         request, probes = self.request, self.probes
         dtypes = {request.choice.dtype, *(value for _, value in request.choice.params)}
-        prelude += "".join(f"#include <{header}>\n" for dtype, header in _DTYPE_HEADERS.items() if dtype in dtypes)
+        prelude += "".join(f"#include <{header}>\n" for dtype, header in DTYPE_HEADERS.items() if dtype in dtypes)
         flat = _flattened(request, texts)
         options = [option for option in request.settings.options if not option.startswith(("-D", "--define-macro"))]
         options += [f"-D{name}={value}" for name, value in self.outline.macros.items()]
@@ -193,6 +194,8 @@ class _Job:
     def _failure(self, log: str, places: list[tuple[str, int]]) -> CompileError:
         request = self.request
         path, line = places[0] if places else (request.sources.main, None)
+        # A library's warnings run to pages, and would bury the error.
+        log = _WARNING.sub(lambda match: match[0] if match["path"] in self.outline.texts else "", log)
         log = re.sub(r"\n+(Compilation terminated\.|\d+ [\w ]*errors? detected in.*)", "", log)
         variant = "" if request.choice == Choice() else f", variant {request.choice}"
         if "LUX_DTYPE" in log and not request.choice.dtype:

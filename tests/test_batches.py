@@ -1,0 +1,80 @@
+"""Compiles that share heavy headers. One worker makes the longest batches, and many workers make none."""
+
+import pytest
+
+import lux_runtime as lux
+from hatch_lux import batches, workers
+from hatch_lux.errors import BuildError
+from lux_runtime.languages.cuda import compilers
+from lux_runtime.model import Choice, Request
+from support import ONE_TARGET, needs_nvrtc
+
+pytestmark = needs_nvrtc
+HEAVY = "#include <cstdint>\n#include <cuda/std/limits>\n"
+KERNEL = "__global__ void k(LUX_DTYPE* out) { out[LUX_SIZE] = cuda::std::numeric_limits<LUX_DTYPE>::max(); }\n"
+TWO_FILES = {"kernels/a.cu": HEAVY + "__global__ void a() {}", "kernels/b.cu": HEAVY + "__global__ void b() {}"}
+
+
+def requests(text, count):
+    sources = lux.KernelSource.from_string(text, "cuda").sources
+    return [Request("cuda", sources, "sm_80", choice=Choice("float32", size)) for size in range(1, count + 1)]
+
+
+def test_the_package_is_the_same_with_and_without_batches(sample, monkeypatch, tmp_path):
+    files = {"kernels/k.cu": f'// Shared.\n#include "h.cuh"\n{KERNEL}', "kernels/h.cuh": f"#pragma once\n{HEAVY}"}
+    config = '[tool.lux.kernels.k]\ndtypes = ["float32", "uint8"]\nsizes = [8]\ncuda.targets = ["8.0+PTX"]'
+    packages = []
+    for jobs in ("1", "4"):
+        monkeypatch.setenv("LUX_JOBS", jobs)
+        monkeypatch.setenv("LUX_CACHE_DIR", str(tmp_path / jobs))
+        project = sample(files, config, "batched")
+        assert project.build()["cache_hits"] == 0
+        packages.append(project.generated())
+    assert packages[0] == packages[1]
+    assert len({binary.data for binary in project.find("cuda", "k").binaries}) == 4
+
+
+def test_a_batch_reads_its_headers_once(monkeypatch):
+    logs, run = [], compilers.nvrtc_pass
+    monkeypatch.setattr(compilers, "nvrtc_pass", lambda *args: logs.append((output := run(*args)).log) or output)
+    (batch,) = batches.split(requests(HEAVY + KERNEL, 3), workers=1)
+    with batches.compiler_for(batch) as compiler:
+        assert len({compiler(request).data for request in batch}) == 3
+    assert [sum(f"{verb} precompiled header" in log for log in logs) for verb in ("creating", "using")] == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("head", "count", "lengths"),
+    [
+        (HEAVY, 1, [6]),
+        (HEAVY, 4, [2, 2, 2]),
+        (HEAVY, 6, [1] * 6),
+        (f"#ifndef K_CUH\n#define K_CUH\n{HEAVY}#endif\n", 1, [6]),
+        (f"#define NDEBUG\n{HEAVY}", 1, [1] * 6),
+        (f"#if __CUDA_ARCH__ > 800\n{HEAVY}#endif\n", 1, [1] * 6),
+        ("#include <cstdint>\n", 1, [1] * 6),
+    ],
+)
+def test_only_heavy_headers_that_come_first_are_shared_and_workers_stay_busy(head, count, lengths):
+    assert [len(batch) for batch in batches.split(requests(head + KERNEL, 6), workers=count)] == lengths
+
+
+def test_an_error_in_a_batch_leads_with_the_users_line_and_not_a_librarys_warnings(sample, monkeypatch, cold_cache):
+    monkeypatch.setenv("LUX_JOBS", "1")
+    project = sample({**TWO_FILES, "kernels/b.cu": HEAVY + "__global__ void b() { oops; }"}, ONE_TARGET)
+    with pytest.raises(BuildError, match=r'(?s)^kernels/b.cu:3: error: identifier "oops".*compile kernels/b.cu$'):
+        project.build()
+
+
+def test_a_crash_in_a_batch_names_the_one_file(sample, monkeypatch, cold_cache):
+    call = workers.ChildProcesses._call
+
+    def crashes_on_b(self, function, args, kwargs):
+        if any(job.path == "kernels/b.cu" for job in args[0]):
+            raise workers.WorkerDied("Segmentation fault")
+        return call(self, function, args, kwargs)
+
+    monkeypatch.setenv("LUX_JOBS", "1")
+    monkeypatch.setattr(workers.ChildProcesses, "_call", crashes_on_b)
+    with pytest.raises(BuildError, match=r"(?s)^kernels/b.cu: the compiler crashed.*compile kernels/b.cu$"):
+        sample(TWO_FILES, ONE_TARGET).build()
