@@ -108,11 +108,10 @@ def scan(project: Project, file: File) -> File:
     """With its entry points. Some may exist only under a table's macros, with a flag, or for some targets."""
     if file.sources is None:
         return file
-    config, reader = project.config, languages.get(file.format)
+    reader = languages.get(file.format)
     by_target = any(_BY_TARGET.search(text) for _, text in file.sources.files)
     requests: dict[Request, None] = {}
-    for table in (file.family, *(name for name, _ in config.kernels if name.startswith(f"{file.family}."))):
-        made = recipe.of(config, config.kernel(file.family, table), file.format)
+    for made in recipe.of_each_table(project.config, file.family, file.format):
         default = made.axes.choice(made.axes.default(""))
         for choice in (default, default.replace(flags=made.axes.flags)):
             for target in (made.targets if by_target else made.targets[:1]) or ("",):

@@ -36,6 +36,11 @@ class Part:
         return axes.choice(axes.default("")).missing(self.declaration.knobs)
 
     @property
+    def is_source_only(self) -> bool:
+        """Then it is first compiled on a user's device."""
+        return languages.FORMATS[self.file.format].needs_target and not self.recipe.targets
+
+    @property
     def uses_dtype(self) -> bool:
         return any(knob.kind == "type" for knob in self.declaration.knobs) or _mentions(self.file, "LUX_DTYPE")
 
@@ -109,7 +114,7 @@ def _mistakes(config: Config, planned: list[Planned]) -> Iterator[str]:
         label, count = f"{item.family}.{item.name}", item.parts[0].recipe.axes.count()
         if count > MAX_VARIANTS:
             yield f"{label} has {count:,} variants; the limit is {MAX_VARIANTS:,}. Others compile on first use"
-        if not config.embed_sources and any(it.file.format == "cuda" and not it.recipe.targets for it in item.parts):
+        if not config.embed_sources and any(part.is_source_only for part in item.parts):
             yield f"{label} would ship nothing: it has no CUDA targets, and embed-sources is false"
 
 
@@ -132,8 +137,7 @@ def _compiles(item: Planned, part: Part) -> Iterator[tuple[Variant, Request]]:
     # Vertex and fragment stages are compiled only to be validated.
     if part.missing if part.declaration.stage == "compute" else not made.validate:
         return
-    # CUDA with no targets waits for a device. Other formats are read now, whatever they are loaded from.
-    targets = made.targets or (() if file.format == "cuda" else ("",))
+    targets = () if part.is_source_only else made.targets or ("",)
     for variant in made.axes.variants(item.name):
         guards = [
             it for it in item.guards if it.backend == file.backend and variant.dtype in (it.dtypes or [variant.dtype])
@@ -165,5 +169,5 @@ def warnings(planned: list[Planned]) -> Iterator[str]:
         for part in item.parts:
             if missing := part.missing:
                 yield f"{part.file.name}: {item.name} is not precompiled, since its table gives no {', '.join(missing)}"
-            if part.file.format == "cuda" and item.kernel.cuda.targets and not part.recipe.targets:
+            if part.is_source_only and item.kernel.cuda.targets:
                 yield "warning: NVIDIA has no compiler for this system, so CUDA is embedded as source only"

@@ -42,6 +42,12 @@ def of(config: Config, kernel: Kernel, format: str) -> Recipe:
     )
 
 
+def of_each_table(config: Config, family: str, format: str) -> list[Recipe]:
+    """Under the family's table, and under each of its entry points'. For use before those are known."""
+    tables = family, *(name for name, _ in config.kernels if name.startswith(f"{family}."))
+    return [of(config, config.kernel(family, table), format) for table in tables]
+
+
 def _targets(kernel: Kernel, format: str) -> tuple[str, ...]:
     if format == "cuda":
         return (kernel.cuda.targets or ()) if HAS_CUDA_COMPILERS else ()

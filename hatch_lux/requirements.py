@@ -12,9 +12,9 @@ from .project import Project
 def needed(project: Project) -> list[str]:
     config = project.config
     recipes = [
-        (file.format, recipe.of(config, config.kernel(file.family, table), file.format))
+        (file.format, made)
         for file in discover.find(project)
-        for table in (file.family, *(name for name, _ in config.kernels if name.startswith(f"{file.family}.")))
+        for made in recipe.of_each_table(config, file.family, file.format)
     ]
     found: list[str] = []
     if any(format == "cuda" and made.targets and made.settings.compiler != "nvcc" for format, made in recipes):

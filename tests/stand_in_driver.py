@@ -20,6 +20,7 @@ class StandInDriver:
         self.modules = []  # (device, image)
         self.unloaded = []
         self.launches = []  # (device, grid, block)
+        self.refused = 0  # Launches in the wrong context.
         self._launch = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(self._launched)
 
     def __getattr__(self, name):
@@ -28,6 +29,7 @@ class StandInDriver:
     def _launched(self, config, function, parameters, extra):
         device = self.modules[function - 1][0]
         if self.contexts[-1:] != [device]:
+            self.refused += 1
             return 400 if self.contexts else 201
         sizes = struct.unpack("6I", ctypes.string_at(config, 24))
         self.launches.append((device, sizes[:3], sizes[3:]))

@@ -134,6 +134,16 @@ def test_each_launch_runs_on_its_arrays_device_and_leaves_the_current_one(machin
     assert (len(driver.launches), driver.launches[-1][0], driver.contexts) == (9, 0, [1])
 
 
+def test_no_driver_call_fails_in_a_thread_with_no_context(machine, axpy):
+    """compute-sanitizer would report each as an error."""
+    driver = machine(80)
+    x = lux.to_device(np.zeros(4, "f"), "cuda")
+    for _ in range(4):
+        axpy(2.0, x, x, x, 4, threads=4)
+        axpy.bind(2.0, x, x, x, 4, threads=4)()
+    assert (len(driver.launches), driver.refused, driver.contexts) == (8, 0, [])
+
+
 def test_ptx_serves_where_its_twin_cubin_does_not_fit(machine, sample):
     cubin, ptx = sample(FILES, '[tool.lux.cuda]\ntargets = ["8.0+PTX"]').find("cuda", "axpy").binaries
     project = sample({"kernels/axpy.cubin": cubin.data, "kernels/axpy.ptx": ptx.data}, EXTERNAL)

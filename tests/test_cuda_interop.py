@@ -116,6 +116,13 @@ def test_a_tensor_on_the_cpu_is_refused(axpy, torch):
             axpy(2.0, on_gpu, wrong, on_gpu, 4, threads=4)
 
 
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_a_nested_tensor_is_refused(axpy, torch):
+    x = torch.ones(4, device="cuda")
+    with pytest.raises(lux.ArgumentError, match="nested"):
+        axpy.bind(2.0, x, torch.nested.nested_tensor([x, x[1:]]), x, 4, threads=4)
+
+
 def test_a_tensor_that_changes_in_place_is_checked_again(axpy, torch):
     x, out = torch.ones(2, 4, device="cuda"), torch.ones(2, 4, device="cuda")
     for _ in range(4):

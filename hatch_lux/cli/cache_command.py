@@ -14,7 +14,8 @@ def run(options: Namespace) -> int:
         "bytes": sum(sizes),
         "limit": disk_cache.limit(),
     }
-    print(
-        json.dumps(facts, indent=2) if options.json else "\n".join(f"{key:8} {value}" for key, value in facts.items())
-    )
+    if options.json:
+        print(json.dumps(facts, indent=2))
+    else:
+        print(*(f"{key:8} {value}" for key, value in facts.items()), sep="\n")
     return 0

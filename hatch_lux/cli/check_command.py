@@ -30,10 +30,10 @@ def run(options: Namespace) -> int:
         print(json.dumps({"files": rows, "notes": checked.notes}, indent=2))
     else:
         for row in rows:
-            print(
-                f"{'ok  ' if row['ok'] else 'FAIL'} {row['path']}: {', '.join(row['entry_points']) or 'no entry point'}"
-            )
-            print(*(f"     {line}\n" for line in (row["error"] or "").splitlines()), sep="", end="")
+            entry_points = ", ".join(row["entry_points"]) or "no entry point"
+            print(f"{'ok  ' if row['ok'] else 'FAIL'} {row['path']}: {entry_points}")
+            for line in (row["error"] or "").splitlines():
+                print(f"     {line}")
         print(*checked.notes, f"{len(rows) - len(checked.errors)} of {len(rows)} files are ok", sep="\n")
     return 1 if checked.errors else 0
 

@@ -26,9 +26,8 @@ _GPUS = {
 
 
 def run(options: Namespace) -> int:
-    wheel = (
-        Wheel(options.package) if options.package.lower().endswith(".whl") or os.path.isfile(options.package) else None
-    )
+    is_wheel = options.package.lower().endswith(".whl") or os.path.isfile(options.package)
+    wheel = Wheel(options.package) if is_wheel else None
     packages, read = (wheel.packages, wheel.read) if wheel else ([importable(options.package)], imported)
     families = [load_family(package, name, read) for package in packages for name in family_names(package, None, read)]
     rows = [
@@ -37,19 +36,15 @@ def run(options: Namespace) -> int:
         for entry in family.description.entries
         for found in entry.implementations
     ]
-    print(
-        json.dumps({"kernels": rows}, indent=2)
-        if options.json
-        else "\n".join(line for row in rows for line in _lines(row))
-    )
+    if options.json:
+        print(json.dumps({"kernels": rows}, indent=2))
+    else:
+        print(*(line for row in rows for line in _lines(row)), sep="\n")
     return 0
 
 
 def _kernel(family: Family, entry: Entry, found: Implementation) -> dict[str, Any]:
     format = languages.FORMATS[found.format]
-    parameters = (
-        found.builds[0].signature.ordered(entry.order).parameters if found.builds else found.declaration.parameters
-    )
     built = {target for build in found.builds for target, _ in build.binaries}
     return {
         "module": family.module,
@@ -57,7 +52,7 @@ def _kernel(family: Family, entry: Entry, found: Implementation) -> dict[str, An
         "entry_point": entry.name,
         "language": format.language,
         "stage": found.declaration.stage,
-        "parameters": [str(parameter) for parameter in parameters],
+        "parameters": [str(parameter) for parameter in entry.parameters(found)],
         "has_source": bool(found.files) and not format.magic,
         "variants": [
             {"variant": str(entry.axes.choice(build.variant)), "binaries": list(_binaries(family, build))}

@@ -11,6 +11,8 @@ from typing import Any
 from ..errors import ConfigError
 from ..output import BANNER
 
+_LITERALS = ("_FORMAT", "_FAMILIES", "_DESCRIPTION", "_CONTENT", "_ELSEWHERE")
+
 
 def importable(name: str) -> str:
     """`mypkg._kernels`, given that or `mypkg`: installed, or else in the current folder or its src/."""
@@ -47,14 +49,7 @@ class Wheel:
         try:
             data = self._archive.read(self._modules[module])
             for node in ast.parse(data).body if data.startswith(BANNER.encode()) else ():
-                target = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else ""
-                if isinstance(node, ast.Assign) and target in (
-                    "_FORMAT",
-                    "_FAMILIES",
-                    "_DESCRIPTION",
-                    "_CONTENT",
-                    "_ELSEWHERE",
-                ):
+                if isinstance(node, ast.Assign) and (target := ast.unparse(node.targets[0])) in _LITERALS:
                     names[target] = ast.literal_eval(node.value)
         except (KeyError, SyntaxError, ValueError, zipfile.BadZipFile) as error:
             raise ConfigError(f"the wheel's module {module} is missing or damaged: {error}") from None

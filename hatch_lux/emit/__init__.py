@@ -47,9 +47,8 @@ def package(families: list[Assembled], bundled: bool) -> dict[str, str]:
         texts[f"{family.description.name}.py"] = _family(family.description, inline, elsewhere, runtime)
         texts[f"{family.description.name}.pyi"] = _HEAD + stubs.family(family.description, runtime)
     texts |= {f"_parts/{name}.py": f"{_HEAD}{_content(content)}" for name, content in parts.items()}
-    modules = [f"from .. import {family.description.name}" for family in families] + [
-        f"from . import {name}" for name in parts
-    ]
+    modules = [f"from .. import {family.description.name}" for family in families]
+    modules += (f"from . import {name}" for name in parts)
     references = (entry.reference for family in families for entry in family.description.entries)
     modules += sorted({f"import {reference.partition(':')[0]}" for reference in references if reference})
     texts["_parts/__init__.py"] = f'{_HEAD}"""Headers that families share, and binaries that are large."""\n'
@@ -121,8 +120,8 @@ def _runtime(folder: Traversable, path: str) -> dict[str, str]:
     for item in sorted(folder.iterdir(), key=lambda item: item.name):
         if item.is_dir() and item.name != "__pycache__":
             texts |= _runtime(item, f"{path}/{item.name}")
-        elif item.name.endswith(".py") or item.name == "LICENSE":
-            texts[f"{path}/{item.name}"] = (head if item.name != "LICENSE" else f"{BANNER}\n\n") + item.read_text(
-                "utf-8"
-            )
+        elif item.name.endswith(".py"):
+            texts[f"{path}/{item.name}"] = head + item.read_text("utf-8")
+        elif item.name == "LICENSE":
+            texts[f"{path}/{item.name}"] = f"{BANNER}\n\n{item.read_text('utf-8')}"
     return texts

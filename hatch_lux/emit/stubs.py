@@ -70,16 +70,11 @@ def _arguments(found: Implementation) -> list[str]:
 def _type(parameter: Parameter, nullable: bool) -> str:
     if parameter.kind == "buffer":
         return "_Array | None" if nullable else "_Array"
-    if parameter.kind == "scalar":
-        is_float = "float" in (parameter.dtype or "")
-        return (
-            "_b.float | _t.SupportsFloat"
-            if is_float
-            else "_b.bool"
-            if parameter.dtype == "bool"
-            else "_b.int | _t.SupportsIndex"
-        )
-    return "_t.Any"
+    if parameter.kind != "scalar":
+        return "_t.Any"
+    if "float" in (parameter.dtype or ""):
+        return "_b.float | _t.SupportsFloat"
+    return "_b.bool" if parameter.dtype == "bool" else "_b.int | _t.SupportsIndex"
 
 
 def _axes(entry: Entry) -> Iterator[str]:

@@ -42,9 +42,8 @@ def _is_configured() -> bool:
         document = tomllib.loads(Path("pyproject.toml").read_text("utf-8-sig"))
     except (OSError, ValueError):
         return False
-    return "lux" in document.get("tool", {}) and "hatchling" not in document.get("build-system", {}).get(
-        "build-backend", ""
-    )
+    backend = document.get("build-system", {}).get("build-backend", "")
+    return "lux" in document.get("tool", {}) and "hatchling" not in backend
 
 
 def _hide_kernel_folders() -> None:
@@ -103,16 +102,14 @@ class _BuildPy(_BuildPyBase):
                 editable.write_watcher(project, Path(install.install_lib))
                 return
             folder = Path(self.build_lib, *project.module.split("."))
-            output.write(
-                folder, {name: (project.output / name).read_text("utf-8") for name in built.outputs}, for_git=False
-            )
+            texts = {name: (project.output / name).read_text("utf-8") for name in built.outputs}
+            output.write(folder, texts, for_git=False)
             self._generated = tuple(str(folder / name) for name in built.outputs)
             if not project.config.embed_sources:
                 top = project.output.parents[project.module.count(".") - 1]
+                copy = Path(self.build_lib, project.module.partition(".")[0])
                 for path in (path for path in map(project.locate, built.inputs) if path.is_relative_to(top)):
-                    Path(self.build_lib, project.module.partition(".")[0], path.relative_to(top)).unlink(
-                        missing_ok=True
-                    )
+                    (copy / path.relative_to(top)).unlink(missing_ok=True)
 
     def get_outputs(self, include_bytecode: bool = True) -> list[str]:
         return [*super().get_outputs(include_bytecode), *self._generated]

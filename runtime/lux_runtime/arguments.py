@@ -48,17 +48,28 @@ class View:
     def __init__(
         self, dtype: str | None, shape: tuple[int, ...], nbytes: int, contiguous: bool, writable: bool
     ) -> None:
-        self.dtype, self.shape, self.nbytes, self.contiguous, self.writable = (
-            dtype,
-            shape,
-            nbytes,
-            contiguous,
-            writable,
-        )
+        self.dtype, self.shape, self.nbytes = dtype, shape, nbytes
+        self.contiguous, self.writable = contiguous, writable
         count = 1
         for length in shape:
             count *= length
         self.itemsize = nbytes // count if count else 0
+
+
+class Resident:
+    """A DeviceArray from any copy of the runtime. `device` and `memory` are its backend's own values."""
+
+    __slots__ = ("backend", "device", "memory", "view")
+
+    def __init__(self, backend: str, device: Any, memory: Any, dtype: str, shape: tuple[int, ...], nbytes: int) -> None:
+        self.backend, self.device, self.memory = backend, device, memory
+        self.view = View(dtype, shape, nbytes, True, True)
+
+
+def resident(value: Any, backend: str | None = None) -> Resident | None:
+    """None unless it is a DeviceArray, and on `backend` if that is given."""
+    found = getattr(value, "__lux_array__", None)
+    return Resident(*found) if found and backend in (None, found[0]) else None
 
 
 def host_view(array: Any) -> View:
@@ -109,7 +120,7 @@ def pack(parameter: Parameter, value: Any) -> bytes:
     if parameter.kind == "scalar":
         return _scalar(parameter.dtype or "", value)
     raw = _raw(value)
-    if parameter.members and not (raw is not None and parameter.kind == "struct" and is_untyped(value)):
+    if parameter.members and not (raw is not None and parameter.kind == "struct" and _is_untyped(value)):
         return _composite(parameter, value)
     if parameter.kind == "opaque" and raw is None:
         raise Mismatch(
@@ -124,7 +135,7 @@ def pack(parameter: Parameter, value: Any) -> bytes:
     return raw
 
 
-def is_untyped(value: object) -> bool:
+def _is_untyped(value: object) -> bool:
     """Bytes and ctypes structures come laid out. NumPy records are packed by their fields' names."""
     return not hasattr(value, "dtype")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from . import backends, dtypes
-from .arguments import View, describe
+from .arguments import describe
 from .errors import ArgumentError
 
 TYPE_CHECKING = False
@@ -45,7 +45,7 @@ class DeviceArray:
         self.nbytes: int = self.size * dtype.itemsize
         self._device, self._handle, self._owner = device, handle, owner
         # Each bundled runtime has its own DeviceArray class, so this tuple is how they know each other's.
-        # Its layout is fixed for good: backend, native device, native memory, dtype's name, shape, bytes.
+        # Its layout is fixed for good, and `arguments.Resident` reads it.
         self.__lux_array__ = device.backend, device.native, handle, dtypes.name_of(dtype), shape, self.nbytes
 
     def numpy(self) -> Any:
@@ -89,12 +89,6 @@ class DeviceArray:
 
     def __repr__(self) -> str:
         return f"<DeviceArray {self.dtype}{list(self.shape)} on {self._device.name}>"
-
-
-def shared_view(value: Any) -> tuple[str, Any, Any, View] | None:
-    """The backend, native device, memory and view of a DeviceArray from any copy of the runtime."""
-    found = getattr(value, "__lux_array__", None)
-    return (found[0], found[1], found[2], View(found[3], found[4], found[5], True, True)) if found else None
 
 
 def to_device(array: Any, backend: str | None = None, device: Any = None) -> DeviceArray:

@@ -196,8 +196,7 @@ class EntryPoint(Launcher):
         )
 
     def _parameters(self) -> tuple[Parameter, ...]:
-        first = self._entry.implementations[0]
-        return first.builds[0].signature.parameters if first.builds else first.declaration.parameters
+        return self._entry.parameters(self._entry.implementations[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self._family.module, self.__name__, self._chosen)

@@ -68,16 +68,12 @@ def run(package: str, only: Sequence[str] | None = None) -> Iterator[Result]:
         family = load_family(package, name)
         for entry in family.description.entries:
             # A backend runs its first implementation.
-            digests = {languages.FORMATS[it.format].backend: it for it in reversed(entry.implementations)}
+            firsts = {languages.FORMATS[it.format].backend: it for it in reversed(entry.implementations)}
+            launched = [it for it in backends.NAMES if it in firsts and firsts[it].declaration.stage == "compute"]
             for variant in entry.axes.variants(entry.name):
-                for backend in backends.NAMES:
-                    if (
-                        backend in digests
-                        and backend in (only or digests)
-                        and digests[backend].declaration.stage == "compute"
-                    ):
-                        row = Result(f"{name}.{entry.name}", str(entry.axes.choice(variant)), backend, "untried")
-                        yield _try(family, entry, variant, row.replace(digest=digests[backend].digest))
+                for backend in (it for it in launched if not only or it in only):
+                    row = Result(f"{name}.{entry.name}", str(entry.axes.choice(variant)), backend, "untried")
+                    yield _try(family, entry, variant, row.replace(digest=firsts[backend].digest))
 
 
 def _try(family: Family, entry: Entry, variant: Variant, row: Result) -> Result:
@@ -190,20 +186,15 @@ def _compare(kernel: Kernel, reference: Reference, args: tuple[Any, ...], option
         if (written := ~_same(band, _poison_like(band, band.size))).any():
             return worst, f"{written.sum()} elements were written past the end of {name}"
         if (unwritten := _same(got, _poison_like(got, got.size)) & ~_same(got, want)).any():
-            return (
-                worst,
-                f"{unwritten.sum()} of {got.size} elements of {name} were never written, from [{unwritten.argmax()}]",
-            )
+            count = f"{unwritten.sum()} of {got.size} elements"
+            return worst, f"{count} of {name} were never written, from [{unwritten.argmax()}]"
         for field in want.dtype.names or (None,):
             pair = [(array[field] if field else array).reshape(-1) for array in (got, want)]
             difference, wrong = _differences(pair[0], pair[1], tolerances)
             worst = max(worst, difference)
             if wrong.any():
-                at = int(wrong.argmax())
-                return (
-                    worst,
-                    f"{wrong.sum()} of {wrong.size} elements differ: {name}[{at}] is {pair[0][at]}, not {pair[1][at]}",
-                )
+                at, count = int(wrong.argmax()), f"{wrong.sum()} of {wrong.size} elements"
+                return worst, f"{count} differ: {name}[{at}] is {pair[0][at]}, not {pair[1][at]}"
     return worst, ""
 
 

@@ -51,11 +51,7 @@ class EmbeddedKernel:
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
-        """Those of the default variant, in the order of a call."""
-        builds = self._implementation.builds
-        if not builds:
-            return self._implementation.declaration.parameters
-        return builds[0].signature.ordered(self._entry.order).parameters
+        return self._entry.parameters(self._implementation)
 
     @property
     def binaries(self) -> tuple[Binary, ...]:

@@ -16,7 +16,7 @@ from __future__ import annotations
 
 from . import __version__
 from .errors import LuxError
-from .model import Choice, Declaration, Settings, Signature, Value, Variant
+from .model import Choice, Declaration, Parameter, Settings, Signature, Value, Variant
 from .record import Record
 
 FORMAT = 1
@@ -115,6 +115,11 @@ class Entry(Record):
     def order(self) -> tuple[str, ...]:
         """The parameter names of the first implementation, which twins with the same names follow."""
         return tuple(parameter.name for parameter in self.implementations[0].declaration.parameters)
+
+    def parameters(self, implementation: Implementation) -> tuple[Parameter, ...]:
+        """Those of the default variant, in the order of a call. With nothing compiled, as the text shows them."""
+        builds = implementation.builds
+        return builds[0].signature.ordered(self.order).parameters if builds else implementation.declaration.parameters
 
 
 class Description(Record):

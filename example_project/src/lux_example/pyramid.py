@@ -20,7 +20,7 @@ def _sizes(image: Array) -> list[tuple[int, int]]:
 def _on_cuda(image: Array) -> Chain:
     from cuda.core import Device, texture
 
-    device, sizes = Device(), _sizes(image)
+    device, sizes = Device(0), _sizes(image)
     device.set_current()
     layout = texture.MipmappedArrayOptions(sizes[0], np.float32, image.shape[2], len(sizes), is_surface_load_store=True)
     chain = device.create_mipmapped_array(layout)

@@ -6,7 +6,7 @@ import os
 from _thread import RLock
 
 from .. import dtypes
-from ..arguments import is_host_array
+from ..arguments import is_host_array, resident
 from ..errors import ArgumentError, BackendUnavailable
 from ..memory_cache import KernelCache
 
@@ -121,8 +121,8 @@ def owner(value: Any) -> Device | None:
     """The device that an argument lives on."""
     if type(value) in _PLAIN or is_host_array(value):
         return None
-    if shared := getattr(value, "__lux_array__", None):
-        return open_device(*shared[:2])
+    if array := resident(value):
+        return open_device(array.backend, array.device)
     for name in NAMES:
         if (native := _module(name).device_of(value)) is not None:
             return open_device(name, native)

@@ -99,7 +99,7 @@ class Reference:
             if build.variant == variant or build.variant.dtype == variant.dtype:
                 return build.signature
         # No compiler has seen this dtype, so whatever had the default one may have changed.
-        parameters = first.builds[0].signature.parameters if first.builds else first.declaration.parameters
+        parameters = self.entry.parameters(first)
         unsure = first.builds[0].variant.dtype if first.builds else None
         loose = [
             it.replace(kind=it.kind if it.kind == "buffer" else "opaque", dtype=None, size=0, minimum=0)
@@ -138,11 +138,10 @@ def _checked(parameter: Parameter, value: Any) -> Any:
         if arguments.texture_levels(parameter, value) is None:
             raise Mismatch("a NumPy image", arguments.describe(value))
     elif parameter.kind == "buffer" and value is not None:
-        shared = getattr(value, "__lux_array__", None)
-        if shared and shared[0] == "host":
+        if array := arguments.resident(value, "host"):
             import numpy
 
-            value = numpy.ndarray(value.shape, value.dtype, shared[2])
+            value = numpy.ndarray(value.shape, value.dtype, array.memory)
         if not arguments.is_host_array(value):
             raise Mismatch("a NumPy array", arguments.describe(value))
         arguments.check_buffer(parameter, arguments.host_view(value))

@@ -6,7 +6,6 @@ import sys
 
 from .. import arguments
 from ..arguments import Mismatch
-from ..arrays import shared_view
 from ..errors import ArgumentError, BackendUnavailable, CompileError, KernelNotFound, LaunchError
 from ..kernel import Kernel, nothing
 from ..model import Parameter
@@ -122,20 +121,20 @@ class MetalKernel(Kernel):
 
     def _convert(self, parameter: Parameter, value: Any) -> Any:
         """Bytes for a value, or the array itself, or a Metal buffer."""
-        shared, hosted = shared_view(value), arguments.is_host_array(value)
-        if parameter.kind != "buffer" and not (parameter.kind == "opaque" and (shared or hosted)):
+        array, hosted = arguments.resident(value, self.backend), arguments.is_host_array(value)
+        if parameter.kind != "buffer" and not (parameter.kind == "opaque" and (array or hosted)):
             packed = arguments.pack(parameter, value)
             if len(packed) > _MOST_INLINE_BYTES:
                 raise Mismatch(f"at most {_MOST_INLINE_BYTES} bytes by value", f"{len(packed)}")
             return packed
-        if not hosted and not (shared and shared[:2] == (self.backend, self._device.native)):
+        if not hosted and not (array and array.device == self._device.native):
             raise Mismatch("a NumPy array, or one from lux.to_device on metal", arguments.describe(value))
-        arguments.check_buffer(parameter, shared[3] if shared else arguments.host_view(value))
-        return shared[2] if shared else value
+        arguments.check_buffer(parameter, array.view if array else arguments.host_view(value))
+        return array.memory if array else value
 
     def _prepare(self, code: Any, args: tuple[Any, ...], launch: Launch) -> Step:
         launch.refuse_cuda_options(self.backend)
-        values, device, most = (self._each(self._convert, args), self._device, code.maxTotalThreadsPerThreadgroup())
+        values, device, most = self._each(self._convert, args), self._device, code.maxTotalThreadsPerThreadgroup()
         grid, block = launch.shape(self._identity.block, most=most)
         if block[0] * block[1] * block[2] > most:
             raise ArgumentError(f"{self._label}: a block can have {most} threads; got {block}")

@@ -35,21 +35,19 @@ class Format(Record):
     backend: str
     suffixes: tuple[str, ...]
     magic: tuple[bytes, ...] = ()  # Binary formats have one.
-    targeted: bool = False  # Compiled once for each target, by a compiler that users may lack.
+    needs_target: bool = False  # Only a compiler can tell its signatures, and that must be given a target.
     final: bool = False  # Compiled already, so it has no variants.
     dtypes: tuple[str, ...] = tuple(SCALARS)
 
 
 # In order of preference, where one family has an entry point in two formats of one backend.
 FORMATS = {
-    "cuda": Format("cuda", "cuda", (".cu",), targeted=True),
+    "cuda": Format("cuda", "cuda", (".cu",), needs_target=True),
     "cubin": Format("cuda", "cuda", (".cubin", ".fatbin"), (b"\x7fELF", b"\x50\xed\x55\xba"), final=True),
     "ptx": Format("ptx", "cuda", (".ptx",), final=True),
     "wgsl": Format("wgsl", "webgpu", (".wgsl",), dtypes=("float32", "float16", "int32", "uint32")),
     "spirv": Format("spirv", "webgpu", (".spv",), (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")),
-    "metal": Format(
-        "metal", "metal", (".metal",), targeted=True, dtypes=tuple(name for name in SCALARS if name != "float64")
-    ),
+    "metal": Format("metal", "metal", (".metal",), dtypes=tuple(name for name in SCALARS if name != "float64")),
     "metallib": Format("metal", "metal", (".metallib",), (b"MTLB",), final=True),
 }
 

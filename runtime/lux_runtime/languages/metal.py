@@ -120,7 +120,8 @@ def declarations(request: Request) -> tuple[Declaration, ...]:
 def _inlined(sources: Sources, stack: tuple[str, ...]) -> str:
     """One text, as Metal compiles at run time, with the user's file names and line numbers."""
     texts, name = dict(sources.files), stack[-1]
-    text, size = texts[name], 0
+    text, once = re.subn(r"(?m)^[ \t]*#[ \t]*pragma[ \t]+once\b", "", texts[name])
+    size = 0
 
     def inline(match: re.Match[str]) -> str:
         nonlocal size
@@ -133,9 +134,7 @@ def _inlined(sources: Sources, stack: tuple[str, ...]) -> str:
         line = text.count("\n", 0, match.start()) + 1
         return f"{included}\n#line {line} {quoted(name)}\n"
 
-    body, once = re.subn(r"(?m)^[ \t]*#[ \t]*pragma[ \t]+once\b", "", text)
-    text = body
-    body = f"#line 1 {quoted(name)}\n{files.INCLUDE.sub(inline, body)}\n"
+    body = f"#line 1 {quoted(name)}\n{files.INCLUDE.sub(inline, text)}\n"
     guard = f"LUX_ONCE_{list(texts).index(name)}"
     return f"#ifndef {guard}\n#define {guard}\n{body}#endif\n" if once else body
 

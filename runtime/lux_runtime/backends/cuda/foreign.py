@@ -7,7 +7,7 @@ import struct
 import sys
 
 from ... import dtypes
-from ...arguments import Mismatch, View, describe
+from ...arguments import Mismatch, View, describe, resident
 from ...errors import ArgumentError
 from . import driver
 
@@ -123,12 +123,8 @@ def memory_of(value: Any, stream: int = _NO_STREAM) -> Memory | None:
         memory = Memory(value.data.ptr, value.data.device_id, view)
         memory.current_stream = _cupy_stream
         return memory
-    if shared := getattr(value, "__lux_array__", None):
-        return (
-            Memory(shared[2], shared[1], View(shared[3], shared[4], shared[5], True, True))
-            if shared[0] == "cuda"
-            else None
-        )
+    if array := resident(value):
+        return Memory(array.memory, array.device, array.view) if array.backend == "cuda" else None
     if interface := _interface(value):
         return _of_interface(interface)
     return _of_dlpack(value, stream) if _has_dlpack(value) else None
@@ -138,8 +134,8 @@ def _of_tensor(tensor: Any) -> Memory | None:
     torch = sys.modules["torch"]
     if not tensor.is_cuda:
         return None
-    if tensor.layout is not torch.strided or tensor.is_conj() or tensor.is_neg():
-        raise Mismatch("a dense tensor with its values in memory", "a sparse, conjugated or negated one")
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_conj() or tensor.is_neg():
+        raise Mismatch("a dense tensor with its values in memory", "a sparse, nested, conjugated or negated one")
     view = View(dtypes.name_of(tensor.dtype), tensor.shape, tensor.nbytes, tensor.is_contiguous(), True)
     memory = Memory(tensor.data_ptr(), tensor.get_device(), view)
     memory.current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", _torch_stream)

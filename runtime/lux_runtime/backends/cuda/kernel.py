@@ -159,7 +159,7 @@ class CudaKernel(Kernel):
 
         def block_for(stream: int, ready: list[Any] = values) -> Block:
             packed = [it.pointer.to_bytes(8, "little") if isinstance(it, Memory) else it for it in ready]
-            return launch_block.filled(packed, extras, *grid, *block, launch.shared, stream)
+            return launch_block.filled(self._function, packed, extras, *grid, *block, launch.shared, stream)
 
         memories = [(arg, value) for arg, value in zip(args, values, strict=True) if isinstance(value, Memory)]
         libraries = list(dict.fromkeys(it.current_stream for _, it in memories if it.current_stream and given is None))
@@ -196,15 +196,15 @@ class CudaKernel(Kernel):
 
     def _direct(self, block_for: Callable[[int], Block], current: Callable[[int], int] | None, stream: int) -> Step:
         """A launch with nothing to copy and no streams to order: one driver call."""
-        launch, function, ordinal, recover = self._driver_launch(), self._function, self._device.native, self._recover
+        launch, ordinal = self._driver_launch(), self._device.native
         stream = current(ordinal) if current else stream
-        block = _, config, parameters = block_for(stream)
+        block = _, pointers = block_for(stream)
 
         def step() -> None:
             if current is not None and current(ordinal) != stream:
                 self._launch(block_for(current(ordinal)))
-            elif status := launch(config, function, parameters, None):
-                recover(status, block)
+            elif status := launch(*pointers):
+                self._recover(status, block)
 
         return step
 
@@ -221,12 +221,12 @@ class CudaKernel(Kernel):
             return int(driver.launch_function()(*pointers))
 
     def _launch(self, block: Block) -> None:
-        if status := self._driver_launch()(block[1], self._function, block[2], None):
+        if status := self._driver_launch()(*block[1]):
             self._recover(status, block)
 
     def _recover(self, status: int, block: Block) -> None:
         if status in (_INVALID_CONTEXT, _INVALID_HANDLE):
-            status = self._launch_in_context(block[1], self._function, block[2], None)
+            status = self._launch_in_context(*block[1])
         if status:
             raise LaunchError(f"{self._label}: the launch failed: {driver.explain(status)}")
 
@@ -244,6 +244,4 @@ class CudaKernel(Kernel):
 def _is_array(value: Any) -> bool:
     if arguments.is_host_array(value):
         return bool(value.ndim)
-    return (
-        hasattr(value, "__lux_array__") or foreign.library_of(value) is not None or foreign.device_of(value) is not None
-    )
+    return bool(arguments.resident(value) or foreign.library_of(value)) or foreign.device_of(value) is not None

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
-    Block = tuple[Any, Any, Any]  # The buffer, and the launch's `config` and `kernelParams`.
+    # The buffer, and the arguments of cuLaunchKernelEx. ctypes takes those faster as a tuple than one by one.
+    Block = tuple[Any, tuple[Any, ...]]
 
 CONFIG = "7I4xQ"  # Grid, block, shared memory and stream.
 _COOPERATIVE, _CLUSTER_DIMENSION = 2, 4
@@ -28,7 +29,7 @@ def slot(size: int) -> int:
     return -(-size // 8) * 8
 
 
-def new(sizes: Sequence[int], extras: Sequence[bytes]) -> Block:
+def new(function: Any, sizes: Sequence[int], extras: Sequence[bytes]) -> Block:
     """A block for arguments of these sizes."""
     offsets = [0]
     for size in sizes:
@@ -41,11 +42,11 @@ def new(sizes: Sequence[int], extras: Sequence[bytes]) -> Block:
     base = ctypes.addressof(buffer)
     layout = f"<QI4x{len(listed)}s{len(sizes)}Q"
     struct.pack_into(layout, buffer, tail, base + tail + 16, len(extras), listed, *(base + at for at in offsets))
-    return memoryview(buffer).cast("B"), pointer(base + config), pointer(base + pointers)
+    return memoryview(buffer).cast("B"), (pointer(base + config), function, pointer(base + pointers), None)
 
 
-def filled(values: Sequence[bytes], extras: Sequence[bytes], *config: int) -> Block:
-    block = new([len(value) for value in values], extras)
+def filled(function: Any, values: Sequence[bytes], extras: Sequence[bytes], *config: int) -> Block:
+    block = new(function, [len(value) for value in values], extras)
     layout = "".join(f"{slot(len(value))}s" for value in values)
     struct.pack_into(f"<{layout}{CONFIG}", block[0], 0, *values, *config)
     return block

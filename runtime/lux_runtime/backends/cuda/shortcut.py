@@ -8,7 +8,7 @@ sure of goes to `fallback`, and in the end to `CudaKernel._prepare`, which has t
 For `axpy(2.0, x, y, out, n, threads=n)` on PyTorch tensors, the checks and the values come to this:
 
     type(a0) is T0 and a1.dtype is D1 and is_contiguous(a1) and a1.is_cuda and ... and 0 < threads <= 1073741823
-    a0, data_ptr(a1), data_ptr(a2), data_ptr(a3), a4, (threads - 1) // 256 + 1, 1, 1, 256, 1, 1, 0, current(0)
+    a0, data_ptr(a1), data_ptr(a2), data_ptr(a3), a4, (threads + 255) // 256, b"...", current(0)
 """
 
 from __future__ import annotations
@@ -31,21 +31,21 @@ if TYPE_CHECKING:
 
 _TEMPLATE = """\
 def launch({arguments} *more, {keywords}, **rest):
-    held = None
     try:
         if not (more or rest) and {checks}:
-            buffer, config, parameters = taken = pool.pop() if pool else new()
+            buffer, pointers = block_in_use = pool.pop() if pool else new()
             pack(buffer, 0, {values})
-            held = taken
+        else:
+            pointers = None
     except Exception:
-        pass
-    if held is None:
+        pointers = None
+    if pointers is None:
         if not (more or rest or {last} is ABSENT):
             return fallback({plain}{forwarded})
         return fallback(*given({names}), *more, {forwarded}, **rest)
-    if status := driver_launch(config, function, parameters, None):
-        kernel._recover(status, held)
-    pool.append(held)
+    if status := driver_launch(*pointers):
+        kernel._recover(status, block_in_use)
+    pool.append(block_in_use)
 """
 _SMALL = 2**30 - 1  # Python compares larger numbers slowly, and a launch of that size has time for the long way.
 # The types of value that `struct` packs as `arguments.pack` would, range check included.
@@ -71,15 +71,14 @@ def specialise(kernel: CudaKernel, args: tuple[Any, ...], options: dict[str, Any
     except _Unsupported:
         return fallback
     extras = launch_block.attributes(launch.cooperative, launch.cluster)
-    layout = "".join(f"{code}{launch_block.slot(size) - size}x" for code, size in writer.slots)
+    layout = "".join(f"{code}{launch_block.slot(size) - size}x" for code, size in writer.slots) + writer.config
     namespace = {
         **writer.names,
-        "pack": struct.Struct(f"<{layout}{launch_block.CONFIG}").pack_into,
+        "pack": struct.Struct(f"<{layout}").pack_into,
         # Each launch takes a block for itself, so no thread sees another's arguments.
         "pool": [],
-        "new": lambda: launch_block.new([size for _, size in writer.slots], extras),
+        "new": lambda: launch_block.new(kernel._function, [size for _, size in writer.slots], extras),
         "driver_launch": kernel._driver_launch(),
-        "function": kernel._function,
         "fallback": fallback,
         "ABSENT": _ABSENT,
         "given": lambda *values: [value for value in values if value is not _ABSENT],
@@ -98,6 +97,8 @@ def specialise(kernel: CudaKernel, args: tuple[Any, ...], options: dict[str, Any
     )
     exec(_compiled(source), namespace)
     shortcut: Call = namespace["launch"]
+    # The interpreter tunes a code object to one namespace, so kernels with equal checks must not share one.
+    shortcut.__code__ = shortcut.__code__.replace()
     return shortcut
 
 
@@ -109,6 +110,7 @@ class _Writer:
         self.checks: list[str] = []
         self.values: list[str] = []
         self.slots: list[tuple[str, int]] = []
+        self.config = ""  # The layout of the values that follow the arguments.
         self.libraries: dict[str, Any] = {}
 
     def argument(self, index: int, parameter: Parameter, value: Any) -> None:
@@ -193,10 +195,17 @@ class _Writer:
             grid = self.sizes("grid", options["grid"], (_SMALL, 65535, 65535))
         elif "threads" in varying:
             totals = self.sizes("threads", options["threads"], (_SMALL, 65535 * least[1], 65535 * least[2]))
-            grid = [f"({total} - 1) // {size} + 1" for total, size in zip(totals, block, strict=True)]
+            grid = [it if it == "1" else f"({it} + ({by} - 1)) // {by}" for it, by in zip(totals, block, strict=True)]
         if "shared" in varying:
             self.checks.append("type(shared) is int and 0 <= shared <= kernel._most_shared")
-        self.values += *grid, *block, "shared" if "shared" in varying else "0", self.stream("stream" in varying)
+        self.configure([*grid, *block, "shared" if "shared" in varying else "0"], self.stream("stream" in varying))
+
+    def configure(self, sizes: list[str], stream: str) -> None:
+        """Write `launch_block.CONFIG`. The constant sizes at its end go as one value, since each has its cost."""
+        varying = max((index + 1 for index, size in enumerate(sizes) if not size.isdecimal()), default=0)
+        constants = struct.pack(f"<{len(sizes) - varying}I4x", *map(int, sizes[varying:]))
+        self.config = f"{varying}I{len(constants)}sQ"
+        self.values += *sizes[:varying], repr(constants), stream
 
     def stream(self, is_given: bool) -> str:
         if is_given:

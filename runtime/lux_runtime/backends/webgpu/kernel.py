@@ -9,7 +9,6 @@ import wgpu
 
 from ... import arguments, scope
 from ...arguments import Mismatch, View, describe
-from ...arrays import shared_view
 from ...errors import ArgumentError, LaunchError
 from ...kernel import Kernel, nothing
 from ...launch import Launch
@@ -67,8 +66,8 @@ class WebGpuKernel(Kernel):
             view, buffer = View(None, (), value.size, True, True), self._on_this_device(value)
             if not value.usage & wgpu.BufferUsage.STORAGE or not value.size or value.size % 4:
                 raise Mismatch("a buffer with STORAGE usage, of one or more times 4 bytes", f"another, of {value.size}")
-        elif (shared := shared_view(value)) and shared[0] == self.backend:
-            view, buffer = shared[3], self._on_this_device(shared[2])
+        elif array := arguments.resident(value, self.backend):
+            view, buffer = array.view, self._on_this_device(array.memory)
         else:
             raise Mismatch("a NumPy array, a wgpu buffer or an array from lux.to_device on webgpu", describe(value))
         arguments.check_buffer(parameter, view)

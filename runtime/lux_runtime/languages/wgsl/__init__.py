@@ -86,7 +86,7 @@ def compile(request: Request) -> Compiled:
     for name, stage in module.stages.items():
         missing = choice.missing(reflection.knobs(name))
         if stage == "compute" and name in request.entries and missing:
-            raise (module.items[name].tokens[0].error(f"{name} needs a value for the override {', '.join(missing)}"))
+            raise module.items[name].tokens[0].error(f"{name} needs a value for the override {', '.join(missing)}")
         if stage == "compute" and not missing and name in (request.entries or (name,)):
             signatures.append(reflection.signature(name))
     # An included file's directives must come first too. wgpu has subgroups, but refuses to have them enabled.
