@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,8 @@ def memory():
     gc.collect()
     driver.cuCtxSynchronize()
     _, free, total = driver.cuMemGetInfo()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE"), total - free
+    resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return {"host KiB": resident >> 10, "device KiB": (total - free) >> 10, "Python's blocks": sys.getallocatedblocks()}
 
 
 def main():
@@ -35,8 +37,8 @@ def main():
             for _ in range(CYCLES):
                 with load() as kernel:
                     kernel(2.0, x, x, x, 256, threads=256)
-            host, device = (end - start for start, end in zip(before, memory(), strict=True))
-            print(f"{name}, to {batch * CYCLES:,} cycles: host {host / 1024:+.0f} KiB, device {device / 1024:+.0f} KiB")
+            growth = ", ".join(f"{what} {amount - before[what]:+}" for what, amount in memory().items())
+            print(f"{name}, to {batch * CYCLES:,} cycles: {growth}", flush=True)
 
 
 if __name__ == "__main__":
