@@ -32,6 +32,7 @@ def main():
     driver.cuCtxSetCurrent(driver.cuDevicePrimaryCtxRetain(0)[1])
     source = lux.KernelSource.from_string(SOURCE, "cuda")
     for name, load in (("embedded", lambda: axpy.load("cuda")), ("lux.compile", lambda: lux.compile(source))):
+        load().close()  # The first time may load a compiler.
         for batch in range(1, 4):  # Allocators settle, and a leak does not.
             before = memory()
             for _ in range(CYCLES):
