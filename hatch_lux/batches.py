@@ -78,7 +78,7 @@ def compiler_for(batch: Sequence[Request]) -> Iterator[Callable[[Request], Compi
     if len(batch) == 1:
         yield languages.get(batch[0].language).compile
         return
-    with TemporaryDirectory(prefix="lux-") as folder:
+    with TemporaryDirectory(prefix="lux-", ignore_cleanup_errors=True) as folder:
         headers = _Precompiled(Path(folder, "headers.pch"), _leading_includes(batch[0].sources))
         yield partial(front_end.compile, first_pass=headers.nvrtc)
 

@@ -22,9 +22,10 @@ def requests(text, count):
 
 def test_the_package_is_the_same_with_and_without_batches(sample, monkeypatch, tmp_path):
     files = {"kernels/k.cu": f'// Shared.\n#include "h.cuh"\n{KERNEL}', "kernels/h.cuh": f"#pragma once\n{HEAVY}"}
-    config = '[tool.lux.kernels.k]\ndtypes = ["float32", "uint8"]\nsizes = [8]\ncuda.targets = ["8.0+PTX"]'
+    files["kernels/other.cu"] = HEAVY + "__global__ void other(int* out) { *out = 7; }"
+    config = '[tool.lux.cuda]\ntargets = ["8.0+PTX"]\n[tool.lux.kernels.k]\ndtypes = ["float32", "uint8"]\nsizes = [8]'
     packages = []
-    for jobs in ("1", "4"):
+    for jobs in ("1", "6"):
         monkeypatch.setenv("LUX_JOBS", jobs)
         monkeypatch.setenv("LUX_CACHE_DIR", str(tmp_path / jobs))
         project = sample(files, config, "batched")

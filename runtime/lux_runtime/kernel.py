@@ -165,7 +165,7 @@ class Kernel(Launcher):
         for position, (parameter, value) in enumerate(zip(self.parameters, args, strict=True)):
             if parameter.kind == "buffer" and arguments.is_host_array(value):
                 hosted.append((position, parameter, value))
-            elif parameter.kind == "buffer" and (hasattr(value, "shape") or hasattr(value, "map_state")):
+            elif parameter.kind == "buffer" and (hasattr(value, "dtype") or hasattr(value, "map_state")):
                 resident = parameter, value
         for index, (position, parameter, value) in enumerate(hosted):
             if resident:
