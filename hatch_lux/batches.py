@@ -8,14 +8,15 @@ The compiler sees the same tokens either way, so a binary does not depend on the
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from lux_runtime import languages
 from lux_runtime.languages import files
 from lux_runtime.languages.cuda import compilers, front_end, probe, stand_ins, toolkit
+from lux_runtime.languages.preprocessor import macros_of
 from lux_runtime.languages.tokens import lines, spell
 from lux_runtime.model import Compiled, Request, Sources
 
@@ -40,21 +41,33 @@ def _kinship(request: Request) -> Hashable:
     """What the compiles of a batch have in common. None for one that has nothing to share."""
     if request.language != "cuda" or request.settings.compiler == "nvcc":
         return None
-    includes, choice = _leading_includes(request.sources), request.choice
+    includes, choice = _leading_includes(request), request.choice
     if not compilers.HEAVY.search(includes):
         return None
     architecture, dtype_header = request.target.partition("_")[2], front_end.DTYPE_HEADERS.get(choice.dtype or "")
-    return includes, architecture, request.settings, choice.flags, choice.params, dtype_header
+    supplied = _stand_ins(request.sources)
+    return includes, supplied, architecture, request.settings, choice.flags, choice.params, dtype_header
 
 
-def _leading_includes(sources: Sources) -> str:
+@lru_cache(maxsize=1)
+def _stand_ins(sources: Sources) -> Hashable:
+    """What the front end will most likely supply. A wrong guess costs only time."""
+    text = "\n".join(text for _, text in sources.files)
+    return stand_ins.prelude(text, ()), frozenset(stand_ins.for_host_code(text, is_program=False))
+
+
+def _leading_includes(request: Request) -> str:
     """The library headers that come before anything of the user's, which might change what they mean."""
+    sources, macros = request.sources, set(macros_of(request, None))
     texts, found, seen = dict(sources.files), [], set()
 
     def has_only_includes(name: str) -> bool:
         seen.add(name)
         rows = lines(texts[name], name)
-        for row in map(spell, rows[2:] if _GUARD.fullmatch("\n".join(map(spell, rows[:2]))) else rows):
+        if (guard := _GUARD.fullmatch("\n".join(map(spell, rows[:2])))) and guard[1] not in macros:
+            rows = rows[2:]
+            macros.add(guard[1])
+        for row in map(spell, rows):
             if re.fullmatch(r"# ?pragma once", row):
                 continue
             spelled = match["name"] if (match := files.INCLUDE.fullmatch(row)) else ""
@@ -78,15 +91,15 @@ def compiler_for(batch: Sequence[Request]) -> Iterator[Callable[[Request], Compi
     if len(batch) == 1:
         yield languages.get(batch[0].language).compile
         return
-    with TemporaryDirectory(prefix="lux-", ignore_cleanup_errors=True) as folder:
-        headers = _Precompiled(Path(folder, "headers.pch"), _leading_includes(batch[0].sources))
-        yield partial(front_end.compile, first_pass=headers.nvrtc)
+    with ExitStack() as cleanup:
+        yield partial(front_end.compile, first_pass=_Precompiled(_leading_includes(batch[0]), cleanup).nvrtc)
 
 
 class _Precompiled:
-    def __init__(self, path: Path, includes: str) -> None:
-        self._path, self._includes = path, includes
+    def __init__(self, includes: str, cleanup: ExitStack) -> None:
+        self._includes, self._cleanup = includes, cleanup
         self._made_for: object = None
+        self._path: str | None = None
 
     def nvrtc(self, texts: Mapping[str, str], target: str, options: Sequence[str]) -> compilers.Output:
         """Whatever goes wrong, a compile without these headers has the last word, and the user's line numbers."""
@@ -99,16 +112,30 @@ class _Precompiled:
         def run(body: str, option: str) -> compilers.Output:
             main = f'#include "lux-preamble.h"\n#pragma nv_hdrstop\n{body}'
             given = {**texts, "lux-preamble.h": preamble, compilers.MAIN: main}
-            return compilers.nvrtc_pass(given, target, [*common, f"{option}={self._path}"])
+            return compilers.nvrtc_pass(given, target, [*common, option])
 
+        # A stand-in for one file's host code may hide a header that the library wants too.
+        supplied = {name: text for name, text in texts.items() if not name.startswith("lux-")}
+        wanted = preamble, supplied, target, common
         if self._made_for is None:
-            self._made_for = preamble, target, common
-            with suppress(AttributeError, RuntimeError):  # Before CUDA 12.8 there is no such function.
-                toolkit.nvrtc().nvrtcSetPCHHeapSize(_HEAP_BYTES)
-            if run("", "--create-pch").ptx is None:
-                self._path.unlink(missing_ok=True)
-        if self._made_for == (preamble, target, common) and self._path.exists():
-            output = run("".join(f"#define {it[2:].replace('=', ' ', 1)}\n" for it in ours) + rest, "--use-pch")
+            self._made_for, self._path = wanted, self._make(run)
+        if self._path and self._made_for == wanted:
+            macros = "".join(f"#define {option[2:].replace('=', ' ', 1)}\n" for option in ours)
+            output = run(macros + rest, f"--use-pch={self._path}")
             if output.ptx is not None:
                 return output
         return compilers.nvrtc_pass(texts, target, options)
+
+    def _make(self, run: Callable[[str, str], compilers.Output]) -> str | None:
+        with suppress(AttributeError, RuntimeError):  # Before CUDA 12.8 there is no such function.
+            toolkit.nvrtc().nvrtcSetPCHHeapSize(_HEAP_BYTES)
+        folder = TemporaryDirectory(prefix="lux-", ignore_cleanup_errors=True)
+        path = Path(self._cleanup.enter_context(folder), "headers.pch")
+        if run("", f"--create-pch={path}").ptx is None or not path.exists():
+            return None
+        if not Path("/proc/self/fd").is_dir():
+            return str(path)
+        # The file does without a name, so that a worker that is killed leaves no hundreds of megabytes behind.
+        file = self._cleanup.enter_context(path.open("rb"))
+        folder.cleanup()
+        return f"/proc/self/fd/{file.fileno()}"

@@ -30,8 +30,13 @@ class Job:
 
 
 def compile(batch: Sequence[Job]) -> list[Outcome]:
+    outcomes, failed = [], set[str]()
     with batches.compiler_for([job.request for job in batch]) as compiler:
-        return [_compile(job, compiler) for job in batch]
+        for job in batch:
+            outcomes.append(Outcome() if job.path in failed else _compile(job, compiler))
+            if outcomes[-1].error:
+                failed.add(job.path)
+    return outcomes
 
 
 def _compile(job: Job, compiler: Callable[[Request], Compiled]) -> Outcome:

@@ -1,13 +1,17 @@
 """Compiles that share heavy headers. One worker makes the longest batches, and many workers make none."""
 
+import sys
+
 import pytest
 
 import lux_runtime as lux
-from hatch_lux import batches, workers
+from hatch_lux import batches, jobs, workers
 from hatch_lux.errors import BuildError
+from lux_runtime import compiling
+from lux_runtime.languages import cuda
 from lux_runtime.languages.cuda import compilers
-from lux_runtime.model import Choice, Request
-from support import ONE_TARGET, needs_nvrtc
+from lux_runtime.model import Choice, Request, Settings
+from support import ONE_TARGET, arrays, assert_close, needs_nvrtc
 
 pytestmark = needs_nvrtc
 HEAVY = "#include <cstdint>\n#include <cuda/std/limits>\n"
@@ -15,9 +19,12 @@ KERNEL = "__global__ void k(LUX_DTYPE* out) { out[LUX_SIZE] = cuda::std::numeric
 TWO_FILES = {"kernels/a.cu": HEAVY + "__global__ void a() {}", "kernels/b.cu": HEAVY + "__global__ void b() {}"}
 
 
-def requests(text, count):
+def requests(text, count, *options):
     sources = lux.KernelSource.from_string(text, "cuda").sources
-    return [Request("cuda", sources, "sm_80", choice=Choice("float32", size)) for size in range(1, count + 1)]
+    return [
+        Request("cuda", sources, "sm_80", (), Choice("float32", size), Settings(options))
+        for size in range(1, count + 1)
+    ]
 
 
 def test_the_package_is_the_same_with_and_without_batches(sample, monkeypatch, tmp_path):
@@ -25,9 +32,9 @@ def test_the_package_is_the_same_with_and_without_batches(sample, monkeypatch, t
     files["kernels/other.cu"] = HEAVY + "__global__ void other(int* out) { *out = 7; }"
     config = '[tool.lux.cuda]\ntargets = ["8.0+PTX"]\n[tool.lux.kernels.k]\ndtypes = ["float32", "uint8"]\nsizes = [8]'
     packages = []
-    for jobs in ("1", "6"):
-        monkeypatch.setenv("LUX_JOBS", jobs)
-        monkeypatch.setenv("LUX_CACHE_DIR", str(tmp_path / jobs))
+    for count in ("1", "6"):
+        monkeypatch.setenv("LUX_JOBS", count)
+        monkeypatch.setenv("LUX_CACHE_DIR", str(tmp_path / count))
         project = sample(files, config, "batched")
         assert project.build()["cache_hits"] == 0
         packages.append(project.generated())
@@ -35,12 +42,32 @@ def test_the_package_is_the_same_with_and_without_batches(sample, monkeypatch, t
     assert len({binary.data for binary in project.find("cuda", "k").binaries}) == 4
 
 
-def test_a_batch_reads_its_headers_once(monkeypatch):
+@pytest.mark.gpu
+def test_variants_from_one_batch_match_numpy(sample, monkeypatch, cold_cache):
+    source = """
+        #include <cub/block/block_scan.cuh>
+        __global__ void scan(const float* x, float* out) {
+          using Scan = cub::BlockScan<float, LUX_SIZE>;
+          __shared__ Scan::TempStorage storage;
+          Scan(storage).InclusiveSum(x[threadIdx.x], out[threadIdx.x]);
+        }
+    """
+    monkeypatch.setenv("LUX_JOBS", "1")
+    scan = sample({"kernels/scan.cu": source}, f"{ONE_TARGET}[tool.lux.kernels.scan]\nsizes = [64, 256]").entry("scan")
+    for size in (64, 256):
+        x, _, out = arrays(size)
+        scan.variant(size=size)(x, out, grid=1, block=size)
+        assert_close(out, x.cumsum(), 1e-4)
+
+
+def test_a_batch_reads_its_headers_once(monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     logs, run = [], compilers.nvrtc_pass
     monkeypatch.setattr(compilers, "nvrtc_pass", lambda *args: logs.append((output := run(*args)).log) or output)
     (batch,) = batches.split(requests(HEAVY + KERNEL, 3), workers=1)
     with batches.compiler_for(batch) as compiler:
         assert len({compiler(request).data for request in batch}) == 3
+        assert sys.platform != "linux" or not list(tmp_path.iterdir())  # So a killed worker leaves nothing.
     assert [sum(f"{verb} precompiled header" in log for log in logs) for verb in ("creating", "using")] == [1, 3]
 
 
@@ -58,6 +85,24 @@ def test_a_batch_reads_its_headers_once(monkeypatch):
 )
 def test_only_heavy_headers_that_come_first_are_shared_and_workers_stay_busy(head, count, lengths):
     assert [len(batch) for batch in batches.split(requests(head + KERNEL, 6), workers=count)] == lengths
+
+
+def test_a_header_whose_guard_is_defined_already_is_not_shared():
+    guarded = f"#ifndef K_CUH\n#define K_CUH\n{HEAVY}#endif\n{KERNEL}"
+    assert len(batches.split(requests(guarded, 6, "-DK_CUH"), workers=1)) == 6
+
+
+@pytest.mark.parametrize("more", ["#include <vector>\n", "using Limits = std::numeric_limits<int>;\n"])
+def test_files_that_get_other_stand_ins_are_in_other_batches(more):
+    split = batches.split(requests(HEAVY + more + KERNEL, 2) + requests(HEAVY + KERNEL, 3), workers=1)
+    assert [len(batch) for batch in split] == [3, 2]
+
+
+def test_a_batch_gives_up_on_a_file_at_its_first_error():
+    batch = requests(f"{HEAVY}__global__ void k() {{ oops; }}", 3)
+    version = cuda.compiler(batch[0])
+    outcomes = jobs.compile([jobs.Job(request, version, compiling.key(request, version)) for request in batch])
+    assert [bool(outcome.error) for outcome in outcomes] == [True, False, False]
 
 
 def test_an_error_in_a_batch_leads_with_the_users_line_and_not_a_librarys_warnings(sample, monkeypatch, cold_cache):

@@ -134,6 +134,15 @@ def test_each_launch_runs_on_its_arrays_device_and_leaves_the_current_one(machin
     assert (len(driver.launches), driver.launches[-1][0], driver.contexts) == (9, 0, [1])
 
 
+@pytest.mark.parametrize("cluster", [None, 2])
+def test_an_empty_launch_never_reaches_the_driver(machine, axpy, cluster):
+    driver = machine(90)
+    x = lux.to_device(np.zeros(4, "f"), "cuda")
+    for _ in range(4):
+        axpy(2.0, x, x, x, 0, threads=0, cluster=cluster)
+    assert driver.launches == []
+
+
 def test_no_driver_call_fails_in_a_thread_with_no_context(machine, axpy):
     """compute-sanitizer would report each as an error."""
     driver = machine(80)

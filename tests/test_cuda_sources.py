@@ -203,6 +203,27 @@ def test_an_error_has_the_users_file_line_and_the_compilers_message(sample):
         sample(files).build()
 
 
+@pytest.mark.parametrize(
+    ("source", "kept"),
+    [
+        (
+            "#define CUDART_PI_F 3\n#include <math_constants.h>\n__global__ void k() { int a[CUDART_PI_F]; }",
+            "redefinition",
+        ),
+        ('__global__ void k() { static_assert(sizeof(int) == 8, "notes.txt:12: warning here"); }', "notes.txt"),
+        ("#warning no TILE\n__global__ void k() { oops; }", "no TILE"),
+    ],
+)
+def test_an_error_keeps_the_warnings_that_concern_the_users_file(sample, source, kept):
+    with pytest.raises(BuildError, match=kept):
+        sample({"kernels/k.cu": source}, ONE_TARGET).build()
+
+
+def test_thrusts_iterators_in_host_code_do_not_break_cub(kernels):
+    includes = "#include <cub/warp/warp_reduce.cuh>\n#include <vector>\n#include <thrust/iterator/discard_iterator.h>\n"
+    assert list(kernels(includes + AXPY_CU)) == ["axpy"]
+
+
 def test_includes_are_followed_and_each_header_is_shipped_once(sample):
     shared = '#pragma once\n#include "cycle.h"\n#define SHARED 41  // the one copy\n'
     files = {

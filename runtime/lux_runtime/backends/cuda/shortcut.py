@@ -179,6 +179,8 @@ class _Writer:
 
     def options(self, options: dict[str, Any], launch: Launch) -> None:
         kernel = self.kernel
+        if launch.cluster and launch.is_empty:
+            raise _Unsupported
         grid, block = ([str(size) for size in sizes] for sizes in kernel._shape(launch))
         # A grid must be whole clusters, so with those only the sizes that the long way has checked will do.
         may_vary = {"shared", "stream"} if launch.cluster else {"shared", "stream", "threads", "grid", "block"}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ... import targets
 from ...errors import BackendUnavailable, CompileError
@@ -21,7 +21,10 @@ from .probe import Probe
 DTYPE_HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
 _PLACE = re.compile(r"^(\S.*?)\((\d+)\): (?=[\w ]*(?:error|warning|remark))", re.MULTILINE)
 _ERROR = re.compile(r"^(\S.*?):(\d+):(?:\d+:)? (?:catastrophic |fatal )?error", re.MULTILINE)
-_WARNING = re.compile(r"^(?:(?P<path>\S.*?):\d+: warning|Remark: ).*(?:\n(?:[ \t].*|.*\): note.*)?$)*\n?", re.MULTILINE)
+# With its source line, its notes and its trail of instantiations.
+_WARNING = re.compile(
+    r"^((?:\S[^:\n]*(?::\\[^:\n]*)?:\d+: warning|Remark: ).*)(?:\n(?:[ \t].*|.*\): note.*)?$)*\n?", re.M
+)
 _MISSING = re.compile(r'(?:cannot|could not) open source file "([^"]+)"')
 _HOST_CODE = re.compile(r"__host__|host code|namespace \"std\"|calling a __global__|kernel launch")
 
@@ -161,7 +164,8 @@ class _Job:
         while True:
             main = prelude + probe.LIBRARY + flat[compilers.MAIN] + probe.code(probes)
             output = compiler({**flat, compilers.MAIN: main}, request.target, options)
-            log = _PLACE.sub(r"\1:\2: ", output.log).replace(compilers.MAIN, request.sources.main).strip()
+            log = _without_libraries_warnings(_PLACE.sub(r"\1:\2: ", output.log), texts)
+            log = log.replace(compilers.MAIN, request.sources.main).strip()
             if output.ptx is not None:
                 break
             places = [(path, int(line)) for path, line in _ERROR.findall(log)]
@@ -194,13 +198,20 @@ class _Job:
     def _failure(self, log: str, places: list[tuple[str, int]]) -> CompileError:
         request = self.request
         path, line = places[0] if places else (request.sources.main, None)
-        # A library's warnings run to pages, and would bury the error.
-        log = _WARNING.sub(lambda match: match[0] if match["path"] in self.outline.texts else "", log)
         log = re.sub(r"\n+(Compilation terminated\.|\d+ [\w ]*errors? detected in.*)", "", log)
         variant = "" if request.choice == Choice() else f", variant {request.choice}"
         if "LUX_DTYPE" in log and not request.choice.dtype:
             log += "\nLUX_DTYPE is defined where the kernel's table lists dtypes."
         return CompileError(f"{log}\n({request.sources.main}, compiled for {request.target}{variant})", path, line)
+
+
+def _without_libraries_warnings(log: str, own: Collection[str]) -> str:
+    """They run to pages, and would bury an error. One that names a file of the user's stays."""
+
+    def kept(match: re.Match[str]) -> str:
+        return match[0] if any(match[1].startswith(f"{name}:") or f" {name})" in match[1] for name in own) else ""
+
+    return _WARNING.sub(kept, log)
 
 
 def _flattened(request: Request, texts: dict[str, str]) -> dict[str, str]:

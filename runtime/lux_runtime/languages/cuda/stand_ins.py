@@ -213,6 +213,8 @@ def for_host_code(text: str, is_program: bool) -> dict[str, str]:
         name = match["name"][1:-1]
         if match["name"][0] not in '<"' or name in HEADERS or (is_program and name in _STREAMS):
             continue
+        if name.startswith("thrust/iterator/") and re.search(r"\bcub/(?!device/)", text):
+            continue  # CUB needs the real ones.
         if _GPU_LIBRARY.fullmatch(name):
             found[name] = "#include <stdint.h>\n#include <cuda_fp16.h>\n#include <cuda_bf16.h>\n"
         elif _HOST_LIBRARY.fullmatch(name):
