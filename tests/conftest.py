@@ -1,5 +1,7 @@
+import gc
 import os
 import shutil
+import sys
 from functools import cache
 
 import pytest
@@ -11,7 +13,8 @@ from support import ROOT, Sample, run
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 
-NVCC = shutil.which("nvcc")
+_NVCC_FOLDERS = [os.environ["PATH"], f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"]
+NVCC = shutil.which("nvcc", path=os.pathsep.join(_NVCC_FOLDERS))
 _BACKENDS = {"gpu": "cuda", "webgpu": "webgpu", "metal": "metal"}
 
 
@@ -36,8 +39,11 @@ def pytest_runtest_setup(item):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
+    """A test may not skip if it is of a required kind, or needs the nvcc that is here, unless it lacks another device."""
     report = yield
     required = [marker for marker in item.config.getoption("require") if item.get_closest_marker(marker)]
+    if NVCC and "nvcc" in item.fixturenames:
+        required.append("nvcc")
     excused = any(item.get_closest_marker(name) and _lack(_BACKENDS[name]) for name in _BACKENDS.keys() - {*required})
     if report.skipped and required and not excused:
         report.outcome, report.longrepr = "failed", f"a required {required[0]} test skipped: {report.longrepr}"
@@ -97,3 +103,47 @@ def checkout(tmp_path_factory):
     ):
         run("git", *step, cwd=copy)
     return copy
+
+
+@pytest.fixture
+def machine(monkeypatch, cold_cache):
+    """Puts a stand-in driver in place, with GPUs of the given compute capabilities, and returns it."""
+    from lux_runtime.backends.cuda import driver
+    from stand_ins.driver import StandInDriver
+
+    def forget():
+        driver.device_count.cache_clear()
+        driver.launch_function.cache_clear()
+
+    def install(*capabilities, **options):
+        made = StandInDriver(capabilities, **options)
+        monkeypatch.setattr(driver, "api", lambda: made)
+        monkeypatch.setattr(backends, "_devices", {})
+        monkeypatch.setattr(backends, "_unavailable", {})
+        forget()
+        return made
+
+    yield install
+    for device in backends._devices.values():
+        for kernel in list(device.cache._kernels.values()):
+            kernel.close()  # While the stand-in is there to take its handles back.
+    gc.collect()
+    forget()
+
+
+@pytest.fixture
+def libraries(monkeypatch):
+    """Stand-ins for PyTorch, CuPy and JAX, as if the program had imported those."""
+    from stand_ins import arrays
+
+    modules = {"torch": arrays.Torch(), "cupy": arrays.Cupy(), "jax": arrays.Jax()}
+    for name, module in modules.items():
+        monkeypatch.setitem(sys.modules, name, module)
+    return modules
+
+
+@pytest.fixture(scope="session")
+def stand_in_module(sample):
+    from stand_ins import kernels
+
+    return sample(kernels.FILES, kernels.CONFIG).module("k")
