@@ -46,7 +46,7 @@ class Owned:
         try:
             if self._process == os.getpid():
                 with self.device:
-                    call(self._release, self.handle)
+                    driver.call_during_capture(self._release, self.handle)
         except Exception:  # The context is broken, or the interpreter is going down. Either way it is gone.
             return
 

@@ -51,6 +51,16 @@ def call(name: str, *args: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
+def call_during_capture(name: str, *args: Any) -> None:
+    """Make a call that would otherwise end a graph capture, should one be under way in any thread."""
+    relaxed = api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    previous = call("cuThreadExchangeStreamCaptureMode", relaxed)
+    try:
+        call(name, *args)
+    finally:
+        call("cuThreadExchangeStreamCaptureMode", previous)
+
+
 def explain(status: int) -> str:
     code = api().CUresult(status)
     text = api().cuGetErrorString(code)[1]
