@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from lux_runtime.errors import LuxError
+from lux_runtime.model.errors import LuxError
 
 
 class ConfigError(LuxError):

@@ -4,15 +4,19 @@ import sys
 import time
 from dataclasses import dataclass
 
-from lux_runtime.errors import LuxError
+from lux_runtime.model.errors import LuxError
 
-from . import compile, discover, emit, output, plan
-from .assemble import Assembled, assemble
-from .compile import Results, Say
-from .discover import File
+from .compile import schedule as compile
+from .compile.schedule import Results, Say
+from .config.project import PARITY_RECORD, Project
+from .emit import output
+from .emit import package as emit
+from .emit.assemble import Assembled, assemble
+from .emit.parity_record import Record
 from .errors import BuildError
-from .parity_record import Record
-from .project import PARITY_RECORD, Project
+from .plan import discover
+from .plan import entry_points as plan
+from .plan.discover import File
 
 
 def to_stderr(message: str) -> None:

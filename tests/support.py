@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from hatch_lux import pipeline
-from hatch_lux.project import Project
+from hatch_lux.config.project import Project
 
 ROOT = Path(__file__).parent.parent
 UV = sys.executable, "-m", "uv"

@@ -5,12 +5,12 @@ import sys
 import pytest
 
 import lux_runtime as lux
-from hatch_lux import batches, jobs, workers
+from hatch_lux.compile import batches, jobs, workers
 from hatch_lux.errors import BuildError
-from lux_runtime import compiling
-from lux_runtime.languages import cuda
-from lux_runtime.languages.cuda import compilers
-from lux_runtime.model import Choice, Request, Settings
+from lux_runtime.compiler import cached as compiling
+from lux_runtime.compiler import cuda
+from lux_runtime.compiler.cuda import compilers
+from lux_runtime.model.signature import Choice, Request, Settings
 from support import ONE_TARGET, arrays, assert_close, needs_nvrtc
 
 pytestmark = needs_nvrtc

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from hatch_lux import requirements
+from hatch_lux.config.project import Project
 from hatch_lux.errors import BuildError, ConfigError
-from hatch_lux.project import Project
+from hatch_lux.hooks import requirements
 from support import AXPY, AXPY_CU, AXPY_TABLE, AXPY_WGSL, ONE_TARGET, ROOT, needs_nvrtc, write
 
 pytestmark = needs_nvrtc
@@ -193,7 +193,7 @@ def test_a_dask_cluster_gives_the_same_package_and_can_run_its_kernels(sample, m
         assert remote.generated() == local.generated()
         assert client.submit(lambda kernel: kernel.load("host").origin, remote.entry("axpy")).result() == "reference"
         client.run(
-            exec, "from lux_runtime.languages.cuda import toolkit; toolkit.nvrtc_version = lambda: 'NVRTC 11.0'", {}
+            exec, "from lux_runtime.compiler.cuda import toolkit; toolkit.nvrtc_version = lambda: 'NVRTC 11.0'", {}
         )
         remote.write({"kernels/axpy.cu": AXPY_CU + "// edited"})
         with pytest.raises(BuildError, match=r"a worker's compiler is NVRTC 11.0"):

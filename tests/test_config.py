@@ -5,10 +5,10 @@ import tomllib
 import pytest
 
 from hatch_lux.config.model import CONFIG
+from hatch_lux.config.project import Project
 from hatch_lux.config.schema import json_schema
 from hatch_lux.errors import ConfigError
-from hatch_lux.project import Project
-from lux_runtime.languages.cuda import toolkit
+from lux_runtime.compiler.cuda import toolkit
 from support import AXPY_WGSL, ROOT, write
 
 FILES = {"kernels/axpy.wgsl": AXPY_WGSL}

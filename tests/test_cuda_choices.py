@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import lux_runtime as lux
-from lux_runtime import targets
-from lux_runtime.languages.cubin import Cubin
-from lux_runtime.languages.cuda import toolkit
+from lux_runtime.compiler.cubin import Cubin
+from lux_runtime.compiler.cuda import toolkit
+from lux_runtime.model import targets
 from support import AXPY_CU, EXTERNAL, needs_nvrtc
 
 pytestmark = needs_nvrtc

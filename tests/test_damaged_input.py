@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lux_runtime import LuxError, languages
-from lux_runtime.model import Request, Sources
+from lux_runtime import LuxError
+from lux_runtime import compiler as languages
+from lux_runtime.model.signature import Request, Sources
 from support import AXPY_CU, ROOT, run
 from test_binaries import GLSL
 from test_metal import METAL, metallib

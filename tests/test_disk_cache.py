@@ -9,8 +9,8 @@ import pytest
 
 from hatch_lux.cli import main
 from hatch_lux.errors import BuildError
-from lux_runtime import disk_cache
-from lux_runtime.languages.cuda import toolkit
+from lux_runtime.compiler import disk_cache
+from lux_runtime.compiler.cuda import toolkit
 from support import AXPY_CU, ONE_TARGET, needs_nvrtc
 
 pytestmark = pytest.mark.usefixtures("cold_cache")
@@ -19,8 +19,8 @@ FILES = {"kernels/k.cu": f'#include "h.cuh"\n{AXPY_CU}', "kernels/h.cuh": "// on
 
 COMPILE = f"""
 import os, signal, sys, zlib
-from lux_runtime import compiling
-from lux_runtime.model import Request, Sources
+from lux_runtime.compiler import cached as compiling
+from lux_runtime.model.signature import Request, Sources
 
 def killed(aside, path):
     os.truncate(aside, os.path.getsize(aside) // 2)

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import lux_runtime as lux
-from hatch_lux import parity_record, pipeline
-from hatch_lux.project import Project
-from lux_runtime import stored
+from hatch_lux import pipeline
+from hatch_lux.config.project import Project
+from hatch_lux.emit import parity_record
+from lux_runtime.model import description as stored
 from support import ROOT, needs_nvrtc, on_every_backend, python
 
 FORMATS = ROOT / "tests/formats"

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from hatch_lux import pipeline
-from hatch_lux.project import Project
+from hatch_lux.config.project import Project
 from support import ROOT, arrays, assert_close, needs_nvrtc, on_devices, on_every_backend
 
 pytestmark = needs_nvrtc

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import lux_runtime as lux
-from lux_runtime import compiling
+from lux_runtime.compiler import cached as compiling
 from support import on_devices, write
 
 TEXTS = {

@@ -9,7 +9,7 @@ import pytest
 import lux_runtime as lux
 from hatch_lux.errors import BuildError
 from lux_runtime import backends
-from lux_runtime.languages import metal
+from lux_runtime.compiler import metal
 from support import EXTERNAL, arrays, assert_close
 
 METAL = """

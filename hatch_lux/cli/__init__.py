@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from lux_runtime import __version__, backends
-from lux_runtime.errors import ArgumentError, LuxError
+from lux_runtime.model.errors import ArgumentError, LuxError
 
 from ..errors import ConfigError
 

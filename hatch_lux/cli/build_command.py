@@ -2,7 +2,7 @@ import json
 from argparse import Namespace
 
 from .. import pipeline
-from ..project import Project
+from ..config.project import Project
 
 
 def run(options: Namespace) -> int:

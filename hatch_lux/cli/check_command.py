@@ -5,15 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lux_runtime import languages
-from lux_runtime.model import Signature
+from lux_runtime import compiler as languages
+from lux_runtime.model.signature import Signature
 
-from .. import discover, pipeline
+from .. import pipeline
 from ..config import load
 from ..config.model import TARGETS, Config
-from ..discover import File
+from ..config.project import Project
 from ..errors import ConfigError
-from ..project import Project
+from ..plan import discover
+from ..plan.discover import File
 
 _QUICK_TARGET = ("sm_80",)
 

@@ -1,6 +1,6 @@
 from argparse import Namespace
 
-from lux_runtime import doctor
+from lux_runtime.tools import doctor
 
 
 def run(options: Namespace) -> int:

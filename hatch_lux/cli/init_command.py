@@ -7,12 +7,12 @@ from typing import Any
 
 import tomlkit
 
-from lux_runtime.languages import files
+from lux_runtime.compiler.text import files
 
-from .. import output
 from ..config import load
+from ..config.project import find_package
+from ..emit import output
 from ..errors import ConfigError
-from ..project import find_package
 
 _CUDA = """\
 // out = factor * x

@@ -4,11 +4,12 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from lux_runtime import languages, targets
-from lux_runtime.family import Family, imported
-from lux_runtime.languages.cubin import Cubin
-from lux_runtime.registry import family_names, load_family
-from lux_runtime.stored import Build, Entry, Implementation
+from lux_runtime import compiler as languages
+from lux_runtime.compiler.cubin import Cubin
+from lux_runtime.model import targets
+from lux_runtime.model.description import Build, Entry, Implementation
+from lux_runtime.package.family import Family, imported
+from lux_runtime.package.registry import family_names, load_family
 
 from .packages import Wheel, importable
 

@@ -8,8 +8,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from ..emit.output import BANNER
 from ..errors import ConfigError
-from ..output import BANNER
 
 _LITERALS = ("_FORMAT", "_FAMILIES", "_DESCRIPTION", "_CONTENT", "_ELSEWHERE")
 

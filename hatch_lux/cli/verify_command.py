@@ -5,12 +5,12 @@ from collections import Counter
 from importlib import import_module
 from pathlib import Path
 
-from lux_runtime import parity
+from lux_runtime.tools import parity
 
-from .. import output
+from ..config.project import PARITY_RECORD
+from ..emit import output
+from ..emit.parity_record import Record
 from ..errors import ConfigError
-from ..parity_record import Record
-from ..project import PARITY_RECORD
 from .packages import importable
 
 
@@ -19,7 +19,7 @@ def run(options: Namespace) -> int:
     path = _project_root(package) / PARITY_RECORD if options.record else None
     record = Record.read(path) if path else Record()
     # The package's own runtime is the one that its users get, and the one whose Case its cases are.
-    own = import_module(f"{import_module(package).lux.__name__}.parity")
+    own = import_module(import_module(package).lux.verify.__module__)
     results: list[parity.Result] = list(own.run(package, options.backends))
     counts = Counter(result.status for result in results)
     if options.json:

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lux_runtime.errors import CompileError
-from lux_runtime.languages import files
+from lux_runtime.compiler.text import files
+from lux_runtime.model.errors import CompileError
 
 from ..errors import ConfigError, nearest
 from .kinds import Problems, below

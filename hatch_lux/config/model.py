@@ -6,8 +6,10 @@ from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
-from lux_runtime import backends, dtypes, languages, targets
-from lux_runtime.model import Value, Values
+from lux_runtime import backends
+from lux_runtime import compiler as languages
+from lux_runtime.model import dtypes, targets
+from lux_runtime.model.signature import Value, Values
 
 from .kinds import Kind, Problems, converted, key, leaf, list_of, mapping, one_of, table, text
 

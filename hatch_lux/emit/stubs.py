@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from lux_runtime.model import Parameter
-from lux_runtime.stored import Description, Entry, Implementation
+from lux_runtime.model.description import Description, Entry, Implementation
+from lux_runtime.model.signature import Parameter
 
-from .. import names
+from ..plan import names
 from . import literals
 
 # Imports take private names, since a kernel may be called anything.

@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.plugin import hookimpl
 
-from lux_runtime.errors import LuxError
+from lux_runtime.model.errors import LuxError
 
 if TYPE_CHECKING:
-    from ..project import Project
+    from ..config.project import Project
 
 
 class LuxBuildHook(BuildHookInterface):  # type: ignore[type-arg]  # Their number differs between releases.
     PLUGIN_NAME = "lux"
 
     def _project(self) -> "Project":
-        from ..project import Project
+        from ..config.project import Project
 
         return Project.load(self.root)
 
     def dependencies(self) -> list[str]:
-        from .. import requirements
+        from . import requirements
 
         try:
             return requirements.needed(self._project()) if self.target_name == "wheel" else []
@@ -46,12 +46,14 @@ class LuxBuildHook(BuildHookInterface):  # type: ignore[type-arg]  # Their numbe
         self._scratch.cleanup()
 
     def clean(self, versions: list[str]) -> None:
-        from .. import output
+        from ..emit import output
 
         output.write(self._project().output, {}, for_git=False)
 
     def _wheel(self, project: "Project", is_editable: bool, build_data: dict[str, Any]) -> None:
-        from .. import editable, output, pipeline
+        from .. import pipeline
+        from ..emit import output
+        from . import editable
 
         built = editable.build(project) if is_editable else pipeline.build(project)
         build_data["artifacts"].append(f"/{glob.escape(project.output.relative_to(project.root).as_posix())}/")
@@ -67,7 +69,8 @@ class LuxBuildHook(BuildHookInterface):  # type: ignore[type-arg]  # Their numbe
             }
 
     def _sdist(self, project: "Project", build_data: dict[str, Any]) -> None:
-        from .. import output, sdist
+        from ..emit import output
+        from . import sdist
 
         for name in sdist.copy_inputs(project, Path(self._scratch.name)):
             build_data["force_include"][os.path.join(self._scratch.name, name)] = name

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from setuptools.command.build_py import build_py as _BuildPyBase
     from setuptools.command.sdist import sdist as _SdistBase
 
-    from ..project import Project
+    from ..config.project import Project
 else:
     _BuildPyBase = _SdistBase = object
 
@@ -59,10 +59,10 @@ def _hide_kernel_folders() -> None:
 
 
 def _ask_for_compilers(dist: Any) -> None:
-    from .. import requirements
     from ..config import load
+    from ..config.project import Project
     from ..errors import ConfigError
-    from ..project import Project
+    from . import requirements
 
     with suppress(ConfigError):  # The build reports it.
         if needed := requirements.needed(Project(Path.cwd(), load.load(load.read_document(Path()))[0])):
@@ -71,9 +71,9 @@ def _ask_for_compilers(dist: Any) -> None:
 
 @contextmanager
 def _loaded(dist: Any) -> Iterator["Project"]:
-    from lux_runtime.errors import LuxError
+    from lux_runtime.model.errors import LuxError
 
-    from ..project import Project
+    from ..config.project import Project
 
     try:
         yield Project.load(os.curdir, dist.package_dir)
@@ -91,7 +91,9 @@ class _BuildPy(_BuildPyBase):
             self.packages = [name for name in self.packages or () if not f"{name}.".startswith(f"{project.module}.")]
 
     def run(self) -> None:
-        from .. import editable, output, pipeline
+        from .. import pipeline
+        from ..emit import output
+        from . import editable
 
         with _loaded(self.distribution) as project:
             built = editable.build(project) if self.editable_mode else pipeline.build(project)
@@ -117,7 +119,8 @@ class _BuildPy(_BuildPyBase):
 
 class _Sdist(_SdistBase):
     def make_release_tree(self, base_dir: Any, files: Any) -> None:
-        from .. import output, sdist
+        from ..emit import output
+        from . import sdist
 
         with _loaded(self.distribution) as project:
             generated = set(output.existing(project.output))

@@ -9,63 +9,63 @@ from __future__ import annotations
 __version__ = "0.1.0"
 
 _HOMES = {
-    "ArgumentError": "errors",
-    "Array": "arrays",
-    "BackendUnavailable": "errors",
-    "Binary": "registry",
-    "Case": "parity",
-    "CompileError": "errors",
-    "DeviceArray": "arrays",
-    "EmbeddedKernel": "registry",
-    "EntryPoint": "entry_point",
-    "Kernel": "kernel",
-    "KernelCache": "memory_cache",
-    "KernelNotFound": "errors",
-    "KernelSource": "loader",
-    "Language": "loader",
-    "LaunchError": "errors",
-    "LuxError": "errors",
-    "Parameter": "model",
-    "ParityError": "errors",
-    "Registry": "registry",
-    "Variant": "model",
-    "compile": "loader",
+    "ArgumentError": "model.errors",
+    "Array": "launch.device_array",
+    "BackendUnavailable": "model.errors",
+    "Binary": "package.registry",
+    "Case": "tools.parity",
+    "CompileError": "model.errors",
+    "DeviceArray": "launch.device_array",
+    "EmbeddedKernel": "package.registry",
+    "EntryPoint": "package.entry_point",
+    "Kernel": "launch.kernel",
+    "KernelCache": "launch.memory_cache",
+    "KernelNotFound": "model.errors",
+    "KernelSource": "package.loader",
+    "Language": "package.loader",
+    "LaunchError": "model.errors",
+    "LuxError": "model.errors",
+    "Parameter": "model.signature",
+    "ParityError": "model.errors",
+    "Registry": "package.registry",
+    "Variant": "model.signature",
+    "compile": "package.loader",
     "kernel_cache": "backends",
-    "load_binary": "loader",
-    "options": "scope",
-    "to_device": "arrays",
-    "verify": "parity",
+    "load_binary": "package.loader",
+    "options": "launch.scope",
+    "to_device": "launch.device_array",
+    "verify": "tools.parity",
 }
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     # Freezers such as PyInstaller find the lazy modules through these imports too.
-    from .arrays import Array as Array
-    from .arrays import DeviceArray as DeviceArray
-    from .arrays import to_device as to_device
     from .backends import kernel_cache as kernel_cache
-    from .entry_point import EntryPoint as EntryPoint
-    from .errors import ArgumentError as ArgumentError
-    from .errors import BackendUnavailable as BackendUnavailable
-    from .errors import CompileError as CompileError
-    from .errors import KernelNotFound as KernelNotFound
-    from .errors import LaunchError as LaunchError
-    from .errors import LuxError as LuxError
-    from .errors import ParityError as ParityError
-    from .kernel import Kernel as Kernel
-    from .loader import KernelSource as KernelSource
-    from .loader import Language as Language
-    from .loader import compile as compile
-    from .loader import load_binary as load_binary
-    from .memory_cache import KernelCache as KernelCache
-    from .model import Parameter as Parameter
-    from .model import Variant as Variant
-    from .parity import Case as Case
-    from .parity import verify as verify
-    from .registry import Binary as Binary
-    from .registry import EmbeddedKernel as EmbeddedKernel
-    from .registry import Registry as Registry
-    from .scope import options as options
+    from .launch.device_array import Array as Array
+    from .launch.device_array import DeviceArray as DeviceArray
+    from .launch.device_array import to_device as to_device
+    from .launch.kernel import Kernel as Kernel
+    from .launch.memory_cache import KernelCache as KernelCache
+    from .launch.scope import options as options
+    from .model.errors import ArgumentError as ArgumentError
+    from .model.errors import BackendUnavailable as BackendUnavailable
+    from .model.errors import CompileError as CompileError
+    from .model.errors import KernelNotFound as KernelNotFound
+    from .model.errors import LaunchError as LaunchError
+    from .model.errors import LuxError as LuxError
+    from .model.errors import ParityError as ParityError
+    from .model.signature import Parameter as Parameter
+    from .model.signature import Variant as Variant
+    from .package.entry_point import EntryPoint as EntryPoint
+    from .package.loader import KernelSource as KernelSource
+    from .package.loader import Language as Language
+    from .package.loader import compile as compile
+    from .package.loader import load_binary as load_binary
+    from .package.registry import Binary as Binary
+    from .package.registry import EmbeddedKernel as EmbeddedKernel
+    from .package.registry import Registry as Registry
+    from .tools.parity import Case as Case
+    from .tools.parity import verify as verify
 else:
     __all__ = list(_HOMES)
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from cuda.bindings import driver as real
 
-from lux_runtime.languages.cubin import Cubin
+from lux_runtime.compiler.cubin import Cubin
 
 Status = real.CUresult
 OK = Status.CUDA_SUCCESS

@@ -5,18 +5,18 @@ from __future__ import annotations
 import os
 from _thread import RLock
 
-from .. import dtypes
-from ..arguments import is_host_array, resident
-from ..errors import ArgumentError, BackendUnavailable
-from ..memory_cache import KernelCache
+from ..launch.memory_cache import KernelCache
+from ..launch.values import is_host_array, resident
+from ..model import dtypes
+from ..model.errors import ArgumentError, BackendUnavailable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Hashable, Iterable
     from typing import Any, Protocol
 
-    from ..kernel import Identity, Kernel
-    from ..model import Compiled, Signature
+    from ..launch.kernel import Identity, Kernel
+    from ..model.signature import Compiled, Signature
     from . import cuda, host, metal, webgpu
 
     class Backend(Protocol):
@@ -130,7 +130,7 @@ def owner(value: Any) -> Device | None:
 
 
 def first_available(backend: str | None, wanted: Any = None) -> Device:
-    from ..scope import preferred_backend
+    from ..launch.scope import preferred_backend
 
     if wanted is not None and backend is None:
         backend = "cuda" if isinstance(wanted, int) else "webgpu"

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from .. import arguments, backends, dtypes
-from ..arguments import Mismatch
-from ..errors import BackendUnavailable, KernelNotFound, LaunchError
-from ..kernel import Identity, Kernel, nothing
-from ..model import Signature
-from ..resolve import qualified
+from .. import backends
+from ..launch import values as arguments
+from ..launch.kernel import Identity, Kernel, nothing
+from ..launch.values import Mismatch
+from ..model import dtypes
+from ..model.errors import BackendUnavailable, KernelNotFound, LaunchError
+from ..model.signature import Signature
+from ..package.choice import qualified
 from . import Device
 
 TYPE_CHECKING = False
@@ -15,11 +17,11 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
-    from ..family import Family
-    from ..kernel import Step
-    from ..launch import Launch
-    from ..model import Parameter, Variant
-    from ..stored import Entry
+    from ..launch.kernel import Step
+    from ..launch.options import Launch
+    from ..model.description import Entry
+    from ..model.signature import Parameter, Variant
+    from ..package.family import Family
 
 
 def native_device(wanted: Any) -> str:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import sys
 
-from .. import arguments
-from ..arguments import Mismatch
-from ..errors import ArgumentError, BackendUnavailable, CompileError, KernelNotFound, LaunchError
-from ..kernel import Kernel, nothing
-from ..model import Parameter
+from ..launch import values as arguments
+from ..launch.kernel import Kernel, nothing
+from ..launch.values import Mismatch
+from ..model.errors import ArgumentError, BackendUnavailable, CompileError, KernelNotFound, LaunchError
+from ..model.signature import Parameter
 from . import Device
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from ..kernel import Identity, Step
-    from ..launch import Launch
-    from ..model import Compiled, Signature
+    from ..launch.kernel import Identity, Step
+    from ..launch.options import Launch
+    from ..model.signature import Compiled, Signature
 
 _SHARED_STORAGE, _ARGUMENT_INFO, _BUFFER_ARGUMENT, _READ_ONLY, _STATUS_ERROR = 0, 1, 0, 0, 5
 _MOST_INLINE_BYTES = 4096
@@ -66,7 +66,7 @@ class MetalDevice(Device):
         import Metal
 
         if not compiled.targets:
-            from ..languages.metal import locate
+            from ..compiler.metal import locate
 
             options = Metal.MTLCompileOptions.new()
             options.setFastMathEnabled_(False)

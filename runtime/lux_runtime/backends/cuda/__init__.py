@@ -5,22 +5,22 @@ from __future__ import annotations
 import os
 from weakref import WeakValueDictionary
 
-from ... import targets
-from ...errors import ArgumentError, BackendUnavailable, CompileError, LaunchError
+from ...interop.cuda_arrays import device_of as device_of
+from ...interop.cuda_arrays import dtype_of
+from ...model import targets
+from ...model.errors import ArgumentError, BackendUnavailable, CompileError, LaunchError
 from .. import Device
 from . import driver
 from .driver import call
-from .foreign import device_of as device_of
-from .foreign import dtype_of
-from .kernel import CudaKernel
+from .program import CudaKernel
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
-    from ...kernel import Identity, Kernel
-    from ...model import Compiled, Signature
+    from ...launch.kernel import Identity, Kernel
+    from ...model.signature import Compiled, Signature
 
 
 def native_device(wanted: Any) -> int:
@@ -104,7 +104,7 @@ class CudaDevice(Device):
             return Owned(self, handle, "cuModuleUnload")
         what = f"{path} for {', '.join(compiled.targets)}"
         if status.name == "CUDA_ERROR_UNSUPPORTED_PTX_VERSION":
-            from ...languages import ptx
+            from ...compiler import ptx
 
             version = ptx.version(compiled.data.decode("latin-1")) or "unknown"
             raise BackendUnavailable(

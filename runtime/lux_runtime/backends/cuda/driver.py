@@ -6,7 +6,7 @@ import ctypes
 import os
 from functools import cache
 
-from ...errors import BackendUnavailable, LaunchError
+from ...model.errors import BackendUnavailable, LaunchError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from contextlib import ExitStack, contextmanager
 
-from ... import arguments
+from ...launch import values as arguments
 from . import driver
 from .driver import call
-from .kernel import Hosted
+from .program import Hosted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

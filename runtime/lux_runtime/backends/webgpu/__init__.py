@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 import sys
 
-from ... import arguments
-from ...errors import ArgumentError, BackendUnavailable, CompileError, LaunchError
+from ...launch import values as arguments
+from ...model.errors import ArgumentError, BackendUnavailable, CompileError, LaunchError
 from .. import Device
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from ...kernel import Identity, Kernel
-    from ...model import Compiled, Signature
+    from ...launch.kernel import Identity, Kernel
+    from ...model.signature import Compiled, Signature
 
 # Arrays belong to a device, so the default one cannot be made anew when a later kernel needs more.
 _FEATURES = (
@@ -91,7 +91,7 @@ class WebGpuDevice(Device):
 
     def load(self, compiled: Compiled, signature: Signature, identity: Identity) -> Kernel:
         from . import pipeline
-        from .kernel import WebGpuKernel
+        from .program import WebGpuKernel
 
         pipeline.check_fits(self.native, signature, identity.label)
         pipeline.rehearse(compiled, signature, identity.path)

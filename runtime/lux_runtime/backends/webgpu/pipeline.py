@@ -7,15 +7,15 @@ import sys
 
 import wgpu
 
-from ... import disk_cache
-from ...errors import BackendUnavailable, LuxError
+from ...compiler import disk_cache
+from ...model.errors import BackendUnavailable, LuxError
 from . import aborted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from ...model import Compiled, Parameter, Signature
+    from ...model.signature import Compiled, Parameter, Signature
 
 # Some valid WGSL and some damaged SPIR-V make wgpu abort the process. In WGSL it takes a pointer parameter.
 _RISKY_WGSL = re.compile(rb"\bptr\s*<")
@@ -90,7 +90,7 @@ def rehearse(compiled: Compiled, signature: Signature, path: str) -> None:
 
 
 def _located(error: Exception, compiled: Compiled, path: str) -> LuxError:
-    from ...languages.wgsl import locate
+    from ...compiler.wgsl import locate
 
     located = locate("" if compiled.targets else compiled.data.decode(), str(error), path)
     # Then the source is not at fault, and another device may take it.

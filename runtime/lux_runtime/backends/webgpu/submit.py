@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
-    from ...launch import Triple
+    from ...launch.options import Triple
     from .pipeline import Pipeline
 
     Resources = Sequence[tuple[tuple[int, ...], Any]]  # ((group, binding), wgpu object)

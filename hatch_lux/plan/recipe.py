@@ -1,0 +1,63 @@
+"""What a kernel's table means for one file."""
+
+import sys
+from dataclasses import dataclass
+
+from lux_runtime import compiler as languages
+from lux_runtime.compiler import metal
+from lux_runtime.model.description import Axes
+from lux_runtime.model.errors import BackendUnavailable
+from lux_runtime.model.signature import Settings
+
+from ..config.model import Config, Defines, Kernel
+
+HAS_CUDA_COMPILERS = sys.platform != "darwin"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    axes: Axes
+    settings: Settings
+    with_profile: Settings
+    targets: tuple[str, ...]  # Empty for a format that has none, and for CUDA that is embedded as source only.
+    validate: str | bool
+
+
+def settings_of(options: Defines) -> Settings:
+    return Settings(getattr(options, "options", ()), options.defines, getattr(options, "compiler", None) or "auto")
+
+
+def axes_of(kernel: Kernel) -> Axes:
+    return Axes(kernel.dtypes or (), kernel.sizes or (), kernel.flags or (), kernel.params)
+
+
+def of(config: Config, kernel: Kernel, format: str) -> Recipe:
+    backend = languages.FORMATS[format].backend
+    options = getattr(kernel, backend)
+    settings = settings_of(options)
+    profile = dict(config.profiles).get(kernel.profile or "")
+    with_profile = settings.overlaid(settings_of(getattr(profile, backend))) if profile else settings
+    return Recipe(
+        axes_of(kernel), settings, with_profile, _targets(kernel, format), getattr(options, "validate", False)
+    )
+
+
+def of_each_table(config: Config, family: str, format: str) -> list[Recipe]:
+    """Under the family's table, and under each of its entry points'. For use before those are known."""
+    tables = family, *(name for name, _ in config.kernels if name.startswith(f"{family}."))
+    return [of(config, config.kernel(family, table), format) for table in tables]
+
+
+def _targets(kernel: Kernel, format: str) -> tuple[str, ...]:
+    if format == "cuda":
+        return (kernel.cuda.targets or ()) if HAS_CUDA_COMPILERS else ()
+    if format == "metal" and (kernel.metal.precompile is True or (kernel.metal.precompile and _has_xcrun())):
+        return (metal.LIBRARY,)
+    return ()
+
+
+def _has_xcrun() -> bool:
+    try:
+        return bool(metal.toolchain())
+    except BackendUnavailable:
+        return False

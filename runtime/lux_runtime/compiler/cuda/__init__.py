@@ -1,0 +1,44 @@
+"""CUDA C++. Each part is imported when it is needed, since a cache hit needs only the compiler's version."""
+
+from __future__ import annotations
+
+from ...model.errors import BackendUnavailable
+from ...model.signature import Compiled, Declaration, Request
+
+
+def declarations(request: Request) -> tuple[Declaration, ...]:
+    from ..text.cpp import check_not_swallowed
+    from .outline import Outline
+
+    outline = Outline(request, keep_dtype=True)
+    if not outline.kernels:
+        check_not_swallowed(outline.statements, "__global__")
+    return tuple(kernel.declaration for kernel in outline.kernels)
+
+
+def compile(request: Request) -> Compiled:
+    from . import front_end
+
+    return front_end.compile(request)
+
+
+def compiler(request: Request) -> str:
+    from . import toolkit
+
+    if request.settings.compiler != "nvcc":
+        try:
+            return toolkit.nvrtc_version()
+        except BackendUnavailable:
+            if request.settings.compiler == "nvrtc" or not toolkit.nvcc():
+                raise
+    return toolkit.nvcc_version()
+
+
+def is_current(compiled: Compiled) -> bool:
+    from . import toolkit
+
+    if not compiled.compiler.startswith("nvcc"):
+        return True
+    if not toolkit.nvcc() or toolkit.nvcc_version() != compiled.compiler:
+        return False
+    return all(toolkit.header_digest(path) == digest for path, digest in compiled.system_headers)

@@ -1,0 +1,1 @@
+"""Reading C-like text: files, tokens, macros and the preprocessor."""

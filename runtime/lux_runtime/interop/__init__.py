@@ -1,0 +1,1 @@
+"""Other libraries' arrays, streams and textures, in our terms. Nothing here calls a driver."""

@@ -1,0 +1,1 @@
+"""What is known about a kernel, as plain immutable values. Nothing here touches a device or runs a compiler."""

@@ -1,0 +1,1 @@
+"""Generated packages and kernels with no build step: which backend, variant and binary a call gets."""
