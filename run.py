@@ -2,7 +2,8 @@
 
 python run.py demo           build the example's wheel, install it in a clean environment, and run it
 python run.py test [ARGS]    run the tests, with pytest's arguments
-python run.py lint           run ruff and mypy
+python run.py lint           run ruff, import-linter and mypy
+python run.py coverage       after `test --cov`: hold the code that CI cannot run for real to its floor
 """
 
 import os
@@ -14,6 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 TOOLS = ROOT / ".tools"
 BIN = "Scripts" if sys.platform == "win32" else "bin"
+COVERAGE_FLOOR = 90  # Percent.
 
 
 def call(*command: str | Path, **environment: str) -> None:
@@ -61,9 +63,15 @@ def main(command: str = "", *arguments: str) -> None:
         set_up_development()
         in_development("ruff", "check")
         in_development("ruff", "format", "--check")
+        call(TOOLS / "development" / BIN / "lint-imports", "--no-cache")
         # The example is checked against its generated stubs, which need no binaries.
         in_development("hatch_lux", "build", "example_project", LUX_CUDA_TARGETS="none")
         in_development("mypy")
+    elif command == "coverage":
+        for folder in ("backends/cuda", "interop"):
+            in_development(
+                "coverage", "report", f"--include=*/lux_runtime/{folder}/*", f"--fail-under={COVERAGE_FLOOR}"
+            )
     else:
         sys.exit(__doc__)
 

@@ -83,7 +83,7 @@ def build(project: Project, say: Say = to_stderr) -> Built:
 
 
 def _summary(families: list[Assembled], results: Results, texts: dict[str, str]) -> dict[str, int | list[str]]:
-    entries = [entry for family in families for entry in family.description.entries]
+    entries = [entry for family in families for entry in family.entry_points]
     builds = [[build for found in entry.implementations for build in found.builds] for entry in entries]
     return {
         "families": len(families),

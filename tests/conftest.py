@@ -7,7 +7,8 @@ from functools import cache
 import pytest
 from hypothesis import HealthCheck, settings
 
-from lux_runtime import BackendUnavailable, backends
+from lux_runtime import BackendUnavailable
+from lux_runtime.backends import devices
 from support import ROOT, Sample, run
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
@@ -25,7 +26,7 @@ def pytest_addoption(parser):
 @cache
 def _lack(backend):
     try:
-        backends.open_device(backend)
+        devices.open_device(backend)
     except BackendUnavailable as error:
         return str(error)
     return None
@@ -108,7 +109,7 @@ def checkout(tmp_path_factory):
 @pytest.fixture
 def machine(monkeypatch, cold_cache):
     """Puts a stand-in driver in place, with GPUs of the given compute capabilities, and returns it."""
-    from lux_runtime.backends.cuda import driver
+    from lux_runtime.backends.cuda import device, driver
     from stand_ins.driver import StandInDriver
 
     def forget():
@@ -118,14 +119,14 @@ def machine(monkeypatch, cold_cache):
     def install(*capabilities, **options):
         made = StandInDriver(capabilities, **options)
         monkeypatch.setattr(driver, "api", lambda: made)
-        monkeypatch.setattr(backends, "_devices", {})
-        monkeypatch.setattr(backends, "_unavailable", {})
+        monkeypatch.setattr(device, "_devices", {})
+        monkeypatch.setattr(devices, "_unavailable", {})
         forget()
         return made
 
     yield install
-    for device in backends._devices.values():
-        for kernel in list(device.cache._kernels.values()):
+    for opened in device._devices.values():
+        for kernel in list(opened.cache._kernels.values()):
             kernel.close()  # While the stand-in is there to take its handles back.
     gc.collect()
     forget()

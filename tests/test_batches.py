@@ -7,10 +7,10 @@ import pytest
 import lux_runtime as lux
 from hatch_lux.compile import batches, jobs, workers
 from hatch_lux.errors import BuildError
-from lux_runtime.compiler import cached as compiling
-from lux_runtime.compiler import cuda
+from lux_runtime.compiler import cached, cuda
 from lux_runtime.compiler.cuda import compilers
-from lux_runtime.model.signature import Choice, Request, Settings
+from lux_runtime.model.compilation import Request, Settings
+from lux_runtime.model.variants import Specialization
 from support import ONE_TARGET, arrays, assert_close, needs_nvrtc
 
 pytestmark = needs_nvrtc
@@ -22,7 +22,7 @@ TWO_FILES = {"kernels/a.cu": HEAVY + "__global__ void a() {}", "kernels/b.cu": H
 def requests(text, count, *options):
     sources = lux.KernelSource.from_string(text, "cuda").sources
     return [
-        Request("cuda", sources, "sm_80", (), Choice("float32", size), Settings(options))
+        Request("cuda", sources, "sm_80", (), Specialization("float32", size), Settings(options))
         for size in range(1, count + 1)
     ]
 
@@ -101,7 +101,7 @@ def test_files_that_get_other_stand_ins_are_in_other_batches(more):
 def test_a_batch_gives_up_on_a_file_at_its_first_error():
     batch = requests(f"{HEAVY}__global__ void k() {{ oops; }}", 3)
     version = cuda.compiler(batch[0])
-    outcomes = jobs.compile([jobs.Job(request, version, compiling.key(request, version)) for request in batch])
+    outcomes = jobs.compile([jobs.Job(request, version, cached.key_of(request, version)) for request in batch])
     assert [bool(outcome.error) for outcome in outcomes] == [True, False, False]
 
 

@@ -56,12 +56,12 @@ def test_spirv_reflection_agrees_with_spirv_cross(sample, spirv):
     assert ours["a"].minimum == block["block_size"]
     for member in theirs["types"][block["type"]]["members"]:
         assert (ours[member["name"]].offset, ours[member["name"]].binding) == (member["offset"], (0, 0))
-    found = project.entry("k")._entry.implementations[0]
-    defaults = {knob.name: knob.default for knob in found.declaration.knobs}
+    found = project.module("k")._family.info("k").implementations[0]
+    defaults = {knob.name: knob.default for knob in found.declaration.template_parameters}
     assert defaults == {
         it["name"] or f"constant_{it['id']}": str(it["default_value"]) for it in theirs["specialization_constants"]
     }
-    assert found.builds[0].signature.block[1:] == tuple(theirs["entryPoints"][0]["workgroup_size"][1:])
+    assert found.builds[0].signature.fixed_block[1:] == tuple(theirs["entryPoints"][0]["workgroup_size"][1:])
 
 
 @pytest.mark.webgpu

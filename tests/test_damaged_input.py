@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lux_runtime import LuxError
-from lux_runtime import compiler as languages
-from lux_runtime.model.signature import Request, Sources
+from lux_runtime.compiler import readers
+from lux_runtime.model.compilation import FILE_TYPES, Request, Sources
 from support import AXPY_CU, ROOT, run
 from test_binaries import GLSL
 from test_metal import METAL, metallib
@@ -58,15 +58,15 @@ def samples(sample, tmp_path_factory):
 
 
 def read(name, data):
-    is_binary = languages.FORMATS[name].magic
+    is_binary = FILE_TYPES[name].magic
     request = Request(
         name, Sources("k", data=data) if is_binary else Sources("k", (("k", data.decode("utf-8", "replace")),))
     )
-    found = languages.get(name).declarations(request)
-    return found if name == "cuda" else languages.get(name).compile(request).signatures
+    found = readers.get(name).declarations(request)
+    return found if name == "cuda" else readers.get(name).compile(request).signatures
 
 
-@pytest.mark.parametrize("name", languages.FORMATS)
+@pytest.mark.parametrize("name", FILE_TYPES)
 def test_damage_gives_a_result_or_an_error(samples, name):
     whole = samples(name)
     assert read(name, whole)

@@ -19,8 +19,9 @@ FILES = {"kernels/k.cu": f'#include "h.cuh"\n{AXPY_CU}', "kernels/h.cuh": "// on
 
 COMPILE = f"""
 import os, signal, sys, zlib
-from lux_runtime.compiler import cached as compiling
-from lux_runtime.model.signature import Request, Sources
+from lux_runtime.compiler import cached
+from lux_runtime.model.compilation import Request
+from lux_runtime.model.compilation import Sources
 
 def killed(aside, path):
     os.truncate(aside, os.path.getsize(aside) // 2)
@@ -31,8 +32,8 @@ def refused(aside, path):
 
 request = Request("cuda", Sources("k.cu", (("k.cu", {AXPY_CU!r}),)), "sm_80")
 os.replace = {{"killed": killed, "refused": refused}}.get(sys.argv[1], os.replace)
-cached = sys.argv[1] == "plain" and compiling.cached(request)
-print(zlib.crc32((cached or compiling.compile(request)).data), bool(cached))
+hit = sys.argv[1] == "plain" and cached.look_up(request)
+print(zlib.crc32((hit or cached.compile(request)).data), bool(hit))
 """
 
 

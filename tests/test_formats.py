@@ -10,7 +10,7 @@ import lux_runtime as lux
 from hatch_lux import pipeline
 from hatch_lux.config.project import Project
 from hatch_lux.emit import parity_record
-from lux_runtime.model import description as stored
+from lux_runtime.package import stored
 from support import ROOT, needs_nvrtc, on_every_backend, python
 
 FORMATS = ROOT / "tests/formats"

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import lux_runtime as lux
-from lux_runtime.compiler import cached as compiling
+from lux_runtime.compiler import cached
 from support import on_devices, write
 
 TEXTS = {
@@ -71,8 +71,8 @@ def test_a_closed_kernel_raises_and_the_next_compile_comes_from_disk(backend, co
 
 @on_devices
 def test_threads_that_ask_at_once_cause_one_compile(backend, monkeypatch, cold_cache):
-    compiles, real, together = [], compiling.compile, threading.Barrier(8)
-    monkeypatch.setattr(compiling, "compile", lambda request: compiles.append(request) or real(request))
+    compiles, real, together = [], cached.compile, threading.Barrier(8)
+    monkeypatch.setattr(cached, "compile", lambda request: compiles.append(request) or real(request))
     with ThreadPoolExecutor(8) as pool:
         kernels = set(pool.map(lambda _: (together.wait(), lux.compile(source(backend, n=41)))[1], range(8)))
     assert (len(kernels), len(compiles)) == (1, 1)

@@ -8,7 +8,7 @@ import pytest
 
 import lux_runtime as lux
 from hatch_lux.errors import BuildError
-from lux_runtime import backends
+from lux_runtime.backends import devices
 from lux_runtime.compiler import metal
 from support import EXTERNAL, arrays, assert_close
 
@@ -120,7 +120,7 @@ def test_the_backend_encodes_what_the_signature_says(sample, monkeypatch):
     commands = device.newCommandQueue().commandBuffer()
     commands.commit.side_effect = lambda: memories[2].contents().as_buffer().cast("f").__setitem__(0, 7.0)
     monkeypatch.setitem(sys.modules, "Metal", bindings)
-    monkeypatch.setattr(backends, "_unavailable", {})
+    monkeypatch.setattr(devices, "_unavailable", {})
     x, y, out = arrays(300)
     sample(FILES, EXTERNAL).entry("k", "axpy")(2.0, x, y, out, 300, threads=300, backend="metal")
     encoder = commands.computeCommandEncoder()

@@ -28,7 +28,7 @@ def new_device():
 def device(request, monkeypatch):
     """A device of the caller's, under a wgpu whose internals the runtime knows, or does not."""
     if request.param == "unknown":
-        monkeypatch.setattr("lux_runtime.backends.webgpu.submit.KNOWN_VERSIONS", ())
+        monkeypatch.setattr("lux_runtime.backends.webgpu.internals.KNOWN_VERSIONS", ())
     return new_device()
 
 

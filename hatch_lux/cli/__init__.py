@@ -40,7 +40,7 @@ def parser() -> argparse.ArgumentParser:
     verify = command("verify", "run every variant on every backend against its reference")
     verify.add_argument("package", metavar="MODULE")
     verify.add_argument(
-        "--backend", dest="backends", action="append", choices=backends.NAMES[:-1], help="try only this backend"
+        "--backend", dest="backends", action="append", choices=backends.ON_GPUS, help="try only this backend"
     )
     verify.add_argument("--record", action="store_true", help="write the results to the project's lux-parity.json")
     command("doctor", "show drivers, devices, compilers and caches")

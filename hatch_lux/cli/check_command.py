@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lux_runtime import compiler as languages
+from lux_runtime.model.compilation import FILE_TYPES, file_type_by_suffix
 from lux_runtime.model.signature import Signature
 
 from .. import pipeline
@@ -47,7 +47,7 @@ def _row(file: File, checked: pipeline.Checked, compiled: dict[str, Signature]) 
         "entry_points": [it.name for it in file.declarations],
         "error": error and str(error),
         "line": getattr(error, "line", None),
-        "language": languages.FORMATS[file.format].language,
+        "language": FILE_TYPES[file.file_type].language,
         "signatures": {
             it.name: [str(part) for part in compiled.get(it.name, it).parameters] for it in file.declarations
         },
@@ -80,7 +80,9 @@ def _inputs(options: Namespace) -> tuple[Project, list[File]]:
     found = dict(pair for path in options.paths for pair in _files(Path(path)))
     if not found:
         raise discover.nothing_in(Project(Path.cwd(), replace(config, source=tuple(options.paths))))
-    files = [File(name, folder, f"file{index}", format) for index, (name, (folder, format)) in enumerate(found.items())]
+    files = [
+        File(name, folder, f"file{index}", file_type) for index, (name, (folder, file_type)) in enumerate(found.items())
+    ]
     return Project(Path.cwd(), config), files
 
 
@@ -90,4 +92,4 @@ def _files(path: Path) -> list[tuple[str, tuple[str, str]]]:
         [path / below / leaf for below, leaves in discover.walk(path) for leaf in leaves] if path.is_dir() else [path]
     )
     names = (Path(os.path.normpath(found)).as_posix() for found in paths)
-    return [(name, (folder.as_posix(), format)) for name in names if (format := languages.by_suffix(name))]
+    return [(name, (folder.as_posix(), file_type)) for name in names if (file_type := file_type_by_suffix(name))]

@@ -1,19 +1,21 @@
+"""`lux list`: what a generated package or a wheel holds."""
+
 import json
 import os
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from lux_runtime import compiler as languages
+from lux_runtime.backends import BACKENDS
 from lux_runtime.compiler.cubin import Cubin
 from lux_runtime.model import targets
-from lux_runtime.model.description import Build, Entry, Implementation
-from lux_runtime.package.family import Family, imported
-from lux_runtime.package.registry import family_names, load_family
+from lux_runtime.model.compilation import FILE_TYPES
+from lux_runtime.model.description import Build, EntryPointInfo, Implementation
+from lux_runtime.package.stored import StoredFamily, load_families
 
 from .packages import Wheel, importable
 
-_GPUS = {
+_CAPABILITIES = {
     "V100": 70,
     "T4": 75,
     "A100": 80,
@@ -24,69 +26,90 @@ _GPUS = {
     "B300": 103,
     "RTX 50": 120,
 }
+_COVERAGE_LABELS = {"cubin": "by a cubin", "ptx": "by PTX", "none": "not covered"}
+_ELF_MAGIC = b"\x7fELF"
+
+Row = dict[str, Any]
 
 
 def run(options: Namespace) -> int:
-    is_wheel = options.package.lower().endswith(".whl") or os.path.isfile(options.package)
-    wheel = Wheel(options.package) if is_wheel else None
-    packages, read = (wheel.packages, wheel.read) if wheel else ([importable(options.package)], imported)
-    families = [load_family(package, name, read) for package in packages for name in family_names(package, None, read)]
-    rows = [
-        _kernel(family, entry, found)
-        for family in families
-        for entry in family.description.entries
-        for found in entry.implementations
-    ]
+    rows = [row for family in _families(options.package) for row in _Lister(family).rows()]
     if options.json:
         print(json.dumps({"kernels": rows}, indent=2))
     else:
-        print(*(line for row in rows for line in _lines(row)), sep="\n")
+        print("\n".join(line for row in rows for line in _lines(row)))
     return 0
 
 
-def _kernel(family: Family, entry: Entry, found: Implementation) -> dict[str, Any]:
-    format = languages.FORMATS[found.format]
-    built = {target for build in found.builds for target, _ in build.binaries}
-    return {
-        "module": family.module,
-        "family": family.description.name,
-        "entry_point": entry.name,
-        "language": format.language,
-        "stage": found.declaration.stage,
-        "parameters": [str(parameter) for parameter in entry.parameters(found)],
-        "has_source": bool(found.files) and not format.magic,
-        "variants": [
-            {"variant": str(entry.axes.choice(build.variant)), "binaries": list(_binaries(family, build))}
-            for build in found.builds
-        ],
-        "gpus": {name: _coverage(built, capability) for name, capability in _GPUS.items() if format.backend == "cuda"},
-        "guards": [guard.reason for guard in entry.guards if guard.backend == format.backend],
-    }
+def _families(name: str) -> list[StoredFamily]:
+    if not name.lower().endswith(".whl") and not os.path.isfile(name):
+        return load_families(importable(name))
+    wheel = Wheel(name)
+    return [family for package in wheel.packages for family in load_families(package, wheel.read)]
 
 
-def _binaries(family: Family, build: Build) -> Iterator[dict[str, Any]]:
-    for target, key in build.binaries:
-        data = family.binary(key)
-        registers = Cubin(data).registers().get(build.signature.symbol) if data.startswith(b"\x7fELF") else None
-        yield {"target": target, "bytes": len(data), "registers": registers}
+class _Lister:
+    def __init__(self, family: StoredFamily) -> None:
+        self.family = family
+        self.binaries: dict[str, tuple[int, dict[str, int]]] = {}  # By key: its size, and each kernel's registers.
+
+    def rows(self) -> Iterator[Row]:
+        for info in map(self.family.info, self.family.entry_point_names()):
+            for implementation in info.implementations:
+                yield self.row(info, implementation)
+
+    def row(self, info: EntryPointInfo, implementation: Implementation) -> Row:
+        file_type = FILE_TYPES[implementation.file_type]
+        built = {target for build in implementation.builds for target, _ in build.binaries}
+        gpus = _CAPABILITIES if BACKENDS[file_type.backend].has_targets else {}
+        return {
+            "module": self.family.module,
+            "family": info.family,
+            "entry_point": info.name,
+            "language": file_type.language,
+            "stage": implementation.declaration.stage,
+            "parameters": [str(parameter) for parameter in info.parameters(implementation)],
+            "has_source": bool(implementation.files) and not file_type.magic,
+            "variants": [
+                {"variant": str(info.axes.specialize(build.variant)), "binaries": list(self.binaries_of(build))}
+                for build in implementation.builds
+            ],
+            "gpus": {name: _coverage(built, capability) for name, capability in gpus.items()},
+            "guards": [guard.reason for guard in info.guards if guard.backend == file_type.backend],
+        }
+
+    def binaries_of(self, build: Build) -> Iterator[Row]:
+        for target, key in build.binaries:
+            if key not in self.binaries:
+                data = self.family.binary(key)
+                self.binaries[key] = len(data), Cubin(data).registers() if data.startswith(_ELF_MAGIC) else {}
+            size, registers = self.binaries[key]
+            yield {"target": target, "bytes": size, "registers": registers.get(build.signature.symbol)}
 
 
 def _coverage(built: set[str], capability: int) -> str:
-    ranked = targets.ranked(built, capability)
-    return "none" if not ranked else "ptx" if targets.is_ptx(ranked[0]) else "cubin"
+    fitting = targets.ranked(built, capability)
+    if not fitting:
+        return "none"
+    return "ptx" if targets.is_ptx(fitting[0]) else "cubin"
 
 
-def _lines(row: dict[str, Any]) -> Iterator[str]:
-    traits = [row["language"], *[row["stage"]] * (row["stage"] != "compute"), *["no source"] * (not row["has_source"])]
+def _lines(row: Row) -> Iterator[str]:
+    traits = [row["language"]]
+    if row["stage"] != "compute":
+        traits.append(row["stage"])
+    if not row["has_source"]:
+        traits.append("no source")
     yield f"{row['family']}.{row['entry_point']}({', '.join(row['parameters'])})  [{', '.join(traits)}]"
     for variant in row["variants"]:
-        sizes = (
-            f"{it['target']} {it['bytes'] / 1024:.1f} KiB"
-            + (f" ({it['registers']} registers)" if it["registers"] else "")
-            for it in variant["binaries"]
-        )
-        yield f"    {variant['variant']}: {', '.join(sizes) or 'loaded from source'}"
-    for kind, label in (("cubin", "by a cubin"), ("ptx", "by PTX"), ("none", "not covered")):
-        if gpus := [name for name, coverage in row["gpus"].items() if coverage == kind]:
+        yield f"    {variant['variant']}: {', '.join(map(_binary_text, variant['binaries'])) or 'loaded from source'}"
+    for coverage, label in _COVERAGE_LABELS.items():
+        if gpus := [name for name, covered_by in row["gpus"].items() if covered_by == coverage]:
             yield f"    GPUs {label}: {', '.join(gpus)}"
-    yield from (f"    guarded: {reason}" for reason in row["guards"])
+    for reason in row["guards"]:
+        yield f"    guarded: {reason}"
+
+
+def _binary_text(binary: Row) -> str:
+    text = f"{binary['target']} {binary['bytes'] / 1024:.1f} KiB"
+    return f"{text} ({binary['registers']} registers)" if binary["registers"] else text

@@ -13,12 +13,12 @@ from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from lux_runtime import compiler as languages
+from lux_runtime.compiler import readers
 from lux_runtime.compiler.cuda import compilers, front_end, probe, stand_ins, toolkit
 from lux_runtime.compiler.text import files
 from lux_runtime.compiler.text.preprocessor import macros_of
 from lux_runtime.compiler.text.tokens import lines, spell
-from lux_runtime.model.signature import Compiled, Request, Sources
+from lux_runtime.model.compilation import Compiled, Request, Sources
 
 _LONGEST = 24  # Longer ones gain little more, and report progress late.
 _HEAP_BYTES = 1 << 30  # Address space for NVRTC's use. CUDA 13's libcu++ overflows its default of 256 MiB.
@@ -39,9 +39,9 @@ def split(requests: Iterable[Request], workers: int) -> list[list[Request]]:
 
 def _kinship(request: Request) -> Hashable:
     """What the compiles of a batch have in common. None for one that has nothing to share."""
-    if request.language != "cuda" or request.settings.compiler == "nvcc":
+    if request.file_type != "cuda" or request.settings.compiler == "nvcc":
         return None
-    includes, choice = _leading_includes(request), request.choice
+    includes, choice = _leading_includes(request), request.specialization
     if not compilers.HEAVY.search(includes):
         return None
     architecture, dtype_header = request.target.partition("_")[2], front_end.DTYPE_HEADERS.get(choice.dtype or "")
@@ -89,7 +89,7 @@ def _leading_includes(request: Request) -> str:
 @contextmanager
 def compiler_for(batch: Sequence[Request]) -> Iterator[Callable[[Request], Compiled]]:
     if len(batch) == 1:
-        yield languages.get(batch[0].language).compile
+        yield readers.get(batch[0].file_type).compile
         return
     with ExitStack() as cleanup:
         yield partial(front_end.compile, first_pass=_Precompiled(_leading_includes(batch[0]), cleanup).nvrtc)

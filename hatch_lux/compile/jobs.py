@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from lux_runtime import backends
-from lux_runtime import compiler as languages
-from lux_runtime.compiler import cached as compiling
+from lux_runtime.backends import devices
+from lux_runtime.compiler import cached, readers
+from lux_runtime.model.compilation import Compiled, Request
 from lux_runtime.model.errors import BackendUnavailable, CompileError, LuxError
-from lux_runtime.model.signature import Compiled, Request
 
 from ..errors import BuildError
 from . import batches
@@ -43,12 +42,12 @@ def compile(batch: Sequence[Job]) -> list[Outcome]:
 
 def _compile(job: Job, compiler: Callable[[Request], Compiled]) -> Outcome:
     try:
-        here = languages.get(job.request.language).compiler(job.request)
+        here = readers.get(job.request.file_type).compiler(job.request)
     except BackendUnavailable as error:
         here = f"none ({error})"
     if here != job.compiler:
         return Outcome(error=BuildError(f"a worker's compiler is {here}, and this machine's is {job.compiler}"))
-    if compiling.key(job.request, here) != job.key:
+    if cached.key_of(job.request, here) != job.key:
         return Outcome(error=BuildError("a worker has another version of hatch-lux than this machine"))
     try:
         return Outcome(compiler(job.request))
@@ -61,7 +60,7 @@ def _compile(job: Job, compiler: Callable[[Request], Compiled]) -> Outcome:
 def adapter() -> tuple[bool, str]:
     """Whether pipelines can be made here, and on what or why not."""
     try:
-        return True, backends.open_device("webgpu").name
+        return True, devices.open_device("webgpu").name
     except BackendUnavailable as error:
         return False, str(error)
 
@@ -69,7 +68,7 @@ def adapter() -> tuple[bool, str]:
 def validate(compiled: Compiled, path: str) -> Outcome:
     from lux_runtime.backends.webgpu import pipeline
 
-    device = backends.open_device("webgpu").native
+    device = devices.open_device("webgpu").native
     notes, fitting = [], []
     for signature in compiled.signatures:
         try:

@@ -5,11 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, as_completed
 from dataclasses import dataclass, field, replace
 
-from lux_runtime import compiler as languages
-from lux_runtime.compiler import cached as compiling
-from lux_runtime.compiler import disk_cache
+from lux_runtime.compiler import cached, disk_cache, readers
+from lux_runtime.model.compilation import Request
 from lux_runtime.model.errors import BackendUnavailable, CompileError
-from lux_runtime.model.signature import Request
 
 from ..errors import BuildError
 from . import batches, jobs, workers
@@ -32,12 +30,12 @@ def run(requests: Mapping[Request, str | bool], say: Say) -> Results:
     waiting = {}
     for request in requests:
         try:
-            compiler = languages.get(request.language).compiler(request)
+            compiler = readers.get(request.file_type).compiler(request)
         except BackendUnavailable as error:
             raise BuildError(f"cannot compile {request.sources.main}: {error}") from None
-        key = compiling.key(request, compiler)
-        if cached := compiling.lookup(request, key):
-            results.outcomes[request] = Outcome(cached)
+        key = cached.key_of(request, compiler)
+        if compiled := cached.read(request, key):
+            results.outcomes[request] = Outcome(compiled)
             results.cache_hits += 1
         else:
             waiting[request] = Job(request, compiler, key)
@@ -58,7 +56,7 @@ def _compile(executor: Executor, work: list[list[Job]], results: Results, say: S
             raise outcome.error
         results.outcomes[job.request] = outcome
         if outcome.compiled:
-            compiling.store(job.key, outcome.compiled)
+            cached.write(job.key, outcome.compiled)
         if time.monotonic() - spoken > _PROGRESS_EVERY_S:
             spoken = time.monotonic()
             say(f"[{done}/{total}] {job.path} {job.request.target}".rstrip())
@@ -121,9 +119,9 @@ def _validate(executor: Executor, requests: Mapping[Request, str | bool], result
         try:
             outcome = future.result()
         except workers.WorkerDied as death:
-            from lux_runtime.backends.webgpu import aborted
+            from lux_runtime.backends.webgpu.aborts import abort_error
 
-            outcome = Outcome(error=aborted(request.sources.main, ", ".join(request.entries), str(death)))
+            outcome = Outcome(error=abort_error(request.sources.main, ", ".join(request.entry_points), str(death)))
         results.outcomes[request] = replace(outcome, compiled=compiled[request])
         if outcome.compiled and not outcome.notes:
             disk_cache.put(keys[request], b"")

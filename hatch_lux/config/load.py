@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from lux_runtime.backends import BACKENDS
 from lux_runtime.compiler.text import files
 from lux_runtime.model.errors import CompileError
 
@@ -94,5 +95,5 @@ def _conflicts(config: Config) -> Iterator[str]:
             if param in ("dtype", "size", "flags", *(kernel.flags or ())):
                 yield f"{path}.params.{param}: that name is taken, by a flag or by an argument of variant()"
     for index, guard in enumerate(config.guards):
-        if guard.targets and guard.backend != "cuda":
+        if guard.targets and guard.backend and not BACKENDS[guard.backend].has_targets:
             yield f"tool.lux.guards[{index}].targets: only a guard for cuda can have targets"

@@ -2,16 +2,17 @@
 
 import keyword
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from lux_runtime import backends
-from lux_runtime import compiler as languages
+from lux_runtime.compiler.options import joined_options
 from lux_runtime.model import dtypes, targets
-from lux_runtime.model.signature import Value, Values
+from lux_runtime.model.variants import Value, Values
 
-from .kinds import Kind, Problems, converted, key, leaf, list_of, mapping, one_of, table, text
+from .kinds import Kind, Problems, below, converted, key, leaf, list_of, mapping, one_of, table, text
 
 T = TypeVar("T")
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -44,7 +45,7 @@ def _tolerance(value: Any) -> tuple[float, float]:
 
 
 def _options(given: tuple[str, ...]) -> tuple[str, ...]:
-    options = languages.joined_options(list(given))
+    options = joined_options(list(given))
     for option in options:
         if option.startswith(("-I", "-include", "--pre-include")):
             raise ValueError(f"{option} would hide headers from the wheel and the cache; use include-dirs and #include")
@@ -60,7 +61,7 @@ def _module(name: str) -> str:
 
 
 IDENTIFIER = text("a macro's or a parameter's name", _NAME)
-DTYPE = one_of(*dtypes.SCALARS)
+DTYPE = one_of(*dtypes.SIZES)
 VALUE = leaf("a number, a bool or one line of text", {"type": ["number", "boolean", "string"]}, _is_value)
 COUNT = {"type": "integer", "minimum": 1}
 BLOCK = leaf(
@@ -160,29 +161,64 @@ class Guard:
     kernels: tuple[str, ...] = key(
         list_of(text(), or_one=True, least=1), (), 'Families, or "family.entry_point".', True
     )
-    backend: str = key(one_of(*backends.NAMES[:-1]), "", "The backend to keep them off.", True)
+    backend: str = key(one_of(*backends.ON_GPUS), "", "The backend to keep them off.", True)
     reason: str = key(text(pattern=r"[\s\S]+"), "", "Shown in errors and by explain().", True)
     targets: tuple[str, ...] = key(TARGETS, (), "Only on the CUDA devices that these targets fit.")
     dtypes: tuple[str, ...] = key(list_of(DTYPE), (), "Only for these dtypes.")
 
 
+@dataclass(frozen=True)
+class NestedKernel(Kernel):
+    """`[kernels.axpy.main]`, taken as `[kernels."axpy.main"]`. Only the file can tell whether that was meant."""
+
+    problems_as_key: tuple[str, ...] = ()  # What is wrong if the file has no such entry point.
+
+
 def _kernel_tables() -> Kind:
-    """Tables by name. `[kernels.axpy.main]` is taken as `[kernels."axpy.main"]`, which it is meant to be."""
+    """Tables by name. One that is nested in a family's table is an entry point's, unless it is a valid key there."""
     kernel = table(Kernel)
     tables = mapping(text(), kernel)
-    words = [key.rpartition(".")[2] for key in kernel.keys]
+
+    def problems_in(value: Any, path: str) -> Problems:
+        problems: Problems = []
+        kernel.read(value, path, problems)
+        return problems
 
     def read(value: Any, path: str, problems: Problems) -> Any:
-        flat = dict(value) if isinstance(value, dict) else value
-        for family, keys in value.items() if isinstance(value, dict) else ():
-            for name, inner in keys.items() if isinstance(keys, dict) else ():
-                if isinstance(inner, dict) and not get_close_matches(name, words, cutoff=0.75):
-                    flat[family] = {key: part for key, part in flat[family].items() if key != name}
-                    flat[f"{family}.{name}"] = inner
-        return tables.read(flat, path, problems)
+        if not isinstance(value, dict):
+            return tables.read(value, path, problems)
+        flat, nested = dict(value), []
+        for family, name, inner in _inner_tables(value):
+            as_key = problems_in({name: inner}, below(path, family))
+            if not as_key:
+                continue
+            flat[family] = {key: part for key, part in flat[family].items() if key != name}
+            inner_path = below(below(path, family), name)
+            if as_table := problems_in(inner, inner_path):
+                problems += _of_both_readings(name, kernel.keys, as_key, as_table)
+            else:
+                read_table = kernel.read(inner, inner_path, [])
+                nested.append((f"{family}.{name}", NestedKernel(**vars(read_table), problems_as_key=tuple(as_key))))
+        return (*tables.read(flat, path, problems), *nested)
 
-    nested = {**kernel.schema, "additionalProperties": kernel.schema}
-    return Kind({**tables.schema, "additionalProperties": nested}, read)
+    nested_schema = {**kernel.schema, "additionalProperties": kernel.schema}
+    return Kind({**tables.schema, "additionalProperties": nested_schema}, read)
+
+
+def _inner_tables(tables: dict[str, Any]) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    for family, keys in tables.items():
+        for name, inner in keys.items() if isinstance(keys, dict) else ():
+            if isinstance(inner, dict):
+                yield family, name, inner
+
+
+def _of_both_readings(name: str, keys: tuple[str, ...], as_key: Problems, as_table: Problems) -> Problems:
+    """For a nested table that is wrong whether it is a key or an entry point. This decides only the wording."""
+    if name in keys:
+        return as_key
+    if not get_close_matches(name, [key.rpartition(".")[2] for key in keys], cutoff=0.75):
+        return as_table
+    return [f"{as_key[0]} If {name} is an entry point: {'; '.join(as_table)}"]
 
 
 @dataclass(frozen=True)

@@ -1,53 +1,58 @@
 """Python literals. Whatever a user's text holds, it stays text."""
 
 import base64
-import zlib
 
 _WIDTH = 110
+_INDENT = 4
 
 
 def _escaped(text: str) -> str:
     """For use between triple quotes."""
     text = text.replace("\\", "\\\\").replace('"', '\\"')
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+    return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)
 
 
-def _is_plain(text: str) -> bool:
-    return (
-        '"""' not in text and not text.endswith(('"', "\\")) and text.replace("\n", "").replace("\t", "").isprintable()
-    )
+def _fits_a_raw_string(text: str) -> bool:
+    is_printable = text.replace("\n", "").replace("\t", "").isprintable()
+    return is_printable and '"""' not in text and not text.endswith(('"', "\\"))
 
 
-def block(value: str | bytes) -> str:
-    """Text so that it reads as it did in its file; bytes compressed."""
+def triple_quoted(value: str | bytes) -> str:
+    """Text so that it reads as it did in its file, and bytes in base64."""
     if isinstance(value, bytes):
-        return f'b"""\n{base64.encodebytes(zlib.compress(value)).decode()}"""'
-    if not _is_plain(value):
+        return f'b"""\n{base64.encodebytes(value).decode()}"""'
+    if not _fits_a_raw_string(value):
         return f'"""\\\n{_escaped(value)}"""'
     return f'r"""{value}"""' if "\\" in value else f'"""\\\n{value}"""'
 
 
 def docstring(text: str, indent: str = "") -> str:
-    first, *rest = (text if _is_plain(text) and "\\" not in text else _escaped(text)).split("\n")
-    return (
-        "\n".join((f'"""{first}', *(line and indent + line for line in rest), f'{indent}"""'))
-        if rest
-        else f'"""{first}"""'
-    )
+    if "\\" in text or not _fits_a_raw_string(text):
+        text = _escaped(text)
+    first, *rest = text.split("\n")
+    if not rest:
+        return f'"""{first}"""'
+    indented = [indent + line if line else "" for line in rest]
+    return "\n".join((f'"""{first}', *indented, f'{indent}"""'))
 
 
 def plain(value: object, indent: int = 0) -> str:
     """Dicts, tuples and constants, each on one line where it fits."""
+    inner = indent + _INDENT
     if isinstance(value, dict):
-        brackets, items = "{}", [f"{plain(key)}: {plain(item, indent + 4)}" for key, item in value.items()]
-    elif isinstance(value, tuple):
-        brackets, items = "()", [plain(item, indent + 4) for item in value]
-    else:
-        text = repr(value)
-        return f'"{text[1:-1]}"' if isinstance(value, str) and '"' not in value and "'" not in value else text
-    line = ", ".join(items) + "," * (brackets == "()" and len(items) == 1)
+        return _bracketed("{", [f"{plain(key)}: {plain(item, inner)}" for key, item in value.items()], "}", indent)
+    if isinstance(value, tuple):
+        return _bracketed("(", [plain(item, inner) for item in value], ")", indent)
+    if isinstance(value, str) and '"' not in value and "'" not in value:
+        return f'"{repr(value)[1:-1]}"'
+    return repr(value)
+
+
+def _bracketed(opener: str, items: list[str], closer: str, indent: int) -> str:
+    line = ", ".join(items)
+    if opener == "(" and len(items) == 1:
+        line += ","
     if "\n" not in line and indent + len(line) < _WIDTH:
-        return brackets[0] + line + brackets[1]
-    return "".join(
-        (brackets[0], "\n", *(f"{' ' * (indent + 4)}{item},\n" for item in items), " " * indent, brackets[1])
-    )
+        return opener + line + closer
+    rows = [f"{' ' * (indent + _INDENT)}{item}," for item in items]
+    return "\n".join((opener, *rows, " " * indent + closer))

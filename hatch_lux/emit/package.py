@@ -1,20 +1,60 @@
-"""The text of the generated package, in the format that `lux_runtime.stored` defines."""
+"""The text of each file of the generated package. docs/formats.md defines the format."""
 
 from collections import Counter
+from dataclasses import dataclass
 from importlib import resources
 from importlib.resources.abc import Traversable
 
-from lux_runtime import compiler as languages
 from lux_runtime.compiler import disk_cache
-from lux_runtime.model.description import FORMAT, Description
+from lux_runtime.package.stored import FORMAT
 
 from ..plan import names
 from . import literals, stubs
-from .assemble import Assembled, Content
+from .assemble import Assembled
+from .description import describe
 from .output import BANNER
+from .packs import make_packs, stored_keys
 
-_INLINE_BYTES = 64 << 10  # Of a family's binaries. Beyond this each gets a module, read when it is chosen.
+Content = dict[str, str | bytes]
+
+# A family's binaries stand in its own module up to this size. Beyond it, each pack is a part, read when it is chosen.
+_MAX_INLINE_BYTES = 64 << 10
 _HEAD = f"{BANNER}\n# ruff: noqa\n# fmt: off\n"
+_FAMILY = """\
+{docstring}
+
+from {runtime}.family import Family as _Family
+
+_FORMAT = {version}
+_family = _Family(globals())
+
+{callables}
+
+# The rest is data, which is read when a kernel is first used.
+
+{content}
+_ELSEWHERE = {elsewhere}
+
+_DESCRIPTION = {description}
+"""
+_INDEX = '''\
+"""This package's GPU kernels. Each family is a module here, imported on demand."""
+
+{import_runtime}
+
+__all__ = ["lux", "registry"]
+_FORMAT = {version}
+_FAMILIES = {families}
+
+
+def registry(backend: str) -> "lux.Registry":
+    """The kernels embedded for "cuda", "webgpu" or "metal"."""
+    return lux.Registry(__name__, backend)
+
+
+def _for_freezers() -> None:
+    from ._parts import _all
+'''
 _MAIN = '''\
 """Shows what this machine has for running these kernels."""
 
@@ -27,91 +67,99 @@ if __name__ == "__main__":
 '''
 
 
+@dataclass(frozen=True)
+class _Packed:
+    family: Assembled
+    content: Content  # Texts, and compressed packs.
+    large: set[str]  # The keys that are too large to stand in the family's module.
+    stored_keys: dict[str, str]
+
+
 def package(families: list[Assembled], bundled: bool) -> dict[str, str]:
+    """By path below the package."""
     runtime = ".lux" if bundled else "lux_runtime"
-    users = Counter(key for family in families for key in family.content)
-    texts = {}
+    packed = list(map(_packed, families))
+    user_counts = Counter(key for each in packed for key in each.content)
+    modules = {}
     parts: dict[str, Content] = {}
-    for family in families:
-        is_large = sum(len(value) for value in family.content.values() if isinstance(value, bytes)) > _INLINE_BYTES
-        apart = {
-            key: value
-            for key, value in family.content.items()
-            if users[key] > 1 or (is_large and isinstance(value, bytes))
-        }
-        elsewhere = {
-            key: f"{names.identifier(key.rpartition('/')[2])[:40].lower()}_{disk_cache.digest(key)[:8]}"
-            for key in apart
-        }
-        parts |= {elsewhere[key]: {key: value} for key, value in apart.items()}
-        inline = {key: value for key, value in family.content.items() if key not in apart}
-        texts[f"{family.description.name}.py"] = _family(family.description, inline, elsewhere, runtime)
-        texts[f"{family.description.name}.pyi"] = _HEAD + stubs.family(family.description, runtime)
-    texts |= {f"_parts/{name}.py": f"{_HEAD}{_content(content)}" for name, content in parts.items()}
-    modules = [f"from .. import {family.description.name}" for family in families]
-    modules += (f"from . import {name}" for name in parts)
-    references = (entry.reference for family in families for entry in family.description.entries)
-    modules += sorted({f"import {reference.partition(':')[0]}" for reference in references if reference})
-    texts["_parts/__init__.py"] = f'{_HEAD}"""Headers that families share, and binaries that are large."""\n'
-    texts["_parts/_all.py"] = (
-        _HEAD
-        + '# mypy: ignore-errors\n"""Never imported: freezers such as PyInstaller read it."""\n'
-        + "\n".join((*modules, ""))
-    )
-    texts["__init__.py"] = _index(families, bundled)
-    texts["__main__.py"] = _HEAD + _MAIN.format(runtime=runtime)
+    for each in packed:
+        elsewhere = {key: _part_name(key) for key in each.content if user_counts[key] > 1 or key in each.large}
+        parts |= {name: {key: each.content[key]} for key, name in elsewhere.items()}
+        modules[f"{each.family.name}.py"] = _family(each, elsewhere, runtime)
+        modules[f"{each.family.name}.pyi"] = stubs.family(each.family.entry_points, runtime)
+    modules |= {f"_parts/{name}.py": _content(content) for name, content in parts.items()}
+    modules["_parts/__init__.py"] = '"""Headers that families share, and binaries that are large."""\n'
+    modules["_parts/_all.py"] = _for_freezers(families, list(parts))
+    modules["__init__.py"] = _index(families, bundled)
+    modules["__main__.py"] = _MAIN.format(runtime=runtime)
+    texts = {path: _HEAD + text for path, text in modules.items()}
     return texts | (_runtime(resources.files("lux_runtime"), "lux") if bundled else {})
 
 
-def _content(content: Content) -> str:
-    ordered = sorted(content.items(), key=lambda pair: isinstance(pair[1], bytes))
-    rows = (f"    {literals.plain(key)}: {literals.block(value)},\n" for key, value in ordered)
-    return f"_CONTENT = {{\n{''.join(rows)}}}\n"
-
-
-def _family(description: Description, inline: Content, elsewhere: dict[str, str], runtime: str) -> str:
-    paths = dict.fromkeys(found.path for entry in description.entries for found in entry.implementations)
-    summary = [f"The family {description.name}, from {', '.join(paths)}.", ""]
-    for entry in description.entries:
-        parameters = entry.implementations[0].declaration.parameters
-        summary.append(f"{entry.name}({', '.join(map(str, parameters))})")
-    callables = (f"{entry.name} = _family.entry_point({literals.plain(entry.name)})\n" for entry in description.entries)
-    return "\n".join(
-        (
-            f"{_HEAD}{literals.docstring(chr(10).join(summary))}\n",
-            f"from {runtime}.family import Family as _Family\n",
-            f"_FORMAT = {FORMAT}\n",
-            _content(inline),
-            f"_ELSEWHERE = {literals.plain(elsewhere)}\n",
-            f"_DESCRIPTION = {literals.plain(description.to_plain())}\n",
-            f"_family = _Family(globals())\n{''.join(callables)}",
-        )
+def _packed(family: Assembled) -> _Packed:
+    packs = make_packs(family.blobs)
+    # Preprocessed text is as small as its source, and stays beside it.
+    codes = {build.code for info in family.entry_points for file in info.implementations for build in file.builds}
+    binaries = [pack for pack in packs if pack.blob_keys[0] not in codes or pack.unpacked_bytes > _MAX_INLINE_BYTES]
+    is_large = sum(pack.unpacked_bytes for pack in binaries) > _MAX_INLINE_BYTES
+    return _Packed(
+        family=family,
+        content={**family.texts, **{pack.key: pack.compressed for pack in packs}},
+        large={pack.key for pack in binaries} if is_large else set(),
+        stored_keys=stored_keys(packs),
     )
 
 
+def _part_name(key: str) -> str:
+    readable = names.identifier(key.rpartition("/")[2])[:40].lower()
+    return f"{readable}_{disk_cache.digest(key)[:8]}"
+
+
+def _content(content: Content) -> str:
+    rows = [f"    {literals.plain(key)}: {literals.triple_quoted(value)},\n" for key, value in content.items()]
+    return f"_CONTENT = {{\n{''.join(rows)}}}\n"
+
+
+def _family(packed: _Packed, elsewhere: dict[str, str], runtime: str) -> str:
+    family = packed.family
+    paths = dict.fromkeys(file.path for info in family.entry_points for file in info.implementations)
+    summary = [f"The family {family.name}, from {', '.join(paths)}.", ""]
+    for info in family.entry_points:
+        summary.append(f"{info.name}({', '.join(map(str, info.implementations[0].declaration.parameters))})")
+    callables = [f"{info.name} = _family.entry_point({literals.plain(info.name)})" for info in family.entry_points]
+    return _FAMILY.format(
+        docstring=literals.docstring("\n".join(summary)),
+        runtime=runtime,
+        version=FORMAT,
+        callables="\n".join(callables),
+        content=_content({key: value for key, value in packed.content.items() if key not in elsewhere}),
+        elsewhere=literals.plain(elsewhere),
+        description=literals.plain(describe(family, packed.stored_keys)),
+    )
+
+
+def _for_freezers(families: list[Assembled], parts: list[str]) -> str:
+    references = {info.reference for family in families for info in family.entry_points if info.reference}
+    lines = [
+        "# mypy: ignore-errors",
+        '"""Never imported: freezers such as PyInstaller read it."""',
+        *(f"from .. import {family.name}" for family in families),
+        *(f"from . import {name}" for name in parts),
+        *sorted({f"import {reference.partition(':')[0]}" for reference in references}),
+    ]
+    return "\n".join(lines) + "\n"
+
+
 def _index(families: list[Assembled], bundled: bool) -> str:
-    by_backend: dict[str, dict[str, None]] = {}
+    by_backend: dict[str, list[str]] = {}
     for family in families:
-        for found in (found for entry in family.description.entries for found in entry.implementations):
-            by_backend.setdefault(languages.FORMATS[found.format].backend, {})[family.description.name] = None
-    listed = {backend: " ".join(found) for backend, found in sorted(by_backend.items())}
-    return f'''{_HEAD}"""This package's GPU kernels. Each family is a module here, imported on demand."""
-
-{"from . import lux" if bundled else "import lux_runtime as lux"}
-
-__all__ = ["lux", "registry"]
-_FORMAT = {FORMAT}
-_FAMILIES = {literals.plain(listed)}
-
-
-def registry(backend: str) -> "lux.Registry":
-    """The kernels embedded for "cuda", "webgpu" or "metal"."""
-    return lux.Registry(__name__, backend)
-
-
-def _for_freezers() -> None:
-    from ._parts import _all
-'''
+        for backend in {file.backend for info in family.entry_points for file in info.implementations}:
+            by_backend.setdefault(backend, []).append(family.name)
+    return _INDEX.format(
+        import_runtime="from . import lux" if bundled else "import lux_runtime as lux",
+        version=FORMAT,
+        families=literals.plain({backend: " ".join(members) for backend, members in sorted(by_backend.items())}),
+    )
 
 
 def _runtime(folder: Traversable, path: str) -> dict[str, str]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from lux_runtime.model.description import Description, Entry, Implementation
-from lux_runtime.model.signature import Parameter
+from lux_runtime.model.description import EntryPointInfo, Implementation
+from lux_runtime.model.signature import Field, Pointer, Scalar
 
 from ..plan import names
 from . import literals
@@ -21,74 +21,82 @@ from {runtime} import Array as _Array
 from {runtime} import EntryPoint as _EntryPoint
 from {runtime}.launch import Options as _Options
 """
+_RETURN_TYPES = {"__call__": "None", "bind": "_t.Callable[[], None]"}
 
 
-def family(description: Description, runtime: str) -> str:
-    return "\n".join((_IMPORTS.format(runtime=runtime), *("\n".join(_entry(entry)) for entry in description.entries)))
+def family(entry_points: list[EntryPointInfo], runtime: str) -> str:
+    classes = ["\n".join(_entry_point(info)) for info in entry_points]
+    return "\n".join((_IMPORTS.format(runtime=runtime), *classes))
 
 
-def _entry(entry: Entry) -> Iterator[str]:
-    doc = next(filter(None, (found.declaration.doc for found in entry.implementations)), "")
-    # Twins that share one call give one signature. Others give an overload each.
-    by_names: dict[frozenset[str], list[str]] = {}
-    for found in entry.implementations:
-        by_names.setdefault(frozenset(it.name for it in found.declaration.parameters), _arguments(found))
-    calls = list(by_names.values())
-    body = f"\n        {literals.docstring(doc, ' ' * 8)}" if doc else " ..."
-    yield f"class _Kernel_{entry.name}(_EntryPoint):"
+def _entry_point(info: EntryPointInfo) -> Iterator[str]:
+    doc = next((file.declaration.doc for file in info.implementations if file.declaration.doc), "")
+    yield f"class _Kernel_{info.name}(_EntryPoint):"
     if doc:
         yield f"    {literals.docstring(doc, ' ' * 4)}"
-    for method, returns in (("__call__", "None"), ("bind", "_t.Callable[[], None]")):
-        for arguments in calls:
-            yield from ["    @_t.overload"] * (len(calls) > 1)
-            yield _method(method, [*arguments, "/", "**_options: _t.Unpack[_Options]"], returns) + body
-    axes = list(_axes(entry))
+    body = f"\n        {literals.docstring(doc, ' ' * 8)}" if doc else " ..."
+    overloads = _overloads(info)
+    for method, returns in _RETURN_TYPES.items():
+        for parameters in overloads:
+            if len(overloads) > 1:
+                yield "    @_t.overload"
+            yield _method(method, [*parameters, "/", "**_options: _t.Unpack[_Options]"], returns) + body
+    axes = list(_axes(info))
     yield _method("variant", ["*", *axes] if axes else [], "_t.Self") + " ..."
-    yield f"\n{entry.name}: _Kernel_{entry.name}"
+    yield f"\n{info.name}: _Kernel_{info.name}"
     yield f"{literals.docstring(doc)}\n" if doc else ""
 
 
+def _overloads(info: EntryPointInfo) -> list[list[str]]:
+    """Twins with the same parameter names share one call. Others have one each."""
+    by_names: dict[frozenset[str], list[str]] = {}
+    for implementation in info.implementations:
+        parameter_names = frozenset(parameter.name for parameter in implementation.declaration.parameters)
+        by_names.setdefault(parameter_names, _parameters(implementation))
+    return list(by_names.values())
+
+
 def _method(name: str, parameters: list[str], returns: str) -> str:
-    return (
-        f"    def {name}(\n" + "".join(f"        {part},\n" for part in ("self", *parameters)) + f"    ) -> {returns}:"
-    )
+    rows = [f"        {parameter}," for parameter in ("self", *parameters)]
+    return "\n".join((f"    def {name}(", *rows, f"    ) -> {returns}:"))
 
 
-def _arguments(found: Implementation) -> list[str]:
-    signatures = [build.signature.parameters for build in found.builds] or [found.declaration.parameters]
+def _parameters(implementation: Implementation) -> list[str]:
+    """Each takes what it takes in any variant."""
+    signatures = [build.signature.parameters for build in implementation.builds] or [implementation.parameters]
     taken, written = ["self", "_options"], []
-    for column in zip(*signatures, strict=False):
-        name = names.identifier(column[0].name, taken)
+    for in_each_variant in zip(*signatures, strict=False):
+        name = names.identifier(in_each_variant[0].name, taken)
         while name in taken:
             name += "_"
         taken.append(name)
-        types = dict.fromkeys(_type(parameter, nullable=not parameter.binding) for parameter in column)
-        written.append(f"{name}: {' | '.join(types)}")
+        annotations = dict.fromkeys(map(_annotation, in_each_variant))
+        written.append(f"{name}: {' | '.join(annotations)}")
     return written
 
 
-def _type(parameter: Parameter, nullable: bool) -> str:
-    if parameter.kind == "buffer":
-        return "_Array | None" if nullable else "_Array"
-    if parameter.kind != "scalar":
+def _annotation(parameter: Field) -> str:
+    if isinstance(parameter.type, Pointer):
+        return "_Array" if parameter.binding else "_Array | None"  # A binding cannot be null.
+    if not isinstance(parameter.type, Scalar):
         return "_t.Any"
-    if "float" in (parameter.dtype or ""):
+    if "float" in parameter.type.dtype:
         return "_b.float | _t.SupportsFloat"
-    return "_b.bool" if parameter.dtype == "bool" else "_b.int | _t.SupportsIndex"
+    return "_b.bool" if parameter.type.dtype == "bool" else "_b.int | _t.SupportsIndex"
 
 
-def _axes(entry: Entry) -> Iterator[str]:
-    axes = entry.axes
-    knobs = {knob.name: knob.kind for found in entry.implementations for knob in found.declaration.knobs}
-    if axes.dtypes or "type" in knobs.values():
+def _axes(info: EntryPointInfo) -> Iterator[str]:
+    axes = info.axes
+    kinds = {each.name: each.kind for file in info.implementations for each in file.declaration.template_parameters}
+    if axes.dtypes or "type" in kinds.values():
         yield "dtype: _t.Any = ..."
-    if axes.sizes or "integer" in knobs.values():
+    if axes.sizes or "integer" in kinds.values():
         yield "size: _b.int = ..."
     if axes.flags:
         yield f"flags: _t.Iterable[_t.Literal[{', '.join(map(literals.plain, axes.flags))}]] = ..."
-    params = {name: "_b.int" if kind == "integer" else "_t.Any" for name, kind in knobs.items()}
-    params |= {
-        name: " | ".join(sorted({f"_b.{type(value).__name__}" for value in values})) for name, values in axes.params
-    }
-    usable = (name for name in params if name == names.identifier(name, ("self", "dtype", "size", "flags")))
-    yield from (f"{name}: {params[name]} = ..." for name in usable)
+    annotations = {name: "_b.int" if kind == "integer" else "_t.Any" for name, kind in kinds.items()}
+    for name, values in axes.params:
+        annotations[name] = " | ".join(sorted({f"_b.{type(value).__name__}" for value in values}))
+    for name, annotation in annotations.items():
+        if name == names.identifier(name, reserved=("self", "dtype", "size", "flags")):
+            yield f"{name}: {annotation} = ..."

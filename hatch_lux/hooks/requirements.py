@@ -12,12 +12,12 @@ from ..plan import discover, recipe
 def needed(project: Project) -> list[str]:
     config = project.config
     recipes = [
-        (file.format, made)
+        (file.file_type, made)
         for file in discover.find(project)
-        for made in recipe.of_each_table(config, file.family, file.format)
+        for made in recipe.of_each_table(config, file.family, file.file_type)
     ]
     found: list[str] = []
-    if any(format == "cuda" and made.targets and made.settings.compiler != "nvcc" for format, made in recipes):
+    if any(file_type == "cuda" and made.targets and made.settings.compiler != "nvcc" for file_type, made in recipes):
         # The extra cuda13 among the build's requirements is as good as asking for toolkit 13.
         installed = [it.version.partition(".")[0] for it in metadata.distributions(name="cuda-bindings")]
         found += toolkit.REQUIREMENTS[config.cuda.toolkit or ("13" if installed[:1] == ["13"] else "12")]

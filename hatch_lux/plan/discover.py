@@ -9,10 +9,11 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from lux_runtime import compiler as languages
+from lux_runtime.compiler import readers
 from lux_runtime.compiler.text import files
+from lux_runtime.model.compilation import FILE_TYPES, Request, Sources, file_type_by_suffix
 from lux_runtime.model.errors import CompileError
-from lux_runtime.model.signature import Declaration, Request, Sources
+from lux_runtime.model.signature import Declaration
 
 from ..config.project import Project
 from ..errors import ConfigError
@@ -27,14 +28,14 @@ class File:
     name: str
     folder: str  # The source folder that it lies in.
     family: str
-    format: str
+    file_type: str
     sources: Sources | None = None
     declarations: tuple[Declaration, ...] = ()
     error: CompileError | None = None
 
     @property
     def backend(self) -> str:
-        return languages.FORMATS[self.format].backend
+        return FILE_TYPES[self.file_type].backend
 
     @property
     def inputs(self) -> list[str]:
@@ -72,16 +73,16 @@ def find(project: Project) -> list[File]:
     for folder in map(project.name_of, project.config.source):
         for below, leaves in walk(project.locate(folder)):
             for path in (posixpath.join(below, leaf) for leaf in leaves):
-                name, format = posixpath.normpath(posixpath.join(folder, path)), languages.by_suffix(path)
-                if format and not excluded.match_file(path) and not excluded.match_file(name):
-                    found.setdefault(name, File(name, folder, names.family(path), format))
+                name, file_type = posixpath.normpath(posixpath.join(folder, path)), file_type_by_suffix(path)
+                if file_type and not excluded.match_file(path) and not excluded.match_file(name):
+                    found.setdefault(name, File(name, folder, names.family(path), file_type))
     if not found:
         raise nothing_in(project)
     return list(found.values())
 
 
 def nothing_in(project: Project) -> ConfigError:
-    suffixes = ", ".join(suffix for format in languages.FORMATS.values() for suffix in format.suffixes)
+    suffixes = ", ".join(suffix for file_type in FILE_TYPES.values() for suffix in file_type.suffixes)
     return ConfigError(
         f"there is no kernel in {', '.join(project.config.source)}: no {suffixes} file with an entry point"
     )
@@ -94,7 +95,7 @@ def gather(project: Project, found: list[File]) -> list[File]:
 
     def read(file: File) -> File:
         try:
-            if not languages.FORMATS[file.format].magic:
+            if not FILE_TYPES[file.file_type].magic:
                 return replace(file, sources=tree.gather(file.name, (*include_dirs, file.folder)))
             data = files.read_bytes(project.locate(file.name), file.name, files.MAX_BINARY_BYTES)
             return replace(file, sources=Sources(file.name, data=data))
@@ -108,14 +109,14 @@ def scan(project: Project, file: File) -> File:
     """With its entry points. Some may exist only under a table's macros, with a flag, or for some targets."""
     if file.sources is None:
         return file
-    reader = languages.get(file.format)
+    reader = readers.get(file.file_type)
     by_target = any(_BY_TARGET.search(text) for _, text in file.sources.files)
     requests: dict[Request, None] = {}
-    for made in recipe.of_each_table(project.config, file.family, file.format):
-        default = made.axes.choice(made.axes.default(""))
+    for made in recipe.of_each_table(project.config, file.family, file.file_type):
+        default = made.axes.specialize(made.axes.default(""))
         for choice in (default, default.replace(flags=made.axes.flags)):
             for target in (made.targets if by_target else made.targets[:1]) or ("",):
-                requests[Request(file.format, file.sources, target, (), choice, made.with_profile)] = None
+                requests[Request(file.file_type, file.sources, target, (), choice, made.with_profile)] = None
     found: dict[str, Declaration] = {}
     errors = []
     for request in requests:
@@ -138,7 +139,7 @@ def check_names(found: list[File]) -> None:
     by_language: dict[tuple[str, str], File] = {}
     by_spelling: dict[str, File] = {}
     for file in found:
-        twin = by_language.setdefault((file.family, languages.FORMATS[file.format].language), file)
+        twin = by_language.setdefault((file.family, FILE_TYPES[file.file_type].language), file)
         alike = by_spelling.setdefault(file.family.casefold(), file)
         if twin is not file:
             problems.append(f"{twin.name} and {file.name} are both the family {file.family}; rename or exclude one")

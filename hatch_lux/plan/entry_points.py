@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from lux_runtime import compiler as languages
 from lux_runtime.model import dtypes
+from lux_runtime.model.compilation import FILE_TYPES, Request
 from lux_runtime.model.description import Guard
-from lux_runtime.model.signature import Declaration, Request, Variant
+from lux_runtime.model.signature import Declaration
+from lux_runtime.model.variants import Variant
 
 from ..config.kinds import below
-from ..config.model import Config, Kernel
+from ..config.model import Config, Kernel, NestedKernel
 from ..errors import ConfigError, nearest
 from . import names, recipe
 from .discover import File
@@ -34,16 +35,18 @@ class Part:
     def missing(self) -> list[str]:
         """The template parameters and overrides that its table gives no value."""
         axes = self.recipe.axes
-        return axes.choice(axes.default("")).missing(self.declaration.knobs)
+        return axes.specialize(axes.default("")).missing(self.declaration.template_parameters)
 
     @property
     def is_source_only(self) -> bool:
         """Then it is first compiled on a user's device."""
-        return languages.FORMATS[self.file.format].needs_target and not self.recipe.targets
+        return FILE_TYPES[self.file.file_type].needs_target and not self.recipe.targets
 
     @property
     def uses_dtype(self) -> bool:
-        return any(knob.kind == "type" for knob in self.declaration.knobs) or _mentions(self.file, "LUX_DTYPE")
+        return any(knob.kind == "type" for knob in self.declaration.template_parameters) or _mentions(
+            self.file, "LUX_DTYPE"
+        )
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ def _mentions(file: File, word: str) -> bool:
 
 def plan(config: Config, found: list[File]) -> list[Planned]:
     declared: dict[tuple[str, str], list[tuple[File, Declaration]]] = defaultdict(list)
-    for file in sorted(found, key=lambda file: (file.family, list(languages.FORMATS).index(file.format))):
+    for file in sorted(found, key=lambda file: (file.family, list(FILE_TYPES).index(file.file_type))):
         called = names.entry_points([it.name for it in file.declarations], file.family)
         for declaration in file.declarations:
             declared[file.family, called[declaration.name]].append((file, declaration))
@@ -96,11 +99,11 @@ def _configured(config: Config, family: str, name: str, pairs: list[tuple[File, 
     # A table may spell an entry point as the source does, or as Python does.
     tables = family, *(f"{family}.{it.name}" for _, it in pairs), f"{family}.{name}"
     kernel = config.kernel(*tables)
-    parts = tuple(Part(file, declaration, recipe.of(config, kernel, file.format)) for file, declaration in pairs)
+    parts = tuple(Part(file, declaration, recipe.of(config, kernel, file.file_type)) for file, declaration in pairs)
     guards = [Guard(it.backend, it.reason, it.targets, it.dtypes) for it in config.guards if {*it.kernels} & {*tables}]
     # A twin that was written for one dtype must not be given arrays of the others.
     if kernel.dtypes and any(part.uses_dtype for part in parts):
-        others = tuple(dtype for dtype in dtypes.SCALARS if dtype != kernel.dtypes[0])
+        others = tuple(dtype for dtype in dtypes.SIZES if dtype != kernel.dtypes[0])
         fixed = (part.file for part in parts if not part.uses_dtype)
         guards += [Guard(file.backend, f"{file.name} does not use LUX_DTYPE", (), others) for file in fixed]
     return Planned(family, name, tables, kernel, tuple(guards), parts)
@@ -127,13 +130,18 @@ def _unknown_tables(config: Config, known: set[str], found: list[File]) -> Itera
         for index, guard in enumerate(config.guards)
         for name in guard.kernels
     ]
+    tables = dict(config.kernels)
     for path, name in wanted:
-        if name not in known and name.partition(".")[0] not in unreadable:
-            yield f"{path}: no family or entry point is called {name}; {nearest(name, sorted(known))}"
+        if name in known or name.partition(".")[0] in unreadable:
+            continue
+        problem = f"{path}: no family or entry point is called {name}; {nearest(name, sorted(known))}"
+        if isinstance(table := tables.get(name), NestedKernel):
+            problem += f" If it is meant as a key: {'; '.join(table.problems_as_key)}"
+        yield problem
 
 
 def _compiles(item: Planned, part: Part) -> Iterator[tuple[Variant, Request]]:
-    file, made, format = part.file, part.recipe, languages.FORMATS[part.file.format]
+    file, made, file_type = part.file, part.recipe, FILE_TYPES[part.file.file_type]
     assert file.sources is not None
     # Vertex and fragment stages are compiled only to be validated.
     if part.missing if part.declaration.stage == "compute" else not made.validate:
@@ -143,12 +151,12 @@ def _compiles(item: Planned, part: Part) -> Iterator[tuple[Variant, Request]]:
         guards = [
             it for it in item.guards if it.backend == file.backend and variant.dtype in (it.dtypes or [variant.dtype])
         ]
-        for target in targets if variant.dtype in (None, *format.dtypes) else ():
+        for target in targets if variant.dtype in (None, *file_type.dtypes) else ():
             if not any(target in (guard.targets or [target]) for guard in guards):
                 request = Request(
-                    file.format, file.sources, target, part.group, made.axes.choice(variant), made.with_profile
+                    file.file_type, file.sources, target, part.group, made.axes.specialize(variant), made.with_profile
                 )
-                yield variant, Request(file.format, file.sources) if format.final else request
+                yield variant, Request(file.file_type, file.sources) if file_type.is_compiled else request
 
 
 def warnings(planned: list[Planned]) -> Iterator[str]:
@@ -158,7 +166,7 @@ def warnings(planned: list[Planned]) -> Iterator[str]:
         by_family[item.family] += item.parts
     for item in planned:
         parts, axes = by_family[item.family], item.parts[0].recipe.axes
-        knobs = {knob.name for part in parts for knob in part.declaration.knobs}
+        knobs = {knob.name for part in parts for knob in part.declaration.template_parameters}
         for name in (*axes.flags, *dict(axes.params)):
             if name not in knobs and not any(_mentions(part.file, name) for part in parts):
                 yield f"warning: no source of {item.family} mentions {name}"

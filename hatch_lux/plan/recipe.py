@@ -3,11 +3,10 @@
 import sys
 from dataclasses import dataclass
 
-from lux_runtime import compiler as languages
 from lux_runtime.compiler import metal
-from lux_runtime.model.description import Axes
+from lux_runtime.model.compilation import FILE_TYPES, Settings
 from lux_runtime.model.errors import BackendUnavailable
-from lux_runtime.model.signature import Settings
+from lux_runtime.model.variants import Axes
 
 from ..config.model import Config, Defines, Kernel
 
@@ -31,27 +30,27 @@ def axes_of(kernel: Kernel) -> Axes:
     return Axes(kernel.dtypes or (), kernel.sizes or (), kernel.flags or (), kernel.params)
 
 
-def of(config: Config, kernel: Kernel, format: str) -> Recipe:
-    backend = languages.FORMATS[format].backend
+def of(config: Config, kernel: Kernel, file_type: str) -> Recipe:
+    backend = FILE_TYPES[file_type].backend
     options = getattr(kernel, backend)
     settings = settings_of(options)
     profile = dict(config.profiles).get(kernel.profile or "")
     with_profile = settings.overlaid(settings_of(getattr(profile, backend))) if profile else settings
     return Recipe(
-        axes_of(kernel), settings, with_profile, _targets(kernel, format), getattr(options, "validate", False)
+        axes_of(kernel), settings, with_profile, _targets(kernel, file_type), getattr(options, "validate", False)
     )
 
 
-def of_each_table(config: Config, family: str, format: str) -> list[Recipe]:
+def of_each_table(config: Config, family: str, file_type: str) -> list[Recipe]:
     """Under the family's table, and under each of its entry points'. For use before those are known."""
     tables = family, *(name for name, _ in config.kernels if name.startswith(f"{family}."))
-    return [of(config, config.kernel(family, table), format) for table in tables]
+    return [of(config, config.kernel(family, table), file_type) for table in tables]
 
 
-def _targets(kernel: Kernel, format: str) -> tuple[str, ...]:
-    if format == "cuda":
+def _targets(kernel: Kernel, file_type: str) -> tuple[str, ...]:
+    if file_type == "cuda":
         return (kernel.cuda.targets or ()) if HAS_CUDA_COMPILERS else ()
-    if format == "metal" and (kernel.metal.precompile is True or (kernel.metal.precompile and _has_xcrun())):
+    if file_type == "metal" and (kernel.metal.precompile is True or (kernel.metal.precompile and _has_xcrun())):
         return (metal.LIBRARY,)
     return ()
 

@@ -6,7 +6,9 @@ Its public names load on first use: importing it costs next to nothing and start
 
 from __future__ import annotations
 
-__version__ = "0.1.0"
+from .model import VERSION
+
+__version__ = VERSION
 
 _HOMES = {
     "ArgumentError": "model.errors",
@@ -21,32 +23,31 @@ _HOMES = {
     "Kernel": "launch.kernel",
     "KernelCache": "launch.memory_cache",
     "KernelNotFound": "model.errors",
-    "KernelSource": "package.loader",
-    "Language": "package.loader",
+    "KernelSource": "package.kernel_source",
+    "Language": "package.kernel_source",
     "LaunchError": "model.errors",
     "LuxError": "model.errors",
-    "Parameter": "model.signature",
+    "Parameter": "model.parameter",
     "ParityError": "model.errors",
     "Registry": "package.registry",
-    "Variant": "model.signature",
+    "Variant": "model.variants",
     "compile": "package.loader",
-    "kernel_cache": "backends",
+    "kernel_cache": "backends.devices",
     "load_binary": "package.loader",
-    "options": "launch.scope",
-    "to_device": "launch.device_array",
+    "options": "package.options",
+    "to_device": "backends.devices",
     "verify": "tools.parity",
 }
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     # Freezers such as PyInstaller find the lazy modules through these imports too.
-    from .backends import kernel_cache as kernel_cache
+    from .backends.devices import kernel_cache as kernel_cache
+    from .backends.devices import to_device as to_device
     from .launch.device_array import Array as Array
     from .launch.device_array import DeviceArray as DeviceArray
-    from .launch.device_array import to_device as to_device
     from .launch.kernel import Kernel as Kernel
     from .launch.memory_cache import KernelCache as KernelCache
-    from .launch.scope import options as options
     from .model.errors import ArgumentError as ArgumentError
     from .model.errors import BackendUnavailable as BackendUnavailable
     from .model.errors import CompileError as CompileError
@@ -54,13 +55,14 @@ if TYPE_CHECKING:
     from .model.errors import LaunchError as LaunchError
     from .model.errors import LuxError as LuxError
     from .model.errors import ParityError as ParityError
-    from .model.signature import Parameter as Parameter
-    from .model.signature import Variant as Variant
+    from .model.parameter import Parameter as Parameter
+    from .model.variants import Variant as Variant
     from .package.entry_point import EntryPoint as EntryPoint
-    from .package.loader import KernelSource as KernelSource
-    from .package.loader import Language as Language
+    from .package.kernel_source import KernelSource as KernelSource
+    from .package.kernel_source import Language as Language
     from .package.loader import compile as compile
     from .package.loader import load_binary as load_binary
+    from .package.options import options as options
     from .package.registry import Binary as Binary
     from .package.registry import EmbeddedKernel as EmbeddedKernel
     from .package.registry import Registry as Registry
@@ -72,8 +74,9 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = globals()[name] = getattr(__import__(_HOMES[name], globals(), None, [name], 1), name)
-        return value
+        home = __import__(_HOMES[name], globals(), None, [name], 1)
+        globals()[name] = getattr(home, name)
+        return globals()[name]
 
     def __dir__() -> list[str]:
         return [*_HOMES, "__version__"]

@@ -1,3 +1,13 @@
-"""Generated modules of every format import this path."""
+"""Generated modules of every format import `Family` from this path."""
 
-from .package.family import Family as Family
+from __future__ import annotations
+
+from .package.entry_point import EntryPoint
+from .package.stored import StoredFamily
+
+
+class Family(StoredFamily):
+    """A generated module makes one from its globals, and asks it for each of its callables."""
+
+    def entry_point(self, name: str) -> EntryPoint:
+        return EntryPoint(self, name)

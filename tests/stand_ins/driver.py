@@ -66,7 +66,7 @@ def _parameter_sizes(image, symbol):
     """None if the image has no such kernel."""
     if image.startswith(b"\x7fELF"):
         signatures = [signature for signature in Cubin(image).signatures() if signature.symbol == symbol]
-        return [parameter.size for parameter in signatures[0].parameters] if signatures else None
+        return [parameter.type.size for parameter in signatures[0].parameters] if signatures else None
     entry = re.search(rf"\.entry {re.escape(symbol)}\s*\(([^)]*)\)", image.decode())
     if entry is None:
         return None

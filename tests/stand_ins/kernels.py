@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lux_runtime.package.family import Family
+from lux_runtime.family import Family
 from support import AXPY_CU, EXTERNAL
 
 FILES = {

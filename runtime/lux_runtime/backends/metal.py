@@ -1,46 +1,57 @@
-"""Metal, through PyObjC. Written from Apple's documentation; it has not run on Apple hardware."""
+"""Metal, through PyObjC. It was written from Apple's documentation, and has not run on Apple hardware."""
 
 from __future__ import annotations
 
+import os
 import sys
 
-from ..launch import values as arguments
-from ..launch.kernel import Kernel, nothing
-from ..launch.values import Mismatch
-from ..model.errors import ArgumentError, BackendUnavailable, CompileError, KernelNotFound, LaunchError
-from ..model.signature import Parameter
-from . import Device
+from ..interop import host, resident
+from ..interop.view import Mismatch, describe
+from ..launch.checked import ArgumentReader
+from ..launch.plan import Check, make_plan, without_cuda_options
+from ..launch.program import Program
+from ..model.errors import BackendUnavailable, CompileError, KernelNotFound, LaunchError
+from ..model.signature import Field, Opaque, Struct, is_writable
+from .device import Device
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from ..launch.kernel import Identity, Step
-    from ..launch.options import Launch
-    from ..model.signature import Compiled, Signature
+    from ..interop.view import ArrayView
+    from ..launch.checked import Launch
+    from ..launch.plan import Slot
+    from ..launch.program import KernelInfo, Step
+    from ..model.compilation import Compiled
+    from ..model.signature import Signature
 
-_SHARED_STORAGE, _ARGUMENT_INFO, _BUFFER_ARGUMENT, _READ_ONLY, _STATUS_ERROR = 0, 1, 0, 0, 5
-_MOST_INLINE_BYTES = 4096
+_STORAGE_MODE_SHARED = 0
+_PIPELINE_OPTION_ARGUMENT_INFO = 1
+_ARGUMENT_TYPE_BUFFER = 0
+_ARGUMENT_ACCESS_READ_ONLY = 0
+_COMMAND_BUFFER_STATUS_ERROR = 5
+_MAX_INLINE_BYTES = 4096
+
+_devices: dict[tuple[int, Any], MetalDevice] = {}  # By process too: a child must not use its parent's.
 
 
-def native_device(wanted: Any) -> Any:
+def open_device(wanted: Any) -> Device:
     try:
         import Metal
     except ImportError:
-        mend = "pip install pyobjc-framework-Metal" if sys.platform == "darwin" else "it needs macOS"
-        raise BackendUnavailable(f"Metal's bindings are not installed: {mend}") from None
-    device = wanted or Metal.MTLCreateSystemDefaultDevice()
-    if device is None:
+        remedy = "pip install pyobjc-framework-Metal" if sys.platform == "darwin" else "it needs macOS"
+        raise BackendUnavailable(f"Metal's bindings are not installed: {remedy}") from None
+    native = wanted or Metal.MTLCreateSystemDefaultDevice()
+    if native is None:
         raise BackendUnavailable("this Mac has no Metal device")
-    return device
+    key = os.getpid(), native
+    if key not in _devices:
+        _devices[key] = MetalDevice(native)
+    return _devices[key]
 
 
 def device_of(value: Any) -> None:
     return None
-
-
-def create(native: Any) -> Device:
-    return MetalDevice(native)
 
 
 class MetalDevice(Device):
@@ -51,7 +62,7 @@ class MetalDevice(Device):
         self.queue = native.newCommandQueue()
 
     def allocate(self, nbytes: int) -> tuple[Any, None]:
-        buffer = self.native.newBufferWithLength_options_(max(nbytes, 4), _SHARED_STORAGE)
+        buffer = self.native.newBufferWithLength_options_(max(nbytes, 4), _STORAGE_MODE_SHARED)
         if buffer is None:
             raise LaunchError(f"{self.name} cannot allocate {nbytes:,} bytes")
         return buffer, None
@@ -60,109 +71,142 @@ class MetalDevice(Device):
         memory.contents().as_buffer(array.nbytes)[:] = array.tobytes()
 
     def read(self, memory: Any, array: Any) -> None:
-        arguments.fill(array, memory.contents().as_buffer(array.nbytes))
+        host.fill(array, memory.contents().as_buffer(array.nbytes))
 
-    def _library(self, compiled: Compiled, path: str) -> Any:
+    def load(self, compiled: Compiled, signature: Signature, info: KernelInfo) -> Program:
+        library = self._binary_library(compiled.data) if compiled.targets else self._source_library(compiled, info.path)
+        function = library.newFunctionWithName_(signature.symbol)
+        if function is None:
+            raise KernelNotFound(f"{info.path} has no function {signature.symbol}")
+        make_pipeline = self.native.newComputePipelineStateWithFunction_options_reflection_error_
+        pipeline, reflection, error = make_pipeline(function, _PIPELINE_OPTION_ARGUMENT_INFO, None, None)
+        if pipeline is None:
+            raise CompileError.at(info.path, None, str(error.localizedDescription()))
+        parameters = _completed(signature.parameters, reflection)
+        for parameter in parameters:
+            if not parameter.binding:
+                raise BackendUnavailable(f"{info.label}: Metal kernels can take buffers and values, not {parameter}")
+        signature = signature.replace(parameters=parameters, shared_bytes=pipeline.staticThreadgroupMemoryLength())
+        max_threads = pipeline.maxTotalThreadsPerThreadgroup()
+        need = f"a block can have {max_threads} threads"
+        block_fits = Check("threads_per_block", "is at most", max_threads, need, "{subject.block}")
+        plan = make_plan(
+            f"{info.label} on {self.backend}",
+            signature,
+            configured_block=info.block,
+            max_threads=max_threads,
+            array_checks=lambda _: (
+                Check("device", "equals", self.native, "an array on this Metal device", "another"),
+            ),
+            geometry_checks=(*without_cuda_options(self.backend), block_fits),
+        )
+        return _MetalProgram(
+            device=self, info=info, signature=signature, plan=plan, reader=_MetalReader(), code=pipeline
+        )
+
+    def _source_library(self, compiled: Compiled, path: str) -> Any:
         import Metal
 
-        if not compiled.targets:
-            from ..compiler.metal import locate
+        from ..compiler.metal import locate
 
-            options = Metal.MTLCompileOptions.new()
-            options.setFastMathEnabled_(False)
-            library, error = self.native.newLibraryWithSource_options_error_(compiled.data.decode(), options, None)
-            if library is None:
-                raise locate(str(error.localizedDescription()), path)
-            return library
+        options = Metal.MTLCompileOptions.new()
+        options.setFastMathEnabled_(False)
+        library, error = self.native.newLibraryWithSource_options_error_(compiled.data.decode(), options, None)
+        if library is None:
+            raise locate(str(error.localizedDescription()), path)
+        return library
+
+    def _binary_library(self, data: bytes) -> Any:
         import tempfile
 
-        # The way from memory needs dispatch data, and so one more package. Metal has read the file on return.
+        import Metal
+
+        # Loading from memory needs dispatch data, and so one more package. Metal has read the file when it returns.
         with tempfile.NamedTemporaryFile(suffix=".metallib") as file:
-            file.write(compiled.data)
+            file.write(data)
             file.flush()
             library, error = self.native.newLibraryWithURL_error_(Metal.NSURL.fileURLWithPath_(file.name), None)
         if library is None:
             raise BackendUnavailable(f"Metal refuses the library: {error.localizedDescription()}")
         return library
 
-    def load(self, compiled: Compiled, signature: Signature, identity: Identity) -> Kernel:
-        function = self._library(compiled, identity.path).newFunctionWithName_(signature.symbol)
-        if function is None:
-            raise KernelNotFound(f"{identity.path} has no function {signature.symbol}")
-        make = self.native.newComputePipelineStateWithFunction_options_reflection_error_
-        pipeline, reflection, error = make(function, _ARGUMENT_INFO, None, None)
-        if pipeline is None:
-            raise CompileError.at(identity.path, None, str(error.localizedDescription()))
-        reflected = sorted(map(_reflected, reflection.arguments()), key=lambda parameter: parameter.binding)
-        # The text tells types, and Metal tells sizes. A library has no text.
-        sizes = {parameter.binding: parameter.size for parameter in reflected}
-        read = [it.replace(size=sizes.get(it.binding, 0)) if it.kind == "struct" else it for it in signature.parameters]
-        parameters = tuple(read or reflected)
-        for parameter in parameters:
-            if not parameter.binding:
-                raise BackendUnavailable(
-                    f"{identity.label}: Metal kernels can take buffers and values, not {parameter}"
-                )
-        signature = signature.replace(parameters=parameters, shared=pipeline.staticThreadgroupMemoryLength())
-        return MetalKernel(self, identity, signature, pipeline, len(compiled.data))
+
+def _completed(from_text: tuple[Field, ...], reflection: Any) -> tuple[Field, ...]:
+    """The text tells types, and Metal tells the sizes of structs. A library has no text."""
+    reflected = sorted(map(_reflected, reflection.arguments()), key=lambda parameter: parameter.binding)
+    sizes = {parameter.binding: parameter.type.size for parameter in reflected}
+    parameters = []
+    for parameter in from_text:
+        if isinstance(parameter.type, Struct):
+            parameter = parameter.replace(type=parameter.type.replace(size=sizes.get(parameter.binding, 0)))
+        parameters.append(parameter)
+    return tuple(parameters or reflected)
 
 
-def _reflected(argument: Any) -> Parameter:
-    if argument.type() != _BUFFER_ARGUMENT:
-        return Parameter(str(argument.name()), "opaque")
-    writable = argument.access() != _READ_ONLY
-    return Parameter(
-        str(argument.name()), "opaque", None, writable, size=argument.bufferDataSize(), binding=(argument.index(),)
-    )
+def _reflected(argument: Any) -> Field:
+    name = str(argument.name())
+    if argument.type() != _ARGUMENT_TYPE_BUFFER:
+        return Field(name, Opaque())
+    opaque = Opaque(size=argument.bufferDataSize(), writable=argument.access() != _ARGUMENT_ACCESS_READ_ONLY)
+    return Field(name, opaque, binding=(argument.index(),))
 
 
-class MetalKernel(Kernel):
-    _device: MetalDevice
+class _MetalReader(ArgumentReader):
+    def is_array(self, slot: Slot, value: Any) -> bool:
+        if isinstance(slot.parameter.type, Opaque):
+            return host.is_array(value) or resident.place_of(value) is not None
+        return super().is_array(slot, value)
 
-    def _convert(self, parameter: Parameter, value: Any) -> Any:
-        """Bytes for a value, or the array itself, or a Metal buffer."""
-        array, hosted = arguments.resident(value, self.backend), arguments.is_host_array(value)
-        if parameter.kind != "buffer" and not (parameter.kind == "opaque" and (array or hosted)):
-            packed = arguments.pack(parameter, value)
-            if len(packed) > _MOST_INLINE_BYTES:
-                raise Mismatch(f"at most {_MOST_INLINE_BYTES} bytes by value", f"{len(packed)}")
-            return packed
-        if not hosted and not (array and array.device == self._device.native):
-            raise Mismatch("a NumPy array, or one from lux.to_device on metal", arguments.describe(value))
-        arguments.check_buffer(parameter, array.view if array else arguments.host_view(value))
-        return array.memory if array else value
+    def array(self, value: Any) -> ArrayView:
+        view = host.view_of(value) if host.is_array(value) else resident.view_of(value, MetalDevice.backend)
+        if view is None:
+            raise Mismatch("a NumPy array, or one from lux.to_device on metal", describe(value))
+        return view
 
-    def _prepare(self, code: Any, args: tuple[Any, ...], launch: Launch) -> Step:
-        launch.refuse_cuda_options(self.backend)
-        values, device, most = self._each(self._convert, args), self._device, code.maxTotalThreadsPerThreadgroup()
-        grid, block = launch.shape(self._identity.block, most=most)
-        if block[0] * block[1] * block[2] > most:
-            raise ArgumentError(f"{self._label}: a block can have {most} threads; got {block}")
+    def value(self, slot: Slot, value: Any) -> bytes:
+        packed: bytes = super().value(slot, value)
+        if len(packed) > _MAX_INLINE_BYTES:
+            raise Mismatch(f"at most {_MAX_INLINE_BYTES} bytes by value", f"{len(packed)}")
+        return packed
 
-        def step() -> None:
-            commands = device.queue.commandBuffer()
-            encoder = commands.computeCommandEncoder()
-            encoder.setComputePipelineState_(code)
-            staged, written = {}, []
-            for parameter, value in zip(self.parameters, values, strict=True):
-                if isinstance(value, bytes):
-                    encoder.setBytes_length_atIndex_(value, len(value), parameter.binding[0])
-                    continue
-                if arguments.is_host_array(value):
-                    array, key = value, arguments.extent(value)
-                    if key not in staged:
-                        staged[key] = device.allocate(array.nbytes)[0]
-                        device.write(staged[key], array)
-                    value = staged[key]
-                    written += [(value, array)] if parameter.writable else []
-                encoder.setBuffer_offset_atIndex_(value, 0, parameter.binding[0])
-            encoder.dispatchThreadgroups_threadsPerThreadgroup_(grid, block)
-            encoder.endEncoding()
-            commands.commit()
-            commands.waitUntilCompleted()
-            if commands.status() == _STATUS_ERROR:
-                raise LaunchError(f"{self._label}: {commands.error().localizedDescription()}")
-            for buffer, array in written:
-                device.read(buffer, array)
 
-        return nothing if launch.is_empty else step
+class _MetalProgram(Program):
+    device: MetalDevice
+
+    def _bind(self, code: Any, launch: Launch) -> Step:
+        return lambda: self._run(code, launch)
+
+    def _run(self, pipeline: Any, launch: Launch) -> None:
+        commands = self.device.queue.commandBuffer()
+        encoder = commands.computeCommandEncoder()
+        encoder.setComputePipelineState_(pipeline)
+        outputs = self._encode_arguments(encoder, launch)
+        encoder.dispatchThreadgroups_threadsPerThreadgroup_(launch.geometry.grid, launch.geometry.block)
+        encoder.endEncoding()
+        commands.commit()
+        commands.waitUntilCompleted()
+        if commands.status() == _COMMAND_BUFFER_STATUS_ERROR:
+            raise LaunchError(f"{self.plan.label}: {commands.error().localizedDescription()}")
+        for buffer, array in outputs:
+            self.device.read(buffer, array)
+
+    def _encode_arguments(self, encoder: Any, launch: Launch) -> list[tuple[Any, Any]]:
+        """Returns each buffer that must be copied back, with its host array."""
+        staged: dict[tuple[int, int], Any] = {}  # An array that is given twice is one buffer.
+        outputs = []
+        for slot, value in zip(self.plan.slots, launch.values, strict=True):
+            (index,) = slot.parameter.binding
+            if isinstance(value, bytes):
+                encoder.setBytes_length_atIndex_(value, len(value), index)
+                continue
+            buffer = value.memory
+            if value.is_numpy:
+                extent = host.extent(value.memory)
+                if extent not in staged:
+                    staged[extent], _ = self.device.allocate(value.nbytes)
+                    self.device.write(staged[extent], value.memory)
+                buffer = staged[extent]
+                if is_writable(slot.parameter.type):
+                    outputs.append((buffer, value.memory))
+            encoder.setBuffer_offset_atIndex_(buffer, 0, index)
+        return outputs

@@ -1,9 +1,9 @@
-"""How WebGPU's bindings become arguments, whether WGSL or SPIR-V declared them."""
+"""How WebGPU's bindings become parameters, whether WGSL or SPIR-V declared them."""
 
 from __future__ import annotations
 
-from ..model.dtypes import SCALARS
-from ..model.signature import Parameter
+from ..model import dtypes
+from ..model.signature import Field, Opaque, Pointer, Sampler, Scalar, Struct, Texture, Type, Vector, dtype_in
 
 DTYPES = {
     "f16": "float16",
@@ -15,58 +15,65 @@ DTYPES = {
     "u64": "uint64",
     "bool": "bool",
 }
-SPELLED = {dtype: name for name, dtype in DTYPES.items()}
+SPELLINGS = {dtype: name for name, dtype in DTYPES.items()}
 
 
 def round_up(size: int, align: int) -> int:
-    return -(-size // align) * align
+    return (size + align - 1) // align * align
 
 
-def scalar(dtype: str) -> Parameter:
-    size = 4 if dtype == "bool" else SCALARS[dtype][0]
-    return Parameter("", "scalar", dtype, type=SPELLED.get(dtype, dtype), size=size, align=size)
+def scalar(dtype: str) -> Scalar:
+    size = 4 if dtype == "bool" else dtypes.SIZES[dtype]
+    return Scalar(dtype=dtype, spelling=SPELLINGS.get(dtype, dtype), size=size, align=size)
 
 
-def vector(lane: Parameter, count: int) -> Parameter:
-    packed = sequence(lane, count, lane.size, f"vec{count}<{lane.type}>")
-    return packed.replace(align=lane.size * (4 if count == 3 else count))
+def vector(lane: Type, count: int) -> Vector:
+    aligned_lanes = 4 if count == 3 else count
+    return sequence(lane, count, lane.size, f"vec{count}<{lane.spelling}>").replace(align=aligned_lanes * lane.size)
 
 
-def sequence(element: Parameter, count: int, stride: int, spelled: str) -> Parameter:
+def sequence(element: Type, count: int, stride: int, spelling: str) -> Vector:
     """A vector, a matrix or an array. A count of 0 is left to the size of the buffer."""
-    members = (element.replace(offset=stride),)
-    return Parameter("", "vector", element.dtype, False, spelled, count * stride, element.align, count, members)
+    return Vector(
+        element=element, count=count, stride=stride, spelling=spelling, size=count * stride, align=element.align
+    )
 
 
-def struct(name: str, members: list[Parameter], size: int, align: int) -> Parameter:
-    dtypes = {member.dtype for member in members}
-    dtype = dtypes.pop() if len(dtypes) == 1 else None
-    return Parameter("", "struct", dtype, type=name, size=size, align=align, members=tuple(members))
+def struct(name: str, fields: list[Field], size: int, align: int) -> Struct:
+    field_dtypes = {dtype_in(field.type) for field in fields}
+    dtype = field_dtypes.pop() if len(field_dtypes) == 1 else None
+    return Struct(fields=tuple(fields), dtype=dtype, spelling=name, size=size, align=align)
 
 
-def uniform(name: str, shape: Parameter, binding: tuple[int, int]) -> list[Parameter]:
+def uniform(name: str, content: Type, binding: tuple[int, int]) -> list[Field]:
     """A struct contributes its fields."""
-    fields = shape.members if shape.kind == "struct" else (shape.replace(name=name),)
-    return [field.replace(binding=binding, minimum=shape.size) for field in fields]
+    fields = content.fields if isinstance(content, Struct) else (Field(name, content),)
+    return [field.replace(binding=binding, uniform_bytes=content.size) for field in fields]
 
 
-def storage(name: str, shape: Parameter, binding: tuple[int, int], writable: bool) -> Parameter:
-    tail = shape.members[-1] if shape.kind == "struct" else shape
-    minimum, element = shape.size, shape.size
-    if tail.kind == "vector" and not tail.count:
-        stride = tail.members[0].offset
-        minimum, element = round_up(tail.offset + stride, shape.align), 0 if tail.offset else stride
-    elif shape.kind == "vector":
-        element = shape.members[0].offset
-    record = shape.members[0] if shape.kind == "vector" else tail.members[0] if element and not shape.size else shape
-    fields = record.members if record.kind == "struct" and element else ()
-    found = Parameter(name, "buffer", shape.dtype, writable, shape.type, element, binding=binding, minimum=minimum)
-    return found.replace(members=tuple(field.replace(members=()) for field in fields))
+def storage(name: str, content: Type, binding: tuple[int, int], writable: bool) -> Field:
+    last = content.fields[-1] if isinstance(content, Struct) else Field(name, content)
+    element, stride, min_bytes = content, content.size, content.size
+    if isinstance(last.type, Vector) and not last.type.count:  # It ends in an array of any length.
+        min_bytes = round_up(last.offset + last.type.stride, content.align)
+        has_a_header = last.offset > 0
+        element, stride = (content, 0) if has_a_header else (last.type.element, last.type.stride)
+    elif isinstance(content, Vector):
+        element, stride = content.element, content.stride
+    pointer = Pointer(spelling=content.spelling, element=element, writable=writable, stride=stride, min_bytes=min_bytes)
+    return Field(name, pointer, binding=binding)
 
 
-def handle(name: str, spelled: str, binding: tuple[int, int]) -> Parameter:
+def handle(name: str, spelling: str, binding: tuple[int, int]) -> Field:
     """A texture or a sampler, by its type in WGSL's words."""
-    if spelled.startswith("texture_storage"):
-        return Parameter(name, "surface", None, not spelled.endswith(" read>"), spelled, binding=binding)
-    kind = spelled.partition("_")[0]
-    return Parameter(name, kind if kind in ("texture", "sampler") else "opaque", type=spelled, binding=binding)
+    type_: Type
+    first_word = spelling.partition("_")[0]
+    if spelling.startswith("texture_storage"):
+        type_ = Texture(spelling=spelling, is_surface=True, writable=not spelling.endswith(" read>"))
+    elif first_word == "texture":
+        type_ = Texture(spelling=spelling)
+    elif first_word == "sampler":
+        type_ = Sampler(spelling=spelling)
+    else:
+        type_ = Opaque(spelling=spelling)
+    return Field(name, type_, binding=binding)

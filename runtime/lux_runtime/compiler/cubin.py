@@ -10,7 +10,8 @@ import struct
 import sys
 from collections.abc import Iterator
 
-from ..model.signature import Compiled, Declaration, Parameter, Request, Signature
+from ..model.compilation import Compiled, Request
+from ..model.signature import Declaration, Field, Opaque, Signature
 from . import ptx
 from .reading import compiler as compiler
 from .reading import declared, reads, source_names
@@ -82,7 +83,7 @@ class Cubin:
                 sizes[ordinal] = word >> 18 if tag == _PARAMETER else word & 0xFFFF
             elif tag == _REQUIRED_BLOCK:
                 block = struct.unpack("<3I", value)
-        parameters = tuple(Parameter(f"arg{at}", "opaque", size=sizes[at]) for at in range(len(sizes)))
+        parameters = tuple(Field(f"arg{at}", Opaque(size=sizes[at])) for at in range(len(sizes)))
         return Signature(name, symbol, parameters, block)
 
 

@@ -9,9 +9,10 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
-from ..model.dtypes import SCALARS
+from ..model.compilation import Compiled, Request, Sources
+from ..model.dtypes import SIZES
 from ..model.errors import BackendUnavailable, CompileError
-from ..model.signature import Compiled, Declaration, Parameter, Request, Signature, Sources
+from ..model.signature import Declaration, Field, Opaque, Pointer, Scalar, Signature, Struct
 from .reading import is_current as is_current
 from .reading import reads
 from .text import cpp, files
@@ -56,7 +57,7 @@ def _attributes(tokens: Sequence[Token]) -> dict[str, str]:
     return {part[0].text: "".join(token.text.strip('"') for token in part[2:-1]) for part in parts}
 
 
-def _parameters(statement: cpp.Statement, types: Mapping[str, str]) -> Iterator[Parameter]:
+def _parameters(statement: cpp.Statement, types: Mapping[str, str]) -> Iterator[Field]:
     taken = {int(n) for part in statement.parameters if (n := _attributes(part).get("buffer", "")).isdecimal()}
     for tokens in statement.parameters:
         attributes = _attributes(tokens)
@@ -65,7 +66,7 @@ def _parameters(statement: cpp.Statement, types: Mapping[str, str]) -> Iterator[
         spelled = spell([token._replace(text=word) for token, word in zip(kind, words, strict=True)])
         if not {"device", "constant"} & set(words):
             if not attributes or attributes.keys() & {"texture", "sampler", "threadgroup"}:
-                yield Parameter(name, "opaque", type=spelled)
+                yield Field(name, Opaque(spelling=spelled))
             continue  # A built-in, such as the thread's position.
         given = attributes.get("buffer", "")
         index = int(given) if given.isdecimal() else min(set(range(len(taken) + 1)) - taken)
@@ -75,15 +76,16 @@ def _parameters(statement: cpp.Statement, types: Mapping[str, str]) -> Iterator[
         dtype = _DTYPES.get(shaped[1] if shaped else element)
         writable = "device" in words and "const" not in words
         if "&" not in words or writable:
-            yield Parameter(name, "buffer", dtype, writable, spelled, binding=(index,))
+            pointee = Scalar(dtype=dtype) if dtype else Opaque()
+            yield Field(name, Pointer(spelling=spelled, element=pointee, writable=writable), binding=(index,))
         elif dtype and not shaped:
-            yield Parameter(name, "scalar", dtype, type=spelled, size=SCALARS[dtype][0], binding=(index,))
+            yield Field(name, Scalar(dtype=dtype, spelling=spelled, size=SIZES[dtype]), binding=(index,))
         else:
-            yield Parameter(name, "struct", type=spelled, binding=(index,))  # Only a compiler knows its size.
+            yield Field(name, Struct(spelling=spelled), binding=(index,))  # Only a compiler knows its size.
 
 
 def _macros(request: Request) -> dict[str, str]:
-    return macros_of(request, TYPES.get(request.choice.dtype or ""))
+    return macros_of(request, TYPES.get(request.specialization.dtype or ""))
 
 
 @reads("Metal")
@@ -98,7 +100,7 @@ def declarations(request: Request) -> tuple[Declaration, ...]:
         attributes = _attributes(cpp.before(tokens, "{"))
         stage = next((_STAGES[word] for word in _STAGES if word in statement.words or word in attributes), None)
         name = attributes.get("host_name") or "::".join((*statement.namespace, statement.name))
-        if stage and statement.knobs:
+        if stage and statement.template_parameters:
             templates[statement.name] = stage, statement
             continue
         if "host_name" in attributes and "template" in statement.words:
@@ -107,7 +109,7 @@ def declarations(request: Request) -> tuple[Declaration, ...]:
                 continue
             stage, statement = templates[tokens[at].text]
             given = map(spell, split(inside(tokens, at + 1)) if tokens[at + 1].text == "<" else ())
-            types = dict(zip((knob.name for knob in statement.knobs), given, strict=False))
+            types = dict(zip((knob.name for knob in statement.template_parameters), given, strict=False))
         if stage and statement.has_body and statement.name:
             first = statement.tokens[0]
             doc = comment_above(texts[first.file], first.start)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import struct
 
-from ..model.signature import Compiled, Declaration, Request, Signature
+from ..model.compilation import Compiled, Request
+from ..model.signature import Declaration, Signature
 from .reading import compiler as compiler
 from .reading import is_current as is_current
 from .reading import reads

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-from ..model.signature import Compiled, Declaration, Parameter, Request, Signature
+from ..model.compilation import Compiled, Request
+from ..model.signature import Declaration, Field, Opaque, Pointer, Scalar, Signature
 from .reading import compiler as compiler
 from .reading import declared, reads, source_names
 from .reading import is_current as is_current
@@ -24,19 +25,19 @@ def entry_symbols(text: str) -> list[str]:
     return [match[1] for match in _ENTRY.finditer(text)]
 
 
-def _parameter(text: str, index: int) -> Parameter:
+def _parameter(text: str, index: int) -> Field:
     kind, name = _TYPE.search(text), _NAME.search(text)
     if not kind or not name:
         raise ValueError(f"cannot read the parameter {text.strip()[:80]!r}")
     label = f"arg{index}" if "_param_" in name[1] else name[1].lstrip("$%")
     width = int(kind[2]) // 8
     if kind[1] == "f" and not name[2] and width in (4, 8):
-        return Parameter(label, "scalar", f"float{kind[2]}", size=width, align=width)
+        return Field(label, Scalar(dtype=f"float{kind[2]}", size=width, align=width))
     if ".ptr" in text:
-        return Parameter(label, "buffer", writable=True)
+        return Field(label, Pointer(element=Opaque(), writable=True))
     # Compilers write .u32 for int, and .u64 for long and for pointers alike.
     align = re.search(r"\.align\s+([1-9]\d{0,3})\b", text)
-    return Parameter(label, "opaque", size=width * int(name[2] or 1), align=int(align[1]) if align else width)
+    return Field(label, Opaque(size=width * int(name[2] or 1), align=int(align[1]) if align else width))
 
 
 def read(text: str) -> tuple[str, tuple[Signature, ...]]:

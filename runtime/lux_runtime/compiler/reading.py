@@ -7,8 +7,9 @@ from collections.abc import Callable
 from functools import wraps
 from typing import TypeVar
 
+from ..model.compilation import Compiled, Request
 from ..model.errors import CompileError
-from ..model.signature import Compiled, Declaration, Request
+from ..model.signature import Declaration
 
 T = TypeVar("T")
 

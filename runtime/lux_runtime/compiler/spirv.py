@@ -11,9 +11,11 @@ import struct
 from collections import defaultdict
 from collections.abc import Callable
 
-from ..model.dtypes import SCALARS
+from ..model.compilation import Compiled, Request
+from ..model.dtypes import SIZES, STRUCT_CODES
 from ..model.errors import CompileError
-from ..model.signature import Compiled, Declaration, Knob, Parameter, Request, Signature, Value
+from ..model.signature import Declaration, Field, Signature, Struct, TemplateParameter, Type, Vector, dtype_in
+from ..model.variants import Value
 from . import bindings
 from .reading import compiler as compiler
 from .reading import is_current as is_current
@@ -96,7 +98,7 @@ class _Module:
         self.decorations: dict[tuple[int, ...], dict[int, list[int]]] = defaultdict(dict)
         self.defined: dict[int, tuple[int, list[int]]] = {}
         self.uses: dict[int, set[int]] = {}
-        self._shapes: dict[tuple[int, int], Parameter] = {}
+        self._shapes: dict[tuple[int, int], Type] = {}
         self._index()
 
     def _index(self) -> None:
@@ -121,17 +123,17 @@ class _Module:
     def _of(self, wanted: int) -> list[list[int]]:
         return [args for op, args in self.code if op == wanted]
 
-    def knobs(self) -> dict[int, Knob]:
+    def template_parameters(self) -> dict[int, TemplateParameter]:
         found = {}
         for result, (op, _) in self.defined.items():
             if SPEC_TRUE <= op <= SPEC_CONSTANT and (number := self.decorations[result,].get(SPEC_ID)):
                 name = self.names.get((result,)) or f"constant_{number[0]}"
-                found[result] = Knob(name, "value", str(self._constant(result)))
+                found[result] = TemplateParameter(name, "value", str(self._constant(result)))
         return found
 
     def _code_of(self, type_id: int) -> str:
-        dtype = self._shape(type_id).dtype or ""
-        return f"<{SCALARS[dtype][1]}{max(0, 4 - SCALARS[dtype][0])}x"
+        dtype = dtype_in(self._shape(type_id)) or ""
+        return f"<{STRUCT_CODES[dtype]}{max(0, 4 - SIZES[dtype])}x"
 
     def _constant(self, result: int) -> Value:
         op, args = self.defined[result]
@@ -141,7 +143,7 @@ class _Module:
         return value
 
     def freeze(self, values: dict[str, Value]) -> None:
-        chosen = {result: knob.name for result, knob in self.knobs().items() if knob.name in values}
+        chosen = {result: knob.name for result, knob in self.template_parameters().items() if knob.name in values}
         for index, (op, args) in enumerate(self.code):
             if not SPEC_TRUE <= op <= SPEC_OP:
                 continue
@@ -171,7 +173,7 @@ class _Module:
         try:
             packed = struct.pack(self._code_of(args[0]) if op == SPEC_CONSTANT else "", value)
         except (struct.error, OverflowError):
-            kind = self._shape(args[0]).dtype
+            kind = dtype_in(self._shape(args[0]))
             raise CompileError.at(
                 self.path, None, f"the constant {name} is a {kind}, and cannot be {value!r}"
             ) from None
@@ -197,26 +199,26 @@ class _Module:
     def _binding(self, variable: int) -> tuple[int, int]:
         return self.decorations[variable,].get(DESCRIPTOR_SET, [0])[0], self.decorations[variable,][BINDING][0]
 
-    def _shape(self, type_id: int, matrix_stride: int = 0) -> Parameter:
+    def _shape(self, type_id: int, matrix_stride: int = 0) -> Type:
         if (type_id, matrix_stride) not in self._shapes:
             self._shapes[type_id, matrix_stride] = self._new_shape(type_id, matrix_stride)
         return self._shapes[type_id, matrix_stride]
 
-    def _new_shape(self, type_id: int, matrix_stride: int) -> Parameter:
+    def _new_shape(self, type_id: int, matrix_stride: int) -> Type:
         op, args = self.defined[type_id]
         if op in (BOOL, INT, FLOAT):
             family = "bool" if op == BOOL else "float" if op == FLOAT else "int" if args[2] else "uint"
             return bindings.scalar(family + "".join(map(str, args[1:2])))
         if op == STRUCT:
-            members: list[Parameter] = []
+            members: list[Field] = []
             for index, member in enumerate(args[1:]):
                 found = self.decorations[type_id, index]
                 shape = self._shape(member, found.get(MATRIX_STRIDE, [0])[0])
-                packed = bindings.round_up(members[-1].offset + members[-1].size, shape.align) if members else 0
+                packed = bindings.round_up(members[-1].offset + members[-1].type.size, shape.align) if members else 0
                 name = self.names.get((type_id, index)) or f"member{index}"
-                members.append(shape.replace(name=name, offset=found.get(OFFSET, [packed])[0]))
-            align = max(member.align for member in members)
-            size = bindings.round_up(max(member.offset + member.size for member in members), align)
+                members.append(Field(name, shape, offset=found.get(OFFSET, [packed])[0]))
+            align = max(member.type.align for member in members)
+            size = bindings.round_up(max(member.offset + member.type.size for member in members), align)
             return bindings.struct(self.names.get((type_id,)) or "struct", members, size, align)
         if op not in (VECTOR, MATRIX, ARRAY, RUNTIME_ARRAY):
             raise ValueError(f"a buffer holds a type that WebGPU lacks (opcode {op})")
@@ -225,13 +227,15 @@ class _Module:
             return bindings.vector(element, args[2] or 1)
         natural = bindings.round_up(element.size, element.align)
         if op == MATRIX:
-            spelled = f"mat{args[2]}x{element.count}<{element.members[0].type}>"
+            if not isinstance(element, Vector):
+                raise ValueError("a matrix has columns that are not vectors")
+            spelled = f"mat{args[2]}x{element.count}<{element.element.spelling}>"
             return bindings.sequence(element, args[2], matrix_stride or natural, spelled)
         count = int(self._constant(args[2])) if op == ARRAY else 0
         stride = self.decorations[type_id,].get(ARRAY_STRIDE, [natural])[0]
-        return bindings.sequence(element, count, stride, f"array<{element.type}{f', {count}' if count else ''}>")
+        return bindings.sequence(element, count, stride, f"array<{element.spelling}{f', {count}' if count else ''}>")
 
-    def _arguments(self, variable: int, type_id: int, space: int) -> list[Parameter]:
+    def _arguments(self, variable: int, type_id: int, space: int) -> list[Field]:
         name, binding = self.names.get((variable,), ""), self._binding(variable)
         own = self.decorations[variable,]
         if space == HANDLE:
@@ -239,11 +243,12 @@ class _Module:
         shape = self._shape(type_id)
         if space == UNIFORM and BUFFER_BLOCK not in self.decorations[type_id,]:
             return bindings.uniform(name, shape, binding)
-        fields = [self.decorations[type_id, index] for index in range(len(shape.members))]
+        members = shape.fields if isinstance(shape, Struct) else ()
+        fields = [self.decorations[type_id, index] for index in range(len(members))]
         writable = NON_WRITABLE not in own and not all(NON_WRITABLE in field for field in fields)
-        if len(shape.members) == 1 and not shape.members[0].offset:  # GLSL wraps even a lone array in a block.
-            name, shape = name or shape.members[0].name, shape.members[0]
-        return [bindings.storage(name or shape.type, shape, binding, writable)]
+        if len(members) == 1 and not members[0].offset:  # GLSL wraps even a lone array in a block.
+            name, shape = name or members[0].name, members[0].type
+        return [bindings.storage(name or shape.spelling, shape, binding, writable)]
 
     def _handle_type(self, type_id: int, decorations: dict[int, list[int]]) -> str:
         op, args = self.defined[type_id]
@@ -251,7 +256,7 @@ class _Module:
             return "sampler" if op == SAMPLER else "combined image sampler, or an array of bindings"
         dimension = ("1d", "2d", "3d", "cube")[args[2]] + "_array" * bool(args[4])
         if args[6] != 2:
-            return f"texture_{dimension}<{self._shape(args[1]).type}>"
+            return f"texture_{dimension}<{self._shape(args[1]).spelling}>"
         access = "read" if NON_WRITABLE in decorations else "write" if NON_READABLE in decorations else "read_write"
         known = _IMAGE_FORMATS.get(args[7])
         return f"texture_storage_{dimension}<{known}, {access}>" if known else "image of an unsupported format"
@@ -280,10 +285,10 @@ class _Module:
         return found
 
 
-def _prepared(request: Request) -> tuple[_Module, tuple[Knob, ...]]:
+def _prepared(request: Request) -> tuple[_Module, tuple[TemplateParameter, ...]]:
     module = _Module(request)
-    knobs = tuple(module.knobs().values())
-    module.freeze(request.choice.assign(knobs))
+    knobs = tuple(module.template_parameters().values())
+    module.freeze(request.specialization.assign(knobs))
     module.bind_push_constants()
     return module, knobs
 

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from .. import backends
 from ..model import dtypes
 from ..model.errors import ArgumentError
-from .values import describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Protocol
-
-    from ..backends import Device
 
     class _Shaped(Protocol):
         @property
@@ -32,11 +28,36 @@ if TYPE_CHECKING:
 else:
     Array = object
 
+_LEGACY_STREAM = 1
+
+
+class Allocator:
+    """A device, as far as arrays need it. `memory` is whatever its backend has for a buffer."""
+
+    backend: str
+    has_cuda_addresses = False  # Whether `memory` is an address that other CUDA libraries can use.
+
+    def __init__(self, native: Any, name: str) -> None:
+        self.native = native  # The backend's own value for the device.
+        self.name = name
+
+    def allocate(self, nbytes: int) -> tuple[Any, object]:
+        """The memory, and an object that frees it when dropped."""
+        raise NotImplementedError
+
+    def write(self, memory: Any, array: Any) -> None:
+        raise NotImplementedError
+
+    def read(self, memory: Any, array: Any) -> None:
+        raise NotImplementedError
+
 
 class DeviceArray:
     """Made by `to_device` and `Kernel.variable`. On CUDA, PyTorch and CuPy take it without a copy."""
 
-    def __init__(self, device: Device, handle: Any, dtype: Any, shape: tuple[int, ...], owner: object = None) -> None:
+    def __init__(
+        self, device: Allocator, memory: Any, dtype: Any, shape: tuple[int, ...], owner: object = None
+    ) -> None:
         self.backend = device.backend
         self.dtype = dtype
         self.shape = shape
@@ -44,10 +65,11 @@ class DeviceArray:
         for length in shape:
             self.size *= length
         self.nbytes: int = self.size * dtype.itemsize
-        self._device, self._handle, self._owner = device, handle, owner
-        # Each bundled runtime has its own DeviceArray class, so this tuple is how they know each other's.
-        # Its layout is fixed for good, and `arguments.Resident` reads it.
-        self.__lux_array__ = device.backend, device.native, handle, dtypes.name_of(dtype), shape, self.nbytes
+        self._device = device
+        self._memory = memory
+        self._owner = owner
+        # Every copy of the runtime reads this, so its layout is fixed for good. See `interop.resident`.
+        self.__lux_array__ = device.backend, device.native, memory, dtypes.name_of(dtype), shape, self.nbytes
 
     def numpy(self) -> Any:
         """A copy on the host, once the launches so far have finished."""
@@ -55,7 +77,7 @@ class DeviceArray:
 
         array = numpy.empty(self.shape, self.dtype)
         if self.nbytes:
-            self._device.read(self._handle, array)
+            self._device.read(self._memory, array)
         return array
 
     def write(self, values: Any) -> None:
@@ -63,49 +85,43 @@ class DeviceArray:
         import numpy
 
         array = numpy.asarray(values, order="C")
-        if not hasattr(values, "dtype") and array.dtype.kind in "biuf" and self.dtype.kind != "V":
-            with numpy.errstate(all="ignore"):
-                converted = array.astype(self.dtype)
-            rounds = array.dtype.kind == self.dtype.kind == "f" and numpy.isinf(converted) == numpy.isinf(array)
-            array = converted if ((converted == array) | rounds).all() else array
+        if not hasattr(values, "dtype"):
+            array = _converted_if_exact(array, self.dtype)
         # Bytes stand for a struct, whose fields only the kernel knows.
-        fits = array.dtype == self.dtype or (self.dtype == numpy.uint8 and array.dtype.names)
-        if not fits or array.nbytes != self.nbytes:
+        is_struct_as_bytes = self.dtype == numpy.uint8 and array.dtype.names
+        if not (array.dtype == self.dtype or is_struct_as_bytes) or array.nbytes != self.nbytes:
             raise ArgumentError(f"write needs {self.size} values of {self.dtype}; got {array.size} of {array.dtype}")
         if self.nbytes:
-            self._device.write(self._handle, array)
+            self._device.write(self._memory, array)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if self.backend != "cuda":
+        if not self._device.has_cuda_addresses:
             raise AttributeError(f"this array is on {self.backend}")
-        layout = {"shape": self.shape, "typestr": self.dtype.str, "descr": self.dtype.descr, "strides": None}
-        return {"version": 3, "data": (self._handle, False), "stream": 1, **layout}
+        return {
+            "version": 3,
+            "data": (self._memory, False),
+            "stream": _LEGACY_STREAM,
+            "shape": self.shape,
+            "typestr": self.dtype.str,
+            "descr": self.dtype.descr,
+            "strides": None,
+        }
 
     def __len__(self) -> int:
         return self.shape[0]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return to_device, (self.numpy(), self.backend)  # A copy of the pointer would dangle.
 
     def __repr__(self) -> str:
         return f"<DeviceArray {self.dtype}{list(self.shape)} on {self._device.name}>"
 
 
-def to_device(array: Any, backend: str | None = None, device: Any = None) -> DeviceArray:
-    """Copy a host array to a backend: by default, the one that host arrays would run on."""
+def _converted_if_exact(array: Any, dtype: Any) -> Any:
+    """The array in this dtype, if that loses nothing but the rounding of floats. Otherwise the array as it is."""
     import numpy
 
-    if backends.owner(array) is not None:
-        raise ArgumentError(f"to_device needs a host array; got {describe(array)}, which kernels take as it is")
-    try:
-        host = numpy.asarray(array, order="C")
-    except ValueError as error:
-        raise ArgumentError(f"to_device needs an array: {error}") from None
-    if host.dtype.hasobject or not host.dtype.isnative or host.dtype.kind in "SU":
-        raise ArgumentError(f"to_device needs plain numbers in this machine's byte order; got dtype {host.dtype}")
-    chosen = backends.first_available(backend, device)
-    handle, owner = chosen.allocate(host.nbytes)
-    if host.nbytes:
-        chosen.write(handle, host)
-    return DeviceArray(chosen, handle, host.dtype, host.shape, owner)
+    if array.dtype.kind not in "biuf" or dtype.kind == "V":
+        return array
+    with numpy.errstate(all="ignore"):
+        converted = array.astype(dtype)
+    is_rounded = array.dtype.kind == dtype.kind == "f" and numpy.isinf(converted) == numpy.isinf(array)
+    return converted if ((converted == array) | is_rounded).all() else array

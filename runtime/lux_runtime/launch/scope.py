@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-from contextvars import ContextVar
+from _contextvars import ContextVar  # `contextvars` only wraps it, and would be one more file to read.
 
-from ..model.errors import ArgumentError
 from ..model.record import Record
 
 
@@ -15,37 +14,25 @@ class Scope(Record):
     jit: bool | None = None
 
 
-_scope = ContextVar("lux.options", default=Scope())  # noqa: B039  (a record is immutable)
-_outer: ContextVar[tuple[Scope, ...]] = ContextVar("lux.outer", default=())
-_interned = {_scope.get(): _scope.get()}
+_OUTERMOST = Scope()
+_scope = ContextVar("lux.options", default=_OUTERMOST)
+_outer_scopes: ContextVar[tuple[Scope, ...]] = ContextVar("lux.outer", default=())
+# Equal scopes are one object, so that a fast path can test for its own with `is`.
+_interned = {_OUTERMOST: _OUTERMOST}
 current = _scope.get
 
 
-class options:
-    """Choose the backend for host arrays, the compile profile, or whether compiling is allowed.
+def enter(changes: Scope) -> None:
+    """What `changes` leaves at None keeps its value."""
+    _outer_scopes.set((*_outer_scopes.get(), current()))
+    scope = current().replace(**changes.given())
+    _scope.set(_interned.setdefault(scope, scope))
 
-    Scopes nest: an option left out keeps the value that it has outside.
-    """
 
-    def __init__(self, *, backend: str | None = None, profile: str | None = None, jit: bool | None = None):
-        from .. import backends
-
-        if backend is not None:
-            backends.check_name(backend)
-        if not isinstance(profile, str | None) or not isinstance(jit, bool | None):
-            raise ArgumentError(f"profile needs a name and jit a bool; got {profile!r} and {jit!r}")
-        self._changes = Scope(backend, profile, jit).to_plain()
-
-    def __enter__(self) -> None:
-        _outer.set((*_outer.get(), current()))
-        scope = current().replace(**self._changes)
-        # Equal scopes are one object, so that a specialised launcher can test for its own with `is`.
-        _scope.set(_interned.setdefault(scope, scope))
-
-    def __exit__(self, *exception: object) -> None:
-        *rest, outer = _outer.get()
-        _outer.set(tuple(rest))
-        _scope.set(outer)
+def leave() -> None:
+    *rest, outer = _outer_scopes.get()
+    _outer_scopes.set(tuple(rest))
+    _scope.set(outer)
 
 
 def preferred_backend() -> str | None:
@@ -57,4 +44,5 @@ def jit_ban() -> str | None:
     jit = current().jit
     if jit is not None:
         return None if jit else "lux.options(jit=False)"
-    return "LUX_JIT=0" if os.environ.get("LUX_JIT", "").strip().lower() in ("0", "false", "no", "off") else None
+    is_off = os.environ.get("LUX_JIT", "").strip().lower() in ("0", "false", "no", "off")
+    return "LUX_JIT=0" if is_off else None

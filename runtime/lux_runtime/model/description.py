@@ -1,63 +1,11 @@
-"""The format of generated modules. Wheels in the wild hold it, so every later release must read it.
-
-A family's module defines, as plain literals:
-
-    _FORMAT       the version below
-    _DESCRIPTION  a `Description`, through `Record.to_plain`
-    _CONTENT      {key: text, or base64 of zlib-compressed bytes}
-    _ELSEWHERE    {key: the module in `_parts` whose own _CONTENT holds it}
-
-and passes its globals to `family.Family`. The index defines _FORMAT and _FAMILIES ({backend: names, separated
-by spaces}), and calls `Registry(__name__, backend)`. Any change that an older runtime would misread, a new
-field included, raises FORMAT and adds a sample to tests/formats.
-"""
+"""What a generated module says about an entry point, whichever format it is stored in."""
 
 from __future__ import annotations
 
-from .. import __version__
-from .errors import LuxError
+from .compilation import FILE_TYPES, Settings, Variables
 from .record import Record
-from .signature import Choice, Declaration, Parameter, Settings, Signature, Value, Variant
-
-FORMAT = 1
-
-
-def check_format(module: str, version: int) -> None:
-    if version > FORMAT:
-        raise LuxError(
-            f"{module} was generated in format {version}, and lux_runtime {__version__} reads formats up to "
-            f'{FORMAT}. Upgrade hatch-lux, or rebuild that package with runtime = "bundled".'
-        )
-
-
-class Axes(Record):
-    """The configured values. The first of each is the default; flags are off."""
-
-    dtypes: tuple[str, ...] = ()
-    sizes: tuple[int, ...] = ()
-    flags: tuple[str, ...] = ()
-    params: tuple[tuple[str, tuple[Value, ...]], ...] = ()
-
-    def default(self, name: str) -> Variant:
-        params = tuple(sorted((key, values[0]) for key, values in self.params))
-        return Variant(name, self.dtypes[0] if self.dtypes else None, self.sizes[0] if self.sizes else 0, 0, params)
-
-    def count(self) -> int:
-        total = (len(self.dtypes) or 1) * (len(self.sizes) or 1) << len(self.flags)
-        for _, values in self.params:
-            total *= len(values)
-        return total
-
-    def variants(self, name: str) -> list[Variant]:
-        from itertools import product
-
-        params = product(*([(key, value) for value in values] for key, values in sorted(self.params)))
-        axes = self.dtypes or (None,), self.sizes or (0,), range(1 << len(self.flags)), params
-        return [Variant(name, *values) for values in product(*axes)]
-
-    def choice(self, variant: Variant) -> Choice:
-        flags = tuple(flag for bit, flag in enumerate(self.flags) if variant.flags >> bit & 1)
-        return Choice(variant.dtype, variant.size_hint, flags, variant.params)
+from .signature import Declaration, Field, Signature, in_order
+from .variants import Axes, Variant
 
 
 class Guard(Record):
@@ -68,39 +16,53 @@ class Guard(Record):
 
 
 class Profile(Record):
+    """What a profile adds for one backend."""
+
     name: str
     backend: str = ""
     settings: Settings = Settings()
 
 
 class Build(Record):
-    """A variant that compiled. It has no binaries if its language is loaded from source."""
+    """A variant that compiled. Keys name the content of the generated module."""
 
     variant: Variant
     signature: Signature
-    binaries: tuple[tuple[str, str], ...] = ()  # (target, key of the content)
+    binaries: tuple[tuple[str, str], ...] = ()  # (target, key)
+    code: str | None = None  # The key of its preprocessed text, for a language that is loaded as text.
+    variables: Variables = ()
 
 
 class Implementation(Record):
     """An entry point in one file."""
 
-    format: str
+    file_type: str
     path: str
     declaration: Declaration
     digest: str = ""  # Of its text and settings. A parity record holds for one digest.
-    files: tuple[str, ...] = ()  # Keys of the file and its headers. Empty if only binaries are shipped.
+    files: tuple[str, ...] = ()  # The keys of the file and its headers. Empty if only binaries are shipped.
     include_dirs: tuple[str, ...] = ()
     settings: Settings = Settings()
     targets: tuple[str, ...] = ()
-    group: tuple[str, ...] = ()  # The entry points that are compiled with it, and so share device variables.
+    group: tuple[str, ...] = ()  # The entry points that are compiled together, and so share device variables.
     dtype_from: str | None = None  # The parameter whose array chooses the dtype.
-    verified: tuple[str, ...] = ()  # The variants that passed, as `str(Choice)`.
+    verified: tuple[str, ...] = ()  # The variants that passed, as `str(Specialization)`.
     builds: tuple[Build, ...] = ()
 
+    @property
+    def backend(self) -> str:
+        return FILE_TYPES[self.file_type].backend
 
-class Entry(Record):
-    """One callable."""
+    @property
+    def parameters(self) -> tuple[Field, ...]:
+        """Those of the first variant that was built. With nothing built, as the text shows them."""
+        return self.builds[0].signature.parameters if self.builds else self.declaration.parameters
 
+
+class EntryPointInfo(Record):
+    """One callable: the entry points of a family that have one name, and their table."""
+
+    family: str
     name: str
     implementations: tuple[Implementation, ...]
     axes: Axes = Axes()
@@ -110,26 +72,25 @@ class Entry(Record):
     cases: str | None = None
     tolerances: tuple[tuple[str, float, float], ...] = ()  # (dtype, rtol, atol)
     guards: tuple[Guard, ...] = ()
-
-    @property
-    def order(self) -> tuple[str, ...]:
-        """The parameter names of the first implementation, which twins with the same names follow."""
-        return tuple(parameter.name for parameter in self.implementations[0].declaration.parameters)
-
-    def parameters(self, implementation: Implementation) -> tuple[Parameter, ...]:
-        """Those of the default variant, in the order of a call. With nothing compiled, as the text shows them."""
-        builds = implementation.builds
-        return builds[0].signature.ordered(self.order).parameters if builds else implementation.declaration.parameters
-
-
-class Description(Record):
-    name: str
-    entries: tuple[Entry, ...]
     profiles: tuple[Profile, ...] = ()
     require_parity: bool = False
 
-    def settings(self, implementation: Implementation, backend: str, profile: str | None) -> Settings:
-        for found in self.profiles:
-            if (found.name, found.backend) == (profile, backend):
-                return implementation.settings.overlaid(found.settings)
+    @property
+    def label(self) -> str:
+        """Its name in messages, which is also the name of its table in the configuration."""
+        return self.name if self.name == self.family else f"{self.family}.{self.name}"
+
+    @property
+    def order(self) -> tuple[str, ...]:
+        """The parameter names of the first implementation. Twins with the same names take them in this order."""
+        return tuple([parameter.name for parameter in self.implementations[0].declaration.parameters])
+
+    def parameters(self, implementation: Implementation) -> tuple[Field, ...]:
+        """In the order of a call."""
+        return in_order(implementation.parameters, self.order)
+
+    def settings(self, implementation: Implementation, profile_name: str | None) -> Settings:
+        for profile in self.profiles:
+            if profile.name == profile_name and profile.backend == implementation.backend:
+                return implementation.settings.overlaid(profile.settings)
         return implementation.settings

@@ -10,23 +10,26 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# name: (bytes, code for the struct module)
-SCALARS = {
-    "float16": (2, "e"),
-    "bfloat16": (2, "H"),
-    "float32": (4, "f"),
-    "float64": (8, "d"),
-    "int8": (1, "b"),
-    "int16": (2, "h"),
-    "int32": (4, "i"),
-    "int64": (8, "q"),
-    "uint8": (1, "B"),
-    "uint16": (2, "H"),
-    "uint32": (4, "I"),
-    "uint64": (8, "Q"),
-    "bool": (1, "?"),
+# The dtypes that a variant or a scalar argument can have, and their sizes in bytes.
+SIZES = {
+    "float16": 2,
+    "bfloat16": 2,
+    "float32": 4,
+    "float64": 8,
+    "int8": 1,
+    "int16": 2,
+    "int32": 4,
+    "int64": 8,
+    "uint8": 1,
+    "uint16": 2,
+    "uint32": 4,
+    "uint64": 8,
+    "bool": 1,
 }
-_BY_KIND = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
+# For the struct module, which has no bfloat16: "H" stands for its bits.
+STRUCT_CODES = dict(zip(SIZES, "eHfdbhiqBHIQ?", strict=True))
+RECORDS = "struct"  # The dtype of an array of records.
+_BY_NUMPY_KIND = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
 
 
 def name_of(dtype: Any) -> str:
@@ -34,18 +37,18 @@ def name_of(dtype: Any) -> str:
     if isinstance(dtype, type) and dtype.__module__ == "numpy":
         dtype = sys.modules["numpy"].dtype(dtype)
     kind = getattr(dtype, "kind", None)
-    if kind in _BY_KIND and dtype.isbuiltin == 1:  # NumPy takes microseconds to format a name.
-        return f"{_BY_KIND[kind]}{dtype.itemsize * 8}"
+    if kind in _BY_NUMPY_KIND and dtype.isbuiltin == 1:  # NumPy takes microseconds to format a name.
+        return f"{_BY_NUMPY_KIND[kind]}{dtype.itemsize * 8}"
     if kind == "V" and dtype.names:
-        return "struct"
+        return RECORDS
     name = dtype.__name__ if isinstance(dtype, type) else str(dtype)
     return name.removeprefix("torch.")
 
 
 def parse(dtype: object) -> str:
     name = name_of(dtype)
-    if name not in SCALARS:
-        raise ArgumentError(f"unknown dtype {dtype!r}; the dtypes are {', '.join(SCALARS)}")
+    if name not in SIZES:
+        raise ArgumentError(f"unknown dtype {dtype!r}; the dtypes are {', '.join(SIZES)}")
     return name
 
 

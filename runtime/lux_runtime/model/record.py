@@ -1,4 +1,4 @@
-"""Immutable values, as frozen dataclasses would give them, for none of that module's import time."""
+"""Immutable values, like frozen dataclasses. Importing `dataclasses` would take longer than loading a kernel."""
 
 from __future__ import annotations
 
@@ -16,27 +16,25 @@ _classes: dict[str, type[Record]] = {}
 
 @dataclass_transform(frozen_default=True)
 class Record:
-    """Annotate the fields in a subclass. Sequences are tuples, so that every record is hashable."""
+    """Annotate the fields in a subclass. Use tuples for sequences, so that every record is hashable."""
 
-    _fields: ClassVar[tuple[str, ...]]
-    _defaults: ClassVar[dict[str, Any]]
-    _nested: ClassVar[dict[str, type[Record]]]
+    _annotations: ClassVar[dict[str, str]] = {}
+    _defaults: ClassVar[dict[str, Any]] = {}
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, kw_only: bool = False) -> None:
+        """`kw_only` is for type checkers, which otherwise want no required field after an inherited default."""
         _classes[cls.__name__] = cls
-        annotations = cls.__annotations__
-        cls._fields = tuple(annotations)
-        cls._defaults = {name: vars(cls)[name] for name in annotations if name in vars(cls)}
-        # A field that holds records is annotated `X`, `X | None` or `tuple[X, ...]`.
-        heads = {name: text.removeprefix("tuple[").split()[0].rstrip(",") for name, text in annotations.items()}
-        cls._nested = {name: _classes[head] for name, head in heads.items() if head in _classes}
+        own = cls.__annotations__
+        cls._annotations = cls._annotations | own
+        cls._defaults = cls._defaults | {name: value for name, value in vars(cls).items() if name in own}
 
     def __init__(self, *values: Any, **named: Any) -> None:
+        names = self._annotations
         fields = self.__dict__
         fields.update(self._defaults)
-        fields.update(zip(self._fields, values, strict=False), **named)
-        if len(values) > len(self._fields) or fields.keys() != set(self._fields):
-            raise TypeError(f"{type(self).__name__} has the fields {', '.join(self._fields)}")
+        fields.update(zip(names, values, strict=False), **named)
+        if len(values) > len(names) or fields.keys() != names.keys():
+            raise TypeError(f"{type(self).__name__} has the fields {', '.join(names)}")
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"{type(self).__name__} is immutable")
@@ -45,35 +43,47 @@ class Record:
         return type(other) is type(self) and other.__dict__ == self.__dict__
 
     def __hash__(self) -> int:
-        return hash(tuple(map(self.__dict__.get, self._fields)))
+        return hash(tuple(map(self.__dict__.get, self._annotations)))
 
     def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={value!r}" for name, value in self._given())
+        fields = ", ".join(f"{name}={value!r}" for name, value in self.given().items())
         return f"{type(self).__name__}({fields})"
 
-    def _given(self) -> list[tuple[str, Any]]:
-        pairs = ((name, self.__dict__[name]) for name in self._fields)
-        return [(name, value) for name, value in pairs if value != self._defaults.get(name, NotImplemented)]
+    def given(self) -> dict[str, Any]:
+        """The fields that differ from their defaults, in order."""
+        fields = self.__dict__
+        return {name: fields[name] for name in self._annotations if fields[name] != self._defaults.get(name, Record)}
 
     def replace(self, **changes: Any) -> Self:
-        return type(self)(**{**self.__dict__, **changes})
+        return type(self)(**(self.__dict__ | changes))
 
     def to_plain(self) -> dict[str, Any]:
         """Dicts, tuples and constants, with defaults left out: fit for JSON or a Python literal."""
-        return {name: _to_plain(value) for name, value in self._given()}
+        return {name: _to_plain(value) for name, value in self.given().items()}
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Self:
-        return cls(**{name: _from_plain(value, cls._nested.get(name)) for name, value in plain.items()})
+        fields = {name: _from_plain(value, _class_in(cls._annotations[name])) for name, value in plain.items()}
+        return cls(**fields)
+
+
+def _class_in(annotation: str) -> type[Record] | None:
+    """The record class X, for a field that is annotated `X`, `X | None` or `tuple[X, ...]`."""
+    first_word = annotation.removeprefix("tuple[").split()[0]
+    return _classes.get(first_word.rstrip(","))
 
 
 def _to_plain(value: Any) -> Any:
     if isinstance(value, Record):
         return value.to_plain()
-    return tuple(map(_to_plain, value)) if isinstance(value, tuple) else value
+    if isinstance(value, tuple):
+        return tuple(map(_to_plain, value))
+    return value
 
 
 def _from_plain(value: Any, cls: type[Record] | None) -> Any:
     if isinstance(value, (tuple, list)):
         return tuple([_from_plain(item, cls) for item in value])
-    return cls.from_plain(value) if cls and value is not None else value
+    if cls is not None and value is not None:
+        return cls.from_plain(value)
+    return value

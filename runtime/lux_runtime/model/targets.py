@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
 DEFAULT = ("sm_75", "sm_80", "sm_90", "sm_100", "sm_120", "compute_75")
+_SUFFIXES = ("", "f", "a")  # From the most general to the most specific: any later GPU, one family, one GPU.
 
 
 def is_ptx(target: str) -> bool:
@@ -27,9 +28,9 @@ def parse(text: str) -> tuple[str, ...]:
     spelled = text.strip().lower()
     if re.fullmatch(r"(sm|compute)_[1-9][0-9]{1,2}[af]?", spelled):
         return (spelled,)
-    if match := re.fullmatch(r"([1-9][0-9]?)\.([0-9][af]?)(\+ptx)?", spelled):
-        name = match[1] + match[2]
-        return (f"sm_{name}", f"compute_{name}") if match[3] else (f"sm_{name}",)
+    if match := re.fullmatch(r"(?P<major>[1-9][0-9]?)\.(?P<minor>[0-9][af]?)(?P<ptx>\+ptx)?", spelled):
+        name = match["major"] + match["minor"]
+        return (f"sm_{name}", f"compute_{name}") if match["ptx"] else (f"sm_{name}",)
     raise ValueError(f'{text!r} is not a target such as "sm_80", "sm_90a", "compute_75", "8.0" or "8.6+PTX"')
 
 
@@ -40,20 +41,22 @@ def fits(target: str, capability: int) -> bool:
         return number == capability
     if is_ptx(target) and not suffix:
         return number <= capability
-    return number <= capability and number // 10 == capability // 10
+    same_major_version = number // 10 == capability // 10
+    return same_major_version and number <= capability
 
 
 def ranked(targets: Iterable[str], capability: int) -> list[str]:
     """Those that fit, best first: machine code before PTX, then the nearest, then the most specific."""
+    return sorted([target for target in targets if fits(target, capability)], key=_merit, reverse=True)
 
-    def merit(target: str) -> tuple[bool, int, int]:
-        number, suffix = split(target)
-        return not is_ptx(target), number, ("", "f", "a").index(suffix)
 
-    return sorted((target for target in targets if fits(target, capability)), key=merit, reverse=True)
+def _merit(target: str) -> tuple[bool, int, int]:
+    number, suffix = split(target)
+    return not is_ptx(target), number, _SUFFIXES.index(suffix)
 
 
 def native(configured: Iterable[str], capability: int) -> str:
     """The target of a run-time compile. A kernel built for `a` or `f` targets may need their features."""
-    suffixes = [split(target)[1] for target in ranked(configured, capability)]
-    return f"sm_{capability}{suffixes[0] if suffixes else ''}"
+    fitting = ranked(configured, capability)
+    suffix = split(fitting[0])[1] if fitting else ""
+    return f"sm_{capability}{suffix}"

@@ -1,168 +1,237 @@
-"""From an embedded entry point and a variant to a kernel on one device."""
+"""`choose`: which backend, variant and binary a call gets, and why it gets no other.
+
+It is pure. It reads no file, no cache and no environment variable, and knows devices only by what they say of
+targets. `loading` tries what it offers, in order, since only a driver or a cache can have the last word.
+"""
 
 from __future__ import annotations
 
-from .. import compiler as languages
-from ..launch import scope
-from ..launch.kernel import Identity
-from ..model import targets
-from ..model.errors import BackendUnavailable, KernelNotFound
-from ..model.log import debug
-from ..model.signature import Compiled, Request
+from ..backends import AUTOMATIC, BACKENDS
+from ..model import dtypes, targets
+from ..model.compilation import FILE_TYPES
+from ..model.description import Build
+from ..model.errors import ArgumentError, BackendUnavailable, KernelNotFound, LuxError
+from ..model.record import Record
+from ..model.signature import in_order
+from ..model.variants import Variant
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
+    from typing import Protocol
 
-    from ..backends import Device
-    from ..launch.kernel import Kernel
-    from ..model.description import Build, Entry, Implementation
-    from ..model.signature import Variant
-    from .family import Family
+    from ..model.description import EntryPointInfo, Implementation
 
-    # The origin that it would give, words for `explain`, and the way to get it.
-    Candidate = tuple[str, str, Callable[[], Compiled]]
+    class DeviceFacts(Protocol):
+        name: str
 
+        def rank(self, targets: Iterable[str], /) -> list[str]: ...
 
-class Resolution:
-    def __init__(
-        self, family: Family, entry: Entry, implementation: Implementation, variant: Variant, device: Device
-    ) -> None:
-        self.family, self.entry, self.implementation, self.device = family, entry, implementation, device
-        self.variant = variant
-        self.label = qualified(family, entry)
-        self.choice = entry.axes.choice(variant)
-        settings = family.description.settings
-        self.settings = settings(implementation, device.backend, variant.profile or entry.profile)
-        self.as_built = self.settings == settings(implementation, device.backend, entry.profile)
-        self.rejected: list[str] = []
+        def native_target(self, configured: Iterable[str], /) -> str: ...
 
-    def check_allowed(self) -> None:
-        format = languages.FORMATS[self.implementation.format]
-        if self.variant.dtype not in (None, *format.dtypes):
-            raise BackendUnavailable(f"{self.label} is in {format.language.upper()}, which has no {self.variant.dtype}")
-        for guard in self.entry.guards:
-            applies = guard.backend == self.device.backend and (not guard.dtypes or self.variant.dtype in guard.dtypes)
-            if applies and (not guard.targets or self.device.rank(guard.targets)):
-                raise BackendUnavailable(f"{self.label} is guarded off {guard.backend}: {guard.reason}")
-
-    def check_parity(self) -> None:
-        verified = self.as_built and str(self.choice) in self.implementation.verified
-        if self.family.description.require_parity and not verified:
-            raise BackendUnavailable(
-                f"{self.label} ({self.choice}) has no parity record of a pass on {self.device.backend} for its "
-                "current source, and require-parity is on: run `lux verify --record`, then rebuild"
-            )
-
-    def candidates(self) -> Iterator[Candidate]:
-        """In order of preference. Why each other way is closed goes to `rejected`."""
-        plain = self.variant.replace(profile=None)
-        builds = [build for build in self.implementation.builds if build.variant == plain and self.as_built]
-        stored = {target: (build, key) for build in builds for target, key in build.binaries}
-        ranked = self.device.rank(stored)
-        if stored and not ranked:
-            self.rejected.append(f"none of its binaries ({', '.join(stored)}) fits {self.device.name}")
-        elif not builds:
-            self.rejected.append(f"the variant ({self.choice}) was not precompiled with these options")
-        for target in ranked:
-            if not targets.is_ptx(target):
-                yield "embedded", f"the embedded binary for {target}", self._stored(target, *stored[target])
-        request = self._request()
-        if request and builds and not stored:
-            yield "embedded", "the embedded source", lambda: languages.get(request.language).compile(request)
-            return
-        cached, obstacle = self._look_up(request)
-        if cached:
-            yield "disk-cache", "a binary from the disk cache", lambda: cached
-        for target in filter(targets.is_ptx, ranked):
-            yield "ptx", f"the embedded PTX for {target}", self._stored(target, *stored[target])
-        if request and (ban := scope.jit_ban()):
-            raise KernelNotFound(f"{self._why_not()}, and {ban} forbids compiling it. {self._advice()}")
-        if request and not obstacle:
-            from ..compiler import cached as compiling
-
-            yield "compiled", "the source, compiled on first use", lambda: compiling.compile(request)
-        else:
-            self.rejected.append(obstacle)
-
-    def _stored(self, target: str, build: Build, key: str) -> Callable[[], Compiled]:
-        return lambda: Compiled(self.family.binary(key), (build.signature,), (target,))
-
-    def _request(self) -> Request | None:
-        implementation = self.implementation
-        sources = self.family.sources(implementation)
-        if sources is None or languages.FORMATS[implementation.format].final:
-            return None
-        target = self.device.target(implementation.targets)
-        entries = implementation.group or (implementation.declaration.name,)
-        return Request(implementation.format, sources, target, entries, self.choice, self.settings)
-
-    def _look_up(self, request: Request | None) -> tuple[Compiled | None, str]:
-        """The disk cache's answer, and what stands in the way of compiling."""
-        from ..compiler import cached as compiling
-
-        if request is None:
-            return None, "there is no source to compile"
-        try:
-            return compiling.cached(request), ""
-        except BackendUnavailable as error:
-            return None, str(error)
-
-    def _why_not(self) -> str:
-        return f"{self.label} cannot run on {self.device.name}: {'; '.join(self.rejected)}"
-
-    def _advice(self) -> str:
-        """The configuration that would have precompiled this."""
-        import json
-
-        axes, variant, lines = self.entry.axes, self.variant, []
-        for key, listed, value in (("dtypes", axes.dtypes, variant.dtype), ("sizes", axes.sizes, variant.size_hint)):
-            if value and value not in listed:
-                lines.append(f"{key} = {json.dumps([*listed, value])}")
-        for key, param in variant.params:
-            values = dict(axes.params).get(key, ())
-            lines += [] if param in values else [f"params.{key} = {json.dumps([*values, param])}"]
-        if not self.as_built:
-            lines.append(f"profile = {json.dumps(variant.profile)}")
-        configured = self.implementation.targets
-        if (target := self.device.target(configured)) and not self.device.rank(configured):
-            lines.append(f"{self.device.backend}.targets = {json.dumps([*configured, target])}")
-        table = f"[tool.lux.kernels.{json.dumps(self.label) if '.' in self.label else self.label}]"
-        return "To precompile it, build with:\n" + "\n".join((table, *lines)) if lines else ""
-
-    def load(self) -> Kernel:
-        # The digest keeps a module that was rebuilt and reloaded from finding its old kernels.
-        name = f"{self.family.module}.{self.entry.name}@{self.implementation.digest}"
-        key = self.variant.replace(name=name, profile=None if self.as_built else self.variant.profile)
-        return self.device.cache._obtain(key, self._load)
-
-    def _load(self) -> Kernel:
-        entry, name = self.entry, self.implementation.declaration.name
-        block = (self.variant.size_hint,) if isinstance(entry.block, str) else entry.block
-        for origin, words, fetch in self.candidates():
-            try:
-                compiled = fetch()
-                signature = next((found for found in compiled.signatures if found.name == name), None)
-                if signature is None:
-                    raise BackendUnavailable(f"its source does not define {name} for this device and variant")
-                identity = Identity(self.label, entry.name, origin, self.implementation.path, block)
-                kernel = self.device.load(compiled, signature.ordered(entry.order), identity)
-            except BackendUnavailable as error:
-                debug("%s: not from %s: %s", self.label, words, error)
-                self.rejected.append(str(error))
-            else:
-                debug("%s (%s): loaded on %s from %s", self.label, self.choice, self.device.name, words)
-                return kernel
-        raise BackendUnavailable(self._why_not())
-
-    def foresee(self) -> str:
-        """What `load` would do, without doing it."""
-        for _, words, _ in self.candidates():
-            return "; ".join((f"{words}, on {self.device.name}", *self.rejected))
-        raise BackendUnavailable(self._why_not())
+    # The device that a backend would use, or why it has none. It is a function since opening one is slow.
+    Machine = Callable[[str], DeviceFacts | LuxError]
 
 
-def qualified(family: Family, entry: Entry) -> str:
-    """The name of an entry point in messages, which is also the name of its table in the configuration."""
-    name = family.description.name
-    return name if name == entry.name else f"{name}.{entry.name}"
+class Wanted(Record):
+    """All that a call asks for."""
+
+    variant: Variant  # If its dtype is None, the arrays choose one.
+    array_dtypes: tuple[str | None, ...] = ()  # By position. Only that at `dtype_position` counts.
+    backend: str | None = None  # None tries the automatic ones in turn.
+    file_type: str | None = None  # None takes any.
+    jit_ban: str | None = None  # What forbids compiling.
+
+
+class Rejection(Record):
+    backend: str
+    error: LuxError
+
+    @property
+    def is_final(self) -> bool:
+        """Only an unavailable backend gives way to the next. Any other error is the call's."""
+        return not isinstance(self.error, BackendUnavailable)
+
+
+class Candidate(Record):
+    """One place that the code may come from."""
+
+    origin: str  # As `Kernel.origin` has it.
+    description: str
+    target: str = ""
+    build: Build | None = None  # None if only a compiler can tell the signature.
+    key: str | None = None  # Of its bytes in the generated module.
+
+
+class Route:
+    """A file and a variant that may run on one backend's device."""
+
+    def __init__(self, info: EntryPointInfo, backend: str, implementation: Implementation, variant: Variant) -> None:
+        self.backend = backend
+        self.implementation = implementation
+        self.specialization = info.axes.specialize(variant)
+        self.settings = info.settings(implementation, variant.profile or info.profile)
+        # A profile that changes nothing for this backend can use what was built.
+        self.is_as_built = variant.profile is None or self.settings == info.settings(implementation, info.profile)
+        self.variant = variant.replace(profile=None) if variant.profile and self.is_as_built else variant
+        # Best first, and between them an error for each way that is closed. Worked out as far as it is read.
+        self.candidates: Iterator[Candidate | LuxError] = iter(())
+
+
+def choose(info: EntryPointInfo, wanted: Wanted, machine: Machine) -> Iterator[Route | Rejection]:
+    """Each route to try, best first, and between them each rejection."""
+    for backend in (wanted.backend,) if wanted.backend else AUTOMATIC:
+        if BACKENDS[backend].runs_reference:
+            yield _reference_route(info, wanted, backend, machine(backend))
+            continue
+        implementations = [
+            implementation
+            for implementation in info.implementations
+            if implementation.backend == backend and wanted.file_type in (None, implementation.file_type)
+        ]
+        if not implementations:
+            yield Rejection(backend, BackendUnavailable(f"{info.label} has no source for {backend}"))
+        for implementation in implementations:  # A backend may have two, such as a cubin and its PTX.
+            yield _device_route(info, wanted, implementation, machine(backend))
+
+
+def dtype_position(info: EntryPointInfo, implementation: Implementation) -> int | None:
+    """The position of the argument whose array chooses the dtype."""
+    names = [parameter.name for parameter in in_order(implementation.declaration.parameters, info.order)]
+    return names.index(implementation.dtype_from) if implementation.dtype_from in names else None
+
+
+def variant_for(info: EntryPointInfo, wanted: Wanted, implementation: Implementation) -> Variant:
+    if wanted.variant.dtype is not None or not (implementation.dtype_from or info.axes.dtypes):
+        return wanted.variant
+    position = dtype_position(info, implementation)
+    of_array = wanted.array_dtypes[position] if position is not None and position < len(wanted.array_dtypes) else None
+    default = info.axes.dtypes[0] if info.axes.dtypes else None
+    return wanted.variant.replace(dtype=of_array if of_array in dtypes.SIZES else default)
+
+
+def _unknown_profile(info: EntryPointInfo, wanted: Wanted) -> LuxError | None:
+    names = list(dict.fromkeys([profile.name for profile in info.profiles]))
+    if wanted.variant.profile in (None, *names):
+        return None
+    return ArgumentError(f"{info.label} has no profile {wanted.variant.profile!r}; it has {', '.join(names) or 'none'}")
+
+
+def _reference_route(
+    info: EntryPointInfo, wanted: Wanted, backend: str, device: DeviceFacts | LuxError
+) -> Route | Rejection:
+    if isinstance(device, LuxError):
+        return Rejection(backend, device)
+    if error := _unknown_profile(info, wanted):
+        return Rejection(backend, error)
+    if info.reference is None:
+        return Rejection(backend, BackendUnavailable(f"{info.label} has no `reference` in its table"))
+    first = info.implementations[0]
+    route = Route(info, backend, first, variant_for(info, wanted, first).replace(profile=None))
+    route.candidates = _reference_candidates(info, route)
+    return route
+
+
+def _reference_candidates(info: EntryPointInfo, route: Route) -> Iterator[Candidate]:
+    from .reference_signature import reference_signature
+
+    signature = reference_signature(info, route.variant)
+    yield Candidate("reference", f"the reference {info.reference}", build=Build(route.variant, signature))
+
+
+def _device_route(
+    info: EntryPointInfo, wanted: Wanted, implementation: Implementation, device: DeviceFacts | LuxError
+) -> Route | Rejection:
+    backend = implementation.backend
+    if isinstance(device, LuxError):
+        return Rejection(backend, device)
+    route = Route(info, backend, implementation, variant_for(info, wanted, implementation))
+    if error := _unknown_profile(info, wanted) or _objection(info, wanted, route, device):
+        return Rejection(backend, error)
+    route.candidates = _candidates(info, wanted, route, device)
+    return route
+
+
+def _objection(info: EntryPointInfo, wanted: Wanted, route: Route, device: DeviceFacts) -> LuxError | None:
+    """Why this file may not run this variant on this device, whatever its binaries are."""
+    declaration, dtype = route.implementation.declaration, route.variant.dtype
+    file_type = FILE_TYPES[route.implementation.file_type]
+    if declaration.stage != "compute":
+        return ArgumentError(f"{info.label} is a {declaration.stage} entry point; only compute ones launch")
+    if dtype is not None and dtype not in file_type.dtypes:
+        return BackendUnavailable(f"{info.label} is in {file_type.language.upper()}, which has no {dtype}")
+    for guard in info.guards:
+        covers_variant = guard.backend == route.backend and (not guard.dtypes or dtype in guard.dtypes)
+        if covers_variant and (not guard.targets or device.rank(guard.targets)):
+            return BackendUnavailable(f"{info.label} is guarded off {guard.backend}: {guard.reason}")
+    needs_parity = info.require_parity and wanted.backend is None
+    if needs_parity and not (route.is_as_built and str(route.specialization) in route.implementation.verified):
+        return BackendUnavailable(
+            f"{info.label} ({route.specialization}) has no parity record of a pass on {route.backend} for its "
+            "current source, and require-parity is on: run `lux verify --record`, then rebuild"
+        )
+    if declaration.template_parameters and (missing := route.specialization.missing(declaration.template_parameters)):
+        return ArgumentError(f"{info.label} needs a value for {', '.join(missing)}: choose with .variant(...)")
+    return None
+
+
+def _candidates(
+    info: EntryPointInfo, wanted: Wanted, route: Route, device: DeviceFacts
+) -> Iterator[Candidate | LuxError]:
+    """Embedded machine code, then the disk cache, then embedded PTX, then a compile."""
+    implementation = route.implementation
+    builds = [build for build in implementation.builds if build.variant == route.variant]
+    if builds and not builds[0].binaries:
+        yield Candidate("embedded", "the embedded source", build=builds[0], key=builds[0].code)
+        return
+    stored = {target: (build, key) for build in builds for target, key in build.binaries}
+    fitting = device.rank(stored)
+    if not builds:
+        yield BackendUnavailable(_why_not_built(route))
+    elif not fitting:
+        yield BackendUnavailable(f"none of its binaries ({', '.join(stored)}) fits {device.name}")
+    for target in fitting:
+        if not targets.is_ptx(target):
+            yield Candidate("embedded", f"the embedded binary for {target}", target, *stored[target])
+    can_compile = bool(implementation.files) and not FILE_TYPES[implementation.file_type].is_compiled
+    native_target = device.native_target(implementation.targets)
+    if can_compile:
+        yield Candidate("disk-cache", "a binary from the disk cache", native_target)
+    for target in filter(targets.is_ptx, fitting):
+        yield Candidate("ptx", f"the embedded PTX for {target}", target, *stored[target])
+    if not can_compile:
+        yield BackendUnavailable("there is no source to compile")
+    elif wanted.jit_ban:
+        yield KernelNotFound(f"{wanted.jit_ban} forbids compiling it. {_how_to_precompile(info, route, device)}")
+    else:
+        yield Candidate("compiled", "the source, compiled on first use", native_target)
+
+
+def _why_not_built(route: Route) -> str:
+    if route.implementation.builds:
+        return f"the variant ({route.specialization}) was not precompiled with these options"
+    return "it was not precompiled"
+
+
+def _how_to_precompile(info: EntryPointInfo, route: Route, device: DeviceFacts) -> str:
+    if not info.family:
+        return "Ship it in `source` instead"
+    from json import dumps
+
+    axes, variant, lines = info.axes, route.variant, []
+    if variant.dtype and variant.dtype not in axes.dtypes:
+        lines.append(f"dtypes = {dumps([*axes.dtypes, variant.dtype])}")
+    if variant.size_hint and variant.size_hint not in axes.sizes:
+        lines.append(f"sizes = {dumps([*axes.sizes, variant.size_hint])}")
+    for name, value in variant.params:
+        listed = dict(axes.params).get(name, ())
+        if value not in listed:
+            lines.append(f"params.{name} = {dumps([*listed, value])}")
+    if not route.is_as_built:
+        lines.append(f"profile = {dumps(variant.profile)}")
+    configured = route.implementation.targets
+    native_target = device.native_target(configured)
+    if native_target and not device.rank(configured):
+        lines.append(f"{route.backend}.targets = {dumps([*configured, native_target])}")
+    table = dumps(info.label) if "." in info.label else info.label
+    return "\n".join(("To precompile it, build with:", f"[tool.lux.kernels.{table}]", *lines)) if lines else ""

@@ -1,224 +1,204 @@
-"""The callable that a generated module exports: it chooses a backend and a variant for each call."""
+"""`lux.EntryPoint`: the callable that a generated module exports."""
 
 from __future__ import annotations
 
 import sys
 
-from .. import backends
-from .. import compiler as languages
+from ..backends import BACKENDS, check_name
 from ..launch import scope
-from ..launch.kernel import Launcher
+from ..launch.launcher import Launcher
 from ..model import dtypes
-from ..model.errors import ArgumentError, BackendUnavailable, LuxError
-from ..model.log import debug
-from .choice import Resolution, qualified
+from ..model.errors import ArgumentError
+from .choice import Wanted, dtype_position
+from .loading import resolve
+from .stored import imported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-    from typing import Any, TypeVar
+    from collections.abc import Iterable
+    from typing import Any
 
-    from ..backends import Device
-    from ..backends.host import Reference
+    from ..backends.device import Device
     from ..launch.kernel import Kernel
-    from ..model.description import Entry, Implementation
-    from ..model.signature import Parameter, Value, Variant
-    from .family import Family
+    from ..launch.program import Program
+    from ..model.description import EntryPointInfo
+    from ..model.signature import Field
+    from ..model.variants import Value, Variant
+    from .stored import StoredFamily
 
-    T = TypeVar("T")
-
-_warned: set[str] = set()
+_warned_for: set[str] = set()
 
 
 class EntryPoint(Launcher):
     """Call it with the kernel's arguments, then launch options as keywords."""
 
-    def __init__(self, family: Family, name: str, chosen: Variant | None = None, format: str | None = None) -> None:
+    def __init__(
+        self, family: StoredFamily, name: str, variant: Variant | None = None, file_type: str | None = None
+    ) -> None:
         super().__init__()
         self.__name__ = name
         self._family = family
-        self._chosen = chosen  # Its dtype is None until one is asked for: then the arrays choose.
-        self._format = format  # An EmbeddedKernel runs its own file, and none of its twins.
+        self._chosen = variant  # Its dtype is None until one is asked for. Until then the arrays choose.
+        self._file_type = file_type  # An EmbeddedKernel runs its own file, and none of its twins.
         self._variants: dict[Variant, EntryPoint] = {}
 
     @property
-    def _entry(self) -> Entry:
-        return self._family.entry(self.__name__)
+    def _info(self) -> EntryPointInfo:
+        return self._family.info(self.__name__)
 
-    @property
-    def _label(self) -> str:
-        return qualified(self._family, self._entry)
-
-    def _base(self) -> Variant:
-        return self._chosen or self._entry.axes.default(self.__name__).replace(dtype=None)
+    def _variant(self) -> Variant:
+        return self._chosen or self._info.axes.replace(dtypes=()).default(self.__name__)
 
     def variant(
         self, *, dtype: Any = None, size: int | None = None, flags: Iterable[str] | None = None, **params: Any
     ) -> EntryPoint:
         """Another callable. What is not named keeps its value."""
-        entry, base = self._entry, self._base()
-        axes = entry.axes
-        knobs = [knob for found in entry.implementations for knob in found.declaration.knobs]
-        kinds = {knob.kind for knob in knobs}
-        self._check_known("parameter", params, [*dict(axes.params), *(knob.name for knob in knobs)])
-        changes: dict[str, Any] = {}
+        info, variant = self._info, self._variant()
         if params:
-            merged = {**dict(base.params), **{key: self._value(key, value) for key, value in params.items()}}
-            changes["params"] = tuple(sorted(merged.items()))
+            variant = variant.replace(params=_merged_params(info, variant, params))
         if dtype is not None:
-            if not axes.dtypes and "type" not in kinds:
-                raise ArgumentError(f"{self._label} has no dtype to choose: it is no template, and lists no dtypes")
-            changes["dtype"] = dtype
+            if not info.axes.dtypes and not _has_template_parameter(info, "type"):
+                raise ArgumentError(f"{info.label} has no dtype to choose: it is no template, and lists no dtypes")
+            variant = variant.replace(dtype=dtype)
         if size is not None:
-            if not axes.sizes and "integer" not in kinds:
-                raise ArgumentError(f"{self._label} has no size to choose: it is no template, and lists no sizes")
-            changes["size_hint"] = self._value("size", size)
-            if type(changes["size_hint"]) is not int or size < 1:
-                raise ArgumentError(f"{self._label}: size needs a positive integer; got {size!r}")
+            variant = variant.replace(size_hint=_checked_size(info, size))
         if flags is not None:
-            names = set(flags) if hasattr(flags, "__iter__") and not isinstance(flags, str) else {str(flags)}
-            self._check_known("flag", names, axes.flags)
-            changes["flags"] = sum(1 << axes.flags.index(name) for name in names)
-        return self._with(base.replace(**changes))
+            variant = variant.replace(flags=_flag_bits(info, flags))
+        return self._with(variant)
 
-    def _with(self, chosen: Variant) -> EntryPoint:
-        return self._variants.setdefault(chosen, EntryPoint(self._family, self.__name__, chosen))
-
-    def _check_known(self, what: str, names: Iterable[str], known: Iterable[str]) -> None:
-        listed = list(dict.fromkeys(known))
-        for name in names:
-            if name not in listed:
-                raise ArgumentError(f"{self._label} has no {what} {name!r}; it has {', '.join(listed) or 'none'}")
-
-    def _value(self, name: str, value: Any) -> Value:
-        if getattr(value, "shape", None) == () and hasattr(value, "item"):
-            value = value.item()
-        elif not isinstance(value, (int, float, str)) and dtypes.name_of(value) in dtypes.SCALARS:
-            value = dtypes.name_of(value)
-        if not isinstance(value, (int, float, str)) or "\n" in str(value):
-            raise ArgumentError(f"{self._label}: {name} needs a number, a bool, a dtype or one line; got {value!r}")
-        return value
+    def _with(self, variant: Variant) -> EntryPoint:
+        return self._variants.setdefault(variant, EntryPoint(self._family, self.__name__, variant))
 
     def load(self, backend: str | None = None, device: Any = None) -> Kernel:
         """The kernel that host arrays would run, or that of a backend or a device."""
-        return self._choose((), backend, None if device is None else backends.first_available(backend, device))
+        from ..backends import devices
+
+        return self._kernel((), backend, None if device is None else devices.default_device(backend, device))
 
     def explain(self) -> str:
-        """What would run here for host arrays, and why each other choice would not."""
-        asked = scope.preferred_backend()
-        lines, taken = [], None
-        for name in backends.NAMES:
-            try:
-                words = self._foresee(name, explicit=name == asked)
-            except LuxError as error:
-                lines.append(f"  {name}: no: {error}")
-                continue
-            if taken is None and (name == asked if asked else name in backends.AUTOMATIC):
-                taken = name
-            lines.append(f"  {name}: {'runs' if taken == name else 'could run'} {words}")
-        variant = self._entry.axes.choice(self._variant_for(self._entry.implementations[0], (), None))
-        verdict = f"runs on {taken}" if taken else "cannot run here"
-        return "\n".join((f"{self._label} ({variant}) {verdict}{f' ({asked} was asked for)' if asked else ''}", *lines))
+        """What would run here for host arrays, and why each other choice would not. It loads kernels to know."""
+        from .explain import explain
 
-    def _foresee(self, backend: str, explicit: bool) -> str:
-        if backend == "host":
-            return f"the reference {self._reference(()).reference}"
-        return self._first(Resolution.foresee, (), backend, None, explicit or backend not in backends.AUTOMATIC)
+        return explain(self._family, self._info, self._wanted((), scope.preferred_backend()))
 
-    def _kernel_for(self, args: tuple[Any, ...], backend: str | None) -> Kernel:
-        device = next(filter(None, map(backends.owner, args)), None)
-        if device and backend not in (None, device.backend):
-            raise ArgumentError(f"{self._label}: its arrays are on {device.backend}, and backend={backend!r}")
-        return self._choose(args, backend, device)
-
-    def _choose(self, args: tuple[Any, ...], backend: str | None, device: Device | None) -> Kernel:
-        backend = device.backend if device else backend or scope.preferred_backend()
-        if backend:
-            backends.check_name(backend)
-            return self._load(args, backend, device, explicit=True)
-        reasons = ""
-        for name in backends.AUTOMATIC:
-            try:
-                kernel = self._load(args, name, None, explicit=False)
-            except BackendUnavailable as error:
-                debug("%s: not on %s: %s", self._label, name, error)
-                reasons += f"\n  {name}: {error}"
-                continue
-            if name == "host" and reasons not in _warned:
-                _warned.add(reasons)
-                _warn(f"{self._label} runs on its NumPy reference, not on a GPU:{reasons}")
-            return kernel
-        raise BackendUnavailable(f"{self._label} has no backend to run on:{reasons}")
-
-    def _load(self, args: tuple[Any, ...], backend: str, device: Device | None, explicit: bool) -> Kernel:
-        if backend == "host":
-            return self._reference(args).load()
-        return self._first(Resolution.load, args, backend, device, explicit)
-
-    def _first(
-        self, use: Callable[[Resolution], T], args: tuple[Any, ...], backend: str, device: Device | None, explicit: bool
-    ) -> T:
-        """A backend may have two files, such as a cubin and its PTX. The first that is available serves."""
-        reasons = []
-        for found in self._entry.implementations:
-            if languages.FORMATS[found.format].backend == backend and self._format in (None, found.format):
-                try:
-                    return use(self._resolution(found, args, device or backends.open_device(backend), explicit))
-                except BackendUnavailable as error:
-                    reasons.append(str(error))
-        raise BackendUnavailable("; ".join(dict.fromkeys(reasons)) or f"{self._label} has no source for {backend}")
-
-    def _reference(self, args: tuple[Any, ...]) -> Reference:
-        from ..backends.host import Reference
-
-        first = self._entry.implementations[0]
-        return Reference(self._family, self._entry, self._variant_for(first, args, backends.open_device("host")))
-
-    def _resolution(self, found: Implementation, args: tuple[Any, ...], device: Device, explicit: bool) -> Resolution:
-        if found.declaration.stage != "compute":
-            raise ArgumentError(f"{self._label} is a {found.declaration.stage} entry point; only compute ones launch")
-        resolution = Resolution(self._family, self._entry, found, self._variant_for(found, args, device), device)
-        resolution.check_allowed()
-        if not explicit:
-            resolution.check_parity()
-        if missing := resolution.choice.missing(found.declaration.knobs):
-            raise ArgumentError(f"{self._label} needs a value for {', '.join(missing)}: choose with .variant(...)")
-        return resolution
-
-    def _variant_for(self, implementation: Implementation, args: tuple[Any, ...], device: Device | None) -> Variant:
-        entry, base, profile = self._entry, self._base(), scope.current().profile
-        if profile is not None:
-            self._check_known("profile", [profile], (found.name for found in self._family.description.profiles))
-        dtype = base.dtype
-        if dtype is None and device and implementation.dtype_from:
-            names = [parameter.name for parameter in implementation.declaration.parameters]
-            position = (entry.order if sorted(entry.order) == sorted(names) else names).index(implementation.dtype_from)
-            dtype = device.dtype_of(args[position]) if position < len(args) else None
-        return base.replace(
-            dtype=dtype if dtype in dtypes.SCALARS else next(iter(entry.axes.dtypes), None), profile=profile
+    def _wanted(self, args: tuple[Any, ...], backend: str | None) -> Wanted:
+        variant = self._variant()
+        if (profile := scope.current().profile) is not None:
+            variant = variant.replace(profile=profile)
+        return Wanted(
+            variant=variant,
+            array_dtypes=() if variant.dtype else _array_dtypes(self._info, args),
+            backend=backend,
+            file_type=self._file_type,
+            jit_ban=scope.jit_ban(),
         )
 
-    def _parameters(self) -> tuple[Parameter, ...]:
-        return self._entry.parameters(self._entry.implementations[0])
+    def _kernel(self, args: tuple[Any, ...], backend: str | None, device: Device | None) -> Kernel:
+        backend = device.backend if device else backend or scope.preferred_backend()
+        if backend is not None:
+            check_name(backend)
+        resolution = resolve(self._family, self._info, self._wanted(args, backend), device)
+        kernel = resolution.kernel_or_error()
+        if backend is None and BACKENDS[kernel.backend].runs_reference:
+            _warn_of_reference(self._info.label, resolution.listed_reasons())
+        return kernel
+
+    def _program_for(self, args: tuple[Any, ...], backend: str | None) -> Program:
+        from ..launch.kernel import program_of
+
+        device = _device_of_arrays(args)
+        if device and backend not in (None, device.backend):
+            raise ArgumentError(f"{self._info.label}: its arrays are on {device.backend}, and backend={backend!r}")
+        return program_of(self._kernel(args, backend, device))
+
+    def _follows_environment(self, args: tuple[Any, ...]) -> bool:
+        return _device_of_arrays(args) is None
+
+    def _fields(self) -> tuple[Field, ...]:
+        return self._info.implementations[0].parameters
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self._family.module, self.__name__, self._chosen)
 
     def __repr__(self) -> str:
-        return f"<entry point {self._label}({', '.join(map(str, self._parameters()))})>"
+        return f"<entry point {self._info.label}({', '.join(map(str, self._fields()))})>"
 
 
-def _restore(module: str, name: str, chosen: Variant | None) -> EntryPoint:
-    from .family import imported
-
+def _restore(module: str, name: str, variant: Variant | None) -> EntryPoint:
     entry_point: EntryPoint = imported(module)[name]
-    return entry_point._with(chosen) if chosen else entry_point
+    return entry_point._with(variant) if variant else entry_point  # noqa: SLF001  (this module's own class)
 
 
-def _warn(message: str) -> None:
+def _device_of_arrays(args: tuple[Any, ...]) -> Device | None:
+    """The first argument that is on a device decides."""
+    from ..backends import devices
+
+    return next(filter(None, map(devices.owner, args)), None)
+
+
+def _array_dtypes(info: EntryPointInfo, args: tuple[Any, ...]) -> tuple[str | None, ...]:
+    """Only for the arguments that may choose the variant, since asking can be slow."""
+    positions = {dtype_position(info, each) for each in info.implementations if each.dtype_from}
+    if not positions:
+        return ()
+    from ..backends import devices
+
+    return tuple([devices.dtype_of(value) if position in positions else None for position, value in enumerate(args)])
+
+
+def _has_template_parameter(info: EntryPointInfo, kind: str) -> bool:
+    return any(each.kind == kind for file in info.implementations for each in file.declaration.template_parameters)
+
+
+def _check_known(info: EntryPointInfo, what: str, names: Iterable[str], known: Iterable[str]) -> None:
+    listed = list(dict.fromkeys(known))
+    for name in names:
+        if name not in listed:
+            raise ArgumentError(f"{info.label} has no {what} {name!r}; it has {', '.join(listed) or 'none'}")
+
+
+def _merged_params(info: EntryPointInfo, variant: Variant, params: dict[str, Any]) -> tuple[tuple[str, Value], ...]:
+    in_templates = [each.name for file in info.implementations for each in file.declaration.template_parameters]
+    _check_known(info, "parameter", params, [*dict(info.axes.params), *in_templates])
+    merged = dict(variant.params) | {name: _checked_value(info, name, value) for name, value in params.items()}
+    return tuple(sorted(merged.items()))
+
+
+def _checked_value(info: EntryPointInfo, name: str, value: Any) -> Value:
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):
+        value = value.item()
+    elif not isinstance(value, (int, float, str)) and dtypes.name_of(value) in dtypes.SIZES:
+        value = dtypes.name_of(value)
+    if not isinstance(value, (int, float, str)) or "\n" in str(value):
+        raise ArgumentError(f"{info.label}: {name} needs a number, a bool, a dtype or one line; got {value!r}")
+    return value
+
+
+def _checked_size(info: EntryPointInfo, size: Any) -> int:
+    if not info.axes.sizes and not _has_template_parameter(info, "integer"):
+        raise ArgumentError(f"{info.label} has no size to choose: it is no template, and lists no sizes")
+    value = _checked_value(info, "size", size)
+    if type(value) is not int or value < 1:
+        raise ArgumentError(f"{info.label}: size needs a positive integer; got {size!r}")
+    return value
+
+
+def _flag_bits(info: EntryPointInfo, flags: Any) -> int:
+    is_one_flag = isinstance(flags, str) or not hasattr(flags, "__iter__")
+    names = {str(flags)} if is_one_flag else set(flags)
+    _check_known(info, "flag", names, info.axes.flags)
+    return sum(1 << info.axes.flags.index(name) for name in names)
+
+
+def _warn_of_reference(label: str, reasons: str) -> None:
+    """Once for each set of reasons, at the caller's line."""
+    if reasons in _warned_for:
+        return
+    _warned_for.add(reasons)
     import warnings
 
-    level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals["__name__"].startswith(__name__.rpartition(".package.")[0] + "."):
+    runtime = __name__.removesuffix("package.entry_point")
+    level, frame = 1, sys._getframe()  # noqa: SLF001  (documented, and `inspect` is slow to import)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(runtime):
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, RuntimeWarning, stacklevel=level)
+    warnings.warn(f"{label} runs on its NumPy reference, not on a GPU:{reasons}", RuntimeWarning, stacklevel=level)

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from .. import backends
-from .. import compiler as languages
-from ..model.description import check_format
-from ..model.errors import ArgumentError
+from ..backends import check_name
+from ..model.compilation import FILE_TYPES
+from ..model.parameter import Parameter, summarize
 from ..model.record import Record
-from ..model.signature import Variant
+from ..model.variants import Variant
 from .entry_point import EntryPoint
-from .family import Family, imported
-from .loader import Language
+from .kernel_source import Language
+from .stored import family_names, load_family
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Iterator
     from typing import Any
 
     from ..launch.kernel import Kernel
-    from ..model.description import Entry, Implementation
-    from ..model.signature import Parameter
-    from .family import Namespace
+    from ..model.description import EntryPointInfo, Implementation
+    from .stored import StoredFamily
 
 
 class Binary(Record):
@@ -35,15 +33,19 @@ class Binary(Record):
 class EmbeddedKernel:
     """One entry point in one language. Calling it launches it on its backend."""
 
-    def __init__(self, family: Family, entry: Entry, implementation: Implementation) -> None:
-        self._family, self._entry, self._implementation = family, entry, implementation
-        declaration, format = implementation.declaration, languages.FORMATS[implementation.format]
-        self.name = family.description.name
-        self.entry_point = entry.name if declaration.name == "main" or "#" in declaration.name else declaration.name
-        self.language = Language(format.language)
-        self.backend = format.backend
-        self.stage = declaration.stage
-        self._callable = EntryPoint(family, entry.name, format=implementation.format)
+    def __init__(self, family: StoredFamily, info: EntryPointInfo, implementation: Implementation) -> None:
+        declared = implementation.declaration.name
+        has_no_name_of_its_own = declared == "main" or "#" in declared  # "k#2" is the second overload of k.
+        self.name = info.family
+        self.entry_point = info.name if has_no_name_of_its_own else declared
+        self.language = Language(FILE_TYPES[implementation.file_type].language)
+        self.backend = implementation.backend
+        self.stage = implementation.declaration.stage
+        self._family = family
+        self._info = info
+        self._implementation = implementation
+        self._identity = family.module, info.name, implementation.file_type
+        self._callable = EntryPoint(family, info.name, file_type=implementation.file_type)
 
     @property
     def source(self) -> str | None:
@@ -52,12 +54,15 @@ class EmbeddedKernel:
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
-        return self._entry.parameters(self._implementation)
+        return tuple(map(summarize, self._info.parameters(self._implementation)))
 
     @property
     def binaries(self) -> tuple[Binary, ...]:
-        builds = self._implementation.builds
-        return tuple(Binary(target, b.variant, self._family.binary(key)) for b in builds for target, key in b.binaries)
+        return tuple(
+            Binary(target=target, variant=build.variant, data=self._family.binary(key))
+            for build in self._implementation.builds
+            for target, key in build.binaries
+        )
 
     def load(self) -> Kernel:
         return self._callable.load(self.backend)
@@ -65,70 +70,56 @@ class EmbeddedKernel:
     def __call__(self, *args: Any, **options: Any) -> None:
         self._callable(*args, **{"backend": self.backend, **options})
 
-    def _identity(self) -> tuple[str, str, str]:
-        return self._family.module, self._entry.name, self._implementation.format
-
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, EmbeddedKernel) and self._identity() == other._identity()
+        return isinstance(other, EmbeddedKernel) and self._identity == other._identity
 
     def __hash__(self) -> int:
-        return hash(self._identity())
+        return hash(self._identity)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, self._identity()
+        return _restore, self._identity
 
     def __repr__(self) -> str:
         return f"<EmbeddedKernel {self.name}.{self.entry_point}, {self.language}>"
 
 
-def _restore(module: str, name: str, format: str) -> EmbeddedKernel:
-    family = imported(module)["_family"]
-    entry = family.entry(name)
-    return EmbeddedKernel(family, entry, next(found for found in entry.implementations if found.format == format))
-
-
-def family_names(package: str, backend: str | None = None, read: Callable[[str], Namespace] = imported) -> list[str]:
-    index = read(package)
-    if "_FAMILIES" not in index:
-        raise ArgumentError(f"{package} is not a package that hatch-lux generated")
-    check_format(package, index["_FORMAT"])
-    listed = (names for key, names in index["_FAMILIES"].items() if backend in (None, key))
-    return sorted({name for names in listed for name in names.split()})
-
-
-def load_family(package: str, name: str, read: Callable[[str], Namespace] = imported) -> Family:
-    namespace = read(f"{package}.{name}")
-    return namespace.get("_family") or Family(namespace, read)
+def _restore(module: str, name: str, file_type: str) -> EmbeddedKernel:
+    family = load_family(module)
+    info = family.info(name)
+    (implementation,) = (each for each in info.implementations if each.file_type == file_type)
+    return EmbeddedKernel(family, info, implementation)
 
 
 class Registry:
     """The embedded kernels of one backend. `find` imports only the family that it is asked for."""
 
     def __init__(self, package: str, backend: str) -> None:
-        backends.check_name(backend)
+        check_name(backend)
         self.backend = backend
         self._package = package
-        self._names = family_names(package, backend)
+        self._family_names = family_names(package, backend)
 
-    def _kernels(self, name: str) -> list[EmbeddedKernel]:
-        family = load_family(self._package, name)
-        pairs = ((entry, found) for entry in family.description.entries for found in entry.implementations)
-        kernels = (EmbeddedKernel(family, entry, found) for entry, found in pairs)
-        return [kernel for kernel in kernels if kernel.backend == self.backend]
+    def _in_family(self, name: str) -> Iterator[tuple[StoredFamily, EntryPointInfo, Implementation]]:
+        family = load_family(f"{self._package}.{name}")
+        for info in map(family.info, family.entry_point_names()):
+            for implementation in info.implementations:
+                if implementation.backend == self.backend:
+                    yield family, info, implementation
 
     def __iter__(self) -> Iterator[EmbeddedKernel]:
-        return (kernel for name in self._names for kernel in self._kernels(name))
+        return (EmbeddedKernel(*each) for name in self._family_names for each in self._in_family(name))
 
     def __len__(self) -> int:
-        return sum(1 for _ in self)
+        return sum(1 for name in self._family_names for _ in self._in_family(name))
 
     def find(self, name: str, entry_point: str | None = None) -> EmbeddedKernel | None:
         """With no entry point: the one that has the family's name, or else the first."""
-        kernels = self._kernels(name) if name in self._names else []
-        for kernel in kernels:
-            if (entry_point or name) in (kernel._entry.name, kernel._implementation.declaration.name):
-                return kernel
-        return kernels[0] if kernels and entry_point is None else None
+        if name not in self._family_names:
+            return None
+        for family, info, implementation in self._in_family(name):
+            if (entry_point or name) in (info.name, implementation.declaration.name):
+                return EmbeddedKernel(family, info, implementation)
+        return EmbeddedKernel(*next(self._in_family(name))) if entry_point is None else None
 
     def __repr__(self) -> str:
-        return f"<Registry of {self._package}: {len(self._names)} families for {self.backend}>"
+        return f"<Registry of {self._package}: {len(self._family_names)} families for {self.backend}>"

@@ -6,19 +6,35 @@ import json
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 
-from .. import __version__, backends
+from ..backends import ON_GPUS, devices
 from ..compiler import disk_cache, metal
 from ..compiler.cuda import toolkit
+from ..model import VERSION
 from ..model.errors import LuxError
 from ..model.record import Record
-from ..package.registry import family_names, load_family
+from ..package.entry_point import EntryPoint
+from ..package.stored import load_families
 
 
 class Finding(Record):
     name: str
     ok: bool
     detail: str
+
+
+def _runtime() -> str:
+    return f"lux_runtime {VERSION} on Python {sys.version.split()[0]}"
+
+
+def _device(backend: str) -> str:
+    return devices.open_device(backend).describe()
+
+
+def _nvrtc() -> str:
+    toolkit.nvrtc()  # The version alone could come from the cache.
+    return toolkit.nvrtc_version()
 
 
 def _nvcc() -> str:
@@ -38,35 +54,36 @@ def _cache() -> str:
     return f"{len(sizes)} entries, {sum(sizes) / 2**20:.1f} of {disk_cache.limit() >> 20} MiB, in {disk_cache.home()}"
 
 
-def findings() -> list[Finding]:
-    checks: dict[str, Callable[[], str]] = {
-        "runtime": lambda: f"lux_runtime {__version__} on Python {sys.version.split()[0]}",
-        "cuda": lambda: backends.open_device("cuda").describe(),
-        "webgpu": lambda: backends.open_device("webgpu").describe(),
-        "metal": lambda: backends.open_device("metal").describe(),
-        "nvrtc": lambda: toolkit.nvrtc() and toolkit.nvrtc_version(),
-        "nvcc": _nvcc,
-        **({"xcrun": metal.toolchain} if sys.platform == "darwin" else {}),
-        "cache": _cache,
-    }
-    found = []
-    for name, check in checks.items():
-        try:
-            found.append(Finding(name, True, check()))
-        except LuxError as error:
-            found.append(Finding(name, False, str(error)))
+def _settings() -> str:
     settings = [f"{name}={value}" for name, value in sorted(os.environ.items()) if name.startswith("LUX_")]
-    return [*found, Finding("settings", True, " ".join(settings) or "no LUX_ variable is set")]
+    return " ".join(settings) or "no LUX_ variable is set"
+
+
+def findings() -> list[Finding]:
+    checks: dict[str, Callable[[], str]] = {"runtime": _runtime}
+    checks |= {backend: partial(_device, backend) for backend in ON_GPUS}
+    checks |= {"nvrtc": _nvrtc, "nvcc": _nvcc}
+    if sys.platform == "darwin":
+        checks["xcrun"] = metal.toolchain
+    checks |= {"cache": _cache, "settings": _settings}
+    return [_finding(name, check) for name, check in checks.items()]
+
+
+def _finding(name: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding(name=name, ok=True, detail=check())
+    except LuxError as error:
+        return Finding(name=name, ok=False, detail=str(error))
 
 
 def report(package: str | None = None, as_json: bool = False) -> str:
     """With a generated package, also where each of its kernels would run."""
-    found = findings()
-    families = [load_family(package, name) for name in family_names(package)] if package else []
-    kernels = [family.entry_point(entry.name).explain() for family in families for entry in family.description.entries]
+    checks = findings()
+    families = load_families(package) if package else []
+    kernels = [EntryPoint(family, name).explain() for family in families for name in family.entry_point_names()]
     if as_json:
-        return json.dumps({"checks": [finding.to_plain() for finding in found], "kernels": kernels}, indent=2)
-    lines = [f"{it.name:9} {'ok' if it.ok else 'missing':8} {it.detail}" for it in found]
+        return json.dumps({"checks": [finding.to_plain() for finding in checks], "kernels": kernels}, indent=2)
+    lines = [f"{finding.name:9} {'ok' if finding.ok else 'missing':8} {finding.detail}" for finding in checks]
     return "\n\n".join(["\n".join(lines), *kernels])
 
 
@@ -75,5 +92,9 @@ def main(package: str, arguments: Sequence[str]) -> int:
     if list(arguments) not in ([], ["--json"]):
         print(f"usage: python -m {package} [--json]", file=sys.stderr)
         return 2
-    print(report(package, as_json=bool(arguments)))
+    try:
+        print(report(package, as_json=bool(arguments)))
+    except LuxError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
     return 0

@@ -12,6 +12,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_ReturnsStatus = ctypes.CFUNCTYPE(ctypes.c_int)
+
 
 @cache
 def api() -> Any:
@@ -80,18 +82,19 @@ def current_device() -> int:
     return int(call("cuCtxGetDevice")) if current_context() else 0
 
 
+def device_at(address: int) -> int | None:
+    """The device that holds an address. None for a null pointer, and for memory that all devices can reach."""
+    device_count()  # Starts the driver.
+    if not address:
+        return None
+    attributes = api().CUpointer_attribute
+    wanted = [attributes.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, attributes.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL]
+    memory_type, ordinal = call("cuPointerGetAttributes", len(wanted), wanted, address)
+    return int(ordinal) if int(memory_type) == int(api().CUmemorytype.CU_MEMORYTYPE_DEVICE) else None
+
+
 @cache
 def launch_function() -> Any:
     """cuLaunchKernelEx, to be called with four prepared pointers. That halves the cost of the binding."""
     address = call("cuGetProcAddress", b"cuLaunchKernelEx", 12000, 0)[0]
-    return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
-
-
-def order(before: int, after: int) -> None:
-    """Make one stream wait for what another holds now."""
-    event = call("cuEventCreate", api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
-    try:
-        call("cuEventRecord", event, before)
-        call("cuStreamWaitEvent", after, event, 0)
-    finally:
-        api().cuEventDestroy(event)
+    return _ReturnsStatus(int(address))

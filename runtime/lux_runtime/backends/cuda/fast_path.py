@@ -1,63 +1,100 @@
-"""The hot path: a function written for one signature and one kind of call.
+"""The fast path: a Python function that is generated from a plan, for calls like one sample.
 
-A launch costs the driver about 5 microseconds, and a loop over parameters would cost several times that. So for
-a kind of call that repeats, this writes the checks out as one expression, the arguments as one
-`struct.pack_into`, and the launch as one foreign call. The result never reports anything. Whatever it is not
-sure of goes to `fallback`, and in the end to `CudaKernel._prepare`, which has the messages.
+A launch costs the driver about 5 microseconds, and the checked path costs many times that. So the generated
+function has the plan's checks as one expression, the arguments as one `struct.pack_into`, and the launch as one
+foreign call. It never raises for a bad argument. It falls back to the checked path, which does.
 
-For `axpy(2.0, x, y, out, n, threads=n)` on PyTorch tensors, the checks and the values come to this:
+No rule is stated here. Each check of the plan is written out through the source of its test, or is left out
+because it must give what it gave for the sample. If neither can be done, there is no fast path.
 
-    type(a0) is T0 and a1.dtype is D1 and is_contiguous(a1) and a1.is_cuda and ... and 0 < threads <= 1073741823
-    a0, data_ptr(a1), data_ptr(a2), data_ptr(a3), a4, (threads + 255) // 256, b"...", current(0)
+For `axpy(2.0, x, y, out, n, threads=n)` on PyTorch tensors, the conditions and the values come to about this:
+
+    type(a0) is float and isinstance(a1, FloatTensor) and is_contiguous(a1) and not (p1 := data_ptr(a1)) % 4 and ...
+    a0, p1, p2, p3, a4, (threads + 255) // 256, b"...", current_stream(0)
 """
 
 from __future__ import annotations
 
 import struct
-import sys
-from functools import lru_cache
+from functools import lru_cache, partial
 
-from ...interop import cuda_arrays as foreign
+from ...interop import cuda_arrays, cuda_objects, resident
+from ...interop.view import SAME_FOR_ONE_DTYPE, ArrayView
 from ...launch import scope
-from ...launch.options import Launch
-from ...model import dtypes
-from . import driver
-from . import launch_buffer as launch_block
+from ...launch.checked import check_argument, default_block
+from ...launch.options import triple
+from ...launch.plan import TESTS
+from ...launch.values import struct_code
+from . import driver, launch_buffer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
 
-    from ...launch.kernel import Call
-    from ...model.signature import Parameter
-    from .program import CudaKernel
+    from ...interop.view import FastReader
+    from ...launch.checked import Launch
+    from ...launch.plan import Check, Slot
+    from ...launch.program import Call, Program
+    from .function import Function
 
+# Holding `module` keeps it loaded, should another thread close the kernel meanwhile.
+# Each launch takes a buffer from the pool for itself, so that no thread sees another's arguments.
 _TEMPLATE = """\
-def launch({arguments} *more, {keywords}, **rest):
+def launch({parameters} *more, {keywords}, **rest):
     try:
-        if not (more or rest) and {checks}:
-            buffer, pointers = block_in_use = pool.pop() if pool else new()
-            pack(buffer, 0, {values})
+        if not (more or rest) and {conditions} and (module := program.code) is not None:
+            memory, arguments = buffer = pool.pop() if pool else new_buffer()
+            pack(memory, 0, {values})
         else:
-            pointers = None
+            arguments = None
     except Exception:
-        pointers = None
-    if pointers is None:
-        if not (more or rest or {last} is ABSENT):
-            return fallback({plain}{forwarded})
-        return fallback(*given({names}), *more, {forwarded}, **rest)
-    if status := driver_launch(*pointers):
-        kernel._recover(status, block_in_use)
-    pool.append(block_in_use)
+        arguments = None
+    if arguments is None:
+        if not (more or rest or {last_argument} is ABSENT):
+            return fallback({names}{forwarded})
+        return fallback(*present({names}), *more, {forwarded}, **rest)
+    if status := driver_launch(*arguments):
+        recover(status, buffer)
+    pool.append(buffer)
 """
-_SMALL = 2**30 - 1  # Python compares larger numbers slowly, and a launch of that size has time for the long way.
-# The types of value that `struct` packs as `arguments.pack` would, range check included.
-_DIRECT = {name: (name, name.rstrip("0123456789").lstrip("u")) for name in dtypes.SCALARS if name != "bfloat16"}
-_ABSENT = object()
+_ABSENT = object()  # The default of each argument, so that a call with too few reaches the checked path.
+_MAX_SMALL_INT = 2**30 - 1  # Python compares larger ones slowly, and a launch of that size has time to be checked.
+_SIZE_OPTIONS = ("threads", "grid", "block")
 
 
-class _Unsupported(Exception):
-    """This kind of call has no shortcut."""
+class _NoFastPath(Exception):
+    pass
+
+
+def generate(
+    program: Program, function: Function, sample: Launch, fallback: Call, follows_environment: bool
+) -> Call | None:
+    writer = _Writer(program, function, sample)
+    try:
+        writer.write_arguments()
+        writer.write_options()
+    except _NoFastPath:
+        return None
+    writer.write_environment(follows_environment)
+    plan = program.plan
+    namespace = {
+        **writer.constants,
+        "program": program,
+        "pool": [],
+        "new_buffer": partial(launch_buffer.new, plan, function.pointer, sample.geometry),
+        "pack": struct.Struct(launch_buffer.parameter_layout(plan, writer.codes) + writer.config_layout).pack_into,
+        "driver_launch": function.driver_launch(),
+        "recover": function.recover,
+        "fallback": fallback,
+        "ABSENT": _ABSENT,
+        "present": lambda *values: [value for value in values if value is not _ABSENT],
+    }
+    exec(_compiled(writer.source()), namespace)
+    fast_path: Call = namespace["launch"]
+    # The interpreter tunes a code object to one namespace, so kernels with equal source must not share one.
+    fast_path.__code__ = fast_path.__code__.replace()
+    return fast_path
 
 
 @lru_cache(maxsize=256)
@@ -65,161 +102,212 @@ def _compiled(source: str) -> Any:
     return compile(source, "<lux launch>", "exec")
 
 
-def specialise(kernel: CudaKernel, args: tuple[Any, ...], options: dict[str, Any], fallback: Call) -> Call:
-    writer, launch = _Writer(kernel), Launch("", options)
-    try:
-        for index, (parameter, value) in enumerate(zip(kernel.parameters, args, strict=True)):
-            writer.argument(index, parameter, value)
-        writer.options(options, launch)
-    except _Unsupported:
-        return fallback
-    extras = launch_block.attributes(launch.cooperative, launch.cluster)
-    layout = "".join(f"{code}{launch_block.slot(size) - size}x" for code, size in writer.slots) + writer.config
-    namespace = {
-        **writer.names,
-        "pack": struct.Struct(f"<{layout}").pack_into,
-        # Each launch takes a block for itself, so no thread sees another's arguments.
-        "pool": [],
-        "new": lambda: launch_block.new(kernel._function, [size for _, size in writer.slots], extras),
-        "driver_launch": kernel._driver_launch(),
-        "fallback": fallback,
-        "ABSENT": _ABSENT,
-        "given": lambda *values: [value for value in values if value is not _ABSENT],
-    }
-    names = [f"a{index}" for index in range(len(args))]
-    source = _TEMPLATE.format(
-        arguments="".join(f"{name}=ABSENT, " for name in names) + "/," * bool(names),
-        keywords=", ".join(f"{name}=None" for name in options),
-        forwarded=", ".join(f"{name}={name}" for name in options),
-        names=", ".join(names),
-        plain="".join(f"{name}, " for name in names),
-        last=names[-1] if names else "None",
-        # Holding `code` keeps the module loaded, should another thread close the kernel meanwhile.
-        checks=" and ".join((*writer.checks, "scope() is SCOPE", "(code := kernel._code) is not None")),
-        values=", ".join(writer.values),
-    )
-    exec(_compiled(source), namespace)
-    shortcut: Call = namespace["launch"]
-    # The interpreter tunes a code object to one namespace, so kernels with equal checks must not share one.
-    shortcut.__code__ = shortcut.__code__.replace()
-    return shortcut
+def _is_constant(expression: str) -> bool:
+    return not any(character.isalpha() for character in expression)
 
 
 class _Writer:
-    def __init__(self, kernel: CudaKernel) -> None:
-        self.kernel = kernel
-        self.ordinal: int = kernel._device.native
-        self.names: dict[str, Any] = {"kernel": kernel, "scope": scope.current, "SCOPE": scope.current()}
-        self.checks: list[str] = []
+    """Collects the pieces of the source. It keeps nothing of the sample's arguments but their classes and dtypes."""
+
+    def __init__(self, program: Program, function: Function, sample: Launch) -> None:
+        self.program = program
+        self.function = function
+        self.sample = sample
+        self.ordinal: int = program.device.native
+        self.constants: dict[str, Any] = {}
+        self.conditions: list[str] = []
         self.values: list[str] = []
-        self.slots: list[tuple[str, int]] = []
-        self.config = ""  # The layout of the values that follow the arguments.
-        self.libraries: dict[str, Any] = {}
+        self.codes: list[str] = []  # Of the struct module, one for each slot.
+        self.config_layout = ""
+        self.current_streams: dict[object, str] = {}  # An expression for each library among the arrays.
 
-    def argument(self, index: int, parameter: Parameter, value: Any) -> None:
-        name, converted = f"a{index}", self.kernel._convert(parameter, value)
-        self.names[f"T{index}"] = type(value)
-        if foreign.library_of(value) != "torch":  # PyTorch's methods check the type themselves.
-            self.checks.append(f"type({name}) is T{index}")
-        if isinstance(converted, foreign.Memory):
-            self.array(index, parameter, value, converted)
-        elif not isinstance(converted, bytes):
-            raise _Unsupported
-        elif parameter.kind == "scalar" and type(value).__name__ in _DIRECT.get(dtype := parameter.dtype or "", ()):
-            self.add(name, dtypes.SCALARS[dtype][1], len(converted))
-        else:
-            self.names[f"P{index}"] = lambda value: self.kernel._convert(parameter, value)
-            self.add(f"P{index}({name})", f"{len(converted)}s", len(converted))
+    def source(self) -> str:
+        names = [f"a{position}" for position in range(len(self.sample.args))]
+        options = self.sample.options.given
+        return _TEMPLATE.format(
+            parameters="".join(f"{name}=ABSENT, " for name in names) + ("/," if names else ""),
+            keywords=", ".join(f"{name}=None" for name in options),
+            conditions=" and ".join(self.conditions),
+            values=", ".join(self.values),
+            last_argument=names[-1] if names else "None",
+            names="".join(f"{name}, " for name in names),
+            forwarded=", ".join(f"{name}={name}" for name in options),
+        )
 
-    def add(self, expression: str, code: str, size: int) -> None:
+    def constant(self, value: Any) -> str:
+        """An expression for a value. Only integers are written as text."""
+        if type(value) is int:
+            return str(value)
+        name = f"c{len(self.constants)}"
+        self.constants[name] = value
+        return name
+
+    def write_checks(self, checks: Iterable[Check], attributes: dict[str, str | None]) -> None:
+        """`attributes` has an expression for each that can vary, and None for each that is as in the sample."""
+        for check in checks:
+            if check.attribute not in attributes:
+                raise _NoFastPath
+            value = attributes[check.attribute]
+            if value is None:
+                continue
+            _function, source = TESTS[check.test]
+            if source is None:
+                raise _NoFastPath
+            operand = min(check.operand, _MAX_SMALL_INT) if check.test == "is at most" else check.operand
+            self.conditions.append(source.format(value=f"({value})", operand=self.constant(operand)))
+
+    def write_arguments(self) -> None:
+        arguments = zip(self.program.plan.slots, self.sample.args, self.sample.values, strict=True)
+        for position, (slot, argument, value) in enumerate(arguments):
+            name = f"a{position}"
+            if isinstance(value, ArrayView):
+                self.write_array(name, slot, argument, value)
+            elif value is None:
+                self.conditions.append(f"{name} is None")
+                self.write_slot("0", "Q")
+            elif type(value) is bytes:
+                self.write_value(name, slot, argument)
+            else:
+                raise _NoFastPath
+
+    def write_slot(self, expression: str, code: str) -> None:
         self.values.append(expression)
-        self.slots.append((code, size))
+        self.codes.append(code)
 
-    def array(self, index: int, parameter: Parameter, value: Any, memory: foreign.Memory) -> None:
-        name, library, align = f"a{index}", foreign.library_of(value), parameter.align
-        if library is None and not hasattr(value, "__lux_array__"):
-            raise _Unsupported
-        is_only_device = driver.device_count() == 1
-        self.names[f"D{index}"] = value.dtype
-        self.checks.append(f"{name}.dtype is D{index}")
-        if library == "torch" and not value.is_complex():
-            tensor = sys.modules["torch"].Tensor
-            self.names |= {"is_contiguous": tensor.is_contiguous, "data_ptr": tensor.data_ptr}
-            where = f"{name}.is_cuda" if is_only_device else f"{name}.get_device() == {self.ordinal}"
-            self.checks += f"is_contiguous({name})", where
-            # A tensor's offset is counted in elements, so it is aligned to one.
-            pointer, align = f"data_ptr({name})", align if align > value.itemsize else 1
-        elif library == "cupy":
-            self.checks.append(f"{name}.{'_c_contiguous' if hasattr(value, '_c_contiguous') else 'flags.c_contiguous'}")
-            self.checks += [] if is_only_device else [f"{name}.data.device_id == {self.ordinal}"]
-            pointer = f"{name}.data.ptr"
-        elif library is None:
-            self.checks.append(f"(m := {name}.__lux_array__)[0] == 'cuda' and m[1] == {self.ordinal}")
-            pointer = f"{name}.__lux_array__[2]"
+    def write_value(self, name: str, slot: Slot, argument: Any) -> None:
+        self.conditions.append(f"type({name}) is {self.constant(type(argument))}")
+        if code := struct_code(slot.parameter.type, argument):
+            self.write_slot(name, code)
         else:
-            raise _Unsupported
-        if library:
-            self.libraries[library] = memory.current_stream
-        if align > 1:
-            self.checks.append(f"not (p{index} := {pointer}) & {align - 1}")
-        if parameter.kind == "buffer" and parameter.size > 1 and parameter.dtype is None:
-            self.checks.append(f"not {name}.nbytes % {parameter.size}")
-        self.add(f"p{index}" if align > 1 else pointer, "Q", 8)
+            to_bytes = self.constant(partial(check_argument, self.program.reader, slot))
+            self.write_slot(f"{to_bytes}({name})", f"{slot.size}s")
 
-    def sizes(self, name: str, value: Any, most: tuple[int, ...]) -> list[str]:
-        """Check an option of one to three numbers, and name them."""
+    def write_array(self, name: str, slot: Slot, array: Any, view: ArrayView) -> None:
+        reader = _fast_reader(array, view)
+        address = f"p{name[1:]}"
+        words = {key: self.constant(value) for key, value in reader.values.items()}
+        words |= {"array": name, "device": str(self.ordinal)}
+        attributes: dict[str, str | None] = {key: source.format(**words) for key, source in reader.attributes.items()}
+        self.conditions.append(reader.guard.format(**words))
+        assigned = f"({address} := {attributes['address']})"
+        self.conditions.append(reader.address_guard.format(address=assigned, **words))
+        attributes |= dict.fromkeys(SAME_FOR_ONE_DTYPE)
+        attributes["address"] = address
+        if driver.device_count() == 1:
+            attributes["device"] = None
+        self.write_checks(slot.checks, attributes)
+        self.write_slot(address, "Q")
+        if view.stream:
+            self.current_streams[view.stream.current] = reader.stream.format(**words)
+
+    def write_options(self) -> None:
+        options, geometry = self.sample.options, self.sample.geometry
+        sizes = {}
+        for name, value in options.given.items():
+            if value is not None and name in _SIZE_OPTIONS:
+                sizes[name] = self.positive_sizes(name, value)
+            elif value is None or name not in ("shared", "stream"):
+                self.write_same_option(name, value)
+        block = sizes.get("block") or [str(size) for size in default_block(self.program.plan, options)]
+        grid = sizes.get("grid") or self.grid_for(sizes["threads"], block, options.cluster)
+        shared = "0" if options.given.get("shared") is None else self.shared_bytes()
+        attributes = {
+            "grid_x": grid[0],
+            "grid_y": grid[1],
+            "grid_z": grid[2],
+            "block": ", ".join(block),
+            "block_z": block[2],
+            "threads_per_block": " * ".join(block),
+            "shared": shared,
+        }
+        varying = {key: None if _is_constant(source) else source for key, source in attributes.items()}
+        self.write_checks(self.program.plan.checks_with(options.cluster), varying)
+        self.write_config([*grid, *block, shared], self.stream(is_given=geometry.stream is not None))
+
+    def write_same_option(self, name: str, value: Any) -> None:
+        """The option must be as in the sample. Its class counts too, since 2 == 2.0 and 1 == True."""
+        if value is None or type(value) is bool:
+            self.conditions.append(f"{name} is {value}")
+        elif type(value) is str:
+            self.conditions.append(f"{name} == {self.constant(value)}")
+        else:
+            sizes = value if type(value) is tuple else (value,)
+            for part, size in zip(self.integer_parts(name, value), sizes, strict=True):
+                self.conditions.append(f"{part} == {self.constant(size)}")
+
+    def integer_parts(self, name: str, value: Any) -> list[str]:
+        """An expression for each number of an option that is an int or a tuple of them, as the sample's is."""
         if type(value) is int:
             parts = [name]
         elif type(value) is tuple:
+            self.conditions.append(f"type({name}) is tuple and len({name}) == {len(value)}")
             parts = [f"{name}[{axis}]" for axis in range(len(value))]
-            self.checks.append(f"type({name}) is tuple and len({name}) == {len(value)}")
         else:
-            raise _Unsupported
-        self.checks += [
-            f"type({part}) is int and 0 < {part} <= {limit}" for part, limit in zip(parts, most, strict=False)
-        ]
+            raise _NoFastPath
+        self.conditions += [f"type({part}) is int" for part in parts]
+        return parts
+
+    def positive_sizes(self, name: str, value: Any) -> list[str]:
+        """Three expressions. An empty launch is left to the checked path."""
+        parts = self.integer_parts(name, value)
+        self.conditions += [f"{part} > 0" for part in parts]
         return [*parts, "1", "1"][:3]
 
-    def options(self, options: dict[str, Any], launch: Launch) -> None:
-        kernel = self.kernel
-        if launch.cluster and launch.is_empty:
-            raise _Unsupported
-        grid, block = ([str(size) for size in sizes] for sizes in kernel._shape(launch))
-        # A grid must be whole clusters, so with those only the sizes that the long way has checked will do.
-        may_vary = {"shared", "stream"} if launch.cluster else {"shared", "stream", "threads", "grid", "block"}
-        may_vary -= {"block"} if kernel._signature.block else set()
-        varying = {name for name in may_vary if options.get(name) is not None}
-        for name in (name for name in options if name not in varying):
-            self.names[name.upper()] = tuple(options[name]) if type(options[name]) is list else options[name]
-            self.checks.append(f"{name} == {name.upper()}")
-        least = [1, 1, 1] if "block" in varying else [int(size) for size in block]
-        if "block" in varying:
-            block = self.sizes("block", options["block"], (1024, 1024, 64))
-            self.checks.append(f"{' * '.join(block)} <= {kernel._most_threads}")
-        if "grid" in varying:
-            grid = self.sizes("grid", options["grid"], (_SMALL, 65535, 65535))
-        elif "threads" in varying:
-            totals = self.sizes("threads", options["threads"], (_SMALL, 65535 * least[1], 65535 * least[2]))
-            grid = [it if it == "1" else f"({it} + ({by} - 1)) // {by}" for it, by in zip(totals, block, strict=True)]
-        if "shared" in varying:
-            self.checks.append("type(shared) is int and 0 <= shared <= kernel._most_shared")
-        self.configure([*grid, *block, "shared" if "shared" in varying else "0"], self.stream("stream" in varying))
+    def grid_for(self, threads: list[str], block: list[str], cluster: tuple[int, ...]) -> list[str]:
+        """Enough whole clusters of whole blocks, as on the checked path."""
+        grid = []
+        for axis, total, block_size, cluster_size in zip("xyz", threads, block, triple(cluster), strict=True):
+            if total == "1":
+                grid.append(str(cluster_size))
+                continue
+            per_cluster = block_size if cluster_size == 1 else f"({block_size} * {cluster_size})"
+            clusters = f"({total} + ({per_cluster} - 1)) // {per_cluster}"
+            blocks = clusters if cluster_size == 1 else f"{clusters} * {cluster_size}"
+            self.conditions.append(f"(grid_{axis} := {blocks})")
+            grid.append(f"grid_{axis}")
+        return grid
 
-    def configure(self, sizes: list[str], stream: str) -> None:
-        """Write `launch_block.CONFIG`. The constant sizes at its end go as one value, since each has its cost."""
-        varying = max((index + 1 for index, size in enumerate(sizes) if not size.isdecimal()), default=0)
-        constants = struct.pack(f"<{len(sizes) - varying}I4x", *map(int, sizes[varying:]))
-        self.config = f"{varying}I{len(constants)}sQ"
-        self.values += *sizes[:varying], repr(constants), stream
+    def shared_bytes(self) -> str:
+        """Only the checked path opts in to more shared memory."""
+        self.conditions.append(
+            f"type(shared) is int and 0 <= shared <= {self.constant(self.function)}.allowed_shared_bytes"
+        )
+        return "shared"
 
     def stream(self, is_given: bool) -> str:
         if is_given:
-            self.names["handle"] = foreign.stream_handle
-            return "handle(stream)"
-        if len(self.libraries) > 1:
-            raise _Unsupported
-        if "cupy" in self.libraries:
-            self.names["current"] = sys.modules["cupy"].cuda.get_current_stream
-            return f"current({self.ordinal}).ptr"
-        self.names["current"] = self.libraries.get("torch")
-        return f"current({self.ordinal})" if self.libraries else "0"
+            return f"{self.constant(cuda_objects.stream_handle)}(stream)"
+        if len(self.current_streams) > 1:
+            raise _NoFastPath  # The libraries' streams need ordering.
+        return next(iter(self.current_streams.values()), "0")
+
+    def write_config(self, sizes: list[str], stream: str) -> None:
+        """The constant sizes at the end go as one value, since each value has its cost."""
+        varying_count = len(sizes)
+        while varying_count and sizes[varying_count - 1].isdecimal():
+            varying_count -= 1
+        constant_sizes = [int(size) for size in sizes[varying_count:]]
+        self.config_layout, constants = launch_buffer.config_layout(varying_count, constant_sizes)
+        self.values += [*sizes[:varying_count], repr(constants), stream]
+
+    def write_environment(self, follows_environment: bool) -> None:
+        """What chose this program, other than the arguments, must be as it was."""
+        self.conditions.append(f"{self.constant(scope.current)}() is {self.constant(scope.current())}")
+        if not follows_environment:
+            return
+        if self.sample.options.given.get("backend") is None:
+            preferred = scope.preferred_backend
+            self.conditions.append(f"{self.constant(preferred)}() == {self.constant(preferred())}")
+        if driver.device_count() > 1:
+            self.conditions.append(f"{self.constant(driver.current_device)}() == {self.ordinal}")
+
+
+def _fast_reader(array: Any, view: ArrayView) -> FastReader:
+    if view.is_numpy:
+        raise _NoFastPath
+    reader = (
+        resident.fast_reader(array) if resident.place_of(array) else cuda_arrays.reader_for(array).fast_reader(array)
+    )
+    if reader is None:
+        raise _NoFastPath
+    return reader

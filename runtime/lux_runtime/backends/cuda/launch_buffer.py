@@ -1,5 +1,6 @@
-"""The memory that cuLaunchKernelEx reads: arguments, a CUlaunchConfig, attributes, and pointers to the arguments.
+"""The memory that cuLaunchKernelEx reads.
 
+It holds the parameter block, a CUlaunchConfig, the launch attributes, and a pointer to each parameter.
 What changes between launches comes first, so that one `struct.pack_into` writes all of it.
 """
 
@@ -8,50 +9,81 @@ from __future__ import annotations
 import ctypes
 import struct
 
+from ...launch.options import triple
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
-    # The buffer, and the arguments of cuLaunchKernelEx. ctypes takes those faster as a tuple than one by one.
-    Block = tuple[Any, tuple[Any, ...]]
+    from ...launch.checked import Geometry
+    from ...launch.plan import LaunchPlan
 
-CONFIG = "7I4xQ"  # Grid, block, shared memory and stream.
-_COOPERATIVE, _CLUSTER_DIMENSION = 2, 4
+    # The memory, and the four arguments of cuLaunchKernelEx. A tuple is the fastest thing to unpack.
+    LaunchBuffer = tuple[memoryview, tuple[Any, ...]]
 
-
-def attributes(cooperative: bool, cluster: tuple[int, ...]) -> list[bytes]:
-    found = [struct.pack("<I4xi60x", _COOPERATIVE, 1)] if cooperative else []
-    return found + ([struct.pack("<I4x3I52x", _CLUSTER_DIMENSION, *(*cluster, 1, 1)[:3])] if cluster else [])
-
-
-def slot(size: int) -> int:
-    return -(-size // 8) * 8
-
-
-def new(function: Any, sizes: Sequence[int], extras: Sequence[bytes]) -> Block:
-    """A block for arguments of these sizes."""
-    offsets = [0]
-    for size in sizes:
-        offsets.append(offsets[-1] + slot(size))
-    config = offsets.pop()
-    tail = config + struct.calcsize(f"<{CONFIG}")
-    listed = b"".join(extras)
-    pointers = tail + 16 + len(listed)
-    buffer = (ctypes.c_uint64 * (pointers // 8 + len(sizes) + 1))()
-    base = ctypes.addressof(buffer)
-    layout = f"<QI4x{len(listed)}s{len(sizes)}Q"
-    struct.pack_into(layout, buffer, tail, base + tail + 16, len(extras), listed, *(base + at for at in offsets))
-    return memoryview(buffer).cast("B"), (pointer(base + config), function, pointer(base + pointers), None)
+# A CUlaunchConfig is seven sizes (the grid, the block and the shared memory), the stream, and the attributes.
+_SIZE_COUNT = 7
+_CONFIG_HEAD = f"{_SIZE_COUNT}I4xQ"
+_CONFIG_HEAD_BYTES = 40
+_CONFIG_TAIL = "QI4x"
+_CONFIG_BYTES = 56
+_ATTRIBUTE_COOPERATIVE = 2
+_ATTRIBUTE_CLUSTER_DIMENSION = 4
 
 
-def filled(function: Any, values: Sequence[bytes], extras: Sequence[bytes], *config: int) -> Block:
-    block = new(function, [len(value) for value in values], extras)
-    layout = "".join(f"{slot(len(value))}s" for value in values)
-    struct.pack_into(f"<{layout}{CONFIG}", block[0], 0, *values, *config)
-    return block
-
-
-def pointer(address: int) -> Any:
+def as_pointer(address: int) -> Any:
     """An address in the form that ctypes passes on with no conversion."""
     return ctypes.c_void_p.from_param(address)
+
+
+def _attributes(geometry: Geometry) -> list[bytes]:
+    attributes = []
+    if geometry.cooperative:
+        attributes.append(struct.pack("<I4xi60x", _ATTRIBUTE_COOPERATIVE, 1))
+    if geometry.cluster:
+        attributes.append(struct.pack("<I4x3I52x", _ATTRIBUTE_CLUSTER_DIMENSION, *triple(geometry.cluster)))
+    return attributes
+
+
+def new(plan: LaunchPlan, function: Any, geometry: Geometry) -> LaunchBuffer:
+    """A buffer with its attributes and its pointers in place. The parameters, sizes and stream are yet to come."""
+    attributes = _attributes(geometry)
+    attribute_bytes = b"".join(attributes)
+    config_at = plan.parameter_bytes
+    attributes_at = config_at + _CONFIG_BYTES
+    pointers_at = attributes_at + len(attribute_bytes)
+    memory = (ctypes.c_uint64 * (pointers_at // 8 + len(plan.slots) + 1))()
+    base = ctypes.addressof(memory)
+    struct.pack_into(
+        f"<{_CONFIG_TAIL}{len(attribute_bytes)}s{len(plan.slots)}Q",
+        memory,
+        config_at + _CONFIG_HEAD_BYTES,
+        base + attributes_at,
+        len(attributes),
+        attribute_bytes,
+        *[base + slot.offset for slot in plan.slots],
+    )
+    return memoryview(memory).cast("B"), (as_pointer(base + config_at), function, as_pointer(base + pointers_at), None)
+
+
+def parameter_layout(plan: LaunchPlan, codes: Sequence[str]) -> str:
+    """The parameter block as a format of the struct module, given a code for each slot."""
+    ends = [*(slot.offset for slot in plan.slots[1:]), plan.parameter_bytes]
+    padded = [
+        f"{code}{end - slot.offset - slot.size}x" for slot, code, end in zip(plan.slots, codes, ends, strict=False)
+    ]
+    return "<" + "".join(padded)
+
+
+def config_layout(varying_count: int, constant_sizes: Sequence[int]) -> tuple[str, bytes]:
+    """The head of the config for a fast path: the sizes that vary, one value for the rest, then the stream."""
+    constants = struct.pack(f"<{_SIZE_COUNT - varying_count}I4x", *constant_sizes)
+    return f"{varying_count}I{len(constants)}sQ", constants
+
+
+def filled(plan: LaunchPlan, function: Any, geometry: Geometry, values: Sequence[bytes], stream: int) -> LaunchBuffer:
+    buffer = new(plan, function, geometry)
+    layout = parameter_layout(plan, [f"{slot.size}s" for slot in plan.slots]) + _CONFIG_HEAD
+    struct.pack_into(layout, buffer[0], 0, *values, *geometry.grid, *geometry.block, geometry.shared, stream)
+    return buffer

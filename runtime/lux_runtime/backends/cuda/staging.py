@@ -2,94 +2,127 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
-from ...launch import values as arguments
+from ...interop import host
+from ...interop.view import ArrayView
+from ...launch.images import HostImage
+from ...model.signature import Opaque, is_writable
 from . import driver
+from .arguments import address_bytes
 from .driver import call
-from .program import Hosted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
     from typing import Any
 
-    from . import CudaDevice
+    from ...launch.plan import LaunchPlan
 
-_FORMATS = {"float32": "FLOAT", "int32": "SIGNED_INT32", "uint32": "UNSIGNED_INT32"}
+_ARRAY_FORMATS = {"float32": "FLOAT", "int32": "SIGNED_INT32", "uint32": "UNSIGNED_INT32"}
 
 
-@contextmanager
-def staged(device: CudaDevice, values: list[Any], stream: int) -> Iterator[list[Any]]:
-    """`values`, with a pointer or a handle for each hosted one. Afterwards, what is writable is copied back."""
-    if not any(isinstance(value, Hosted) for value in values):
-        yield values
-        return
-    with ExitStack() as release:
-        pointers: dict[tuple[int, int], int] = {}  # An array that is given twice is one array on the device too.
-        ready = list(values)
-        returns: list[tuple[Any, ...]] = []
-        for index, value in enumerate(values):
-            if not isinstance(value, Hosted):
-                continue
-            array = value.levels[0]
-            if value.parameter.kind in ("texture", "surface"):
-                handle, top = _image(value, release)
-                returns += [("cuMemcpy2D", _copy(array, top, "dst", "src"))] if value.writable else []
-            else:
-                address, nbytes = key = arguments.extent(array)
-                if nbytes and key not in pointers:
-                    pointers[key] = int(call("cuMemAlloc", nbytes))
-                    release.callback(driver.api().cuMemFree, pointers[key])
-                    call("cuMemcpyHtoDAsync", pointers[key], address, nbytes, stream)
-                handle = pointers.get(key, 0)
-                returns += [("cuMemcpyDtoH", address, handle, nbytes)] if value.writable and nbytes else []
-            ready[index] = handle.to_bytes(8, "little")
-        yield ready
-        call("cuStreamSynchronize", stream)
-        for copy in returns:
+class Staging(ExitStack):
+    """Leaving it frees all that it made on the device. The context must be current."""
+
+    def __init__(self, stream: int) -> None:
+        super().__init__()
+        self._stream = stream
+        self._addresses: dict[tuple[int, int], int] = {}  # An array that is given twice is one on the device too.
+        self._copies_back: list[tuple[Any, ...]] = []  # Each is a function of the driver, and its arguments.
+        self._has_uploads = False
+
+    def upload(self, plan: LaunchPlan, values: list[Any]) -> list[Any]:
+        """The values, with the bytes of an address or a handle in place of each that is on the host."""
+        uploaded = []
+        for slot, value in zip(plan.slots, values, strict=True):
+            if isinstance(value, HostImage):
+                value = address_bytes(self._upload_image(value))
+            elif isinstance(value, ArrayView) and value.is_numpy:
+                # A bare binary does not say what it writes.
+                may_be_written = is_writable(slot.parameter.type) or isinstance(slot.parameter.type, Opaque)
+                value = address_bytes(self._upload_array(value.memory, may_be_written and value.writable))
+            uploaded.append(value)
+        return uploaded
+
+    def copy_back(self) -> None:
+        if self._has_uploads:
+            call("cuStreamSynchronize", self._stream)
+        for copy in self._copies_back:
             call(*copy)
 
+    def _upload_array(self, array: Any, is_output: bool) -> int:
+        self._has_uploads = True
+        extent = host_address, nbytes = host.extent(array)
+        if not nbytes:
+            return 0
+        if extent not in self._addresses:
+            self._addresses[extent] = int(call("cuMemAlloc", nbytes))
+            self.callback(driver.api().cuMemFree, self._addresses[extent])
+            call("cuMemcpyHtoDAsync", self._addresses[extent], host_address, nbytes, self._stream)
+        if is_output:
+            self._copies_back.append(("cuMemcpyDtoH", host_address, self._addresses[extent], nbytes))
+        return self._addresses[extent]
 
-def _copy(image: Any, level: Any, host: str, device: str) -> Any:
+    def _upload_image(self, image: HostImage) -> int:
+        self._has_uploads = True
+        api = driver.api()
+        chain = call("cuMipmappedArrayCreate", _descriptor(image), len(image.levels))
+        self.callback(api.cuMipmappedArrayDestroy, chain)
+        levels = [call("cuMipmappedArrayGetLevel", chain, index) for index in range(len(image.levels))]
+        for array, level in zip(image.levels, levels, strict=True):
+            call("cuMemcpy2D", _copy(array, level, host_side="src", device_side="dst"))
+        call("cuStreamSynchronize", 0)
+        if image.writable:
+            self._copies_back.append(("cuMemcpy2D", _copy(image.top, levels[0], host_side="dst", device_side="src")))
+        resource = api.CUDA_RESOURCE_DESC()
+        if image.is_surface:
+            resource.resType = api.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
+            resource.res.array.hArray = levels[0]
+            handle = call("cuSurfObjectCreate", resource)
+            self.callback(api.cuSurfObjectDestroy, handle)
+        else:
+            resource.resType = api.CUresourcetype.CU_RESOURCE_TYPE_MIPMAPPED_ARRAY
+            resource.res.mipmap.hMipmappedArray = chain
+            handle = call("cuTexObjectCreate", resource, _sampling(image), None)
+            self.callback(api.cuTexObjectDestroy, handle)
+        return int(handle)
+
+
+def _descriptor(image: HostImage) -> Any:
+    api = driver.api()
+    descriptor = api.CUDA_ARRAY3D_DESCRIPTOR()
+    descriptor.Height = image.height
+    descriptor.Width = image.width
+    descriptor.NumChannels = image.channels
+    descriptor.Format = getattr(api.CUarray_format, f"CU_AD_FORMAT_{_ARRAY_FORMATS[image.dtype]}")
+    descriptor.Flags = api.CUDA_ARRAY3D_SURFACE_LDST
+    return descriptor
+
+
+def _copy(array: Any, level: Any, host_side: str, device_side: str) -> Any:
+    """A CUDA_MEMCPY2D between a host array and a level on the device. Each side is "src" or "dst"."""
     api = driver.api()
     copy = api.CUDA_MEMCPY2D()
-    copy.Height, copy.WidthInBytes = len(image), image.nbytes // len(image)
-    setattr(copy, f"{host}MemoryType", api.CUmemorytype.CU_MEMORYTYPE_HOST)
-    setattr(copy, f"{host}Host", image.ctypes.data)
-    setattr(copy, f"{host}Pitch", copy.WidthInBytes)
-    setattr(copy, f"{device}MemoryType", api.CUmemorytype.CU_MEMORYTYPE_ARRAY)
-    setattr(copy, f"{device}Array", level)
+    copy.Height = len(array)
+    copy.WidthInBytes = array.nbytes // len(array)
+    setattr(copy, f"{host_side}MemoryType", api.CUmemorytype.CU_MEMORYTYPE_HOST)
+    setattr(copy, f"{host_side}Host", array.ctypes.data)
+    setattr(copy, f"{host_side}Pitch", copy.WidthInBytes)
+    setattr(copy, f"{device_side}MemoryType", api.CUmemorytype.CU_MEMORYTYPE_ARRAY)
+    setattr(copy, f"{device_side}Array", level)
     return copy
 
 
-def _image(value: Hosted, release: ExitStack) -> tuple[int, Any]:
-    """A surface, or a texture with normalised coordinates, clamped edges and linear filters; and its top level."""
-    api, top = driver.api(), value.levels[0]
-    shape = api.CUDA_ARRAY3D_DESCRIPTOR()
-    shape.Height, shape.Width, shape.NumChannels = (*top.shape, 1)[:3]
-    shape.Format = getattr(api.CUarray_format, f"CU_AD_FORMAT_{_FORMATS[top.dtype.name]}")
-    shape.Flags = api.CUDA_ARRAY3D_SURFACE_LDST
-    chain = call("cuMipmappedArrayCreate", shape, len(value.levels))
-    release.callback(api.cuMipmappedArrayDestroy, chain)
-    levels = [call("cuMipmappedArrayGetLevel", chain, index) for index in range(len(value.levels))]
-    for image, level in zip(value.levels, levels, strict=True):
-        call("cuMemcpy2D", _copy(image, level, "src", "dst"))
-    call("cuStreamSynchronize", 0)
-    resource = api.CUDA_RESOURCE_DESC()
-    if value.parameter.kind == "surface":
-        resource.resType = api.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
-        resource.res.array.hArray = levels[0]
-        handle = call("cuSurfObjectCreate", resource)
-        release.callback(api.cuSurfObjectDestroy, handle)
-        return int(handle), levels[0]
-    resource.resType = api.CUresourcetype.CU_RESOURCE_TYPE_MIPMAPPED_ARRAY
-    resource.res.mipmap.hMipmappedArray = chain
-    sampling, is_float = api.CUDA_TEXTURE_DESC(), top.dtype.kind == "f"
+def _sampling(image: HostImage) -> Any:
+    """Normalised coordinates and clamped edges. Floats are filtered linearly, and integers cannot be."""
+    api = driver.api()
+    sampling = api.CUDA_TEXTURE_DESC()
     sampling.addressMode = [api.CUaddress_mode.CU_TR_ADDRESS_MODE_CLAMP] * 3
-    sampling.filterMode = sampling.mipmapFilterMode = api.CUfilter_mode(int(is_float))
-    sampling.flags = api.CU_TRSF_NORMALIZED_COORDINATES | (0 if is_float else api.CU_TRSF_READ_AS_INTEGER)
-    sampling.maxMipmapLevelClamp = float(len(levels) - 1)
-    handle = call("cuTexObjectCreate", resource, sampling, None)
-    release.callback(api.cuTexObjectDestroy, handle)
-    return int(handle), levels[0]
+    sampling.maxMipmapLevelClamp = float(len(image.levels) - 1)
+    if image.dtype == "float32":
+        sampling.filterMode = sampling.mipmapFilterMode = api.CUfilter_mode.CU_TR_FILTER_MODE_LINEAR
+        sampling.flags = api.CU_TRSF_NORMALIZED_COORDINATES
+    else:
+        sampling.filterMode = sampling.mipmapFilterMode = api.CUfilter_mode.CU_TR_FILTER_MODE_POINT
+        sampling.flags = api.CU_TRSF_NORMALIZED_COORDINATES | api.CU_TRSF_READ_AS_INTEGER
+    return sampling

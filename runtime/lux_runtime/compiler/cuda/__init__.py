@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from ...model.compilation import Compiled, Request
 from ...model.errors import BackendUnavailable
-from ...model.signature import Compiled, Declaration, Request
+from ...model.signature import Declaration
 
 
 def declarations(request: Request) -> tuple[Declaration, ...]:

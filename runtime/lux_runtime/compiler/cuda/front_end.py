@@ -6,8 +6,9 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from ...model import targets
+from ...model.compilation import Compiled, Request
 from ...model.errors import BackendUnavailable, CompileError
-from ...model.signature import Choice, Compiled, Request, Value
+from ...model.variants import Specialization, Value
 from .. import ptx
 from ..reading import source_name
 from ..text import files
@@ -83,25 +84,27 @@ def _spell(value: Value, is_type: bool) -> str:
     return TYPES.get(str(value), str(value)) if is_type else str(value)
 
 
-def _probe_of(entry: Entry, choice: Choice) -> Probe:
+def _probe_of(entry: Entry, choice: Specialization) -> Probe:
     declaration, statement = entry.declaration, entry.statement
     address = f"&{statement.name}"
-    values = choice.assign(declaration.knobs)
+    values = choice.assign(declaration.template_parameters)
     spelled: dict[str, str] = {}
 
     def substituted(text: str) -> str:
         return re.sub(r"\w+", lambda word: spelled.get(word[0], word[0]), text)
 
-    for knob in declaration.knobs:
+    for knob in declaration.template_parameters:
         given = values.get(knob.name)
         spelled[knob.name] = substituted(knob.default or "") if given is None else _spell(given, knob.kind == "type")
-    if declaration.knobs:
-        last = max((index + 1 for index, knob in enumerate(declaration.knobs) if knob.name in values), default=0)
+    if declaration.template_parameters:
+        last = max(
+            (index + 1 for index, knob in enumerate(declaration.template_parameters) if knob.name in values), default=0
+        )
         address += f"<{', '.join(list(spelled.values())[:last])}>"
     if entry.overloaded:
         types = ", ".join(spell(declarator(tokens)[1]) for tokens in statement.parameters)
         address = f"static_cast<void (*)({substituted(types).replace('__grid_constant__', '')})>({address})"
-    is_template = bool(declaration.knobs)
+    is_template = bool(declaration.template_parameters)
     return Probe(declaration.name, address, statement.namespace, declaration.parameters, is_template=is_template)
 
 
@@ -114,14 +117,14 @@ class _Job:
         self.omitted = []
         shown = {entry.declaration.name: entry for entry in outline.kernels}
         for name, entry in shown.items():
-            missing = request.choice.missing(entry.declaration.knobs)
-            if name in request.entries and missing:
+            missing = request.specialization.missing(entry.declaration.template_parameters)
+            if name in request.entry_points and missing:
                 raise entry.statement.tokens[0].error(f"the template {name} needs a value for {', '.join(missing)}")
-            if name in request.entries or not (request.entries or missing):
-                self.probes.append(_probe_of(entry, request.choice))
-            elif not entry.declaration.knobs:
+            if name in request.entry_points or not (request.entry_points or missing):
+                self.probes.append(_probe_of(entry, request.specialization))
+            elif not entry.declaration.template_parameters:
                 self.omitted.append(entry.statement)  # It may not even compile for this target.
-        for name in (name for name in request.entries if "<" in name):  # An instance, spelled out by the caller.
+        for name in (name for name in request.entry_points if "<" in name):  # An instance, spelled out by the caller.
             template = shown.get(name.partition("<")[0].strip())
             parameters = template.declaration.parameters if template else ()
             self.probes.append(Probe(name, f"&{name}", parameters=parameters, is_template=True))
@@ -157,7 +160,7 @@ class _Job:
 
     def run(self, compiler: Compiler, version: str, texts: dict[str, str], prelude: str) -> Compiled:
         request, probes = self.request, self.probes
-        dtypes = {request.choice.dtype, *(value for _, value in request.choice.params)}
+        dtypes = {request.specialization.dtype, *(value for _, value in request.specialization.params)}
         prelude += "".join(f"#include <{header}>\n" for dtype, header in DTYPE_HEADERS.items() if dtype in dtypes)
         flat = _flattened(request, texts)
         options = [option for option in request.settings.options if not option.startswith(("-D", "--define-macro"))]
@@ -177,14 +180,22 @@ class _Job:
             if any(probes[index].is_template for index in absent):
                 raise self._failure(log, places)
             probes = [item for index, item in enumerate(probes) if index not in absent]
-        signatures = probe.read(output.ptx, probes)
+        signatures, variables = probe.read(output.ptx, probes)
         data = probe.strip(output.ptx).encode() if targets.is_ptx(request.target) else output.cubin
         if not data:
             raise CompileError.at(request.sources.main, None, "these options make the compiler give no cubin")
         notes = re.findall(r"^\S.*?:\d+: warning(?! #(?:177|550)-D).*", log, re.MULTILINE)
         notes = [note for note in notes if note.partition(":")[0] in texts]
         headers = tuple((path, toolkit.header_digest(path)) for path in output.system_headers)
-        return Compiled(data, signatures, (request.target,), version, (*notes, *self._unseen(output.ptx)), headers)
+        return Compiled(
+            data=data,
+            signatures=signatures,
+            targets=(request.target,),
+            compiler=version,
+            notes=(*notes, *self._unseen(output.ptx)),
+            system_headers=headers,
+            variables=variables,
+        )
 
     def _unseen(self, code: str) -> list[str]:
         shown = {entry.declaration.name for entry in self.outline.kernels}
@@ -200,8 +211,8 @@ class _Job:
         request = self.request
         path, line = places[0] if places else (request.sources.main, None)
         log = re.sub(r"\n+(Compilation terminated\.|\d+ [\w ]*errors? detected in.*)", "", log)
-        variant = "" if request.choice == Choice() else f", variant {request.choice}"
-        if "LUX_DTYPE" in log and not request.choice.dtype:
+        variant = "" if request.specialization == Specialization() else f", variant {request.specialization}"
+        if "LUX_DTYPE" in log and not request.specialization.dtype:
             log += "\nLUX_DTYPE is defined where the kernel's table lists dtypes."
         return CompileError(f"{log}\n({request.sources.main}, compiled for {request.target}{variant})", path, line)
 

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...model import targets
-from ...model.signature import Declaration, Parameter, Request
+from ...model.compilation import Request
+from ...model.signature import Declaration, Field, Opaque, Pointer, Scalar, Texture, Type
 from ..text import cpp
 from ..text.preprocessor import macros_of, preprocess
 from ..text.tokens import Token, comment_above, spell, split
@@ -73,7 +74,7 @@ def _predefined(target: str) -> dict[str, str]:
     return macros
 
 
-def _parameter(tokens: Sequence[Token], index: int) -> Parameter:
+def _parameter(tokens: Sequence[Token], index: int) -> Field:
     """As much as the spelling tells. A compile replaces all but the name and the spelling."""
     name, kind = cpp.declarator(tokens)
     words = [token.text for token in kind if token.text not in _NOISE]
@@ -81,22 +82,27 @@ def _parameter(tokens: Sequence[Token], index: int) -> Parameter:
     element = words[: min((words.index(mark) for mark in "*[" if mark in words), default=len(words))]
     bare = " ".join(word for word in element if word not in ("const", "volatile", "std", "::"))
     dtype = _DTYPES.get(bare) if words.count("*") < 2 else None
-    role = "buffer" if pointer else _HANDLES.get(bare, "scalar" if dtype else "opaque")
-    writable = role in ("buffer", "surface") and "const" not in element
-    spelled = spell([token for token in kind if token.text not in _NOISE]).replace(" *", "*")
-    return Parameter(name or f"arg{index}", role, dtype, writable, spelled)
+    is_const = "const" in element
+    spelling = spell([token for token in kind if token.text not in _NOISE]).replace(" *", "*")
+    type_: Type = Scalar(dtype=dtype) if dtype else Opaque()
+    if pointer:
+        type_ = Pointer(element=type_, writable=not is_const)
+    elif bare in _HANDLES:
+        is_surface = _HANDLES[bare] == "surface"
+        type_ = Texture(is_surface=is_surface, writable=is_surface and not is_const)
+    return Field(name or f"arg{index}", type_.replace(spelling=spelling))
 
 
 class Outline:
     def __init__(self, request: Request, keep_dtype: bool = False) -> None:
         """With `keep_dtype`, LUX_DTYPE stays unexpanded, to show which parameters follow the dtype."""
         self.texts = dict(request.sources.files)
-        dtype = None if keep_dtype else TYPES.get(request.choice.dtype or "")
-        params = [name for name, _ in request.choice.params]
+        dtype = None if keep_dtype else TYPES.get(request.specialization.dtype or "")
+        params = [name for name, _ in request.specialization.params]
         # A param is a macro unless a template has it, which only a first look without them can tell.
         self._read(request, macros_of(request, dtype, params))
         if params:
-            knobs = [knob.name for kernel in self.kernels for knob in kernel.declaration.knobs]
+            knobs = [knob.name for kernel in self.kernels for knob in kernel.declaration.template_parameters]
             if not set(params) <= set(knobs):
                 self._read(request, macros_of(request, dtype, knobs))
 
@@ -113,7 +119,7 @@ class Outline:
             declaration = Declaration(
                 name if seen[name] == 1 else f"{name}#{seen[name]}",
                 tuple(_parameter(tokens, index) for index, tokens in enumerate(item.parameters)),
-                item.knobs,
+                item.template_parameters,
                 doc=comment_above(self.texts[item.tokens[0].file], item.tokens[0].start),
             )
             self.kernels.append(Entry(declaration, item, total[name] > 1))
@@ -178,7 +184,7 @@ def launches(statement: cpp.Statement) -> bool:
 
 
 def _defines_kernel(statement: cpp.Statement) -> bool:
-    specialises = statement.template is not None and not statement.knobs
+    specialises = statement.template is not None and not statement.template_parameters
     return statement.has_body and bool(statement.name) and not specialises
 
 

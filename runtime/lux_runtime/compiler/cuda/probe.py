@@ -11,7 +11,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...model.signature import Parameter, Signature
+from ...model.compilation import Variables
+from ...model.signature import Field, Opaque, Pointer, Scalar, Signature, Struct, Texture, Type, Vector, dtype_in
 
 FILE = "<lux>"
 _FAMILIES = ("", "bool", "int", "uint", "float", "bfloat", "float8_e4m3fn", "float8_e5m2")
@@ -70,10 +71,10 @@ template <class lux_T> struct lux_parameter<lux_T*> : lux_type<lux_T> { enum { l
 template <class lux_T> struct lux_parameter<lux_T* __restrict__> : lux_parameter<lux_T*> {};
 template <class lux_T> struct lux_parameter<lux_T&> : lux_parameter<lux_T*> {};
 
-template <class lux_P, size_t lux_bytes = 0> __device__ __forceinline__ int lux_tell() {
-  asm volatile("// lux %0 %1 %2 %3 %4 %5 %6;" ::"n"(int(lux_P::lux_pointer)), "n"(int(lux_P::lux_const)),
+template <class lux_P> __device__ __forceinline__ int lux_tell() {
+  asm volatile("// lux %0 %1 %2 %3 %4 %5;" ::"n"(int(lux_P::lux_pointer)), "n"(int(lux_P::lux_const)),
                "n"(int(lux_P::lux_family)), "n"(int(lux_P::lux_lanes)), "n"(size_t(lux_P::lux_size)),
-               "n"(size_t(lux_P::lux_align)), "n"(lux_bytes));
+               "n"(size_t(lux_P::lux_align)));
   return 0;
 }
 template <class... lux_A> __device__ __forceinline__ void lux_kernel(void (*lux_f)(lux_A...)) {
@@ -83,7 +84,7 @@ template <class... lux_A> __device__ __forceinline__ void lux_kernel(void (*lux_
 }
 template <class lux_T> __device__ __forceinline__ void lux_variable(lux_T* lux_v) {
   asm volatile("// %0;" ::"l"(lux_v));
-  lux_tell<lux_parameter<lux_T*>, sizeof(lux_T)>();
+  lux_tell<lux_parameter<lux_T*>>();
 }
 """.replace("DECLARATIONS", " ".join(f"struct {name};" for name in _DECLARED)).replace(
     "SPECIALISATIONS",
@@ -100,7 +101,7 @@ class Probe(NamedTuple):
     name: str
     address: str  # A C++ expression, to be read within `namespace`.
     namespace: tuple[str, ...] = ()
-    parameters: tuple[Parameter, ...] = ()  # As the text shows them.
+    parameters: tuple[Field, ...] = ()  # As the text shows them.
     is_variable: bool = False
     is_template: bool = False
 
@@ -122,34 +123,52 @@ def strip(ptx: str) -> str:
     return ptx if ".debug_info" in ptx else _BODY.sub("", ptx)
 
 
-def read(ptx: str, probes: Sequence[Probe]) -> tuple[Signature, ...]:
+def read(ptx: str, probes: Sequence[Probe]) -> tuple[tuple[Signature, ...], Variables]:
+    """The kernels, and the device variables."""
     kernels: list[Signature] = []
-    variables: list[Signature] = []
+    variables: list[tuple[str, str, str]] = []
     for match in sorted(_BODY.finditer(ptx), key=lambda match: int(match[1])):
         probe = probes[int(match[1])]
         symbol = re.findall(r"mov\.[ub]64\s+%\w+, ([A-Za-z_$][\w$]*);", match[0])[-1]
-        told = [[int(word) for word in line.split()] for line in re.findall(r"// lux ([\d ]+);", match[0])]
-        shown = probe.parameters
-        if len(shown) != len(told):  # A parameter pack, or a kernel that the text does not show.
-            shown = tuple(Parameter(f"arg{index}", "opaque") for index in range(len(told)))
-        signature = Signature(probe.name, symbol, tuple(map(_parameter, shown, told)))
-        (variables if probe.is_variable else kernels).append(signature)
-    return tuple(kernel.replace(variables=tuple(variables)) for kernel in kernels)
+        told = [_Facts(*map(int, line.split())) for line in re.findall(r"// lux ([\d ]+);", match[0])]
+        if probe.is_variable:
+            variables.append((probe.name, symbol, dtype_in(_value_type(told[0])) or "uint8"))
+            continue
+        declared = probe.parameters
+        if len(declared) != len(told):  # A parameter pack, or a kernel that the text does not show.
+            declared = tuple(Field(f"arg{index}", Opaque()) for index in range(len(told)))
+        kernels.append(Signature(probe.name, symbol, tuple(map(_parameter, declared, told))))
+    return tuple(kernels), tuple(variables)
 
 
-def _parameter(shown: Parameter, facts: list[int]) -> Parameter:
-    pointer, const, family, lanes, size, align, total = facts
-    dtype = _FAMILIES[family] or None
-    if dtype and dtype.isalpha() and dtype != "bool":
-        dtype += str(size // lanes * 8 if size else 16)  # Without its header, a half has no size.
-    known = shown.replace(dtype=dtype, size=size, align=align, writable=False)
-    if pointer:
-        return known.replace(kind="buffer", writable=not const, minimum=total)
-    if shown.kind in ("texture", "surface"):
-        return known.replace(dtype=None, writable=shown.writable)
-    if not dtype or dtype.startswith("float8"):
-        return known.replace(kind="struct")
-    if lanes == 1:
-        return known.replace(kind="scalar")
-    lane = Parameter("", "scalar", dtype, size=size // lanes, offset=size // lanes)
-    return known.replace(kind="vector", count=lanes, members=(lane,))
+class _Facts(NamedTuple):
+    """What `lux_tell` writes. For a pointer, all but the first are of the type that it points to."""
+
+    is_pointer: int
+    is_const: int
+    family: int
+    lanes: int
+    size: int
+    align: int
+
+
+def _parameter(declared: Field, facts: _Facts) -> Field:
+    type_ = _value_type(facts)
+    if facts.is_pointer:
+        type_ = Pointer(element=type_, writable=not facts.is_const, stride=facts.size)
+    elif isinstance(declared.type, Texture):
+        type_ = declared.type.replace(size=facts.size, align=facts.align)
+    return Field(declared.name, type_.replace(spelling=declared.type.spelling))
+
+
+def _value_type(facts: _Facts) -> Type:
+    family = _FAMILIES[facts.family]
+    if not family or family.startswith("float8"):  # Python has no number to pass for these.
+        return Struct(dtype=family or None, size=facts.size, align=facts.align)
+    lane_size = facts.size // facts.lanes
+    bits = 8 * lane_size or 16  # Without its header, a half has no size.
+    dtype = family if family == "bool" else f"{family}{bits}"
+    if facts.lanes == 1:
+        return Scalar(dtype=dtype, size=facts.size, align=facts.align)
+    lane = Scalar(dtype=dtype, size=lane_size)
+    return Vector(element=lane, count=facts.lanes, stride=lane_size, size=facts.size, align=facts.align)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ...model.signature import Knob
+from ...model.signature import TemplateParameter
 from .tokens import Token, closing, inside, is_open, outermost, spell, split
 
 _ATTRIBUTES = frozenset(
@@ -48,7 +48,7 @@ class Statement(NamedTuple):
         return [before(part, "=") for part in parts if spell(part) != "void"]
 
     @property
-    def knobs(self) -> tuple[Knob, ...]:
+    def template_parameters(self) -> tuple[TemplateParameter, ...]:
         parts = split(inside(self.tokens, self.template)) if self.template is not None else []
         return tuple(_knob(part, index) for index, part in enumerate(parts))
 
@@ -128,15 +128,15 @@ def declarator(tokens: Sequence[Token]) -> tuple[str, list[Token]]:
     return text, [*tokens[:last], *tokens[last + 1 :]]
 
 
-def _knob(tokens: Sequence[Token], index: int) -> Knob:
+def _knob(tokens: Sequence[Token], index: int) -> TemplateParameter:
     head = before(tokens, "=")
     default = spell(tokens[len(head) + 1 :]) or None
     words = [token.text for token in head] or [""]
     if "..." in words:
         default = ""
     if words[0] in ("class", "typename") and len(words) <= 3:
-        return Knob(words[-1] if words[1:] and words[-1] != "..." else f"_{index}", "type", default)
+        return TemplateParameter(words[-1] if words[1:] and words[-1] != "..." else f"_{index}", "type", default)
     name, kind = declarator(head)
     last = kind[-1].text if kind else ""
     integer = last in _INTEGERS or ("int" in last and last.endswith("_t"))
-    return Knob(name or f"_{index}", "integer" if integer else "value", default)
+    return TemplateParameter(name or f"_{index}", "integer" if integer else "value", default)

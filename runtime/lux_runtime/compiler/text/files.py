@@ -8,8 +8,8 @@ import posixpath
 import re
 from collections.abc import Callable, Container, Iterable, Sequence
 
+from ...model.compilation import Sources
 from ...model.errors import CompileError
-from ...model.signature import Sources
 
 MAX_TEXT_BYTES = 16 << 20
 MAX_BINARY_BYTES = 256 << 20

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from ...model.compilation import Request, Sources
 from ...model.errors import CompileError
-from ...model.signature import Request, Sources, Value
+from ...model.variants import Value
 from . import files
 from .expressions import evaluate
 from .macros import Macros
@@ -29,7 +30,7 @@ def macros_of(request: Request, dtype: str | None, knobs: Sequence[str] = ()) ->
         if option.startswith(("-D", "--define-macro=")):
             name, equals, value = option.removeprefix("-D").removeprefix("--define-macro=").partition("=")
             found[name] = value if equals else 1
-    choice = request.choice
+    choice = request.specialization
     found |= dict(request.settings.defines) | dict.fromkeys(choice.flags, 1) | dict(choice.params)
     found |= {name: value for name, value in (("LUX_DTYPE", dtype), ("LUX_SIZE", choice.size)) if value}
     return {name: macro_text(value) for name, value in found.items() if name not in knobs}

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from ...model.compilation import FILE_TYPES, Compiled, Request
 from ...model.errors import CompileError
-from ...model.signature import Compiled, Declaration, Request
-from .. import FORMATS
-from ..bindings import SPELLED
+from ...model.signature import Declaration
+from ..bindings import SPELLINGS
 from ..reading import compiler as compiler
 from ..reading import is_current as is_current
 from ..reading import reads
@@ -48,10 +48,14 @@ def _read(request: Request, lenient: bool = False) -> Module:
     sources = request.sources.replace(
         files=tuple((name, _without_comments(text)) for name, text in request.sources.files)
     )
-    dtype = SPELLED[request.choice.dtype or ""] if request.choice.dtype in FORMATS["wgsl"].dtypes else None
+    dtype = (
+        SPELLINGS[request.specialization.dtype or ""]
+        if request.specialization.dtype in FILE_TYPES["wgsl"].dtypes
+        else None
+    )
     # A param is a macro unless an override has its name.
     overrides = [name for _, text in sources.files for name in re.findall(r"\boverride\s+(\w+)", text)]
-    given = {name for name, _ in request.choice.params} | {"LUX_SIZE"}
+    given = {name for name, _ in request.specialization.params} | {"LUX_SIZE"}
     macros = macros_of(request, dtype or "f32", [name for name in overrides if name in given])
     return Module(preprocess(sources, macros, lenient=lenient, modular=True), lenient)
 
@@ -66,7 +70,7 @@ def declarations(request: Request) -> tuple[Declaration, ...]:
     for name, stage in module.stages.items():
         first = module.items[name].tokens[0]
         doc = comment_above(texts[first.file], first.start)
-        found.append(Declaration(name, reflection.parameters(name), reflection.knobs(name), stage, doc))
+        found.append(Declaration(name, reflection.parameters(name), reflection.template_parameters(name), stage, doc))
     return tuple(found)
 
 
@@ -78,16 +82,16 @@ def _mentions_stage(request: Request) -> bool:
 
 @reads("WGSL")
 def compile(request: Request) -> Compiled:
-    choice = request.choice
+    choice = request.specialization
     module = _read(request)
-    module.set_overrides(choice.assign(module.knobs))
+    module.set_overrides(choice.assign(module.template_parameters))
     reflection = Reflection(module)
     signatures = []
     for name, stage in module.stages.items():
-        missing = choice.missing(reflection.knobs(name))
-        if stage == "compute" and name in request.entries and missing:
+        missing = choice.missing(reflection.template_parameters(name))
+        if stage == "compute" and name in request.entry_points and missing:
             raise module.items[name].tokens[0].error(f"{name} needs a value for the override {', '.join(missing)}")
-        if stage == "compute" and not missing and name in (request.entries or (name,)):
+        if stage == "compute" and not missing and name in (request.entry_points or (name,)):
             signatures.append(reflection.signature(name))
     # An included file's directives must come first too. wgpu has subgroups, but refuses to have them enabled.
     enabled = (module.enabled | ({"f16"} if choice.dtype == "float16" else set())) - {"subgroups"}

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ...model.signature import Knob, Value
+from ...model.signature import TemplateParameter
+from ...model.variants import Value
 from ..text.expressions import literal
 from ..text.tokens import Token, closing, inside, is_open, outermost, spell, split, tokenize
 
@@ -94,9 +95,9 @@ class Module:
         return [*self._directives, *(token for item in self.items.values() for token in item.tokens), *self._assertions]
 
     @property
-    def knobs(self) -> tuple[Knob, ...]:
+    def template_parameters(self) -> tuple[TemplateParameter, ...]:
         overrides = ((name, item) for name, item in self.items.items() if item.kind == "override")
-        return tuple(Knob(name, "value", spell(item.value) or None) for name, item in overrides)
+        return tuple(TemplateParameter(name, "value", spell(item.value) or None) for name, item in overrides)
 
     def set_overrides(self, values: Mapping[str, Value]) -> None:
         """Write the values into the text, where wgpu checks them. As pipeline constants it would truncate them."""

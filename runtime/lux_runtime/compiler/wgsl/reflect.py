@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from ...model.errors import CompileError
-from ...model.signature import Knob, Parameter, Signature
+from ...model.signature import Field, Opaque, Signature, TemplateParameter, Type
 from .. import bindings
 from ..bindings import DTYPES, round_up
 from ..text.expressions import Number, evaluate
@@ -49,17 +49,17 @@ _FEATURES = {
 class Reflection:
     def __init__(self, module: Module) -> None:
         self.module = module
-        self._shapes: dict[str, Parameter] = {}
+        self._shapes: dict[str, Type] = {}
         self._constants: dict[str, Number] = {}
         # A module may give a built-in's name to something of its own.
         code = " ".join(token.text for token in module.tokens() if token.text not in module.items)
         self.features = tuple(name for name, pattern in _FEATURES.items() if re.search(pattern, code))
 
-    def knobs(self, entry: str) -> tuple[Knob, ...]:
+    def template_parameters(self, entry: str) -> tuple[TemplateParameter, ...]:
         used = set(self.module.reach(entry))
-        return tuple(knob for knob in self.module.knobs if knob.name in used)
+        return tuple(knob for knob in self.module.template_parameters if knob.name in used)
 
-    def parameters(self, entry: str) -> tuple[Parameter, ...]:
+    def parameters(self, entry: str) -> tuple[Field, ...]:
         found = [parameter for name, item in self._variables(entry) for parameter in self._arguments(name, item)]
         return tuple(sorted(found, key=lambda parameter: parameter.binding))
 
@@ -90,12 +90,12 @@ class Reflection:
         except CompileError:
             return 0  # Only a limit check needs it, and wgpu evaluates more than we do.
 
-    def _arguments(self, name: str, item: Item) -> list[Parameter]:
+    def _arguments(self, name: str, item: Item) -> list[Field]:
         where, space = item.tokens[0], next(iter(item.qualifiers), "handle")
         if space in ("workgroup", "private"):
             return []
         if space not in ("handle", "uniform", "storage") or spell(item.type).startswith("binding_array"):
-            return [Parameter(name, "opaque", type=f"var<{space}> {spell(item.type)}")]
+            return [Field(name, Opaque(spelling=f"var<{space}> {spell(item.type)}"))]
         if not {"group", "binding"} <= item.attributes.keys():
             raise where.error(f"{name} needs a @group and a @binding")
         group, binding = (self._count(item.attributes[key], where, least=0) for key in ("group", "binding"))
@@ -117,7 +117,7 @@ class Reflection:
             return self._type(item.value, where)
         return tokens[0].text, split(tokens[2:-1])
 
-    def _shape(self, tokens: Sequence[Token], where: Token) -> Parameter:
+    def _shape(self, tokens: Sequence[Token], where: Token) -> Type:
         head, arguments = self._type(tokens, where)
         item = self.module.items.get(head)
         if item and item.kind == "struct":
@@ -127,6 +127,7 @@ class Reflection:
         if head in DTYPES:
             return bindings.scalar(DTYPES[head])
         shaped = _SHAPED.fullmatch(head)
+        element: Type
         if shaped and shaped[4]:
             element = bindings.scalar(_SUFFIXES[shaped[4]])
         elif arguments and (shaped or head in ("atomic", "array")):
@@ -134,17 +135,17 @@ class Reflection:
         else:
             raise tokens[0].error(f"unknown type {spell(tokens)}")
         if head == "atomic":
-            return element.replace(type=f"atomic<{element.type}>")
+            return element.replace(spelling=f"atomic<{element.spelling}>")
         if shaped and shaped[1]:
             return bindings.vector(element, int(shaped[1]))
         if shaped:
             column = bindings.vector(element, int(shaped[3]))
-            return bindings.sequence(column, int(shaped[2]), column.align, f"{head[:6]}<{element.type}>")
+            return bindings.sequence(column, int(shaped[2]), column.align, f"{head[:6]}<{element.spelling}>")
         count = self._count(arguments[1], where) if arguments[1:] else 0
-        spelled = f"array<{element.type}, {count}>" if count else f"array<{element.type}>"
+        spelled = f"array<{element.spelling}, {count}>" if count else f"array<{element.spelling}>"
         return bindings.sequence(element, count, round_up(element.size, element.align), spelled)
 
-    def _struct(self, name: str, item: Item) -> Parameter:
+    def _struct(self, name: str, item: Item) -> Type:
         members, end, widest = [], 0, 1
         for field in split(inside(item.value, 0)):
             attributes, at = read_attributes(field, 0)
@@ -152,7 +153,7 @@ class Reflection:
                 raise field[0].error(f"expected `name: type` in struct {name}, and found `{spell(field)}`")
             shape = self._shape(field[at + 2 :], field[0])
             align = self._count(attributes["align"], field[0]) if "align" in attributes else shape.align
-            members.append(shape.replace(name=field[at].text, offset=round_up(end, align)))
+            members.append(Field(field[at].text, shape, offset=round_up(end, align)))
             end = members[-1].offset + (
                 self._count(attributes["size"], field[0]) if "size" in attributes else shape.size
             )

@@ -1,0 +1,144 @@
+"""A family's `_DESCRIPTION` in format 2, which `lux_runtime.model.format2` reads and docs/formats.md defines.
+
+Whatever entry points or variants share stands once in a table, and they refer to it by its index.
+"""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from lux_runtime.model.description import Build, EntryPointInfo, Implementation
+from lux_runtime.model.format2 import COLUMNS
+from lux_runtime.model.signature import Field, Signature, Struct, Type
+
+from .assemble import Assembled
+
+Plain = dict[str, Any]
+
+
+def describe(family: Assembled, stored_keys: Mapping[str, str]) -> Plain:
+    """`stored_keys` has the key that each blob is stored under."""
+    writer = _Writer(stored_keys)
+    entry_points = {info.name: writer.entry_point(info) for info in family.entry_points}
+    first = family.entry_points[0]
+    return _without_empty(
+        name=family.name,
+        require_parity=first.require_parity,
+        profiles=tuple(profile.to_plain() for profile in first.profiles),
+        entry_points=entry_points,
+        **{name: tuple(rows) for name, rows in writer.tables.items()},
+    )
+
+
+def _without_empty(**fields: Any) -> Plain:
+    """What is empty or false is left to the reader's defaults."""
+    return {name: value for name, value in fields.items() if value}
+
+
+class _Writer:
+    def __init__(self, stored_keys: Mapping[str, str]) -> None:
+        self.stored_keys = stored_keys
+        self.tables: dict[str, list[Plain]] = {"types": [], "files": [], "groups": [], "builds": []}
+        self.indices: dict[Hashable, int] = {}
+
+    def index(self, table: str, row: Plain, identity: Hashable) -> int:
+        """The index of the row in its table. It is added unless one with that identity is there."""
+        index = self.indices.setdefault((table, identity), len(self.tables[table]))
+        if index == len(self.tables[table]):
+            self.tables[table].append(row)
+        return index
+
+    def entry_point(self, info: EntryPointInfo) -> Plain:
+        return _without_empty(
+            axes=info.axes.to_plain(),
+            block=info.block,
+            profile=info.profile,
+            reference=info.reference,
+            cases=info.cases,
+            tolerances=info.tolerances,
+            guards=tuple(guard.to_plain() for guard in info.guards),
+            implementations=tuple(map(self.implementation, info.implementations)),
+        )
+
+    def implementation(self, implementation: Implementation) -> Plain:
+        declaration, builds = implementation.declaration, implementation.builds
+        first = builds[0].signature if builds else Signature(declaration.name, "", declaration.parameters)
+        signatures = [self.signature(build.signature) for build in builds] or [self.signature(first)]
+        common = _without_empty(**signatures[0])
+        # The compiler names a kernel's parameters by position where their number is not that of the text.
+        has_other_names = _names(declaration.parameters) != _names(first.parameters)
+        return {
+            "group": self.group(implementation),
+            "signature": common,
+            **_without_empty(
+                declared=self.columns(declaration.parameters) if has_other_names else None,
+                template_parameters=tuple(
+                    (each.name, each.kind, each.default) for each in declaration.template_parameters
+                ),
+                stage=None if declaration.stage == "compute" else declaration.stage,
+                dtype_from=implementation.dtype_from,
+                digest=implementation.digest,
+                verified=implementation.verified,
+                builds=tuple(
+                    (self.build(build), _changes(signatures[0], signature))
+                    for build, signature in zip(builds, signatures, strict=False)
+                ),
+            ),
+        }
+
+    def group(self, implementation: Implementation) -> int:
+        file = _without_empty(
+            file_type=implementation.file_type,
+            path=implementation.path,
+            files=tuple(self.stored_keys.get(key, key) for key in implementation.files),
+            include_dirs=implementation.include_dirs,
+        )
+        row = {
+            "file": self.index("files", file, repr(file)),
+            "entry_points": implementation.group,
+            **_without_empty(settings=implementation.settings.to_plain(), targets=implementation.targets),
+        }
+        # An entry point of a file is in one group only, so the first of them tells the group.
+        return self.index("groups", row, repr({**row, "entry_points": implementation.group[:1]}))
+
+    def build(self, build: Build) -> int:
+        variant = build.variant.to_plain()
+        del variant["name"]  # That of its entry point.
+        row = _without_empty(
+            variant=variant,
+            binaries=tuple((target, self.stored_keys[key]) for target, key in build.binaries),
+            code=build.code and self.stored_keys[build.code],
+        )
+        # A binary has the same variables wherever it is named.
+        return self.index("builds", row | _without_empty(variables=build.variables), repr(row))
+
+    def signature(self, signature: Signature) -> Plain:
+        return {
+            "name": signature.name,
+            "symbol": signature.symbol,
+            **self.columns(signature.parameters),
+            "fixed_block": signature.fixed_block,
+            "shared_bytes": signature.shared_bytes,
+            "features": signature.features,
+            "measures_arrays": signature.measures_arrays,
+        }
+
+    def columns(self, fields: tuple[Field, ...]) -> Plain:
+        columns = {key: tuple(getattr(field, attribute) for field in fields) for key, attribute in COLUMNS.items()}
+        columns["types"] = tuple(map(self.type, columns["types"]))
+        return {key: column if key in ("names", "types") or any(column) else () for key, column in columns.items()}
+
+    def type(self, type_: Type) -> int:
+        row: Plain = {"kind": type(type_).__name__.lower(), **type_.given()}
+        if "element" in row:
+            row["element"] = self.type(row["element"])
+        if isinstance(type_, Struct) and type_.fields:
+            row["fields"] = _without_empty(**self.columns(type_.fields))
+        return self.index("types", row, repr(row))
+
+
+def _names(fields: tuple[Field, ...]) -> list[str]:
+    return [field.name for field in fields]
+
+
+def _changes(first: Plain, signature: Plain) -> Plain:
+    return {key: value for key, value in signature.items() if value != first[key]}

@@ -1,0 +1,133 @@
+"""A CUDA device: its modules and its memory."""
+
+from __future__ import annotations
+
+import os
+from weakref import WeakValueDictionary
+
+from ...model import targets
+from ...model.errors import ArgumentError, BackendUnavailable, CompileError, LaunchError, LuxError
+from ..device import Device
+from . import driver
+from .context import Context, Owned
+from .driver import call
+from .program import CudaProgram
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+    from ...launch.program import KernelInfo, Program
+    from ...model.compilation import Compiled
+    from ...model.signature import Signature
+
+_MAX_NAME_BYTES = 128
+_MAX_LOG_BYTES = 4096
+
+_devices: dict[int, CudaDevice] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_devices.clear)
+
+
+def open_device(wanted: Any) -> Device:
+    count = driver.device_count()
+    ordinal = driver.current_device() if wanted is None else wanted
+    if not isinstance(ordinal, int) or not 0 <= ordinal < count:
+        raise ArgumentError(f"a CUDA device is an ordinal from 0 to {count - 1} here; got {wanted!r}")
+    if ordinal not in _devices:
+        _devices[ordinal] = CudaDevice(ordinal)
+    return _devices[ordinal]
+
+
+class CudaDevice(Device):
+    backend = "cuda"
+    has_cuda_addresses = True
+
+    def __init__(self, ordinal: int) -> None:
+        self.context = Context(ordinal)
+        major = self.context.device_attribute("COMPUTE_CAPABILITY_MAJOR")
+        minor = self.context.device_attribute("COMPUTE_CAPABILITY_MINOR")
+        self.capability = 10 * major + minor
+        self.max_shared_bytes = self.context.device_attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        model = call("cuDeviceGetName", _MAX_NAME_BYTES, self.context.device_handle).partition(b"\0")[0].decode()
+        super().__init__(ordinal, f"{model} (cuda:{ordinal}, sm_{self.capability})")
+        # The kernels of one binary share its module, and so its device variables.
+        self._modules: WeakValueDictionary[bytes, Owned] = WeakValueDictionary()
+
+    def describe(self) -> str:
+        import cuda.bindings
+
+        versions = f"driver for CUDA {driver.version()}, cuda-bindings {cuda.bindings.__version__}"
+        return f"{self.name}, 1 of {driver.device_count()}; {versions}"
+
+    def rank(self, built: Iterable[str]) -> list[str]:
+        return targets.ranked(built, self.capability)
+
+    def native_target(self, configured: Iterable[str]) -> str:
+        return targets.native(configured, self.capability)
+
+    def load(self, compiled: Compiled, signature: Signature, info: KernelInfo) -> Program:
+        with self.context:
+            module = self._modules.get(compiled.data)
+            if module is None:
+                module = self._modules.setdefault(compiled.data, self._load_module(compiled, info.path))
+            return CudaProgram(
+                device=self,
+                context=self.context,
+                max_shared_bytes=self.max_shared_bytes,
+                module=module,
+                variables=compiled.variables,
+                signature=signature,
+                info=info,
+            )
+
+    def _load_module(self, compiled: Compiled, path: str) -> Owned:
+        status, handle = driver.api().cuModuleLoadData(compiled.data)  # PTX ends at the NUL that follows all `bytes`.
+        if status:
+            raise _load_error(status, compiled, path)
+        return Owned(self.context, handle, "cuModuleUnload")
+
+    def allocate(self, nbytes: int) -> tuple[int, Owned | None]:
+        if not nbytes:
+            return 0, None
+        with self.context:
+            pointer = call("cuMemAlloc", nbytes)
+        return int(pointer), Owned(self.context, pointer, "cuMemFree")
+
+    def write(self, memory: int, array: Any) -> None:
+        with self.context:
+            # Launches on any stream may be using the memory, and may use it next.
+            call("cuCtxSynchronize")
+            call("cuMemcpyHtoD", memory, array.ctypes.data, array.nbytes)
+            call("cuStreamSynchronize", 0)
+
+    def read(self, memory: int, array: Any) -> None:
+        with self.context:
+            call("cuCtxSynchronize")
+            call("cuMemcpyDtoH", array.ctypes.data, memory, array.nbytes)
+
+
+def _load_error(status: Any, compiled: Compiled, path: str) -> LuxError:
+    """BackendUnavailable where another binary might load."""
+    binary = f"{path} for {', '.join(compiled.targets)}"
+    if status.name == "CUDA_ERROR_UNSUPPORTED_PTX_VERSION":
+        from ...compiler import ptx
+
+        version = ptx.version(compiled.data.decode("latin-1")) or "unknown"
+        return BackendUnavailable(
+            f"{binary} is PTX of version {version}, too new for this driver, which is for CUDA {driver.version()}"
+        )
+    if status.name in ("CUDA_ERROR_NO_BINARY_FOR_GPU", "CUDA_ERROR_INVALID_IMAGE"):
+        return BackendUnavailable(f"the driver, for CUDA {driver.version()}, refuses {binary}: {status.name}")
+    if status.name == "CUDA_ERROR_INVALID_PTX":
+        return CompileError.at(path, None, f"{status.name}: {_assembler_log(compiled.data)}")
+    return LaunchError(f"loading {binary} failed: {driver.explain(status)}")
+
+
+def _assembler_log(ptx: bytes) -> str:
+    api = driver.api()
+    log = bytearray(_MAX_LOG_BYTES)
+    options = [api.CUjit_option.CU_JIT_ERROR_LOG_BUFFER, api.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+    api.cuModuleLoadDataEx(ptx, len(options), options, [log, len(log)])
+    return log.partition(b"\0")[0].decode(errors="replace")

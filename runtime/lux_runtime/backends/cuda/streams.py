@@ -1,0 +1,67 @@
+"""Which stream a launch goes to, and how it is ordered with the streams of its arrays."""
+
+from __future__ import annotations
+
+from ...interop.view import ArrayView
+from . import driver
+from .driver import call
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ...launch.checked import Launch
+
+_LEGACY_STREAM = 1  # Stream 0, by its other name.
+
+
+class Streams:
+    """The streams that one launch's arrays name."""
+
+    def __init__(self, launch: Launch, ordinal: int) -> None:
+        self._ordinal = ordinal
+        self._given: int | None = launch.geometry.stream
+        streams = [value.stream for value in launch.values if isinstance(value, ArrayView) and value.stream]
+        # With `stream=`, ordering against a library's current stream is the caller's business.
+        libraries = [stream.current for stream in streams if stream.current and self._given is None]
+        self.libraries = list(dict.fromkeys(libraries))
+        self._exported = [stream for stream in streams if not stream.current]
+
+    @property
+    def need_ordering(self) -> bool:
+        return len(self.libraries) > 1 or bool(self._exported)
+
+    def choose(self) -> tuple[int, set[int]]:
+        """The stream for a launch now: the given one, or else the first that an array names. And the others."""
+        named = [current_stream(self._ordinal) for current_stream in self.libraries]
+        named += filter(None, [stream.pending() for stream in self._exported if stream.pending])
+        if self._given is not None:
+            chosen = self._given
+        else:
+            chosen = named[0] if named else 0
+        others = {stream or _LEGACY_STREAM for stream in named} - {chosen or _LEGACY_STREAM}
+        return chosen, others
+
+    def before_launch(self, chosen: int, others: set[int]) -> None:
+        """The launch waits for earlier work on the other streams."""
+        for stream in self._exported:
+            if stream.announce:
+                stream.announce(chosen)
+        for other in others:
+            _wait(chosen, on=other)
+
+    def after_launch(self, chosen: int, others: set[int]) -> None:
+        """Later work on the other streams waits for the launch."""
+        for other in others:
+            _wait(other, on=chosen)
+        must_finish = any(stream.must_finish for stream in self._exported)
+        if must_finish and not int(call("cuStreamIsCapturing", chosen)):
+            call("cuStreamSynchronize", chosen)
+
+
+def _wait(stream: int, on: int) -> None:
+    """Make a stream wait for the work that another holds now."""
+    event = call("cuEventCreate", driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+    try:
+        call("cuEventRecord", event, on)
+        call("cuStreamWaitEvent", stream, event, 0)
+    finally:
+        driver.api().cuEventDestroy(event)

@@ -1,0 +1,36 @@
+"""`Device`: what each backend makes of one GPU."""
+
+from __future__ import annotations
+
+from ..launch.device_array import Allocator
+from ..launch.memory_cache import DeviceCache
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+    from ..launch.program import KernelInfo, Program
+    from ..model.compilation import Compiled
+    from ..model.signature import Signature
+
+
+class Device(Allocator):
+    def __init__(self, native: Any, name: str) -> None:
+        super().__init__(native, name)
+        self.cache = DeviceCache()
+
+    def describe(self) -> str:
+        return self.name
+
+    def rank(self, targets: Iterable[str]) -> list[str]:
+        """The targets that it can load, best first."""
+        return list(targets)
+
+    def native_target(self, configured: Iterable[str]) -> str:
+        """The target of a run-time compile."""
+        return ""
+
+    def load(self, compiled: Compiled, signature: Signature, info: KernelInfo) -> Program:
+        """Raises BackendUnavailable if this device cannot take the code, and another might."""
+        raise NotImplementedError

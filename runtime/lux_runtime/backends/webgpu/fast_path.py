@@ -1,0 +1,108 @@
+"""The fast path on WebGPU: it runs the plan's checks as the checked path does, and remembers what passed.
+
+A resource's size, usage and device never change, so one that has passed need not be checked again.
+A dispatch takes some 50 microseconds, so there is nothing to gain from generating code, as CUDA's fast path does.
+"""
+
+from __future__ import annotations
+
+import weakref
+
+from ...interop import resident
+from ...interop.view import ArrayView, Mismatch
+from ...launch import scope
+from ...launch.checked import check_argument, check_geometry
+from ...launch.images import is_on_host
+from ...launch.options import LaunchOptions
+from ...launch.values import pack
+from ...model.errors import ArgumentError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from ...launch.checked import Launch
+    from ...launch.options import Triple
+    from ...launch.plan import Slot
+    from ...launch.program import Call, Program
+
+_MAX_GRIDS = 64
+
+
+def remembering(program: Program, dispatch: Callable[..., None], sample: Launch, fallback: Call) -> Call | None:
+    """`dispatch` takes the program, its code, the values and the grid."""
+    if any(map(is_on_host, sample.values)):
+        return None
+    # An entry point lives for good. It must not keep alive a device that the caller has dropped.
+    weak_program = weakref.ref(program)
+    memory = _Memory(sample)
+    sample_scope, sample_classes = scope.current(), list(map(type, sample.args))
+
+    def fast_path(*args: Any, **options: Any) -> None:
+        program = weak_program()
+        code = program and program.code
+        if program and code and scope.current() is sample_scope and list(map(type, args)) == sample_classes:
+            try:
+                values, grid = memory.values(program, args), memory.grid(program, options)
+            except (Mismatch, ArgumentError, _Unlike):
+                pass  # The checked path has the message.
+            else:
+                return dispatch(program, code, values, grid)
+        return fallback(*args, **options)
+
+    return fast_path
+
+
+class _Unlike(Exception):
+    """The call may be a good one, and is not one for this fast path."""
+
+
+class _Memory:
+    def __init__(self, sample: Launch) -> None:
+        # For each slot, None if it is a uniform, and else the resources that have passed.
+        self._passed: list[weakref.WeakSet[Any] | None] = [
+            None if type(value) is bytes else weakref.WeakSet() for value in sample.values
+        ]
+        self._dtypes = [getattr(argument, "dtype", None) for argument in sample.args]
+        self._grids: dict[str, Triple] = {}
+
+    def values(self, program: Program, args: tuple[Any, ...]) -> list[Any]:
+        values = []
+        for slot, passed, dtype, argument in zip(program.plan.slots, self._passed, self._dtypes, args, strict=True):
+            if passed is None:
+                values.append(pack(slot.parameter.type, argument))
+                continue
+            if argument not in passed:
+                _check_resource(program, slot, argument, dtype)
+                passed.add(argument)
+            values.append(resident.memory_of(argument) or argument)
+        return values
+
+    def grid(self, program: Program, given: dict[str, Any]) -> Triple:
+        key = repr(given)  # Equality would not do, since 8 == 8.0 and 1 == True.
+        if grid := self._grids.get(key):
+            return grid
+        options = LaunchOptions(program.plan.label, given)
+        if options.is_empty or given.get("backend") not in (None, program.device.backend):
+            raise _Unlike
+        grid = check_geometry(program.plan, program.reader, options).grid
+        if len(self._grids) >= _MAX_GRIDS:
+            self._grids.clear()
+        if all(map(_is_told_by_its_repr, given.values())):
+            self._grids[key] = grid
+        return grid
+
+
+def _check_resource(program: Program, slot: Slot, argument: Any, sample_dtype: Any) -> None:
+    if getattr(argument, "dtype", None) is not sample_dtype:
+        raise _Unlike  # Another dtype may choose another variant.
+    checked = check_argument(program.reader, slot, argument)
+    if isinstance(checked, ArrayView) and not checked.nbytes:
+        raise _Unlike
+
+
+def _is_told_by_its_repr(value: Any) -> bool:
+    if type(value) in (tuple, list):
+        return all(map(_is_told_by_its_repr, value))
+    return value is None or type(value) in (bool, int, str)

@@ -1,0 +1,110 @@
+"""All that we know of wgpu's internals, and what we keep on its module for every copy of the runtime to share.
+
+Two things need the internals. A dispatch through wgpu's Python objects spends most of its time making those
+objects. And submitting a bind group whose buffer was destroyed aborts the process, while nothing public tells
+that it was. With a version of wgpu that is not known here, `native_api` is None and the public way is taken.
+"""
+
+from __future__ import annotations
+
+import os
+from contextlib import ExitStack
+from functools import cache
+from weakref import WeakSet
+
+import wgpu
+
+from ...model.errors import BackendUnavailable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from contextlib import AbstractContextManager
+    from typing import Any, Protocol
+
+    from ...launch.options import Triple
+
+    class DestroyListener(Protocol):
+        def destroying(self, handle: Any) -> AbstractContextManager[None]:
+            """A buffer or a texture is destroyed inside this context."""
+
+
+KNOWN_VERSIONS = ((0, 33),)
+destroy_listeners: WeakSet[DestroyListener] = WeakSet()
+
+
+def check_process() -> None:
+    """wgpu's threads do not survive a fork, and a child that used its objects would wait for them forever."""
+    if vars(wgpu).setdefault("_lux_process", os.getpid()) != os.getpid():
+        raise BackendUnavailable('WebGPU was used before this process forked; use multiprocessing\'s "spawn"')
+
+
+def shared_device(request: Callable[[], Any]) -> Any:
+    """One default device serves all copies of the runtime, so that they can pass arrays to one another."""
+    if "_lux_device" not in vars(wgpu):
+        vars(wgpu).setdefault("_lux_device", request())
+    return vars(wgpu)["_lux_device"]
+
+
+def device_of_resource(resource: Any) -> Any:
+    return resource._device
+
+
+def handle_of(resource: Any) -> Any:
+    """The native handle of a buffer or a texture. For a view, that of its texture."""
+    return getattr(resource, "texture", resource)._internal
+
+
+def native_api(device: Any) -> NativeApi | None:
+    is_known = wgpu.version_info[:2] in KNOWN_VERSIONS
+    is_native = type(device).__module__.startswith("wgpu.backends.wgpu_native")
+    return _native_api() if is_known and is_native else None
+
+
+@cache
+def _native_api() -> NativeApi:
+    """Made once, since it patches wgpu."""
+    return NativeApi()
+
+
+class NativeApi:
+    def __init__(self) -> None:
+        from wgpu.backends.wgpu_native import _api
+
+        self._bare = _api.lib
+        self._raising = _api.libf  # The same functions, with wgpu's errors as exceptions.
+        self._null = _api.ffi.NULL
+        self._tell_listeners_of("wgpuBufferDestroy")
+        self._tell_listeners_of("wgpuTextureDestroy")
+
+    def _tell_listeners_of(self, function_name: str) -> None:
+        destroy = getattr(self._raising, function_name)
+
+        def destroy_and_tell(handle: Any) -> None:
+            with ExitStack() as stack:
+                for listener in sorted(destroy_listeners, key=id):  # Each takes a lock, so always in one order.
+                    stack.enter_context(listener.destroying(handle))
+                destroy(handle)
+
+        setattr(self._raising, function_name, destroy_and_tell)
+
+    def write_buffer(self, device: Any, buffer: Any, data: bytes) -> None:
+        self._raising.wgpuQueueWriteBuffer(device.queue._internal, buffer._internal, 0, data, len(data))
+
+    def submit(self, device: Any, pipeline: Any, groups: list[Any], grid: Triple) -> None:
+        # An encoder keeps its errors until it is finished, so the calls before that need not look for any.
+        bare, raising, null = self._bare, self._raising, self._null
+        encoder = bare.wgpuDeviceCreateCommandEncoder(device._internal, null)
+        compute = bare.wgpuCommandEncoderBeginComputePass(encoder, null)
+        try:
+            bare.wgpuComputePassEncoderSetPipeline(compute, pipeline._internal)
+            for index, group in enumerate(groups):
+                bare.wgpuComputePassEncoderSetBindGroup(compute, index, group._internal, 0, null)
+            bare.wgpuComputePassEncoderDispatchWorkgroups(compute, *grid)
+            raising.wgpuComputePassEncoderEnd(compute)
+            commands = raising.wgpuCommandEncoderFinish(encoder, null)
+            raising.wgpuQueueSubmit(device.queue._internal, 1, [commands])
+            bare.wgpuCommandBufferRelease(commands)
+        finally:
+            bare.wgpuComputePassEncoderRelease(compute)
+            bare.wgpuCommandEncoderRelease(encoder)

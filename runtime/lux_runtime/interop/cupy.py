@@ -1,0 +1,55 @@
+"""CuPy's arrays. They are read directly, since the array protocols take ten times as long."""
+
+from __future__ import annotations
+
+import sys
+
+from ..model import dtypes
+from .view import ArrayView, FastReader, Stream, fields_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .view import Location
+
+
+def _current_stream(device: int) -> int:
+    return int(sys.modules["cupy"].cuda.get_current_stream(device).ptr)
+
+
+def locate(array: Any) -> Location:
+    return array.data.device_id, array.data.ptr
+
+
+def view_of(array: Any) -> ArrayView:
+    return ArrayView(
+        address=array.data.ptr,
+        device=array.data.device_id,
+        dtype=dtypes.name_of(array.dtype),
+        itemsize=array.itemsize,
+        shape=array.shape,
+        strides=array.strides,
+        fields=fields_of(array.dtype),
+        stream=Stream(current=_current_stream),
+    )
+
+
+def fast_reader(sample: Any) -> FastReader:
+    # `flags` makes a new object each time.
+    contiguous = "_c_contiguous" if hasattr(sample, "_c_contiguous") else "flags.c_contiguous"
+    return FastReader(
+        guard="type({array}) is {cls} and {array}.dtype is {dtype}",
+        attributes={
+            "address": "{array}.data.ptr",
+            "device": "{array}.data.device_id",
+            "is_contiguous": f"{{array}}.{contiguous}",
+            "nbytes": "{array}.nbytes",
+        },
+        stream="{current_stream}({device}).ptr",
+        values={
+            "cls": type(sample),
+            "dtype": sample.dtype,
+            "current_stream": sys.modules["cupy"].cuda.get_current_stream,
+        },
+    )

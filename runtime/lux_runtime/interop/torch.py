@@ -1,0 +1,116 @@
+"""PyTorch's CUDA tensors. They are read directly, since the array protocols take ten times as long."""
+
+from __future__ import annotations
+
+import sys
+
+from ..model import dtypes
+from .view import ArrayView, FastReader, Mismatch, Stream
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from .view import Location
+
+# `isinstance(tensor, torch.cuda.FloatTensor)` tests the dtype and the dispatch key at once. The key tells a CUDA
+# tensor from a CPU one, and also from a sparse, nested or negated one. That takes a third of the time of asking.
+_TENSOR_TYPES = {
+    "float16": "HalfTensor",
+    "bfloat16": "BFloat16Tensor",
+    "float32": "FloatTensor",
+    "float64": "DoubleTensor",
+    "int8": "CharTensor",
+    "int16": "ShortTensor",
+    "int32": "IntTensor",
+    "int64": "LongTensor",
+    "uint8": "ByteTensor",
+    "bool": "BoolTensor",
+}
+# Without memory, a tensor's address is its offset from zero. No GPU is large enough for an offset like this one.
+_BEYOND_ANY_OFFSET = 1 << 40
+
+
+def _public_current_stream(device: int) -> int:
+    return int(sys.modules["torch"].cuda.current_stream(device).cuda_stream)
+
+
+def _current_stream_function() -> Callable[[int], int]:
+    """PyTorch's private function is ten times as fast as its public one."""
+    return getattr(sys.modules["torch"]._C, "_cuda_getCurrentRawStream", _public_current_stream)  # noqa: SLF001
+
+
+def locate(tensor: Any) -> Location | None:
+    return (tensor.get_device(), 0) if tensor.is_cuda else None
+
+
+def _is_dense(tensor: Any) -> bool:
+    is_strided = tensor.layout is sys.modules["torch"].strided and not tensor.is_nested
+    return is_strided and not tensor.is_conj() and not tensor.is_neg()
+
+
+def _has_memory(tensor: Any) -> bool:
+    try:
+        return bool(tensor.untyped_storage().data_ptr()) or not tensor.nbytes
+    except RuntimeError:  # NotImplementedError is one too.
+        return False
+
+
+def view_of(tensor: Any) -> ArrayView | None:
+    if not tensor.is_cuda:
+        return None
+    if not _is_dense(tensor):
+        raise Mismatch("a dense tensor with its values in memory", "a sparse, nested, conjugated or negated one")
+    if not _has_memory(tensor):
+        kinds = "a fake tensor, a wrapper, one whose storage was freed, or one inside a torch.func transform"
+        raise Mismatch("a tensor with memory behind it", kinds)
+    itemsize = tensor.itemsize
+    return ArrayView(
+        address=tensor.data_ptr(),
+        device=tensor.get_device(),
+        dtype=dtypes.name_of(tensor.dtype),
+        itemsize=itemsize,
+        shape=tuple(tensor.shape),
+        strides=tuple([stride * itemsize for stride in tensor.stride()]),
+        stream=Stream(current=_current_stream_function()),
+    )
+
+
+def _tensor_type(dtype: str) -> Any:
+    """The tensor type of a dtype, if this PyTorch has one and it does tell a negated view apart."""
+    torch = sys.modules["torch"]
+    tensor_type = getattr(torch.cuda, _TENSOR_TYPES.get(dtype, ""), None)
+    if tensor_type is None:
+        return None
+    negated = torch.zeros(1, dtype=torch.complex64, device="cpu").conj().imag
+    return None if isinstance(negated, torch.FloatTensor) else tensor_type
+
+
+def fast_reader(sample: Any) -> FastReader:
+    tensor = sys.modules["torch"].Tensor
+    tensor_type = _tensor_type(dtypes.name_of(sample.dtype))
+    if tensor_type is None:
+        guard = "isinstance({array}, {cls}) and {array}.dtype is {dtype} and {array}.is_cuda and {is_dense}({array})"
+    else:
+        guard = "isinstance({array}, {cls})"
+    return FastReader(
+        guard=guard,
+        address_guard=f"({{address}} > {_BEYOND_ANY_OFFSET} or {{has_memory}}({{array}}))",
+        attributes={
+            "address": "{data_ptr}({array})",
+            "device": "{array}.get_device()",
+            "is_contiguous": "{is_contiguous}({array})",
+            "nbytes": "{array}.nbytes",
+        },
+        stream="{current_stream}({device})",
+        values={
+            "cls": tensor_type or tensor,
+            "dtype": sample.dtype,
+            "is_dense": _is_dense,
+            "has_memory": _has_memory,
+            "data_ptr": tensor.data_ptr,
+            "is_contiguous": tensor.is_contiguous,
+            "current_stream": _current_stream_function(),
+        },
+    )

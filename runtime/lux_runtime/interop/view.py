@@ -1,0 +1,163 @@
+"""`ArrayView`: what a launch needs to know of an array, whichever library made it."""
+
+from __future__ import annotations
+
+import sys
+
+from ..model import dtypes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    Location = tuple[int | None, int]  # A CUDA device's ordinal; or None, and an address that tells it.
+    RecordFields = tuple[tuple[str, int, str], ...]  # (name, offset, dtype)
+
+
+class Mismatch(Exception):
+    """An argument does not fit. The launch turns this into an ArgumentError that names kernel and parameter."""
+
+    def __init__(self, need: str, got: str) -> None:
+        super().__init__(f"needs {need}; got {got}")
+
+
+def describe(value: Any) -> str:
+    """A few words for a value in a message, however large it is."""
+    kind = type(value)
+    if value is None or (kind in (bool, int, float, str) and sys.getsizeof(value) < 120):
+        return repr(value)
+    package = kind.__module__.partition(".")[0]
+    words = f"a {kind.__name__}" if package == "builtins" else f"a {package}.{kind.__name__}"
+    if hasattr(value, "dtype"):
+        words += f" of {dtypes.name_of(value.dtype)}"
+    if hasattr(value, "data_ptr"):
+        words += f" on {value.device}"
+    return words
+
+
+class Stream:
+    """How a launch is ordered with the other work on a CUDA array. Each library has one of these ways."""
+
+    __slots__ = ("announce", "current", "must_finish", "pending")
+
+    def __init__(
+        self,
+        *,
+        current: Callable[[int], int] | None = None,
+        pending: Callable[[], int | None] | None = None,
+        announce: Callable[[int], object] | None = None,
+        must_finish: bool = False,
+    ) -> None:
+        self.current = current  # Gives the library's current stream on a device. A launch goes there by default.
+        self.pending = pending  # Gives the stream that may still be working on the array.
+        self.announce = announce  # Tells the library the launch's stream, so that it makes that stream wait.
+        self.must_finish = must_finish  # The library cannot wait for a launch, so the call does before it returns.
+
+
+class ArrayView:
+    """The checks of a LaunchPlan read these attributes by name. One that is None is not known, or does not apply."""
+
+    __slots__ = ("address", "device", "dtype", "fields", "itemsize", "memory", "shape", "stream", "strides", "writable")
+
+    def __init__(
+        self,
+        *,
+        address: int | None,
+        device: Any,
+        dtype: str | None,
+        itemsize: int,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...] | None = None,
+        writable: bool = True,
+        stream: Stream | None = None,
+        fields: RecordFields | None = None,
+        memory: Any = None,
+    ) -> None:
+        self.address = address  # None for a host array, which is copied, and for a backend that has no addresses.
+        self.device = device  # The backend's own value for it.
+        self.dtype = dtype  # None for untyped memory.
+        self.itemsize = itemsize
+        self.shape = shape
+        self.strides = strides  # In bytes. None stands for those of a C-contiguous array.
+        self.writable = writable
+        self.stream = stream
+        self.fields = fields
+        self.memory = memory  # What holds the values: a NumPy array, a backend's buffer, or a DLPack capsule.
+
+    @property
+    def is_numpy(self) -> bool:
+        """Then `memory` is the array, which a GPU's backend copies for the launch."""
+        return self.address is None and self.device is None
+
+    @property
+    def nbytes(self) -> int:
+        total = self.itemsize
+        for length in self.shape:
+            total *= length
+        return total
+
+    @property
+    def is_contiguous(self) -> bool:
+        if self.strides is None or 0 in self.shape:
+            return True
+        expected = self.itemsize
+        for length, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
+            if length > 1 and stride != expected:
+                return False
+            expected *= length
+        return True
+
+    @property
+    def nonzero_bytes(self) -> int | None:
+        return self.nbytes or None
+
+    @property
+    def record_bytes(self) -> int | None:
+        return self.itemsize if self.dtype == dtypes.RECORDS else None
+
+    @property
+    def number_dtype(self) -> str | None:
+        return None if self.dtype == dtypes.RECORDS else self.dtype
+
+    @property
+    def field_summary(self) -> str:
+        return ", ".join(f"{name} of {dtype} at byte {offset}" for name, offset, dtype in self.fields or ())
+
+    @property
+    def row_length(self) -> int | None:
+        """The last axis of an array of numbers that has two or more."""
+        return self.shape[-1] if len(self.shape) > 1 and self.number_dtype else None
+
+
+# The attributes of a view that are the same for all arrays of one library and dtype, if it has a FastReader.
+SAME_FOR_ONE_DTYPE = frozenset(("dtype", "fields", "itemsize", "number_dtype", "record_bytes", "writable"))
+
+
+class FastReader:
+    """Python source that reads arrays like a sample without making views. A fast path is assembled from it.
+
+    In the source, `{array}` is the argument, and any other `{name}` is one of `values`.
+    """
+
+    def __init__(
+        self,
+        *,
+        guard: str,
+        attributes: dict[str, str],
+        values: dict[str, Any],
+        stream: str = "",
+        address_guard: str = "{address} is not None",
+    ) -> None:
+        self.guard = guard  # True only for an array that gives a view, of the sample's library and dtype.
+        self.attributes = attributes  # By the names of ArrayView.
+        self.values = values
+        self.stream = stream  # The library's current stream on `{device}`.
+        self.address_guard = address_guard  # The rest of the guard. It must evaluate `{address}` first, and once.
+
+
+def fields_of(dtype: Any) -> RecordFields | None:
+    """The fields of a NumPy dtype, if it is one of records."""
+    if not dtype.names:
+        return None
+    return tuple((name, dtype.fields[name][1], dtypes.name_of(dtype[name].base)) for name in dtype.names)

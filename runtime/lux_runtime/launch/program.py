@@ -1,0 +1,94 @@
+"""`Program`: a backend's side of a loaded kernel. Callers hold a `Kernel`, which hides it."""
+
+from __future__ import annotations
+
+from ..model.errors import KernelNotFound, LaunchError
+from ..model.record import Record
+from ..model.variants import Specialization
+from .checked import check_call
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from ..model.signature import Signature
+    from .checked import ArgumentReader, Launch
+    from .device_array import Allocator, DeviceArray
+    from .plan import LaunchPlan
+
+    Call = Callable[..., None]
+    Step = Callable[[], None]
+
+
+class KernelInfo(Record):
+    """A loaded kernel's names, source path, origin, default block and variant."""
+
+    label: str  # For messages.
+    entry_point: str
+    origin: str
+    path: str = ""
+    explanation: str = ""  # Where it came from, in words, and why not from anywhere better.
+    block: tuple[int, ...] = ()
+    specialization: Specialization = Specialization()
+    nbytes: int = 0  # Of the code that it was loaded from.
+
+
+class Program:
+    def __init__(
+        self,
+        *,
+        device: Allocator,
+        info: KernelInfo,
+        signature: Signature,
+        plan: LaunchPlan,
+        reader: ArgumentReader,
+        code: Any,
+    ) -> None:
+        self.device = device
+        self.info = info
+        self.signature = signature
+        self.plan = plan
+        self.reader = reader
+        # The backend's loaded object, or None once closed. It unloads with its last reference, so never mid-launch.
+        self.code = code
+        self.token = object()  # Stands for this program, without keeping it or its device alive.
+
+    def open_code(self) -> Any:
+        code = self.code
+        if code is None:
+            raise LaunchError(f"{self.plan.label}: the kernel is closed")
+        return code
+
+    def check(self, args: tuple[Any, ...], options: dict[str, Any]) -> Launch:
+        self.open_code()
+        return check_call(self.plan, self.reader, args, options)
+
+    def bind(self, launch: Launch) -> Step:
+        """A function that runs the launch. It keeps the code and the arguments alive."""
+        code = self.open_code()
+        return _do_nothing if launch.options.is_empty else self._bind(code, launch)
+
+    def _bind(self, code: Any, launch: Launch) -> Step:
+        raise NotImplementedError
+
+    def fast_path(self, sample: Launch, fallback: Call, follows_environment: bool) -> Call | None:
+        """A function for calls like the sample, or None if the backend has none for them.
+
+        It never raises for a bad argument. It passes any call that it is not sure of to `fallback`.
+        With `follows_environment`, no array chose this program: LUX_BACKEND and the current device did.
+        """
+        return None
+
+    def registers(self) -> int | None:
+        return None
+
+    def shared_bytes(self) -> int:
+        return self.signature.shared_bytes
+
+    def variable(self, name: str) -> DeviceArray:
+        raise KernelNotFound(f"{self.plan.label}: only CUDA has device variables")
+
+
+def _do_nothing() -> None:
+    """A launch of no threads."""

@@ -1,0 +1,103 @@
+"""What goes into a compile, and what comes out."""
+
+from __future__ import annotations
+
+from .dtypes import SIZES
+from .record import Record
+from .signature import Signature
+from .variants import Specialization, Values
+
+Variables = tuple[tuple[str, str, str], ...]  # CUDA's device variables: (name, symbol, dtype).
+
+
+class FileType(Record):
+    language: str  # The public name: a cubin is CUDA.
+    backend: str
+    suffixes: tuple[str, ...]
+    magic: tuple[bytes, ...] = ()  # How a binary file begins. Empty for text.
+    needs_target: bool = False  # Only a compiler can tell its signatures, and that must be given a target.
+    is_compiled: bool = False  # It is a finished binary, and so has no variants.
+    dtypes: tuple[str, ...] = tuple(SIZES)
+
+
+# In order of preference, where one family has an entry point in two files for one backend.
+FILE_TYPES = {
+    "cuda": FileType(language="cuda", backend="cuda", suffixes=(".cu",), needs_target=True),
+    "cubin": FileType(
+        language="cuda",
+        backend="cuda",
+        suffixes=(".cubin", ".fatbin"),
+        magic=(b"\x7fELF", b"\x50\xed\x55\xba"),
+        is_compiled=True,
+    ),
+    "ptx": FileType(language="ptx", backend="cuda", suffixes=(".ptx",), is_compiled=True),
+    "wgsl": FileType(
+        language="wgsl", backend="webgpu", suffixes=(".wgsl",), dtypes=("float32", "float16", "int32", "uint32")
+    ),
+    "spirv": FileType(
+        language="spirv", backend="webgpu", suffixes=(".spv",), magic=(b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
+    ),
+    "metal": FileType(
+        language="metal",
+        backend="metal",
+        suffixes=(".metal",),
+        dtypes=tuple(dtype for dtype in SIZES if dtype != "float64"),
+    ),
+    "metallib": FileType(
+        language="metal", backend="metal", suffixes=(".metallib",), magic=(b"MTLB",), is_compiled=True
+    ),
+}
+
+
+def file_type_by_suffix(path: str) -> str | None:
+    for name, file_type in FILE_TYPES.items():
+        if path.lower().endswith(file_type.suffixes):
+            return name
+    return None
+
+
+class Settings(Record):
+    """How one backend's compiler is run. Parity digests cover these fields, so rename none."""
+
+    options: tuple[str, ...] = ()
+    defines: Values = ()
+    compiler: str = "auto"
+
+    def overlaid(self, other: Settings) -> Settings:
+        return Settings(
+            options=self.options + other.options,
+            defines=tuple((dict(self.defines) | dict(other.defines)).items()),
+            compiler=self.compiler if other.compiler == "auto" else other.compiler,
+        )
+
+
+class Sources(Record):
+    """A file and the headers that it can include, under names that hold no path of this machine."""
+
+    main: str
+    files: tuple[tuple[str, str], ...] = ()  # (name, text)
+    include_dirs: tuple[str, ...] = ()
+    data: bytes | None = None  # The content of a binary file, which has no `files`.
+
+
+class Request(Record):
+    """Everything that shapes one compile, except for the compiler's version."""
+
+    file_type: str
+    sources: Sources
+    target: str = ""
+    entry_points: tuple[str, ...] = ()  # If empty, compile every kernel whose template parameters all have values.
+    specialization: Specialization = Specialization()
+    settings: Settings = Settings()
+
+
+class Compiled(Record):
+    """What a backend loads, and the entry points in it."""
+
+    data: bytes
+    signatures: tuple[Signature, ...]
+    targets: tuple[str, ...] = ()  # Empty if `data` is source text, which the backend's driver compiles.
+    compiler: str = ""
+    notes: tuple[str, ...] = ()
+    system_headers: tuple[tuple[str, str], ...] = ()  # (path, digest) of what nvcc read beyond the request.
+    variables: Variables = ()

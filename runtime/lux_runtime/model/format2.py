@@ -1,0 +1,134 @@
+"""Reads generated modules of format 2. `hatch_lux.emit` writes them, and docs/formats.md defines them.
+
+Wheels in the wild hold this format, so every later release must read it. A change that an older runtime would
+misread, even a new field in one of the records, needs a new format and a new sample in tests/formats.
+"""
+
+from __future__ import annotations
+
+from .compilation import Settings
+from .description import Build, EntryPointInfo, Guard, Implementation, Profile
+from .signature import TYPES, Declaration, Field, Signature, TemplateParameter, Type
+from .variants import Axes, Variant
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Sequence
+    from typing import Any
+
+    Plain = dict[str, Any]
+
+# A signature holds its parameters as columns. Each key here is the column of one attribute of Field.
+COLUMNS = {"names": "name", "types": "type", "offsets": "offset", "bindings": "binding", "uniforms": "uniform_bytes"}
+_SLICE_BYTES = 4096  # zlib looks 32 KiB back, so it can match slices from up to eight binaries.
+
+
+def entry_point_names(description: Plain) -> list[str]:
+    return list(description["entry_points"])
+
+
+def read_entry_point(description: Plain, name: str) -> EntryPointInfo:
+    """Only what this entry point refers to is read, however many the family has."""
+    reader = _Reader(description, name)
+    fields = dict(description["entry_points"][name])
+    implementations = tuple([reader.implementation(plain) for plain in fields.pop("implementations")])
+    return EntryPointInfo(
+        family=description["name"],
+        name=name,
+        implementations=implementations,
+        axes=Axes(**fields.pop("axes", {})),
+        guards=tuple([Guard(**guard) for guard in fields.pop("guards", ())]),
+        profiles=tuple(map(Profile.from_plain, description.get("profiles", ()))),
+        require_parity=description.get("require_parity", False),
+        **fields,
+    )
+
+
+class _Reader:
+    """Follows the indices into the description's tables."""
+
+    def __init__(self, description: Plain, entry_point: str) -> None:
+        self.description = description
+        self.entry_point = entry_point
+        self.types: dict[int, Type] = {}
+
+    def implementation(self, plain: Plain) -> Implementation:
+        fields = dict(plain)
+        group = dict(self.description["groups"][fields.pop("group")])
+        signature = fields.pop("signature")
+        builds = tuple([self.build(index, signature | changes) for index, changes in fields.pop("builds", ())])
+        if builds and "declared" not in fields:
+            declared = builds[0].signature.parameters
+        else:
+            declared = self.fields(fields.pop("declared", signature))
+        declaration = Declaration(
+            name=signature["name"],
+            parameters=declared,
+            template_parameters=tuple([TemplateParameter(*each) for each in fields.pop("template_parameters", ())]),
+            stage=fields.pop("stage", "compute"),
+        )
+        return Implementation(
+            declaration=declaration,
+            builds=builds,
+            group=group.pop("entry_points"),
+            settings=Settings(**group.pop("settings", {})),
+            **self.description["files"][group.pop("file")],
+            **group,
+            **fields,
+        )
+
+    def build(self, index: int, signature: Plain) -> Build:
+        fields = dict(self.description["builds"][index])
+        rest = {key: value for key, value in signature.items() if key not in COLUMNS}
+        return Build(
+            variant=Variant(self.entry_point, **fields.pop("variant", {})),
+            signature=Signature(parameters=self.fields(signature), **rest),
+            **fields,
+        )
+
+    def fields(self, columns: Plain) -> tuple[Field, ...]:
+        by_attribute = {attribute: columns[key] for key, attribute in COLUMNS.items() if columns.get(key)}
+        if by_attribute:
+            by_attribute["type"] = map(self.type, by_attribute["type"])
+        rows = zip(*by_attribute.values(), strict=True)
+        return tuple([Field(**dict(zip(by_attribute, row, strict=True))) for row in rows])
+
+    def type(self, index: int) -> Type:
+        if index not in self.types:
+            fields = dict(self.description["types"][index])
+            if "element" in fields:
+                fields["element"] = self.type(fields["element"])
+            if "fields" in fields:
+                fields["fields"] = self.fields(fields["fields"])
+            self.types[index] = TYPES[fields.pop("kind")](**fields)
+        return self.types[index]
+
+
+def interleaving(sizes: Sequence[int]) -> Iterator[tuple[int, int, int]]:
+    """The order in which a pack holds its binaries' bytes, as (binary, start, end).
+
+    Each binary is cut into the same number of slices. The pack holds the first slice of each, then the second of
+    each, and so on. Code that is alike then lies close together.
+    """
+    count = max(sizes) // _SLICE_BYTES + 1
+    for step in range(count):
+        for binary, size in enumerate(sizes):
+            yield binary, size * step // count, size * (step + 1) // count
+
+
+def read_binary(content: Callable[[str], bytes], key: str) -> bytes:
+    """`key` is "PACK/INDEX". A pack is a line of sizes and then the slices, compressed, in base64."""
+    import binascii
+    import zlib
+
+    pack_key, _, index = key.rpartition("/")
+    head, _, data = zlib.decompress(binascii.a2b_base64(content(pack_key))).partition(b"\n")
+    sizes = list(map(int, head.split()))
+    if len(sizes) == 1:
+        return data
+    wanted, slices, position = int(index), [], 0
+    for binary, start, end in interleaving(sizes):
+        if binary == wanted:
+            slices.append(data[position : position + end - start])
+        position += end - start
+    return b"".join(slices)

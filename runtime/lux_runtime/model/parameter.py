@@ -1,0 +1,70 @@
+"""`lux.Parameter`: a flat summary of a field and its type, for programs that inspect a kernel.
+
+Its attributes are public, and so fixed for good. The runtime itself works with the types in `signature`.
+"""
+
+from __future__ import annotations
+
+from .record import Record
+from .signature import Field, Pointer, Struct, Texture, Type, Vector, dtype_in, is_writable
+
+
+class Parameter(Record):
+    """One argument of a kernel.
+
+    `kind` is "buffer", "scalar", "vector" (matrices and fixed arrays too), "struct", "texture", "surface"
+    (a storage texture), "sampler", or "opaque" where a binary tells only the size.
+    """
+
+    name: str
+    kind: str
+    dtype: str | None = None
+    writable: bool = False
+    type: str = ""  # As the source spells it.
+    size: int = 0  # Of the value, or of a buffer's element, in bytes.
+    align: int = 1
+    count: int = 0  # A vector's length. `members` holds its element, with the stride as `offset`.
+    members: tuple[Parameter, ...] = ()  # Also the fields of a struct, or of a buffer's structs, where known.
+    offset: int = 0  # Within a struct or a uniform buffer.
+    binding: tuple[int, ...] = ()  # (group, binding) in WebGPU, (index,) in Metal.
+    minimum: int = 0  # The fewest bytes that the binding can have.
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.type or self.dtype or f'{self.size} bytes'}"
+
+
+def summarize(field: Field) -> Parameter:
+    type_ = field.type
+    parameter = Parameter(
+        name=field.name,
+        kind=_kind_of(type_),
+        dtype=dtype_in(type_),
+        writable=is_writable(type_),
+        type=type_.spelling,
+        size=type_.size,
+        align=type_.align,
+        offset=field.offset,
+        binding=field.binding,
+        minimum=field.uniform_bytes,
+    )
+    if isinstance(type_, Vector):
+        element = summarize(Field("", type_.element, offset=type_.stride))
+        return parameter.replace(count=type_.count, members=(element,))
+    if isinstance(type_, Struct):
+        return parameter.replace(members=tuple(map(summarize, type_.fields)))
+    if isinstance(type_, Pointer):
+        return parameter.replace(
+            size=type_.stride,
+            align=1 if field.binding else type_.element.align,
+            members=tuple(summarize(member).replace(members=()) for member in type_.record_fields),
+            minimum=type_.min_bytes,
+        )
+    return parameter
+
+
+def _kind_of(type_: Type) -> str:
+    if isinstance(type_, Pointer):
+        return "buffer"
+    if isinstance(type_, Texture) and type_.is_surface:
+        return "surface"
+    return type(type_).__name__.lower()

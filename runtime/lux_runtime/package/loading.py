@@ -1,0 +1,175 @@
+"""From what `choose` offers to a loaded kernel. This is the side with effects: devices, caches and compilers."""
+
+from __future__ import annotations
+
+from ..model.compilation import Compiled, Request
+from ..model.errors import BackendUnavailable, LuxError
+from ..model.log import debug
+from ..model.signature import in_order
+from .choice import Rejection, choose
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Protocol
+
+    from ..backends.device import Device
+    from ..launch.kernel import Kernel
+    from ..launch.program import Program
+    from ..model.compilation import Sources
+    from ..model.description import EntryPointInfo, Implementation
+    from ..model.signature import Signature
+    from .choice import Candidate, Route, Wanted
+    from .stored import StoredFamily
+
+    class Contents(Protocol):
+        """Where an entry point's text and binaries are: a generated module, or a KernelSource."""
+
+        def sources(self, implementation: Implementation, /) -> Sources | None: ...
+
+        def binary(self, key: str, /) -> bytes: ...
+
+        def signature_in(self, compiled: Compiled, implementation: Implementation, /) -> Signature: ...
+
+
+class Resolution:
+    """How a call came out: the kernel that it gets, if any, and each rejection on the way."""
+
+    def __init__(self, label: str, wanted: Wanted) -> None:
+        self.label = label
+        self.wanted = wanted
+        self.kernel: Kernel | None = None
+        self.rejections: list[Rejection] = []
+
+    def reasons(self) -> dict[str, str]:
+        """By backend."""
+        by_backend: dict[str, dict[str, None]] = {}
+        for rejection in self.rejections:
+            by_backend.setdefault(rejection.backend, {})[str(rejection.error)] = None
+        return {backend: "; ".join(reasons) for backend, reasons in by_backend.items()}
+
+    def listed_reasons(self) -> str:
+        return "".join(f"\n  {backend}: {reason}" for backend, reason in self.reasons().items())
+
+    def kernel_or_error(self) -> Kernel:
+        if self.kernel is not None:
+            return self.kernel
+        if self.rejections[-1].is_final:
+            raise self.rejections[-1].error
+        if self.wanted.backend:
+            raise BackendUnavailable(self.reasons()[self.wanted.backend])
+        raise BackendUnavailable(f"{self.label} has no backend to run on:{self.listed_reasons()}")
+
+
+def resolve(family: StoredFamily, info: EntryPointInfo, wanted: Wanted, device: Device | None = None) -> Resolution:
+    """Load the first route that works, on `device` or on each backend's default one."""
+    from ..backends import devices
+
+    opened = {device.backend: device} if device else {}
+
+    def machine(backend: str) -> Device | LuxError:
+        try:
+            if backend not in opened:
+                opened[backend] = devices.open_device(backend)
+        except BackendUnavailable as error:
+            return error.with_traceback(None)
+        return opened[backend]
+
+    resolution = Resolution(info.label, wanted)
+    for offer in choose(info, wanted, machine):
+        if not isinstance(offer, Rejection):
+            try:
+                resolution.kernel = _kernel(family, info, offer, opened[offer.backend])
+                break
+            except LuxError as error:
+                # Its traceback would hold the caller's frames, and so its arrays, until a garbage collection.
+                offer = Rejection(offer.backend, error.with_traceback(None))
+        debug("%s: not on %s: %s", info.label, offer.backend, offer.error)
+        resolution.rejections.append(offer)
+        if offer.is_final:
+            break
+    return resolution
+
+
+def _kernel(family: StoredFamily, info: EntryPointInfo, route: Route, device: Device) -> Kernel:
+    # The digest keeps a module that was rebuilt and reloaded from finding its old kernels.
+    key = route.variant.replace(name=f"{family.module}.{info.name}@{route.implementation.digest}")
+    return device.cache.get_or_load(key, lambda: load_program(family, info, route, device))
+
+
+def load_program(contents: Contents, info: EntryPointInfo, route: Route, device: Device) -> Program:
+    """From the first of the route's candidates that the device takes."""
+    label = info.label or route.implementation.path
+    failures: list[LuxError] = []
+    for candidate in route.candidates:
+        if isinstance(candidate, LuxError):
+            failures.append(candidate)
+            continue
+        try:
+            compiled = _fetch(contents, info, route, candidate)
+            if compiled is None:
+                continue
+            explanation = "; ".join((f"{candidate.description}, on {device.name}", *map(str, failures)))
+            program = _load(contents, info, route, device, compiled, candidate.origin, explanation)
+        except BackendUnavailable as error:
+            debug("%s: not from %s: %s", label, candidate.description, error)
+            failures.append(error.with_traceback(None))
+        else:
+            debug("%s (%s): loaded on %s from %s", label, route.specialization, device.name, candidate.description)
+            return program
+    reasons = "; ".join(dict.fromkeys(map(str, failures)))
+    raise type(failures[-1])(f"{label} cannot run on {device.name}: {reasons}")
+
+
+def _fetch(contents: Contents, info: EntryPointInfo, route: Route, candidate: Candidate) -> Compiled | None:
+    """None for a miss in the disk cache."""
+    build = candidate.build
+    if build is not None and candidate.origin == "reference":
+        return Compiled(str(info.reference).encode(), (build.signature,))
+    if build is not None and candidate.key is not None:
+        targets = (candidate.target,) if candidate.target else ()
+        return Compiled(contents.binary(candidate.key), (build.signature,), targets, variables=build.variables)
+    from ..compiler import cached, readers
+
+    implementation = route.implementation
+    sources = contents.sources(implementation)
+    if sources is None:
+        raise BackendUnavailable("there is no source to compile")
+    request = Request(
+        file_type=implementation.file_type,
+        sources=sources,
+        target=candidate.target,
+        entry_points=implementation.group,
+        specialization=route.specialization,
+        settings=route.settings,
+    )
+    if candidate.origin == "embedded":  # Format 1 kept only the source of a text that was built.
+        return readers.get(request.file_type).compile(request)
+    return cached.look_up(request) if candidate.origin == "disk-cache" else cached.compile(request)
+
+
+def _load(
+    contents: Contents,
+    info: EntryPointInfo,
+    route: Route,
+    device: Device,
+    compiled: Compiled,
+    origin: str,
+    explanation: str,
+) -> Program:
+    from ..launch.program import KernelInfo
+
+    signature = contents.signature_in(compiled, route.implementation)
+    kernel_info = KernelInfo(
+        label=info.label or signature.name,
+        entry_point=info.name or signature.name,
+        origin=origin,
+        path=route.implementation.path,
+        explanation=explanation,
+        block=(route.variant.size_hint,) if isinstance(info.block, str) else info.block,
+        specialization=route.specialization,
+        nbytes=0 if origin == "reference" else len(compiled.data),
+    )
+    parameters = in_order(signature.parameters, info.order)
+    if parameters != signature.parameters:
+        signature = signature.replace(parameters=parameters)
+    return device.load(compiled, signature, kernel_info)

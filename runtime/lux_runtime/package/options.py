@@ -1,0 +1,27 @@
+"""`lux.options`."""
+
+from __future__ import annotations
+
+from ..backends import check_name
+from ..launch import scope
+from ..model.errors import ArgumentError
+
+
+class options:
+    """Choose the backend for host arrays, the compile profile, or whether compiling is allowed.
+
+    Scopes nest: an option left out keeps the value that it has outside.
+    """
+
+    def __init__(self, *, backend: str | None = None, profile: str | None = None, jit: bool | None = None):
+        if backend is not None:
+            check_name(backend)
+        if not isinstance(profile, str | None) or not isinstance(jit, bool | None):
+            raise ArgumentError(f"profile needs a name and jit a bool; got {profile!r} and {jit!r}")
+        self._changes = scope.Scope(backend=backend, profile=profile, jit=jit)
+
+    def __enter__(self) -> None:
+        scope.enter(self._changes)
+
+    def __exit__(self, *exception: object) -> None:
+        scope.leave()

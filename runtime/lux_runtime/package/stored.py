@@ -1,0 +1,125 @@
+"""Reading a generated package, in whichever format it was stored. docs/formats.md defines the formats."""
+
+from __future__ import annotations
+
+from ..model import VERSION, format2
+from ..model.compilation import FILE_TYPES, Sources
+from ..model.errors import ArgumentError, BackendUnavailable, LuxError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import Any, TypeVar
+
+    from ..model.compilation import Compiled
+    from ..model.description import EntryPointInfo, Implementation
+    from ..model.signature import Signature
+
+    Namespace = Mapping[str, Any]
+    # Gives a generated module's names. A tool may parse the module instead of importing it.
+    ReadModule = Callable[[str], Namespace]
+    T = TypeVar("T")
+
+FORMAT = 2
+
+
+def imported(module: str) -> Namespace:
+    return vars(__import__(module, None, None, ["_FORMAT"]))
+
+
+def _check_format(module: str, version: int) -> None:
+    if version > FORMAT:
+        raise LuxError(
+            f"{module} was generated in format {version}, and lux_runtime {VERSION} reads formats up to "
+            f'{FORMAT}. Upgrade hatch-lux, or rebuild that package with runtime = "bundled".'
+        )
+
+
+def _reading(module: str, read: Callable[..., T], *args: Any) -> T:
+    """However a missing or truncated file shows itself, the error says what to do about it."""
+    try:
+        return read(*args)
+    except (LuxError, MemoryError):
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise LuxError(f"{module} is damaged, or a part of it is missing ({cause}); reinstall its package") from error
+
+
+class StoredFamily:
+    """One generated module. Each entry point, binary and header is read when it is first needed."""
+
+    def __init__(self, namespace: Namespace, read_module: ReadModule = imported) -> None:
+        self.module: str = namespace["__name__"]
+        self._version: int = namespace["_FORMAT"]
+        _check_format(self.module, self._version)
+        self._namespace = namespace
+        self._read_module = read_module
+        self._infos: dict[str, EntryPointInfo] = {}
+
+    def _format(self) -> Any:
+        """The module that reads this version."""
+        if self._version == FORMAT:
+            return format2
+        from ..model import format1
+
+        return format1
+
+    def entry_point_names(self) -> list[str]:
+        return _reading(self.module, lambda: list(self._format().entry_point_names(self._namespace["_DESCRIPTION"])))
+
+    def info(self, name: str) -> EntryPointInfo:
+        if name not in self._infos:
+            read = self._format().read_entry_point
+            self._infos[name] = _reading(self.module, lambda: read(self._namespace["_DESCRIPTION"], name))
+        return self._infos[name]
+
+    def _content(self, key: str) -> Any:
+        namespace = self._namespace
+        if key not in namespace["_CONTENT"]:
+            package = self.module.rpartition(".")[0]
+            namespace = self._read_module(f"{package}._parts.{namespace['_ELSEWHERE'][key]}")
+        return namespace["_CONTENT"][key]
+
+    def binary(self, key: str) -> bytes:
+        data: bytes = _reading(self.module, self._format().read_binary, self._content, key)
+        return data
+
+    def sources(self, implementation: Implementation) -> Sources | None:
+        """None if only binaries are shipped."""
+        if not implementation.files:
+            return None
+        if FILE_TYPES[implementation.file_type].magic:
+            return Sources(implementation.path, data=self.binary(implementation.files[0]))
+        files = tuple((name, _reading(self.module, self._content, name)) for name in implementation.files)
+        return Sources(implementation.path, files, implementation.include_dirs)
+
+    def signature_in(self, compiled: Compiled, implementation: Implementation) -> Signature:
+        name = implementation.declaration.name
+        for signature in compiled.signatures:
+            if signature.name == name:
+                return signature
+        raise BackendUnavailable(f"its source does not define {name} for this device and variant")
+
+
+def family_names(package: str, backend: str | None = None, read_module: ReadModule = imported) -> list[str]:
+    index = read_module(package)
+    if "_FAMILIES" not in index:
+        raise ArgumentError(f"{package} is not a package that hatch-lux generated")
+    _check_format(package, index["_FORMAT"])
+    names: set[str] = set()
+    for listed_backend, listed in index["_FAMILIES"].items():
+        if backend in (None, listed_backend):
+            names.update(listed.split())
+    return sorted(names)
+
+
+def load_family(module: str, read_module: ReadModule = imported) -> StoredFamily:
+    """The module may belong to another copy of the runtime, of any release."""
+    namespace = _reading(module, read_module, module)
+    own = namespace.get("_family")
+    return own if isinstance(own, StoredFamily) else _reading(module, StoredFamily, namespace, read_module)
+
+
+def load_families(package: str, read_module: ReadModule = imported) -> list[StoredFamily]:
+    return [load_family(f"{package}.{name}", read_module) for name in family_names(package, None, read_module)]
