@@ -250,3 +250,107 @@ def test_a_torch_op_passes_opcheck_and_compiles_whole(axpy, torch):
 
     for n in (1000, 333):
         assert_close(download(model(x[:n], y[:n])), download(2 * x[:n].sin() + y[:n] + 1))
+
+
+def odd_tensors(torch, dtype):
+    """Each has the attributes of a good tensor, and not its values at its address."""
+    from torch._subclasses.fake_tensor import FakeTensorMode
+
+    class Wrapper(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, *args, **kwargs):
+            raise NotImplementedError
+
+    x, freed = (torch.zeros(8, dtype=dtype, device="cuda") for _ in range(2))
+    view_of_freed = freed[4:]
+    freed.untyped_storage().resize_(0)
+    with FakeTensorMode():
+        fake = torch.empty(8, dtype=dtype, device="cuda")
+    odd = {
+        "negated": torch._neg_view(x),
+        "fake": fake,
+        "wrapper": torch.Tensor._make_wrapper_subclass(Wrapper, (8,), dtype=dtype, device="cuda"),
+        "freed": freed,
+        "view of freed": view_of_freed,
+        "functional": torch._to_functional_tensor(x),
+    }
+    if dtype == torch.float32:
+        odd["imaginary"] = torch.ones(1, dtype=torch.complex64, device="cuda").conj().imag
+        odd["nested"] = torch.nested.nested_tensor([x, x[1:]])
+        odd["jagged"] = torch.nested.nested_tensor([x, x[1:]], layout=torch.jagged)
+        odd["sparse"] = x.to_sparse()
+        odd["all zero"] = torch._efficientzerotensor(8, device="cuda")
+    return odd
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors", "ignore:.*FakeTensor")
+@pytest.mark.parametrize("calls_before", [0, 4])
+@pytest.mark.parametrize("dtype", ["float32", "uint16"])  # PyTorch has a tensor type for the first alone.
+def test_a_tensor_whose_values_are_not_in_its_memory_is_refused(more, torch, dtype, calls_before):
+    twice = lux.EntryPoint(more._family, "twice")
+    x, out = (torch.zeros(8, dtype=getattr(torch, dtype), device="cuda") for _ in range(2))
+    for _ in range(calls_before):
+        twice(x, out, grid=1, block=1)
+    for tensor in odd_tensors(torch, x.dtype).values():
+        with pytest.raises(lux.ArgumentError, match=r"argument 1 \(x.*needs a .*tensor"):
+            twice(tensor, out, grid=1, block=1)
+    with pytest.raises(lux.ArgumentError, match="a tensor with memory behind it"):
+        torch.vmap(lambda row: twice(row, out, grid=1, block=1))(x.view(2, 4))
+    torch.cuda.synchronize()  # The context has survived.
+
+
+def test_tensors_and_parameters_share_a_fast_path(more, torch, monkeypatch):
+    twice = lux.EntryPoint(more._family, "twice")
+    x, out = torch.rand(32, device="cuda"), torch.full((32,), torch.nan, device="cuda")
+    for _ in range(2):
+        twice(out, out, grid=1, block=32)
+    monkeypatch.setattr(lux.kernel_cache("cuda"), "get", None)  # The checked path would look there.
+    twice(torch.nn.Parameter(x), out, grid=1, block=32)
+    assert torch.equal(out, 2 * x)
+
+
+@pytest.fixture
+def jax(monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    return pytest.importorskip("jax")
+
+
+def test_a_jax_array_that_is_still_being_computed_is_waited_for(axpy, jax, torch):
+    @jax.jit
+    def slowly(x):
+        return jax.lax.fori_loop(0, 40, lambda _, product: product @ jax.numpy.eye(4096), x)
+
+    zeros, out = torch.zeros(2, 4096 * 4096, device="cuda")
+    for value in (1.0, 2.0, 3.0, 4.0, 5.0):
+        axpy(2.0, slowly(jax.numpy.full((4096, 4096), value)), zeros, out, len(out), threads=len(out))
+        assert (out == 2 * value).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_jax_array_is_an_input_and_never_an_output(more, jax, torch, dtype):
+    x = jax.numpy.arange(32, dtype=dtype)
+    out = torch.full((32,), torch.nan, dtype=getattr(torch, dtype), device="cuda")
+    for _ in range(4):
+        more.twice(x, out, grid=1, block=32)
+    assert out.tolist() == list(range(0, 64, 2))
+    with pytest.raises(lux.ArgumentError, match=r"argument 2 .*writable"):
+        more.twice(out, x, grid=1, block=32)
+    with pytest.raises(lux.ArgumentError, match=r"argument 1 .*a JAX array that has its values"):
+        jax.jit(lambda traced: more.twice(traced, out, grid=1, block=32))(x)
+    x.delete()
+    with pytest.raises(lux.ArgumentError, match=r"argument 1 .*deleted"):
+        more.twice(x, out, grid=1, block=32)
+
+
+@pytest.mark.parametrize("dropped", ["array", "kernel"])
+def test_dropping_an_array_or_a_kernel_does_not_end_a_graph_capture(axpy, torch, dropped):
+    x, y, out = (torch.from_numpy(array).cuda() for array in arrays(1000))
+    held = [lux.to_device(np.zeros(1 << 22), "cuda")]
+    kernel = lux.compile(lux.KernelSource.from_string("__global__ void to_be_closed() {}", "cuda"))
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        axpy(2.0, x, y, out, 1000, threads=1000)
+        held.clear() if dropped == "array" else kernel.close()
+        axpy(1.0, x, out, out, 1000, threads=1000)
+    graph.replay()
+    assert_close(download(out), download(3 * x + y))

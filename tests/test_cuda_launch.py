@@ -114,7 +114,7 @@ def test_every_kind_of_parameter_arrives(point):
     kernel = cuda(EVERYTHING)
     raw, wide = lux.to_device(np.array([-5], np.int16), "cuda"), lux.to_device(np.arange(8, dtype="f"), "cuda")
     points = lux.to_device(np.array([(0, 0), (1, 9.5)], RECORD), "cuda")
-    for h in (1.5, 2.5, 3.5, 4.5):  # The later ones take the shortcut.
+    for h in (1.5, 2.5, 3.5, 4.5):  # The later ones take the fast path.
         out = lux.to_device(np.full(13, np.nan), "cuda")
         values = point, (1, 2, 3, 4.5), h, 3.14159, Mode.TWICE, True, raw, None, wide, points, -3 << 40, (1, 255)
         kernel(out, *values, threads=1, block=1)
@@ -314,13 +314,13 @@ def test_a_bound_launch_keeps_its_arrays_and_its_kernel_alive():
     assert_close(result.numpy(), 2 * x + y)
 
 
-def test_a_closed_kernel_raises_even_on_its_shortcut():
+def test_a_closed_kernel_raises_even_on_its_fast_path():
     x = lux.to_device(np.ones(4, "f"), "cuda")
     with cuda(AXPY_CU + "// closed") as kernel:
         for _ in range(4):
             kernel(1.0, x, x, x, 4, threads=4)
-        shortcut = kernel.__call__
-    for call in (kernel, shortcut):
+        fast_path = kernel.__call__
+    for call in (kernel, fast_path):
         with pytest.raises(lux.LaunchError, match="closed"):
             call(1.0, x, x, x, 4, threads=4)
 

@@ -1,32 +1,47 @@
 """What earlier releases stored must open in this one. tests/formats holds a project as each format left it."""
 
+import hashlib
 import importlib
+import re
 import shutil
+import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import lux_runtime as lux
 from hatch_lux import pipeline
+from hatch_lux.cli import main
 from hatch_lux.config.project import Project
 from hatch_lux.emit import parity_record
 from lux_runtime.package import stored
 from support import ROOT, needs_nvrtc, on_every_backend, python
 
 FORMATS = ROOT / "tests/formats"
+# No file in these folders may change. The digests are of each folder's names and contents.
+FROZEN = {"formats/1": "ff25cb62ef7ec923", "released/1b51e1f": "c3a880e9b85c87a5"}
 
 
-@pytest.fixture
-def kernels(monkeypatch):
-    monkeypatch.syspath_prepend(FORMATS / "1")
-    return importlib.import_module("format1._kernels")
+@pytest.fixture(params=["1", "2"])
+def kernels(request, monkeypatch):
+    monkeypatch.syspath_prepend(FORMATS / request.param)
+    return importlib.import_module(f"format{request.param}._kernels")
 
 
 def test_the_current_formats_have_a_sample():
     assert (FORMATS / str(max(stored.FORMAT, parity_record.FORMAT))).is_dir()
 
 
-def test_format_1_is_listed(kernels):
+@pytest.mark.parametrize("folder", FROZEN)
+def test_what_a_release_left_has_not_been_edited(folder):
+    root = ROOT / "tests" / folder
+    paths = sorted(path for path in root.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    files = [(path.relative_to(root).as_posix(), path.read_bytes().replace(b"\r\n", b"\n")) for path in paths]
+    assert hashlib.sha256(repr(sorted(files)).encode()).hexdigest()[:16] == FROZEN[folder]
+
+
+def test_each_format_is_listed(kernels):
     kernel = kernels.registry("cuda").find("fill")
     assert [(it.name, it.kind, it.dtype) for it in kernel.parameters] == [
         ("out", "buffer", "float32"),
@@ -41,15 +56,48 @@ def test_format_1_is_listed(kernels):
     assert len(kernels.registry("metal")) == 1
 
 
+def test_each_format_is_listed_from_a_wheel(kernels, tmp_path, capsys):
+    package = Path(kernels.__file__).parents[1]
+    wheel = shutil.make_archive(tmp_path / "a-1-py3-none-any", "zip", package.parent, package.name)
+    assert main(["list", wheel]) == 0
+    assert re.search(r"int32 size=64 OFFSET=1: sm_90 \S+ KiB \(\d+ registers\)", capsys.readouterr().out)
+
+
 @on_every_backend
-def test_format_1_runs_and_compiles_new_variants(kernels, backend):
-    fill, out = importlib.import_module("format1._kernels.fill").fill, np.zeros(99, np.int32)
+def test_each_format_runs_and_compiles_new_variants(kernels, backend):
+    fill, out = importlib.import_module(f"{kernels.__name__}.fill").fill, np.zeros(99, np.int32)
     with lux.options(jit=False):
         fill(out, (0, 4), 99, threads=99, backend=backend)
     assert (out == 5).all()
     with lux.options(profile="doubled"):
         fill.variant(OFFSET=3)(out, (0, 4), 99, threads=99, backend=backend)
     assert (out == (7 if backend == "host" else 11)).all()
+
+
+@needs_nvrtc
+def test_each_format_gives_the_driver_its_binary_its_arguments_and_its_variables(kernels, machine):
+    driver = machine(90)
+    driver.variables["unused"] = driver.allocate(8, 0)
+    fill, out = importlib.import_module(f"{kernels.__name__}.fill").fill, lux.to_device(np.zeros(99, np.int32))
+    with lux.options(jit=False):
+        fill(out, (3, 4), 99, threads=99)
+    (launch,) = driver.launches
+    assert (launch.symbol, launch.grid, launch.block) == ("_Z4fillIiEvPT_4int2j", (2, 1, 1), (64, 1, 1))
+    assert launch.parameters[1:] == (struct.pack("2i", 3, 4), struct.pack("I", 99))
+    assert fill.load("cuda").variable("unused").dtype == np.int32
+
+
+@needs_nvrtc
+def test_format_2_has_parts_unbuilt_templates_and_every_type(monkeypatch, machine):
+    monkeypatch.syspath_prepend(FORMATS / "2")
+    monkeypatch.syspath_prepend(ROOT / "tests/released/1b51e1f/shapes")
+    ours, released = (importlib.import_module(f"{name}._kernels").registry for name in ("format2", "shapes"))
+    for backend, name in (("webgpu", "layouts"), ("webgpu", "vulkan"), ("cuda", "assembly")):
+        assert ours(backend).find(name).parameters == released(backend).find(name).parameters
+    driver, large = machine(90), importlib.import_module("format2._kernels.large")
+    large.large(lux.to_device(np.zeros(1, np.int32)), grid=1)
+    large.unbuilt.variant(N=3)(lux.to_device(np.zeros(1, np.float32)), grid=1)
+    assert [launch.symbol for launch in driver.launches] == ["_Z5largeIiJEEvPT_DpT0_", "_Z7unbuiltILi3EEvPf"]
 
 
 @needs_nvrtc

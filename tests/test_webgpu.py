@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import lux_runtime as lux
-from support import AXPY_WGSL, arrays, assert_close, python
+from support import AXPY_WGSL, EXTERNAL, arrays, assert_close, python
 
 pytestmark = pytest.mark.webgpu
 
@@ -208,3 +208,24 @@ def test_a_forked_child_gets_an_error_and_does_not_hang():
         os.wait()
     """)
     assert printed.count("before this process forked") == 2
+
+
+def test_devices_that_are_dropped_are_freed_and_wgpu_is_patched_once(sample):
+    from wgpu.backends.wgpu_native import _api
+
+    embedded, patches, dropped = sample({"kernels/axpy.wgsl": AXPY_WGSL}, EXTERNAL).entry("axpy"), set(), []
+
+    def use(device):
+        x, y, out = arrays(8)
+        buffers = [upload(device, x), lux.to_device(y, device=device), upload(device, out)]
+        for kernel in (embedded, wgsl(AXPY_WGSL, device)):
+            for _ in range(4):
+                kernel(2.0, 8, *buffers, threads=8)
+        assert_close(download(device, buffers[2]), 2 * x + y)
+        patches.add(_api.libf.wgpuBufferDestroy)
+        dropped.append(weakref.ref(device))
+
+    for _ in range(5):
+        use(new_device())
+    gc.collect()
+    assert ([device() for device in dropped], len(patches)) == ([None] * 5, 1)
