@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -38,6 +39,21 @@ def _median(values):
     if isinstance(values[0], dict):
         return {key: statistics.median(value[key] for value in values) for key in values[0]}
     return statistics.median(values)
+
+
+def timed(statement, names, count, settle):
+    """A contender. The statement stands in the loop itself, so that no wrapper is timed with it."""
+    exec(f"def loop():\n    for i in range({count}):\n        {statement}", names := dict(names))
+    loop = names["loop"]
+
+    def measure():
+        settle()
+        start = time.perf_counter()
+        loop()
+        return (time.perf_counter() - start) / count * 1e6
+
+    measure()
+    return measure
 
 
 def project(name, files, config=""):

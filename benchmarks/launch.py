@@ -4,30 +4,14 @@ import ctypes
 import struct
 import subprocess
 import sys
-import time
 
 import numpy as np
 
-from harness import AXPY, ROOT, SCRATCH, built, interleaved, verdict
+from harness import AXPY, ROOT, SCRATCH, built, interleaved, timed, verdict
 
 N = 1024
 FILES = {"kernels/axpy.cu": AXPY, "kernels/axpy.wgsl": (ROOT / "example_project/kernels/axpy.wgsl").read_text()}
 axpy = built("launches", FILES, "axpy").axpy
-
-
-def timed(statement, names, count, settle):
-    """A contender. The statement stands in the loop itself, so that no wrapper is timed with it."""
-    exec(f"def loop():\n    for i in range({count}):\n        {statement}", names := dict(names))
-    loop = names["loop"]
-
-    def measure():
-        settle()
-        start = time.perf_counter()
-        loop()
-        return (time.perf_counter() - start) / count * 1e6
-
-    measure()
-    return measure
 
 
 def report(times):

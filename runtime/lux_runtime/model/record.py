@@ -32,7 +32,10 @@ class Record:
         names = self._annotations
         fields = self.__dict__
         fields.update(self._defaults)
-        fields.update(zip(names, values, strict=False), **named)
+        if values:
+            fields.update(zip(names, values))  # noqa: B905  (the lengths are checked below, and a keyword is slow)
+        if named:
+            fields.update(named)
         if len(values) > len(names) or fields.keys() != names.keys():
             raise TypeError(f"{type(self).__name__} has the fields {', '.join(names)}")
 

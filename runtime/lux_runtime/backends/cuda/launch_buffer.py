@@ -10,6 +10,7 @@ import ctypes
 import struct
 
 from ...launch.options import triple
+from ...launch.plan import ADDRESS_BYTES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from ...launch.plan import LaunchPlan
 
     # The memory, and the four arguments of cuLaunchKernelEx. A tuple is the fastest thing to unpack.
-    LaunchBuffer = tuple[memoryview, tuple[Any, ...]]
+    LaunchBuffer = tuple[bytearray, tuple[Any, ...]]
 
 # A CUlaunchConfig is seven sizes (the grid, the block and the shared memory), the stream, and the attributes.
 _SIZE_COUNT = 7
@@ -53,8 +54,8 @@ def new(plan: LaunchPlan, function: Any, geometry: Geometry) -> LaunchBuffer:
     config_at = plan.parameter_bytes
     attributes_at = config_at + _CONFIG_BYTES
     pointers_at = attributes_at + len(attribute_bytes)
-    memory = (ctypes.c_uint64 * (pointers_at // 8 + len(plan.slots) + 1))()
-    base = ctypes.addressof(memory)
+    memory = bytearray(pointers_at + ADDRESS_BYTES * len(plan.slots))  # A ctypes array would need a new class.
+    base = ctypes.addressof(ctypes.c_char.from_buffer(memory))
     struct.pack_into(
         f"<{_CONFIG_TAIL}{len(attribute_bytes)}s{len(plan.slots)}Q",
         memory,
@@ -64,7 +65,7 @@ def new(plan: LaunchPlan, function: Any, geometry: Geometry) -> LaunchBuffer:
         attribute_bytes,
         *[base + slot.offset for slot in plan.slots],
     )
-    return memoryview(memory).cast("B"), (as_pointer(base + config_at), function, as_pointer(base + pointers_at), None)
+    return memory, (as_pointer(base + config_at), function, as_pointer(base + pointers_at), None)
 
 
 def parameter_layout(plan: LaunchPlan, codes: Sequence[str]) -> str:
