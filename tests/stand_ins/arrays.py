@@ -150,7 +150,7 @@ class Tensor:
         return tuple(stride // self.itemsize for stride in self.values.strides)
 
     def get_device(self):
-        return self._device
+        return -1 if self.oddity == "fake" else self._device
 
     def is_contiguous(self):
         return self.values.flags.c_contiguous and self.oddity != "sparse"

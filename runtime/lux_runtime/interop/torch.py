@@ -42,7 +42,8 @@ def _current_stream_function() -> Callable[[int], int]:
 
 
 def locate(tensor: Any) -> Location | None:
-    return (tensor.get_device(), 0) if tensor.is_cuda else None
+    ordinal = tensor.get_device() if tensor.is_cuda else -1  # A fake CUDA tensor gives -1 too.
+    return (ordinal, 0) if ordinal >= 0 else None
 
 
 def _is_dense(tensor: Any) -> bool:
@@ -93,7 +94,7 @@ def fast_reader(sample: Any) -> FastReader:
     if tensor_type is None:
         guard = "isinstance({array}, {cls}) and {array}.dtype is {dtype} and {array}.is_cuda and {is_dense}({array})"
     else:
-        guard = "isinstance({array}, {cls})"
+        guard = "{has_tensor_type}({array})"
     return FastReader(
         guard=guard,
         address_guard=f"({{address}} > {_BEYOND_ANY_OFFSET} or {{has_memory}}({{array}}))",
@@ -105,7 +106,8 @@ def fast_reader(sample: Any) -> FastReader:
         },
         stream="{current_stream}({device})",
         values={
-            "cls": tensor_type or tensor,
+            "cls": tensor,
+            "has_tensor_type": tensor_type and tensor_type.__instancecheck__,  # As `isinstance`, less its look-up.
             "dtype": sample.dtype,
             "is_dense": _is_dense,
             "has_memory": _has_memory,

@@ -58,6 +58,7 @@ TESTS: dict[str, tuple[Callable[[Any, Any], object], str | None]] = {
     "is at most": (lambda value, operand: value <= operand, "{value} <= {operand}"),
     "is at least": (lambda value, operand: value >= operand, "{value} >= {operand}"),
     "is a multiple of": (lambda value, operand: not value % operand, "not {value} % {operand}"),
+    "is aligned to": (lambda value, operand: not value & (operand - 1), "not {value} & ({operand} - 1)"),
     "has the field": (_has_field, None),
 }
 

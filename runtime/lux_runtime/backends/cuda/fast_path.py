@@ -9,7 +9,7 @@ because it must give what it gave for the sample. If neither can be done, there 
 
 For `axpy(2.0, x, y, out, n, threads=n)` on PyTorch tensors, the conditions and the values come to about this:
 
-    type(a0) is float and isinstance(a1, FloatTensor) and is_contiguous(a1) and not (p1 := data_ptr(a1)) % 4 and ...
+    type(a0) is float and is_float_tensor(a1) and (p1 := data_ptr(a1)) > ... and is_contiguous(a1) and not p1 & 3 ...
     a0, p1, p2, p3, a4, (threads + 255) // 256, b"...", current_stream(0)
 """
 

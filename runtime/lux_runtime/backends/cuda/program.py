@@ -49,7 +49,7 @@ def _plan(label: str, device: Allocator, function: Function, signature: Signatur
         if align <= 1:
             return (on_this_device,)
         need = f"an address aligned to {align} bytes"
-        return on_this_device, Check("address", "is a multiple of", align, need, "{value:#x}, as of an offset view")
+        return on_this_device, Check("address", "is aligned to", align, need, "{value:#x}, as of an offset view")
 
     geometry_checks = (
         Check(
