@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import struct
+import weakref
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import pytest
 import lux_runtime as lux
 from stand_ins import kernels
 from stand_ins.kernels import POINT
-from support import arrays, assert_close, needs_nvrtc
+from support import EXTERNAL, ONE_TARGET, arrays, assert_close, needs_nvrtc
 
 pytestmark = needs_nvrtc
 REPEATS = range(4)  # The later calls take the fast path.
@@ -234,3 +235,43 @@ def test_an_array_or_a_kernel_that_is_dropped_does_not_end_a_graph_capture(drive
     loaded.close()
     gc.collect()
     assert (driver.capture_failed, driver.allocations, driver.unloaded) == (False, {}, [1])
+
+
+def test_a_variant_that_reorders_its_parameters_keeps_the_call_and_gets_its_own_layout(driver, sample):
+    source = """
+        #ifdef SWAP
+        __global__ void k(char n, float* out, const float* x) {}
+        #else
+        __global__ void k(const float* x, float* out, char n) {}
+        #endif
+    """
+    project = sample({"kernels/k.cu": source}, f'{EXTERNAL}{ONE_TARGET}[tool.lux.kernels.k]\nflags = ["SWAP"]')
+    swapped, x, out = project.entry("k").variant(flags=["SWAP"]), *map(lux.to_device, arrays(4)[1:])
+    for _ in REPEATS:
+        swapped(x, out, 7, grid=1)
+        assert driver.launches[-1].values("bQQ") == [7, address(out), address(x)]
+    assert [parameter.name for parameter in swapped.load().parameters] == ["x", "out", "n"]
+
+
+def test_a_variables_full_name_wins_and_an_ambiguous_one_is_refused(driver):
+    source = "namespace a { __device__ int v, w; } namespace b { __device__ int w; } __device__ int v; __global__ void k() {}"
+    driver.variables |= {symbol: driver.allocate(4, 0) for symbol in ("v", "_ZN1a1vE", "_ZN1b1wE")}
+    loaded = lux.compile(lux.KernelSource.from_string(source, "cuda"))
+    for name, symbol in (("v", "v"), ("a::v", "_ZN1a1vE"), ("b::w", "_ZN1b1wE")):
+        assert address(loaded.variable(name)) == driver.variables[symbol].ctypes.data
+    with pytest.raises(lux.KernelNotFound, match="has a::w and b::w"):
+        loaded.variable("w")
+
+
+def test_a_call_that_fails_does_not_keep_its_arrays(driver, kernel):
+    x = np.zeros(4)  # No variant was built for its dtype.
+    alive = weakref.ref(x)
+    gc.disable()
+    try:
+        with lux.options(jit=False):
+            kernel("twice")(x, x, 4, threads=4)
+    except lux.KernelNotFound:
+        del x
+    finally:
+        gc.enable()
+    assert alive() is None

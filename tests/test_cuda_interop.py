@@ -354,3 +354,22 @@ def test_dropping_an_array_or_a_kernel_does_not_end_a_graph_capture(axpy, torch,
         axpy(1.0, x, out, out, 1000, threads=1000)
     graph.replay()
     assert_close(download(out), download(3 * x + y))
+
+
+def test_launches_dispatch_no_op_of_their_own(more, torch):
+    """Selective checkpointing and tracers would take one for the model's."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    from lux_runtime.interop.torch import _tensor_types_tell_negated_views
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return function(*args, **(kwargs or {}))
+
+    seen, twice, x = [], lux.EntryPoint(more._family, "twice"), torch.ones(32, device="cuda")
+    _tensor_types_tell_negated_views.cache_clear()
+    with Recorder():
+        for _ in range(4):
+            twice(x, x, grid=1, block=32)
+    assert (seen, x[0].item(), _tensor_types_tell_negated_views(torch)) == ([], 16, True)

@@ -1,5 +1,7 @@
 """Other libraries' arrays, streams and textures, through stand-ins for those and for the driver."""
 
+import threading
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -265,3 +267,20 @@ def test_a_deleted_jax_array_is_refused(driver, axpy):
     array.is_deleted = True
     with pytest.raises(lux.ArgumentError, match=r"argument 2 .*has been deleted"):
         axpy(2.0, array, Tensor(x), Tensor(x), 4, threads=4)
+
+
+def test_making_a_fast_path_runs_no_op_that_the_callers_tracer_could_see(driver, axpy, libraries):
+    x = Tensor(on_device(driver, np.zeros(4, "f")))
+    for _ in REPEATS:
+        axpy(2.0, x, x, x, 4, threads=4)
+    (thread,) = libraries["torch"].ops_seen
+    assert thread is not threading.current_thread()
+
+
+def test_a_library_that_the_fast_path_cannot_read_takes_the_checked_path(driver, axpy, libraries, caplog):
+    del libraries["torch"].cuda
+    x = Tensor(on_device(driver, np.zeros(4, "f")))
+    with caplog.at_level("DEBUG", "lux"):
+        for _ in REPEATS:
+            axpy(2.0, x, x, x, 4, threads=4)
+    assert (len(driver.launches), caplog.text.count("no fast path")) == (4, 1)

@@ -184,3 +184,21 @@ def test_too_many_variants_are_refused_before_any_compiles(sample):
     flags = [f"F{index}" for index in range(40)]
     with pytest.raises(ConfigError, match="the limit is 1,024"):
         sample(FILES, f"[tool.lux.kernels.scale]\nflags = {flags}").build()
+
+
+@on_devices
+@pytest.mark.parametrize(
+    "key", ["params.V = [{}]", "cuda.defines.V = {0}\nwebgpu.defines.V = {0}"], ids=["param", "define"]
+)
+def test_entry_points_whose_values_are_equal_only_to_python_get_their_own_code(sample, backend, key):
+    files = {
+        "kernels/k.cu": "".join(f"__global__ void {name}(float* y) {{ *y = V / 2; }}\n" for name in "ab"),
+        "kernels/k.wgsl": "@group(0) @binding(0) var<storage, read_write> y: f32;\n"
+        + "".join(f"@compute @workgroup_size(1) fn {name}() {{ y = f32(V / 2); }}\n" for name in "ab"),
+    }
+    tables = f"[tool.lux.kernels.k.a]\n{key.format(1)}\n[tool.lux.kernels.k.b]\n{key.format(1.0)}\n"
+    project, y = sample(files, ONE_TARGET + tables), np.full(1, np.nan, "f")
+    for name, expected in (("a", 0), ("b", 0.5)):
+        project.entry("k", name)(y, grid=1, backend=backend)
+        assert y[0] == expected
+    assert project.find("cuda", "k", "a").binaries[0].data != project.find("cuda", "k", "b").binaries[0].data

@@ -5,6 +5,7 @@ and tests/test_cuda_interop.py puts the same odd arrays through the real librari
 """
 
 import ctypes
+import threading
 import warnings
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -229,6 +230,7 @@ class Torch(_Library):
 
     def __init__(self):
         super().__init__()
+        self.ops_seen = []
         names = {"HalfTensor": "float16", "FloatTensor": "float32", "DoubleTensor": "float64", "IntTensor": "int32"}
         self.FloatTensor = _TensorType("FloatTensor", (), {"dtype": _TORCH_DTYPES["float32"], "is_cuda": False})
         self.cuda = SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=self.stream))
@@ -237,6 +239,7 @@ class Torch(_Library):
         self._C = SimpleNamespace(_cuda_getCurrentRawStream=lambda device: self.stream)
 
     def zeros(self, count, dtype, device):
+        self.ops_seen.append(threading.current_thread())  # A dispatch mode sees the ops of its own thread.
         return Tensor(np.zeros(count, dtype.name), device=-1)
 
 

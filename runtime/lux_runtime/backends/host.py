@@ -98,7 +98,7 @@ class HostDevice(Device):
         # A reference has no blocks, so it takes any.
         signature = signature.replace(fixed_block=())
         label = f"{info.label} on {self.backend}"
-        plan = make_plan(label, signature, geometry_checks=without_cuda_options(self.backend))
+        plan = make_plan(label, signature, order=info.order, geometry_checks=without_cuda_options(self.backend))
         return _HostProgram(
             device=self, info=info, signature=signature, plan=plan, reader=_HostReader(), code=reference
         )

@@ -93,6 +93,7 @@ class MetalDevice(Device):
         plan = make_plan(
             f"{info.label} on {self.backend}",
             signature,
+            order=info.order,
             configured_block=info.block,
             max_threads=max_threads,
             array_checks=lambda _: (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import cache
 
 from ..model import dtypes
 from .view import ArrayView, FastReader, Mismatch, Stream
@@ -78,14 +79,28 @@ def view_of(tensor: Any) -> ArrayView | None:
     )
 
 
+@cache
+def _tensor_types_tell_negated_views(torch: Any) -> bool:
+    """Asked in a thread of its own. In the caller's, a tracer or a checkpoint would take these ops for the model's."""
+    import threading
+
+    answers = []
+
+    def ask() -> None:
+        negated = torch.zeros(1, dtype=torch.complex64, device="cpu").conj().imag
+        answers.append(not isinstance(negated, torch.FloatTensor))
+
+    thread = threading.Thread(target=ask)
+    thread.start()
+    thread.join()
+    return answers == [True]
+
+
 def _tensor_type(dtype: str) -> Any:
-    """The tensor type of a dtype, if this PyTorch has one and it does tell a negated view apart."""
+    """The tensor type of a dtype, if this PyTorch has one that can be relied on."""
     torch = sys.modules["torch"]
     tensor_type = getattr(torch.cuda, _TENSOR_TYPES.get(dtype, ""), None)
-    if tensor_type is None:
-        return None
-    negated = torch.zeros(1, dtype=torch.complex64, device="cpu").conj().imag
-    return None if isinstance(negated, torch.FloatTensor) else tensor_type
+    return tensor_type if tensor_type is not None and _tensor_types_tell_negated_views(torch) else None
 
 
 def fast_reader(sample: Any) -> FastReader:

@@ -73,7 +73,7 @@ class Kernel(Launcher):
         return f"<Kernel {self.entry_point}({parameters}) on {self._program.device.name}, {state}>"
 
     def _fields(self) -> tuple[Field, ...]:
-        return self._program.signature.parameters
+        return tuple([slot.parameter for slot in self._program.plan.slots])
 
     def _program_for(self, args: tuple[Any, ...], backend: str | None) -> Program:
         if backend not in (None, self.backend):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..model.log import debug
 from . import scope
 
 TYPE_CHECKING = False
@@ -51,9 +52,13 @@ class Launcher:
         if kind not in self._times_seen and len(self._times_seen) >= _MAX_KINDS_OF_CALL:
             self._forget_fast_paths()
         times = self._times_seen[kind] = self._times_seen.get(kind, 0) + 1
-        if times == 2:
-            fallback = self.__call__
+        if times != 2:
+            return
+        fallback = self.__call__
+        try:
             self.__call__ = program.fast_path(launch, fallback, self._follows_environment(launch.args)) or fallback
+        except Exception as error:  # The kernel has run, and the checked path can run it again.
+            debug("%s: no fast path: %r", program.plan.label, error)
 
     def bind(self, /, *args: Any, **options: Any) -> Callable[[], None]:
         """Check the arguments once, and return a function that launches with them. It keeps them alive."""

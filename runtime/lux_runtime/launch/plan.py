@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from ..model import dtypes
 from ..model.record import Record
-from ..model.signature import Field, Opaque, Pointer, Texture, Vector, dtype_in, is_value, is_writable
+from ..model.signature import Field, Opaque, Pointer, Texture, Vector, call_order, dtype_in, is_value, is_writable
 from .options import triple
 
 TYPE_CHECKING = False
@@ -74,7 +74,7 @@ class Slot(Record):
 
 class LaunchPlan(Record):
     label: str  # The kernel and its backend, for messages.
-    slots: tuple[Slot, ...]
+    slots: tuple[Slot, ...]  # In the order of a call's arguments.
     parameter_bytes: int  # The size of the parameter block.
     default_blocks: tuple[Triple, ...]  # For `threads` of one, two and three numbers. `grid` takes the first.
     geometry_checks: tuple[Check, ...]
@@ -93,12 +93,16 @@ def make_plan(
     label: str,
     signature: Signature,
     *,
+    order: tuple[str, ...] = (),
     configured_block: tuple[int, ...] = (),
     max_threads: int = 1024,
     array_checks: Callable[[Field], tuple[Check, ...]] = lambda parameter: (),
     geometry_checks: tuple[Check, ...] = (),
 ) -> LaunchPlan:
-    """The rules of every backend, and after them one backend's own `array_checks` and `geometry_checks`."""
+    """The rules of every backend, and after them one backend's own `array_checks` and `geometry_checks`.
+
+    If `order` has the parameters' names, a call gives them in that order. They are laid out as they were compiled.
+    """
     slots, end = [], 0
     for parameter in signature.parameters:
         checks = tuple(_checks_of(parameter))
@@ -112,7 +116,7 @@ def make_plan(
         geometry_checks = (is_fixed, *geometry_checks)
     return LaunchPlan(
         label=label,
-        slots=tuple(slots),
+        slots=tuple([slots[index] for index in call_order(signature.parameters, order)]),
         parameter_bytes=end,
         default_blocks=_default_blocks(fixed or configured_block, max_threads),
         geometry_checks=geometry_checks,

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class KernelInfo(Record):
-    """A loaded kernel's names, source path, origin, default block and variant."""
+    """A loaded kernel's names, source path, origin, default block, order of arguments and variant."""
 
     label: str  # For messages.
     entry_point: str
@@ -30,6 +30,7 @@ class KernelInfo(Record):
     path: str = ""
     explanation: str = ""  # Where it came from, in words, and why not from anywhere better.
     block: tuple[int, ...] = ()
+    order: tuple[str, ...] = ()  # The parameter names of the entry point's first implementation.
     specialization: Specialization = Specialization()
     nbytes: int = 0  # Of the code that it was loaded from.
 

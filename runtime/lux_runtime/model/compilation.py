@@ -5,7 +5,7 @@ from __future__ import annotations
 from .dtypes import SIZES
 from .record import Record
 from .signature import Signature
-from .variants import Specialization, Values
+from .variants import HoldsValues, Specialization, Values
 
 Variables = tuple[tuple[str, str, str], ...]  # CUDA's device variables: (name, symbol, dtype).
 
@@ -56,7 +56,7 @@ def file_type_by_suffix(path: str) -> str | None:
     return None
 
 
-class Settings(Record):
+class Settings(HoldsValues):
     """How one backend's compiler is run. Parity digests cover these fields, so rename none."""
 
     options: tuple[str, ...] = ()

@@ -31,11 +31,10 @@ class Record:
     def __init__(self, *values: Any, **named: Any) -> None:
         names = self._annotations
         fields = self.__dict__
-        fields.update(self._defaults)
+        fields |= self._defaults
         if values:
-            fields.update(zip(names, values))  # noqa: B905  (the lengths are checked below, and a keyword is slow)
-        if named:
-            fields.update(named)
+            fields |= zip(names, values)  # noqa: B905  (the lengths are checked below, and a keyword is slow)
+        fields |= named
         if len(values) > len(names) or fields.keys() != names.keys():
             raise TypeError(f"{type(self).__name__} has the fields {', '.join(names)}")
 

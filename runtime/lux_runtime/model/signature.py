@@ -134,9 +134,13 @@ class Declaration(Record):
     doc: str = ""
 
 
+def call_order(parameters: tuple[Field, ...], names: tuple[str, ...]) -> list[int]:
+    """The parameters' indices in the order of `names`, if those are their names. Otherwise in their own order."""
+    indices = {parameter.name: index for index, parameter in enumerate(parameters)}
+    if len(names) != len(parameters) or set(names) != indices.keys():
+        return list(range(len(parameters)))
+    return [indices[name] for name in names]
+
+
 def in_order(parameters: tuple[Field, ...], names: tuple[str, ...]) -> tuple[Field, ...]:
-    """The parameters in the order of `names`, if those are their names. Otherwise as they are."""
-    by_name = {parameter.name: parameter for parameter in parameters}
-    if len(names) != len(parameters) or set(names) != by_name.keys():
-        return parameters
-    return tuple([by_name[name] for name in names])
+    return tuple([parameters[index] for index in call_order(parameters, names)])

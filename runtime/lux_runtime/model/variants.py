@@ -13,7 +13,22 @@ Value = bool | int | float | str
 Values = tuple[tuple[str, Value], ...]
 
 
-class Variant(Record):
+class HoldsValues(Record):
+    """To Python, 1, 1.0 and True are equal, as are 0.0 and -0.0. In a kernel they are not, nor in these records.
+
+    Their values are in a field that is called `params` or `defines`.
+    """
+
+    def __eq__(self, other: object) -> bool:
+        if not super().__eq__(other):
+            return False
+        ours, theirs = self.__dict__, other.__dict__
+        return all(repr(ours[name]) == repr(theirs[name]) for name in ("params", "defines") if ours.get(name))
+
+    __hash__ = Record.__hash__
+
+
+class Variant(HoldsValues):
     """The hashable cache key. `flags` are bits, in the order configured."""
 
     name: str
@@ -23,19 +38,13 @@ class Variant(Record):
     params: Values = ()
     profile: str | None = None
 
-    def __eq__(self, other: object) -> bool:
-        # In a kernel, 4 and 4.0 are not the same.
-        return isinstance(other, Variant) and super().__eq__(other) and repr(self.params) == repr(other.params)
-
-    __hash__ = Record.__hash__
-
     if not TYPE_CHECKING:
 
         def __init__(self, name: str, dtype: object = None, *rest: object, **named: object) -> None:
             super().__init__(name, None if dtype is None else dtypes.parse(dtype), *rest, **named)
 
 
-class Specialization(Record):
+class Specialization(HoldsValues):
     """A variant as a compiler needs it, with its flags by name."""
 
     dtype: str | None = None
@@ -71,7 +80,7 @@ class Specialization(Record):
         ]
 
 
-class Axes(Record):
+class Axes(HoldsValues):
     """The configured values. The first of each is the default, and flags are off by default."""
 
     dtypes: tuple[str, ...] = ()

@@ -225,7 +225,7 @@ def _how_to_precompile(info: EntryPointInfo, route: Route, device: DeviceFacts) 
         lines.append(f"sizes = {dumps([*axes.sizes, variant.size_hint])}")
     for name, value in variant.params:
         listed = dict(axes.params).get(name, ())
-        if value not in listed:
+        if repr(value) not in map(repr, listed):
             lines.append(f"params.{name} = {dumps([*listed, value])}")
     if not route.is_as_built:
         lines.append(f"profile = {dumps(variant.profile)}")

@@ -5,7 +5,6 @@ from __future__ import annotations
 from ..model.compilation import Compiled, Request
 from ..model.errors import BackendUnavailable, LuxError
 from ..model.log import debug
-from ..model.signature import in_order
 from .choice import Rejection, choose
 
 TYPE_CHECKING = False
@@ -54,7 +53,7 @@ class Resolution:
         if self.kernel is not None:
             return self.kernel
         if self.rejections[-1].is_final:
-            raise self.rejections[-1].error
+            raise self.rejections.pop().error  # Kept here, it would form a cycle that holds the caller's arrays.
         if self.wanted.backend:
             raise BackendUnavailable(self.reasons()[self.wanted.backend])
         raise BackendUnavailable(f"{self.label} has no backend to run on:{self.listed_reasons()}")
@@ -166,10 +165,8 @@ def _load(
         path=route.implementation.path,
         explanation=explanation,
         block=(route.variant.size_hint,) if isinstance(info.block, str) else info.block,
+        order=info.order,
         specialization=route.specialization,
         nbytes=0 if origin == "reference" else len(compiled.data),
     )
-    parameters = in_order(signature.parameters, info.order)
-    if parameters != signature.parameters:
-        signature = signature.replace(parameters=parameters)
     return device.load(compiled, signature, kernel_info)

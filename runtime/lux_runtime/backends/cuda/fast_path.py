@@ -83,7 +83,7 @@ def generate(
         "program": program,
         "pool": [],
         "new_buffer": partial(launch_buffer.new, plan, function.pointer, sample.geometry),
-        "pack": struct.Struct(launch_buffer.parameter_layout(plan, writer.codes) + writer.config_layout).pack_into,
+        "pack": struct.Struct(writer.layout).pack_into,
         "driver_launch": function.driver_launch(),
         "recover": function.recover,
         "fallback": fallback,
@@ -118,7 +118,7 @@ class _Writer:
         self.conditions: list[str] = []
         self.values: list[str] = []
         self.codes: list[str] = []  # Of the struct module, one for each slot.
-        self.config_layout = ""
+        self.layout = ""  # The format that packs the values.
         self.current_streams: dict[object, str] = {}  # An expression for each library among the arrays.
 
     def source(self) -> str:
@@ -169,6 +169,7 @@ class _Writer:
                 self.write_value(name, slot, argument)
             else:
                 raise _NoFastPath
+        self.layout, self.values = launch_buffer.parameter_layout(self.program.plan, self.codes, self.values)
 
     def write_slot(self, expression: str, code: str) -> None:
         self.values.append(expression)
@@ -287,7 +288,8 @@ class _Writer:
         while varying_count and sizes[varying_count - 1].isdecimal():
             varying_count -= 1
         constant_sizes = [int(size) for size in sizes[varying_count:]]
-        self.config_layout, constants = launch_buffer.config_layout(varying_count, constant_sizes)
+        layout, constants = launch_buffer.config_layout(varying_count, constant_sizes)
+        self.layout += layout
         self.values += [*sizes[:varying_count], repr(constants), stream]
 
     def write_environment(self, follows_environment: bool) -> None:

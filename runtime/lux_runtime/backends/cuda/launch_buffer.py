@@ -63,18 +63,19 @@ def new(plan: LaunchPlan, function: Any, geometry: Geometry) -> LaunchBuffer:
         base + attributes_at,
         len(attributes),
         attribute_bytes,
-        *[base + slot.offset for slot in plan.slots],
+        *sorted([base + slot.offset for slot in plan.slots]),
     )
     return memory, (as_pointer(base + config_at), function, as_pointer(base + pointers_at), None)
 
 
-def parameter_layout(plan: LaunchPlan, codes: Sequence[str]) -> str:
-    """The parameter block as a format of the struct module, given a code for each slot."""
-    ends = [*(slot.offset for slot in plan.slots[1:]), plan.parameter_bytes]
-    padded = [
-        f"{code}{end - slot.offset - slot.size}x" for slot, code, end in zip(plan.slots, codes, ends, strict=False)
-    ]
-    return "<" + "".join(padded)
+def parameter_layout(plan: LaunchPlan, codes: Sequence[str], values: Sequence[str]) -> tuple[str, list[str]]:
+    """For a fast path, given each slot's code and value: the block's format, and the values in the block's order."""
+    layout, ordered, end = "<", [], 0
+    for offset, index in sorted([(slot.offset, index) for index, slot in enumerate(plan.slots)]):
+        layout += f"{offset - end}x{codes[index]}"
+        ordered.append(values[index])
+        end = offset + plan.slots[index].size
+    return f"{layout}{plan.parameter_bytes - end}x", ordered
 
 
 def config_layout(varying_count: int, constant_sizes: Sequence[int]) -> tuple[str, bytes]:
@@ -84,7 +85,9 @@ def config_layout(varying_count: int, constant_sizes: Sequence[int]) -> tuple[st
 
 
 def filled(plan: LaunchPlan, function: Any, geometry: Geometry, values: Sequence[bytes], stream: int) -> LaunchBuffer:
-    buffer = new(plan, function, geometry)
-    layout = parameter_layout(plan, [f"{slot.size}s" for slot in plan.slots]) + _CONFIG_HEAD
-    struct.pack_into(layout, buffer[0], 0, *values, *geometry.grid, *geometry.block, geometry.shared, stream)
+    memory, _ = buffer = new(plan, function, geometry)
+    for slot, value in zip(plan.slots, values, strict=True):
+        memory[slot.offset : slot.offset + len(value)] = value
+    sizes = *geometry.grid, *geometry.block, geometry.shared
+    struct.pack_into(f"<{_CONFIG_HEAD}", memory, plan.parameter_bytes, *sizes, stream)
     return buffer

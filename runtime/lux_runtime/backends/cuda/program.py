@@ -61,6 +61,7 @@ def _plan(label: str, device: Allocator, function: Function, signature: Signatur
     return make_plan(
         label,
         signature,
+        order=info.order,
         configured_block=info.block,
         max_threads=max_threads,
         array_checks=array_checks,
@@ -100,8 +101,7 @@ class CudaProgram(Program):
 
     def variable(self, name: str) -> DeviceArray:
         module = self.open_code()
-        matches = [(symbol, dtype) for full, symbol, dtype in self._variables if f"::{full}".endswith(f"::{name}")]
-        symbol, dtype_name = matches[0] if matches else (name, "uint8")  # A bare binary lists none.
+        symbol, dtype_name = self._find_variable(name)
         with self._context:
             status, address, nbytes = driver.api().cuModuleGetGlobal(module.handle, symbol.encode())
         if status:
@@ -109,6 +109,14 @@ class CudaProgram(Program):
             raise KernelNotFound(f"{self.plan.label} has no device variable {name!r}{listed}")
         dtype = dtypes.to_numpy(dtype_name)
         return DeviceArray(self.device, int(address), dtype, (nbytes // dtype.itemsize,), owner=module)
+
+    def _find_variable(self, name: str) -> tuple[str, str]:
+        """Its symbol and its dtype. A namespace may be left out where that is not ambiguous."""
+        known = {full_name: (symbol, dtype) for full_name, symbol, dtype in self._variables}
+        matches = [name] if name in known else [full_name for full_name in known if full_name.endswith(f"::{name}")]
+        if len(matches) > 1:
+            raise KernelNotFound(f"{self.plan.label} has {' and '.join(matches)}; give the namespace of {name!r}")
+        return known[matches[0]] if matches else (name, "uint8")  # A bare binary lists none.
 
     def fast_path(self, sample: Launch, fallback: Call, follows_environment: bool) -> Call | None:
         from .fast_path import generate

@@ -51,6 +51,7 @@ def _plan(device: Allocator, signature: Signature, info: KernelInfo) -> LaunchPl
     return make_plan(
         f"{info.label} on {device.backend}",
         signature,
+        order=info.order,
         array_checks=lambda parameter: array_checks,
         geometry_checks=(*without_cuda_options(device.backend), *grid_checks),
     )
@@ -65,7 +66,7 @@ class WebGpuProgram(Program):
         plan, reader = _plan(device, signature, info), WebGpuReader(device.native)
         super().__init__(device=device, info=info, signature=signature, plan=plan, reader=reader, code=pipeline)
         self._submitter = submitter
-        self._writes = [is_writable(parameter.type) for parameter in signature.parameters]
+        self._writes = [is_writable(slot.parameter.type) for slot in plan.slots]
 
     def fast_path(self, sample: Launch, fallback: Call, follows_environment: bool) -> Call | None:
         return None if follows_environment else fast_path.remembering(self, WebGpuProgram.dispatch, sample, fallback)
