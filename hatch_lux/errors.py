@@ -1,29 +1,39 @@
-"""The two ways in which a build stops."""
+"""The two ways in which a build stops, and the wording that their messages share."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 from lux_runtime.model.errors import LuxError
 
+_MAX_LISTED_WORDS = 20
+
 
 class ConfigError(LuxError):
     """The configuration, the project's layout or the command line is wrong."""
 
     @classmethod
-    def listing(cls, where: str, problems: list[str]) -> "ConfigError":
-        count = "a mistake" if len(problems) == 1 else f"{len(problems)} mistakes"
-        return cls("\n  ".join((f"{where} has {count}:", *problems)))
+    def listing(cls, where: str, mistakes: list[str]) -> "ConfigError":
+        count = "a mistake" if len(mistakes) == 1 else f"{len(mistakes)} mistakes"
+        return cls("\n  ".join((f"{where} has {count}:", *mistakes)))
 
 
 class BuildError(LuxError):
     """A kernel failed, or a compiler is missing."""
 
 
-def nearest(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown word."""
-    choices = list(known)
-    endings = [choice for choice in choices if choice.endswith(f".{word}")]
-    if close := endings or get_close_matches(word.replace("_", "-"), choices, 1) or get_close_matches(word, choices, 1):
-        return f"did you mean {close[0]}?"
-    plain = [choice for choice in choices if "." not in choice] or choices
-    return f"there {'are ' + ', '.join(plain[:20]) if plain else 'are none'}{', and more' * (len(plain) > 20)}"
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest known word, or else a list of them."""
+    known_words = list(known)
+    nearest = (
+        [dotted for dotted in known_words if dotted.endswith(f".{word}")]
+        or get_close_matches(word.replace("_", "-"), known_words, n=1)
+        or get_close_matches(word, known_words, n=1)
+    )
+    if nearest:
+        return f"did you mean {nearest[0]}?"
+    if not known_words:
+        return "there are none"
+    undotted = [known_word for known_word in known_words if "." not in known_word]
+    listed = undotted or known_words
+    ending = ", and more" if len(listed) > _MAX_LISTED_WORDS else ""
+    return f"there are {', '.join(listed[:_MAX_LISTED_WORDS])}{ending}"

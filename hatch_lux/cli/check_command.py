@@ -9,9 +9,10 @@ from lux_runtime.model.compilation import FILE_TYPES, file_type_by_suffix
 from lux_runtime.model.signature import Signature
 
 from .. import pipeline
-from ..config import load
-from ..config.model import TARGETS, Config
+from ..config import load, pyproject
+from ..config.model import Config
 from ..config.project import Project
+from ..config.values import TARGETS
 from ..errors import ConfigError
 from ..plan import discover
 from ..plan.discover import File
@@ -64,7 +65,7 @@ def _inputs(options: Namespace) -> tuple[Project, list[File]]:
     if (
         len(options.paths) == 1
         and (first / "pyproject.toml").exists()
-        and load.is_configured(load.read_document(first))
+        and pyproject.is_configured(pyproject.read(first))
     ):
         project = Project.load(first)
         config = project.config

@@ -9,8 +9,8 @@ import tomlkit
 
 from lux_runtime.compiler.text import files
 
-from ..config import load
-from ..config.project import find_package
+from ..config import pyproject
+from ..config.layout import Layout
 from ..emit import output
 from ..errors import ConfigError
 
@@ -55,11 +55,11 @@ def scale_cases(rng):
 
 def run(options: Namespace) -> int:
     root = Path(options.project).absolute()
-    document = load.read_document(root)
-    if load.is_configured(document):
+    document = pyproject.read(root)
+    if pyproject.is_configured(document):
         print("pyproject.toml configures hatch-lux already; nothing was changed")
         return 0
-    package, folder = find_package(root, document, "", {})
+    package, folder = Layout(root, document).own_package()
     new = {
         root / "kernels/scale.cu": _CUDA,
         root / "kernels/scale.wgsl": _WGSL,
@@ -68,7 +68,7 @@ def run(options: Namespace) -> int:
     if kept := [path for path in new if path.exists()]:
         print(f"{kept[0].relative_to(root)} exists, so no first kernel is added")
         new = {}
-    backend = load.lookup(document, "build-system.build-backend", "setuptools")
+    backend = pyproject.lookup(document, "build-system.build-backend", "setuptools")
     original = (root / "pyproject.toml").read_bytes()
     text = files.decode(original, "pyproject.toml")
     edited = _configured(

@@ -1,129 +1,174 @@
-"""The kinds of value that a key can have. Each one can read itself, and describe itself in JSON Schema."""
+"""Kinds of value, each of which reads itself from TOML and describes itself in JSON Schema."""
 
 import dataclasses
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from ..errors import nearest
+from ..errors import suggestion
 
 Schema = dict[str, Any]
-Problems = list[str]
+Mistakes = list[str]
+
+_MAX_SHOWN_CHARACTERS = 80
+_BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")  # TOML needs no quotes around such a key.
+_ONE_LINE = r"[^\n\r\x00]+"
 
 
 @dataclasses.dataclass(frozen=True)
 class Kind:
     schema: Schema
-    # Takes a value and its key's path. It notes each mistake and reads on, so that all are reported at once.
-    read: Callable[[Any, str, Problems], Any]
-    keys: tuple[str, ...] = ()  # A table's.
+    # This takes a value and its key's path, and returns None for a value that it cannot use.
+    # It notes each mistake and reads on, so that all of them are reported at once.
+    read: Callable[[Any, str, Mistakes], Any]
+    keys: tuple[str, ...] = ()  # A table has these keys. Those of its inner tables are dotted.
 
 
-def shown(value: object) -> str:
-    return json.dumps(value, default=str, ensure_ascii=False)[:80]
+def key_path(table_path: str, key: str) -> str:
+    """The path of a key in a table, as TOML spells it."""
+    spelled = key if _BARE_KEY.fullmatch(key) else json.dumps(key)
+    return f"{table_path}.{spelled}"
 
 
-def below(path: str, key: str) -> str:
-    return f"{path}.{key if re.fullmatch(r'[A-Za-z0-9_-]+', key) else json.dumps(key)}"
+def _shown(value: object) -> str:
+    return json.dumps(value, default=str, ensure_ascii=False)[:_MAX_SHOWN_CHARACTERS]
 
 
-def leaf(
-    wanted: str, schema: Schema, accepts: Callable[[Any], object], convert: Callable[[Any], Any] = lambda value: value
-) -> Kind:
-    """`convert` may refuse a value too, with a ValueError."""
+def _wrong_value(path: str, wanted: str, value: object) -> str:
+    return f"{path}: needs {wanted}; got {_shown(value)}"
 
-    def read(value: Any, path: str, problems: Problems) -> Any:
-        try:
-            if accepts(value):
-                return convert(value)
-            problems.append(f"{path}: needs {wanted}; got {shown(value)}")
-        except ValueError as error:
-            problems.append(f"{path}: {error}")
+
+def leaf(wanted: str, schema: Schema, accepts: Callable[[Any], bool]) -> Kind:
+    """A value that is accepted or refused as a whole. `wanted` describes it in messages."""
+
+    def read(value: Any, path: str, mistakes: Mistakes) -> Any:
+        if accepts(value):
+            return value
+        mistakes.append(_wrong_value(path, wanted, value))
         return None
 
     return Kind(schema, read)
 
 
-def text(wanted: str = "a string", pattern: str = r"[^\n\r\x00]+", convert: Callable[[str], Any] = str) -> Kind:
-    schema = {"type": "string", "pattern": f"^(?:{pattern})$"}
-    return leaf(wanted, schema, lambda value: isinstance(value, str) and re.fullmatch(pattern, value), convert)
-
-
-def one_of(*choices: str | bool) -> Kind:
-    def accepts(value: object) -> bool:
-        return any(value == choice and type(value) is type(choice) for choice in choices)
-
-    return leaf(" or ".join(map(shown, choices)), {"enum": list(choices)}, accepts)
-
-
-def list_of(item: Kind, or_one: bool = False, distinct: bool = True, least: int = 0) -> Kind:
-    def read(value: Any, path: str, problems: Problems) -> Any:
-        if not isinstance(value, list):
-            if or_one:
-                return tuple(found for found in [item.read(value, path, problems)] if found is not None)
-            problems.append(f"{path}: needs a list; got {shown(value)}")
-            return None
-        if len(value) < least:
-            problems.append(f"{path}: needs at least one value")
-        items = (item.read(each, f"{path}[{index}]", problems) for index, each in enumerate(value))
-        valid = [found for found in items if found is not None]
-        return tuple(dict.fromkeys(valid) if distinct else valid)
-
-    schema = {"type": "array", "items": item.schema, "minItems": least}
-    return Kind({"anyOf": [schema, item.schema]} if or_one else schema, read)
-
-
-def mapping(key: Kind, item: Kind) -> Kind:
-    def read(value: Any, path: str, problems: Problems) -> Any:
-        if not isinstance(value, dict):
-            problems.append(f"{path}: needs a table; got {shown(value)}")
-            return None
-        pairs = [
-            [kind.read(part, below(path, name), problems) for kind, part in ((key, name), (item, value[name]))]
-            for name in value
-        ]
-        return tuple((name, found) for name, found in pairs if name is not None and found is not None)
-
-    return Kind({"type": "object", "propertyNames": key.schema, "additionalProperties": item.schema}, read)
-
-
 def converted(kind: Kind, convert: Callable[[Any], Any]) -> Kind:
-    def read(value: Any, path: str, problems: Problems) -> Any:
-        found = kind.read(value, path, problems)
-        return None if found is None else leaf("", {}, lambda _: True, convert).read(found, path, problems)
+    """Pass what `kind` reads through `convert`, which may refuse it with a ValueError."""
+
+    def read(value: Any, path: str, mistakes: Mistakes) -> Any:
+        accepted = kind.read(value, path, mistakes)
+        if accepted is None:
+            return None
+        try:
+            return convert(accepted)
+        except ValueError as error:
+            mistakes.append(f"{path}: {error}")
+            return None
 
     return dataclasses.replace(kind, read=read)
 
 
-def key(kind: Kind, default: Any, doc: str, required: bool = False) -> Any:
+def text(wanted: str = "a string", pattern: str = _ONE_LINE) -> Kind:
+    def accepts(value: object) -> bool:
+        return isinstance(value, str) and re.fullmatch(pattern, value) is not None
+
+    return leaf(wanted, {"type": "string", "pattern": f"^(?:{pattern})$"}, accepts)
+
+
+def one_of(*constants: str | bool) -> Kind:
+    def accepts(value: object) -> bool:
+        # The types are compared too, since 1 == True.
+        return any(value == constant and type(value) is type(constant) for constant in constants)
+
+    return leaf(" or ".join(map(_shown, constants)), {"enum": list(constants)}, accepts)
+
+
+def list_of(element: Kind, *, or_one: bool = False, keep_repeats: bool = False, non_empty: bool = False) -> Kind:
+    """A list, read as a tuple. With `or_one`, a lone value stands for a list that holds it."""
+
+    def read(value: Any, path: str, mistakes: Mistakes) -> Any:
+        if isinstance(value, list):
+            if non_empty and not value:
+                mistakes.append(f"{path}: needs at least one value")
+            entries = [element.read(entry, f"{path}[{index}]", mistakes) for index, entry in enumerate(value)]
+        elif or_one:
+            entries = [element.read(value, path, mistakes)]
+        else:
+            mistakes.append(_wrong_value(path, "a list", value))
+            return None
+        valid = [entry for entry in entries if entry is not None]
+        return tuple(valid if keep_repeats else dict.fromkeys(valid))
+
+    schema: Schema = {"type": "array", "items": element.schema, "minItems": 1 if non_empty else 0}
+    if or_one:
+        schema = {"anyOf": [schema, element.schema]}
+    return Kind(schema, read)
+
+
+def mapping(key_kind: Kind, value_kind: Kind) -> Kind:
+    """A table whose keys the user chooses, read as a tuple of pairs."""
+
+    def read(given: Any, path: str, mistakes: Mistakes) -> Any:
+        if not isinstance(given, dict):
+            mistakes.append(_wrong_value(path, "a table", given))
+            return None
+        pairs = []
+        for given_name, given_value in given.items():
+            entry_path = key_path(path, given_name)
+            name = key_kind.read(given_name, entry_path, mistakes)
+            value = value_kind.read(given_value, entry_path, mistakes)
+            if name is not None and value is not None:
+                pairs.append((name, value))
+        return tuple(pairs)
+
+    schema = {"type": "object", "propertyNames": key_kind.schema, "additionalProperties": value_kind.schema}
+    return Kind(schema, read)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Key:
+    kind: Kind
+    doc: str
+    required: bool
+
+
+def key(kind: Kind, *, default: Any, doc: str, required: bool = False) -> Any:
     """A field of a dataclass that `table` can read."""
-    return dataclasses.field(default=default, metadata={"kind": kind, "doc": doc, "required": required})
+    return dataclasses.field(default=default, metadata={"key": _Key(kind, doc, required)})
 
 
 def table(cls: Any) -> Kind:
-    fields = {field.name.replace("_", "-"): field for field in dataclasses.fields(cls)}
+    """A table with fixed keys, read as the dataclass `cls`. A key has a hyphen where its field has an underscore."""
+    keys: dict[str, _Key] = {field.name.replace("_", "-"): field.metadata["key"] for field in dataclasses.fields(cls)}
+    required = [name for name in keys if keys[name].required]
+    dotted_keys = _dotted_keys(keys)
 
-    def paths() -> Iterator[str]:
-        for name, field in fields.items():
-            yield from (name, *(f"{name}.{inner}" for inner in field.metadata["kind"].keys))
-
-    def read(value: Any, path: str, problems: Problems) -> Any:
-        if not isinstance(value, dict):
-            problems.append(f"{path}: needs a table; got {shown(value)}")
+    def read(given: Any, path: str, mistakes: Mistakes) -> Any:
+        if not isinstance(given, dict):
+            mistakes.append(_wrong_value(path, "a table", given))
             return None
-        given = {}
-        for name, part in value.items():
-            if name not in fields:
-                problems.append(f"{below(path, name)}: unknown key; {nearest(name, paths())}")
-            elif (found := fields[name].metadata["kind"].read(part, below(path, name), problems)) is not None:
-                given[fields[name].name] = found
-        problems += [f"{path}: needs the key {name}" for name in required if name not in value]
-        return cls(**given)
+        fields = {}
+        for name, given_value in given.items():
+            if name not in keys:
+                mistakes.append(f"{key_path(path, name)}: unknown key; {suggestion(name, dotted_keys)}")
+                continue
+            value = keys[name].kind.read(given_value, key_path(path, name), mistakes)
+            if value is not None:
+                fields[name.replace("-", "_")] = value
+        mistakes.extend(f"{path}: needs the key {name}" for name in required if name not in given)
+        return cls(**fields)
 
-    required = [name for name, field in fields.items() if field.metadata["required"]]
-    properties = {
-        name: {"description": field.metadata["doc"], **field.metadata["kind"].schema} for name, field in fields.items()
+    schema = {
+        "type": "object",
+        "additionalProperties": False,
+        "properties": {name: {"description": key.doc, **key.kind.schema} for name, key in keys.items()},
+        "required": required,
     }
-    schema = {"type": "object", "additionalProperties": False, "properties": properties, "required": required}
-    return Kind(schema, read, tuple(paths()))
+    return Kind(schema, read, dotted_keys)
+
+
+def _dotted_keys(keys: dict[str, _Key]) -> tuple[str, ...]:
+    dotted = []
+    for name, key in keys.items():
+        dotted.append(name)
+        dotted += [f"{name}.{inner}" for inner in key.kind.keys]
+    return tuple(dotted)

@@ -2,22 +2,20 @@
 
 import os
 import posixpath
-import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from lux_runtime.compiler.text import files
 
 from ..errors import ConfigError
-from . import load
-from .load import Table, lookup
+from . import load, pyproject
+from .layout import Layout
 from .model import Config
 
-CARRIED = "_lux_inputs"  # Where an sdist keeps the inputs that lay outside the project.
 PARITY_RECORD = "lux-parity.json"
-_NOT_PACKAGES = ("tests", "test", "docs", "examples", "benchmarks", "scripts", "tools", "build")
+_OUTSIDE_INPUTS = "_lux_inputs"  # In this folder, an sdist keeps the inputs that lay outside the project.
 
 
 @dataclass(frozen=True)
@@ -26,112 +24,79 @@ class Project:
 
     root: Path
     config: Config
-    module: str = ""
-    output: Path = Path()
+    module: str = ""  # The import name of the generated package.
+    output: Path = Path()  # The folder of the generated package.
 
     @classmethod
     def load(cls, root: str | os.PathLike[str], package_dirs: Mapping[str, str] | None = None) -> "Project":
         """`package_dirs` is setuptools' mapping, for a project that gives it outside pyproject.toml."""
         root = Path(os.path.abspath(root))
-        document = load.read_document(root)
-        config, problems = load.load(document)
+        document = pyproject.read(root)
+        config, mistakes = load.load(document)
         project = cls(root, config)
         try:
-            package, folder = find_package(root, document, (config.module or "").rpartition(".")[0], package_dirs or {})
-            module = config.module or f"{package}._kernels"
-            project = cls(root, config, module, folder / module.rpartition(".")[2])
+            module, output = _module_and_output(config, Layout(root, document, package_dirs))
+            project = replace(project, module=module, output=output)
         except ConfigError as error:
-            problems.append(str(error))
-        # An sdist leaves out a folder that no kernel uses.
-        if not (root / "PKG-INFO").exists():
-            for key, listed in (("source", config.source), ("include-dirs", config.include_dirs)):
-                absent = [path for path in listed if not project.locate(project.name_of(path)).is_dir()]
-                problems += [f"tool.lux.{key}: there is no folder {path} (from {root})" for path in absent]
-        if problems:
-            raise ConfigError.listing("The configuration of hatch-lux", problems)
+            mistakes.append(str(error))
+        is_sdist = (root / "PKG-INFO").exists()
+        if not is_sdist:  # An sdist leaves out a folder that no kernel uses.
+            mistakes += _absent_folders(project)
+        if mistakes:
+            raise ConfigError.listing("The configuration of hatch-lux", mistakes)
         return project
 
-    @cached_property
-    def _absolute(self) -> list[str]:
-        return [
-            os.path.normpath(path) for path in (*self.config.source, *self.config.include_dirs) if os.path.isabs(path)
-        ]
-
     def name_of(self, folder: str) -> str:
+        """The portable name of a folder that the configuration lists."""
         if not os.path.isabs(folder):
             return posixpath.normpath(folder)
         folder = os.path.normpath(folder)
-        return files.mount(self._absolute.index(folder), os.path.basename(folder))
-
-    def in_sdist(self, name: str) -> str:
-        outside = name.partition("/")[0] == ".." or os.path.isabs(name) or files.mounted(name, self._absolute)
-        return (
-            "/".join((CARRIED, *("_up" if part == ".." else part for part in name.split("/") if part)))
-            if outside
-            else name
-        )
-
-    @cached_property
-    def _is_carried(self) -> bool:
-        return (self.root / CARRIED).is_dir()
+        return files.mount(self._absolute_folders.index(folder), os.path.basename(folder))
 
     def locate(self, name: str) -> Path:
-        if self._is_carried:
+        """The path that a portable name stands for."""
+        if self._holds_outside_inputs:
             return self.root / self.in_sdist(name)
-        return self.root / (files.mounted(name, self._absolute) or name)
+        return self.root / (files.mounted(name, self._absolute_folders) or name)
+
+    def locate_folder(self, folder: str) -> Path:
+        """The path of a folder that the configuration lists."""
+        return self.locate(self.name_of(folder))
+
+    def in_sdist(self, name: str) -> str:
+        """Where an sdist keeps the input of this name."""
+        segments = name.split("/")
+        is_outside = segments[0] == ".." or os.path.isabs(name) or files.mounted(name, self._absolute_folders)
+        if not is_outside:
+            return name
+        inward_segments = ["_up" if segment == ".." else segment for segment in segments if segment]
+        return "/".join((_OUTSIDE_INPUTS, *inward_segments))
+
+    @cached_property
+    def _absolute_folders(self) -> list[str]:
+        folders = (*self.config.source, *self.config.include_dirs)
+        return [os.path.normpath(folder) for folder in folders if os.path.isabs(folder)]
+
+    @cached_property
+    def _holds_outside_inputs(self) -> bool:
+        return (self.root / _OUTSIDE_INPUTS).is_dir()
 
 
-def find_package(root: Path, document: Table, named: str, package_dirs: Mapping[str, str]) -> tuple[str, Path]:
-    """The import name and the folder of the package that is `named`, or else of the project's own."""
-    mapped = {**lookup(document, "tool.setuptools.package-dir", {}), **package_dirs}
-    listed = [*_hatch(document, "packages"), *_hatch(document, "only-include")]
-    homes = [
-        *(posixpath.dirname(path) for path in _hatch(document, "packages")),
-        *_hatch(document, "sources"),
-        *lookup(document, "tool.setuptools.packages.find.where", ()),
-        *(mapped.get("", ""), "src"),
-    ]
-
-    def folder_of(package: str) -> Path | None:
-        top, *rest = package.split(".")
-        places = [root / mapped[top]] if top in mapped else [root / home / top for home in homes]
-        found = [
-            place.joinpath(*rest)
-            for place in places
-            if place.joinpath(*rest).is_dir() and place.name in os.listdir(place.parent)
-        ]
-        return next((place for place in found if (place / "__init__.py").exists()), next(iter(found), None))
-
-    if named:
-        if folder := folder_of(named):
-            return named, folder
-        raise ConfigError(
-            f"tool.lux.module: cannot find the package {named}; create {named.replace('.', '/')}/__init__.py"
-        )
-    title = str(lookup(document, "project.name", ""))
-    spelled = re.sub(r"[-_.]+", "_", title)
-    for package in filter(None, (spelled.lower(), spelled, re.sub(r"[-_]+", ".", title).lower())):
-        folder = folder_of(package)
-        if folder and (not listed or any(folder.is_relative_to(root / path) for path in listed)):
-            return package, folder
-    candidates = [root / path for path in listed] or [
-        found.parent for home in homes for found in (root / home).glob("*/__init__.py")
-    ]
-    packages = {
-        path.name: path
-        for path in candidates
-        if path.is_dir() and path.name.isidentifier() and path.name not in _NOT_PACKAGES
-    }
-    packages = {name: root / path for name, path in mapped.items() if name and "." not in name} or packages
-    if len(packages) == 1:
-        return packages.popitem()
-    among = f" among {', '.join(sorted(packages))}" if packages else ""
-    raise ConfigError(
-        f"tool.lux.module: cannot tell the project's package{among}; "
-        f'create src/{spelled.lower() or "mypkg"}/__init__.py, or set module = "mypkg._kernels"'
-    )
+def top_package_folder(module: str, output: Path) -> Path:
+    """The folder of the top-level package that holds a generated package."""
+    return output.parents[module.count(".") - 1]
 
 
-def _hatch(document: Table, key: str) -> Iterator[str]:
-    given = lookup(document, f"tool.hatch.build.targets.wheel.{key}") or lookup(document, f"tool.hatch.build.{key}", ())
-    return (path.strip("/") for path in given if isinstance(path, str))
+def _module_and_output(config: Config, layout: Layout) -> tuple[str, Path]:
+    if config.module:
+        package, _, name = config.module.rpartition(".")
+        return config.module, layout.folder_of(package) / name
+    package, folder = layout.own_package()
+    return f"{package}._kernels", folder / "_kernels"
+
+
+def _absent_folders(project: Project) -> Iterator[str]:
+    for key, folders in (("source", project.config.source), ("include-dirs", project.config.include_dirs)):
+        for folder in folders:
+            if not project.locate_folder(folder).is_dir():
+                yield f"tool.lux.{key}: there is no folder {folder} (from {project.root})"

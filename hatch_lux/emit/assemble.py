@@ -13,7 +13,6 @@ from lux_runtime.model.variants import Variant
 
 from ..compile.jobs import Outcome
 from ..config.model import Config
-from ..plan import recipe
 from ..plan.entry_points import Part, Planned
 from .parity_record import Record
 
@@ -68,7 +67,7 @@ class _Assembler:
     def assemble(self, planned: list[Planned]) -> Assembled:
         backends = sorted({part.file.backend for entry_point in planned for part in entry_point.parts})
         profiles = tuple(
-            Profile(name=name, backend=backend, settings=recipe.settings_of(getattr(table, backend)))
+            Profile(name=name, backend=backend, settings=table.for_backend(backend).settings())
             for name, table in self.config.profiles
             for backend in backends
         )

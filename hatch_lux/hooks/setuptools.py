@@ -50,22 +50,22 @@ def _hide_kernel_folders() -> None:
     """Automatic discovery would take `kernels/` for a second top-level package, and refuse the layout."""
     from setuptools.discovery import FlatLayoutPackageFinder
 
-    from ..config import load
+    from ..config import load, pyproject
 
-    config, _ = load.load(load.read_document(Path()))
+    config, _ = load.load(pyproject.read(Path()))
     tops = {top for path in (*config.source, *config.include_dirs) for top in Path(path).parts[:1]}
     hidden = [pattern for top in tops if not Path(top, "__init__.py").exists() for pattern in (top, f"{top}.*")]
     FlatLayoutPackageFinder.DEFAULT_EXCLUDE += tuple(hidden)
 
 
 def _ask_for_compilers(dist: Any) -> None:
-    from ..config import load
+    from ..config import load, pyproject
     from ..config.project import Project
     from ..errors import ConfigError
     from . import requirements
 
     with suppress(ConfigError):  # The build reports it.
-        if needed := requirements.needed(Project(Path.cwd(), load.load(load.read_document(Path()))[0])):
+        if needed := requirements.needed(Project(Path.cwd(), load.load(pyproject.read(Path()))[0])):
             dist.fetch_build_eggs(needed)
 
 

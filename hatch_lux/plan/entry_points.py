@@ -11,9 +11,11 @@ from lux_runtime.model.description import Guard
 from lux_runtime.model.signature import Declaration
 from lux_runtime.model.variants import Variant
 
-from ..config.kinds import below
-from ..config.model import Config, Kernel, NestedKernel
-from ..errors import ConfigError, nearest
+from ..config.kinds import key_path
+from ..config.model import Config
+from ..config.nested_tables import NestedKernelTable
+from ..config.tables import KernelTable
+from ..errors import ConfigError, suggestion
 from . import names, recipe
 from .discover import File
 from .recipe import Recipe
@@ -56,7 +58,7 @@ class Planned:
     family: str
     name: str
     tables: tuple[str, ...]  # The names that the configuration may call it by, widest first.
-    kernel: Kernel
+    kernel: KernelTable
     guards: tuple[Guard, ...]
     parts: tuple[Part, ...]
 
@@ -98,7 +100,7 @@ def plan(config: Config, found: list[File]) -> list[Planned]:
 def _configured(config: Config, family: str, name: str, pairs: list[tuple[File, Declaration]]) -> Planned:
     # A table may spell an entry point as the source does, or as Python does.
     tables = family, *(f"{family}.{it.name}" for _, it in pairs), f"{family}.{name}"
-    kernel = config.kernel(*tables)
+    kernel = config.kernel_table(*tables)
     parts = tuple(Part(file, declaration, recipe.of(config, kernel, file.file_type)) for file, declaration in pairs)
     guards = [Guard(it.backend, it.reason, it.targets, it.dtypes) for it in config.guards if {*it.kernels} & {*tables}]
     # A twin that was written for one dtype must not be given arrays of the others.
@@ -124,7 +126,7 @@ def _mistakes(config: Config, planned: list[Planned]) -> Iterator[str]:
 
 def _unknown_tables(config: Config, known: set[str], found: list[File]) -> Iterator[str]:
     unreadable = {file.family for file in found if file.error}
-    wanted = [(below("tool.lux.kernels", name), name) for name, _ in config.kernels]
+    wanted = [(key_path("tool.lux.kernels", name), name) for name, _ in config.kernels]
     wanted += [
         (f"tool.lux.guards[{index}].kernels", name)
         for index, guard in enumerate(config.guards)
@@ -134,9 +136,9 @@ def _unknown_tables(config: Config, known: set[str], found: list[File]) -> Itera
     for path, name in wanted:
         if name in known or name.partition(".")[0] in unreadable:
             continue
-        problem = f"{path}: no family or entry point is called {name}; {nearest(name, sorted(known))}"
-        if isinstance(table := tables.get(name), NestedKernel):
-            problem += f" If it is meant as a key: {'; '.join(table.problems_as_key)}"
+        problem = f"{path}: no family or entry point is called {name}; {suggestion(name, sorted(known))}"
+        if isinstance(table := tables.get(name), NestedKernelTable):
+            problem += f" If it is meant as a key: {'; '.join(table.mistakes_as_key)}"
         yield problem
 
 

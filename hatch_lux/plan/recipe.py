@@ -8,7 +8,8 @@ from lux_runtime.model.compilation import FILE_TYPES, Settings
 from lux_runtime.model.errors import BackendUnavailable
 from lux_runtime.model.variants import Axes
 
-from ..config.model import Config, Defines, Kernel
+from ..config.model import Config
+from ..config.tables import KernelTable
 
 HAS_CUDA_COMPILERS = sys.platform != "darwin"
 
@@ -22,32 +23,22 @@ class Recipe:
     validate: str | bool
 
 
-def settings_of(options: Defines) -> Settings:
-    return Settings(getattr(options, "options", ()), options.defines, getattr(options, "compiler", None) or "auto")
-
-
-def axes_of(kernel: Kernel) -> Axes:
-    return Axes(kernel.dtypes or (), kernel.sizes or (), kernel.flags or (), kernel.params)
-
-
-def of(config: Config, kernel: Kernel, file_type: str) -> Recipe:
+def of(config: Config, kernel: KernelTable, file_type: str) -> Recipe:
     backend = FILE_TYPES[file_type].backend
-    options = getattr(kernel, backend)
-    settings = settings_of(options)
+    options = kernel.for_backend(backend)
+    settings = options.settings()
     profile = dict(config.profiles).get(kernel.profile or "")
-    with_profile = settings.overlaid(settings_of(getattr(profile, backend))) if profile else settings
-    return Recipe(
-        axes_of(kernel), settings, with_profile, _targets(kernel, file_type), getattr(options, "validate", False)
-    )
+    with_profile = settings.overlaid(profile.for_backend(backend).settings()) if profile else settings
+    return Recipe(kernel.axes(), settings, with_profile, _targets(kernel, file_type), options.wants_validation())
 
 
 def of_each_table(config: Config, family: str, file_type: str) -> list[Recipe]:
     """Under the family's table, and under each of its entry points'. For use before those are known."""
     tables = family, *(name for name, _ in config.kernels if name.startswith(f"{family}."))
-    return [of(config, config.kernel(family, table), file_type) for table in tables]
+    return [of(config, config.kernel_table(family, table), file_type) for table in tables]
 
 
-def _targets(kernel: Kernel, file_type: str) -> tuple[str, ...]:
+def _targets(kernel: KernelTable, file_type: str) -> tuple[str, ...]:
     if file_type == "cuda":
         return (kernel.cuda.targets or ()) if HAS_CUDA_COMPILERS else ()
     if file_type == "metal" and (kernel.metal.precompile is True or (kernel.metal.precompile and _has_xcrun())):

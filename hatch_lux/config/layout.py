@@ -1,0 +1,102 @@
+"""Finds a project's Python package, in the layouts that Hatch and setuptools know."""
+
+import os
+import posixpath
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..errors import ConfigError
+from .pyproject import TomlTable, lookup
+
+_NOT_PACKAGES = ("tests", "test", "docs", "examples", "benchmarks", "scripts", "tools", "build")
+
+
+class Layout:
+    """What pyproject.toml says about where packages lie."""
+
+    def __init__(self, root: Path, document: TomlTable, package_dirs: Mapping[str, str] | None = None) -> None:
+        """`package_dirs` is setuptools' mapping, for a project that gives it outside pyproject.toml."""
+        self._root = root
+        self._project_name = str(lookup(document, "project.name", ""))
+        self._package_dirs = {**lookup(document, "tool.setuptools.package-dir", {}), **(package_dirs or {})}
+        hatch_packages = _hatch_paths(document, "packages")
+        # If Hatch is given any such paths, it ships nothing else.
+        self._shipped = [root / path for path in (*hatch_packages, *_hatch_paths(document, "only-include"))]
+        # A top-level package may lie in any of these folders.
+        self._parents = [
+            *map(posixpath.dirname, hatch_packages),
+            *_hatch_paths(document, "sources"),
+            *lookup(document, "tool.setuptools.packages.find.where", ()),
+            self._package_dirs.get("", ""),
+            "src",
+        ]
+
+    def folder_of(self, package: str) -> Path:
+        """The folder of a package that the configuration names."""
+        if folder := self._find(package):
+            return folder
+        raise ConfigError(
+            f"tool.lux.module: cannot find the package {package}; create {package.replace('.', '/')}/__init__.py"
+        )
+
+    def own_package(self) -> tuple[str, Path]:
+        """The import name and the folder of the package that is named like the project, or else of its only one."""
+        underscored = re.sub(r"[-_.]+", "_", self._project_name)
+        dotted = re.sub(r"[-_]+", ".", self._project_name)
+        for package in filter(None, (underscored.lower(), underscored, dotted.lower())):
+            folder = self._find(package)
+            if folder and self._is_shipped(folder):
+                return package, folder
+        packages = self._top_level_packages()
+        if len(packages) == 1:
+            return packages.popitem()
+        among = f" among {', '.join(sorted(packages))}" if packages else ""
+        raise ConfigError(
+            f"tool.lux.module: cannot tell the project's package{among}; "
+            f'create src/{underscored.lower() or "mypkg"}/__init__.py, or set module = "mypkg._kernels"'
+        )
+
+    def _find(self, package: str) -> Path | None:
+        """A folder with an `__init__.py` is preferred to a namespace package."""
+        top_name, *inner_names = package.split(".")
+        if top_name in self._package_dirs:
+            top_folders = [self._root / self._package_dirs[top_name]]
+        else:
+            top_folders = [self._root / parent / top_name for parent in self._parents]
+        folders: list[Path] = []
+        for top_folder in top_folders:
+            folder = top_folder.joinpath(*inner_names)
+            if folder.is_dir() and _is_spelled_as_on_disk(top_folder):
+                folders.append(folder)
+        for folder in folders:
+            if (folder / "__init__.py").exists():
+                return folder
+        return folders[0] if folders else None
+
+    def _is_shipped(self, folder: Path) -> bool:
+        return not self._shipped or any(folder.is_relative_to(path) for path in self._shipped)
+
+    def _top_level_packages(self) -> dict[str, Path]:
+        mapped = {name: self._root / path for name, path in self._package_dirs.items() if name and "." not in name}
+        if mapped:
+            return mapped
+        folders = self._shipped or [
+            init.parent for parent in self._parents for init in (self._root / parent).glob("*/__init__.py")
+        ]
+        return {folder.name: folder for folder in folders if _may_be_the_package(folder)}
+
+
+def _hatch_paths(document: TomlTable, key: str) -> list[str]:
+    for_wheels = lookup(document, f"tool.hatch.build.targets.wheel.{key}")
+    paths = for_wheels or lookup(document, f"tool.hatch.build.{key}", ())
+    return [path.strip("/") for path in paths if isinstance(path, str)]
+
+
+def _is_spelled_as_on_disk(folder: Path) -> bool:
+    """Some file systems ignore case, and Python's imports do not."""
+    return folder.name in os.listdir(folder.parent)
+
+
+def _may_be_the_package(folder: Path) -> bool:
+    return folder.is_dir() and folder.name.isidentifier() and folder.name not in _NOT_PACKAGES

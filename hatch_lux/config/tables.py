@@ -1,0 +1,114 @@
+"""The tables for a kernel, a profile and a guard."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, TypeVar
+
+from lux_runtime import backends
+from lux_runtime.model.variants import Axes, Value
+
+from .backend_tables import BackendTable, CompilerTable, CudaTable, HasBackendTables, MetalTable, WebGpuTable
+from .kinds import key, list_of, mapping, one_of, table, text
+from .values import BLOCK, CONSTANT, DTYPE, FUNCTION, IDENTIFIER, POSITIVE_INTEGER, PROSE, TARGETS, TOLERANCE
+
+
+@dataclass(frozen=True)
+class KernelTable(HasBackendTables):
+    """`[tool.lux.kernels.X]`. None means that a key is inherited."""
+
+    dtypes: tuple[str, ...] | None = key(
+        list_of(DTYPE),
+        default=None,
+        doc="The first type template parameter, and LUX_DTYPE.",
+    )
+    sizes: tuple[int, ...] | None = key(
+        list_of(POSITIVE_INTEGER),
+        default=None,
+        doc="The first integer template parameter not in params, and LUX_SIZE.",
+    )
+    flags: tuple[str, ...] | None = key(
+        list_of(IDENTIFIER),
+        default=None,
+        doc="Macros that are off unless asked for.",
+    )
+    params: tuple[tuple[str, tuple[Value, ...]], ...] = key(
+        mapping(IDENTIFIER, list_of(CONSTANT, or_one=True, non_empty=True)),
+        default=(),
+        doc="By name: a template parameter, an override, or else a macro.",
+    )
+    block: tuple[int, ...] | str | None = key(
+        BLOCK,
+        default=None,
+        doc="The default block, where the source fixes none.",
+    )
+    profile: str | None = key(
+        text(),
+        default=None,
+        doc="The profile that it is precompiled with.",
+    )
+    reference: str | None = key(
+        FUNCTION,
+        default=None,
+        doc="A NumPy function with the same arguments: the host backend.",
+    )
+    cases: str | None = key(
+        FUNCTION,
+        default=None,
+        doc="A function that gives the inputs for lux verify.",
+    )
+    tolerances: tuple[tuple[str, tuple[float, float]], ...] = key(
+        mapping(DTYPE, TOLERANCE),
+        default=(),
+        doc="For lux verify, by dtype.",
+    )
+    cuda: CudaTable = key(table(CudaTable), default=CudaTable(), doc="CUDA options for this kernel.")
+    webgpu: WebGpuTable = key(table(WebGpuTable), default=WebGpuTable(), doc="WebGPU options for this kernel.")
+    metal: MetalTable = key(table(MetalTable), default=MetalTable(), doc="Metal options for this kernel.")
+
+    def axes(self) -> Axes:
+        return Axes(dtypes=self.dtypes or (), sizes=self.sizes or (), flags=self.flags or (), params=self.params)
+
+
+@dataclass(frozen=True)
+class ProfileTable(HasBackendTables):
+    """`[tool.lux.profiles.X]`."""
+
+    cuda: CompilerTable = key(table(CompilerTable), default=CompilerTable(), doc="What the profile adds for CUDA.")
+    webgpu: BackendTable = key(table(BackendTable), default=BackendTable(), doc="What the profile adds for WebGPU.")
+    metal: CompilerTable = key(table(CompilerTable), default=CompilerTable(), doc="What the profile adds for Metal.")
+
+
+@dataclass(frozen=True)
+class GuardTable:
+    """One of `[[tool.lux.guards]]`."""
+
+    kernels: tuple[str, ...] = key(
+        list_of(text(), or_one=True, non_empty=True),
+        default=(),
+        doc='Families, or "family.entry_point".',
+        required=True,
+    )
+    backend: str = key(one_of(*backends.ON_GPUS), default="", doc="The backend to keep them off.", required=True)
+    reason: str = key(PROSE, default="", doc="Shown in errors and by explain().", required=True)
+    targets: tuple[str, ...] = key(TARGETS, default=(), doc="Only on the CUDA devices that these targets fit.")
+    dtypes: tuple[str, ...] = key(list_of(DTYPE), default=(), doc="Only for these dtypes.")
+
+
+T = TypeVar("T", KernelTable, BackendTable)
+
+
+def layered(outer: T, inner: T) -> T:
+    """`outer`, with what `inner` sets. Options add up, mappings merge by key, and any other value is replaced."""
+    changes: dict[str, Any] = {}
+    for field in fields(outer):
+        outer_value = getattr(outer, field.name)
+        inner_value = getattr(inner, field.name)
+        is_mapping = field.default == () and field.name != "options"
+        if isinstance(outer_value, BackendTable):
+            changes[field.name] = layered(outer_value, inner_value)
+        elif field.name == "options":
+            changes[field.name] = outer_value + inner_value
+        elif is_mapping:
+            changes[field.name] = tuple((dict(outer_value) | dict(inner_value)).items())
+        elif inner_value is not None:
+            changes[field.name] = inner_value
+    return replace(outer, **changes)

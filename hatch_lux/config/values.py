@@ -1,0 +1,121 @@
+"""The kinds of value that the keys of `[tool.lux]` take."""
+
+import keyword
+import math
+from typing import Any
+
+from lux_runtime.compiler.options import joined_options
+from lux_runtime.model import dtypes, targets
+
+from .kinds import converted, leaf, list_of, one_of, text
+
+_C_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_PYTHON_NAME = r"[^\W\d]\w*"
+_ANY_DOTTED_NAME = rf"{_PYTHON_NAME}(?:\.{_PYTHON_NAME})*"
+_NAME_INSIDE_A_PACKAGE = rf"{_PYTHON_NAME}(?:\.{_PYTHON_NAME})+"
+
+_MAX_BLOCK_DIMENSIONS = 3
+_HEADER_OPTIONS = ("-I", "-include", "--pre-include")
+_TARGET_OPTIONS = ("-arch", "--gpu-architecture", "-gencode", "--generate-code")
+
+_POSITIVE_SCHEMA = {"type": "integer", "minimum": 1}
+_BLOCK_SCHEMA = {
+    "anyOf": [
+        _POSITIVE_SCHEMA,
+        {"type": "array", "items": _POSITIVE_SCHEMA, "minItems": 1, "maxItems": _MAX_BLOCK_DIMENSIONS},
+        {"const": "size"},
+    ]
+}
+_BOUND_SCHEMA = {"type": "number", "minimum": 0}
+_TOLERANCE_SCHEMA = {
+    "anyOf": [
+        _BOUND_SCHEMA,
+        {"type": "object", "properties": {"rtol": _BOUND_SCHEMA, "atol": _BOUND_SCHEMA}, "additionalProperties": False},
+    ]
+}
+
+
+def _is_constant(value: object) -> bool:
+    if isinstance(value, str):
+        is_one_line = not any(character in value for character in "\n\r\0")
+        return is_one_line and not value.endswith("\\")
+    if isinstance(value, float):
+        return math.isfinite(value)
+    return isinstance(value, int)  # A bool is one too.
+
+
+def _is_positive_integer(value: object) -> bool:
+    return type(value) is int and value > 0
+
+
+def _is_block(value: object) -> bool:
+    if isinstance(value, list):
+        return 1 <= len(value) <= _MAX_BLOCK_DIMENSIONS and all(map(_is_positive_integer, value))
+    return value == "size" or _is_positive_integer(value)
+
+
+def _block(value: int | list[int] | str) -> tuple[int, ...] | str:
+    if isinstance(value, int):
+        return (value,)
+    if isinstance(value, list):
+        return tuple(value)
+    return value
+
+
+def _is_bound(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < math.inf
+
+
+def _is_tolerance(value: object) -> bool:
+    if isinstance(value, dict):
+        return value.keys() <= {"rtol", "atol"} and all(map(_is_bound, value.values()))
+    return _is_bound(value)
+
+
+def _rtol_and_atol(value: float | dict[str, float]) -> tuple[float, float]:
+    if isinstance(value, dict):
+        return float(value.get("rtol", 0)), float(value.get("atol", 0))
+    return float(value), float(value)
+
+
+def _compiler_options(words: tuple[str, ...]) -> tuple[str, ...]:
+    options = joined_options(list(words))
+    for option in options:
+        if option.startswith(_HEADER_OPTIONS):
+            raise ValueError(f"{option} would hide headers from the wheel and the cache; use include-dirs and #include")
+        if option.startswith(_TARGET_OPTIONS):
+            raise ValueError(f"{option} is set by cuda.targets")
+    return options
+
+
+def _importable(module: str) -> str:
+    if any(map(keyword.iskeyword, module.split("."))):
+        raise ValueError(f"{module} holds a Python keyword, and could not be imported")
+    return module
+
+
+def _with_forward_slashes(path: str) -> str:
+    return path.replace("\\", "/")
+
+
+def _distinct_targets(parsed: tuple[tuple[str, ...], ...]) -> tuple[str, ...]:
+    """One entry, such as "8.6+PTX", may stand for two targets."""
+    return tuple(dict.fromkeys(target for entry in parsed for target in entry))
+
+
+_TARGET = converted(text('a target in quotes, such as "sm_80" or "8.0"'), targets.parse)
+
+AUTO_OR_BOOL = one_of("auto", True, False)
+BLOCK = converted(leaf('a positive integer, a list of up to three, or "size"', _BLOCK_SCHEMA, _is_block), _block)
+BOOL = one_of(True, False)
+COMPILER_OPTIONS = converted(list_of(text(), keep_repeats=True), _compiler_options)
+CONSTANT = leaf("a number, a bool or one line of text", {"type": ["number", "boolean", "string"]}, _is_constant)
+DTYPE = one_of(*dtypes.SIZES)
+FUNCTION = text('"package.module:function"', f"{_ANY_DOTTED_NAME}:{_ANY_DOTTED_NAME}")
+IDENTIFIER = text("a macro's or a parameter's name", _C_NAME)
+MODULE = converted(text('a module inside a package, such as "mypkg._kernels"', _NAME_INSIDE_A_PACKAGE), _importable)
+PATH = converted(text("a path"), _with_forward_slashes)
+POSITIVE_INTEGER = leaf("a positive integer", _POSITIVE_SCHEMA, _is_positive_integer)
+PROSE = text(pattern=r"[\s\S]+")
+TARGETS = converted(list_of(_TARGET), _distinct_targets)
+TOLERANCE = converted(leaf("a number, or a table of rtol and atol", _TOLERANCE_SCHEMA, _is_tolerance), _rtol_and_atol)
