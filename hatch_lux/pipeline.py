@@ -6,91 +6,128 @@ from dataclasses import dataclass
 
 from lux_runtime.model.errors import LuxError
 
-from .compile import schedule as compile
+from .compile import schedule
 from .compile.schedule import Results, Say
 from .config.project import PARITY_RECORD, Project
 from .emit import output
-from .emit import package as emit
 from .emit.assemble import Assembled, assemble
-from .emit.parity_record import Record
+from .emit.package import package
+from .emit.parity_record import ParityRecord
 from .errors import BuildError
-from .plan import discover
-from .plan import entry_points as plan
-from .plan.discover import File
+from .plan import discover, warnings
+from .plan.entry_points import plan
+from .plan.model import KernelFile, PlannedCompile, PlannedEntryPoint
+from .plan.scan import scan
+
+Summary = dict[str, int | list[str]]
+
+
+@dataclass(frozen=True)
+class Checked:
+    files: list[KernelFile]
+    entry_points: list[PlannedEntryPoint]
+    results: Results
+    errors: dict[str, LuxError]  # The first error of each file that failed, by the file's name.
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Built:
+    inputs: list[str]  # The portable names of the kernel files and their headers.
+    outputs: list[str]  # Paths below the generated package.
+    summary: Summary
 
 
 def to_stderr(message: str) -> None:
     print(f"lux: {message}", file=sys.stderr, flush=True)
 
 
-@dataclass(frozen=True)
-class Checked:
-    files: list[File]
-    planned: list[plan.Planned]
-    results: Results
-    errors: dict[str, LuxError]  # The first of each file that failed.
-    notes: list[str]
-
-
-def check(project: Project, found: list[File], say: Say = to_stderr) -> Checked:
-    """Compile every file, going on past those that fail."""
-    files = [discover.scan(project, file) for file in discover.gather(project, found)]
-    discover.check_names([file for file in files if file.declarations])
-    planned = plan.plan(project.config, files)
-    parts = [part for item in planned for part in item.parts]
-    requests = {request: part.recipe.validate for part in parts for _, request in part.compiles}
-    results = compile.run(requests, say)
-    errors: dict[str, LuxError] = {file.name: file.error for file in files if file.error}
-    notes = [*discover.warnings(files), *plan.warnings(planned)]
-    for request in requests:
-        outcome = results.outcomes[request]
-        notes += (*outcome.notes, *(outcome.compiled.notes if outcome.compiled else ()))
-        if outcome.error:
-            errors.setdefault(request.sources.main, outcome.error)
-    notes += filter(None, [results.validation])
-    return Checked(files, planned, results, errors, list(dict.fromkeys(notes)))
-
-
-@dataclass(frozen=True)
-class Built:
-    inputs: list[str]
-    outputs: list[str]  # Below the generated package.
-    summary: dict[str, int | list[str]]
-
-
 def build(project: Project, say: Say = to_stderr) -> Built:
     """Generate the package. Nothing is written unless every kernel compiled."""
     started = time.monotonic()
-    record = Record.read(project.root / PARITY_RECORD)
+    parity_record = ParityRecord.read(project.root / PARITY_RECORD)
     checked = check(project, discover.find(project), say)
     for note in checked.notes:
         say(note)
     if checked.errors:
-        messages = dict.fromkeys(map(str, checked.errors.values()))
-        raise BuildError("\n\n".join((*messages, f"failed to compile {', '.join(checked.errors)}")))
-    if not checked.planned:
-        raise discover.nothing_in(project)
-    families = assemble(project.config, checked.planned, checked.results.outcomes, record)
-    texts = emit.package(families, bundled=project.config.runtime == "bundled")
+        raise _failure(checked.errors)
+    if not checked.entry_points:
+        raise discover.no_kernel_error(project.config.source)
+
+    families = assemble(project.config, checked.entry_points, checked.results.outcomes, parity_record)
+    texts = package(families, bundled=project.config.runtime == "bundled")
     output.write(project.output, texts)
+
     summary = _summary(families, checked.results, texts)
-    counts = ", ".join(
-        f"{len(value) if isinstance(value, list) else value:,} {key.replace('_', ' ')}"
-        for key, value in summary.items()
+    say(f"{project.module}: {_counts(summary)}, in {time.monotonic() - started:.1f} s")
+    inputs = dict.fromkeys(name for file in checked.files for name in file.inputs)
+    return Built(inputs=list(inputs), outputs=list(texts), summary=summary)
+
+
+def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr) -> Checked:
+    """Compile every file, going on past those that fail."""
+    files = [scan(project.config, file) for file in discover.gather(project, unread_files)]
+    entry_points = plan(project.config, files)
+    requests = {planned.request: planned.validate for planned in _distinct_compiles(entry_points)}
+    results = schedule.run(requests, say)
+
+    errors: dict[str, LuxError] = {file.name: file.error for file in files if file.error}
+    notes = [*warnings.about_files(files), *warnings.about_entry_points(entry_points)]
+    for request in requests:
+        outcome = results.outcomes[request]
+        notes += outcome.notes
+        if outcome.compiled:
+            notes += outcome.compiled.notes
+        if outcome.error:
+            errors.setdefault(request.sources.main, outcome.error)
+    if results.validation_note:
+        notes.append(results.validation_note)
+    return Checked(
+        files=files,
+        entry_points=entry_points,
+        results=results,
+        errors=errors,
+        notes=list(dict.fromkeys(notes)),
     )
-    say(f"{project.module}: {counts}, in {time.monotonic() - started:.1f} s")
-    return Built(list(dict.fromkeys(name for file in checked.files for name in file.inputs)), list(texts), summary)
 
 
-def _summary(families: list[Assembled], results: Results, texts: dict[str, str]) -> dict[str, int | list[str]]:
-    entries = [entry for family in families for entry in family.entry_points]
-    builds = [[build for found in entry.implementations for build in found.builds] for entry in entries]
+def _distinct_compiles(entry_points: list[PlannedEntryPoint]) -> list[PlannedCompile]:
+    compiles = []
+    for entry_point in entry_points:
+        for implementation in entry_point.implementations:
+            compiles += [planned for _, planned in implementation.compiles]
+    return list(dict.fromkeys(compiles))
+
+
+def _failure(errors: dict[str, LuxError]) -> BuildError:
+    # Files that share a broken header have the same message.
+    messages = dict.fromkeys(map(str, errors.values()))
+    return BuildError("\n\n".join((*messages, f"failed to compile {', '.join(errors)}")))
+
+
+def _summary(families: list[Assembled], results: Results, texts: dict[str, str]) -> Summary:
+    entry_points = [info for family in families for info in family.entry_points]
+    variant_count = 0
+    targets = []
+    for info in entry_points:
+        builds = [build for implementation in info.implementations for build in implementation.builds]
+        variant_count += len({build.variant for build in builds})
+        targets += [target for build in builds for target, _ in build.binaries]
     return {
         "families": len(families),
-        "entry_points": len(entries),
-        "variants": sum(len({build.variant for build in some}) for some in builds),
-        "targets": list(dict.fromkeys(target for some in builds for build in some for target, _ in build.binaries)),
+        "entry_points": len(entry_points),
+        "variants": variant_count,
+        "targets": list(dict.fromkeys(targets)),
         "bytes": sum(map(len, texts.values())),
         "jobs": len(results.outcomes),
         "cache_hits": results.cache_hits,
     }
+
+
+def _counts(summary: Summary) -> str:
+    """The summary as text, such as "9 families, 10 entry points"."""
+    counts = []
+    for key, value in summary.items():
+        count = len(value) if isinstance(value, list) else value
+        counts.append(f"{count:,} {key.replace('_', ' ')}")
+    return ", ".join(counts)

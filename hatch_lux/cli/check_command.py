@@ -15,7 +15,7 @@ from ..config.project import Project
 from ..config.values import TARGETS
 from ..errors import ConfigError
 from ..plan import discover
-from ..plan.discover import File
+from ..plan.model import KernelFile
 
 _QUICK_TARGET = ("sm_80",)
 
@@ -40,7 +40,7 @@ def run(options: Namespace) -> int:
     return 1 if checked.errors else 0
 
 
-def _row(file: File, checked: pipeline.Checked, compiled: dict[str, Signature]) -> dict[str, Any]:
+def _row(file: KernelFile, checked: pipeline.Checked, compiled: dict[str, Signature]) -> dict[str, Any]:
     error = checked.errors.get(file.name)
     return {
         "path": file.name,
@@ -55,7 +55,7 @@ def _row(file: File, checked: pipeline.Checked, compiled: dict[str, Signature]) 
     }
 
 
-def _inputs(options: Namespace) -> tuple[Project, list[File]]:
+def _inputs(options: Namespace) -> tuple[Project, list[KernelFile]]:
     problems = [f"there is no {path}" for path in (*options.paths, *options.include_dirs) if not os.path.exists(path)]
     targets = TARGETS.read([word for given in options.targets for word in given.split(",")], "--target", problems)
     if problems:
@@ -80,9 +80,10 @@ def _inputs(options: Namespace) -> tuple[Project, list[File]]:
     )
     found = dict(pair for path in options.paths for pair in _files(Path(path)))
     if not found:
-        raise discover.nothing_in(Project(Path.cwd(), replace(config, source=tuple(options.paths))))
+        raise discover.no_kernel_error(options.paths)
     files = [
-        File(name, folder, f"file{index}", file_type) for index, (name, (folder, file_type)) in enumerate(found.items())
+        KernelFile(name, folder, f"file{index}", file_type)
+        for index, (name, (folder, file_type)) in enumerate(found.items())
     ]
     return Project(Path.cwd(), config), files
 

@@ -9,7 +9,7 @@ from lux_runtime.tools import parity
 
 from ..config.project import PARITY_RECORD
 from ..emit import output
-from ..emit.parity_record import Record
+from ..emit.parity_record import ParityRecord
 from ..errors import ConfigError
 from .packages import importable
 
@@ -17,7 +17,7 @@ from .packages import importable
 def run(options: Namespace) -> int:
     package = importable(options.package)
     path = _project_root(package) / PARITY_RECORD if options.record else None
-    record = Record.read(path) if path else Record()
+    record = ParityRecord.read(path) if path else ParityRecord()
     # The package's own runtime is the one that its users get, and the one whose Case its cases are.
     own = import_module(import_module(package).lux.verify.__module__)
     results: list[parity.Result] = list(own.run(package, options.backends))

@@ -21,7 +21,7 @@ _PROGRESS_EVERY_S = 2.0
 class Results:
     outcomes: dict[Request, Outcome] = field(default_factory=dict)
     cache_hits: int = 0
-    validation: str = ""
+    validation_note: str = ""
 
 
 def run(requests: Mapping[Request, str | bool], say: Say) -> Results:
@@ -98,7 +98,7 @@ def _validate(executor: Executor, requests: Mapping[Request, str | bool], result
     keys = {request: disk_cache.digest("validated", versions, found) for request, found in compiled.items()}
     is_required = any(requests[request] is True for request in compiled)
     waiting = [request for request in compiled if disk_cache.get(keys[request]) is None]
-    results.validation = "WebGPU validation passed in an earlier build"
+    results.validation_note = "WebGPU validation passed in an earlier build"
     if not waiting and not is_required:
         return
     try:
@@ -107,7 +107,7 @@ def _validate(executor: Executor, requests: Mapping[Request, str | bool], result
         exists, adapter = False, f"wgpu crashed while it looked for an adapter: {death}"
     if not exists and is_required:
         raise BuildError(f"webgpu.validate is true, but {adapter}")
-    results.validation = (
+    results.validation_note = (
         f"WebGPU validation ran on {adapter}" if exists else f"WebGPU validation did not run: {adapter}"
     )
     futures = {

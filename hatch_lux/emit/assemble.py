@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from lux_runtime.compiler import disk_cache
-from lux_runtime.model.compilation import FILE_TYPES, Compiled, Request, Sources
+from lux_runtime.model.compilation import FILE_TYPES, Compiled, Request, Sources, Variables
 from lux_runtime.model.description import Build, EntryPointInfo, Implementation, Profile
 from lux_runtime.model.signature import Field, Pointer, Signature, dtype_in
 from lux_runtime.model.variants import Variant
 
 from ..compile.jobs import Outcome
 from ..config.model import Config
-from ..plan.entry_points import Part, Planned
-from .parity_record import Record
+from ..plan.model import PlannedCompile, PlannedEntryPoint, PlannedImplementation
+from .parity_record import ParityRecord
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,15 @@ class Assembled:
 
 
 def assemble(
-    config: Config, planned: list[Planned], outcomes: Mapping[Request, Outcome], record: Record
+    config: Config,
+    entry_points: list[PlannedEntryPoint],
+    outcomes: Mapping[Request, Outcome],
+    parity_record: ParityRecord,
 ) -> list[Assembled]:
     by_family = defaultdict(list)
-    for entry_point in planned:
+    for entry_point in entry_points:
         by_family[entry_point.family].append(entry_point)
-    return [_Assembler(config, outcomes, record, name).assemble(members) for name, members in by_family.items()]
+    return [_Assembler(config, outcomes, parity_record, name).assemble(members) for name, members in by_family.items()]
 
 
 @dataclass(frozen=True)
@@ -51,77 +54,83 @@ class _Result:
     compiled: Compiled
     key: str
     signatures: dict[str, Signature]
+    variables_id: int  # Compiles with equal variables have the same one, and it is faster to hash than they are.
 
 
 class _Assembler:
     """What the entry points of a file share is worked out once, so the time is linear in their number."""
 
-    def __init__(self, config: Config, outcomes: Mapping[Request, Outcome], record: Record, name: str) -> None:
+    def __init__(
+        self, config: Config, outcomes: Mapping[Request, Outcome], parity_record: ParityRecord, name: str
+    ) -> None:
         self.config = config
         self.outcomes = outcomes
-        self.record = record
+        self.parity_record = parity_record
         self.family = Assembled(name)
-        self.results: dict[Request, _Result] = {}
+        self.results: dict[PlannedCompile, _Result] = {}
+        self.variables_ids: dict[Variables, int] = {}
         self.digests: dict[str, str] = {}
 
-    def assemble(self, planned: list[Planned]) -> Assembled:
-        backends = sorted({part.file.backend for entry_point in planned for part in entry_point.parts})
+    def assemble(self, entry_points: list[PlannedEntryPoint]) -> Assembled:
+        backends = {planned.file.backend for entry_point in entry_points for planned in entry_point.implementations}
         profiles = tuple(
             Profile(name=name, backend=backend, settings=table.for_backend(backend).settings())
             for name, table in self.config.profiles
-            for backend in backends
+            for backend in sorted(backends)
         )
-        self.family.entry_points = [self.entry_point(entry_point, profiles) for entry_point in planned]
+        self.family.entry_points = [self.entry_point(entry_point, profiles) for entry_point in entry_points]
         return self.family
 
-    def entry_point(self, planned: Planned, profiles: tuple[Profile, ...]) -> EntryPointInfo:
+    def entry_point(self, entry_point: PlannedEntryPoint, profiles: tuple[Profile, ...]) -> EntryPointInfo:
         implementations: list[Implementation] = []
-        for part in planned.parts:
-            implementations.append(self.implementation(planned, part, implementations))
-        table = planned.kernel
+        for planned in entry_point.implementations:
+            implementations.append(self.implementation(entry_point, planned, implementations))
+        table = entry_point.table
         return EntryPointInfo(
-            family=planned.family,
-            name=planned.name,
+            family=entry_point.family,
+            name=entry_point.name,
             implementations=tuple(implementations),
-            axes=planned.parts[0].recipe.axes,
+            axes=entry_point.axes,
             block=table.block or (),
             profile=table.profile,
             reference=table.reference,
             cases=table.cases,
             tolerances=tuple((dtype, rtol, atol) for dtype, (rtol, atol) in table.tolerances),
-            guards=planned.guards,
+            guards=entry_point.guards,
             profiles=profiles,
             require_parity=self.config.require_parity,
         )
 
-    def implementation(self, planned: Planned, part: Part, twins: list[Implementation]) -> Implementation:
-        sources = part.file.sources
+    def implementation(
+        self, entry_point: PlannedEntryPoint, planned: PlannedImplementation, twins: list[Implementation]
+    ) -> Implementation:
+        sources = planned.file.sources
         assert sources is not None
-        builds = self.builds(part)
-        files = self.ship_sources(part, sources)
-        digest = self.digest(planned, part, sources)
+        builds = self.builds(planned)
+        files = self.ship_sources(planned, sources)
+        digest = self.digest(entry_point, planned, sources)
         # A twin that shows no such array of its own follows the one before it.
-        dtype_from = _dtype_from(part, builds) or next((twin.dtype_from for twin in twins), None)
-        has_that_array = any(parameter.name == dtype_from for parameter in part.declaration.parameters)
+        dtype_from = _dtype_from(planned, builds) or next((twin.dtype_from for twin in twins), None)
+        has_that_array = any(parameter.name == dtype_from for parameter in planned.declaration.parameters)
         return Implementation(
-            file_type=part.file.file_type,
-            path=part.file.name,
-            declaration=part.declaration,
+            file_type=planned.file.file_type,
+            path=planned.file.name,
+            declaration=planned.declaration,
             digest=digest,
             files=files,
             include_dirs=sources.include_dirs if files else (),
-            settings=part.recipe.settings,
-            targets=part.recipe.targets,
-            group=part.group,
+            settings=planned.recipe.settings,
+            targets=planned.recipe.targets,
+            group=planned.group,
             dtype_from=dtype_from if has_that_array else None,
-            verified=self.record.passes(f"{planned.family}.{planned.name}", part.file.backend, digest),
+            verified=self.parity_record.passes(entry_point.full_name, planned.file.backend, digest),
             builds=builds,
         )
 
-    def ship_sources(self, part: Part, sources: Sources) -> tuple[str, ...]:
+    def ship_sources(self, planned: PlannedImplementation, sources: Sources) -> tuple[str, ...]:
         """The keys of the file and its headers, if they are shipped."""
-        is_compiled = FILE_TYPES[part.file.file_type].is_compiled
-        has_binaries = is_compiled or bool(part.recipe.targets)
+        is_compiled = FILE_TYPES[planned.file.file_type].is_compiled
+        has_binaries = is_compiled or bool(planned.recipe.targets)
         if has_binaries and not self.config.embed_sources:
             return ()
         if sources.data is None:
@@ -132,31 +141,35 @@ class _Assembler:
         self.family.blobs[sources.main] = Blob(sources.data, "source")
         return (sources.main,)
 
-    def digest(self, planned: Planned, part: Part, sources: Sources) -> str:
+    def digest(self, entry_point: PlannedEntryPoint, planned: PlannedImplementation, sources: Sources) -> str:
         """Parity records hold this digest, so what goes into it is fixed for good."""
-        options = part.recipe.with_profile.to_plain(), planned.kernel.block
+        options = planned.recipe.settings_with_profile.to_plain(), entry_point.table.block
         memo_key = repr((sources.main, options))
         if memo_key not in self.digests:
             texts = sorted(text for _, text in sources.files)
             self.digests[memo_key] = disk_cache.digest(texts, sources.data, *options)[:16]
         return self.digests[memo_key]
 
-    def result(self, request: Request) -> _Result | None:
-        result = self.results.get(request)
-        if result is None and (compiled := self.outcomes[request].compiled):
-            signatures = {signature.name: signature for signature in compiled.signatures}
-            result = self.results[request] = _Result(compiled, disk_cache.digest_of(compiled.data), signatures)
+    def result(self, planned_compile: PlannedCompile) -> _Result | None:
+        result = self.results.get(planned_compile)
+        if result is None and (compiled := self.outcomes[planned_compile.request].compiled):
+            result = self.results[planned_compile] = _Result(
+                compiled=compiled,
+                key=disk_cache.digest_of(compiled.data),
+                signatures={signature.name: signature for signature in compiled.signatures},
+                variables_id=self.variables_ids.setdefault(compiled.variables, len(self.variables_ids)),
+            )
         return result
 
-    def builds(self, part: Part) -> tuple[Build, ...]:
+    def builds(self, planned: PlannedImplementation) -> tuple[Build, ...]:
         """One for each variant, and more only where the signature or the variables differ between targets."""
-        builds: dict[tuple[Variant, Signature, object], Build] = {}
-        for variant, request in part.compiles:
-            result = self.result(request)
-            if result is None or part.declaration.name not in result.signatures:
+        builds: dict[tuple[Variant, Signature, int], Build] = {}
+        for variant, planned_compile in planned.compiles:
+            result = self.result(planned_compile)
+            if result is None or planned.declaration.name not in result.signatures:
                 continue
-            compiled, signature = result.compiled, result.signatures[part.declaration.name]
-            identity = variant, signature, compiled.variables
+            compiled, signature = result.compiled, result.signatures[planned.declaration.name]
+            identity = variant, signature, result.variables_id
             build = builds.get(identity) or Build(variant, signature, variables=compiled.variables)
             if compiled.targets:
                 build = build.replace(
@@ -165,20 +178,20 @@ class _Assembler:
             else:
                 build = build.replace(code=result.key)
             builds[identity] = build
-            kind = compiled.targets[0] if compiled.targets else request.file_type
+            kind = compiled.targets[0] if compiled.targets else planned.file.file_type
             self.family.blobs[result.key] = Blob(compiled.data, kind)
         return tuple(builds.values())
 
 
-def _dtype_from(part: Part, builds: tuple[Build, ...]) -> str | None:
+def _dtype_from(planned: PlannedImplementation, builds: tuple[Build, ...]) -> str | None:
     """The first array whose type follows the dtype: by its spelling, or else in every variant that was compiled."""
-    declaration, axes = part.declaration, part.recipe.axes
+    declaration, axes = planned.declaration, planned.recipe.axes
     type_parameters = [
         parameter.name
         for parameter in declaration.template_parameters
         if parameter.kind == "type" and parameter.name not in dict(axes.params)
     ]
-    if not (type_parameters or axes.dtypes) or not part.uses_dtype:
+    if not (type_parameters or axes.dtypes) or not planned.uses_dtype:
         return None
     arrays = [parameter for parameter in declaration.parameters if isinstance(parameter.type, Pointer)]
     names_of_dtype = {"LUX_DTYPE", *type_parameters[:1]}

@@ -19,12 +19,12 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Record:
+class ParityRecord:
     # {"family.entry_point": {backend: {"digest": ..., "device": ..., "passed": [variant, ...]}}}
     kernels: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, path: Path) -> "Record":
+    def read(cls, path: Path) -> "ParityRecord":
         if not path.exists():
             return cls()
         try:
@@ -47,15 +47,15 @@ class Record:
         found = self.kernels.get(kernel, {}).get(backend)
         return tuple(found["passed"]) if found and found["digest"] == digest else ()
 
-    def updated(self, results: Sequence["Result"]) -> "Record":
+    def updated(self, results: Sequence["Result"]) -> "ParityRecord":
         """What could not be tried here keeps its record, so that several machines can fill one in."""
         kernels = defaultdict(dict, {name: dict(backends) for name, backends in self.kernels.items()})
         for it in (result for result in results if result.status != "untried"):
-            passed = {*Record(kernels).passes(it.kernel, it.backend, it.digest)} - {it.variant}
+            passed = {*ParityRecord(kernels).passes(it.kernel, it.backend, it.digest)} - {it.variant}
             device = it.detail if it.status == "pass" else kernels[it.kernel].get(it.backend, {}).get("device", "")
             passed |= {it.variant} if it.status == "pass" else set()
             kernels[it.kernel][it.backend] = {"digest": it.digest, "device": device, "passed": sorted(passed)}
-        return Record(dict(kernels))
+        return ParityRecord(dict(kernels))
 
     def text(self) -> str:
         return json.dumps({"format": FORMAT, "kernels": self.kernels}, indent=2, sort_keys=True) + "\n"

@@ -1,153 +1,98 @@
-"""Which files are kernels, what each includes, and what entry points it has."""
+"""Finds the files that may hold kernels, and reads them with their headers."""
 
 import os
 import posixpath
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from lux_runtime.compiler import readers
 from lux_runtime.compiler.text import files
-from lux_runtime.model.compilation import FILE_TYPES, Request, Sources, file_type_by_suffix
+from lux_runtime.model.compilation import FILE_TYPES, Sources, file_type_by_suffix
 from lux_runtime.model.errors import CompileError
-from lux_runtime.model.signature import Declaration
 
 from ..config.project import Project
 from ..errors import ConfigError
-from . import names, recipe
+from . import names
+from .model import KernelFile
 
-_BY_TARGET = re.compile(r"__CUDA_ARCH__\)?\s*[<>=!]|[<>=]\s*__CUDA_ARCH__|__CUDA_ARCH_[A-Z]")
-_LOOKS_LIKE_A_KERNEL = re.compile(r"(?m)^[^/#\n]*\b__global__\b[^;]{0,999}\{")
-
-
-@dataclass(frozen=True)
-class File:
-    name: str
-    folder: str  # The source folder that it lies in.
-    family: str
-    file_type: str
-    sources: Sources | None = None
-    declarations: tuple[Declaration, ...] = ()
-    error: CompileError | None = None
-
-    @property
-    def backend(self) -> str:
-        return FILE_TYPES[self.file_type].backend
-
-    @property
-    def inputs(self) -> list[str]:
-        return [self.name, *(name for name, _ in (self.sources.files if self.sources else ()) if name != self.name)]
+# Editors and operating systems leave these behind.
+_HIDDEN_PREFIXES = (".", "~$")
+_SKIPPED_FOLDERS = ("__pycache__", "__MACOSX")
 
 
-def walk(folder: Path) -> Iterator[tuple[str, list[str]]]:
-    """Each folder below this one, by relative name, with its files. Hidden ones are editors' and systems'."""
+def walk(top: Path) -> Iterator[tuple[str, list[str]]]:
+    """Each folder from `top` down, by its path from there, with the names of its files."""
+    # Each waiting folder comes with the real paths of the folders above it.
     waiting: list[tuple[str, tuple[str, ...]]] = [("", ())]
     while waiting:
-        below, above = waiting.pop()
-        real = os.path.realpath(folder / below)
-        if real in above or not os.path.isdir(real) or (below and os.path.exists(os.path.join(real, "pyvenv.cfg"))):
-            continue  # A link that leads in a circle, or a virtual environment.
-        entries = sorted(
-            (entry for entry in os.scandir(real) if not entry.name.startswith((".", "~$"))),
-            key=lambda entry: entry.name,
-        )
-        yield below, [entry.name for entry in entries if not entry.is_dir()]
-        inner = (
-            entry.name
-            for entry in reversed(entries)
-            if entry.is_dir() and entry.name not in ("__pycache__", "__MACOSX")
-        )
-        waiting += [(posixpath.join(below, name), (*above, real)) for name in inner]
+        folder, ancestors = waiting.pop()
+        real_path = os.path.realpath(top / folder)
+        links_in_a_circle = real_path in ancestors
+        is_virtual_environment = folder != "" and os.path.exists(os.path.join(real_path, "pyvenv.cfg"))
+        if links_in_a_circle or is_virtual_environment or not os.path.isdir(real_path):
+            continue
+        entries = [entry for entry in os.scandir(real_path) if not entry.name.startswith(_HIDDEN_PREFIXES)]
+        yield folder, sorted(entry.name for entry in entries if not entry.is_dir())
+        subfolders = [entry.name for entry in entries if entry.is_dir() and entry.name not in _SKIPPED_FOLDERS]
+        for name in sorted(subfolders, reverse=True):  # The last that is added is the next that is taken.
+            waiting.append((posixpath.join(folder, name), (*ancestors, real_path)))
 
 
-def find(project: Project) -> list[File]:
-    """The files with a kernel's suffix, not yet read."""
+def files_below(top: Path) -> Iterator[str]:
+    """The POSIX path of each file, from `top`."""
+    for folder, file_names in walk(top):
+        for file_name in file_names:
+            yield posixpath.join(folder, file_name)
+
+
+def find(project: Project) -> list[KernelFile]:
+    """The files that have a kernel's suffix. They are not read yet."""
     try:
         excluded = GitIgnoreSpec.from_lines(project.config.exclude)
     except ValueError as error:
         raise ConfigError(f"tool.lux.exclude: {error}") from None
-    found: dict[str, File] = {}
+    by_name: dict[str, KernelFile] = {}
     for folder in map(project.name_of, project.config.source):
-        for below, leaves in walk(project.locate(folder)):
-            for path in (posixpath.join(below, leaf) for leaf in leaves):
-                name, file_type = posixpath.normpath(posixpath.join(folder, path)), file_type_by_suffix(path)
-                if file_type and not excluded.match_file(path) and not excluded.match_file(name):
-                    found.setdefault(name, File(name, folder, names.family(path), file_type))
-    if not found:
-        raise nothing_in(project)
-    return list(found.values())
+        for path in files_below(project.locate(folder)):
+            name = posixpath.normpath(posixpath.join(folder, path))
+            file_type = file_type_by_suffix(path)
+            if file_type is None or excluded.match_file(path) or excluded.match_file(name):
+                continue
+            file = KernelFile(name=name, folder=folder, family=names.family(path), file_type=file_type)
+            by_name.setdefault(name, file)
+    if not by_name:
+        raise no_kernel_error(project.config.source)
+    return list(by_name.values())
 
 
-def nothing_in(project: Project) -> ConfigError:
+def no_kernel_error(folders: Sequence[str]) -> ConfigError:
     suffixes = ", ".join(suffix for file_type in FILE_TYPES.values() for suffix in file_type.suffixes)
-    return ConfigError(
-        f"there is no kernel in {', '.join(project.config.source)}: no {suffixes} file with an entry point"
-    )
+    return ConfigError(f"there is no kernel in {', '.join(folders)}: no {suffixes} file with an entry point")
 
 
-def gather(project: Project, found: list[File]) -> list[File]:
-    """With their content and their headers. A file that cannot be read carries its error."""
+def gather(project: Project, kernel_files: list[KernelFile]) -> list[KernelFile]:
+    """The files, with their content and their headers. A file that cannot be read carries its error."""
     tree = files.Tree(project.locate)
     include_dirs = tuple(map(project.name_of, project.config.include_dirs))
 
-    def read(file: File) -> File:
-        try:
-            if not FILE_TYPES[file.file_type].magic:
-                return replace(file, sources=tree.gather(file.name, (*include_dirs, file.folder)))
+    def sources_of(file: KernelFile) -> Sources:
+        is_binary = bool(FILE_TYPES[file.file_type].magic)
+        if is_binary:
             data = files.read_bytes(project.locate(file.name), file.name, files.MAX_BINARY_BYTES)
-            return replace(file, sources=Sources(file.name, data=data))
-        except CompileError as error:
-            return replace(file, error=error)
+            return Sources(file.name, data=data)
+        return tree.gather(file.name, (*include_dirs, file.folder))
 
-    return [read(file) for file in found]
-
-
-def scan(project: Project, file: File) -> File:
-    """With its entry points. Some may exist only under a table's macros, with a flag, or for some targets."""
-    if file.sources is None:
-        return file
-    reader = readers.get(file.file_type)
-    by_target = any(_BY_TARGET.search(text) for _, text in file.sources.files)
-    requests: dict[Request, None] = {}
-    for made in recipe.of_each_table(project.config, file.family, file.file_type):
-        default = made.axes.specialize(made.axes.default(""))
-        for choice in (default, default.replace(flags=made.axes.flags)):
-            for target in (made.targets if by_target else made.targets[:1]) or ("",):
-                requests[Request(file.file_type, file.sources, target, (), choice, made.with_profile)] = None
-    found: dict[str, Declaration] = {}
-    errors = []
-    for request in requests:
+    gathered = []
+    for file in kernel_files:
         try:
-            found |= {it.name: it for it in reader.declarations(request) if it.name not in found}
+            gathered.append(replace(file, sources=sources_of(file)))
         except CompileError as error:
-            errors.append(error)
-    return replace(file, declarations=tuple(found.values()), error=errors[0] if errors and not found else None)
+            gathered.append(replace(file, error=error))
+    return gathered
 
 
-def warnings(found: list[File]) -> Iterator[str]:
-    for file in found:
-        text = dict(file.sources.files).get(file.name, "") if file.sources else ""
-        if not file.declarations and not file.error and _LOOKS_LIKE_A_KERNEL.search(text):
-            yield f"{file.name}: warning: taken for a header, since the project's macros switch no kernel in it on"
-
-
-def check_names(found: list[File]) -> None:
-    problems = []
-    by_language: dict[tuple[str, str], File] = {}
-    by_spelling: dict[str, File] = {}
-    for file in found:
-        twin = by_language.setdefault((file.family, FILE_TYPES[file.file_type].language), file)
-        alike = by_spelling.setdefault(file.family.casefold(), file)
-        if twin is not file:
-            problems.append(f"{twin.name} and {file.name} are both the family {file.family}; rename or exclude one")
-        elif alike.family != file.family:
-            problems.append(f"{alike.name} and {file.name} give names that differ only in case; rename one")
-        callables = list(names.entry_points([it.name for it in file.declarations], file.family).values())
-        problems += [
-            f"{file.name} has two entry points called {name}" for name in {*callables} if callables.count(name) > 1
-        ]
-    if problems:
-        raise ConfigError.listing("The naming of kernels", problems)
+def input_names(project: Project) -> set[str]:
+    """The portable names of all the kernel files and their headers."""
+    return {name for file in gather(project, find(project)) for name in file.inputs}

@@ -1,53 +1,50 @@
-"""What a kernel's table means for one file."""
+"""What a kernel table means for a file of one type."""
 
-import sys
 from dataclasses import dataclass
 
-from lux_runtime.compiler import metal
 from lux_runtime.model.compilation import FILE_TYPES, Settings
-from lux_runtime.model.errors import BackendUnavailable
-from lux_runtime.model.variants import Axes
+from lux_runtime.model.variants import Axes, Specialization
 
+from ..config.backend_tables import Validate
 from ..config.model import Config
 from ..config.tables import KernelTable
+from .precompilers import PRECOMPILERS
 
-HAS_CUDA_COMPILERS = sys.platform != "darwin"
+NO_TARGET = ""  # A request has this target if its recipe has none.
 
 
 @dataclass(frozen=True)
 class Recipe:
     axes: Axes
     settings: Settings
-    with_profile: Settings
-    targets: tuple[str, ...]  # Empty for a format that has none, and for CUDA that is embedded as source only.
-    validate: str | bool
+    settings_with_profile: Settings  # The build compiles with these.
+    targets: tuple[str, ...]  # Empty for a file type that has none, and for CUDA that is embedded as source only.
+    validate: Validate
+
+    @property
+    def default_specialization(self) -> Specialization:
+        return self.axes.specialize(self.axes.default(name=""))
 
 
-def of(config: Config, kernel: KernelTable, file_type: str) -> Recipe:
+def recipe_for(config: Config, table: KernelTable, file_type: str) -> Recipe:
     backend = FILE_TYPES[file_type].backend
-    options = kernel.for_backend(backend)
-    settings = options.settings()
-    profile = dict(config.profiles).get(kernel.profile or "")
-    with_profile = settings.overlaid(profile.for_backend(backend).settings()) if profile else settings
-    return Recipe(kernel.axes(), settings, with_profile, _targets(kernel, file_type), options.wants_validation())
+    backend_table = table.for_backend(backend)
+    settings = backend_table.settings()
+    settings_with_profile = settings
+    if profile := dict(config.profiles).get(table.profile or ""):
+        settings_with_profile = settings.overlaid(profile.for_backend(backend).settings())
+    precompiler = PRECOMPILERS.get(file_type)
+    return Recipe(
+        axes=table.axes(),
+        settings=settings,
+        settings_with_profile=settings_with_profile,
+        targets=precompiler.targets(table) if precompiler else (),
+        validate=backend_table.wants_validation(),
+    )
 
 
-def of_each_table(config: Config, family: str, file_type: str) -> list[Recipe]:
-    """Under the family's table, and under each of its entry points'. For use before those are known."""
-    tables = family, *(name for name, _ in config.kernels if name.startswith(f"{family}."))
-    return [of(config, config.kernel_table(family, table), file_type) for table in tables]
-
-
-def _targets(kernel: KernelTable, file_type: str) -> tuple[str, ...]:
-    if file_type == "cuda":
-        return (kernel.cuda.targets or ()) if HAS_CUDA_COMPILERS else ()
-    if file_type == "metal" and (kernel.metal.precompile is True or (kernel.metal.precompile and _has_xcrun())):
-        return (metal.LIBRARY,)
-    return ()
-
-
-def _has_xcrun() -> bool:
-    try:
-        return bool(metal.toolchain())
-    except BackendUnavailable:
-        return False
+def possible_recipes(config: Config, family: str, file_type: str) -> list[Recipe]:
+    """The recipes for a file whose entry points are not known yet: its family's, and each entry point table's."""
+    entry_point_names = [name for name, _ in config.kernels if name.startswith(f"{family}.")]
+    tables = [config.kernel_table(family, name) for name in (family, *entry_point_names)]
+    return [recipe_for(config, table, file_type) for table in tables]

@@ -1,0 +1,72 @@
+"""The file types that a build compiles to binaries. Any other is shipped as it is, or as preprocessed text."""
+
+import sys
+from collections.abc import Sequence
+from typing import Protocol
+
+from lux_runtime.compiler import metal
+from lux_runtime.model.compilation import Settings
+from lux_runtime.model.errors import BackendUnavailable
+
+from ..config.model import Config
+from ..config.tables import KernelTable
+
+_HAS_CUDA_COMPILERS = sys.platform != "darwin"
+
+
+class Precompiler(Protocol):
+    def targets(self, table: KernelTable) -> tuple[str, ...]:
+        """What this machine will compile a file with this table for. With no targets, it is shipped as source."""
+
+    def requirements(self, config: Config, settings: Sequence[Settings]) -> Sequence[str]:
+        """What the build must install, given the settings of each file that it will compile."""
+
+
+class _Cuda:
+    def targets(self, table: KernelTable) -> tuple[str, ...]:
+        if not _HAS_CUDA_COMPILERS:
+            return ()
+        return table.cuda.targets or ()
+
+    def requirements(self, config: Config, settings: Sequence[Settings]) -> Sequence[str]:
+        from lux_runtime.compiler.cuda import toolkit
+
+        needs_nvrtc = any(file_settings.compiler != "nvcc" for file_settings in settings)
+        if not needs_nvrtc:
+            return ()
+        return toolkit.REQUIREMENTS[config.cuda.toolkit or _default_toolkit()]
+
+
+def _default_toolkit() -> str:
+    """The extra cuda13 among the build's requirements is as good as asking for toolkit 13."""
+    from importlib import metadata
+
+    bindings = next(iter(metadata.distributions(name="cuda-bindings")), None)
+    if bindings and bindings.version.partition(".")[0] == "13":
+        return "13"
+    return "12"
+
+
+class _Metal:
+    def targets(self, table: KernelTable) -> tuple[str, ...]:
+        precompile = table.metal.precompile
+        if precompile == "auto":
+            precompile = _has_xcrun()
+        return (metal.LIBRARY,) if precompile else ()
+
+    def requirements(self, config: Config, settings: Sequence[Settings]) -> Sequence[str]:
+        return ()  # The compiler comes with Xcode.
+
+
+def _has_xcrun() -> bool:
+    try:
+        return bool(metal.toolchain())
+    except BackendUnavailable:
+        return False
+
+
+# The keys are file types.
+PRECOMPILERS: dict[str, Precompiler] = {
+    "cuda": _Cuda(),
+    "metal": _Metal(),
+}

@@ -1,0 +1,57 @@
+"""Finds the entry points that a file declares, with no compiler."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from lux_runtime.compiler import readers
+from lux_runtime.model.compilation import Request
+from lux_runtime.model.errors import CompileError
+from lux_runtime.model.signature import Declaration
+
+from ..config.model import Config
+from .model import KernelFile
+from .recipe import NO_TARGET, possible_recipes
+
+# A source tells targets apart if it compares __CUDA_ARCH__, or uses a macro such as __CUDA_ARCH_FEAT_SM90_ALL.
+_DEPENDS_ON_TARGET = re.compile(r"__CUDA_ARCH__\)?\s*[<>=!]|[<>=]\s*__CUDA_ARCH__|__CUDA_ARCH_[A-Z]")
+
+
+def scan(config: Config, file: KernelFile) -> KernelFile:
+    """The file, with its declarations. It carries an error only if it has none."""
+    if file.sources is None:
+        return file
+    reader = readers.get(file.file_type)
+    declarations: dict[str, Declaration] = {}
+    errors = []
+    for request in dict.fromkeys(_requests(config, file)):
+        try:
+            declared = reader.declarations(request)
+        except CompileError as error:
+            errors.append(error)
+            continue
+        by_name = {declaration.name: declaration for declaration in declared}
+        for name, declaration in by_name.items():
+            declarations.setdefault(name, declaration)
+    if errors and not declarations:
+        return replace(file, error=errors[0])
+    return replace(file, declarations=tuple(declarations.values()))
+
+
+def _requests(config: Config, file: KernelFile) -> Iterator[Request]:
+    """Each way to read the file. An entry point may exist only with a table's macros, a flag, or some targets."""
+    assert file.sources is not None
+    depends_on_target = any(map(_DEPENDS_ON_TARGET.search, file.texts.values()))
+    for recipe in possible_recipes(config, file.family, file.file_type):
+        targets = recipe.targets if depends_on_target else recipe.targets[:1]
+        with_no_flag = recipe.default_specialization
+        with_every_flag = with_no_flag.replace(flags=recipe.axes.flags)
+        for specialization in (with_no_flag, with_every_flag):
+            for target in targets or (NO_TARGET,):
+                yield Request(
+                    file_type=file.file_type,
+                    sources=file.sources,
+                    target=target,
+                    specialization=specialization,
+                    settings=recipe.settings_with_profile,
+                )

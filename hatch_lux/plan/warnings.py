@@ -1,0 +1,79 @@
+"""Warnings about what is legal, and probably not meant."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+
+from .model import KernelFile, PlannedEntryPoint, PlannedImplementation
+
+# This matches a definition with __global__ that is in no line comment or directive.
+_LOOKS_LIKE_A_KERNEL = re.compile(r"(?m)^[^/#\n]*\b__global__\b[^;]{0,999}\{")
+
+
+def about_files(files: list[KernelFile]) -> Iterator[str]:
+    for file in files:
+        is_header = not file.declarations and not file.error
+        if is_header and _LOOKS_LIKE_A_KERNEL.search(file.texts.get(file.name, "")):
+            yield f"{file.name}: warning: taken for a header, since the project's macros switch no kernel in it on"
+
+
+def about_entry_points(entry_points: list[PlannedEntryPoint]) -> Iterator[str]:
+    """The same warning may come more than once."""
+    implementations: dict[str, list[PlannedImplementation]] = defaultdict(list)
+    for entry_point in entry_points:
+        implementations[entry_point.family] += entry_point.implementations
+    usages = {family: _FamilyUsage(members) for family, members in implementations.items()}
+    for entry_point in entry_points:
+        usage = usages[entry_point.family]
+        yield from _unused_names(entry_point, usage)
+        yield from _ignored_flags(entry_point)
+        if entry_point.axes.dtypes and not usage.uses_dtype:
+            yield f"warning: {entry_point.family} lists dtypes, but is no template and does not use LUX_DTYPE"
+        yield from _not_precompiled(entry_point)
+
+
+class _FamilyUsage:
+    """What any source of a family uses. It is worked out once, since each of the family's entry points asks."""
+
+    def __init__(self, implementations: list[PlannedImplementation]) -> None:
+        self._implementations = implementations
+        self._files = {implementation.file.name: implementation.file for implementation in implementations}
+        self._template_parameters = {
+            parameter.name
+            for implementation in implementations
+            for parameter in implementation.declaration.template_parameters
+        }
+
+    def uses(self, name: str) -> bool:
+        return name in self._template_parameters or any(file.mentions(name) for file in self._files.values())
+
+    @cached_property
+    def uses_dtype(self) -> bool:
+        return any(implementation.uses_dtype for implementation in self._implementations)
+
+
+def _unused_names(entry_point: PlannedEntryPoint, usage: _FamilyUsage) -> Iterator[str]:
+    axes = entry_point.axes
+    param_names = [name for name, _ in axes.params]
+    for name in (*axes.flags, *param_names):
+        if not usage.uses(name):
+            yield f"warning: no source of {entry_point.family} mentions {name}"
+
+
+def _ignored_flags(entry_point: PlannedEntryPoint) -> Iterator[str]:
+    """A param may tune one twin alone, but a flag tends to change the result."""
+    files = [implementation.file for implementation in entry_point.implementations]
+    for flag in entry_point.axes.flags:
+        ignoring = [file for file in files if not file.mentions(flag)]
+        if 0 < len(ignoring) < len(files):
+            yield f"warning: {ignoring[0].name} ignores the flag {flag}, which its twin uses"
+
+
+def _not_precompiled(entry_point: PlannedEntryPoint) -> Iterator[str]:
+    for implementation in entry_point.implementations:
+        path = implementation.file.name
+        if missing := implementation.missing_parameters:
+            yield f"{path}: {entry_point.name} is not precompiled, since its table gives no {', '.join(missing)}"
+        if implementation.is_source_only and entry_point.table.cuda.targets:
+            yield "warning: NVIDIA has no compiler for this system, so CUDA is embedded as source only"
