@@ -1,1 +1,1 @@
-"""Running the compiles of a build: through the cache, in batches, on workers."""
+"""Runs the compiles of a build: through the cache, in batches, on workers."""

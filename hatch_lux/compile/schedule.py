@@ -1,127 +1,104 @@
-"""Run the compiles that the cache cannot answer, then validate what WebGPU will load."""
+"""Runs the compiles that the cache cannot answer, and then has their results validated."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Executor, as_completed
-from dataclasses import dataclass, field, replace
+from concurrent.futures import Executor, Future, as_completed
+from dataclasses import dataclass
 
-from lux_runtime.compiler import cached, disk_cache, readers
+from lux_runtime.compiler import cached, readers
 from lux_runtime.model.compilation import Request
 from lux_runtime.model.errors import BackendUnavailable, CompileError
 
+from ..config.backend_tables import Validate
 from ..errors import BuildError
-from . import batches, jobs, workers
+from . import batches, jobs, validation, workers
 from .jobs import Job, Outcome
 
 Say = Callable[[str], None]
+_Batch = list[Job]
+
 _PROGRESS_EVERY_S = 2.0
 
 
-@dataclass
+@dataclass(frozen=True)
 class Results:
-    outcomes: dict[Request, Outcome] = field(default_factory=dict)
-    cache_hits: int = 0
-    validation_note: str = ""
+    outcomes: dict[Request, Outcome]
+    cache_hits: int
+    validation_note: str
 
 
-def run(requests: Mapping[Request, str | bool], say: Say) -> Results:
-    """`requests` says for each whether to validate it: true, false or "auto"."""
-    results = Results()
+def run(requests: Mapping[Request, Validate], say: Say) -> Results:
+    """`requests` says for each request whether to validate its result."""
+    outcomes = {}
     waiting = {}
     for request in requests:
-        try:
-            compiler = readers.get(request.file_type).compiler(request)
-        except BackendUnavailable as error:
-            raise BuildError(f"cannot compile {request.sources.main}: {error}") from None
-        key = cached.key_of(request, compiler)
-        if compiled := cached.read(request, key):
-            results.outcomes[request] = Outcome(compiled)
-            results.cache_hits += 1
+        job = _job_for(request)
+        if compiled := cached.read(request, job.key):
+            outcomes[request] = Outcome(compiled)
         else:
-            waiting[request] = Job(request, compiler, key)
-    with workers.local() as here:
+            waiting[request] = job
+    cache_hits = len(outcomes)
+
+    with workers.local() as local_workers:
         if waiting:
-            with workers.for_compiling(here) as executor:
-                # How many workers a cluster has is not ours to know, so there each job stands alone.
-                split = batches.split(waiting, here.count if executor is here else len(waiting))
-                _compile(executor, [[waiting[request] for request in batch] for batch in split], results, say)
-        _validate(here, requests, results)
-    return results
+            outcomes |= _compile(waiting, local_workers, say)
+        validated = validation.run(local_workers, requests, outcomes)
+    return Results(outcomes=outcomes | validated.outcomes, cache_hits=cache_hits, validation_note=validated.note)
 
 
-def _compile(executor: Executor, work: list[list[Job]], results: Results, say: Say) -> None:
-    total, spoken = sum(map(len, work)), time.monotonic()
-    for done, (job, outcome) in enumerate(_outcomes(executor, work), 1):
-        if isinstance(outcome.error, BuildError):
-            raise outcome.error
-        results.outcomes[job.request] = outcome
-        if outcome.compiled:
-            cached.write(job.key, outcome.compiled)
-        if time.monotonic() - spoken > _PROGRESS_EVERY_S:
-            spoken = time.monotonic()
-            say(f"[{done}/{total}] {job.path} {job.request.target}".rstrip())
+def _job_for(request: Request) -> Job:
+    try:
+        compiler = readers.get(request.file_type).compiler(request)
+    except BackendUnavailable as error:
+        raise BuildError(f"cannot compile {request.sources.main}: {error}") from None
+    return Job(request, compiler, cached.key_of(request, compiler))
 
 
-def _outcomes(executor: Executor, work: list[list[Job]]) -> Iterator[tuple[Job, Outcome]]:
-    """In the order that they finish."""
-    futures = {executor.submit(jobs.compile, batch): batch for batch in work}
-    failed: set[str] = set()
+def _compile(waiting: dict[Request, Job], local_workers: workers.ChildProcesses, say: Say) -> dict[Request, Outcome]:
+    outcomes = {}
+    with workers.for_compiling(local_workers) as executor:
+        # The number of a cluster's workers is not known, so there each job stands alone.
+        worker_count = local_workers.count if executor is local_workers else len(waiting)
+        job_batches = [[waiting[request] for request in batch] for batch in batches.split(waiting, worker_count)]
+        last_report = time.monotonic()
+        for job, outcome in _run_batches(executor, job_batches):
+            if isinstance(outcome.error, BuildError):
+                raise outcome.error  # The fault is the worker's or the compiler's, and not the file's.
+            outcomes[job.request] = outcome
+            if outcome.compiled:
+                cached.write(job.key, outcome.compiled)
+            if time.monotonic() - last_report > _PROGRESS_EVERY_S:
+                last_report = time.monotonic()
+                say(f"[{len(outcomes)}/{len(waiting)}] {job.path} {job.request.target}".rstrip())
+    return outcomes
+
+
+def _run_batches(executor: Executor, job_batches: list[_Batch]) -> Iterator[tuple[Job, Outcome]]:
+    """Each job with its outcome, in the order in which they finish."""
+    futures = {executor.submit(jobs.compile, batch): batch for batch in job_batches}
+    failed_paths: set[str] = set()
     for future in as_completed(futures):
         batch = futures[future]
         try:
-            outcomes = [Outcome()] * len(batch) if future.cancelled() else future.result()
+            outcomes = [jobs.CANCELLED] * len(batch) if future.cancelled() else future.result()
         except workers.WorkerDied as death:
-            if len(batch) > 1:  # One at a time, to name the file.
-                yield from _outcomes(executor, [[job] for job in batch])
+            if len(batch) > 1:
+                # The jobs run again one at a time, so that the crash can be laid to one file.
+                yield from _run_batches(executor, [[job] for job in batch])
                 continue
             outcomes = [Outcome(error=CompileError.at(batch[0].path, None, f"the compiler crashed:\n{death}"))]
         except Exception as error:  # Dask has many ways to fail.
             raise BuildError(f"a worker failed on {batch[0].path}: {error!r}. Does it have hatch-lux?") from None
-        yield from zip(batch, outcomes, strict=True)
-        if new := {job.path for job, outcome in zip(batch, outcomes, strict=True) if outcome.error} - failed:
-            failed |= new
-            for other in (other for other, its in futures.items() if all(job.path in failed for job in its)):
-                other.cancel()  # One message a file is enough.
+        finished = list(zip(batch, outcomes, strict=True))
+        yield from finished
+        newly_failed = {job.path for job, outcome in finished if outcome.error} - failed_paths
+        if newly_failed:
+            failed_paths |= newly_failed
+            _cancel(futures, failed_paths)
 
 
-def _validate(executor: Executor, requests: Mapping[Request, str | bool], results: Results) -> None:
-    compiled = {
-        request: found
-        for request, wanted in requests.items()
-        if wanted and (found := results.outcomes[request].compiled)
-    }
-    if not compiled:
-        return
-    from importlib import metadata
-
-    versions = [found.version for found in metadata.distributions(name="wgpu")]
-    keys = {request: disk_cache.digest("validated", versions, found) for request, found in compiled.items()}
-    is_required = any(requests[request] is True for request in compiled)
-    waiting = [request for request in compiled if disk_cache.get(keys[request]) is None]
-    results.validation_note = "WebGPU validation passed in an earlier build"
-    if not waiting and not is_required:
-        return
-    try:
-        exists, adapter = executor.submit(jobs.adapter).result()
-    except workers.WorkerDied as death:
-        exists, adapter = False, f"wgpu crashed while it looked for an adapter: {death}"
-    if not exists and is_required:
-        raise BuildError(f"webgpu.validate is true, but {adapter}")
-    results.validation_note = (
-        f"WebGPU validation ran on {adapter}" if exists else f"WebGPU validation did not run: {adapter}"
-    )
-    futures = {
-        request: executor.submit(jobs.validate, compiled[request], request.sources.main)
-        for request in waiting
-        if exists
-    }
-    for request, future in futures.items():
-        try:
-            outcome = future.result()
-        except workers.WorkerDied as death:
-            from lux_runtime.backends.webgpu.aborts import abort_error
-
-            outcome = Outcome(error=abort_error(request.sources.main, ", ".join(request.entry_points), str(death)))
-        results.outcomes[request] = replace(outcome, compiled=compiled[request])
-        if outcome.compiled and not outcome.notes:
-            disk_cache.put(keys[request], b"")
+def _cancel(futures: Mapping[Future[list[Outcome]], _Batch], failed_paths: set[str]) -> None:
+    """Cancel the batches that hold only files that have failed, since one message for a file is enough."""
+    for future, batch in futures.items():
+        if all(job.path in failed_paths for job in batch):
+            future.cancel()

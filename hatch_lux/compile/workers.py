@@ -1,7 +1,7 @@
 """Executors for jobs: child processes here, or a Dask cluster.
 
 `ProcessPoolExecutor` will not do. It imports the main module again, which may be a setup.py. And when wgpu or
-a compiler kills a worker, it fails every job, where we want to name the one file and go on.
+a compiler kills a worker, it fails every job, where a build should name the one file and go on.
 """
 
 import os
@@ -19,7 +19,12 @@ from ..errors import BuildError, ConfigError
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_START = """\
+
+_STDOUT_FD = 1
+_STDERR_FD = 2
+_MAX_LOG_CHARACTERS = 4000
+_SCHEDULER_TIMEOUT_S = 10
+_WORKER_PROGRAM = """\
 import pickle, sys
 sys.path[:] = pickle.load(sys.stdin.buffer)
 from hatch_lux.compile.workers import serve
@@ -28,13 +33,14 @@ serve()
 
 
 class WorkerDied(Exception):
-    """Its argument is what the worker printed."""
+    """A child process ended before it replied. The message is what it printed."""
 
 
 def serve() -> None:
+    """A worker's main loop, which reads calls from stdin and writes their results to stdout."""
     # Libraries print, and must not do so into the replies.
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
+    replies = os.fdopen(os.dup(_STDOUT_FD), "wb")
+    os.dup2(_STDERR_FD, _STDOUT_FD)
     with suppress(EOFError, KeyboardInterrupt):
         while True:
             function, args, kwargs = pickle.load(sys.stdin.buffer)
@@ -45,32 +51,38 @@ def serve() -> None:
 class _Worker:
     def __init__(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the worker)
-        pipe, environment = subprocess.PIPE, {**os.environ, "RUST_BACKTRACE": "0"}
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START], stdin=pipe, stdout=pipe, stderr=self._log, env=environment
+            [sys.executable, "-P", "-c", _WORKER_PROGRAM],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env={**os.environ, "RUST_BACKTRACE": "0"},
         )
         self._send(sys.path)
 
-    def _send(self, message: object) -> None:
-        assert self._process.stdin
-        self._process.stdin.write(pickle.dumps(message))
-        self._process.stdin.flush()
-
-    def call(self, *message: object) -> Any:
+    def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         assert self._process.stdout
         try:
-            self._send(message)
+            self._send((function, args, kwargs))
             return pickle.load(self._process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             status = self._process.wait()
-            self._log.seek(0)
-            printed = self._log.read().decode(errors="replace")[-4000:]
+            printed = self._end_of_log()
             self.stop()
             raise WorkerDied(f"{printed}\n(exit status {status})".strip()) from None
 
     def stop(self) -> None:
         with suppress(OSError), self._process, self._log:
             self._process.kill()
+
+    def _send(self, message: object) -> None:
+        assert self._process.stdin
+        self._process.stdin.write(pickle.dumps(message))
+        self._process.stdin.flush()
+
+    def _end_of_log(self) -> str:
+        self._log.seek(0)
+        return self._log.read().decode(errors="replace")[-_MAX_LOG_CHARACTERS:]
 
 
 class ChildProcesses(ThreadPoolExecutor):
@@ -84,13 +96,13 @@ class ChildProcesses(ThreadPoolExecutor):
     def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         return super().submit(self._call, function, args, kwargs)
 
-    def _call(self, *message: object) -> Any:
+    def _call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
             worker = self._idle.get_nowait()
         except queue.Empty:
             worker = _Worker()
-        result = worker.call(*message)
-        self._idle.put(worker)
+        result = worker.call(function, args, kwargs)
+        self._idle.put(worker)  # A worker that died has raised instead, and is not used again.
         return result
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
@@ -100,25 +112,34 @@ class ChildProcesses(ThreadPoolExecutor):
 
 
 def local() -> ChildProcesses:
+    """As many workers as LUX_JOBS asks for, or else one for each core."""
     setting = os.environ.get("LUX_JOBS", "").strip()
-    if setting and not (setting.isdecimal() and int(setting) > 0):
+    if not setting:
+        return ChildProcesses(_core_count())
+    if not setting.isdecimal() or int(setting) == 0:
         raise ConfigError(f"LUX_JOBS needs a positive integer; got {setting!r}")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return ChildProcesses(int(setting or cores or 1))
+    return ChildProcesses(int(setting))
+
+
+def _core_count() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 @contextmanager
-def for_compiling(here: Executor) -> Iterator[Executor]:
+def for_compiling(local_workers: Executor) -> Iterator[Executor]:
+    """The Dask cluster that LUX_SCHEDULER names, or else the local workers."""
     address = os.environ.get("LUX_SCHEDULER", "").strip()
     if not address:
-        yield here
+        yield local_workers
         return
     try:
         from distributed import Client
     except ImportError:
         raise BuildError("LUX_SCHEDULER needs Dask: pip install distributed") from None
     try:
-        client = Client(address, timeout=10, set_as_default=False)
+        client = Client(address, timeout=_SCHEDULER_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError) as error:
         raise BuildError(f"cannot reach the scheduler {address} of LUX_SCHEDULER: {error}") from None
     with client:

@@ -1,0 +1,63 @@
+"""Finds the library headers that a CUDA file includes before anything of its own."""
+
+import re
+
+from lux_runtime.compiler.cuda import stand_ins
+from lux_runtime.compiler.text import files
+from lux_runtime.compiler.text.preprocessor import macros_of
+from lux_runtime.compiler.text.tokens import lines, spell
+from lux_runtime.model.compilation import Request
+
+# These have include guards, so the user's own #include of one that is precompiled does nothing.
+_GUARDED_LIBRARY_HEADER = re.compile(r"(?:cuda|cub|thrust|cooperative_groups)[/_.].*|mma\.h")
+_INCLUDE_GUARD = re.compile(r"# ?ifndef (?P<macro>\w+_(?:H|HPP|CUH)_*)\n# ?define (?P=macro)")
+_INCLUDE_GUARD_LINES = 2
+_PRAGMA_ONCE = re.compile(r"# ?pragma once")
+
+
+def leading_includes(request: Request) -> str:
+    """The #include lines, up to the first line of the user's that might change what a later header means."""
+    reader = _IncludeReader(request)
+    reader.read_file(request.sources.main)
+    return "".join(f"#include <{header}>\n" for header in reader.library_headers)
+
+
+class _IncludeReader:
+    """Reads a file and the user's headers in the compiler's order, for as long as they do nothing but include."""
+
+    def __init__(self, request: Request) -> None:
+        self.library_headers: list[str] = []
+        self._texts = dict(request.sources.files)
+        self._include_dirs = request.sources.include_dirs
+        self._macros = set(macros_of(request, None))
+        self._seen: set[str] = set()
+
+    def read_file(self, name: str) -> bool:
+        """Return whether the file holds only includes, so that reading may go on after it."""
+        self._seen.add(name)
+        token_lines = lines(self._texts[name], name)
+        opening = "\n".join(map(spell, token_lines[:_INCLUDE_GUARD_LINES]))
+        guard = _INCLUDE_GUARD.fullmatch(opening)
+        if guard and guard["macro"] not in self._macros:
+            self._macros.add(guard["macro"])
+            token_lines = token_lines[_INCLUDE_GUARD_LINES:]
+        return all(self._read_line(spell(tokens), name) for tokens in token_lines)
+
+    def _read_line(self, line: str, includer: str) -> bool:
+        """Return whether reading may go on after this line."""
+        if _PRAGMA_ONCE.fullmatch(line):
+            return True
+        include = files.INCLUDE.fullmatch(line)
+        if not include:
+            return False
+        spelled = include["name"]
+        is_macro = not spelled.startswith(("<", '"'))
+        if is_macro:
+            return False
+        if own_header := files.resolve(spelled, includer, self._include_dirs, self._texts):
+            return own_header not in self._seen and self.read_file(own_header)
+        header = spelled[1:-1]
+        if header in stand_ins.HEADERS or _GUARDED_LIBRARY_HEADER.fullmatch(header):
+            self.library_headers.append(header)
+            return True
+        return False

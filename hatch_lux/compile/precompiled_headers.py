@@ -1,0 +1,80 @@
+"""NVRTC's precompiled headers, made by the first compile of a batch and used by all of them."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from lux_runtime.compiler.cuda import compilers, probe, toolkit
+
+_HEAP_BYTES = 1 << 30  # This is only address space. CUDA 13's libcu++ overflows NVRTC's default of 256 MiB.
+_PREAMBLE_HEADER = "lux-preamble.h"
+_USER_TEXT_PREFIX = "lux-"  # The front end gives such names to the main file and to the user's headers.
+# No library looks at these macros. They can be defined after the headers, so that variants can share those.
+_VARIANT_OPTIONS = ("-DLUX_DTYPE=", "-DLUX_SIZE=")
+_OPEN_FILES = "/proc/self/fd"
+
+
+@dataclass(frozen=True)
+class _Preamble:
+    """All that shapes the precompiled headers. They serve only a compile whose preamble is equal."""
+
+    text: str
+    # A stand-in for one file's host code may hide a header that the library wants too, so these count as well.
+    supplied_texts: dict[str, str]
+    target: str
+    options: list[str]
+
+    def compile(self, texts: Mapping[str, str], body: str, pch_option: str) -> compilers.Output:
+        main = f'#include "{_PREAMBLE_HEADER}"\n#pragma nv_hdrstop\n{body}'
+        all_texts = {**texts, _PREAMBLE_HEADER: self.text, compilers.MAIN: main}
+        return compilers.nvrtc_pass(all_texts, self.target, [*self.options, pch_option])
+
+
+class PrecompiledHeaders:
+    def __init__(self, includes: str, cleanup: ExitStack) -> None:
+        self._includes = includes
+        self._cleanup = cleanup
+        self._preamble: _Preamble | None = None  # That of the first compile.
+        self._path: str | None = None  # None if the headers could not be precompiled.
+
+    def nvrtc_pass(self, texts: Mapping[str, str], target: str, options: Sequence[str]) -> compilers.Output:
+        """Like `compilers.nvrtc_pass`, which has the last word if anything fails, and has the user's line numbers."""
+        prelude, library, body = texts[compilers.MAIN].partition(probe.LIBRARY)
+        preamble = _Preamble(
+            text=prelude + library + self._includes,
+            supplied_texts={name: text for name, text in texts.items() if not name.startswith(_USER_TEXT_PREFIX)},
+            target=target,
+            options=[option for option in options if not option.startswith(_VARIANT_OPTIONS)],
+        )
+        if self._preamble is None:
+            self._path = self._precompile(preamble, texts)
+            self._preamble = preamble
+        if self._path and preamble == self._preamble:
+            macros = "".join(_as_define(option) for option in options if option.startswith(_VARIANT_OPTIONS))
+            output = preamble.compile(texts, macros + body, f"--use-pch={self._path}")
+            if output.ptx is not None:
+                return output
+        return compilers.nvrtc_pass(texts, target, options)
+
+    def _precompile(self, preamble: _Preamble, texts: Mapping[str, str]) -> str | None:
+        """Return the path of the precompiled headers, or None if NVRTC made none."""
+        with suppress(AttributeError, RuntimeError):  # Before CUDA 12.8 there is no such function.
+            toolkit.nvrtc().nvrtcSetPCHHeapSize(_HEAP_BYTES)
+        folder = TemporaryDirectory(prefix="lux-", ignore_cleanup_errors=True)
+        path = Path(self._cleanup.enter_context(folder), "headers.pch")
+        output = preamble.compile(texts, body="", pch_option=f"--create-pch={path}")
+        if output.ptx is None or not path.exists():
+            return None
+        if not Path(_OPEN_FILES).is_dir():
+            return str(path)
+        # The file is deleted while it is open, so that a worker that is killed leaves no hundreds of megabytes behind.
+        file = self._cleanup.enter_context(path.open("rb"))
+        folder.cleanup()
+        return f"{_OPEN_FILES}/{file.fileno()}"
+
+
+def _as_define(option: str) -> str:
+    name, _, value = option.removeprefix("-D").partition("=")
+    return f"#define {name} {value}\n"
