@@ -1,7 +1,6 @@
 """lux-parity.json: which variants passed `lux verify`, on which backend, for which content. Authors commit it."""
 
 import json
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,14 +16,19 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 
+# {"digest": ..., "device": ..., "passed": [variant, ...]}
+_Passes = dict[str, Any]
+_SIGNS_OF_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OSError, CompileError)
+
 
 @dataclass(frozen=True)
 class ParityRecord:
-    # {"family.entry_point": {backend: {"digest": ..., "device": ..., "passed": [variant, ...]}}}
-    kernels: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
+    # The keys are "family.entry_point", and then the backend.
+    kernels: dict[str, dict[str, _Passes]] = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: Path) -> "ParityRecord":
+        """The record is empty if there is no such file."""
         if not path.exists():
             return cls()
         try:
@@ -34,28 +38,45 @@ class ParityRecord:
                     f"{path.name} has format {document['format']}, and this hatch-lux reads up to {FORMAT}; upgrade it"
                 )
             record = cls(document["kernels"])
-            for name, backends in record.kernels.items():
-                for backend, found in backends.items():
-                    record.passes(name, backend, found["digest"])
-        except (ValueError, LookupError, TypeError, AttributeError, OSError, CompileError) as error:
+            # Each entry is read once now, so that damage shows here and not in the middle of a build.
+            for kernel, by_backend in record.kernels.items():
+                for backend, passes in by_backend.items():
+                    record.passes(kernel, backend, passes["digest"])
+        except _SIGNS_OF_DAMAGE as error:
             raise ConfigError(
                 f"{path.name} is no parity record ({error!r}); restore it, or delete it and record again"
             ) from None
         return record
 
     def passes(self, kernel: str, backend: str, digest: str) -> tuple[str, ...]:
-        found = self.kernels.get(kernel, {}).get(backend)
-        return tuple(found["passed"]) if found and found["digest"] == digest else ()
+        """The variants that passed while the kernel had this digest."""
+        return _passed_variants(self.kernels.get(kernel, {}).get(backend, {}), digest)
 
     def updated(self, results: Sequence["Result"]) -> "ParityRecord":
-        """What could not be tried here keeps its record, so that several machines can fill one in."""
-        kernels = defaultdict(dict, {name: dict(backends) for name, backends in self.kernels.items()})
-        for it in (result for result in results if result.status != "untried"):
-            passed = {*ParityRecord(kernels).passes(it.kernel, it.backend, it.digest)} - {it.variant}
-            device = it.detail if it.status == "pass" else kernels[it.kernel].get(it.backend, {}).get("device", "")
-            passed |= {it.variant} if it.status == "pass" else set()
-            kernels[it.kernel][it.backend] = {"digest": it.digest, "device": device, "passed": sorted(passed)}
-        return ParityRecord(dict(kernels))
+        """What could not be tried keeps its record, so that several machines can fill one in."""
+        kernels = {name: dict(by_backend) for name, by_backend in self.kernels.items()}
+        for result in results:
+            if result.status != "untried":
+                by_backend = kernels.setdefault(result.kernel, {})
+                by_backend[result.backend] = _with_result(by_backend.get(result.backend, {}), result)
+        return ParityRecord(kernels)
 
     def text(self) -> str:
         return json.dumps({"format": FORMAT, "kernels": self.kernels}, indent=2, sort_keys=True) + "\n"
+
+
+def _passed_variants(passes: _Passes, digest: str) -> tuple[str, ...]:
+    if passes and passes["digest"] == digest:
+        return tuple(passes["passed"])
+    return ()
+
+
+def _with_result(earlier: _Passes, result: "Result") -> _Passes:
+    passed = set(_passed_variants(earlier, result.digest))
+    if result.status == "pass":
+        passed.add(result.variant)
+        device = result.detail
+    else:
+        passed.discard(result.variant)
+        device = earlier.get("device", "")
+    return {"digest": result.digest, "device": device, "passed": sorted(passed)}
