@@ -15,19 +15,16 @@ if TYPE_CHECKING:
     from ..config.project import Project
 
 
-class LuxBuildHook(BuildHookInterface):  # type: ignore[type-arg]  # Their number differs between releases.
+class LuxBuildHook(BuildHookInterface):  # type: ignore[type-arg]  # Hatch's releases differ in their number.
     PLUGIN_NAME = "lux"
-
-    def _project(self) -> "Project":
-        from ..config.project import Project
-
-        return Project.load(self.root)
 
     def dependencies(self) -> list[str]:
         from . import requirements
 
+        if self.target_name != "wheel":
+            return []
         try:
-            return requirements.needed(self._project()) if self.target_name == "wheel" else []
+            return requirements.needed(self._project())
         except LuxError:
             return []  # `initialize` reports it.
 
@@ -35,9 +32,9 @@ class LuxBuildHook(BuildHookInterface):  # type: ignore[type-arg]  # Their numbe
         self._scratch = TemporaryDirectory(prefix="lux-")
         try:
             if self.target_name == "sdist":
-                self._sdist(self._project(), build_data)
+                self._prepare_sdist(self._project(), build_data)
             else:
-                self._wheel(self._project(), version == "editable", build_data)
+                self._prepare_wheel(self._project(), build_data, is_editable=version == "editable")
         except LuxError as error:
             self._scratch.cleanup()
             self.app.abort(f"lux: error: {error}")
@@ -50,25 +47,30 @@ class LuxBuildHook(BuildHookInterface):  # type: ignore[type-arg]  # Their numbe
 
         output.write(self._project().output, {}, for_git=False)
 
-    def _wheel(self, project: "Project", is_editable: bool, build_data: dict[str, Any]) -> None:
+    def _project(self) -> "Project":
+        from ..config.project import Project
+
+        return Project.load(self.root)
+
+    def _prepare_wheel(self, project: "Project", build_data: dict[str, Any], *, is_editable: bool) -> None:
         from .. import pipeline
         from ..emit import output
         from . import editable
 
         built = editable.build(project) if is_editable else pipeline.build(project)
-        build_data["artifacts"].append(f"/{glob.escape(project.output.relative_to(project.root).as_posix())}/")
+        output_folder = project.output.relative_to(project.root).as_posix()
+        build_data["artifacts"].append(f"/{glob.escape(output_folder)}/")
         self._leave_out(project.output / output.IGNORE_FILE)
         if not project.config.embed_sources:
             for name in built.inputs:
                 self._leave_out(project.locate(name))
         if is_editable:
-            # Hatch takes this table in place of the ordinary one, if there is anything in it.
-            key = "force_include_editable" if build_data["force_include_editable"] else "force_include"
-            build_data[key] |= {
-                str(path): path.name for path in editable.write_watcher(project, Path(self._scratch.name))
-            }
+            # Hatch takes the table for editable wheels in place of the ordinary one, if there is anything in it.
+            included = build_data["force_include_editable"] or build_data["force_include"]
+            for path in editable.write_watcher(project, Path(self._scratch.name)):
+                included[str(path)] = path.name
 
-    def _sdist(self, project: "Project", build_data: dict[str, Any]) -> None:
+    def _prepare_sdist(self, project: "Project", build_data: dict[str, Any]) -> None:
         from ..emit import output
         from . import sdist
 
@@ -80,8 +82,8 @@ class LuxBuildHook(BuildHookInterface):  # type: ignore[type-arg]  # Their numbe
     def _leave_out(self, path: Path) -> None:
         # Hooks have no way to exclude a file, but Hatch passes over the paths that it has reserved.
         if path.is_relative_to(self.root):
-            config = self.build_config
-            config.build_reserved_paths.add(config.get_distribution_path(os.path.relpath(path, self.root)))
+            distribution_path = self.build_config.get_distribution_path(os.path.relpath(path, self.root))
+            self.build_config.build_reserved_paths.add(distribution_path)
 
 
 @hookimpl

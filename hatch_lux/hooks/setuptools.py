@@ -1,4 +1,4 @@
-"""setuptools, from `[tool.lux]` alone.
+"""Makes setuptools build the kernels of any project that has `[tool.lux]`.
 
 setuptools calls `finalize` for every project, before it has read that project's own commands. So instead of
 registering commands that those would replace, this extends whichever classes are chosen in the end.
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from setuptools.command.build_py import build_py as _BuildPyBase
     from setuptools.command.sdist import sdist as _SdistBase
 
+    from ..config.model import Config
     from ..config.project import Project
 else:
     _BuildPyBase = _SdistBase = object
@@ -23,15 +24,10 @@ else:
 def finalize(dist: Any) -> None:
     if not _is_configured():
         return
-    chosen = dist.get_command_class
-
-    def extended(name: str) -> Any:
-        base, extension = chosen(name), {"build_py": _BuildPy, "sdist": _Sdist}.get(name)
-        return type(name, (extension, base), {}) if extension and not issubclass(base, extension) else base
-
-    dist.get_command_class = extended
+    _extend_commands(dist)
     _hide_kernel_folders()
-    if type(dist).__module__ == "setuptools.build_meta":  # A frontend is asking what the build requires.
+    is_asked_for_requirements = type(dist).__module__ == "setuptools.build_meta"
+    if is_asked_for_requirements:
         _ask_for_compilers(dist)
 
 
@@ -42,35 +38,59 @@ def _is_configured() -> bool:
         document = tomllib.loads(Path("pyproject.toml").read_text("utf-8-sig"))
     except (OSError, ValueError):
         return False
-    backend = document.get("build-system", {}).get("build-backend", "")
-    return "lux" in document.get("tool", {}) and "hatchling" not in backend
+    build_backend = document.get("build-system", {}).get("build-backend", "")
+    return "lux" in document.get("tool", {}) and "hatchling" not in build_backend
+
+
+def _extend_commands(dist: Any) -> None:
+    extensions = {"build_py": _BuildPy, "sdist": _Sdist}
+    get_chosen_class = dist.get_command_class
+
+    def get_extended_class(name: str) -> Any:
+        chosen = get_chosen_class(name)
+        extension = extensions.get(name)
+        if extension is None or issubclass(chosen, extension):
+            return chosen
+        return type(name, (extension, chosen), {})
+
+    dist.get_command_class = get_extended_class
+
+
+def _unchecked_config() -> "Config":
+    """As much of the configuration as can be read. The build reports its mistakes."""
+    from ..config import load, pyproject
+
+    config, _ = load.load(pyproject.read(Path()))
+    return config
 
 
 def _hide_kernel_folders() -> None:
     """Automatic discovery would take `kernels/` for a second top-level package, and refuse the layout."""
     from setuptools.discovery import FlatLayoutPackageFinder
 
-    from ..config import load, pyproject
-
-    config, _ = load.load(pyproject.read(Path()))
-    tops = {top for path in (*config.source, *config.include_dirs) for top in Path(path).parts[:1]}
-    hidden = [pattern for top in tops if not Path(top, "__init__.py").exists() for pattern in (top, f"{top}.*")]
-    FlatLayoutPackageFinder.DEFAULT_EXCLUDE += tuple(hidden)
+    config = _unchecked_config()
+    folders = [Path(folder) for folder in (*config.source, *config.include_dirs)]
+    top_level_names = {folder.parts[0] for folder in folders if folder.parts}
+    for name in top_level_names:
+        is_package = Path(name, "__init__.py").exists()
+        if not is_package:
+            FlatLayoutPackageFinder.DEFAULT_EXCLUDE += (name, f"{name}.*")
 
 
 def _ask_for_compilers(dist: Any) -> None:
-    from ..config import load, pyproject
     from ..config.project import Project
     from ..errors import ConfigError
     from . import requirements
 
     with suppress(ConfigError):  # The build reports it.
-        if needed := requirements.needed(Project(Path.cwd(), load.load(pyproject.read(Path()))[0])):
+        project = Project(Path.cwd(), _unchecked_config())
+        if needed := requirements.needed(project):
             dist.fetch_build_eggs(needed)
 
 
 @contextmanager
-def _loaded(dist: Any) -> Iterator["Project"]:
+def _project_or_exit(dist: Any) -> Iterator["Project"]:
+    """Load the project. An error of hatch-lux, here or in the body, ends the process with its message."""
     from lux_runtime.model.errors import LuxError
 
     from ..config.project import Project
@@ -86,35 +106,51 @@ class _BuildPy(_BuildPyBase):
 
     def finalize_options(self) -> None:
         super().finalize_options()
-        with _loaded(self.distribution) as project:
+        with _project_or_exit(self.distribution) as project:
             # An earlier build's output may have been discovered, and may be about to change.
-            self.packages = [name for name in self.packages or () if not f"{name}.".startswith(f"{project.module}.")]
+            discovered = self.packages or ()
+            self.packages = [name for name in discovered if not _is_within(name, project.module)]
 
     def run(self) -> None:
         from .. import pipeline
-        from ..emit import output
         from . import editable
 
-        with _loaded(self.distribution) as project:
+        with _project_or_exit(self.distribution) as project:
             built = editable.build(project) if self.editable_mode else pipeline.build(project)
             super().run()
             if self.editable_mode:
                 # editable_wheel points `install` at the wheel's tree.
                 install: Any = self.get_finalized_command("install")
                 editable.write_watcher(project, Path(install.install_lib))
-                return
-            folder = Path(self.build_lib, *project.module.split("."))
-            texts = {name: (project.output / name).read_text("utf-8") for name in built.outputs}
-            output.write(folder, texts, for_git=False)
-            self._generated = tuple(str(folder / name) for name in built.outputs)
-            if not project.config.embed_sources:
-                top = project.output.parents[project.module.count(".") - 1]
-                copy = Path(self.build_lib, project.module.partition(".")[0])
-                for path in (path for path in map(project.locate, built.inputs) if path.is_relative_to(top)):
-                    (copy / path.relative_to(top)).unlink(missing_ok=True)
+            else:
+                self._copy_generated(project, built.outputs)
+                if not project.config.embed_sources:
+                    self._remove_sources(project, built.inputs)
 
     def get_outputs(self, include_bytecode: bool = True) -> list[str]:
         return [*super().get_outputs(include_bytecode), *self._generated]
+
+    def _copy_generated(self, project: "Project", names: list[str]) -> None:
+        from ..emit import output
+
+        folder = Path(self.build_lib, *project.module.split("."))
+        texts = {name: (project.output / name).read_text("utf-8") for name in names}
+        output.write(folder, texts, for_git=False)
+        self._generated = tuple(str(folder / name) for name in names)
+
+    def _remove_sources(self, project: "Project", names: list[str]) -> None:
+        """setuptools may have copied the inputs that lie in the package, as its data."""
+        from ..config.project import top_package_folder
+
+        package = top_package_folder(project.module, project.output)
+        copy_of_package = Path(self.build_lib, project.module.partition(".")[0])
+        for path in map(project.locate, names):
+            if path.is_relative_to(package):
+                (copy_of_package / path.relative_to(package)).unlink(missing_ok=True)
+
+
+def _is_within(module: str, package: str) -> bool:
+    return module == package or module.startswith(f"{package}.")
 
 
 class _Sdist(_SdistBase):
@@ -122,7 +158,8 @@ class _Sdist(_SdistBase):
         from ..emit import output
         from . import sdist
 
-        with _loaded(self.distribution) as project:
+        with _project_or_exit(self.distribution) as project:
             generated = set(output.existing(project.output))
-            super().make_release_tree(base_dir, [name for name in files if project.root / name not in generated])
+            not_generated = [name for name in files if project.root / name not in generated]
+            super().make_release_tree(base_dir, not_generated)
             sdist.copy_inputs(project, Path(base_dir))

@@ -16,20 +16,29 @@ _REBUILD = "import sys; sys.path.insert(0, sys.argv[1]); from hatch_lux.hooks.ed
 
 
 def stamp(paths: list[str]) -> bytes:
-    """Each path with its state, all separated by NUL."""
+    """Each path followed by its state, all separated by NUL."""
     fields = []
     for path in paths:
-        try:
-            status = os.stat(path)
-            fields += [path, f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size}"]
-        except OSError:
-            fields += [path, "absent"]
+        fields += [path, _state(path)]
     return os.fsencode("\0".join(fields))
 
 
+def _state(path: str) -> str:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return "absent"
+    return f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size}"
+
+
 class Watcher:
+    """An import finder for one generated package."""
+
     def __init__(self, module: str, root: str, output: str, tools: str) -> None:
-        self.module, self.root, self.output, self.tools = module, root, output, tools
+        self.module = module
+        self.root = root
+        self.output = output
+        self.tools = tools
 
     def is_current(self) -> bool:
         try:
@@ -38,17 +47,20 @@ class Watcher:
             os.stat(os.path.join(self.output, "__init__.py"))
         except OSError:
             return False
-        return recorded == stamp(os.fsdecode(recorded).split("\0")[::2])
+        fields = os.fsdecode(recorded).split("\0")
+        return recorded == stamp(paths=fields[::2])
 
     def rebuild(self) -> None:
         import importlib
         import subprocess
 
         command = [sys.executable, "-P", "-c", _REBUILD, self.tools, self.root, self.module, self.output]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-        if done.returncode:
-            advice = "" if os.path.isdir(self.tools) else f"\nThe build tools in {self.tools} are gone: install again."
-            raise ImportError(f"cannot rebuild {self.module}:\n{done.stderr.strip()}{advice}", name=self.module)
+        process = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        if process.returncode:
+            message = f"cannot rebuild {self.module}:\n{process.stderr.strip()}"
+            if not os.path.isdir(self.tools):
+                message += f"\nThe build tools in {self.tools} are gone: install again."
+            raise ImportError(message, name=self.module)
         importlib.invalidate_caches()
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":

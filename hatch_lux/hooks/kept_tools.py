@@ -1,0 +1,94 @@
+"""Keeps a copy of the build's tools, with which an editable install can rebuild its kernels.
+
+The frontend deletes its build environment, compiler and all, and installing those beside the project could
+clash with the CUDA packages there. So the build keeps a copy of its tools in the user's cache folder, shared
+by all projects, and `watcher` runs them from there.
+"""
+
+import os
+import shutil
+import sys
+import tempfile
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+import lux_runtime
+from lux_runtime.compiler import disk_cache
+
+from ..config.project import Project
+
+_TOOLS = ("pathspec", "backports-zstd", "cuda-bindings", "cuda-pathfinder", "wgpu", "cffi", "pycparser", "rendercanvas")
+_CUDA_13 = ("nvidia-cuda-nvrtc", "nvidia-cuda-runtime", "nvidia-cuda-cccl", "nvidia-cuda-nvcc", "nvidia-cuda-crt")
+_CUDA_12 = tuple(f"{name}-cu12" for name in _CUDA_13)
+_KEY_LENGTH = 16
+
+# Below, a file's place is its path from a folder on sys.path.
+
+
+def keep(project: Project) -> Path:
+    """Return a folder for sys.path that holds the tools. It is made unless an equal one exists."""
+    own_files = _own_files()
+    installed_files = _installed_files()
+    installed_places = sorted(str(place) for place, _ in installed_files)
+    key = disk_cache.digest(sys.implementation.cache_tag, own_files, installed_places)[:_KEY_LENGTH]
+    home = _home(project)
+    if not (home / key).is_dir():
+        with tempfile.TemporaryDirectory(dir=home) as aside:
+            tree = Path(aside, key)
+            _fill(tree, own_files, installed_files)
+            with suppress(OSError):  # Another install was faster.
+                tree.rename(home / key)
+    return home / key
+
+
+def _home(project: Project) -> Path:
+    try:
+        return Path(disk_cache.private_folder("editable", create=True))
+    except OSError:
+        return project.output / "__pycache__"
+
+
+def _own_files() -> dict[Path, bytes]:
+    """The content of each file of hatch_lux and lux_runtime, by its place."""
+    contents = {}
+    for package in (Path(__file__).parents[1], Path(lux_runtime.__file__).parent):
+        for path in sorted(package.rglob("*")):
+            if path.is_file() and path.suffix != ".pyc":
+                contents[path.relative_to(package.parent)] = path.read_bytes()
+    return contents
+
+
+def _installed_files() -> list[tuple[Path, Path]]:
+    """The place and the present path of each file of the other tools, as far as those are installed."""
+    files = []
+    for name in (*_TOOLS, *_CUDA_13, *_CUDA_12):
+        distribution = next(iter(metadata.distributions(name=name)), None)
+        if distribution and distribution.files:
+            files += [(Path(file), Path(file.locate())) for file in distribution.files if _is_needed(file)]
+    return files
+
+
+def _is_needed(file: metadata.PackagePath) -> bool:
+    is_outside_site_packages = ".." in file.parts
+    is_bytecode_or_static_library = file.suffix in (".pyc", ".a")
+    is_alternative_build = ".alt." in file.name  # NVRTC's wheel has a second build of its libraries.
+    return not (is_outside_site_packages or is_bytecode_or_static_library or is_alternative_build)
+
+
+def _fill(tree: Path, own_files: dict[Path, bytes], installed_files: list[tuple[Path, Path]]) -> None:
+    for place, data in own_files.items():
+        (tree / place).parent.mkdir(parents=True, exist_ok=True)
+        (tree / place).write_bytes(data)
+    for place, source in installed_files:
+        (tree / place).parent.mkdir(parents=True, exist_ok=True)
+        _link_or_copy(source, tree / place)
+
+
+def _link_or_copy(source: Path, destination: Path) -> None:
+    try:
+        os.link(source.resolve(), destination)
+    except (FileExistsError, FileNotFoundError):
+        return  # Packages of one namespace share files, and installers leave some out.
+    except OSError:
+        shutil.copy2(source, destination)
