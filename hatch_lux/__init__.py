@@ -1,1 +1,1 @@
-"""Build time: config -> discover -> plan -> compile -> emit. `pipeline` is the place to start reading."""
+"""The build: config -> plan -> compile -> emit. `pipeline` is the place to start reading."""

@@ -1,3 +1,5 @@
+"""`python -m hatch_lux`, which is the `lux` command."""
+
 from .cli import main
 
 raise SystemExit(main())

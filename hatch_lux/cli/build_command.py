@@ -1,3 +1,5 @@
+"""`lux build`: generates the kernels' package in the source tree."""
+
 import json
 from argparse import Namespace
 
@@ -9,5 +11,6 @@ def run(options: Namespace) -> int:
     project = Project.load(options.project)
     built = pipeline.build(project)
     if options.json:
-        print(json.dumps({"module": project.module, "output": str(project.output), **built.summary}, indent=2))
+        report = {"module": project.module, "output": str(project.output), **built.summary}
+        print(json.dumps(report, indent=2))
     return 0

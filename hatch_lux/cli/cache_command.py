@@ -1,3 +1,5 @@
+"""`lux cache`: shows or clears the disk cache."""
+
 import json
 from argparse import Namespace
 
@@ -5,17 +7,14 @@ from lux_runtime.compiler import disk_cache
 
 
 def run(options: Namespace) -> int:
-    removed = {"removed": disk_cache.clear()} if options.action == "clear" else {}
+    report: dict[str, str | int] = {"folder": disk_cache.home()}
+    if options.action == "clear":
+        report["removed"] = disk_cache.clear()
     sizes = [size for _, size, _ in disk_cache.entries()]
-    facts = {
-        "folder": disk_cache.home(),
-        **removed,
-        "entries": len(sizes),
-        "bytes": sum(sizes),
-        "limit": disk_cache.limit(),
-    }
+    report |= {"entries": len(sizes), "bytes": sum(sizes), "limit": disk_cache.limit()}
     if options.json:
-        print(json.dumps(facts, indent=2))
+        print(json.dumps(report, indent=2))
     else:
-        print(*(f"{key:8} {value}" for key, value in facts.items()), sep="\n")
+        for key, value in report.items():
+            print(f"{key:8} {value}")
     return 0

@@ -1,3 +1,5 @@
+"""`lux doctor`: shows drivers, devices, compilers and caches."""
+
 from argparse import Namespace
 
 from lux_runtime.tools import doctor

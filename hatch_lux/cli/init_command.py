@@ -1,3 +1,5 @@
+"""`lux init`: adds the configuration and a first kernel to a project."""
+
 import json
 import re
 from argparse import Namespace
@@ -13,6 +15,9 @@ from ..config import pyproject
 from ..config.layout import Layout
 from ..emit import output
 from ..errors import ConfigError
+
+_HAVE_A_HOOK = ("hatchling", "setuptools")
+_REQUIRES_HATCH_LUX = re.compile(r"hatch[-_.]lux\b", re.IGNORECASE)
 
 _CUDA = """\
 // out = factor * x
@@ -51,6 +56,16 @@ def scale_cases(rng):
         x = rng.standard_normal(n, dtype=np.float32)
         yield (2.5, x, np.zeros_like(x), n), {"threads": n}
 '''
+_BUILD_SYSTEM = """\
+[build-system]
+requires = ["setuptools", {quoted_requirement}]
+build-backend = "setuptools.build_meta"
+"""
+_KERNEL_TABLE = """\
+[tool.lux.kernels.scale]
+reference = "{references}:scale"
+cases = "{references}:scale_cases"
+"""
 
 
 def run(options: Namespace) -> int:
@@ -60,63 +75,90 @@ def run(options: Namespace) -> int:
         print("pyproject.toml configures hatch-lux already; nothing was changed")
         return 0
     package, folder = Layout(root, document).own_package()
-    new = {
-        root / "kernels/scale.cu": _CUDA,
-        root / "kernels/scale.wgsl": _WGSL,
-        folder / "kernel_references.py": _REFERENCE,
-    }
-    if kept := [path for path in new if path.exists()]:
-        print(f"{kept[0].relative_to(root)} exists, so no first kernel is added")
-        new = {}
-    backend = pyproject.lookup(document, "build-system.build-backend", "setuptools")
-    original = (root / "pyproject.toml").read_bytes()
-    text = files.decode(original, "pyproject.toml")
+    first_kernel = _first_kernel(root, folder)
+    build_backend = pyproject.lookup(document, "build-system.build-backend", "setuptools")
+
+    # Nothing is written until the edit is known to be possible.
+    pyproject_path = root / "pyproject.toml"
+    original = pyproject_path.read_bytes()
     edited = _configured(
-        text, backend, f"hatch-lux @ {_url(options.url)}", f"{package}.kernel_references" if new else None
+        files.decode(original, pyproject_path.name),
+        build_backend=build_backend,
+        requirement=f"hatch-lux @ {_url(options.url)}",
+        references=f"{package}.kernel_references" if first_kernel else None,
     )
-    for path, content in new.items():
+
+    for path, content in first_kernel.items():
         path.parent.mkdir(exist_ok=True)
         path.write_text(content, "utf-8")
         print(f"wrote {path.relative_to(root)}")
-    output.replace_file(
-        (root / "pyproject.toml").resolve(), edited.replace("\n", "\r\n" if b"\r\n" in original else "\n").encode()
-    )
+    line_end = "\r\n" if b"\r\n" in original else "\n"
+    output.replace_file(pyproject_path.resolve(), edited.replace("\n", line_end).encode())
     print("added hatch-lux to pyproject.toml")
-    if not backend.startswith(("hatchling", "setuptools")):
-        print(f"{backend} has no hook for it: run `lux build` before each build")
-    if new:
+    if not build_backend.startswith(_HAVE_A_HOOK):
+        print(f"{build_backend} has no hook for it: run `lux build` before each build")
+    if first_kernel:
         print(f"Install it with numpy, and wgpu or cuda-bindings. Then: from {package}._kernels.scale import scale")
     return 0
 
 
-def _configured(text: str, backend: str, requirement: str, references: str | None) -> str:
+def _first_kernel(root: Path, package_folder: Path) -> dict[Path, str]:
+    """The files to add. There are none if any of them exists."""
+    contents = {
+        root / "kernels/scale.cu": _CUDA,
+        root / "kernels/scale.wgsl": _WGSL,
+        package_folder / "kernel_references.py": _REFERENCE,
+    }
+    for path in contents:
+        if path.exists():
+            print(f"{path.relative_to(root)} exists, so no first kernel is added")
+            return {}
+    return contents
+
+
+def _configured(text: str, *, build_backend: str, requirement: str, references: str | None) -> str:
+    """The text of pyproject.toml, with hatch-lux in it. `references` is the module of the first kernel's reference."""
     document: Any = tomlkit.parse(text)
-    tail = ["[tool.hatch.build.hooks.lux]" if backend.startswith("hatchling") else "[tool.lux]"]
+    new_tables = []
     if "build-system" not in document:
-        listed = f'requires = ["setuptools", {json.dumps(requirement)}]'
-        tail.insert(0, f'[build-system]\n{listed}\nbuild-backend = "setuptools.build_meta"')
-    elif backend.startswith(("hatchling", "setuptools")):
+        new_tables.append(_BUILD_SYSTEM.format(quoted_requirement=json.dumps(requirement)))
+    elif build_backend.startswith(_HAVE_A_HOOK):
         requires = document["build-system"].setdefault("requires", [])
-        if not any(re.match(r"hatch[-_.]lux\b", str(item), re.IGNORECASE) for item in requires):
+        if not any(_REQUIRES_HATCH_LUX.match(str(existing)) for existing in requires):
             requires.append(requirement)
+    if build_backend.startswith("hatchling"):
+        new_tables.append("[tool.hatch.build.hooks.lux]")
+    else:
+        new_tables.append("[tool.lux]")
     if references:
-        tail.append(f'[tool.lux.kernels.scale]\nreference = "{references}:scale"\ncases = "{references}:scale_cases"')
-    edited = "\n\n".join((tomlkit.dumps(document).rstrip("\n"), *tail)) + "\n"
+        new_tables.append(_KERNEL_TABLE.format(references=references))
+
+    sections = [section.rstrip("\n") for section in (tomlkit.dumps(document), *new_tables)]
+    edited = "\n\n".join(sections) + "\n"
     try:
         tomlkit.parse(edited)
     except ValueError as error:
+        first_table = new_tables[0].rstrip("\n")
         raise ConfigError(
-            f"cannot add {tail[0]} to pyproject.toml as it is written ({error}); add it by hand"
+            f"cannot add {first_table} to pyproject.toml as it is written ({error}); add it by hand"
         ) from None
     return edited
 
 
 def _url(given: str | None) -> str:
-    """Never the bare name: an index could answer with a stranger's package."""
-    if given:
-        return given if "://" in given else Path(given).resolve().as_uri()
-    origin = json.loads(metadata.distribution("hatch-lux").read_text("direct_url.json") or "{}")
+    """Where builds get hatch-lux from. The bare name will not do: an index could answer with a stranger's package."""
+    if not given:
+        return _installed_url()
+    if "://" in given:
+        return given
+    return Path(given).resolve().as_uri()
+
+
+def _installed_url() -> str:
+    direct_url = metadata.distribution("hatch-lux").read_text("direct_url.json")
+    origin = json.loads(direct_url or "{}")
     if "url" not in origin:
         raise ConfigError("cannot tell where this hatch-lux came from: pass --from with its git URL or path")
-    vcs = origin.get("vcs_info")
-    return f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else str(origin["url"])
+    if vcs := origin.get("vcs_info"):
+        return f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
+    return str(origin["url"])

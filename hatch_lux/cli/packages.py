@@ -1,4 +1,4 @@
-"""Finding the generated package that a command line names."""
+"""Finds the generated package that a command line names."""
 
 import ast
 import os
@@ -12,14 +12,16 @@ from ..emit.output import BANNER
 from ..errors import ConfigError
 
 _LITERALS = ("_FORMAT", "_FAMILIES", "_DESCRIPTION", "_CONTENT", "_ELSEWHERE")
+_MARK_OF_AN_INDEX = "_FAMILIES"  # Only the `__init__.py` of a generated package defines this.
 
 
 def importable(name: str) -> str:
-    """`mypkg._kernels`, given that or `mypkg`: installed, or else in the current folder or its src/."""
+    """`mypkg._kernels`, given that or `mypkg`. It may be installed, or else lie in the current folder or its src/."""
     sys.path += [os.getcwd(), os.path.abspath("src")]
     try:
-        module = import_module(name)
-        return name if hasattr(module, "_FAMILIES") else import_module(f"{name}._kernels").__name__
+        if hasattr(import_module(name), _MARK_OF_AN_INDEX):
+            return name
+        return import_module(f"{name}._kernels").__name__
     except (ImportError, ValueError, TypeError) as error:
         raise ConfigError(
             f"cannot import the kernels of {name}: {error}. Is it installed, or built with `lux build`?"
@@ -35,22 +37,32 @@ class Wheel:
         except (OSError, zipfile.BadZipFile) as error:
             raise ConfigError(f"cannot read the wheel {path}: {error}") from None
         self.read = cache(self._read)
-        self._modules = {
-            name.removesuffix(".py").removesuffix("/__init__").replace("/", "."): name
-            for name in self._archive.namelist()
-        }
-        indexes = (module for module, name in self._modules.items() if name.endswith("/__init__.py"))
-        self.packages = [module for module in indexes if "_FAMILIES" in self.read(module)]
+        self._paths = {_module_name(path): path for path in self._archive.namelist()}
+        packages = [module for module, path in self._paths.items() if path.endswith("/__init__.py")]
+        self.packages = [package for package in packages if _MARK_OF_AN_INDEX in self.read(package)]
         if not self.packages:
             raise ConfigError(f"{path} holds no package that hatch-lux generated")
 
     def _read(self, module: str) -> dict[str, Any]:
-        names: dict[str, Any] = {"__name__": module}
+        """What stands in for the module's globals."""
         try:
-            data = self._archive.read(self._modules[module])
-            for node in ast.parse(data).body if data.startswith(BANNER.encode()) else ():
-                if isinstance(node, ast.Assign) and (target := ast.unparse(node.targets[0])) in _LITERALS:
-                    names[target] = ast.literal_eval(node.value)
+            source = self._archive.read(self._paths[module])
+            return {"__name__": module, **_literals_in(source)}
         except (KeyError, SyntaxError, ValueError, zipfile.BadZipFile) as error:
             raise ConfigError(f"the wheel's module {module} is missing or damaged: {error}") from None
-        return names
+
+
+def _module_name(path: str) -> str:
+    return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
+def _literals_in(source: bytes) -> dict[str, Any]:
+    if not source.startswith(BANNER.encode()):
+        return {}
+    literals = {}
+    for statement in ast.parse(source).body:
+        if isinstance(statement, ast.Assign):
+            name = ast.unparse(statement.targets[0])
+            if name in _LITERALS:
+                literals[name] = ast.literal_eval(statement.value)
+    return literals

@@ -1,3 +1,5 @@
+"""`lux verify`: runs every variant on every backend against its reference."""
+
 import json
 import sys
 from argparse import Namespace
@@ -16,26 +18,35 @@ from .packages import importable
 
 def run(options: Namespace) -> int:
     package = importable(options.package)
-    path = _project_root(package) / PARITY_RECORD if options.record else None
-    record = ParityRecord.read(path) if path else ParityRecord()
-    # The package's own runtime is the one that its users get, and the one whose Case its cases are.
-    own = import_module(import_module(package).lux.verify.__module__)
-    results: list[parity.Result] = list(own.run(package, options.backends))
+    record_path = _project_root(package) / PARITY_RECORD if options.record else None
+    # A damaged record is reported before any kernel runs.
+    record = ParityRecord.read(record_path) if record_path else ParityRecord()
+
+    results = _verify(package, options.backends)
     counts = Counter(result.status for result in results)
     if options.json:
         print(json.dumps({"results": [vars(result) for result in results]}, indent=2))
     else:
         print(parity.table(results))
         print(f"{counts['pass']} passed, {counts['fail']} failed, {counts['untried']} untried")
-    if path:
-        output.replace_file(path, record.updated(results).text().encode())
-        print(f"lux: wrote {path}; commit it, and build again", file=sys.stderr)
+
+    if record_path:
+        output.replace_file(record_path, record.updated(results).text().encode())
+        print(f"lux: wrote {record_path}; commit it, and build again", file=sys.stderr)
     return 1 if counts["fail"] else 0
 
 
+def _verify(package: str, backends: list[str] | None) -> list[parity.Result]:
+    """This uses the package's own runtime, since its users get that one, and its cases are of that one's `Case`."""
+    own_runtime = import_module(package).lux
+    own_parity = import_module(own_runtime.verify.__module__)
+    return list(own_parity.run(package, backends))
+
+
 def _project_root(package: str) -> Path:
-    """That of the current folder, or else of a package that is installed in place."""
-    for start in (Path.cwd(), Path(import_module(package).__path__[0])):
+    """The project that holds the current folder, or else the one that holds a package that is installed in place."""
+    package_folder = Path(import_module(package).__path__[0])
+    for start in (Path.cwd(), package_folder):
         for folder in (start, *start.parents):
             if (folder / "pyproject.toml").exists():
                 return folder
