@@ -127,10 +127,15 @@ def _core_count() -> int:
     return os.cpu_count() or 1
 
 
+def scheduler_address() -> str:
+    """Empty if compiles run on this machine."""
+    return os.environ.get("LUX_SCHEDULER", "").strip()
+
+
 @contextmanager
 def for_compiling(local_workers: Executor) -> Iterator[Executor]:
     """The Dask cluster that LUX_SCHEDULER names, or else the local workers."""
-    address = os.environ.get("LUX_SCHEDULER", "").strip()
+    address = scheduler_address()
     if not address:
         yield local_workers
         return

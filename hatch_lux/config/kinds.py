@@ -96,7 +96,10 @@ def list_of(element: Kind, *, or_one: bool = False, keep_repeats: bool = False, 
             mistakes.append(_wrong_value(path, "a list", value))
             return None
         valid = [entry for entry in entries if entry is not None]
-        return tuple(valid if keep_repeats else dict.fromkeys(valid))
+        if keep_repeats:
+            return tuple(valid)
+        # 1, 1.0 and True are equal to Python, but are three different values to a kernel.
+        return tuple({repr(entry): entry for entry in valid}.values())
 
     schema: Schema = {"type": "array", "items": element.schema, "minItems": 1 if non_empty else 0}
     if or_one:

@@ -19,7 +19,7 @@ class Layout:
         """`package_dirs` is setuptools' mapping, for a project that gives it outside pyproject.toml."""
         self._root = root
         self._project_name = str(lookup(document, "project.name", ""))
-        self._package_dirs = {**lookup(document, "tool.setuptools.package-dir", {}), **(package_dirs or {})}
+        self._package_dirs = {**_setuptools_package_dirs(document), **(package_dirs or {})}
         hatch_packages = _hatch_paths(document, "packages")
         # If Hatch is given any such paths, it ships nothing else.
         self._shipped = [root / path for path in (*hatch_packages, *_hatch_paths(document, "only-include"))]
@@ -85,6 +85,14 @@ class Layout:
             init.parent for parent in self._parents for init in (self._root / parent).glob("*/__init__.py")
         ]
         return {folder.name: folder for folder in folders if _may_be_the_package(folder)}
+
+
+def _setuptools_package_dirs(document: TomlTable) -> dict[str, str]:
+    key = "tool.setuptools.package-dir"
+    package_dirs = lookup(document, key, {})
+    if not isinstance(package_dirs, dict):
+        raise ConfigError(f"{key}: needs a table; got {package_dirs!r}")
+    return package_dirs
 
 
 def _hatch_paths(document: TomlTable, key: str) -> list[str]:

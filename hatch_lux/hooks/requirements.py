@@ -1,8 +1,8 @@
 """What a build asks its frontend to install, for the kernels that the project has."""
 
-import os
 from collections import defaultdict
 
+from ..compile import workers
 from ..config.project import Project
 from ..plan import discover
 from ..plan.precompilers import PRECOMPILERS
@@ -20,6 +20,6 @@ def needed(project: Project) -> list[str]:
             requirements += precompiler.requirements(project.config, settings)
     if any(recipe.validate for recipes in by_file_type.values() for recipe in recipes):
         requirements.append("wgpu>=0.33")
-    if os.environ.get("LUX_SCHEDULER"):
+    if workers.scheduler_address():
         requirements.append("distributed")
     return requirements
