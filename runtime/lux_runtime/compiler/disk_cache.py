@@ -15,9 +15,17 @@ from ..model.log import debug
 
 MAGIC = b"lux-cache 1\n"
 DEFAULT_LIMIT_MB = 1024
-_DIGEST = 20
-_HEX = frozenset("0123456789abcdef")
-_ABANDONED_AFTER_S = 3600
+_DIGEST_BYTES = 20
+_HEX_DIGITS = frozenset("0123456789abcdef")
+_MEBIBYTE = 1 << 20
+_ABANDONED_AFTER_SECONDS = 3600
+
+_PRIVATE_FOLDER_MODE = 0o700
+_PRIVATE_FILE_MODE = 0o600
+_WRITABLE_BY_OTHERS = 0o022
+
+# The bytes that this process may add to each folder before it looks at the total again.
+_allowances: dict[str, int] = {}
 
 
 def digest(*parts: object) -> str:
@@ -29,7 +37,7 @@ def digest(*parts: object) -> str:
 
 
 def digest_of(data: bytes) -> str:
-    return blake2b(data, digest_size=_DIGEST).hexdigest()
+    return blake2b(data, digest_size=_DIGEST_BYTES).hexdigest()
 
 
 def home() -> str:
@@ -50,32 +58,33 @@ def private_folder(name: str, create: bool) -> str:
         raise FileNotFoundError("this user has no home folder; set LUX_CACHE_DIR")
     folder = os.path.join(home(), name)
     if create:
-        os.makedirs(home(), mode=0o700, exist_ok=True)
-        os.makedirs(folder, mode=0o700, exist_ok=True)
+        os.makedirs(home(), mode=_PRIVATE_FOLDER_MODE, exist_ok=True)
+        os.makedirs(folder, mode=_PRIVATE_FOLDER_MODE, exist_ok=True)
     status = os.stat(folder)
-    if sys.platform != "win32" and (status.st_uid != os.geteuid() or status.st_mode & 0o022):
-        raise PermissionError(f"other users can write to {folder}")
+    if sys.platform != "win32":
+        belongs_to_another_user = status.st_uid != os.geteuid()
+        if belongs_to_another_user or status.st_mode & _WRITABLE_BY_OTHERS:
+            raise PermissionError(f"other users can write to {folder}")
     return folder
 
 
 def limit() -> int:
+    """The size in bytes above which entries are evicted."""
     setting = os.environ.get("LUX_CACHE_MB", "").strip()
-    return (int(setting) if setting.isdecimal() else DEFAULT_LIMIT_MB) << 20
-
-
-def _seal(key: str, payload: bytes) -> bytes:
-    return MAGIC + blake2b(key.encode() + payload, digest_size=_DIGEST).digest()
+    mebibytes = int(setting) if setting.isdecimal() else DEFAULT_LIMIT_MB
+    return mebibytes * _MEBIBYTE
 
 
 def get(key: str) -> bytes | None:
     try:
-        path = os.path.join(private_folder("entries", create=False), f"{key}.lux")
+        path = _entry_path(private_folder("entries", create=False), key)
         with open(path, "rb") as file:
-            seal, payload = file.read(len(MAGIC) + _DIGEST), file.read()
+            header = file.read(len(MAGIC) + _DIGEST_BYTES)
+            payload = file.read()
     except OSError as error:
         debug("disk cache: miss: %s", error)
         return None
-    if seal != _seal(key, payload):
+    if header != _header(key, payload):
         debug("disk cache: %s is damaged", path)
         return None
     try:
@@ -85,55 +94,82 @@ def get(key: str) -> bytes | None:
     return payload
 
 
-_room: dict[str, int] = {}  # Bytes that this process may add to a folder before it looks at the total again.
-
-
 def put(key: str, payload: bytes) -> None:
     try:
         folder = private_folder("entries", create=True)
-        aside = os.path.join(folder, f"{key}.{os.urandom(8).hex()}.tmp")
-        try:
-            with open(aside, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                file.write(_seal(key, payload) + payload)
-            os.replace(aside, os.path.join(folder, f"{key}.lux"))
-        finally:
-            _remove(aside)
-        _room[folder] = min(_room.get(folder, 0), limit() // 10) - len(payload)
-        if _room[folder] < 0:
-            _room[folder] = _evict()
+        _write_entry(folder, key, payload)
+        _allowances[folder] = min(_allowances.get(folder, 0), _slack()) - len(payload)
+        if _allowances[folder] < 0:
+            _allowances[folder] = _evict()
     except OSError as error:
         debug("disk cache: not written: %s", error)
 
 
 def entries() -> list[tuple[float, int, str]]:
     """(last use, bytes, path) of each file that the cache wrote, oldest first."""
-    found = []
     try:
         listing = list(os.scandir(os.path.join(home(), "entries")))
     except OSError:
         return []
+    own_files = []
     for file in listing:
-        key = file.name.partition(".")[0]
-        if len(key) == 2 * _DIGEST and _HEX.issuperset(key) and file.name.endswith((".lux", ".tmp")):
-            try:
-                found.append((file.stat().st_mtime, file.stat().st_size, file.path))
-            except OSError:
-                continue  # Another process removed it.
-    return sorted(found)
+        if not _is_own_file(file.name):
+            continue
+        try:
+            status = file.stat()
+        except OSError:
+            continue  # Another process removed it.
+        own_files.append((status.st_mtime, status.st_size, file.path))
+    return sorted(own_files)
 
 
 def clear() -> int:
-    return sum(_remove(path) for _, _, path in entries())
+    """Remove every entry, and return how many were removed."""
+    removed = [path for _, _, path in entries() if _remove(path)]
+    return len(removed)
+
+
+def _entry_path(folder: str, key: str) -> str:
+    return os.path.join(folder, f"{key}.lux")
+
+
+def _header(key: str, payload: bytes) -> bytes:
+    return MAGIC + blake2b(key.encode() + payload, digest_size=_DIGEST_BYTES).digest()
+
+
+def _write_entry(folder: str, key: str, payload: bytes) -> None:
+    temporary_path = os.path.join(folder, f"{key}.{os.urandom(8).hex()}.tmp")
+    try:
+        with open(temporary_path, "xb", opener=_open_privately) as file:
+            file.write(_header(key, payload) + payload)
+        os.replace(temporary_path, _entry_path(folder, key))
+    finally:
+        _remove(temporary_path)
+
+
+def _open_privately(path: str, flags: int) -> int:
+    return os.open(path, flags, _PRIVATE_FILE_MODE)
+
+
+def _is_own_file(name: str) -> bool:
+    key, _, _ = name.partition(".")
+    is_key = len(key) == 2 * _DIGEST_BYTES and _HEX_DIGITS.issuperset(key)
+    return is_key and name.endswith((".lux", ".tmp"))
+
+
+def _slack() -> int:
+    """The room that an eviction leaves, so that the next write need not evict. No allowance is greater."""
+    return limit() // 10
 
 
 def _evict() -> int:
     """Bring the cache under its limit, and return the room that is left."""
     files = entries()
     room = limit() - sum(size for _, size, _ in files)
-    wanted = limit() // 10 if room < 0 else 0  # With some slack, so that the next write need not evict.
-    for used, size, path in files:
-        abandoned = path.endswith(".tmp") and time.time() - used > _ABANDONED_AFTER_S
-        if (room < wanted or abandoned) and _remove(path):
+    needed_room = _slack() if room < 0 else 0
+    for last_use, size, path in files:
+        is_abandoned = path.endswith(".tmp") and time.time() - last_use > _ABANDONED_AFTER_SECONDS
+        if (room < needed_room or is_abandoned) and _remove(path):
             room += size
     return room
 

@@ -24,6 +24,7 @@ def compile(request: Request) -> Compiled:
 
 
 def compiler(request: Request) -> str:
+    """NVRTC's version if it may be used and is installed, and otherwise nvcc's."""
     from . import toolkit
 
     if request.settings.compiler != "nvcc":
@@ -36,6 +37,7 @@ def compiler(request: Request) -> str:
 
 
 def is_current(compiled: Compiled) -> bool:
+    """A cache key names NVRTC even where nvcc had to take over, so nvcc and its headers are checked here."""
     from . import toolkit
 
     if not compiled.compiler.startswith("nvcc"):
