@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from typing import TypeVar
 
@@ -13,26 +13,32 @@ from ..model.signature import Declaration
 
 T = TypeVar("T")
 
+WORKGROUP_VARIABLE_ALIGN = 16  # WebGPU rounds each variable up to this, when it checks its limit on workgroup memory.
+_SIGNS_OF_BAD_INPUT = (LookupError, ValueError, OverflowError, RecursionError, struct.error)
 
-def reads(what: str) -> Callable[[Callable[[Request], T]], Callable[[Request], T]]:
-    """Let a reader index and unpack freely: wherever damaged input trips it, the result is a CompileError."""
+
+class DamagedInput(IndexError):
+    """The input contradicts itself, or it is cut short."""
+
+
+def reads(language: str) -> Callable[[Callable[[Request], T]], Callable[[Request], T]]:
+    """Let a reader index and unpack freely: wherever damaged input trips it, the result is a CompileError.
+
+    A reader that knows what is wrong raises a plain ValueError, whose message is passed on.
+    """
 
     def decorate(read: Callable[[Request], T]) -> Callable[[Request], T]:
         @wraps(read)
         def guarded(request: Request) -> T:
             try:
                 return read(request)
-            except (LookupError, ValueError, OverflowError, RecursionError, struct.error) as error:
+            except _SIGNS_OF_BAD_INPUT as error:
                 detail = error if type(error) is ValueError else "it is damaged or cut short"
-                raise CompileError.at(request.sources.main, None, f"not valid {what}: {detail}") from None
+                raise CompileError.at(request.sources.main, None, f"not valid {language}: {detail}") from None
 
         return guarded
 
     return decorate
-
-
-def declared(compiled: Compiled) -> tuple[Declaration, ...]:
-    return tuple(Declaration(signature.name, signature.parameters) for signature in compiled.signatures)
 
 
 def compiler(request: Request) -> str:
@@ -44,24 +50,30 @@ def is_current(compiled: Compiled) -> bool:
     return True
 
 
-def source_name(symbol: str) -> str:
-    """`ns::kernel` for a mangled function name. A template's instance keeps its symbol as its name."""
-    if not symbol.startswith("_Z"):
-        return symbol
-    nested = symbol[2:3] == "N"
-    rest = symbol[2 + nested :].removeprefix("L")
-    parts: list[str] = []
-    while (digits := len(rest) - len(rest.lstrip("0123456789"))) and (nested or not parts):
-        end = digits + int(rest[:digits][:6])
-        parts.append(rest[digits:end])
-        rest = rest[end:]
-    if not parts or rest.startswith("I"):
-        return symbol
-    return "::".join(part for part in parts if not part.startswith("_GLOBAL__N"))
+def declarations_of(compiled: Compiled) -> tuple[Declaration, ...]:
+    """A finished binary declares just what it holds."""
+    return tuple(Declaration(signature.name, signature.parameters) for signature in compiled.signatures)
 
 
-def source_names(symbols: list[str]) -> dict[str, str]:
-    """Overloads keep their symbols too."""
-    names = {symbol: source_name(symbol) for symbol in symbols}
-    taken = list(names.values())
-    return {symbol: name if taken.count(name) == 1 else symbol for symbol, name in names.items()}
+def checked_slice(data: bytes, start: int, size: int) -> bytes:
+    if start + size > len(data):
+        raise DamagedInput
+    return data[start : start + size]
+
+
+def as_block(sizes: Sequence[int]) -> tuple[int, ...]:
+    """A block's three sizes. Those that are left out are 1."""
+    x, y, z, *_ = *sizes, 1, 1
+    return x, y, z
+
+
+def reachable(start: T, successors: Callable[[T], Iterable[T]]) -> set[T]:
+    """`start`, and all that it leads to."""
+    visited = {start}
+    pending = [start]
+    while pending:
+        for successor in successors(pending.pop()):
+            if successor not in visited:
+                visited.add(successor)
+                pending.append(successor)
+    return visited

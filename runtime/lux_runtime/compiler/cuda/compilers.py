@@ -1,28 +1,36 @@
-"""Running NVRTC and nvcc on files held in memory."""
+"""What a run of a CUDA compiler takes and gives, and running NVRTC on files held in memory."""
 
 from __future__ import annotations
 
 import os
 import re
-import subprocess
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...model import targets
 from ..ptx import entry_symbols
-from ..text.macros import quoted
-from . import probe, stand_ins, toolkit
+from ..text.tokens import string_literal
+from . import probe, toolkit
+from .stand_in_headers import FROM_LIBCUDACXX, HEADERS
 
-MAIN = "lux-main.cu"
+MAIN = "lux-main.cu"  # The file that a compiler starts from.
+
+_LIBCUDACXX_USERS = ("cuda/", "cub/", "thrust/", "cooperative_groups", *FROM_LIBCUDACXX)
+# An #include that brings in libcu++.
+HEAVY = re.compile(rf"#\s*include\s*[<\"](?:{'|'.join(_LIBCUDACXX_USERS)})")
+
 # nvcc needs these to do what NVRTC does unasked, so NVRTC does not know them.
-_NVCC_ONLY = ("-O", "--expt-", "-expt-", "--extended-lambda", "-extended-lambda", "-Xcompiler", "--threads")
-_DEBUG = ("-G", "--device-debug", "-lineinfo", "--generate-line-info")
-HEAVY = re.compile(
-    rf"#\s*include\s*[<\"](?:cuda/|cub/|thrust/|cooperative_groups|{'|'.join(stand_ins.FROM_LIBCUDACXX)})"
+_NVCC_ONLY_OPTIONS = ("-O", "--expt-", "-expt-", "--extended-lambda", "-extended-lambda", "-Xcompiler", "--threads")
+_DEBUG_OPTIONS = ("-G", "--device-debug", "-lineinfo", "--generate-line-info")
+_FIRST_VERSION_WITH_A_CACHE = (12, 9)
+
+_MANGLED_SYMBOL = re.compile(r"\b_Z\w+")
+_DEVICE_VARIABLE = re.compile(
+    r"^(?:\.weak |\.visible )?\.global \.align \d+ \.\w+ (?P<symbol>_Z\w+)[^;\n]*;\n", re.MULTILINE
 )
-_VARIABLE = re.compile(r"^(?:\.weak |\.visible )?\.global \.align \d+ \.\w+ (_Z\w+)[^;\n]*;\n", re.MULTILINE)
+_END_OF_PTX_HEADER = ".address_size 64"
+_SYMBOL_IN_CUBIN = re.compile(rb"[\w$%]+")
 
 
 class Output(NamedTuple):
@@ -32,106 +40,107 @@ class Output(NamedTuple):
     system_headers: tuple[str, ...] = ()
 
 
+# It takes the files by name, a target, and options.
 Compiler = Callable[[Mapping[str, str], str, Sequence[str]], Output]
 
 
 def nvrtc(files: Mapping[str, str], target: str, options: Sequence[str], first_pass: Compiler | None = None) -> Output:
-    """NVRTC keeps each of libcu++'s hundreds of constants as a device variable. They make a small cubin thirty
-    times as large and as slow to load, so code that uses that library goes by way of its PTX, less those."""
-    is_debug = any(option in _DEBUG for option in options)
-    if is_debug or not any(HEAVY.search(text) for text in files.values()):
+    """Compile with NVRTC, in two passes where that gives a smaller cubin.
+
+    NVRTC keeps each of libcu++'s hundreds of constants as a device variable. They make a small cubin thirty
+    times as large and as slow to load, so code that uses that library goes by way of its PTX, less those.
+    """
+    is_debug = any(option in _DEBUG_OPTIONS for option in options)
+    uses_libcudacxx = any(HEAVY.search(text) for text in files.values())
+    if is_debug or not uses_libcudacxx:
         return nvrtc_pass(files, target, options)
-    first = (first_pass or nvrtc_pass)(files, f"compute_{target.partition('_')[2]}", options)
-    if first.ptx is None:
-        return first
-    first = first._replace(ptx=_without_unused_variables(first.ptx))
+
+    _, _, architecture = target.partition("_")
+    output = (first_pass or nvrtc_pass)(files, f"compute_{architecture}", options)
+    if output.ptx is None:
+        return output
+    ptx = _without_unused_variables(output.ptx)
     if targets.is_ptx(target):
-        return first
-    # NVRTC takes no PTX, but hands inline assembly to its assembler unread. This closes the function that it
-    # stands in, and opens another for that function's end.
-    body = probe.strip(first.ptx or "").partition(".address_size 64")[2]
-    assembly = quoted(f"}}{body}.func lux_end() {{")
-    carrier = f'extern "C" __device__ __attribute__((used)) void lux_start() {{ asm volatile({assembly}); }}'
-    second = nvrtc_pass({MAIN: carrier}, target, options)
-    if all(symbol.encode() in second.cubin for symbol in entry_symbols(body)) and second.cubin:
-        return first._replace(cubin=second.cubin)
-    return nvrtc_pass(files, target, options)  # Slower to load, or with the assembler's own error.
+        return output._replace(ptx=ptx)
+    if cubin := _assemble(probe.strip(ptx), target, options):
+        return output._replace(ptx=ptx, cubin=cubin)
+    # One pass gives a cubin that is slower to load, or else the assembler's own error.
+    return nvrtc_pass(files, target, options)
 
 
 def _without_unused_variables(ptx: str) -> str:
-    mentions = Counter(re.findall(r"\b_Z\w+", ptx))
-    return _VARIABLE.sub(lambda match: match[0] if mentions[match[1]] > 1 else "", ptx)
+    mentions = Counter(_MANGLED_SYMBOL.findall(ptx))
+
+    def keep_if_used(definition: re.Match[str]) -> str:
+        is_used = mentions[definition["symbol"]] > 1
+        return definition[0] if is_used else ""
+
+    return _DEVICE_VARIABLE.sub(keep_if_used, ptx)
+
+
+def _assemble(ptx: str, target: str, options: Sequence[str]) -> bytes | None:
+    """The cubin for this PTX, or None if NVRTC does not give one with all of its kernels."""
+    _, _, body = ptx.partition(_END_OF_PTX_HEADER)
+    # NVRTC takes no PTX, but hands inline assembly to its assembler unread. This closes the function that it
+    # stands in, and opens another for that function's end.
+    assembly = string_literal("}" + body + ".func lux_end() {")
+    carrier = f'extern "C" __device__ __attribute__((used)) void lux_start() {{ asm volatile({assembly}); }}'
+    cubin = nvrtc_pass({MAIN: carrier}, target, options).cubin
+    # The set spares a search of the whole cubin for each kernel.
+    symbols_not_seen = {symbol.encode() for symbol in entry_symbols(body)} - set(_SYMBOL_IN_CUBIN.findall(cubin))
+    has_every_kernel = all(symbol in cubin for symbol in symbols_not_seen)
+    return cubin if cubin and has_every_kernel else None
 
 
 def nvrtc_pass(files: Mapping[str, str], target: str, options: Sequence[str]) -> Output:
+    """One run of NVRTC."""
     api = toolkit.nvrtc()
-    known = api.nvrtcGetSupportedArchs()[1]
-    if targets.split(target)[0] not in known:
-        listed = ", ".join(f"sm_{number}" for number in known)
-        return Output(f"error: {toolkit.nvrtc_version()} does not know the target {target}; it has {listed}")
-    headers = {**stand_ins.HEADERS, **files}
-    source = headers.pop(MAIN).encode()
-    texts, names = [text.encode() for text in headers.values()], [name.encode() for name in headers]
-    flags = [f"-arch={target}", "-default-device", "--device-int128"]
-    if api.nvrtcVersion()[1:] >= (12, 9):
-        flags.append("--no-cache")  # Its own cache would start the driver.
-    flags += [option for option in options if not option.startswith(_NVCC_ONLY)]
-    flags += [f"-I{folder}" for folder in toolkit.include_dirs()]
-    _, program = api.nvrtcCreateProgram(source, MAIN.encode(), len(names), texts, names)
+    _, supported = api.nvrtcGetSupportedArchs()
+    architecture, _ = targets.split(target)
+    if architecture not in supported:
+        known_targets = ", ".join(f"sm_{number}" for number in supported)
+        return Output(f"error: {toolkit.nvrtc_version()} does not know the target {target}; it has {known_targets}")
+
+    arguments = [os.fsencode(argument) for argument in _command_line(api, target, options)]
+    program = _create_program(api, files)
     try:
-        (status,) = api.nvrtcCompileProgram(program, len(flags), [os.fsencode(flag) for flag in flags])
-        log = _fetch(api, program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+        (status,) = api.nvrtcCompileProgram(program, len(arguments), arguments)
+        log = _as_text(_fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog))
         if status:
             return Output(log or f"error: {status.name}")
-        ptx = _fetch(api, program, "PTX").rstrip(b"\0").decode(errors="replace")
-        return Output(log, ptx, _fetch(api, program, "CUBIN"))
+        ptx = _as_text(_fetch(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX))
+        cubin = _fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN)
+        return Output(log=log, ptx=ptx, cubin=cubin)
     finally:
         api.nvrtcDestroyProgram(program)
 
 
-def _fetch(api: Any, program: object, what: str) -> bytes:
-    buffer = bytearray(getattr(api, f"nvrtcGet{what}Size")(program)[1])
-    if buffer:
-        getattr(api, f"nvrtcGet{what}")(program, buffer)
+def _command_line(api: Any, target: str, options: Sequence[str]) -> list[str]:
+    arguments = [f"-arch={target}", "-default-device", "--device-int128"]
+    _, major, minor = api.nvrtcVersion()
+    if (major, minor) >= _FIRST_VERSION_WITH_A_CACHE:
+        arguments.append("--no-cache")  # Its own cache would start the driver.
+    arguments += [option for option in options if not option.startswith(_NVCC_ONLY_OPTIONS)]
+    arguments += [f"-I{folder}" for folder in toolkit.include_dirs()]
+    return arguments
+
+
+def _create_program(api: Any, files: Mapping[str, str]) -> object:
+    headers = {**HEADERS, **files}
+    source = headers.pop(MAIN)
+    header_names = [name.encode() for name in headers]
+    header_texts = [text.encode() for text in headers.values()]
+    _, program = api.nvrtcCreateProgram(source.encode(), MAIN.encode(), len(headers), header_texts, header_names)
+    return program
+
+
+def _fetch(program: object, get_size: Callable[..., Any], get_content: Callable[..., Any]) -> bytes:
+    _, size = get_size(program)
+    buffer = bytearray(size)
+    if size:
+        get_content(program, buffer)
     return bytes(buffer)
 
 
-def nvcc(files: Mapping[str, str], target: str, options: Sequence[str]) -> Output:
-    toolkit.nvcc_version()
-    with tempfile.TemporaryDirectory(prefix="lux-") as folder:
-
-        def run(*arguments: str) -> tuple[bool, str]:
-            command = [toolkit.nvcc() or "nvcc", f"-arch={target}", *flags, *arguments]
-            done = subprocess.run(command, cwd=folder, capture_output=True, check=False)
-            return not done.returncode, (done.stdout + done.stderr).decode(errors="replace").replace(folder, ".")
-
-        # nvcc passes its command line through a shell, which would reinterpret a macro's text.
-        flags = [option for option in options if not option.startswith("-D")]
-        macros = (option[2:].replace("=", " ", 1) for option in options if option.startswith("-D"))
-        texts = {**files, "lux-macros.h": "".join(f"#define {macro}\n" for macro in macros)}
-        for name, text in texts.items():
-            path = os.path.normpath(os.path.join(folder, name))
-            if path.startswith(os.path.join(folder, "")):
-                os.makedirs(os.path.dirname(path), exist_ok=True)
-                with open(path, "w", encoding="utf-8") as file:
-                    file.write(text)
-        common = "--expt-relaxed-constexpr", "--extended-lambda", "--frandom-seed=0", "-include=lux-macros.h"
-        succeeded, log = run("-ptx", "-MD", "-MF", "lux.d", *common, "-I.", MAIN, "-o", "lux.ptx")
-        if not succeeded:
-            return Output(log)
-        with open(os.path.join(folder, "lux.ptx"), "r+", encoding="utf-8", errors="replace") as file:
-            # Internal names hold a hash of the folder, which would make each build differ.
-            ptx = re.sub(r"(_GLOBAL__N__|_INTERNAL_)[0-9a-f]{8}", r"\g<1>00000000", file.read().replace(folder, "."))
-            file.seek(0)
-            file.write(probe.strip(ptx))
-            file.truncate()
-        with open(os.path.join(folder, "lux.d"), encoding="utf-8", errors="surrogateescape") as rule:
-            paths = (path.replace("\\ ", " ") for path in re.findall(r"(?:\\ |\S)+", rule.read()))
-        headers = tuple(sorted({path for path in paths if os.path.isabs(path) and not path.startswith(folder)}))
-        if targets.is_ptx(target):
-            return Output(log, ptx, b"", headers)
-        succeeded, more = run("-cubin", "lux.ptx", "-o", "lux.cubin")
-        if not succeeded:
-            return Output(log + more)
-        with open(os.path.join(folder, "lux.cubin"), "rb") as cubin:
-            return Output(log + more, ptx, cubin.read(), headers)
+def _as_text(c_string: bytes) -> str:
+    return c_string.rstrip(b"\0").decode(errors="replace")

@@ -6,137 +6,147 @@ This is all that CUDA and Metal need from the text. Types are a compiler's busin
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from ...model.signature import TemplateParameter
-from .tokens import Token, closing, inside, is_open, outermost, spell, split
-
-_ATTRIBUTES = frozenset(
-    """__align__ __attribute__ __block_size__ __cluster_dims__ __declspec __launch_bounds__ __maxnreg__
-    _Pragma alignas decltype noexcept requires""".split()
-)
-_QUALIFIERS = frozenset(
-    """const volatile restrict __restrict __restrict__ __grid_constant__ struct class enum union typename
-    device constant threadgroup thread""".split()
-)
-_INTEGERS = frozenset("char short int long signed unsigned size_t uint auto".split())
-_BUILT_IN = _INTEGERS | {"bool", "float", "double", "void"}
+from .brackets import before, closing, find, inside, is_unbalanced, split
+from .declarators import ATTRIBUTES, template_parameter
+from .tokens import Token, spell, word_at, words_of
 
 
 class Statement(NamedTuple):
+    """A declaration or a definition. Its head is what comes before its body, its initialiser or its end."""
+
     tokens: Sequence[Token]
     namespace: tuple[str, ...]
-    words: frozenset[str]  # Those of its head, outside brackets.
-    template: int | None  # The index of the `<` after `template`.
-    call: int | None  # The index of the `(` that opens a function's parameters.
+    head_words: frozenset[str]  # Only those outside brackets.
+    template_start: int | None  # The index of the `<` after `template`.
+    parameters_start: int | None  # The index of the `(` that opens a function's parameters.
     has_body: bool
 
     @property
+    def is_function(self) -> bool:
+        return self.parameters_start is not None
+
+    @property
     def name(self) -> str:
-        """A function's name as written, qualifiers and all; empty for anything else."""
-        start = (self.call or 0) - 1
-        if start < 0 or not self.tokens[start].text.isidentifier():
+        """A function's name as written, qualifiers and all. It is empty for anything else."""
+        if self.parameters_start is None:
             return ""
-        while start > 1 and self.tokens[start - 1].text == "::" and self.tokens[start - 2].text.isidentifier():
+        start = self.parameters_start - 1
+        if not word_at(self.tokens, start).isidentifier():
+            return ""
+        while word_at(self.tokens, start - 1) == "::" and word_at(self.tokens, start - 2).isidentifier():
             start -= 2
-        return "".join(token.text for token in self.tokens[start : self.call])
+        return "".join(words_of(self.tokens[start : self.parameters_start]))
+
+    def qualify(self, name: str) -> str:
+        """The full name of something that this statement declares."""
+        return "::".join((*self.namespace, name))
 
     @property
     def parameters(self) -> list[Sequence[Token]]:
         """A function's parameters, less their default values."""
-        parts = split(inside(self.tokens, self.call)) if self.call is not None else []
-        return [before(part, "=") for part in parts if spell(part) != "void"]
+        if self.parameters_start is None:
+            return []
+        parameters = split(inside(self.tokens, self.parameters_start))
+        return [before(tokens, "=") for tokens in parameters if spell(tokens) != "void"]
 
     @property
     def template_parameters(self) -> tuple[TemplateParameter, ...]:
-        parts = split(inside(self.tokens, self.template)) if self.template is not None else []
-        return tuple(_knob(part, index) for index, part in enumerate(parts))
+        if self.template_start is None:
+            return ()
+        parameters = split(inside(self.tokens, self.template_start))
+        return tuple(template_parameter(tokens, position) for position, tokens in enumerate(parameters))
+
+
+class _Head(NamedTuple):
+    end: int  # The index of the `{`, `=` or `;` that follows it. If there is none, that of the file's last token.
+    words: frozenset[str]
+    template_start: int | None  # These two count from the statement's first token.
+    parameters_start: int | None
 
 
 def statements(tokens: Sequence[Token]) -> Iterator[Statement]:
-    scopes: list[tuple[str, ...]] = []
+    """The statements at the top level, and within namespaces and `extern "C" { }`."""
+    scopes: list[tuple[str, ...]] = []  # The names that each open brace adds to the namespace.
     start = 0
     while start < len(tokens):
         if tokens[start].text == "}":
-            del scopes[-1:]
+            if scopes:
+                scopes.pop()
             start += 1
             continue
-        end, words, template, call = _head(tokens, start)
-        head = tokens[start:end]
-        opens = tokens[end].text == "{"
-        if opens and "namespace" in words:
-            names = [token.text for token in head if token.text not in ("::", "inline")]
-            scopes.append(tuple(names[names.index("namespace") + 1 :]))
-        elif opens and len(head) >= 2 and head[-2].text == "extern":
-            scopes.append(())
-        else:
-            if opens and call is not None:
-                end = closing(tokens, end)
-            elif tokens[end].text != ";":
-                ends = (index for index in outermost(tokens, end, False) if tokens[index].text == ";")
-                end = next(ends, len(tokens) - 1)
-            yield Statement(tokens[start : end + 1], sum(scopes, ()), words, template, call, opens)
+        head = _read_head(tokens, start)
+        scope = _scope_opened(tokens, start, head)
+        if scope is not None:
+            scopes.append(scope)
+            start = head.end + 1
+            continue
+        end = _end_of_statement(tokens, head)
+        yield Statement(
+            tokens=tokens[start : end + 1],
+            namespace=tuple(chain.from_iterable(scopes)),
+            head_words=head.words,
+            template_start=head.template_start,
+            parameters_start=head.parameters_start,
+            has_body=tokens[head.end].text == "{",
+        )
         start = end + 1
 
 
-def _head(tokens: Sequence[Token], start: int) -> tuple[int, frozenset[str], int | None, int | None]:
-    """Read up to a statement's body, initialiser or end."""
+def _read_head(tokens: Sequence[Token], start: int) -> _Head:
     words: set[str] = set()
-    template = call = None
+    template_start = None
+    parameters_start = None
     index = start
     while index < len(tokens):
-        text, previous = tokens[index].text, tokens[index - 1].text if index > start else ""
-        if text in ("{", ";") or (text == "=" and call is None and "operator" not in words):
+        word = tokens[index].text
+        previous = tokens[index - 1].text if index > start else ""
+        is_operator = "operator" in words  # Then `=` and `<` may be part of the name.
+        starts_initialiser = word == "=" and parameters_start is None and not is_operator
+        if word in ("{", ";") or starts_initialiser:
             break
-        words.add(text)
-        if text == "<" and previous == "template" and template is None:
-            template = index - start
-        elif text == "(" and call is None and previous not in _ATTRIBUTES:
-            call = index - start
-        if text in ("(", "[") or (text == "<" and previous.isidentifier() and "operator" not in words):
+        words.add(word)
+        if word == "<" and previous == "template" and template_start is None:
+            template_start = index - start
+        elif word == "(" and previous not in ATTRIBUTES and parameters_start is None:
+            parameters_start = index - start
+        opens_template = word == "<" and previous.isidentifier() and not is_operator
+        if word in ("(", "[") or opens_template:
             index = closing(tokens, index)
         index += 1
-    return min(index, len(tokens) - 1), frozenset(words), template, call
+    return _Head(
+        end=min(index, len(tokens) - 1),
+        words=frozenset(words),
+        template_start=template_start,
+        parameters_start=parameters_start,
+    )
 
 
-def check_not_swallowed(found: Iterable[Statement], marker: str) -> None:
-    """For a file that shows no entry point. An open bracket may have swallowed one, and then it is no header."""
-    for statement in found:
-        if is_open(statement.tokens) and any(token.text == marker for token in statement.tokens):
+def _scope_opened(tokens: Sequence[Token], start: int, head: _Head) -> tuple[str, ...] | None:
+    """The names that `namespace a::b {` or `extern "C" {` adds to the namespace. None for any other head."""
+    if tokens[head.end].text != "{":
+        return None
+    words = words_of(tokens[start : head.end])
+    if "namespace" in head.words:
+        names = words[words.index("namespace") + 1 :]
+        return tuple(name for name in names if name not in ("::", "inline"))
+    is_linkage = len(words) >= 2 and words[-2] == "extern"
+    return () if is_linkage else None
+
+
+def _end_of_statement(tokens: Sequence[Token], head: _Head) -> int:
+    """The index of the statement's last token."""
+    is_function_definition = head.parameters_start is not None and tokens[head.end].text == "{"
+    if is_function_definition:
+        return closing(tokens, head.end)
+    return find(tokens, ";", start=head.end, templates=False, default=len(tokens) - 1)
+
+
+def check_not_swallowed(all_statements: Iterable[Statement], entry_point_keyword: str) -> None:
+    """Check a file that shows no entry point. An open bracket may have swallowed one, and then it is no header."""
+    for statement in all_statements:
+        if is_unbalanced(statement.tokens) and entry_point_keyword in words_of(statement.tokens):
             raise statement.tokens[0].error("a bracket in the declaration that starts here is never closed")
-
-
-def before(tokens: Sequence[Token], text: str) -> Sequence[Token]:
-    return tokens[: next((index for index in outermost(tokens) if tokens[index].text == text), len(tokens))]
-
-
-def declarator(tokens: Sequence[Token]) -> tuple[str, list[Token]]:
-    """The name that a parameter or a variable declares (empty if none), and the rest, which is its type."""
-    named = []
-    for index in outermost(tokens):
-        text = tokens[index].text
-        if text == "(" and [token.text for token in tokens[index + 1 : index + 2]] == ["*"]:
-            named.append(closing(tokens, index) - 1)  # float (*rows)[4]
-        elif text.isidentifier() and text not in _QUALIFIERS and text not in _ATTRIBUTES:
-            named.append(index)
-    if len(named) < 2:
-        return "", list(tokens)
-    last = named[-1]
-    text = tokens[last].text
-    if text in _BUILT_IN or not text.isidentifier() or tokens[last - 1].text == "::":
-        return "", list(tokens)
-    return text, [*tokens[:last], *tokens[last + 1 :]]
-
-
-def _knob(tokens: Sequence[Token], index: int) -> TemplateParameter:
-    head = before(tokens, "=")
-    default = spell(tokens[len(head) + 1 :]) or None
-    words = [token.text for token in head] or [""]
-    if "..." in words:
-        default = ""
-    if words[0] in ("class", "typename") and len(words) <= 3:
-        return TemplateParameter(words[-1] if words[1:] and words[-1] != "..." else f"_{index}", "type", default)
-    name, kind = declarator(head)
-    last = kind[-1].text if kind else ""
-    integer = last in _INTEGERS or ("int" in last and last.endswith("_t"))
-    return TemplateParameter(name or f"_{index}", "integer" if integer else "value", default)

@@ -8,22 +8,45 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .tokens import Token, closing, inside, split
+from .brackets import closing, inside, split
+from .tokens import Token, word_at
 
 Number = int | float
 # Gives the value of a name, or of a call with these arguments.
 Lookup = Callable[[Token, Sequence[Number] | None], Number]
 
+# Python's integers have no bound, so without these a short expression could fill the memory.
+_MAX_SHIFT = 64
+_MAX_INTEGER_BITS = 128
+
+_INTEGER = re.compile(r"(?P<digits>0x[\da-f]+|0b[01]+|\d+)[uliz]*")
+_OCTAL_DIGITS = re.compile(r"0\d+")
+# Only after an exponent is `f` a suffix, and not a digit.
+_HEX_FLOAT_SUFFIX = re.compile(r"(?P<exponent>p[+-]?\d+)[fh]$")
+_CHARACTER = re.compile(r"'(?P<character>.)'")
+
 
 def _divide(left: Number, right: Number) -> Number:
+    """As in C, a quotient of integers is rounded towards zero."""
     if not right:
         return 0  # Both sides of && and ?: are evaluated, and `N && 4 / N` is valid.
     if isinstance(left, float) or isinstance(right, float):
         return left / right
-    return abs(left) // abs(right) * (-1 if (left < 0) != (right < 0) else 1)
+    magnitude = abs(left) // abs(right)
+    signs_differ = (left < 0) != (right < 0)
+    return -magnitude if signs_differ else magnitude
 
 
-_LEVELS: list[dict[str, Callable[[Any, Any], Any]]] = [
+def _remainder(left: Number, right: Number) -> Number:
+    return left - right * _divide(left, right)
+
+
+def _shift_left(left: int, right: int) -> int:
+    return left << min(right, _MAX_SHIFT)
+
+
+# From the loosest binding to the tightest.
+_BINARY_BY_PRECEDENCE: list[dict[str, Callable[[Any, Any], Any]]] = [
     {"||": lambda left, right: bool(left or right)},
     {"&&": lambda left, right: bool(left and right)},
     {"|": operator.or_},
@@ -31,12 +54,12 @@ _LEVELS: list[dict[str, Callable[[Any, Any], Any]]] = [
     {"&": operator.and_},
     {"==": operator.eq, "!=": operator.ne},
     {"<": operator.lt, ">": operator.gt, "<=": operator.le, ">=": operator.ge},
-    {"<<": lambda left, right: left << min(right, 64), ">>": operator.rshift},
+    {"<<": _shift_left, ">>": operator.rshift},
     {"+": operator.add, "-": operator.sub},
-    {"*": operator.mul, "/": _divide, "%": lambda left, right: left - right * _divide(left, right)},
+    {"*": operator.mul, "/": _divide, "%": _remainder},
 ]
-_BINARY = {sign: (level, apply) for level, signs in enumerate(_LEVELS) for sign, apply in signs.items()}
-_UNARY: dict[str, Callable[[Any], Any]] = {
+_PRECEDENCE = {sign: precedence for precedence, signs in enumerate(_BINARY_BY_PRECEDENCE) for sign in signs}
+_UNARY: dict[str, Callable[[Any], Number]] = {
     "-": operator.neg,
     "+": operator.pos,
     "!": operator.not_,
@@ -44,19 +67,25 @@ _UNARY: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def literal(text: str) -> Number:
+def parse_number(text: str) -> Number:
+    """The value of a literal of C or WGSL, whatever its suffix."""
     text = text.replace("'", "").lower()
-    if integer := re.fullmatch(r"(0x[\da-f]+|0b[01]+|\d+)[uliz]*", text):
-        return int(integer[1], 8 if re.fullmatch(r"0\d+", integer[1]) else 0)
-    return float.fromhex(re.sub(r"(p[+-]?\d+)[fh]$", r"\1", text)) if "x" in text else float(text.rstrip("fh"))
+    if integer := _INTEGER.fullmatch(text):
+        digits = integer["digits"]
+        if _OCTAL_DIGITS.fullmatch(digits):
+            return int(digits, base=8)
+        return int(digits, base=0)
+    if "x" in text:
+        return float.fromhex(_HEX_FLOAT_SUFFIX.sub(r"\g<exponent>", text))
+    return float(text.rstrip("fh"))
 
 
 def evaluate(tokens: Sequence[Token], lookup: Lookup, where: Token) -> Number:
+    """An error is reported at `where`."""
     parser = _Parser(tokens, lookup)
     try:
-        value = parser.conditional()
-        if parser.at < len(tokens):
-            raise ValueError(f"unexpected {tokens[parser.at].text!r}")
+        value = parser.expression()
+        parser.expect_end()
     except IndexError:
         raise where.error("an expression ends too soon") from None
     except (ValueError, TypeError, OverflowError) as error:
@@ -64,59 +93,79 @@ def evaluate(tokens: Sequence[Token], lookup: Lookup, where: Token) -> Number:
     return value
 
 
+def _overflows(value: Number) -> bool:
+    if not math.isfinite(value):
+        return True
+    return isinstance(value, int) and value.bit_length() > _MAX_INTEGER_BITS
+
+
 class _Parser:
+    """Evaluates as it parses, by precedence climbing."""
+
     def __init__(self, tokens: Sequence[Token], lookup: Lookup) -> None:
-        self.tokens = tokens
-        self.lookup = lookup
-        self.at = 0
+        self._tokens = tokens
+        self._lookup = lookup
+        self._position = 0
 
-    def peek(self) -> str:
-        ahead = self.tokens[self.at : self.at + 2]
-        pair = "".join(token.text for token in ahead)
-        return pair if not ahead or (pair in _BINARY and not ahead[-1].space) else ahead[0].text
-
-    def conditional(self) -> Number:
-        condition = self.binary(0)
-        if self.peek() != "?":
+    def expression(self) -> Number:
+        condition = self._binary(min_precedence=0)
+        if self._peek() != "?":
             return condition
-        self.at += 1
-        first = self.conditional()
-        self.at += 1
-        second = self.conditional()
-        return first if condition else second
+        self._position += 1
+        if_true = self.expression()
+        self._position += 1  # The colon.
+        if_false = self.expression()
+        return if_true if condition else if_false
 
-    def binary(self, lowest: int) -> Number:
-        value = self.operand()
-        while (sign := self.peek()) in _BINARY and _BINARY[sign][0] >= lowest:
-            level, apply = _BINARY[sign]
-            self.at += len(sign)
-            value = apply(value, self.binary(level + 1))
-            if not math.isfinite(value) or (isinstance(value, int) and value.bit_length() > 128):
+    def expect_end(self) -> None:
+        if self._position < len(self._tokens):
+            raise ValueError(f"unexpected {self._tokens[self._position].text!r}")
+
+    def _peek(self) -> str:
+        """The next word. Two tokens that touch and spell an operator count as one."""
+        word = word_at(self._tokens, self._position)
+        if self._position + 1 < len(self._tokens):
+            following = self._tokens[self._position + 1]
+            if not following.space and word + following.text in _PRECEDENCE:
+                return word + following.text
+        return word
+
+    def _binary(self, min_precedence: int) -> Number:
+        value = self._operand()
+        while (sign := self._peek()) in _PRECEDENCE:
+            precedence = _PRECEDENCE[sign]
+            if precedence < min_precedence:
+                break
+            self._position += len(sign)  # Each of its characters is a token.
+            right = self._binary(min_precedence=precedence + 1)
+            value = _BINARY_BY_PRECEDENCE[precedence][sign](value, right)
+            if _overflows(value):
                 raise OverflowError("it overflows")
         return value
 
-    def operand(self) -> Number:
-        token = self.tokens[self.at]
-        self.at += 1
+    def _operand(self) -> Number:
+        token = self._tokens[self._position]
+        self._position += 1
         if token.text in _UNARY:
-            value: Number = _UNARY[token.text](self.operand())
-            return value
+            return _UNARY[token.text](self._operand())
         if token.text == "(":
-            value = self.conditional()
-            if self.peek() != ")":
+            value = self.expression()
+            if self._peek() != ")":
                 raise ValueError("a ')' is missing")
-            self.at += 1
+            self._position += 1
             return value
         if token.text in ("true", "false"):
             return token.text == "true"
         if token.text.isidentifier():
-            if self.peek() != "(":
-                return self.lookup(token, None)
-            parts = split(inside(self.tokens, self.at), templates=False)
-            self.at = closing(self.tokens, self.at) + 1
-            return self.lookup(token, [evaluate(part, self.lookup, token) for part in parts])
-        if len(token.text) == 3 and token.text[0] == "'":
-            return ord(token.text[1])
-        if not token.text.lstrip(".")[:1].isdigit():
-            raise ValueError(f"unexpected {token.text!r}")
-        return literal(token.text)
+            arguments = self._arguments(token) if self._peek() == "(" else None
+            return self._lookup(token, arguments)
+        if literal := _CHARACTER.fullmatch(token.text):
+            return ord(literal["character"])
+        if token.is_number:
+            return parse_number(token.text)
+        raise ValueError(f"unexpected {token.text!r}")
+
+    def _arguments(self, function: Token) -> list[Number]:
+        arguments = split(inside(self._tokens, self._position), templates=False)
+        self._position = closing(self._tokens, self._position) + 1
+        return [evaluate(argument, self._lookup, function) for argument in arguments]

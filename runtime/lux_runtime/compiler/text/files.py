@@ -15,15 +15,23 @@ MAX_TEXT_BYTES = 16 << 20
 MAX_BINARY_BYTES = 256 << 20
 MAX_INCLUDE_DEPTH = 100
 
-_GAP = r"(?:[ \t]|/\*[^\n*]*\*/)*+"
-INCLUDE = re.compile(rf'^{_GAP}#{_GAP}include\b{_GAP}(?P<name>"[^"\n]+"|<[^>\n]+>|\w+)', re.MULTILINE)
-_MAY_BE_INCLUDED = re.compile(r'(?:#[ \t]*define[ \t]+\w+[ \t]+|__has_include\s*\(\s*)("[^"\n]+"|<[^>\n]+>)')
-_MARKS = (
+_GAP = r"(?:[ \t]|/\*[^\n*]*\*/)*+"  # Blanks and comments.
+_HEADER_NAME = r'"[^"\n]+"|<[^>\n]+>'
+# The name keeps its quotes or angle brackets. One that has neither is a macro's.
+INCLUDE = re.compile(rf"^{_GAP}#{_GAP}include\b{_GAP}(?P<name>{_HEADER_NAME}|\w+)", re.MULTILINE)
+_INDIRECT_INCLUDE = re.compile(rf"(?:#[ \t]*define[ \t]+\w+[ \t]+|__has_include\s*\(\s*)(?P<name>{_HEADER_NAME})")
+_SOURCE_SUFFIXES = (".h", ".hh", ".hpp", ".cu", ".cuh", ".inc", ".inl", ".wgsl", ".metal")
+
+# UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
+_BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_DECODED_BYTE_ORDER_MARK = "\ufeff"
+_TRAILING_PADDING = "\x1a\0"  # DOS's end-of-file mark, and C's terminator.
+_MOUNT_PADDING = "-/-"
 
 
 def check_size(name: str, size: int, limit: int) -> None:
@@ -41,33 +49,61 @@ def read_bytes(path: str | os.PathLike[str], name: str, limit: int) -> bytes:
 
 
 def decode(data: bytes, name: str) -> str:
-    """The text, whatever the byte-order mark, encoding and line ends."""
-    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and data[:4].count(0) == 2:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    """The text, whatever its byte-order mark, encoding and line ends."""
+    encoding = _guess_encoding(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError:
         if encoding != "utf-8":
             raise CompileError.at(name, None, f"is not valid {encoding}; save it as UTF-8") from None
-        # A legacy code page. Code is ASCII in all of them, so a wrong guess only garbles comments.
+        # It is in a legacy code page. Code is ASCII in all of them, so a wrong guess only garbles comments.
         text = data.decode("cp1252", "replace")
     return clean(text, name)
 
 
+def _guess_encoding(data: bytes) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if data.startswith(mark):
+            return encoding
+    # In UTF-16, each of the first two ASCII characters has one zero byte.
+    is_unmarked_utf16 = data[:4].count(0) == 2
+    if is_unmarked_utf16:
+        return "utf-16-be" if data[0] == 0 else "utf-16-le"
+    return "utf-8"
+
+
 def clean(text: str, name: str) -> str:
+    """The text with Unix line ends, and with nothing in it that a compiler could not be handed."""
     check_size(name, len(text), MAX_TEXT_BYTES)
-    text = text.lstrip("\ufeff").rstrip("\x1a\0").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.lstrip(_DECODED_BYTE_ORDER_MARK).rstrip(_TRAILING_PADDING)
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text:
-        raise CompileError.at(name, text.count("\n", 0, text.index("\0")) + 1, "has a NUL byte; is it text?")
-    return text.encode("utf-8", "replace").decode()
+        raise CompileError.at(name, line_number(text, text.index("\0")), "has a NUL byte; is it text?")
+    return text.encode("utf-8", "replace").decode()  # This replaces lone surrogates.
+
+
+def line_number(text: str, offset: int) -> int:
+    return text.count("\n", 0, offset) + 1
+
+
+def is_header_name(spelled: str) -> bool:
+    """Whether the operand of an #include is `"x"` or `<x>`, and so not a macro."""
+    return spelled.startswith(('"', "<"))
+
+
+def unquoted(spelled: str) -> str:
+    """`x`, for `"x"` or `<x>`."""
+    return spelled[1:-1]
 
 
 def resolve(spelled: str, includer: str, include_dirs: Iterable[str], files: Container[str]) -> str | None:
     """The file that `#include "x"` or `#include <x>` means."""
-    folders = [posixpath.dirname(includer)] if spelled.startswith('"') else []
-    for folder in (*folders, *include_dirs):
-        name = posixpath.normpath(posixpath.join(folder, spelled[1:-1].replace("\\", "/")))
+    folders = list(include_dirs)
+    if spelled.startswith('"'):
+        folders.insert(0, posixpath.dirname(includer))
+    relative_path = unquoted(spelled).replace("\\", "/")
+    for folder in folders:
+        name = posixpath.normpath(posixpath.join(folder, relative_path))
         if name in files:
             return name
     return None
@@ -75,21 +111,25 @@ def resolve(spelled: str, includer: str, include_dirs: Iterable[str], files: Con
 
 def indirect_includes(text: str) -> list[str]:
     """Names that a macro may hand to #include, or that __has_include asks about."""
-    return _MAY_BE_INCLUDED.findall(text)
+    return [match["name"] for match in _INDIRECT_INCLUDE.finditer(text)]
 
 
 def mount(index: int, name: str) -> str:
     """A portable name for an absolute folder. It is nested, so that `../x.h` stays apart from the project."""
-    return f"@{index}/-/-/{name}"
+    return f"@{index}/{_MOUNT_PADDING}/{name}"
 
 
 def mounted(name: str, folders: Sequence[str]) -> str | None:
     """The path of a name under `mount`, or None for any other name."""
     head, _, rest = name.partition("/")
-    if not (head.startswith("@") and head[1:].isdecimal() and int(head[1:]) < len(folders)):
+    index = head.removeprefix("@")
+    is_mounted = head.startswith("@") and index.isdecimal() and int(index) < len(folders)
+    if not is_mounted:
         return None
-    folder = folders[int(head[1:])]
-    return os.path.normpath(os.path.join(folder, posixpath.relpath(f"/{rest}", f"/-/-/{os.path.basename(folder)}")))
+    folder = folders[int(index)]
+    mount_point = f"/{_MOUNT_PADDING}/{os.path.basename(folder)}"
+    relative_path = posixpath.relpath(f"/{rest}", mount_point)
+    return os.path.normpath(os.path.join(folder, relative_path))
 
 
 class Tree:
@@ -104,7 +144,8 @@ class Tree:
 
     def read(self, name: str) -> str:
         if name not in self.texts:
-            self.texts[name] = decode(read_bytes(self._locate(name), name, MAX_TEXT_BYTES), name)
+            data = read_bytes(self._locate(name), name, MAX_TEXT_BYTES)
+            self.texts[name] = decode(data, name)
         return self.texts[name]
 
     def gather(self, main: str, include_dirs: tuple[str, ...]) -> Sources:
@@ -112,22 +153,29 @@ class Tree:
 
         A header that is not found is the compiler's to supply or to miss.
         """
-        files = {main: self.read(main)}
-        level = [main]
+        texts = {main: self.read(main)}
+        includers = [main]
         for _ in range(MAX_INCLUDE_DEPTH + 1):
-            includers, level = level, []
+            new_headers = []
             for includer in includers:
-                spellings = [match["name"] for match in INCLUDE.finditer(files[includer])]
-                for spelled in spellings + indirect_includes(files[includer]):
-                    name = resolve(spelled, includer, include_dirs, self) if spelled[0] in '"<' else None
-                    if name and name not in files and (spelled in spellings or _is_header(name)):
-                        files[name] = self.read(name)
-                        level.append(name)
-            if not level:
-                return Sources(main, tuple(sorted(files.items())), include_dirs if len(files) > 1 else ())
+                for header in self._headers_of(includer, include_dirs):
+                    if header not in texts:
+                        texts[header] = self.read(header)
+                        new_headers.append(header)
+            if not new_headers:
+                has_headers = len(texts) > 1
+                return Sources(main, tuple(sorted(texts.items())), include_dirs if has_headers else ())
+            includers = new_headers
         raise CompileError.at(main, None, f"includes nest deeper than the limit of {MAX_INCLUDE_DEPTH}")
 
-
-def _is_header(name: str) -> bool:
-    # A string macro may just as well name a data file, which must not end up in a wheel.
-    return name.lower().endswith((".h", ".hh", ".hpp", ".cu", ".cuh", ".inc", ".inl", ".wgsl", ".metal"))
+    def _headers_of(self, includer: str, include_dirs: tuple[str, ...]) -> Iterable[str]:
+        text = self.read(includer)
+        for match in INCLUDE.finditer(text):
+            spelled = match["name"]
+            if is_header_name(spelled) and (header := resolve(spelled, includer, include_dirs, self)):
+                yield header
+        for spelled in indirect_includes(text):
+            header = resolve(spelled, includer, include_dirs, self)
+            # A string macro may just as well name a data file, which must not end up in a wheel.
+            if header and header.lower().endswith(_SOURCE_SUFFIXES):
+                yield header

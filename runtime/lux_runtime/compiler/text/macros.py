@@ -5,118 +5,183 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .tokens import Token, closing, inside, spell, tokenize
+from .brackets import closing, inside
+from .tokens import Token, spell, string_literal, tokenize, word_at, words_of
 
 MAX_EXPANDED_TOKENS = 500_000
 
+# Tokens that are yet to be scanned, with the next one last. Each has the names of the macros that produced it.
+_Pending = list[tuple[Token, frozenset[str]]]
+_Arguments = dict[str, list[Token]]
 
-class Macro(NamedTuple):
+
+class _Macro(NamedTuple):
     body: Sequence[Token]
-    parameters: tuple[str, ...] | None = None
-    variadic: bool = False
+    is_function_like: bool = False
+    parameters: tuple[str, ...] = ()
+    is_variadic: bool = False
 
 
-class _Spent(Token):
-    """A macro's name met within its own expansion. It is never expanded again."""
+class _Unexpandable(Token):
+    """A macro's name that was met within its own expansion. It is never expanded again."""
 
 
-class Macros(dict[str, Macro]):
-    _budget = MAX_EXPANDED_TOKENS
+class Macros:
+    """The macros that are in force."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[str, _Macro] = {}
+        self._expanded_tokens = 0
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._by_name
 
     def define(self, tokens: Sequence[Token]) -> None:
-        """Take what follows `#define`."""
-        name, body = tokens[0].text, tokens[1:]
-        if not body or body[0].text != "(" or body[0].space:
-            self[name] = Macro(body)
-            return
-        words = [token.text for token in inside(body, 0)]
-        names = [word for word in words if word not in (",", "...")]
-        if words[-2:] in (["..."], [",", "..."]):
-            names.append("__VA_ARGS__")
-        self[name] = Macro(body[closing(body, 0) + 1 :], tuple(names), "..." in words)
+        """`tokens` is what follows `#define`."""
+        name, rest = tokens[0].text, tokens[1:]
+        is_function_like = word_at(rest, 0) == "(" and not rest[0].space
+        self._by_name[name] = _function_like_macro(rest) if is_function_like else _Macro(rest)
 
-    def expand(self, tokens: Sequence[Token], active: frozenset[str] = frozenset()) -> list[Token]:
-        if self.keys().isdisjoint(token.text for token in tokens):
+    def undefine(self, name: str) -> None:
+        self._by_name.pop(name, None)
+
+    def expand(self, tokens: Sequence[Token], enclosing: frozenset[str] = frozenset()) -> list[Token]:
+        """`enclosing` names the macros within whose expansion these tokens stand."""
+        if self._by_name.keys().isdisjoint(words_of(tokens)):
             return list(tokens)
-        done: list[Token] = []
-        # Each token waits with the names of the macros that produced it.
-        waiting = [(token, active) for token in reversed(tokens)]
-        while waiting:
-            token, within = waiting.pop()
-            macro = self.get(token.text)
-            if macro and token.text in within:
-                token = _Spent(*token)
-            called = bool(waiting) and waiting[-1][0].text == "("
-            if not macro or isinstance(token, _Spent) or not (called or macro.parameters is None):
-                done.append(token)
-                continue
-            arguments, end = ({}, token.end) if macro.parameters is None else _arguments(macro, token, waiting)
-            body = self._substitute(macro, arguments, within)
-            self._budget -= len(body) + 1
-            if self._budget < 0:
-                raise token.error(f"macros expand to more than the limit of {MAX_EXPANDED_TOKENS:,} tokens")
-            within |= {token.text}
-            for index in reversed(range(len(body))):
-                part = body[index]
-                space = part.space if index else token.space or " "
-                made = type(part)(part.text, space, token.file, token.line, token.start, end, True)
-                waiting.append((made, within))
-        return done
+        output: list[Token] = []
+        pending: _Pending = [(token, enclosing) for token in reversed(tokens)]
+        while pending:
+            token, producers = pending.pop()
+            macro = self._by_name.get(token.text)
+            if macro is None or isinstance(token, _Unexpandable):
+                output.append(token)
+            elif token.text in producers:
+                output.append(_Unexpandable(*token))
+            elif macro.is_function_like and not _starts_with_arguments(pending):
+                output.append(token)
+            else:
+                arguments, end = _take_arguments(macro, token, pending)
+                replacement = self._substitute(macro, arguments, producers)
+                self._count_towards_limit(token, replacement)
+                producers |= {token.text}
+                pending += [(part, producers) for part in reversed(_placed_at(token, end, replacement))]
+        return output
 
-    def _substitute(self, macro: Macro, arguments: dict[str, list[Token]], active: frozenset[str]) -> list[Token]:
-        result: list[Token] = []
-        words = ["", *(token.text for token in macro.body), ""]
-        expanded: dict[str, list[Token]] = {}
-        pastable = False
-        for before, token, after in zip(words, macro.body, words[2:], strict=False):
+    def _count_towards_limit(self, name: Token, replacement: list[Token]) -> None:
+        self._expanded_tokens += len(replacement) + 1  # An empty replacement takes time too.
+        if self._expanded_tokens > MAX_EXPANDED_TOKENS:
+            raise name.error(f"macros expand to more than the limit of {MAX_EXPANDED_TOKENS:,} tokens")
+
+    def _substitute(self, macro: _Macro, arguments: _Arguments, enclosing: frozenset[str]) -> list[Token]:
+        """The macro's body with the arguments in it, and with `#` and `##` applied."""
+        output: list[Token] = []
+        expanded_arguments: _Arguments = {}
+        has_left_operand = False
+        for index, token in enumerate(macro.body):
             word = token.text
-            if word == "##" or (word == "#" and after in arguments):
+            previous, following = word_at(macro.body, index - 1), word_at(macro.body, index + 1)
+            is_operator = word == "##" or (word == "#" and following in arguments)
+            if is_operator:
                 continue
+
             if word not in arguments:
                 part = [token]
-            elif before == "#":
-                part = [Token(quoted(spell(arguments[word])))]
-            elif "##" in (before, after):
+            elif previous == "#":
+                part = [Token(string_literal(spell(arguments[word])))]
+            elif "##" in (previous, following):
                 part = arguments[word]
             else:
-                if word not in expanded:
-                    expanded[word] = self.expand(arguments[word], active)
-                part = expanded[word]
-            if part and word in arguments:
-                part = [part[0]._replace(space=token.space), *part[1:]]
-            if before == "##" and pastable and result[-1].text == "," and word in arguments:
-                result[-1:] = [result[-1], *part] if part else []  # GNU's `, ## __VA_ARGS__`
-            elif before == "##" and pastable and part:
-                result[-1:] = [*tokenize(result[-1].space + result[-1].text + part[0].text), *part[1:]]
+                if word not in expanded_arguments:
+                    expanded_arguments[word] = self.expand(arguments[word], enclosing)
+                part = expanded_arguments[word]
+            part = _with_leading_space(part, token.space)
+
+            if previous == "##" and has_left_operand:
+                _paste(output, part, is_argument=word in arguments)
+                has_left_operand = bool(output)
             else:
-                result += part
-            pastable = bool(result) and (bool(part) or (pastable and before == "##"))
-        return result
+                output += part
+                has_left_operand = bool(part)
+        return output
 
 
-def quoted(text: str) -> str:
-    """A C string literal."""
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+def _function_like_macro(tokens: Sequence[Token]) -> _Macro:
+    """`tokens` starts at the bracket that opens the parameters."""
+    words = words_of(inside(tokens, 0))
+    parameters = [word for word in words if word not in (",", "...")]
+    has_unnamed_ellipsis = words == ["..."] or words[-2:] == [",", "..."]
+    if has_unnamed_ellipsis:
+        parameters.append("__VA_ARGS__")
+    body = tokens[closing(tokens, 0) + 1 :]
+    return _Macro(body, is_function_like=True, parameters=tuple(parameters), is_variadic="..." in words)
 
 
-def _arguments(
-    macro: Macro, name: Token, waiting: list[tuple[Token, frozenset[str]]]
-) -> tuple[dict[str, list[Token]], int]:
-    """Take a call's arguments off `waiting`. Returns them by name, and where the call ends."""
-    names = macro.parameters or ()
-    values: list[list[Token]] = [[]]
-    waiting.pop()
+def _starts_with_arguments(pending: _Pending) -> bool:
+    if not pending:
+        return False
+    next_token, _ = pending[-1]
+    return next_token.text == "("
+
+
+def _take_arguments(macro: _Macro, name: Token, pending: _Pending) -> tuple[_Arguments, int]:
+    """Take an invocation's arguments off `pending`. Return them by name, with the offset at which it ends."""
+    if not macro.is_function_like:
+        return {}, name.end
+    pending.pop()  # The opening bracket.
+    arguments: list[list[Token]] = [[]]
     depth = 0
-    while waiting:
-        token = waiting.pop()[0]
-        depth += (token.text == "(") - (token.text == ")")
-        if depth < 0:
-            values += [[]] * (macro.variadic and len(values) < len(names))
-            if len(values) != len(names) and (names or values != [[]]):
-                raise name.error(f"macro {name.text} takes {len(names)} arguments, and got {len(values)}")
-            return dict(zip(names, values, strict=False)), max(token.end, name.end)
-        if token.text == "," and not depth and not (macro.variadic and len(values) == len(names)):
-            values.append([])
+    while pending:
+        token, _ = pending.pop()
+        if token.text == ")" and depth == 0:
+            return _by_parameter(macro, name, arguments), max(token.end, name.end)
+        if token.text == "(":
+            depth += 1
+        elif token.text == ")":
+            depth -= 1
+        is_in_variadic_argument = macro.is_variadic and len(arguments) == len(macro.parameters)
+        if token.text == "," and depth == 0 and not is_in_variadic_argument:
+            arguments.append([])
         else:
-            values[-1].append(token)
+            arguments[-1].append(token)
     raise name.error(f"the call of macro {name.text} is never closed")
+
+
+def _by_parameter(macro: _Macro, name: Token, arguments: list[list[Token]]) -> _Arguments:
+    expected = len(macro.parameters)
+    if expected == 0 and arguments == [[]]:
+        return {}
+    if macro.is_variadic and len(arguments) < expected:
+        arguments = [*arguments, []]  # The variadic argument may be left out.
+    if len(arguments) != expected:
+        raise name.error(f"macro {name.text} takes {expected} arguments, and got {len(arguments)}")
+    return dict(zip(macro.parameters, arguments, strict=True))
+
+
+def _paste(output: list[Token], right: list[Token], is_argument: bool) -> None:
+    """Apply `##` to the last token of `output` and the first of `right`, and append the rest."""
+    left = output[-1]
+    if left.text == "," and is_argument:
+        # GNU's `, ## __VA_ARGS__` pastes nothing, and drops the comma before an empty argument.
+        if right:
+            output += right
+        else:
+            output.pop()
+    elif right:
+        output.pop()
+        output += tokenize(left.space + left.text + right[0].text)
+        output += right[1:]
+
+
+def _with_leading_space(tokens: list[Token], space: str) -> list[Token]:
+    if not tokens or tokens[0].space == space:
+        return tokens
+    return [tokens[0]._replace(space=space), *tokens[1:]]
+
+
+def _placed_at(name: Token, end: int, replacement: list[Token]) -> list[Token]:
+    """The replacement, with each token at the place of the whole invocation."""
+    return [
+        token._replace(file=name.file, line=name.line, start=name.start, end=end, is_from_macro=True)
+        for token in _with_leading_space(replacement, name.space or " ")
+    ]

@@ -1,9 +1,9 @@
-"""Tokens of the C-like languages, and the ways to walk them."""
+"""Tokens of the C-like languages: from text to tokens, and back."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,29 +12,43 @@ from ...model.errors import CompileError
 # Every alternative that can run long also accepts the end of input, so damaged text takes linear time.
 _TOKEN = re.compile(
     r"""
-    (?P<space> (?: [^\S\n]++ | \\\n | //(?:\\\n|[^\n])*+ | /\*.*?(?:\*/|\Z) )*+ )
-    (?P<text> \n
-      | (?:u8|[uUL])?R"(?P<fence>[^\s()\\]{0,16})\(.*?(?:\)(?P=fence)"|\Z)
-      | "(?:\\.|[^"\\\n])*+"? | '(?:\\.|[^'\\\n]){1,10}'
-      | \.?\d(?:[eEpP][+-]|'\w|[\w.])*+ | \w++
-      | \#\# | :: | -> | \.\.\. | . | \Z )
+    (?P<space>
+      (?: [^\S\n]++
+        | \\\n                      # A continued line.
+        | //(?:\\\n|[^\n])*+        # A line comment, which may be continued too.
+        | /\*.*?(?:\*/|\Z)
+      )*+
+    )
+    (?P<text>
+        \n
+      | (?:u8|[uUL])?R"(?P<fence>[^\s()\\]{0,16})\(.*?(?:\)(?P=fence)"|\Z)  # A raw string.
+      | "(?:\\.|[^"\\\n])*+"?             # A string.
+      | '(?:\\.|[^'\\\n]){1,10}'          # A character.
+      | \.?\d(?:[eEpP][+-]|'\w|[\w.])*+   # A number.
+      | \w++                              # A name.
+      | \#\# | :: | -> | \.\.\.
+      | .
+      | \Z
+    )
     """,
     re.VERBOSE | re.DOTALL,
 )
-_OPENERS = frozenset("([{")
-_CLOSERS = frozenset(")]}")
 
 
 class Token(NamedTuple):
-    """Operators come one character a token, so that `>>` can close two templates."""
+    """Operators come one character to a token, so that `>>` can close two templates."""
 
     text: str
     space: str = " "  # What stands before it on its line.
     file: str = ""
     line: int = 0
-    start: int = 0  # A token made by a macro has the place of the whole invocation.
+    start: int = 0  # A token that comes from a macro has the place of the whole invocation.
     end: int = 0
-    expanded: bool = False
+    is_from_macro: bool = False
+
+    @property
+    def is_number(self) -> bool:
+        return self.text.lstrip(".")[:1].isdigit()
 
     def error(self, message: str) -> CompileError:
         return CompileError.at(self.file, self.line, message)
@@ -43,96 +57,56 @@ class Token(NamedTuple):
 @lru_cache(maxsize=64)
 def lines(text: str, file: str) -> tuple[tuple[Token, ...], ...]:
     """The logical lines that hold tokens."""
-    found: list[tuple[Token, ...]] = []
-    current: list[Token] = []
-    line = 1
-    for match in _TOKEN.finditer(text):
-        space, word = match["space"], match["text"]
-        line += space.count("\n")
-        if word and word != "\n":
-            space = space if space.isspace() or not space else " "
-            current.append(Token(word, space, file, line, match.start("text"), match.end()))
-        elif current:
-            found.append(tuple(current))
-            current = []
-        line += word.count("\n")
-    return tuple(found)
+    return _scan(text, file)
 
 
 def tokenize(text: str) -> list[Token]:
-    return [token for line in lines.__wrapped__(text, "") for token in line]
+    """The tokens of a snippet. It is kept out of the cache of `lines`, where it would displace a file."""
+    return [token for line in _scan(text, file="") for token in line]
+
+
+def _scan(source: str, file: str) -> tuple[tuple[Token, ...], ...]:
+    finished_lines: list[tuple[Token, ...]] = []
+    current_line: list[Token] = []
+    line_number = 1
+    for match in _TOKEN.finditer(source):
+        space, text = match["space"], match["text"]
+        line_number += space.count("\n")
+        if text and text != "\n":
+            if space and not space.isspace():
+                space = " "  # A comment or a continuation counts as one space.
+            start, end = match.span("text")
+            current_line.append(Token(text, space=space, file=file, line=line_number, start=start, end=end))
+        elif current_line:
+            finished_lines.append(tuple(current_line))
+            current_line = []
+        line_number += text.count("\n")
+    return tuple(finished_lines)
+
+
+def words_of(tokens: Iterable[Token]) -> list[str]:
+    return [token.text for token in tokens]
+
+
+def word_at(tokens: Sequence[Token], index: int) -> str:
+    """The text of a token, or an empty string beyond either end."""
+    return tokens[index].text if 0 <= index < len(tokens) else ""
 
 
 def spell(tokens: Sequence[Token]) -> str:
     """The tokens on one line."""
     parts: list[str] = []
-    for index, token in enumerate(tokens):
-        touches = index and token.text[0].isalnum() and tokens[index - 1].text[-1].isalnum()
-        parts += " " if token.space or touches else "", token.text
+    last_character = ""
+    for token in tokens:
+        would_merge = last_character.isalnum() and token.text[0].isalnum()
+        if token.space or would_merge:
+            parts.append(" ")
+        parts.append(token.text)
+        last_character = token.text[-1]
     return "".join(parts).strip()
 
 
-def closing(tokens: Sequence[Token], start: int) -> int:
-    """The index of what closes the bracket at `start`, which may be `<`; the last index if nothing does."""
-    angled = tokens[start].text == "<"
-    depth = angles = 0
-    for index in range(start, len(tokens)):
-        text = tokens[index].text
-        if text in _OPENERS:
-            depth += 1
-        elif text in _CLOSERS:
-            depth -= 1
-        elif angled and not depth:
-            angles += (text == "<" and opens_template(tokens, index)) - (text == ">")
-        if depth <= 0 and angles <= 0:
-            return index
-    return len(tokens) - 1
-
-
-def is_open(tokens: Sequence[Token]) -> bool:
-    return sum((token.text in _OPENERS) - (token.text in _CLOSERS) for token in tokens) != 0
-
-
-def opens_template(tokens: Sequence[Token], index: int) -> bool:
-    """Whether this `<` follows a name and is no part of `<<` or `<=`."""
-    after = tokens[index + 1].text if index + 1 < len(tokens) else ""
-    return index > 0 and tokens[index - 1].text.isidentifier() and after not in ("<", "=")
-
-
-def outermost(tokens: Sequence[Token], start: int = 0, templates: bool = True) -> Iterator[int]:
-    """The indices of the tokens outside brackets, with each opening bracket but not its partner."""
-    index = start
-    while index < len(tokens):
-        yield index
-        text = tokens[index].text
-        if text in _OPENERS or (templates and text == "<" and opens_template(tokens, index)):
-            index = closing(tokens, index)
-        index += 1
-
-
-def split(tokens: Sequence[Token], separator: str = ",", templates: bool = True) -> list[Sequence[Token]]:
-    """The non-empty parts between outermost separators."""
-    cuts = [index for index in outermost(tokens, 0, templates) if tokens[index].text == separator]
-    parts = (tokens[after + 1 : end] for after, end in zip([-1, *cuts], [*cuts, len(tokens)], strict=True))
-    return [part for part in parts if part]
-
-
-def inside(tokens: Sequence[Token], start: int) -> Sequence[Token]:
-    return tokens[start + 1 : closing(tokens, start)]
-
-
-def comment_above(text: str, offset: int) -> str:
-    """The comment that ends on the line above `offset`, without its markers and rulers."""
-    end = text.rfind("\n", 0, offset) + 1
-    above = text[max(0, end - 20_000) : end].split("\n")[:-1]
-    taken: list[str] = []
-    if above and above[-1].rstrip().endswith("*/"):
-        while above and not (taken and "/*" in taken[0]):
-            taken.insert(0, above.pop())
-        if not taken[0].lstrip().startswith("/*"):
-            return ""
-    else:
-        while above and above[-1].lstrip().startswith("//"):
-            taken.insert(0, above.pop())
-    bare = (re.sub(r"^(?://+!?|/\*+!?|\*+(?!/)) ?", "", line.strip().removesuffix("*/")) for line in taken)
-    return "\n".join(line.rstrip() for line in bare if not line or line.strip("=-*/ ")).strip()
+def string_literal(text: str) -> str:
+    """The C literal that stands for this text."""
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    return f'"{escaped}"'

@@ -1,0 +1,97 @@
+"""The C++ templates with which a probe writes the facts of a type into the PTX."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+# The C++ code tells a kind of number by its index here. The first stands for any other type.
+NUMBER_KINDS = ("", "bool", "int", "uint", "float", "bfloat", "float8_e4m3fn", "float8_e5m2")
+
+
+class _Numbers(NamedTuple):
+    """What a C++ type holds."""
+
+    kind: str
+    lanes: int = 1
+
+
+_INTEGER_TYPES = ("char", "short", "int", "long", "long long")
+_VECTOR_KINDS = {
+    **dict.fromkeys(("char", "short", "int", "long", "longlong"), "int"),
+    **dict.fromkeys(("uchar", "ushort", "uint", "ulong", "ulonglong"), "uint"),
+    **dict.fromkeys(("float", "double"), "float"),
+}
+# The library declares these itself, since their headers may not be included.
+_TYPES_FROM_HEADERS = {
+    "__half": _Numbers("float"),
+    "__half2": _Numbers("float", lanes=2),
+    "__nv_bfloat16": _Numbers("bfloat"),
+    "__nv_bfloat162": _Numbers("bfloat", lanes=2),
+    "__nv_fp8_e4m3": _Numbers("float8_e4m3fn"),
+    "__nv_fp8_e5m2": _Numbers("float8_e5m2"),
+    "double4_16a": _Numbers("float", lanes=4),
+    "double4_32a": _Numbers("float", lanes=4),
+}
+_KNOWN_TYPES = {
+    "bool": _Numbers("bool"),
+    "char": _Numbers("int"),
+    "float": _Numbers("float"),
+    "double": _Numbers("float"),
+    **{f"signed {name}": _Numbers("int") for name in _INTEGER_TYPES},
+    **{f"unsigned {name}": _Numbers("uint") for name in _INTEGER_TYPES},
+    **{f"{name}{lanes}": _Numbers(kind, lanes) for name, kind in _VECTOR_KINDS.items() for lanes in (1, 2, 3, 4)},
+    **_TYPES_FROM_HEADERS,
+}
+
+_DECLARATIONS = " ".join(f"struct {name};" for name in _TYPES_FROM_HEADERS)
+_ELEMENTS = "\n".join(
+    f"template <> struct lux_element<{name}> "
+    f"{{ enum {{ lux_family = {NUMBER_KINDS.index(kind)}, lux_lanes = {lanes} }}; }};"
+    for name, (kind, lanes) in _KNOWN_TYPES.items()
+)
+
+# Every name has the prefix, because the user's macros are in force here too.
+_TEMPLATE = """\
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress 1215, 1444
+DECLARATIONS
+template <class lux_T, bool = __is_enum(lux_T)> struct lux_element { enum { lux_family, lux_lanes }; };
+template <class lux_T> struct lux_element<lux_T, true> : lux_element<__underlying_type(lux_T)> {};
+ELEMENTS
+#pragma nv_diagnostic pop
+
+template <class lux_T, class = void> struct lux_extent { enum { lux_size, lux_align }; };
+template <class lux_T> struct lux_extent<lux_T, decltype(void(sizeof(lux_T)))> {
+  enum : unsigned long long { lux_size = sizeof(lux_T), lux_align = alignof(lux_T) };
+};
+
+template <class lux_T> struct lux_bare : lux_element<lux_T> { enum { lux_const }; };
+template <class lux_T> struct lux_bare<const lux_T> : lux_bare<lux_T> { enum { lux_const = 1 }; };
+template <class lux_T> struct lux_bare<volatile lux_T> : lux_bare<lux_T> {};
+template <class lux_T> struct lux_bare<const volatile lux_T> : lux_bare<const lux_T> {};
+
+template <class lux_T> struct lux_type : lux_bare<lux_T>, lux_extent<lux_T> {};
+template <class lux_T, size_t lux_N> struct lux_type<lux_T[lux_N]> : lux_type<lux_T> {};
+
+template <class lux_T> struct lux_parameter : lux_type<lux_T> { enum { lux_pointer }; };
+template <class lux_T> struct lux_parameter<lux_T*> : lux_type<lux_T> { enum { lux_pointer = 1 }; };
+template <class lux_T> struct lux_parameter<lux_T* __restrict__> : lux_parameter<lux_T*> {};
+template <class lux_T> struct lux_parameter<lux_T&> : lux_parameter<lux_T*> {};
+
+template <class lux_P> __device__ __forceinline__ int lux_tell() {
+  asm volatile("// lux %0 %1 %2 %3 %4 %5;" ::"n"(int(lux_P::lux_pointer)), "n"(int(lux_P::lux_const)),
+               "n"(int(lux_P::lux_family)), "n"(int(lux_P::lux_lanes)), "n"(size_t(lux_P::lux_size)),
+               "n"(size_t(lux_P::lux_align)));
+  return 0;
+}
+template <class... lux_A> __device__ __forceinline__ void lux_kernel(void (*lux_f)(lux_A...)) {
+  asm volatile("// %0;" ::"l"(lux_f));
+  int lux_each[] = {0, lux_tell<lux_parameter<lux_A>>()...};
+  (void)lux_each;
+}
+template <class lux_T> __device__ __forceinline__ void lux_variable(lux_T* lux_v) {
+  asm volatile("// %0;" ::"l"(lux_v));
+  lux_tell<lux_parameter<lux_T*>>();
+}
+"""
+LIBRARY = _TEMPLATE.replace("DECLARATIONS", _DECLARATIONS).replace("ELEMENTS", _ELEMENTS)

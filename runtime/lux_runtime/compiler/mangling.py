@@ -1,0 +1,40 @@
+"""The names that C++ kernels have in their source, from their symbols in the Itanium ABI's mangling."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+_MANGLED = re.compile(r"_Z(?P<nested>N)?L?")  # L marks internal linkage.
+# Each part of a name follows its length. Only a damaged symbol has one of more than six digits.
+_LENGTH = re.compile(r"(?P<length>[0-9]{1,6})[0-9]*")
+_TEMPLATE_ARGUMENTS = "I"
+_ANONYMOUS_NAMESPACE = "_GLOBAL__N"
+
+
+def is_mangled(symbol: str) -> bool:
+    return _MANGLED.match(symbol) is not None
+
+
+def source_name(symbol: str) -> str:
+    """`ns::kernel` for a mangled function name. A template's instance keeps its symbol as its name."""
+    prefix = _MANGLED.match(symbol)
+    if not prefix:
+        return symbol
+    parts = []
+    position = prefix.end()
+    while match := _LENGTH.match(symbol, position):
+        position = match.end() + int(match["length"])
+        parts.append(symbol[match.end() : position])
+        if not prefix["nested"]:
+            break  # What follows are the parameters' types.
+    if not parts or symbol.startswith(_TEMPLATE_ARGUMENTS, position):
+        return symbol
+    return "::".join(part for part in parts if not part.startswith(_ANONYMOUS_NAMESPACE))
+
+
+def source_names(symbols: list[str]) -> dict[str, str]:
+    """The name of each symbol. Overloads would share one, so they keep their symbols too."""
+    names = {symbol: source_name(symbol) for symbol in symbols}
+    counts = Counter(names.values())
+    return {symbol: name if counts[name] == 1 else symbol for symbol, name in names.items()}

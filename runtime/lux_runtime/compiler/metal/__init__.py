@@ -1,0 +1,53 @@
+"""Metal source: entry points read from the text, and a .metallib where xcrun works."""
+
+from __future__ import annotations
+
+from ...model.compilation import Compiled, Request
+from ...model.signature import Declaration, Signature
+from ..reading import is_current as is_current
+from ..reading import reads
+from ..text import cpp
+from ..text.preprocessor import macros_of, preprocess
+from .inlining import inline_headers
+from .outline import entry_points
+from .parameters import SPELLINGS
+from .xcrun import build_library
+from .xcrun import locate as locate
+from .xcrun import toolchain as toolchain
+
+LIBRARY = "metallib"  # The target of a precompile. With no target, the result is one self-contained source.
+_PREDEFINED_MACROS = {"__METAL_VERSION__": "310"}
+
+
+@reads("Metal")
+def declarations(request: Request) -> tuple[Declaration, ...]:
+    tokens = preprocess(request.sources, _PREDEFINED_MACROS | _macros(request), lenient=True)
+    statements = list(cpp.statements(tokens))
+    declared = entry_points(statements, dict(request.sources.files))
+    if not declared:
+        cpp.check_not_swallowed(statements, "kernel")
+    return declared
+
+
+@reads("Metal")
+def compile(request: Request) -> Compiled:
+    defines = "".join(f"#define {name} {body}\n" for name, body in _macros(request).items())
+    text = defines + inline_headers(request.sources)
+    signatures = tuple(
+        Signature(name=declaration.name, symbol=declaration.name, parameters=declaration.parameters)
+        for declaration in declarations(request)
+        if declaration.stage == "compute"
+    )
+    if request.target != LIBRARY:
+        return Compiled(data=text.encode(), signatures=signatures)
+    options = [option for option in request.settings.options if not option.startswith("-D")]  # The text has those.
+    library = build_library(text, options, request.sources.main)
+    return Compiled(data=library, signatures=signatures, targets=(LIBRARY,), compiler=toolchain())
+
+
+def compiler(request: Request) -> str:
+    return toolchain() if request.target == LIBRARY else ""
+
+
+def _macros(request: Request) -> dict[str, str]:
+    return macros_of(request, SPELLINGS.get(request.specialization.dtype or ""))

@@ -1,0 +1,56 @@
+"""SPIR-V: reflected, and rewritten into the subset that wgpu takes.
+
+Specialization constants are frozen into the module, and push constants become a uniform buffer.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ...model.compilation import Compiled, Request
+from ...model.signature import Declaration, TemplateParameter
+from ..reading import compiler as compiler
+from ..reading import is_current as is_current
+from ..reading import reads
+from .layouts import Layouts
+from .module import Module
+from .push_constants import bind_push_constants
+from .reflection import EntryPoint, Reflection
+from .specialization import Specializer
+
+
+class _Rewritten(NamedTuple):
+    module: Module
+    template_parameters: tuple[TemplateParameter, ...]
+    entry_points: list[EntryPoint]
+
+
+@reads("SPIR-V")
+def declarations(request: Request) -> tuple[Declaration, ...]:
+    rewritten = _rewrite(request)
+    return tuple(
+        Declaration(
+            name=signature.name,
+            parameters=signature.parameters,
+            template_parameters=rewritten.template_parameters,
+            stage=stage,
+        )
+        for stage, signature in rewritten.entry_points
+    )
+
+
+@reads("SPIR-V")
+def compile(request: Request) -> Compiled:
+    rewritten = _rewrite(request)
+    signatures = tuple(signature for stage, signature in rewritten.entry_points if stage == "compute")
+    return Compiled(data=rewritten.module.to_bytes(), signatures=signatures, targets=("spirv",))
+
+
+def _rewrite(request: Request) -> _Rewritten:
+    module = Module(request.sources.data or b"")
+    layouts = Layouts(module)
+    specializer = Specializer(module, layouts, request.sources.main)
+    template_parameters = specializer.template_parameters
+    specializer.freeze(request.specialization.assign(template_parameters))
+    bind_push_constants(module)
+    return _Rewritten(module, template_parameters, Reflection(module, layouts).entry_points())

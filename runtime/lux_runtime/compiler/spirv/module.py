@@ -1,0 +1,176 @@
+"""A SPIR-V module: its instructions, and what they say about each id."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..reading import DamagedInput
+from . import spec
+from .spec import Decoration, Op
+
+# The operands of each decoration that an id, or a member of a struct, has.
+Decorations = dict[int, list[int]]
+
+_READS_THROUGH_A_POINTER = (
+    Op.IMAGE_TEXEL_POINTER,
+    Op.LOAD,
+    Op.ACCESS_CHAIN,
+    Op.IN_BOUNDS_ACCESS_CHAIN,
+    Op.PTR_ACCESS_CHAIN,
+    Op.ARRAY_LENGTH,
+    Op.COPY_OBJECT,
+    Op.ATOMIC_LOAD,
+    *spec.READ_MODIFY_WRITE_OPCODES,
+    Op.ATOMIC_F_ADD_EXT,
+)
+# Which operands can be a variable or a function.
+_REFERENCE_OPERANDS: dict[int, slice] = {
+    **dict.fromkeys(_READS_THROUGH_A_POINTER, slice(2, 3)),
+    Op.STORE: slice(0, 1),
+    Op.ATOMIC_STORE: slice(0, 1),
+    Op.COPY_MEMORY: slice(0, 2),
+    Op.FUNCTION_CALL: slice(2, None),
+}
+
+
+class Instruction(NamedTuple):
+    """A type's operands start with its id. Those of a value or a function start with its type, and then its id."""
+
+    opcode: int
+    operands: list[int]
+
+    @property
+    def result_type(self) -> int:
+        return self.operands[0]
+
+    @property
+    def result_id(self) -> int:
+        return self.operands[0 if self.opcode in spec.TYPE_OPCODES else 1]
+
+    @property
+    def type_operands(self) -> list[int]:
+        """For a type, the operands that follow its id."""
+        return self.operands[1:]
+
+    @property
+    def value_operands(self) -> list[int]:
+        """For a value, the operands that follow its id."""
+        return self.operands[2:]
+
+    def sets(self, opcode: Op, kind: int) -> bool:
+        """Whether this gives a decoration or an execution mode of that kind to the id in its first operand."""
+        return self.opcode == opcode and len(self.operands) > 1 and self.operands[1] == kind
+
+
+def to_bytes(words: Sequence[int]) -> bytes:
+    return struct.pack(f"<{len(words)}I", *words)
+
+
+def to_words(data: bytes, byte_order: str = "<") -> list[int]:
+    return list(struct.unpack(f"{byte_order}{len(data) // spec.WORD_BYTES}I", data))
+
+
+def to_string(words: Sequence[int]) -> str:
+    return to_bytes(words).partition(b"\0")[0].decode()
+
+
+class Module:
+    """Names and decorations are keyed by (id,), or by (id, index) for a member of a struct."""
+
+    def __init__(self, data: bytes) -> None:
+        is_little_endian = data[0] == spec.MAGIC & 0xFF
+        words = to_words(data, "<" if is_little_endian else ">")
+        if words[0] != spec.MAGIC:
+            raise ValueError("it does not begin with the magic number")
+        self._header = words[: spec.HEADER_WORDS]
+        self.instructions = _split_instructions(words[spec.HEADER_WORDS :])
+        self.definitions: dict[int, Instruction] = {}  # Types, constants and global variables, by id.
+        self.references: dict[int, set[int]] = {}  # The variables and functions that each function uses.
+        self.decorations: dict[tuple[int, ...], Decorations] = {}
+        self._names: dict[tuple[int, ...], str] = {}
+        self._index()
+        self._check_functions()
+
+    def to_bytes(self) -> bytes:
+        words = list(self._header)
+        for opcode, operands in self.instructions:
+            word_count = 1 + len(operands)
+            words.append(word_count << spec.WORD_COUNT_SHIFT | opcode)
+            words += operands
+        return to_bytes(words)
+
+    def with_opcode(self, opcode: Op) -> list[Instruction]:
+        return [instruction for instruction in self.instructions if instruction.opcode == opcode]
+
+    def name_of(self, *key: int) -> str:
+        """It is empty where the module has no debugging name."""
+        return self._names.get(key, "")
+
+    def decorations_of(self, *key: int) -> Decorations:
+        return self.decorations.get(key, {})
+
+    def binding_of(self, variable: int) -> tuple[int, int]:
+        """Its group and its binding."""
+        decorations = self.decorations_of(variable)
+        group = number_in(decorations, Decoration.DESCRIPTOR_SET, default=0)
+        return group, decorations[Decoration.BINDING][0]
+
+    def decorate(self, key: tuple[int, ...], operands: Sequence[int]) -> None:
+        """Take note of a decoration, which is the first operand. This adds no instruction."""
+        self.decorations.setdefault(key, {})[operands[0]] = list(operands[1:])
+
+    def _index(self) -> None:
+        function = None
+        for instruction in self.instructions:
+            opcode, operands = instruction
+            if opcode in (Op.NAME, Op.MEMBER_NAME):
+                key, rest = _split_key(instruction)
+                self._names[key] = to_string(rest)
+            elif opcode in (Op.DECORATE, Op.MEMBER_DECORATE):
+                key, rest = _split_key(instruction)
+                self.decorate(key, rest)
+            elif opcode == Op.FUNCTION:
+                function = instruction.result_id
+                self.references.setdefault(function, set())
+            elif opcode == Op.FUNCTION_END:
+                function = None
+            elif function is not None:
+                if opcode in _REFERENCE_OPERANDS:
+                    self.references[function].update(operands[_REFERENCE_OPERANDS[opcode]])
+            elif opcode in spec.TYPE_OPCODES or opcode in spec.CONSTANT_OPCODES or opcode == Op.VARIABLE:
+                self.definitions[instruction.result_id] = instruction
+        if function is not None:
+            raise DamagedInput
+
+    def _check_functions(self) -> None:
+        """A module that was cut between two instructions lacks a function that it names, or names none."""
+        needed = {entry_point.operands[1] for entry_point in self.with_opcode(Op.ENTRY_POINT)}
+        needed |= {call.value_operands[0] for call in self.with_opcode(Op.FUNCTION_CALL)}
+        if not needed or not needed <= self.references.keys():
+            raise DamagedInput
+
+
+def number_in(decorations: Decorations, decoration: Decoration, *, default: int) -> int:
+    """The operand of a decoration that has just one."""
+    return decorations[decoration][0] if decoration in decorations else default
+
+
+def _split_instructions(words: list[int]) -> list[Instruction]:
+    instructions = []
+    start = 0
+    while start < len(words):
+        word_count = words[start] >> spec.WORD_COUNT_SHIFT
+        end = start + word_count
+        if word_count == 0 or end > len(words):
+            raise DamagedInput
+        instructions.append(Instruction(words[start] & spec.OPCODE_MASK, words[start + 1 : end]))
+        start = end
+    return instructions
+
+
+def _split_key(instruction: Instruction) -> tuple[tuple[int, ...], list[int]]:
+    """What a name or a decoration is for, and its other operands."""
+    length = 2 if instruction.opcode in (Op.MEMBER_NAME, Op.MEMBER_DECORATE) else 1
+    return tuple(instruction.operands[:length]), instruction.operands[length:]

@@ -1,0 +1,137 @@
+"""Freezing specialization constants into a module, since wgpu cannot size a workgroup or an array with one."""
+
+from __future__ import annotations
+
+import operator
+import struct
+from collections.abc import Callable, Mapping
+
+from ...model.errors import CompileError
+from ...model.signature import TemplateParameter, dtype_in
+from ...model.variants import Value
+from . import spec
+from .layouts import Layouts
+from .module import Instruction, Module, to_words
+from .spec import BuiltIn, Decoration, ExecutionMode, Op
+
+_SETTABLE = (Op.SPEC_CONSTANT_TRUE, Op.SPEC_CONSTANT_FALSE, Op.SPEC_CONSTANT)
+_FROZEN_OPCODES: dict[int, Op] = {
+    Op.SPEC_CONSTANT_TRUE: Op.CONSTANT_TRUE,
+    Op.SPEC_CONSTANT_FALSE: Op.CONSTANT_FALSE,
+    Op.SPEC_CONSTANT: Op.CONSTANT,
+    Op.SPEC_CONSTANT_COMPOSITE: Op.CONSTANT_COMPOSITE,
+}
+_ARITHMETIC: dict[int, Callable[[int, int], int]] = {
+    Op.I_ADD: operator.add,
+    Op.I_SUB: operator.sub,
+    Op.I_MUL: operator.mul,
+    Op.U_DIV: operator.floordiv,
+    Op.S_DIV: operator.floordiv,
+    Op.U_MOD: operator.mod,
+    Op.SHIFT_RIGHT_LOGICAL: operator.rshift,
+    Op.SHIFT_LEFT_LOGICAL: lambda left, right: left << (right % spec.WORD_BITS),
+}
+_DIVISIONS = (Op.U_DIV, Op.S_DIV, Op.U_MOD)
+_WORD_MASK = (1 << spec.WORD_BITS) - 1
+
+
+class Specializer:
+    def __init__(self, module: Module, layouts: Layouts, path: str) -> None:
+        self._module = module
+        self._layouts = layouts
+        self._path = path
+        self._parameters_by_id = self._find_template_parameters()
+
+    @property
+    def template_parameters(self) -> tuple[TemplateParameter, ...]:
+        return tuple(self._parameters_by_id.values())
+
+    def freeze(self, values: Mapping[str, Value]) -> None:
+        """Rewrite the module with these values. The other template parameters keep their defaults."""
+        module = self._module
+        for index, instruction in enumerate(module.instructions):
+            if instruction.opcode in spec.SPEC_CONSTANT_OPCODES:
+                frozen = self._frozen(instruction, values)
+                module.instructions[index] = frozen
+                module.definitions[instruction.result_id] = frozen
+        module.instructions = [
+            instruction for instruction in module.instructions if not instruction.sets(Op.DECORATE, Decoration.SPEC_ID)
+        ]
+        self._freeze_blocks()
+
+    def _find_template_parameters(self) -> dict[int, TemplateParameter]:
+        parameters = {}
+        for constant_id, definition in self._module.definitions.items():
+            spec_id = self._module.decorations_of(constant_id).get(Decoration.SPEC_ID)
+            if definition.opcode in _SETTABLE and spec_id:
+                name = self._module.name_of(constant_id) or f"constant_{spec_id[0]}"
+                default = self._layouts.value_of(constant_id)
+                parameters[constant_id] = TemplateParameter(name, "value", str(default))
+        return parameters
+
+    def _frozen(self, constant: Instruction, values: Mapping[str, Value]) -> Instruction:
+        parameter = self._parameters_by_id.get(constant.result_id)
+        if parameter is not None and parameter.name in values:
+            return self._with_value(constant, parameter.name, values[parameter.name])
+        if constant.opcode == Op.SPEC_CONSTANT_OP:
+            return self._evaluated(constant)
+        return constant._replace(opcode=_FROZEN_OPCODES[constant.opcode])
+
+    def _with_value(self, constant: Instruction, name: str, value: Value) -> Instruction:
+        is_bool = constant.opcode != Op.SPEC_CONSTANT
+        if is_bool:
+            if value not in (False, True):
+                raise self._unfit_value(constant, name, value)
+            return constant._replace(opcode=Op.CONSTANT_TRUE if value else Op.CONSTANT_FALSE)
+        literal = self._layouts.literal_of(constant.result_type)
+        try:
+            packed = literal.pack(value)
+        except (struct.error, OverflowError):
+            raise self._unfit_value(constant, name, value) from None
+        return _in_place_of(constant, Op.CONSTANT, to_words(packed))
+
+    def _unfit_value(self, constant: Instruction, name: str, value: Value) -> CompileError:
+        dtype = dtype_in(self._layouts.type_of(constant.result_type))
+        return CompileError.at(self._path, None, f"the constant {name} is a {dtype}, and cannot be {value!r}")
+
+    def _evaluated(self, constant: Instruction) -> Instruction:
+        """The result of an OpSpecConstantOp. An operation that is not known here is left as it is."""
+        operation, operands = constant.value_operands[0], constant.value_operands[1:]
+        definitions = self._module.definitions
+        if operation == Op.COMPOSITE_EXTRACT:
+            composite, index = definitions[operands[0]], operands[1]
+            element = definitions[composite.value_operands[index]]
+            return _in_place_of(constant, element.opcode, element.value_operands)
+        if operation in _ARITHMETIC and self._layouts.type_of(constant.result_type).size == spec.WORD_BYTES:
+            left, right = (int(self._layouts.value_of(operand)) for operand in operands)
+            divides_by_zero = operation in _DIVISIONS and right == 0
+            value = 0 if divides_by_zero else _ARITHMETIC[operation](left, right)
+            return _in_place_of(constant, Op.CONSTANT, [value & _WORD_MASK])
+        return constant
+
+    def _freeze_blocks(self) -> None:
+        """Give each block as plain numbers. A WorkgroupSize built-in overrides what the execution modes say."""
+        module = self._module
+        built_in = self._workgroup_size_built_in()
+        for index, mode in enumerate(module.instructions):
+            is_by_id = mode.sets(Op.EXECUTION_MODE_ID, ExecutionMode.LOCAL_SIZE_ID)
+            is_by_number = mode.sets(Op.EXECUTION_MODE, ExecutionMode.LOCAL_SIZE)
+            if built_in is not None and (is_by_id or is_by_number):
+                size_ids = module.definitions[built_in].value_operands
+            elif is_by_id:
+                _, _, *size_ids = mode.operands
+            else:
+                continue
+            function = mode.operands[0]
+            sizes = [int(self._layouts.value_of(size_id)) for size_id in size_ids]
+            module.instructions[index] = Instruction(Op.EXECUTION_MODE, [function, ExecutionMode.LOCAL_SIZE, *sizes])
+
+    def _workgroup_size_built_in(self) -> int | None:
+        for key, decorations in self._module.decorations.items():
+            if decorations.get(Decoration.BUILT_IN) == [BuiltIn.WORKGROUP_SIZE]:
+                return key[0]
+        return None
+
+
+def _in_place_of(constant: Instruction, opcode: int, value_operands: list[int]) -> Instruction:
+    return Instruction(opcode, [constant.result_type, constant.result_id, *value_operands])

@@ -1,0 +1,87 @@
+"""The types of a module, laid out by the rules of the specification's "Memory Layout"."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from ...model.signature import Field, Type
+from .. import bindings
+from ..bindings import DTYPES, round_up
+from ..text.brackets import inside, split
+from ..text.tokens import Token, spell, word_at
+from .constants import Constants
+from .module import Definition, Module, TypeSpecifier
+from .parser import read_attributes
+
+_VECTOR_OR_MATRIX = re.compile(r"(?:vec(?P<lanes>[234])|mat(?P<columns>[234])x(?P<rows>[234]))(?P<suffix>[fhiu]?)")
+_DTYPES_BY_SUFFIX = {"f": "float32", "h": "float16", "i": "int32", "u": "uint32"}
+
+
+class Layouts:
+    def __init__(self, module: Module, constants: Constants) -> None:
+        self._module = module
+        self._constants = constants
+        self._structs: dict[str, Type] = {}
+
+    def type_of(self, tokens: Sequence[Token], where: Token) -> Type:
+        specifier = self._module.resolve_type(tokens, where)
+        name = specifier.name
+        definition = self._module.definitions.get(name)
+        if definition and definition.kind == "struct":
+            if name not in self._structs:
+                self._structs[name] = self._struct(definition)
+            return self._structs[name]
+        if name in DTYPES:
+            return bindings.scalar(DTYPES[name])
+
+        if shape := _VECTOR_OR_MATRIX.fullmatch(name):
+            if shape["suffix"]:
+                return _vector_or_matrix(shape, bindings.scalar(_DTYPES_BY_SUFFIX[shape["suffix"]]))
+            if specifier.arguments:
+                return _vector_or_matrix(shape, self.type_of(specifier.arguments[0], where))
+        if name == "atomic" and specifier.arguments:
+            element = self.type_of(specifier.arguments[0], where)
+            return element.replace(spelling=f"atomic<{element.spelling}>")
+        if name == "array" and specifier.arguments:
+            return self._array(specifier, where)
+        raise tokens[0].error(f"unknown type {spell(tokens)}")
+
+    def _array(self, specifier: TypeSpecifier, where: Token) -> Type:
+        element = self.type_of(specifier.arguments[0], where)
+        if len(specifier.arguments) > 1:
+            count = self._constants.integer(specifier.arguments[1], where)
+            spelling = f"array<{element.spelling}, {count}>"
+        else:
+            count = 0
+            spelling = f"array<{element.spelling}>"
+        return bindings.sequence(element, count, round_up(element.size, element.align), spelling)
+
+    def _struct(self, struct: Definition) -> Type:
+        fields = []
+        end = 0
+        struct_align = 1
+        for member in split(inside(struct.value, 0)):
+            where = member[0]
+            attributes, name_index = read_attributes(member, 0)
+            colon_index = name_index + 1
+            if word_at(member, colon_index) != ":":
+                raise where.error(f"expected `name: type` in struct {struct.name}, and found `{spell(member)}`")
+            type_ = self.type_of(member[colon_index + 1 :], where)
+            align = self._constants.integer(attributes["align"], where) if "align" in attributes else type_.align
+            size = self._constants.integer(attributes["size"], where) if "size" in attributes else type_.size
+            offset = round_up(end, align)
+            fields.append(Field(member[name_index].text, type_, offset=offset))
+            end = offset + size
+            struct_align = max(struct_align, align)
+        if not fields:
+            raise struct.error(f"struct {struct.name} is empty")
+        return bindings.struct(struct.name, fields, round_up(end, struct_align), struct_align)
+
+
+def _vector_or_matrix(shape: re.Match[str], element: Type) -> Type:
+    if shape["lanes"]:
+        return bindings.vector(element, int(shape["lanes"]))
+    columns, rows = int(shape["columns"]), int(shape["rows"])
+    column = bindings.vector(element, rows)
+    return bindings.sequence(column, columns, column.align, f"mat{columns}x{rows}<{element.spelling}>")

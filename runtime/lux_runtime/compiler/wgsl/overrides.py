@@ -1,0 +1,73 @@
+"""Overrides, which are WGSL's template parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ...model.signature import TemplateParameter
+from ...model.variants import Specialization, Value
+from ..text.expressions import parse_number
+from ..text.tokens import Token, spell, tokenize, words_of
+from .module import Definition, Module
+
+_SCALAR_TYPES = ("i32", "u32", "f32", "f16", "bool")
+_INTEGER_SUFFIXES = {"i": "i32", "u": "u32"}
+_FLOAT_SUFFIXES = {"f": "f32", "h": "f16"}
+
+
+def template_parameters_among(definitions: Iterable[Definition]) -> tuple[TemplateParameter, ...]:
+    return tuple(
+        TemplateParameter(definition.name, "value", spell(definition.value) or None)
+        for definition in definitions
+        if definition.kind == "override"
+    )
+
+
+def set_overrides(module: Module, specialization: Specialization) -> None:
+    """Write the values into the text, where wgpu checks them. As pipeline constants it would truncate them."""
+    values = specialization.assign(template_parameters_among(module.definitions.values()))
+    for name, value in values.items():
+        override = module.definitions[name]
+        type_name = _scalar_type(module, override.type or override.value) or "i32"
+        if type_name in ("i32", "u32") and not isinstance(value, int | str):
+            raise override.error(f"the override {name} is an {type_name}, and cannot be {value!r}")
+        module.definitions[name] = _with_value(override, type_name, _literal(value, type_name))
+
+
+def _literal(value: Value, type_name: str) -> str:
+    if type_name == "bool" and value in (False, True):
+        return "true" if value else "false"
+    text = str(value).removesuffix(".0")
+    if text in ("True", "False"):
+        return str(int(value))
+    return text
+
+
+def _with_value(override: Definition, type_name: str, literal: str) -> Definition:
+    place = override.first_token
+    tokens = tokenize(f"override {override.name}: {type_name} = {literal};")
+    tokens = [token._replace(file=place.file, line=place.line) for token in tokens]
+    type_index = 3  # The type follows `override name :`.
+    equals_index = words_of(tokens).index("=")
+    return override._replace(tokens=tokens, type=tokens[type_index:equals_index], value=tokens[equals_index + 1 : -1])
+
+
+def _scalar_type(module: Module, tokens: Sequence[Token]) -> str | None:
+    """The scalar type that a type or an initialiser comes to. It is None for an abstract integer."""
+    has_abstract_float = False
+    for token in tokens:
+        word = token.text
+        if word in _SCALAR_TYPES:
+            return word
+        if word in ("true", "false"):
+            return "bool"
+        definition = module.definitions.get(word)
+        if definition and (type_name := _scalar_type(module, definition.type or definition.value)):
+            return type_name
+        if token.is_number:
+            is_float = isinstance(parse_number(word), float)
+            suffixes = _FLOAT_SUFFIXES if is_float else _INTEGER_SUFFIXES
+            if word[-1] in suffixes:
+                return suffixes[word[-1]]
+            has_abstract_float = has_abstract_float or is_float
+    return "f32" if has_abstract_float else None
