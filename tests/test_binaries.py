@@ -81,6 +81,20 @@ def test_spirv_runs_embedded_specialised_and_loaded(sample, spirv):
 
 
 @pytest.mark.webgpu
+def test_arithmetic_on_specialization_constants_is_as_in_the_shader(tmp_path):
+    (tmp_path / "k.comp").write_text("""#version 450
+        layout(local_size_x = 1) in;
+        layout(constant_id = 0) const int N = -7;
+        layout(binding = 0) buffer Out { int result[]; };
+        void main() { result[0] = N / 2; result[1] = N / -2; result[2] = N * 3; }
+    """)
+    run(tool("glslangValidator"), "-V", "k.comp", "-o", "k.spv", cwd=tmp_path)
+    out = np.full(3, 99, np.int32)
+    lux.load_binary((tmp_path / "k.spv").read_bytes(), "main")(out, grid=1)
+    assert out.tolist() == [-3, 3, -21]
+
+
+@pytest.mark.webgpu
 def test_damaged_spirv_is_an_exception_or_a_kernel_and_never_an_abort(spirv):
     printed = python(f"""
         import random, lux_runtime as lux

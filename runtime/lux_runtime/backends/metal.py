@@ -85,7 +85,8 @@ class MetalDevice(Device):
         parameters = _completed(signature.parameters, reflection)
         for parameter in parameters:
             if not parameter.binding:
-                raise BackendUnavailable(f"{info.label}: Metal kernels can take buffers and values, not {parameter}")
+                takes = "buffers and values, with a plain number in any [[buffer()]]"
+                raise BackendUnavailable(f"{info.label}: Metal kernels can take {takes}; not {parameter}")
         signature = signature.replace(parameters=parameters, shared_bytes=pipeline.staticThreadgroupMemoryLength())
         max_threads = pipeline.maxTotalThreadsPerThreadgroup()
         need = f"a block can have {max_threads} threads"

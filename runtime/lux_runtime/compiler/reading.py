@@ -14,7 +14,7 @@ from ..model.signature import Declaration
 T = TypeVar("T")
 
 WORKGROUP_VARIABLE_ALIGN = 16  # WebGPU rounds each variable up to this, when it checks its limit on workgroup memory.
-_SIGNS_OF_BAD_INPUT = (LookupError, ValueError, OverflowError, RecursionError, struct.error)
+_SIGNS_OF_BAD_INPUT = (LookupError, ValueError, ArithmeticError, RecursionError, struct.error)
 
 
 class DamagedInput(IndexError):

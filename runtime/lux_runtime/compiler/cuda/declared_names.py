@@ -48,7 +48,8 @@ def _class_names(statement: Statement) -> list[str]:
     if not declares_only_the_class:
         return []
     head = before(statement.tokens, "{")
-    name = before(head, ":")[-1].text  # The base classes follow the colon.
+    without_bases = before(head, ":")
+    name = without_bases[-1].text if without_bases else ""
     is_name = name.isidentifier() and name not in ("struct", "union", "final")
     return [name] if is_name else []
 

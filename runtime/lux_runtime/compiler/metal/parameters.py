@@ -55,16 +55,17 @@ def parameters_of(function: Statement, template_arguments: Mapping[str, str]) ->
         is_built_in = bool(attributes) and _RESOURCE_ATTRIBUTES.isdisjoint(attributes)
         if is_buffer:
             index = _explicit_index(attributes)
-            if index is None:
+            if "buffer" not in attributes:
                 index = _lowest_unused(used_indices)
                 used_indices.add(index)
-            fields.append(Field(name, _buffer_type(type_tokens), binding=(index,)))
+            fields.append(Field(name, _buffer_type(type_tokens), binding=() if index is None else (index,)))
         elif not is_built_in:
             fields.append(Field(name, Opaque(spelling=spell(type_tokens))))
     return tuple(fields)
 
 
 def _explicit_index(attributes: Mapping[str, str]) -> int | None:
+    """None also for a name or an expression, whose value only a compiler knows."""
     argument = attributes.get("buffer", "")
     return int(argument) if argument.isdecimal() else None
 

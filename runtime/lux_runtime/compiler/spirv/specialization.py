@@ -21,18 +21,27 @@ _FROZEN_OPCODES: dict[int, Op] = {
     Op.SPEC_CONSTANT: Op.CONSTANT,
     Op.SPEC_CONSTANT_COMPOSITE: Op.CONSTANT_COMPOSITE,
 }
+_WORD_MASK = (1 << spec.WORD_BITS) - 1
+
+
+def _signed_quotient(left: int, right: int) -> int:
+    """It is rounded towards zero."""
+    signed_left, signed_right = struct.unpack("<2i", struct.pack("<2I", left, right))
+    return int(signed_left / signed_right)
+
+
+# These take words with no sign. The operation says how they are read, and the operands' types do not.
 _ARITHMETIC: dict[int, Callable[[int, int], int]] = {
     Op.I_ADD: operator.add,
     Op.I_SUB: operator.sub,
     Op.I_MUL: operator.mul,
     Op.U_DIV: operator.floordiv,
-    Op.S_DIV: operator.floordiv,
+    Op.S_DIV: _signed_quotient,
     Op.U_MOD: operator.mod,
     Op.SHIFT_RIGHT_LOGICAL: operator.rshift,
     Op.SHIFT_LEFT_LOGICAL: lambda left, right: left << (right % spec.WORD_BITS),
 }
 _DIVISIONS = (Op.U_DIV, Op.S_DIV, Op.U_MOD)
-_WORD_MASK = (1 << spec.WORD_BITS) - 1
 
 
 class Specializer:
@@ -103,7 +112,7 @@ class Specializer:
             element = definitions[composite.value_operands[index]]
             return _in_place_of(constant, element.opcode, element.value_operands)
         if operation in _ARITHMETIC and self._layouts.type_of(constant.result_type).size == spec.WORD_BYTES:
-            left, right = (int(self._layouts.value_of(operand)) for operand in operands)
+            left, right = (int(self._layouts.value_of(operand)) & _WORD_MASK for operand in operands)
             divides_by_zero = operation in _DIVISIONS and right == 0
             value = 0 if divides_by_zero else _ARITHMETIC[operation](left, right)
             return _in_place_of(constant, Op.CONSTANT, [value & _WORD_MASK])
