@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -11,7 +12,7 @@ from hatch_lux.cli import main
 from hatch_lux.errors import BuildError
 from lux_runtime.compiler import disk_cache
 from lux_runtime.compiler.cuda import toolkit
-from support import AXPY_CU, ONE_TARGET, needs_nvrtc
+from support import AXPY_CU, ONE_TARGET, ROOT, needs_nvrtc, python
 
 pytestmark = pytest.mark.usefixtures("cold_cache")
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and permissions")
@@ -131,3 +132,19 @@ def test_clear_removes_only_what_the_cache_wrote(cold_cache, capsys):
     assert json.loads(capsys.readouterr().out)["entries"] == 1
     assert main(["cache", "clear"]) == 0
     assert {path for path in cold_cache.rglob("*") if path.is_file()} == {*foreign}
+
+
+def test_a_key_follows_the_runtimes_code_and_not_its_place(tmp_path):
+    code = """
+        from lux_runtime.compiler import cached
+        from lux_runtime.model.compilation import Request, Sources
+        print(cached.key_of(Request("wgsl", Sources("k.wgsl")), ""))
+    """
+    copy = shutil.copytree(ROOT / "runtime/lux_runtime", tmp_path / "copy/lux_runtime")
+    keys = [python(code), python(code, PYTHONPATH=copy.parent), python(code, PYTHONPATH=copy.parent)]
+    assert len(set(keys)) == 1
+    for name in ("compiler/wgsl/parser.py", "compiler/text/macros.py", "model/variants.py"):
+        with open(copy / name, "a") as file:
+            file.write("# An edit.\n")
+        keys.append(python(code, PYTHONPATH=copy.parent))
+        assert keys[-1] not in keys[:-1]

@@ -10,26 +10,36 @@ from ..model import VERSION
 from ..model.compilation import Compiled, Request
 from . import disk_cache, readers
 
-_PAYLOAD_VERSION = 2  # Raise it when `Compiled`, or a record in it, changes its fields.
-
 
 @cache
 def _front_end_version(file_type: str) -> str:
-    """Changes with the code that shapes a compile, whether or not the version number does."""
-    # In a zip file or a frozen program there are no paths, and the version numbers have to do.
-    root = os.path.dirname(__file__)
-    folders = [root, os.path.join(root, "text"), os.path.join(root, file_type)]
-    paths = [
-        os.path.join(folder, name)
-        for folder in filter(os.path.isdir, folders)
-        for name in sorted(os.listdir(folder))
-        if name.endswith(".py")
-    ]
+    """Changes with the code that shapes a compile, whether or not the version number does.
+
+    Reading that code takes longer than the rest of a cache hit, so the answer is itself kept in the cache.
+    """
+    paths = _front_end_files(file_type)
+    key = disk_cache.digest(VERSION, paths, disk_cache.stamps(paths))
+    if payload := disk_cache.get(key):
+        return payload.decode()
     digests = []
     for path in paths:
         with open(path, "rb") as file:
             digests.append(disk_cache.digest_of(file.read()))
-    return disk_cache.digest(VERSION, _PAYLOAD_VERSION, digests)
+    version = disk_cache.digest(VERSION, digests)
+    disk_cache.put(key, version.encode())
+    return version
+
+
+def _front_end_files(file_type: str) -> list[str]:
+    runtime = os.path.dirname(os.path.dirname(__file__))
+    paths = []
+    for name in ("model", "compiler", "compiler/text", f"compiler/{file_type}"):
+        folder = f"{runtime}/{name}"
+        try:
+            paths += [f"{folder}/{file}" for file in sorted(os.listdir(folder)) if file.endswith(".py")]
+        except OSError:
+            continue  # A small reader has no folder. Nor has a frozen program, where the version number has to do.
+    return paths
 
 
 def key_of(request: Request, compiler: str) -> str:

@@ -40,6 +40,19 @@ def digest_of(data: bytes) -> str:
     return blake2b(data, digest_size=_DIGEST_BYTES).hexdigest()
 
 
+def stamps(paths: list[str]) -> list[str]:
+    """For each file, a text that changes when the file does."""
+    return [_stamp(path) for path in paths]
+
+
+def _stamp(path: str) -> str:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
 def home() -> str:
     if folder := os.environ.get("LUX_CACHE_DIR"):
         return os.path.abspath(os.path.expanduser(folder))
@@ -54,11 +67,12 @@ def home() -> str:
 
 def private_folder(name: str, create: bool) -> str:
     """A folder of the cache that only this user can write: what it holds will be run."""
-    if not os.path.isabs(home()):
+    root = home()
+    if not os.path.isabs(root):
         raise FileNotFoundError("this user has no home folder; set LUX_CACHE_DIR")
-    folder = os.path.join(home(), name)
+    folder = os.path.join(root, name)
     if create:
-        os.makedirs(home(), mode=_PRIVATE_FOLDER_MODE, exist_ok=True)
+        os.makedirs(root, mode=_PRIVATE_FOLDER_MODE, exist_ok=True)
         os.makedirs(folder, mode=_PRIVATE_FOLDER_MODE, exist_ok=True)
     status = os.stat(folder)
     if sys.platform != "win32":

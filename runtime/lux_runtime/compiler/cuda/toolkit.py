@@ -106,18 +106,6 @@ def include_dirs() -> tuple[str, ...]:
     return tuple(dict.fromkeys(folder for folder in folders if folder))
 
 
-def _stamp(path: str) -> list[int] | None:
-    """What changes when a file does. It is a list, so that it is equal to itself after a trip through JSON."""
-    if not os.path.exists(path):
-        return None
-    status = os.stat(path)
-    return [status.st_size, status.st_mtime_ns]
-
-
-def _stamps(paths: list[str]) -> list[list[int] | None]:
-    return [_stamp(path) for path in paths]
-
-
 @cache
 def nvrtc_version() -> str:
     """The version of NVRTC and its headers.
@@ -128,10 +116,10 @@ def nvrtc_version() -> str:
     key = _environment_key()
     if payload := disk_cache.get(key):
         version, paths, stamps = json.loads(payload)
-        if _stamps(paths) == stamps:
+        if disk_cache.stamps(paths) == stamps:
             return str(version)
     version, paths = _inspect_nvrtc()
-    disk_cache.put(key, json.dumps([version, paths, _stamps(paths)]).encode())
+    disk_cache.put(key, json.dumps([version, paths, disk_cache.stamps(paths)]).encode())
     return version
 
 
@@ -140,7 +128,7 @@ def _environment_key() -> str:
     site_folders = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
     search_paths = [os.environ.get(name) for name in _SEARCH_VARIABLES]
     places = site_folders, os.environ.get("PYTHONPATH"), search_paths
-    return disk_cache.digest("nvrtc", sys.version, places, _stamps(site_folders))
+    return disk_cache.digest("nvrtc", sys.version, places, disk_cache.stamps(site_folders))
 
 
 def _inspect_nvrtc() -> tuple[str, list[str]]:
@@ -195,7 +183,7 @@ def _version_of(nvcc: str) -> str:
 
 
 def header_digest(path: str) -> str:
-    return _digest_of(path, str(_stamp(path)))
+    return _digest_of(path, str(disk_cache.stamps([path])))
 
 
 @cache
