@@ -9,6 +9,7 @@ Each checkout builds the same project with its own runtime bundled, so both can 
 import importlib
 import json
 import os
+import random
 import sys
 from pathlib import Path
 
@@ -31,6 +32,10 @@ FROM_TENSORS = {
     "launch": "from shipped._kernels.{family} import axpy\naxpy(2.0, x, y, out, 256, threads=256)\nout.cpu()",
     "result": "out.cpu()[0]",
 }
+
+# One garbage collection takes a tenth of a first launch. Whether it falls inside depends on the count of objects made
+# so far, which is the same in each run of one program. So each round starts both checkouts at another count.
+SHIFT_COLLECTIONS = "import gc, sys\npadding = [[] for _ in range(int(float(sys.argv[2]) * gc.get_threshold()[0]))]"
 
 
 class Checkout:
@@ -91,21 +96,26 @@ def launches(checkouts):
         compare(label, contenders, 201, "us")
 
 
+def fresh_process(checkout, code, source):
+    code, shifts = code.replace("shipped.", f"{checkout.package}."), random.Random(0)
+
+    def measure():
+        return json.loads(checkout.python("-c", code, source, shifts.random()))
+
+    measure()  # Fills the caches.
+    return measure
+
+
 def first_results(checkouts):
     cases = [
-        ("embedded", CONTENDERS["lux, embedded"], "small", AXPY, 21),
-        ("embedded", CONTENDERS["lux, embedded"], "with_cub", CUB, 21),
-        ("disk cache", CONTENDERS["lux, disk cache"], "with_cub", CUB, 21),
+        ("embedded", CONTENDERS["lux, embedded"], "small", AXPY, 41),
+        ("embedded", CONTENDERS["lux, embedded"], "with_cub", CUB, 41),
+        ("disk cache", CONTENDERS["lux, disk cache"], "with_cub", CUB, 41),
         ("import and launch on tensors", FROM_TENSORS, "small", AXPY, 5),
     ]
     for label, steps, family, source, rounds in cases:
-        contenders = {}
-        for name, checkout in checkouts.items():
-            code = CHILD.format(**steps).replace("{family}", family).replace("shipped.", f"{checkout.package}.")
-            contenders[name] = lambda code=code, checkout=checkout, source=source: json.loads(
-                checkout.python("-c", code, source)
-            )
-            contenders[name]()  # Fills the caches.
+        code = SHIFT_COLLECTIONS + CHILD.format(**steps).replace("{family}", family)
+        contenders = {name: fresh_process(checkout, code, source) for name, checkout in checkouts.items()}
         times = interleaved(contenders, rounds)
         for span in ("first launch", "whole"):
             now, then = times["now"][span], times["then"][span]
