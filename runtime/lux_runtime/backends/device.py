@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
-    from ..launch.program import KernelInfo, Program
+    from ..launch.program import Program
     from ..model.compilation import Compiled
+    from ..model.description import KernelInfo
     from ..model.signature import Signature
 
 

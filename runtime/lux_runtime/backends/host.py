@@ -20,8 +20,9 @@ if TYPE_CHECKING:
     from ..interop.view import ArrayView
     from ..launch.checked import Launch
     from ..launch.plan import Slot
-    from ..launch.program import KernelInfo, Step
+    from ..launch.program import Step
     from ..model.compilation import Compiled
+    from ..model.description import KernelInfo
     from ..model.signature import Signature
     from ..model.variants import Specialization
 

@@ -49,7 +49,7 @@ class Launcher:
 
     def _learn(self, program: Program, launch: Launch) -> None:
         kind = _kind_of_call(program, launch)
-        if kind not in self._times_seen and len(self._times_seen) >= _MAX_KINDS_OF_CALL:
+        if len(self._times_seen) >= _MAX_KINDS_OF_CALL and kind not in self._times_seen:
             self._forget_fast_paths()
         times = self._times_seen[kind] = self._times_seen.get(kind, 0) + 1
         if times != 2:
@@ -78,4 +78,5 @@ def _kind_of_call(program: Program, launch: Launch) -> object:
     arguments = tuple([(type(value), getattr(value, "dtype", None)) for value in launch.args])
     spellings = tuple([(name, type(value)) for name, value in options.given.items()])
     axes = len(options.threads), len(options.grid), len(options.block)
-    return program.token, scope.current(), arguments, spellings, axes, options.cooperative, options.cluster
+    scope_id = id(scope.current())  # Equal scopes are one object, which lives for good.
+    return program.token, scope_id, arguments, spellings, axes, options.cooperative, options.cluster

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from ..model.errors import KernelNotFound, LaunchError
-from ..model.record import Record
-from ..model.variants import Specialization
 from .checked import check_call
 
 TYPE_CHECKING = False
@@ -12,6 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from ..model.description import KernelInfo
     from ..model.signature import Signature
     from .checked import ArgumentReader, Launch
     from .device_array import Allocator, DeviceArray
@@ -19,20 +18,6 @@ if TYPE_CHECKING:
 
     Call = Callable[..., None]
     Step = Callable[[], None]
-
-
-class KernelInfo(Record):
-    """A loaded kernel's names, source path, origin, default block, order of arguments and variant."""
-
-    label: str  # For messages.
-    entry_point: str
-    origin: str
-    path: str = ""
-    explanation: str = ""  # Where it came from, in words, and why not from anywhere better.
-    block: tuple[int, ...] = ()
-    order: tuple[str, ...] = ()  # The parameter names of the entry point's first implementation.
-    specialization: Specialization = Specialization()
-    nbytes: int = 0  # Of the code that it was loaded from.
 
 
 class Program:

@@ -1,11 +1,11 @@
-"""What a generated module says about an entry point, whichever format it is stored in."""
+"""What is known of an entry point, whichever format it is stored in, and of a kernel that was loaded from it."""
 
 from __future__ import annotations
 
 from .compilation import FILE_TYPES, Settings, Variables
 from .record import Record
 from .signature import Declaration, Field, Signature, in_order
-from .variants import Axes, Variant
+from .variants import Axes, Specialization, Variant
 
 
 class Guard(Record):
@@ -94,3 +94,17 @@ class EntryPointInfo(Record):
             if profile.name == profile_name and profile.backend == implementation.backend:
                 return implementation.settings.overlaid(profile.settings)
         return implementation.settings
+
+
+class KernelInfo(Record):
+    """A loaded kernel's names, source path, origin, default block, order of arguments and variant."""
+
+    label: str  # For messages.
+    entry_point: str
+    origin: str
+    path: str = ""
+    explanation: str = ""  # Where it came from, in words, and why not from anywhere better.
+    block: tuple[int, ...] = ()
+    order: tuple[str, ...] = ()  # The parameter names of the entry point's first implementation.
+    specialization: Specialization = Specialization()
+    nbytes: int = 0  # Of the code that it was loaded from.

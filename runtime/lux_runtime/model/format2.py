@@ -87,11 +87,13 @@ class _Reader:
         )
 
     def fields(self, columns: Plain) -> tuple[Field, ...]:
-        by_attribute = {attribute: columns[key] for key, attribute in COLUMNS.items() if columns.get(key)}
-        if by_attribute:
-            by_attribute["type"] = map(self.type, by_attribute["type"])
-        rows = zip(*by_attribute.values(), strict=True)
-        return tuple([Field(**dict(zip(by_attribute, row, strict=True))) for row in rows])
+        """A column that holds nothing but defaults is left out."""
+        names = columns.get("names", ())
+        types = map(self.type, columns.get("types", ()))
+        offsets = columns.get("offsets") or [0] * len(names)
+        bindings = columns.get("bindings") or [()] * len(names)
+        uniforms = columns.get("uniforms") or [0] * len(names)
+        return tuple([Field(*row) for row in zip(names, types, offsets, bindings, uniforms, strict=True)])
 
     def type(self, index: int) -> Type:
         if index not in self.types:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..model.compilation import Compiled, Request
+from ..model.description import KernelInfo
 from ..model.errors import BackendUnavailable, LuxError
 from ..model.log import debug
 from .choice import Rejection, choose
@@ -61,16 +62,16 @@ class Resolution:
 
 def resolve(family: StoredFamily, info: EntryPointInfo, wanted: Wanted, device: Device | None = None) -> Resolution:
     """Load the first route that works, on `device` or on each backend's default one."""
-    from ..backends import devices
-
     opened = {device.backend: device} if device else {}
 
     def machine(backend: str) -> Device | LuxError:
-        try:
-            if backend not in opened:
+        if backend not in opened:
+            from ..backends import devices
+
+            try:
                 opened[backend] = devices.open_device(backend)
-        except BackendUnavailable as error:
-            return error.with_traceback(None)
+            except BackendUnavailable as error:
+                return error.with_traceback(None)
         return opened[backend]
 
     resolution = Resolution(info.label, wanted)
@@ -155,8 +156,6 @@ def _load(
     origin: str,
     explanation: str,
 ) -> Program:
-    from ..launch.program import KernelInfo
-
     signature = contents.signature_in(compiled, route.implementation)
     kernel_info = KernelInfo(
         label=info.label or signature.name,

@@ -21,8 +21,9 @@ if TYPE_CHECKING:
     from ...launch.checked import Launch
     from ...launch.device_array import Allocator
     from ...launch.plan import LaunchPlan
-    from ...launch.program import Call, KernelInfo, Step
+    from ...launch.program import Call, Step
     from ...model.compilation import Variables
+    from ...model.description import KernelInfo
     from ...model.signature import Field, Signature
     from .context import Context, Owned
     from .launch_buffer import LaunchBuffer

@@ -16,8 +16,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from ...launch.program import KernelInfo, Program
+    from ...launch.program import Program
     from ...model.compilation import Compiled
+    from ...model.description import KernelInfo
     from ...model.signature import Signature
 
 # Arrays belong to a device, so the default one cannot be made anew when a later kernel needs another feature.

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from ...launch.device_array import Allocator
     from ...launch.options import Triple
     from ...launch.plan import LaunchPlan, Slot
-    from ...launch.program import Call, KernelInfo, Step
+    from ...launch.program import Call, Step
+    from ...model.description import KernelInfo
     from ...model.signature import Signature
     from .pipeline import Pipeline
     from .submit import Submitter
