@@ -108,9 +108,9 @@ def fresh_process(checkout, code, source):
 
 def first_results(checkouts):
     cases = [
-        ("embedded", CONTENDERS["lux, embedded"], "small", AXPY, 41),
-        ("embedded", CONTENDERS["lux, embedded"], "with_cub", CUB, 41),
-        ("disk cache", CONTENDERS["lux, disk cache"], "with_cub", CUB, 41),
+        ("embedded", CONTENDERS["lux, embedded"], "small", AXPY, 101),
+        ("embedded", CONTENDERS["lux, embedded"], "with_cub", CUB, 101),
+        ("disk cache", CONTENDERS["lux, disk cache"], "with_cub", CUB, 101),
         ("import and launch on tensors", FROM_TENSORS, "small", AXPY, 5),
     ]
     for label, steps, family, source, rounds in cases:
