@@ -21,8 +21,7 @@ FILES = {"kernels/k.cu": f'#include "h.cuh"\n{AXPY_CU}', "kernels/h.cuh": "// on
 COMPILE = f"""
 import os, signal, sys, zlib
 from lux_runtime.compiler import cached
-from lux_runtime.model.compilation import Request
-from lux_runtime.model.compilation import Sources
+from lux_runtime.model.compilation import Request, Sources
 
 def killed(aside, path):
     os.truncate(aside, os.path.getsize(aside) // 2)

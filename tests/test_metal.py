@@ -66,13 +66,13 @@ def test_entry_points_are_listed_on_every_platform(sample):
     assert project.find("metal", "made").binaries[0].data == metallib()
 
 
-@on_linux
 def test_a_buffer_index_that_only_a_compiler_knows_is_not_guessed(sample):
     source = "enum { OUT = 3 };\nkernel void k(device float* x [[buffer(1)]], device float* out [[buffer(OUT)]]) {}"
     project = sample({"kernels/k.metal": source}, "[tool.lux.metal]\nprecompile = false")
     assert [parameter.binding for parameter in project.find("metal", "k").parameters] == [(1,), ()]
 
 
+@on_linux
 def test_precompile_true_without_xcrun_is_a_clear_error(sample):
     with pytest.raises(BuildError, match=r"k.metal: xcrun cannot compile Metal here.*Xcode"):
         sample(FILES, "[tool.lux.metal]\nprecompile = true").build()

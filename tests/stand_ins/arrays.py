@@ -156,9 +156,6 @@ class Tensor:
     def is_contiguous(self):
         return self.values.flags.c_contiguous and self.oddity != "sparse"
 
-    def is_complex(self):
-        return self.values.dtype.kind == "c"
-
     def is_conj(self):
         return self.oddity == "conjugated"
 
