@@ -67,6 +67,8 @@ class EntryPoint(Launcher):
         return self._with(variant)
 
     def _with(self, variant: Variant) -> EntryPoint:
+        if known := self._variants.get(variant):
+            return known
         return self._variants.setdefault(variant, EntryPoint(self._family, self.__name__, variant))
 
     def load(self, backend: str | None = None, device: Any = None) -> Kernel:
