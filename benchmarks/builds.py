@@ -10,7 +10,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import AXPY, CUB, SCRATCH, interleaved, project, python, verdict
+from harness import AXPY, CUB, SCRATCH, importing, interleaved, project, python, verdict
 
 JOBS = len(os.sched_getaffinity(0))
 TARGETS = ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120"]
@@ -72,12 +72,8 @@ def growth():
     verdict(f"1,000 families in {times[1000]:.1f} s / 100 in {times[100]:.1f} s", times[1000] / times[100], 11)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
     print(f"peak memory: at most {peak:.0f} MiB in each of {JOBS + 1} processes")
-    code = "import time; start = time.perf_counter(); import many{}._kernels.k7; print(time.perf_counter() - start)"
-    importing = {
-        count: lambda count=count: float(python("-c", code.format(count), cwd=roots[count])) for count in roots
-    }
-    times = interleaved(importing, 31)
-    verdict(f"importing one of 1,000 ({times[1000] * 1e3:.1f} ms) / one of 100", times[1000] / times[100], 1.5)
+    times = interleaved({count: importing(f"many{count}._kernels.k7", cwd=root) for count, root in roots.items()}, 31)
+    verdict(f"importing one of 1,000 ({times[1000]:.1f} ms) / one of 100", times[1000] / times[100], 1.5)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import json
 import sys
 import tempfile
 
-from harness import AXPY, CUB, SCRATCH, interleaved, project, python, verdict
+from harness import AXPY, CUB, SCRATCH, importing, interleaved, project, python, verdict
 
 # Each contender is: its import, what makes a context and three arrays, and the first launch with its wait.
 CHILD = """
@@ -91,11 +91,8 @@ def main(rounds):
         verdict("embedded / CuPy warm", times["lux, embedded"]["first launch"] / warm, 0.1)
         verdict("disk cache / CuPy warm", times["lux, disk cache"]["first launch"] / warm, 0.25)
 
-    def importing(module):
-        code = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
-        return lambda: 1e3 * float(python("-c", code, **common))
-
-    times = interleaved({module: importing(module) for module in ("shipped._kernels.with_cub", "numpy")}, 15)
+    modules = "shipped._kernels.with_cub", "numpy"
+    times = interleaved({module: importing(module, **common) for module in modules}, 15)
     print(", ".join(f"import {module} {value:.1f} ms" for module, value in times.items()))
     verdict("importing a family / numpy", times["shipped._kernels.with_cub"] / times["numpy"], 0.15)
 

@@ -74,6 +74,12 @@ def python(*arguments, cwd=None, **environment):
     return done.stdout
 
 
+def importing(module, **where):
+    """A contender: the milliseconds that a fresh process takes to import a module."""
+    code = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
+    return lambda: 1e3 * float(python("-c", code, **where))
+
+
 def built(name, files, family, config=""):
     """A family's module, from a project that is built here and now."""
     root = project(name, files, config)

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from first_result import CHILD, CONTENDERS
-from harness import AXPY, CUB, ROOT, SCRATCH, interleaved, project, python, timed, verdict
+from harness import AXPY, CUB, ROOT, SCRATCH, importing, interleaved, project, python, timed, verdict
 
 AT_MOST = 1.05
 N = 1024
@@ -123,9 +123,8 @@ def first_results(checkouts):
 
 
 def imports(checkouts):
-    code = "import time; start = time.perf_counter(); import {}._kernels.with_cub; print(time.perf_counter() - start)"
     contenders = {
-        name: lambda checkout=checkout: 1e3 * float(checkout.python("-c", code.format(checkout.package)))
+        name: importing(f"{checkout.package}._kernels.with_cub", **checkout.environment)
         for name, checkout in checkouts.items()
     }
     compare("importing a family", contenders, 51, "ms")
