@@ -51,12 +51,11 @@ class _IncludeReader:
         if not include:
             return False
         spelled = include["name"]
-        is_macro = not spelled.startswith(("<", '"'))
-        if is_macro:
+        if not files.is_header_name(spelled):
             return False
         if own_header := files.resolve(spelled, includer, self._include_dirs, self._texts):
             return own_header not in self._seen and self.read_file(own_header)
-        header = spelled[1:-1]
+        header = files.unquoted(spelled)
         if header in stand_ins.HEADERS or _GUARDED_LIBRARY_HEADER.fullmatch(header):
             self.library_headers.append(header)
             return True

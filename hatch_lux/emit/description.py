@@ -128,7 +128,7 @@ class _Writer:
         return {key: column if key in ("names", "types") or any(column) else () for key, column in columns.items()}
 
     def type(self, type_: Type) -> int:
-        row: Plain = {"kind": type(type_).__name__.lower(), **type_.given()}
+        row: Plain = {"kind": type_.kind(), **type_.given()}
         if "element" in row:
             row["element"] = self.type(row["element"])
         if isinstance(type_, Struct) and type_.fields:

@@ -95,6 +95,4 @@ def _is_precompiled(implementation: PlannedImplementation) -> bool:
 
 
 def _rules_out(guard: Guard, backend: str, dtype: str | None, target: str) -> bool:
-    covers_dtype = not guard.dtypes or dtype in guard.dtypes
-    covers_target = not guard.targets or target in guard.targets
-    return guard.backend == backend and covers_dtype and covers_target
+    return guard.covers(backend, dtype) and (not guard.targets or target in guard.targets)

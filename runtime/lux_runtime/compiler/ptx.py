@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 
 from ..model.compilation import Compiled, Request
-from ..model.signature import Declaration, Field, Opaque, Pointer, Scalar, Signature, Type
+from ..model.signature import Declaration, Field, Opaque, Pointer, Scalar, Signature, Type, triple
 from .mangling import source_names
-from .reading import as_block, declarations_of, reads
 from .reading import compiler as compiler
+from .reading import declarations_of, reads
 from .reading import is_current as is_current
 
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"?', re.DOTALL)
@@ -74,7 +74,7 @@ def _required_block(directives: str) -> tuple[int, ...]:
     match = _REQUIRED_BLOCK.search(directives)
     if not match:
         return ()
-    return as_block([int(size) for size in match["sizes"].split(",")])
+    return triple([int(size) for size in match["sizes"].split(",")])
 
 
 def _parameter(text: str, position: int) -> Field:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import TypeVar
 
@@ -59,12 +59,6 @@ def checked_slice(data: bytes, start: int, size: int) -> bytes:
     if start + size > len(data):
         raise DamagedInput
     return data[start : start + size]
-
-
-def as_block(sizes: Sequence[int]) -> tuple[int, ...]:
-    """A block's three sizes. Those that are left out are 1."""
-    x, y, z, *_ = *sizes, 1, 1
-    return x, y, z
 
 
 def reachable(start: T, successors: Callable[[T], Iterable[T]]) -> set[T]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 
-from .view import ArrayView, Stream
+from .view import LEGACY_STREAM, ArrayView, Stream
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,7 +22,6 @@ _DTYPES = {
     10: "float8_e4m3fn",
     12: "float8_e5m2",
 }
-_LEGACY_STREAM = 1  # DLPack's name for stream 0.
 _DO_NOT_SYNCHRONIZE = -1
 _VERSIONED_HEAD = "<24xQ"  # The version, the context and the deleter, then the flags.
 _READ_ONLY_FLAG = 1
@@ -45,16 +44,16 @@ def device_of(value: Any) -> int | None:
 def export(value: Any, stream: int) -> Any:
     """A capsule. The producer makes `stream` wait for the array's values."""
     try:
-        return value.__dlpack__(stream=stream or _LEGACY_STREAM, max_version=(1, 0))
+        return value.__dlpack__(stream=stream or LEGACY_STREAM, max_version=(1, 0))
     except TypeError:  # Before DLPack 1.0.
-        return value.__dlpack__(stream=stream or _LEGACY_STREAM)
+        return value.__dlpack__(stream=stream or LEGACY_STREAM)
 
 
 def view_of(value: Any) -> ArrayView:
     try:
         capsule = export(value, _DO_NOT_SYNCHRONIZE)
     except (RuntimeError, ValueError):  # Not every producer knows that value.
-        capsule = export(value, _LEGACY_STREAM)
+        capsule = export(value, LEGACY_STREAM)
     view = read_capsule(capsule)
     view.stream = Stream(announce=lambda stream: export(value, stream))
     # cuda.core's Buffer is bare memory, which it exports as bytes.

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     RecordFields = tuple[tuple[str, int, str], ...]  # (name, offset, dtype)
 
 
+LEGACY_STREAM = 1  # Stream 0, as the driver, DLPack and the array interface all name it.
+
+
 class Mismatch(Exception):
     """An argument does not fit. The launch turns this into an ArgumentError that names kernel and parameter."""
 

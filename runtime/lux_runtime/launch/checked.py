@@ -5,8 +5,8 @@ from __future__ import annotations
 from ..interop import host
 from ..interop.view import ArrayView, Mismatch, describe
 from ..model.errors import ArgumentError
-from ..model.signature import Pointer, Sampler, Texture
-from .options import LaunchOptions, triple
+from ..model.signature import Pointer, Sampler, Texture, triple
+from .options import LaunchOptions
 from .plan import TESTS
 from .values import pack
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..interop.view import LEGACY_STREAM
 from ..model import dtypes
 from ..model.errors import ArgumentError
 
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
     Array = _Shaped | _WebGpuBuffer | _CudaArray | _DLPackArray
 else:
     Array = object
-
-_LEGACY_STREAM = 1
 
 
 class Allocator:
@@ -101,7 +100,7 @@ class DeviceArray:
         return {
             "version": 3,
             "data": (self._memory, False),
-            "stream": _LEGACY_STREAM,
+            "stream": LEGACY_STREAM,
             "shape": self.shape,
             "typestr": self.dtype.str,
             "descr": self.dtype.descr,

@@ -28,11 +28,6 @@ if TYPE_CHECKING:
 NAMES = ("threads", "grid", "block", "shared", "stream", "backend", "cooperative", "cluster")
 
 
-def triple(sizes: Sequence[int]) -> Triple:
-    x, y, z = (*sizes, 1, 1, 1)[:3]
-    return x, y, z
-
-
 class LaunchOptions:
     """The options of one call, each in one form. An option that is None counts as not given."""
 

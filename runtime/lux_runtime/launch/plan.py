@@ -8,8 +8,18 @@ from __future__ import annotations
 
 from ..model import dtypes
 from ..model.record import Record
-from ..model.signature import Field, Opaque, Pointer, Texture, Vector, call_order, dtype_in, is_value, is_writable
-from .options import triple
+from ..model.signature import (
+    Field,
+    Opaque,
+    Pointer,
+    Texture,
+    Vector,
+    call_order,
+    dtype_in,
+    is_value,
+    is_writable,
+    triple,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

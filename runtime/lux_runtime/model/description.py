@@ -14,6 +14,10 @@ class Guard(Record):
     targets: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = ()
 
+    def covers(self, backend: str, dtype: str | None) -> bool:
+        """Whether it holds for such a variant, on the devices that its targets fit."""
+        return backend == self.backend and (not self.dtypes or dtype in self.dtypes)
+
 
 class Profile(Record):
     """What a profile adds for one backend."""

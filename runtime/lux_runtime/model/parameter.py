@@ -67,4 +67,4 @@ def _kind_of(type_: Type) -> str:
         return "buffer"
     if isinstance(type_, Texture) and type_.is_surface:
         return "surface"
-    return type(type_).__name__.lower()
+    return type_.kind()

@@ -6,6 +6,7 @@ from .record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import Any
 
 
@@ -14,8 +15,13 @@ class Type(Record, kw_only=True):
     size: int = 0  # In bytes. 0 where it is not known.
     align: int = 1
 
+    @classmethod
+    def kind(cls) -> str:
+        """Its name where it is stored."""
+        return cls.__name__.lower()
+
     def to_plain(self) -> dict[str, Any]:
-        return {"kind": type(self).__name__.lower(), **super().to_plain()}
+        return {"kind": self.kind(), **super().to_plain()}
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Any:
@@ -84,7 +90,7 @@ class Opaque(Type, kw_only=True):
     writable: bool = False
 
 
-TYPES: dict[str, type[Type]] = {cls.__name__.lower(): cls for cls in Type.__subclasses__()}
+TYPES: dict[str, type[Type]] = {cls.kind(): cls for cls in Type.__subclasses__()}
 
 
 def dtype_in(type_: Type) -> str | None:
@@ -132,6 +138,12 @@ class Declaration(Record):
     template_parameters: tuple[TemplateParameter, ...] = ()
     stage: str = "compute"
     doc: str = ""
+
+
+def triple(sizes: Sequence[int]) -> tuple[int, int, int]:
+    """The three sizes of a block or a grid. Those that are left out are 1."""
+    x, y, z = (*sizes, 1, 1, 1)[:3]
+    return x, y, z
 
 
 def call_order(parameters: tuple[Field, ...], names: tuple[str, ...]) -> list[int]:

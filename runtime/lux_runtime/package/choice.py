@@ -161,8 +161,7 @@ def _objection(info: EntryPointInfo, wanted: Wanted, route: Route, device: Devic
     if dtype is not None and dtype not in file_type.dtypes:
         return BackendUnavailable(f"{info.label} is in {file_type.language.upper()}, which has no {dtype}")
     for guard in info.guards:
-        covers_variant = guard.backend == route.backend and (not guard.dtypes or dtype in guard.dtypes)
-        if covers_variant and (not guard.targets or device.rank(guard.targets)):
+        if guard.covers(route.backend, dtype) and (not guard.targets or device.rank(guard.targets)):
             return BackendUnavailable(f"{info.label} is guarded off {guard.backend}: {guard.reason}")
     needs_parity = info.require_parity and wanted.backend is None
     if needs_parity and not (route.is_as_built and str(route.specialization) in route.implementation.verified):

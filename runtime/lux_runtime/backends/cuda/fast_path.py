@@ -22,9 +22,9 @@ from ...interop import cuda_arrays, cuda_objects, resident
 from ...interop.view import SAME_FOR_ONE_DTYPE, ArrayView
 from ...launch import scope
 from ...launch.checked import check_argument, default_block
-from ...launch.options import triple
 from ...launch.plan import TESTS
 from ...launch.values import struct_code
+from ...model.signature import triple
 from . import driver, launch_buffer
 
 TYPE_CHECKING = False

@@ -9,8 +9,8 @@ from __future__ import annotations
 import ctypes
 import struct
 
-from ...launch.options import triple
 from ...launch.plan import ADDRESS_BYTES
+from ...model.signature import triple
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from ...interop.view import ArrayView
+from ...interop.view import LEGACY_STREAM, ArrayView
 from . import driver
 from .driver import call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ...launch.checked import Launch
-
-_LEGACY_STREAM = 1  # Stream 0, by its other name.
 
 
 class Streams:
@@ -37,7 +35,7 @@ class Streams:
             chosen = self._given
         else:
             chosen = named[0] if named else 0
-        others = {stream or _LEGACY_STREAM for stream in named} - {chosen or _LEGACY_STREAM}
+        others = {stream or LEGACY_STREAM for stream in named} - {chosen or LEGACY_STREAM}
         return chosen, others
 
     def before_launch(self, chosen: int, others: set[int]) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 
 from ...model.errors import CompileError
-from ...model.signature import Field, Opaque, Signature, TemplateParameter
+from ...model.signature import Field, Opaque, Signature, TemplateParameter, triple
 from .. import bindings
-from ..reading import WORKGROUP_VARIABLE_ALIGN, as_block
+from ..reading import WORKGROUP_VARIABLE_ALIGN
 from ..text.brackets import split
 from ..text.tokens import spell, words_of
 from .constants import Constants
@@ -56,7 +56,7 @@ class Reflection:
             name=entry_point.name,
             symbol=entry_point.name,
             parameters=self.parameters(entry_point),
-            fixed_block=as_block([self._constants.integer(size, entry_point.first_token) for size in sizes]),
+            fixed_block=triple([self._constants.integer(size, entry_point.first_token) for size in sizes]),
             shared_bytes=shared_bytes,
             features=self._features,
             measures_arrays=any("arrayLength" in words_of(definition.tokens) for definition in used),
