@@ -180,18 +180,8 @@ def test_host_launchers_beside_a_kernel_need_no_nvcc(kernels):
     assert [(name, len(kernel.binaries)) for name, kernel in found.items()] == [("k", 1), ("after", 1)]
 
 
-PROGRAM = {"kernels/k.cu": f"{AXPY_CU}#include <iostream>\nint main() {{ std::cout << 1; }}\n"}
-
-
-def test_a_whole_program_without_nvcc_is_an_error_with_the_line(sample):
-    with pytest.raises(BuildError, match=r"(?s)kernels/k.cu:6: .*iostream.*nvcc would take it"):
-        sample(PROGRAM, ONE_TARGET).build()
-
-
-def test_a_whole_program_goes_to_nvcc_and_the_build_says_so(sample, nvcc, cold_cache):
-    project = sample(PROGRAM, ONE_TARGET)
-    assert project.find("cuda", "k").parameters[1].dtype == "float32"
-    assert any("kernels/k.cu: compiled with nvcc" in line for line in project.said)
+def test_a_whole_program_needs_no_nvcc(kernels):
+    assert kernels(f"{AXPY_CU}#include <iostream>\nint main() {{ std::cout << 1; }}\n")["axpy"].binaries
 
 
 def test_an_error_has_the_users_file_line_and_the_compilers_message(sample):

@@ -9,11 +9,11 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import lru_cache, partial
+from functools import partial
 
 from lux_runtime.compiler import readers
-from lux_runtime.compiler.cuda import compilers, front_end, stand_ins
-from lux_runtime.model.compilation import Compiled, Request, Sources
+from lux_runtime.compiler.cuda import compilers, front_end
+from lux_runtime.model.compilation import Compiled, Request
 
 from .leading_includes import leading_includes
 from .precompiled_headers import PrecompiledHeaders
@@ -53,22 +53,12 @@ def _batch_key(request: Request) -> Hashable:
     dtype_header = front_end.DTYPE_HEADERS.get(specialization.dtype or "")
     return (
         includes,
-        _likely_stand_ins(request.sources),
         architecture,
         request.settings,
         specialization.flags,
         specialization.params,
         dtype_header,
     )
-
-
-@lru_cache(maxsize=1)
-def _likely_stand_ins(sources: Sources) -> Hashable:
-    """What the front end will most likely supply. A wrong guess costs only time."""
-    all_text = "\n".join(text for _, text in sources.files)
-    prelude = stand_ins.prelude(all_text, ())
-    for_host_code = stand_ins.for_host_code(all_text, is_program=False)
-    return prelude, frozenset(for_host_code)
 
 
 @contextmanager

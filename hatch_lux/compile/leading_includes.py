@@ -3,8 +3,8 @@
 import re
 
 from lux_runtime.compiler.cuda import stand_ins
+from lux_runtime.compiler.defines import macros_of
 from lux_runtime.compiler.text import files
-from lux_runtime.compiler.text.preprocessor import macros_of
 from lux_runtime.compiler.text.tokens import lines, spell
 from lux_runtime.model.compilation import Request
 
@@ -56,7 +56,7 @@ class _IncludeReader:
         if own_header := files.resolve(spelled, includer, self._include_dirs, self._texts):
             return own_header not in self._seen and self.read_file(own_header)
         header = files.unquoted(spelled)
-        if header in stand_ins.HEADERS or _GUARDED_LIBRARY_HEADER.fullmatch(header):
+        if stand_ins.is_standard(header) or _GUARDED_LIBRARY_HEADER.fullmatch(header):
             self.library_headers.append(header)
             return True
         return False

@@ -33,7 +33,7 @@ def _front_end_version(file_type: str) -> str:
 def _front_end_files(file_type: str) -> list[str]:
     runtime = os.path.dirname(os.path.dirname(__file__))
     paths = []
-    for name in ("model", "compiler", "compiler/text", f"compiler/{file_type}"):
+    for name in ("model", "compiler", "compiler/text", f"compiler/{file_type}", f"compiler/{file_type}/stand_ins"):
         folder = f"{runtime}/{name}"
         try:
             paths += [f"{folder}/{file}" for file in sorted(os.listdir(folder)) if file.endswith(".py")]
@@ -52,7 +52,7 @@ def read(request: Request, key: str) -> Compiled | None:
         return None
     head, _, data = payload.partition(b"\n")
     compiled = Compiled.from_plain({**json.loads(head), "data": data})
-    return compiled if readers.get(request.file_type).is_current(compiled) else None
+    return compiled if readers.get(request.file_type).is_current(request, compiled) else None
 
 
 def write(key: str, compiled: Compiled) -> None:

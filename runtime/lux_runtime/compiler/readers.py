@@ -19,7 +19,7 @@ if TYPE_CHECKING:
         def compiler(self, request: Request) -> str:
             """The name and version of what `compile` would run."""
 
-        def is_current(self, compiled: Compiled) -> bool:
+        def is_current(self, request: Request, compiled: Compiled) -> bool:
             """False if the result came from a fallback compiler, and that or its headers have changed since."""
 
     _READERS: tuple[Reader, ...] = (cubin, cuda, metal, metallib, ptx, spirv, wgsl)

@@ -46,7 +46,7 @@ def compiler(request: Request) -> str:
     return ""
 
 
-def is_current(compiled: Compiled) -> bool:
+def is_current(request: Request, compiled: Compiled) -> bool:
     return True
 
 

@@ -36,7 +36,7 @@ def compiler(request: Request) -> str:
     return toolkit.nvcc_version()
 
 
-def is_current(compiled: Compiled) -> bool:
+def is_current(request: Request, compiled: Compiled) -> bool:
     """A cache key names NVRTC even where nvcc had to take over, so nvcc and its headers are checked here."""
     from . import toolkit
 

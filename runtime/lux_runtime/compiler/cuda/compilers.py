@@ -12,7 +12,7 @@ from ...model import targets
 from ..ptx import entry_symbols
 from ..text.tokens import string_literal
 from . import probe, toolkit
-from .stand_in_headers import FROM_LIBCUDACXX, HEADERS
+from .stand_ins import FROM_LIBCUDACXX
 
 MAIN = "lux-main.cu"  # The file that a compiler starts from.
 
@@ -20,8 +20,6 @@ _LIBCUDACXX_USERS = ("cuda/", "cub/", "thrust/", "cooperative_groups", *FROM_LIB
 # An #include that brings in libcu++.
 HEAVY = re.compile(rf"#\s*include\s*[<\"](?:{'|'.join(_LIBCUDACXX_USERS)})")
 
-# nvcc needs these to do what NVRTC does unasked, so NVRTC does not know them.
-_NVCC_ONLY_OPTIONS = ("-O", "--expt-", "-expt-", "--extended-lambda", "-extended-lambda", "-Xcompiler", "--threads")
 _DEBUG_OPTIONS = ("-G", "--device-debug", "-lineinfo", "--generate-line-info")
 _FIRST_VERSION_WITH_A_CACHE = (12, 9)
 
@@ -37,7 +35,7 @@ class Output(NamedTuple):
     log: str
     ptx: str | None = None  # None if the compile failed.
     cubin: bytes = b""
-    system_headers: tuple[str, ...] = ()
+    system_headers: tuple[tuple[str, str], ...] = ()  # As in `Compiled`.
 
 
 # It takes the files by name, a target, and options.
@@ -51,7 +49,7 @@ def nvrtc(files: Mapping[str, str], target: str, options: Sequence[str], first_p
     times as large and as slow to load, so code that uses that library goes by way of its PTX, less those.
     """
     is_debug = any(option in _DEBUG_OPTIONS for option in options)
-    uses_libcudacxx = any(HEAVY.search(text) for text in files.values())
+    uses_libcudacxx = any(HEAVY.search(text) for name, text in files.items() if name.startswith("lux-"))
     if is_debug or not uses_libcudacxx:
         return nvrtc_pass(files, target, options)
 
@@ -120,13 +118,13 @@ def _command_line(api: Any, target: str, options: Sequence[str]) -> list[str]:
     _, major, minor = api.nvrtcVersion()
     if (major, minor) >= _FIRST_VERSION_WITH_A_CACHE:
         arguments.append("--no-cache")  # Its own cache would start the driver.
-    arguments += [option for option in options if not option.startswith(_NVCC_ONLY_OPTIONS)]
+    arguments += options
     arguments += [f"-I{folder}" for folder in toolkit.include_dirs()]
     return arguments
 
 
 def _create_program(api: Any, files: Mapping[str, str]) -> object:
-    headers = {**HEADERS, **files}
+    headers = dict(files)
     source = headers.pop(MAIN)
     header_names = [name.encode() for name in headers]
     header_texts = [text.encode() for text in headers.values()]

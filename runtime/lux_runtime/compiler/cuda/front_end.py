@@ -14,12 +14,12 @@ from . import compilers, diagnostics, nvcc, probe, stand_ins, toolkit
 from .compilers import MAIN, Compiler, Output
 from .flattening import flatten
 from .host_code import find_host_code, launches_a_kernel, texts_without
+from .options import for_nvcc, for_nvrtc
 from .outline import Outline
 from .probe import Probe
 from .selection import select
 
 DTYPE_HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
-_DEFINE_OPTIONS = ("-D", "--define-macro")
 
 
 def compile(request: Request, first_pass: Compiler | None = None) -> Compiled:
@@ -90,19 +90,23 @@ class _Job:
 
     def _compile_with_stand_ins(self, version: str, texts: dict[str, str]) -> Compiled:
         all_text = "\n".join(texts.values())
-        is_program = any(statement.name == "main" for statement in self._outline.statements)
-        host_headers = stand_ins.for_host_code(all_text, is_program)
+        usage = stand_ins.Usage(
+            names=frozenset(re.findall(r"(?<!::)\bstd::\w+|\w+", all_text)),
+            headers=frozenset(re.findall(r'#\s*include\s*[<"]([^>"]+)', all_text)),
+            own_types=frozenset(self._outline.type_names()),
+        )
+        headers = stand_ins.headers(usage, stand_ins.Dialect.NVCC)
 
         def nvrtc(files: Mapping[str, str], target: str, options: Sequence[str]) -> Output:
-            return compilers.nvrtc({**host_headers, **files}, target, options, self._first_pass)
+            return compilers.nvrtc({**headers, **files}, target, options, self._first_pass)
 
-        return self._compile(nvrtc, version, texts, stand_ins.prelude(all_text, self._outline.type_names()))
+        return self._compile(nvrtc, version, texts, stand_ins.prelude(usage, stand_ins.Dialect.NVCC))
 
     def _compile(self, compiler: Compiler, version: str, texts: dict[str, str], prelude: str) -> Compiled:
         request = self._request
         files = flatten(request.sources, texts)
         main = prelude + _dtype_includes(request) + probe.LIBRARY + files[MAIN]
-        options = self._options()
+        options = self._options(compiler)
         probes = self._probes
         while True:
             output = compiler({**files, MAIN: main + probe.code(probes)}, request.target, options)
@@ -124,13 +128,13 @@ class _Job:
             targets=(request.target,),
             compiler=version,
             notes=(*diagnostics.warnings_in(log, own_files=texts), *self._warnings_of_unseen_kernels(output.ptx)),
-            system_headers=tuple((path, toolkit.header_digest(path)) for path in output.system_headers),
+            system_headers=output.system_headers,
             variables=variables,
         )
 
-    def _options(self) -> list[str]:
+    def _options(self, compiler: Compiler) -> list[str]:
         """The outline has gathered the macros from the options, the settings and the variant."""
-        options = [option for option in self._request.settings.options if not option.startswith(_DEFINE_OPTIONS)]
+        options = (for_nvcc if compiler is nvcc.compile else for_nvrtc)(self._request)
         return options + [f"-D{name}={body}" for name, body in self._outline.macros.items()]
 
     def _warnings_of_unseen_kernels(self, ptx: str) -> list[str]:

@@ -47,7 +47,7 @@ def compile(files: Mapping[str, str], target: str, options: Sequence[str]) -> Ou
         if not succeeded:
             return Output(log)
         ptx = _read_ptx(folder)
-        system_headers = _system_headers(folder)
+        system_headers = tuple((path, toolkit.header_digest(path)) for path in _system_headers(folder))
         if targets.is_ptx(target):
             return Output(log=log, ptx=ptx, system_headers=system_headers)
 

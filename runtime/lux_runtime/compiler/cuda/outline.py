@@ -9,25 +9,14 @@ from typing import NamedTuple
 from ...model import targets
 from ...model.compilation import Request
 from ...model.signature import Declaration
+from ..defines import macros_of
 from ..text import cpp
 from ..text.doc_comments import comment_above
-from ..text.preprocessor import macros_of, preprocess
+from ..text.preprocessor import preprocess
+from . import stand_ins
 from .declared_names import declared_names
 from .parameters import SPELLINGS, parameter
 
-_PREDEFINED_MACROS = {
-    "__CUDACC__": "1",
-    "__NVCC__": "1",
-    "__CUDACC_RTC__": "1",
-    "__DRIVER_TYPES_H__": "1",
-    "__CUDA_RUNTIME_H__": "1",
-    "__cplusplus": "201703L",
-    # This is the oldest toolkit that builds ask for. A kernel that this hides from us is reported by the compile.
-    "__CUDACC_VER_MAJOR__": "12",
-    "__CUDACC_VER_MINOR__": "9",
-    "CUDA_VERSION": "12090",
-    "CUDART_VERSION": "12090",
-}
 _WRITABLE_MEMORY_SPACES = frozenset(("__constant__", "__device__"))
 _NOT_WRITABLE_BY_THE_HOST = frozenset(("const", "constexpr", "extern", "template", "__shared__", "__managed__"))
 
@@ -52,7 +41,7 @@ class Outline:
 
     def _read(self, request: Request, dtype: str | None, not_macros: Collection[str]) -> None:
         self.macros = macros_of(request, dtype, excluded=not_macros)
-        all_macros = _PREDEFINED_MACROS | _target_macros(request.target) | self.macros
+        all_macros = stand_ins.MACROS | _target_macros(request.target) | self.macros
         self.statements = list(cpp.statements(preprocess(request.sources, all_macros, lenient=True)))
         self.kernels = _kernels(self.statements, self.texts)
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from ...model.compilation import Compiled, Request
 from ...model.signature import Declaration, Signature
+from ..defines import macros_of
 from ..reading import is_current as is_current
 from ..reading import reads
 from ..text import cpp
-from ..text.preprocessor import macros_of, preprocess
+from ..text.preprocessor import preprocess
 from .inlining import inline_headers
 from .outline import entry_points
 from .parameters import SPELLINGS

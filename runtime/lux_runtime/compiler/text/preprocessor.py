@@ -6,13 +6,12 @@ what the compiler will see, and is lenient: the compiler has the last word, and 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ...model.compilation import Request, Sources
+from ...model.compilation import Sources
 from ...model.errors import CompileError
-from ...model.variants import Value
 from . import files
 from .brackets import closing, inside
 from .expressions import evaluate
@@ -25,30 +24,6 @@ _CONDITIONAL_PREFIXES = ("if", "el", "endif")
 _OPENING_CONDITIONALS = ("if", "ifdef", "ifndef")
 _CONTINUING_CONDITIONALS = ("elif", "elifdef", "elifndef", "else", "endif")
 _IGNORED_DIRECTIVES = ("warning", "line")
-
-
-def macros_of(request: Request, dtype: str | None, excluded: Collection[str] = ()) -> dict[str, str]:
-    """The macros that the settings and the variant define. `dtype` is in the language's spelling."""
-    values: dict[str, Value] = {}
-    for option in request.settings.options:
-        if option.startswith(("-D", "--define-macro=")):
-            definition = option.removeprefix("-D").removeprefix("--define-macro=")
-            name, equals_sign, value = definition.partition("=")
-            values[name] = value if equals_sign else 1
-    values.update(request.settings.defines)
-
-    specialization = request.specialization
-    values.update(dict.fromkeys(specialization.flags, 1))
-    values.update(specialization.params)
-    if dtype:
-        values["LUX_DTYPE"] = dtype
-    if specialization.size:
-        values["LUX_SIZE"] = specialization.size
-    return {name: _macro_body(value) for name, value in values.items() if name not in excluded}
-
-
-def _macro_body(value: Value) -> str:
-    return str(int(value) if isinstance(value, bool) else value)
 
 
 def preprocess(sources: Sources, defines: Mapping[str, str], *, lenient: bool, modular: bool = False) -> list[Token]:

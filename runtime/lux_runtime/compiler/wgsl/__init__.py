@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from ...model.compilation import FILE_TYPES, Compiled, Request, Sources
 from ...model.signature import Declaration, Signature
 from ..bindings import SPELLINGS
+from ..defines import macros_of
 from ..reading import compiler as compiler
 from ..reading import is_current as is_current
 from ..reading import reads
 from ..text.doc_comments import comment_above
-from ..text.preprocessor import macros_of, preprocess
+from ..text.preprocessor import preprocess
 from .comments import without_comments
 from .module import Module
 from .overrides import set_overrides

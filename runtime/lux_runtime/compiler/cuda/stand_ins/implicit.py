@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .stand_in_headers import STDINT_TYPES, define_macros, export_to_std
+from .standard import STDINT_TYPES, define_macros, export_to_std
 
 PRELUDE_TYPES = {**STDINT_TYPES, "uint": "unsigned int", "ushort": "unsigned short", "ulong": "unsigned long"}
 

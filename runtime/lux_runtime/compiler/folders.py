@@ -1,0 +1,137 @@
+"""Folders of headers that a compiler reads for itself, and the digests with which the cache accounts for them."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from . import disk_cache
+
+# It is generous: a name too many costs only a look at the disk.
+_HEADER_NAME = re.compile(rb"(?:include(?:_next)?[\s\\(]*|#[ \t]*define[ \t]+\w+[ \t]+)([\"<][^\"<>\s\0]+)[\">]")
+_MAX_HEADER_BYTES = 16 << 20  # A larger file is data, and includes nothing.
+
+
+class Contents(NamedTuple):
+    """All paths are relative to the folder, with forward slashes."""
+
+    digest: str  # Of the paths and the bytes of `files`. It is the same wherever the folder lies.
+    files: list[str]  # Those in the folder, and those beyond it that they include.
+    watched: list[str]  # The digest holds while these stay as they are: the files, the folders, and absent headers.
+    included: list[str]  # The headers that the files include, and that the folder does not have.
+
+
+def contents(folder: str) -> Contents:
+    """Reading a library takes far longer than a cache hit, so the answer is kept while nothing in it changes."""
+    key = disk_cache.digest("folder", folder, disk_cache.stamps([__file__]))
+    if payload := disk_cache.get(key):
+        fields, stamps = json.loads(payload)
+        known = Contents(*fields)
+        if _stamps(folder, known.watched) == stamps:
+            return known
+    reader = _Reader(folder)
+    read = reader.read()
+    disk_cache.put(key, json.dumps([read, list(reader.stamps.values())]).encode())
+    return read
+
+
+def _stamps(folder: str, paths: list[str]) -> list[str]:
+    return disk_cache.stamps([os.path.join(folder, path) for path in paths])
+
+
+class _Reader:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        # Each is taken before its file or folder is read, so that an edit in between is not missed.
+        self.stamps: dict[str, str] = {}
+
+    def read(self) -> Contents:
+        waiting = list(self._walk("", ancestors=()))
+        listed = set(waiting)
+        real_paths = {self._real_path(path) for path in listed}
+        digests = {}
+        included = set()
+        while waiting:
+            path = waiting.pop()
+            digests[path], header_names = self._read_file(path)
+            for spelled in header_names:
+                candidates = _candidates(spelled, includer=path)
+                if listed.isdisjoint(candidates):
+                    included.add(spelled[1:])
+                for candidate in candidates:
+                    if _may_be_unlisted(candidate, path in listed) and self._is_new_file(candidate, real_paths):
+                        waiting.append(candidate)
+        return Contents(
+            digest=disk_cache.digest(sorted(digests.items())),
+            files=sorted(digests),
+            watched=list(self.stamps),
+            included=sorted(included),
+        )
+
+    def _walk(self, subfolder: str, ancestors: tuple[str, ...]) -> Iterator[str]:
+        """Hidden files and Python's own folders are passed over. A header that includes one brings it back."""
+        real_path = self._real_path(subfolder)
+        is_environment = subfolder != "" and os.path.exists(os.path.join(real_path, "pyvenv.cfg"))
+        if real_path in ancestors or is_environment:
+            return
+        self._watch(subfolder)
+        try:
+            entries = sorted(os.scandir(real_path), key=lambda entry: entry.name)
+        except OSError:
+            return
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name == "__pycache__":
+                continue
+            if os.path.isdir(entry):
+                yield from self._walk(f"{subfolder}{entry.name}/", (*ancestors, real_path))
+            elif os.path.isfile(entry):
+                yield subfolder + entry.name
+
+    def _read_file(self, path: str) -> tuple[str, list[str]]:
+        """Its digest, and the headers that it names, each after its opening quote or angle bracket."""
+        self._watch(path)
+        try:
+            with open(os.path.join(self._folder, path), "rb") as file:
+                data = file.read(_MAX_HEADER_BYTES)
+                names = [os.fsdecode(name) for name in _HEADER_NAME.findall(data)]
+                digest = disk_cache.digest_of(data)
+                while data := file.read(_MAX_HEADER_BYTES):
+                    digest = disk_cache.digest_of(digest.encode() + data)
+        except OSError:
+            return "", []
+        return digest, names
+
+    def _is_new_file(self, path: str, real_paths: set[str]) -> bool:
+        """A new one is added to `real_paths`."""
+        real_path = self._real_path(path)
+        if real_path in real_paths:
+            return False
+        self._watch(path)
+        if not os.path.isfile(real_path):
+            return False
+        real_paths.add(real_path)
+        return True
+
+    def _watch(self, path: str) -> None:
+        if path not in self.stamps:
+            (self.stamps[path],) = _stamps(self._folder, [path])
+
+    def _real_path(self, path: str) -> str:
+        return os.path.realpath(os.path.join(self._folder, path))
+
+
+def _candidates(spelled: str, includer: str) -> list[str]:
+    """Where a compiler would look. A `..` stays in the path, since only the disk can tell where it leads."""
+    name = spelled[1:]
+    parent, slash, _ = includer.rpartition("/")
+    if spelled.startswith("<") or os.path.isabs(name):
+        return [name]
+    return [parent + slash + name, name]
+
+
+def _may_be_unlisted(path: str, is_includer_listed: bool) -> bool:
+    has_dotted_part = any(part.startswith(".") for part in path.split("/"))
+    return has_dotted_part or os.path.isabs(path) or not is_includer_listed
