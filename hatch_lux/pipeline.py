@@ -14,9 +14,11 @@ from .emit.assemble import Assembled, assemble
 from .emit.package import package
 from .emit.parity_record import ParityRecord
 from .errors import BuildError
-from .plan import discover, warnings
+from .plan import discover, surveys, warnings
 from .plan.entry_points import plan
+from .plan.gather import gather
 from .plan.model import KernelFile, PlannedCompile, PlannedEntryPoint
+from .plan.reconcile import lost_kernels, reconcile
 from .plan.scan import scan
 
 Summary = dict[str, int | list[str]]
@@ -34,6 +36,7 @@ class Checked:
 @dataclass(frozen=True)
 class Built:
     inputs: list[str]  # The portable names of the kernel files and their headers.
+    read_by_compilers: list[str]  # The paths of the files that nvcc has read for itself.
     outputs: list[str]  # Paths below the generated package.
     summary: Summary
 
@@ -54,32 +57,49 @@ def build(project: Project, say: Say = to_stderr) -> Built:
     if not checked.entry_points:
         raise discover.no_kernel_error(project.config.source)
 
-    families = assemble(project.config, checked.entry_points, checked.results.outcomes, parity_record)
-    texts = package(families, bundled=project.config.runtime == "bundled")
+    families, headers = assemble(project, checked.entry_points, checked.results.outcomes, parity_record)
+    texts = package(families, headers, bundled=project.config.runtime == "bundled")
     output.write(project.output, texts)
 
     summary = _summary(families, checked.results, texts)
     say(f"{project.module}: {_counts(summary)}, in {time.monotonic() - started:.1f} s")
     inputs = dict.fromkeys(name for file in checked.files for name in file.inputs)
-    return Built(inputs=list(inputs), outputs=list(texts), summary=summary)
+    read = {path for compiled in checked.results.compiles.values() for path, _ in compiled.system_headers}
+    return Built(inputs=list(inputs), read_by_compilers=sorted(read), outputs=list(texts), summary=summary)
 
 
-def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr) -> Checked:
-    """Compile every file, going on past those that fail."""
-    files = [scan(project.config, file) for file in discover.gather(project, unread_files)]
-    entry_points = plan(project.config, files)
-    requests = {planned.request: planned.validate for planned in _distinct_compiles(entry_points)}
-    results = schedule.run(requests, say)
+def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr, is_thorough: bool = False) -> Checked:
+    """Compile every file, going on past those that fail.
+
+    With `is_thorough`, what a build would not ship is compiled too, and its failure is an error.
+    """
+    config = project.config
+    files = [scan(config, file) for file in gather(project, unread_files)]
+    results = _run(surveys.for_unknown_names(config, files), Results(), say)
+    files = reconcile(files, results.compiles)
+    while True:
+        entry_points = plan(config, files)
+        compiles = _distinct_compiles(entry_points)
+        compiles += surveys.for_the_uncompiled(config, files, entry_points, is_thorough)
+        results = _run(compiles, results, say)
+        corrected = reconcile(files, results.compiles)
+        if corrected == files:
+            break
+        files = corrected
 
     errors: dict[str, LuxError] = {file.name: file.error for file in files if file.error}
     notes = [*warnings.about_files(files), *warnings.about_entry_points(entry_points)]
-    for request in requests:
-        outcome = results.outcomes[request]
+    for planned in compiles:
+        path, outcome = planned.request.sources.main, results.outcomes[planned.request]
         notes += outcome.notes
         if outcome.compiled:
             notes += outcome.compiled.notes
-        if outcome.error:
-            errors.setdefault(request.sources.main, outcome.error)
+        if outcome.error and planned.request.is_survey and not is_thorough:
+            notes.append(f"{path}: warning: it does not compile as it stands:\n{outcome.error}")
+        elif outcome.error:
+            errors.setdefault(path, outcome.error)
+    for error in lost_kernels(entry_points, results.compiles):
+        errors.setdefault(str(error.path), error)
     if results.validation_note:
         notes.append(results.validation_note)
     return Checked(
@@ -89,6 +109,12 @@ def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr
         errors=errors,
         notes=list(dict.fromkeys(notes)),
     )
+
+
+def _run(compiles: list[PlannedCompile], earlier: Results, say: Say) -> Results:
+    """The earlier results, with those of the compiles that are not among them."""
+    requests = {planned.request: planned.validate for planned in compiles if planned.request not in earlier.outcomes}
+    return earlier.followed_by(schedule.run(requests, say)) if requests else earlier
 
 
 def _distinct_compiles(entry_points: list[PlannedEntryPoint]) -> list[PlannedCompile]:

@@ -38,6 +38,15 @@ def make_parser() -> ArgumentParser:
         help="look for headers here too",
     )
     check.add_argument(
+        "-D",
+        dest="defines",
+        action="append",
+        default=[],
+        metavar="NAME[=VALUE]",
+        help="define a macro",
+    )
+    check.add_argument("-v", "--verbose", action="store_true", help="show the host code that is left out")
+    check.add_argument(
         "--target",
         dest="targets",
         action="append",

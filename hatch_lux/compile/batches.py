@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from lux_runtime.compiler import readers
-from lux_runtime.compiler.cuda import compilers, front_end
+from lux_runtime.compiler.cuda import compilers, front_end, passes
 from lux_runtime.model.compilation import Compiled, Request
 
 from .leading_includes import leading_includes
@@ -50,9 +50,10 @@ def _batch_key(request: Request) -> Hashable:
         return None
     specialization = request.specialization
     architecture = request.target.partition("_")[2]  # sm_80 and compute_80 can share headers.
-    dtype_header = front_end.DTYPE_HEADERS.get(specialization.dtype or "")
+    dtype_header = passes.DTYPE_HEADERS.get(specialization.dtype or "")
     return (
         includes,
+        request.sources.libraries,
         architecture,
         request.settings,
         specialization.flags,

@@ -28,6 +28,7 @@ class Outcome:
     compiled: Compiled | None = None
     error: LuxError | None = None
     notes: tuple[str, ...] = ()
+    is_validated: bool = False  # A device has taken it.
 
 
 CANCELLED = Outcome()  # The job did not run, since its file has failed already.
@@ -40,7 +41,7 @@ def compile(batch: Sequence[Job]) -> list[Outcome]:
         for job in batch:
             outcome = CANCELLED if job.path in failed_paths else _compile(job, compiler)
             outcomes.append(outcome)
-            if outcome.error:
+            if outcome.error and not job.request.is_survey:
                 failed_paths.add(job.path)
     return outcomes
 

@@ -5,7 +5,8 @@ import re
 from lux_runtime.compiler.cuda import stand_ins
 from lux_runtime.compiler.defines import macros_of
 from lux_runtime.compiler.text import files
-from lux_runtime.compiler.text.tokens import lines, spell
+from lux_runtime.compiler.text.pieces import pieces
+from lux_runtime.compiler.text.tokens import Token, spell
 from lux_runtime.model.compilation import Request
 
 # These have include guards, so the user's own #include of one that is precompiled does nothing.
@@ -22,6 +23,17 @@ def leading_includes(request: Request) -> str:
     return "".join(f"#include <{header}>\n" for header in reader.library_headers)
 
 
+def _leading_lines(text: str, name: str) -> list[list[Token]]:
+    """The tokens of each directive, up to and with those of the first run of code."""
+    lines = []
+    for piece in pieces(text, name):
+        if piece.tokens:
+            lines.append(piece.tokens)
+            if not piece.is_directive:
+                break
+    return lines
+
+
 class _IncludeReader:
     """Reads a file and the user's headers in the compiler's order, for as long as they do nothing but include."""
 
@@ -35,7 +47,7 @@ class _IncludeReader:
     def read_file(self, name: str) -> bool:
         """Return whether the file holds only includes, so that reading may go on after it."""
         self._seen.add(name)
-        token_lines = lines(self._texts[name], name)
+        token_lines = _leading_lines(self._texts[name], name)
         opening = "\n".join(map(spell, token_lines[:_INCLUDE_GUARD_LINES]))
         guard = _INCLUDE_GUARD.fullmatch(opening)
         if guard and guard["macro"] not in self._macros:

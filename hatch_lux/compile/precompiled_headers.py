@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from lux_runtime.compiler.cuda import compilers, probe, toolkit
+from lux_runtime.compiler.cuda import compilers, passes, toolkit
 
 _HEAP_BYTES = 1 << 30  # This is only address space. CUDA 13's libcu++ overflows NVRTC's default of 256 MiB.
 _PREAMBLE_HEADER = "lux-preamble.h"
@@ -41,7 +41,7 @@ class PrecompiledHeaders:
 
     def nvrtc_pass(self, texts: Mapping[str, str], target: str, options: Sequence[str]) -> compilers.Output:
         """Like `compilers.nvrtc_pass`, which has the last word if anything fails, and has the user's line numbers."""
-        prelude, library, body = texts[compilers.MAIN].partition(probe.LIBRARY)
+        prelude, library, body = texts[compilers.MAIN].partition(passes.LIBRARY)
         preamble = _Preamble(
             text=prelude + library + self._includes,
             supplied_texts={name: text for name, text in texts.items() if not name.startswith(_USER_TEXT_PREFIX)},

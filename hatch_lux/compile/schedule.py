@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, Future, as_completed
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lux_runtime.compiler import cached, readers
-from lux_runtime.model.compilation import Request
+from lux_runtime.model.compilation import Compiled, Request
 from lux_runtime.model.errors import BackendUnavailable, CompileError
 
 from ..config.backend_tables import Validate
@@ -22,9 +22,21 @@ _PROGRESS_EVERY_S = 2.0
 
 @dataclass(frozen=True)
 class Results:
-    outcomes: dict[Request, Outcome]
-    cache_hits: int
-    validation_note: str
+    outcomes: dict[Request, Outcome] = field(default_factory=dict)
+    cache_hits: int = 0
+    validation_note: str = ""
+
+    @property
+    def compiles(self) -> dict[Request, Compiled]:
+        """Those that succeeded."""
+        return {request: outcome.compiled for request, outcome in self.outcomes.items() if outcome.compiled}
+
+    def followed_by(self, later: "Results") -> "Results":
+        return Results(
+            outcomes=self.outcomes | later.outcomes,
+            cache_hits=self.cache_hits + later.cache_hits,
+            validation_note=later.validation_note or self.validation_note,
+        )
 
 
 def run(requests: Mapping[Request, Validate], say: Say) -> Results:
@@ -91,7 +103,9 @@ def _run_batches(executor: Executor, job_batches: list[_Batch]) -> Iterator[tupl
             raise BuildError(f"a worker failed on {batch[0].path}: {error!r}. Does it have hatch-lux?") from None
         finished = list(zip(batch, outcomes, strict=True))
         yield from finished
-        newly_failed = {job.path for job, outcome in finished if outcome.error} - failed_paths
+        newly_failed = {
+            job.path for job, outcome in finished if outcome.error and not job.request.is_survey
+        } - failed_paths
         if newly_failed:
             failed_paths |= newly_failed
             _cancel(futures, failed_paths)

@@ -41,23 +41,23 @@ def run(executor: Executor, requests: Mapping[Request, Validate], outcomes: Mapp
     keys = _cache_keys(shaders)
     waiting = [request for request in shaders if disk_cache.get(keys[request]) is None]
     is_required = any(requests[request] is True for request in shaders)
+    validated = {request: Outcome(shaders[request], is_validated=True) for request in shaders.keys() - waiting}
     if not waiting and not is_required:
-        return Validation("WebGPU validation passed in an earlier build")
+        return Validation("WebGPU validation passed in an earlier build", validated)
 
     adapter = _find_adapter(executor)
     if adapter.name is None:
         if is_required:
             raise BuildError(f"webgpu.validate is true, but {adapter.why_absent}")
-        return Validation(f"WebGPU validation did not run: {adapter.why_absent}")
+        return Validation(f"WebGPU validation did not run: {adapter.why_absent}", validated)
 
     futures = {
         request: executor.submit(_create_pipelines, shaders[request], request.sources.main) for request in waiting
     }
-    validated = {}
     for request, future in futures.items():
         outcome = _outcome_of(future, request)
-        validated[request] = replace(outcome, compiled=shaders[request])
         passed_in_full = not outcome.error and not outcome.notes
+        validated[request] = replace(outcome, compiled=shaders[request], is_validated=passed_in_full)
         if passed_in_full:
             disk_cache.put(keys[request], b"")
     return Validation(f"WebGPU validation ran on {adapter.name}", validated)

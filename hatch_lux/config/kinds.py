@@ -82,6 +82,13 @@ def one_of(*constants: str | bool) -> Kind:
     return leaf(" or ".join(map(_shown, constants)), {"enum": list(constants)}, accepts)
 
 
+def text_or_table(text_kind: Kind, table_kind: Kind) -> Kind:
+    def read(value: Any, path: str, mistakes: Mistakes) -> Any:
+        return (table_kind if isinstance(value, dict) else text_kind).read(value, path, mistakes)
+
+    return Kind({"anyOf": [text_kind.schema, table_kind.schema]}, read)
+
+
 def list_of(element: Kind, *, or_one: bool = False, keep_repeats: bool = False, non_empty: bool = False) -> Kind:
     """A list, read as a tuple. With `or_one`, a lone value stands for a list that holds it."""
 

@@ -5,9 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from lux_runtime.model import targets
+from lux_runtime.model.compilation import Library
+from lux_runtime.model.variants import Values
 
 from .backend_tables import CudaTable, MetalTable, ProjectCudaTable, WebGpuTable
 from .kinds import key, list_of, mapping, one_of, table, text
+from .libraries import LIBRARY
 from .nested_tables import KERNEL_TABLES
 from .tables import GuardTable, KernelTable, ProfileTable, layered
 from .values import BOOL, MODULE, PATH
@@ -40,6 +43,11 @@ class Config:
         list_of(PATH),
         default=(),
         doc="More folders to look for headers in.",
+    )
+    system_include_dirs: tuple[Library, ...] = key(
+        list_of(LIBRARY),
+        default=(),
+        doc="Libraries of CUDA headers, which are compiled as they are and are not copied into the wheel.",
     )
     runtime: str = key(
         one_of("bundled", "external"),
@@ -89,6 +97,15 @@ class Config:
 
     def with_cuda_targets(self, cuda_targets: tuple[str, ...] | None) -> "Config":
         return replace(self, cuda=replace(self.cuda, targets=cuda_targets))
+
+    def with_defines(self, defines: Values) -> "Config":
+        """With these macros for every backend."""
+        return replace(
+            self,
+            cuda=replace(self.cuda, defines=self.cuda.defines + defines),
+            webgpu=replace(self.webgpu, defines=self.webgpu.defines + defines),
+            metal=replace(self.metal, defines=self.metal.defines + defines),
+        )
 
     @cached_property
     def _project_table(self) -> KernelTable:

@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from lux_runtime.compiler.text import files
+from lux_runtime.compiler import libraries
+from lux_runtime.compiler.text import tree
+from lux_runtime.model.compilation import Library
 
 from ..errors import ConfigError
 from . import load, pyproject
@@ -42,6 +44,7 @@ class Project:
         is_sdist = (root / "PKG-INFO").exists()
         if not is_sdist:  # An sdist leaves out a folder that no kernel uses.
             mistakes += _absent_folders(project)
+        mistakes += _libraries_around_sources(project)
         if mistakes:
             raise ConfigError.listing("The configuration of hatch-lux", mistakes)
         return project
@@ -51,22 +54,35 @@ class Project:
         if not os.path.isabs(folder):
             return posixpath.normpath(folder)
         folder = os.path.normpath(folder)
-        return files.mount(self._absolute_folders.index(folder), os.path.basename(folder))
+        return tree.mount(self._absolute_folders.index(folder), os.path.basename(folder))
 
     def locate(self, name: str) -> Path:
         """The path that a portable name stands for."""
         if self._holds_outside_inputs:
             return self.root / self.in_sdist(name)
-        return self.root / (files.mounted(name, self._absolute_folders) or name)
+        return self.root / (tree.mounted(name, self._absolute_folders) or name)
 
     def locate_folder(self, folder: str) -> Path:
         """The path of a folder that the configuration lists."""
         return self.locate(self.name_of(folder))
 
+    def find_library(self, library: Library) -> str | None:
+        """Its folder, if that is there."""
+        is_in_the_project = not library.package and not os.path.isabs(library.path)
+        folder = self.locate(library.path) if is_in_the_project else library.path
+        return libraries.find(library.replace(folder=os.fspath(folder)), self.root)
+
+    def as_stored(self, library: Library) -> Library:
+        """What a generated module says of it, which holds no path of this machine but one that the user wrote."""
+        if library.package:
+            return Library(path=library.path, package=library.package)
+        way_to_the_root = Path(os.path.relpath(self.root, self.output)).as_posix()
+        return Library(path=library.path, folder=posixpath.join(way_to_the_root, library.path))
+
     def in_sdist(self, name: str) -> str:
         """Where an sdist keeps the input of this name."""
         segments = name.split("/")
-        is_outside = segments[0] == ".." or os.path.isabs(name) or files.mounted(name, self._absolute_folders)
+        is_outside = segments[0] == ".." or os.path.isabs(name) or tree.mounted(name, self._absolute_folders)
         if not is_outside:
             return name
         inward_segments = ["_up" if segment == ".." else segment for segment in segments if segment]
@@ -100,3 +116,14 @@ def _absent_folders(project: Project) -> Iterator[str]:
         for folder in folders:
             if not project.locate_folder(folder).is_dir():
                 yield f"tool.lux.{key}: there is no folder {folder} (from {project.root})"
+    for library in project.config.system_include_dirs:
+        if not library.package and not project.find_library(library):
+            yield f"tool.lux.system-include-dirs: there is no folder {library} (from {project.root})"
+
+
+def _libraries_around_sources(project: Project) -> Iterator[str]:
+    for library in project.config.system_include_dirs:
+        folder = None if library.package else project.find_library(library)
+        for source in project.config.source:
+            if folder and project.locate_folder(source).resolve().is_relative_to(folder):
+                yield f"tool.lux.system-include-dirs: {library} holds the kernels of {source}; list it in include-dirs"

@@ -13,7 +13,10 @@ from lux_runtime.model.variants import Variant
 
 from ..compile.jobs import Outcome
 from ..config.model import Config
+from ..config.project import Project
 from ..plan.model import PlannedCompile, PlannedEntryPoint, PlannedImplementation
+from . import archive
+from .archive import Archive
 from .parity_record import ParityRecord
 
 
@@ -35,16 +38,36 @@ class Assembled:
     blobs: dict[str, Blob] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class _Shared:
+    """What all families are assembled from."""
+
+    project: Project
+    outcomes: Mapping[Request, Outcome]
+    parity_record: ParityRecord
+    archive: Archive
+
+
 def assemble(
-    config: Config,
+    project: Project,
     entry_points: list[PlannedEntryPoint],
     outcomes: Mapping[Request, Outcome],
     parity_record: ParityRecord,
-) -> list[Assembled]:
+) -> tuple[list[Assembled], Archive]:
     by_family = defaultdict(list)
+    shipped = {}
     for entry_point in entry_points:
         by_family[entry_point.family].append(entry_point)
-    return [_Assembler(config, outcomes, parity_record, name).assemble(members) for name, members in by_family.items()]
+        for planned in entry_point.implementations:
+            if planned.file.sources and _ships_its_source(project.config, planned):
+                shipped[planned.file.name] = planned.file.sources
+    shared = _Shared(project, outcomes, parity_record, Archive(shipped.values()))
+    return [_Assembler(shared, name).assemble(members) for name, members in by_family.items()], shared.archive
+
+
+def _ships_its_source(config: Config, planned: PlannedImplementation) -> bool:
+    has_binaries = FILE_TYPES[planned.file.file_type].is_compiled or bool(planned.recipe.targets)
+    return config.embed_sources or not has_binaries
 
 
 @dataclass(frozen=True)
@@ -60,16 +83,17 @@ class _Result:
 class _Assembler:
     """What the entry points of a file share is worked out once, so the time is linear in their number."""
 
-    def __init__(
-        self, config: Config, outcomes: Mapping[Request, Outcome], parity_record: ParityRecord, name: str
-    ) -> None:
-        self.config = config
-        self.outcomes = outcomes
-        self.parity_record = parity_record
+    def __init__(self, shared: _Shared, name: str) -> None:
+        self.project = shared.project
+        self.config = shared.project.config
+        self.outcomes = shared.outcomes
+        self.parity_record = shared.parity_record
+        self.archive = shared.archive
         self.family = Assembled(name)
         self.results: dict[PlannedCompile, _Result] = {}
         self.variables_ids: dict[Variables, int] = {}
         self.digests: dict[str, str] = {}
+        self.plain_files: dict[str, tuple[str, ...]] = {}
 
     def assemble(self, entry_points: list[PlannedEntryPoint]) -> Assembled:
         backends = {planned.file.backend for entry_point in entry_points for planned in entry_point.implementations}
@@ -118,7 +142,9 @@ class _Assembler:
             declaration=planned.declaration,
             digest=digest,
             files=files,
+            archive=archive.KEY if 0 < len(files) < len(sources.files) else "",
             include_dirs=sources.include_dirs if files else (),
+            libraries=tuple(map(self.project.as_stored, sources.libraries)) if files else (),
             settings=planned.recipe.settings,
             targets=planned.recipe.targets,
             group=planned.group,
@@ -128,15 +154,16 @@ class _Assembler:
         )
 
     def ship_sources(self, planned: PlannedImplementation, sources: Sources) -> tuple[str, ...]:
-        """The keys of the file and its headers, if they are shipped."""
-        is_compiled = FILE_TYPES[planned.file.file_type].is_compiled
-        has_binaries = is_compiled or bool(planned.recipe.targets)
-        if has_binaries and not self.config.embed_sources:
+        """The keys of the file and of its headers that are not in the archive, if they are shipped."""
+        if not _ships_its_source(self.config, planned):
             return ()
         if sources.data is None:
-            self.family.texts.update(sources.files)
-            return tuple(name for name, _ in sources.files)
-        if is_compiled:
+            if sources.main not in self.plain_files:
+                texts = {name: text for name, text in sources.files if name not in self.archive.texts}
+                self.family.texts |= texts
+                self.plain_files[sources.main] = tuple(texts)
+            return self.plain_files[sources.main]
+        if FILE_TYPES[planned.file.file_type].is_compiled:
             return ()  # It is its own build.
         self.family.blobs[sources.main] = Blob(sources.data, "source")
         return (sources.main,)
@@ -147,7 +174,8 @@ class _Assembler:
         memo_key = repr((sources.main, options))
         if memo_key not in self.digests:
             texts = sorted(text for _, text in sources.files)
-            self.digests[memo_key] = disk_cache.digest(texts, sources.data, *options)[:16]
+            libraries = [library.digest for library in sources.libraries]
+            self.digests[memo_key] = disk_cache.digest(texts, sources.data, *options, *libraries)[:16]
         return self.digests[memo_key]
 
     def result(self, planned_compile: PlannedCompile) -> _Result | None:

@@ -90,7 +90,9 @@ class _Writer:
             file_type=implementation.file_type,
             path=implementation.path,
             files=tuple(self.stored_keys.get(key, key) for key in implementation.files),
+            archive=implementation.archive,
             include_dirs=implementation.include_dirs,
+            libraries=tuple(library.to_plain() for library in implementation.libraries),
         )
         row = {
             "file": self.index("files", file, repr(file)),

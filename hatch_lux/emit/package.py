@@ -10,6 +10,7 @@ from lux_runtime.package.stored import FORMAT
 
 from ..plan import names
 from . import literals, stubs
+from .archive import Archive
 from .assemble import Assembled
 from .description import describe
 from .output import BANNER
@@ -75,10 +76,11 @@ class _Packed:
     stored_keys: dict[str, str]
 
 
-def package(families: list[Assembled], bundled: bool) -> dict[str, str]:
+def package(families: list[Assembled], headers: Archive, bundled: bool) -> dict[str, str]:
     """By path below the package."""
     runtime = ".lux" if bundled else "lux_runtime"
-    packed = list(map(_packed, families))
+    compressed_headers = headers.compressed() if headers.texts else b""
+    packed = [_packed(family, compressed_headers) for family in families]
     user_counts = Counter(key for each in packed for key in each.content)
     modules = {}
     parts: dict[str, Content] = {}
@@ -96,16 +98,21 @@ def package(families: list[Assembled], bundled: bool) -> dict[str, str]:
     return texts | (_runtime(resources.files("lux_runtime"), "lux") if bundled else {})
 
 
-def _packed(family: Assembled) -> _Packed:
+def _packed(family: Assembled, compressed_headers: bytes) -> _Packed:
     packs = make_packs(family.blobs)
     # Preprocessed text is as small as its source, and stays beside it.
     codes = {build.code for info in family.entry_points for file in info.implementations for build in file.builds}
     binaries = [pack for pack in packs if pack.blob_keys[0] not in codes or pack.unpacked_bytes > _MAX_INLINE_BYTES]
     is_large = sum(pack.unpacked_bytes for pack in binaries) > _MAX_INLINE_BYTES
+    archives = {file.archive for info in family.entry_points for file in info.implementations if file.archive}
     return _Packed(
         family=family,
-        content={**family.texts, **{pack.key: pack.compressed for pack in packs}},
-        large={pack.key for pack in binaries} if is_large else set(),
+        content={
+            **family.texts,
+            **dict.fromkeys(archives, compressed_headers),
+            **{pack.key: pack.compressed for pack in packs},
+        },
+        large=archives | ({pack.key for pack in binaries} if is_large else set()),
         stored_keys=stored_keys(packs),
     )
 

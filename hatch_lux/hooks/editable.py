@@ -9,7 +9,7 @@ from lux_runtime.model.errors import LuxError
 from .. import pipeline
 from ..config.project import PARITY_RECORD, Project, top_package_folder
 from ..emit import output
-from ..plan import discover
+from ..plan import discover, gather
 from . import kept_tools, watcher
 
 
@@ -17,6 +17,8 @@ def build(project: Project) -> pipeline.Built:
     """Build, and stamp the inputs as they were before, so that an edit during the build is not missed."""
     stamp = watcher.stamp(_watched_paths(project))
     built = pipeline.build(project)
+    if built.read_by_compilers:
+        stamp += b"\0" + watcher.stamp(built.read_by_compilers)
     stamp_path = project.output / watcher.STAMP
     stamp_path.parent.mkdir(exist_ok=True)
     output.replace_file(stamp_path, stamp)
@@ -24,11 +26,10 @@ def build(project: Project) -> pipeline.Built:
 
 
 def _watched_paths(project: Project) -> list[str]:
-    inputs = {project.locate(name) for name in discover.input_names(project)}
+    inputs = gather.inputs(project).watched
     settings = {project.root / name for name in ("pyproject.toml", "hatch.toml", PARITY_RECORD)}
-    # A folder's state tells of files that came or went.
-    folders = {path.parent for path in inputs}
-    folders.update(map(project.locate_folder, project.config.include_dirs))
+    # A folder's state tells of kernel files that came or went.
+    folders: set[Path] = set()
     for source in map(project.locate_folder, project.config.source):
         folders.update(source / folder for folder, _ in discover.walk(source))
 

@@ -69,7 +69,8 @@ def _hide_kernel_folders() -> None:
     from setuptools.discovery import FlatLayoutPackageFinder
 
     config = _unchecked_config()
-    folders = [Path(folder) for folder in (*config.source, *config.include_dirs)]
+    libraries = [library.path for library in config.system_include_dirs if not library.package]
+    folders = [Path(folder) for folder in (*config.source, *config.include_dirs, *libraries)]
     top_level_names = {folder.parts[0] for folder in folders if folder.parts}
     for name in top_level_names:
         is_package = Path(name, "__init__.py").exists()

@@ -1,16 +1,14 @@
-"""Finds the files that may hold kernels, and reads them with their headers."""
+"""Finds the files that may hold kernels."""
 
 import os
 import posixpath
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from lux_runtime.compiler.text import files
-from lux_runtime.model.compilation import FILE_TYPES, Sources, file_type_by_suffix
-from lux_runtime.model.errors import CompileError
+from lux_runtime.compiler import libraries
+from lux_runtime.model.compilation import FILE_TYPES, file_type_by_suffix
 
 from ..config.project import Project
 from ..errors import ConfigError
@@ -60,6 +58,8 @@ def find(project: Project) -> list[KernelFile]:
             file_type = file_type_by_suffix(path)
             if file_type is None or excluded.match_file(path) or excluded.match_file(name):
                 continue
+            if any(libraries.within(name, library) for library in project.config.system_include_dirs):
+                continue
             file = KernelFile(name=name, folder=folder, family=names.family(path), file_type=file_type)
             by_name.setdefault(name, file)
     if not by_name:
@@ -70,29 +70,3 @@ def find(project: Project) -> list[KernelFile]:
 def no_kernel_error(folders: Sequence[str]) -> ConfigError:
     suffixes = ", ".join(suffix for file_type in FILE_TYPES.values() for suffix in file_type.suffixes)
     return ConfigError(f"there is no kernel in {', '.join(folders)}: no {suffixes} file with an entry point")
-
-
-def gather(project: Project, kernel_files: list[KernelFile]) -> list[KernelFile]:
-    """The files, with their content and their headers. A file that cannot be read carries its error."""
-    tree = files.Tree(project.locate)
-    include_dirs = tuple(map(project.name_of, project.config.include_dirs))
-
-    def sources_of(file: KernelFile) -> Sources:
-        is_binary = bool(FILE_TYPES[file.file_type].magic)
-        if is_binary:
-            data = files.read_bytes(project.locate(file.name), file.name, files.MAX_BINARY_BYTES)
-            return Sources(file.name, data=data)
-        return tree.gather(file.name, (*include_dirs, file.folder))
-
-    gathered = []
-    for file in kernel_files:
-        try:
-            gathered.append(replace(file, sources=sources_of(file)))
-        except CompileError as error:
-            gathered.append(replace(file, error=error))
-    return gathered
-
-
-def input_names(project: Project) -> set[str]:
-    """The portable names of all the kernel files and their headers."""
-    return {name for file in gather(project, find(project)) for name in file.inputs}

@@ -20,9 +20,14 @@ _Twins = list[tuple[KernelFile, Declaration]]
 def plan(config: Config, files: list[KernelFile]) -> list[PlannedEntryPoint]:
     """The entry points of files that have been scanned. This reads and writes no file."""
     mistakes.check_names(files)
-    entry_points = [_configure(config, family, name, twins) for (family, name), twins in _twins(files).items()]
+    entry_points = configured(config, files)
     mistakes.check_config(config, entry_points, files)
     return groups.with_compiles(entry_points)
+
+
+def configured(config: Config, files: list[KernelFile]) -> list[PlannedEntryPoint]:
+    """The entry points with their tables, which are not checked yet, and with no compiles."""
+    return [_configure(config, family, name, twins) for (family, name), twins in _twins(files).items()]
 
 
 def _twins(files: list[KernelFile]) -> dict[tuple[str, str], _Twins]:

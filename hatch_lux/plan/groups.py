@@ -76,12 +76,8 @@ def _requests(
                 continue
             request = Request(file.file_type, file.sources)
             if not file_type.is_compiled:
-                request = request.replace(
-                    target=target,
-                    entry_points=group_names,
-                    specialization=recipe.axes.specialize(variant),
-                    settings=recipe.settings_with_profile,
-                )
+                request = recipe.request(file.file_type, file.sources, target, recipe.axes.specialize(variant))
+                request = request.replace(entry_points=group_names)
             yield index, request
 
 

@@ -9,8 +9,7 @@ from ..config.nested_tables import NestedKernelTable
 from ..errors import ConfigError, suggestion
 from . import names
 from .model import KernelFile, PlannedEntryPoint, PlannedImplementation
-
-_MAX_VARIANTS = 1024  # This limit is for each entry point.
+from .recipe import MAX_VARIANTS
 
 
 def check_names(files: list[KernelFile]) -> None:
@@ -44,8 +43,17 @@ def check_config(config: Config, entry_points: list[PlannedEntryPoint], files: l
         raise ConfigError.listing("The configuration of hatch-lux", mistakes)
 
 
+def unknown_names(config: Config, entry_points: list[PlannedEntryPoint]) -> set[str]:
+    """The families and the entry points that the configuration names, and that are not among these."""
+    return {name for _, name in _names_in(config)} - _known_names(entry_points)
+
+
+def _known_names(entry_points: list[PlannedEntryPoint]) -> set[str]:
+    return {name for entry_point in entry_points for name in entry_point.table_names}
+
+
 def _unknown_names(config: Config, entry_points: list[PlannedEntryPoint], files: list[KernelFile]) -> Iterator[str]:
-    known = {name for entry_point in entry_points for name in entry_point.table_names}
+    known = _known_names(entry_points)
     unreadable_families = {file.family for file in files if file.error}
     tables = dict(config.kernels)
     for path, name in _names_in(config):
@@ -86,8 +94,8 @@ def _unbuildable_entry_points(config: Config, entry_points: list[PlannedEntryPoi
     for entry_point in entry_points:
         label = entry_point.full_name
         count = entry_point.axes.count()
-        if count > _MAX_VARIANTS:
-            yield f"{label} has {count:,} variants; the limit is {_MAX_VARIANTS:,}. Others compile on first use"
+        if count > MAX_VARIANTS:
+            yield f"{label} has {count:,} variants; the limit is {MAX_VARIANTS:,}. Others compile on first use"
         needs_its_source = any(implementation.is_source_only for implementation in entry_point.implementations)
         if needs_its_source and not config.embed_sources:
             yield f"{label} would ship nothing: it has no CUDA targets, and embed-sources is false"

@@ -17,7 +17,7 @@ from .recipe import Recipe
 
 @dataclass(frozen=True)
 class KernelFile:
-    """A file with a kernel's suffix. `discover.gather` adds its sources, and `scan` its declarations."""
+    """A file with a kernel's suffix. `gather` adds its sources, and `scan` its declarations."""
 
     name: str
     folder: str  # The source folder that it lies in.
@@ -25,6 +25,7 @@ class KernelFile:
     file_type: str
     sources: Sources | None = None
     declarations: tuple[Declaration, ...] = ()
+    overruled: tuple[str, ...] = ()  # Entry points that the scan found, in text that the compiler skips.
     error: CompileError | None = None
 
     @property
@@ -47,12 +48,15 @@ class KernelFile:
         return [self.name, *headers]
 
     def mentions(self, word: str) -> bool:
-        return word in self._words
+        if word not in self._mentions:
+            pattern = re.compile(rf"\b{re.escape(word)}\b")
+            self._mentions[word] = any(word in text and pattern.search(text) for text in self.texts.values())
+        return self._mentions[word]
 
     @cached_property
-    def _words(self) -> set[str]:
-        """Each entry point asks about the same texts, so they are searched only once."""
-        return {word for text in self.texts.values() for word in re.findall(r"\w+", text)}
+    def _mentions(self) -> dict[str, bool]:
+        """Each entry point asks about the same words, so the answers are kept."""
+        return {}
 
 
 @dataclass(frozen=True, eq=False)

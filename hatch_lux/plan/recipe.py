@@ -1,8 +1,9 @@
 """What a kernel table means for a file of one type."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from lux_runtime.model.compilation import FILE_TYPES, Settings
+from lux_runtime.model.compilation import FILE_TYPES, Request, Settings, Sources
 from lux_runtime.model.variants import Axes, Specialization
 
 from ..config.backend_tables import Validate
@@ -10,6 +11,7 @@ from ..config.model import Config
 from ..config.tables import KernelTable
 from .precompilers import PRECOMPILERS
 
+MAX_VARIANTS = 1024  # This limit is for each entry point.
 NO_TARGET = ""  # A request has this target if its recipe has none.
 
 
@@ -24,6 +26,15 @@ class Recipe:
     @property
     def default_specialization(self) -> Specialization:
         return self.axes.specialize(self.axes.default(name=""))
+
+    def request(self, file_type: str, sources: Sources, target: str, specialization: Specialization) -> Request:
+        return Request(
+            file_type=file_type,
+            sources=sources,
+            target=target,
+            specialization=specialization,
+            settings=self.settings_with_profile,
+        )
 
 
 def recipe_for(config: Config, table: KernelTable, file_type: str) -> Recipe:
@@ -48,3 +59,13 @@ def possible_recipes(config: Config, family: str, file_type: str) -> list[Recipe
     entry_point_names = [name for name, _ in config.kernels if name.startswith(f"{family}.")]
     tables = [config.kernel_table(family, name) for name in (family, *entry_point_names)]
     return [recipe_for(config, table, file_type) for table in tables]
+
+
+def possible_requests(config: Config, family: str, file_type: str, sources: Sources) -> Iterator[Request]:
+    """One for each variant and target that such a file may be compiled for."""
+    for recipe in possible_recipes(config, family, file_type):
+        if recipe.axes.count() > MAX_VARIANTS:
+            continue  # The plan refuses it.
+        for variant in recipe.axes.variants(name=""):
+            for target in recipe.targets or (NO_TARGET,):
+                yield recipe.request(file_type, sources, target, recipe.axes.specialize(variant))

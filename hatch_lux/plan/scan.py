@@ -1,10 +1,11 @@
-"""Finds the entry points that a file declares, with no compiler."""
+"""Finds the entry points that a file declares, with no compiler. Where a compiler runs, `reconcile` corrects this."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from lux_runtime.compiler import readers
+from lux_runtime.compiler import cached, disk_cache, readers
 from lux_runtime.model.compilation import Request
 from lux_runtime.model.errors import CompileError
 from lux_runtime.model.signature import Declaration
@@ -21,6 +22,11 @@ def scan(config: Config, file: KernelFile) -> KernelFile:
     """The file, with its declarations. It carries an error only if it has none."""
     if file.sources is None:
         return file
+    recipes = possible_recipes(config, file.family, file.file_type)
+    key = disk_cache.digest(cached.key_of(Request(file.file_type, file.sources), "scan"), recipes)
+    if payload := disk_cache.get(key):
+        return replace(file, declarations=tuple(map(Declaration.from_plain, json.loads(payload))))
+
     reader = readers.get(file.file_type)
     declarations: dict[str, Declaration] = {}
     errors = []
@@ -35,6 +41,7 @@ def scan(config: Config, file: KernelFile) -> KernelFile:
             declarations.setdefault(name, declaration)
     if errors and not declarations:
         return replace(file, error=errors[0])
+    disk_cache.put(key, json.dumps([declaration.to_plain() for declaration in declarations.values()]).encode())
     return replace(file, declarations=tuple(declarations.values()))
 
 
@@ -48,10 +55,4 @@ def _requests(config: Config, file: KernelFile) -> Iterator[Request]:
         with_every_flag = with_no_flag.replace(flags=recipe.axes.flags)
         for specialization in (with_no_flag, with_every_flag):
             for target in targets or (NO_TARGET,):
-                yield Request(
-                    file_type=file.file_type,
-                    sources=file.sources,
-                    target=target,
-                    specialization=specialization,
-                    settings=recipe.settings_with_profile,
-                )
+                yield recipe.request(file.file_type, file.sources, target, specialization)

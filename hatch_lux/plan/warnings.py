@@ -16,6 +16,8 @@ def about_files(files: list[KernelFile]) -> Iterator[str]:
         is_header = not file.declarations and not file.error
         if is_header and _LOOKS_LIKE_A_KERNEL.search(file.texts.get(file.name, "")):
             yield f"{file.name}: warning: taken for a header, since the project's macros switch no kernel in it on"
+        for name in file.overruled:
+            yield f"{file.name}: there is no kernel {name}, since the compiler reads the file's macros another way"
 
 
 def about_entry_points(entry_points: list[PlannedEntryPoint]) -> Iterator[str]:

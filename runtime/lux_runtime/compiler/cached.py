@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-from functools import cache
+from functools import cache, lru_cache
 
 from ..model import VERSION
-from ..model.compilation import Compiled, Request
+from ..model.compilation import Compiled, Request, Sources
 from . import disk_cache, readers
 
 
@@ -43,7 +43,17 @@ def _front_end_files(file_type: str) -> list[str]:
 
 
 def key_of(request: Request, compiler: str) -> str:
-    return disk_cache.digest(request, compiler, _front_end_version(request.file_type))
+    without_sources = {**request.given(), "sources": _digest_of_sources(request.sources)}
+    return disk_cache.digest(without_sources, compiler, _front_end_version(request.file_type))
+
+
+@lru_cache(maxsize=4)
+def _digest_of_sources(sources: Sources) -> str:
+    """The compiles of a file share it. Where a library lies has no part in it."""
+    files = [(name, disk_cache.digest_of(text.encode())) for name, text in sources.files]
+    libraries = [(library.path, library.package, library.digest) for library in sources.libraries]
+    data = None if sources.data is None else disk_cache.digest_of(sources.data)
+    return disk_cache.digest(sources.main, files, sources.include_dirs, data, libraries)
 
 
 def read(request: Request, key: str) -> Compiled | None:

@@ -7,20 +7,32 @@ from collections import Counter
 
 _MANGLED = re.compile(r"_Z(?P<nested>N)?L?")  # L marks internal linkage.
 # Each part of a name follows its length. Only a damaged symbol has one of more than six digits.
-_LENGTH = re.compile(r"(?P<length>[0-9]{1,6})[0-9]*")
+_LENGTH = re.compile(r"L?(?P<length>[0-9]{1,6})[0-9]*")
 _TEMPLATE_ARGUMENTS = "I"
 _ANONYMOUS_NAMESPACE = "_GLOBAL__N"
 
 
-def is_mangled(symbol: str) -> bool:
-    return _MANGLED.match(symbol) is not None
+def function_name(symbol: str) -> str:
+    """`ns::kernel` for a mangled function name, without the arguments of a template."""
+    name, _ = _read_name(symbol)
+    return name or symbol
+
+
+def is_template_instance(symbol: str) -> bool:
+    _, rest = _read_name(symbol)
+    return rest.startswith(_TEMPLATE_ARGUMENTS)
 
 
 def source_name(symbol: str) -> str:
-    """`ns::kernel` for a mangled function name. A template's instance keeps its symbol as its name."""
+    """Its function's name. A template's instance keeps its symbol as its name."""
+    return symbol if is_template_instance(symbol) else function_name(symbol)
+
+
+def _read_name(symbol: str) -> tuple[str, str]:
+    """The name, and what follows it in the symbol. Both are empty if that is not mangled."""
     prefix = _MANGLED.match(symbol)
     if not prefix:
-        return symbol
+        return "", ""
     parts = []
     position = prefix.end()
     while match := _LENGTH.match(symbol, position):
@@ -28,9 +40,7 @@ def source_name(symbol: str) -> str:
         parts.append(symbol[match.end() : position])
         if not prefix["nested"]:
             break  # What follows are the parameters' types.
-    if not parts or symbol.startswith(_TEMPLATE_ARGUMENTS, position):
-        return symbol
-    return "::".join(part for part in parts if not part.startswith(_ANONYMOUS_NAMESPACE))
+    return "::".join(part for part in parts if not part.startswith(_ANONYMOUS_NAMESPACE)), symbol[position:]
 
 
 def source_names(symbols: list[str]) -> dict[str, str]:

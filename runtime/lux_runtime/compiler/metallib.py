@@ -10,6 +10,7 @@ from ..model.signature import Declaration, Signature
 from .reading import DamagedInput, reads
 from .reading import compiler as compiler
 from .reading import is_current as is_current
+from .reading import macros as macros
 
 _MAGIC = b"MTLB"
 _HEADER = struct.Struct("<4s12xQQ")  # The magic, the file's size, and the offset of the table of functions.

@@ -10,6 +10,7 @@ from .mangling import source_names
 from .reading import compiler as compiler
 from .reading import declarations_of, reads
 from .reading import is_current as is_current
+from .reading import macros as macros
 
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"?', re.DOTALL)
 _VERSION = re.compile(r"^[ \t]*\.version\s+(?P<version>\d{1,3}\.\d{1,3})\b", re.MULTILINE)

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
         def declarations(self, request: Request) -> tuple[Declaration, ...]:
             """The entry points, found with no compiler. A file with none is a header."""
 
+        def macros(self, request: Request) -> dict[str, str]:
+            """Those that preprocessing starts with."""
+
         def compile(self, request: Request) -> Compiled: ...
 
         def compiler(self, request: Request) -> str:

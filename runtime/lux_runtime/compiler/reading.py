@@ -46,6 +46,11 @@ def compiler(request: Request) -> str:
     return ""
 
 
+def macros(request: Request) -> dict[str, str]:
+    """The file is not preprocessed."""
+    return {}
+
+
 def is_current(request: Request, compiled: Compiled) -> bool:
     return True
 

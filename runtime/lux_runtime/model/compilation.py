@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .dtypes import SIZES
 from .record import Record
-from .signature import Signature
+from .signature import Declaration, Signature
 from .variants import HoldsValues, Specialization, Values
 
 Variables = tuple[tuple[str, str, str], ...]  # CUDA's device variables: (name, symbol, dtype).
@@ -16,13 +16,14 @@ class FileType(Record):
     suffixes: tuple[str, ...]
     magic: tuple[bytes, ...] = ()  # How a binary file begins. Empty for text.
     needs_target: bool = False  # Only a compiler can tell its signatures, and that must be given a target.
+    has_libraries: bool = False  # Its compiler can be given folders of headers to search.
     is_compiled: bool = False  # It is a finished binary, and so has no variants.
     dtypes: tuple[str, ...] = tuple(SIZES)
 
 
 # In order of preference, where one family has an entry point in two files for one backend.
 FILE_TYPES = {
-    "cuda": FileType(language="cuda", backend="cuda", suffixes=(".cu",), needs_target=True),
+    "cuda": FileType(language="cuda", backend="cuda", suffixes=(".cu",), needs_target=True, has_libraries=True),
     "cubin": FileType(
         language="cuda",
         backend="cuda",
@@ -71,6 +72,18 @@ class Settings(HoldsValues):
         )
 
 
+class Library(Record):
+    """A folder of `system-include-dirs`. The compiler reads it for itself, and no wheel holds it."""
+
+    path: str  # The folder's portable name, or its path within `package`.
+    package: str = ""
+    folder: str = ""  # Where it is on this machine. As it is stored, the way to it from the generated package.
+    digest: str = ""  # Of all that it holds.
+
+    def __str__(self) -> str:
+        return f"{self.package}/{self.path}".rstrip("/.") if self.package else self.path
+
+
 class Sources(Record):
     """A file and the headers that it can include, under names that hold no path of this machine."""
 
@@ -78,6 +91,7 @@ class Sources(Record):
     files: tuple[tuple[str, str], ...] = ()  # (name, text)
     include_dirs: tuple[str, ...] = ()
     data: bytes | None = None  # The content of a binary file, which has no `files`.
+    libraries: tuple[Library, ...] = ()  # Only those that the files use.
 
 
 class Request(Record):
@@ -89,6 +103,16 @@ class Request(Record):
     entry_points: tuple[str, ...] = ()  # If empty, compile every kernel whose template parameters all have values.
     specialization: Specialization = Specialization()
     settings: Settings = Settings()
+    is_survey: bool = False  # It asks for no binary: only whether the file compiles, and which entry points it has.
+
+
+class LeftOut(Record):
+    """Host code that a compile went without."""
+
+    path: str
+    line: int
+    name: str
+    reason: str
 
 
 class Compiled(Record):
@@ -101,3 +125,6 @@ class Compiled(Record):
     notes: tuple[str, ...] = ()
     system_headers: tuple[tuple[str, str], ...] = ()  # (path, digest) of what nvcc read beyond the request.
     variables: Variables = ()
+    # Each entry point of the file, as the compiler read it. None where the text alone is enough to tell them.
+    declarations: tuple[Declaration, ...] | None = None
+    left_out: tuple[LeftOut, ...] = ()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .compilation import FILE_TYPES, Settings, Variables
+from .compilation import FILE_TYPES, Library, Settings, Variables
 from .record import Record
 from .signature import Declaration, Field, Signature, in_order
 from .variants import Axes, Specialization, Variant
@@ -45,7 +45,9 @@ class Implementation(Record):
     declaration: Declaration
     digest: str = ""  # Of its text and settings. A parity record holds for one digest.
     files: tuple[str, ...] = ()  # The keys of the file and its headers. Empty if only binaries are shipped.
+    archive: str = ""  # The key of the compressed headers, if it has some there too.
     include_dirs: tuple[str, ...] = ()
+    libraries: tuple[Library, ...] = ()
     settings: Settings = Settings()
     targets: tuple[str, ...] = ()
     group: tuple[str, ...] = ()  # The entry points that are compiled together, and so share device variables.

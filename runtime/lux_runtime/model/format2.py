@@ -6,7 +6,7 @@ misread, even a new field in one of the records, needs a new format and a new sa
 
 from __future__ import annotations
 
-from .compilation import Settings
+from .compilation import Library, Settings
 from .description import Build, EntryPointInfo, Guard, Implementation, Profile
 from .signature import TYPES, Declaration, Field, Signature, TemplateParameter, Type
 from .variants import Axes, Variant
@@ -55,6 +55,7 @@ class _Reader:
     def implementation(self, plain: Plain) -> Implementation:
         fields = dict(plain)
         group = dict(self.description["groups"][fields.pop("group")])
+        file = dict(self.description["files"][group.pop("file")])
         signature = fields.pop("signature")
         builds = tuple([self.build(index, signature | changes) for index, changes in fields.pop("builds", ())])
         if builds and "declared" not in fields:
@@ -72,7 +73,8 @@ class _Reader:
             builds=builds,
             group=group.pop("entry_points"),
             settings=Settings(**group.pop("settings", {})),
-            **self.description["files"][group.pop("file")],
+            libraries=tuple([Library(**library) for library in file.pop("libraries", ())]),
+            **file,
             **group,
             **fields,
         )
@@ -118,13 +120,25 @@ def interleaving(sizes: Sequence[int]) -> Iterator[tuple[int, int, int]]:
             yield binary, size * step // count, size * (step + 1) // count
 
 
-def read_binary(content: Callable[[str], bytes], key: str) -> bytes:
-    """`key` is "PACK/INDEX". A pack is a line of sizes and then the slices, compressed, in base64."""
+def _unpacked(stored: bytes) -> bytes:
     import binascii
     import zlib
 
+    return zlib.decompress(binascii.a2b_base64(stored))
+
+
+def read_headers(archive: bytes, main: str) -> list[tuple[str, str]]:
+    """The names and the texts of those that this file includes."""
+    import json
+
+    content = json.loads(_unpacked(archive))
+    return [tuple(content["files"][index]) for index in content["included_by"][main]]
+
+
+def read_binary(content: Callable[[str], bytes], key: str) -> bytes:
+    """`key` is "PACK/INDEX". A pack is a line of sizes and then the slices, compressed, in base64."""
     pack_key, _, index = key.rpartition("/")
-    head, _, data = zlib.decompress(binascii.a2b_base64(content(pack_key))).partition(b"\n")
+    head, _, data = _unpacked(content(pack_key)).partition(b"\n")
     sizes = list(map(int, head.split()))
     if len(sizes) == 1:
         return data

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from enum import StrEnum
 
+from ..compiler import readers
 from ..compiler.options import joined_options
 from ..compiler.text import files
-from ..model.compilation import FILE_TYPES, Sources, file_type_by_suffix
+from ..model.compilation import FILE_TYPES, Request, Settings, Sources, file_type_by_suffix
 from ..model.errors import ArgumentError, CompileError
 from ..model.record import Record
 
@@ -40,12 +41,12 @@ class KernelSource(Record):
     def from_string(
         cls, text: str, language: Language | str, entry_point: str | None = None, options: Iterable[str] = ()
     ) -> KernelSource:
-        """Headers are looked for in the folders of `-I` options."""
+        """Headers are looked for in the folders of `-I` options. For CUDA, a quoted name is also in the current one."""
         file_type = _file_type_of(language)
         if not isinstance(text, str) or FILE_TYPES[file_type].magic:
             raise ArgumentError("from_string takes the text of CUDA, PTX, WGSL or Metal; from_binary takes bytes")
         name = f"<string>{FILE_TYPES[file_type].suffixes[0]}"
-        sources, other_options = _gather(name, files.clean(text, name), None, _checked_options(options))
+        sources, other_options = _gather(file_type, name, files.clean(text, name), None, _checked_options(options))
         return cls(file_type, sources, entry_point, other_options)
 
     @classmethod
@@ -68,7 +69,7 @@ class KernelSource(Record):
             raise ArgumentError(f"cannot tell the language of {name}: pass language=, or use one of {suffixes}")
         if FILE_TYPES[file_type].magic:
             return cls(file_type, Sources(name, data=data), entry_point, _checked_options(options))
-        sources, other_options = _gather(name, files.decode(data, name), folder, _checked_options(options))
+        sources, other_options = _gather(file_type, name, files.decode(data, name), folder, _checked_options(options))
         return cls(file_type, sources, entry_point, other_options)
 
     @classmethod
@@ -88,18 +89,33 @@ class KernelSource(Record):
         return f"<KernelSource {self.sources.main}, {self.language}, entry point {self.entry_point}>"
 
 
-def _gather(name: str, text: str, folder: str | None, options: tuple[str, ...]) -> tuple[Sources, tuple[str, ...]]:
+def _gather(
+    file_type: str, name: str, text: str, folder: str | None, options: tuple[str, ...]
+) -> tuple[Sources, tuple[str, ...]]:
     """The text with its headers, and the options other than `-I`."""
+    other_options = tuple(option for option in options if not option.startswith("-I"))
+    if "include" not in text:
+        return Sources(name, ((name, text),)), other_options
+    from ..compiler.text import tree
+
     include_dirs = [os.path.abspath(option.removeprefix("-I")) for option in options if option.startswith("-I")]
     # The folders get names of their own, so that a cache key holds no path.
-    portable_names = tuple(files.mount(index, os.path.basename(path)) for index, path in enumerate(include_dirs))
+    folders = [*include_dirs, os.getcwd()]
+    *portable_names, current_folder = [tree.mount(index, os.path.basename(path)) for index, path in enumerate(folders)]
 
     def locate(header: str) -> str:
-        return files.mounted(header, include_dirs) or (os.path.join(folder, header) if folder else "")
+        return tree.mounted(header, folders) or (
+            os.path.join(folder or "", header) if folder or os.path.isabs(header) else ""
+        )
 
-    tree = files.Tree(locate)
-    tree.texts[name] = text
-    return tree.gather(name, portable_names), tuple(option for option in options if not option.startswith("-I"))
+    def macro_sets() -> list[dict[str, str]]:
+        request = Request(file_type, Sources(name, ((name, text),)), settings=Settings(other_options))
+        return [readers.get(file_type).macros(request)]
+
+    on_disk = tree.Tree(locate)
+    on_disk.texts[name] = text
+    last_resort = current_folder if FILE_TYPES[file_type].has_libraries else None
+    return tree.Search(on_disk, portable_names, last_resort).gather(name, macro_sets), other_options
 
 
 def _checked_options(options: Iterable[str] | None) -> tuple[str, ...]:

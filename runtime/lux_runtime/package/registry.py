@@ -49,8 +49,7 @@ class EmbeddedKernel:
 
     @property
     def source(self) -> str | None:
-        sources = self._family.sources(self._implementation)
-        return dict(sources.files).get(sources.main) if sources else None
+        return self._family.text(self._implementation)
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
     from typing import Any, TypeVar
 
-    from ..model.compilation import Compiled
+    from ..model.compilation import Compiled, Library
     from ..model.description import EntryPointInfo, Implementation
     from ..model.signature import Signature
 
@@ -91,8 +91,31 @@ class StoredFamily:
             return None
         if FILE_TYPES[implementation.file_type].magic:
             return Sources(implementation.path, data=self.binary(implementation.files[0]))
-        files = tuple((name, _reading(self.module, self._content, name)) for name in implementation.files)
-        return Sources(implementation.path, files, implementation.include_dirs)
+        files = _reading(self.module, self._texts, implementation)
+        return Sources(implementation.path, files, implementation.include_dirs, libraries=self._located(implementation))
+
+    def text(self, implementation: Implementation) -> str | None:
+        """That of the file itself, without its headers. None if it is a binary, or is not shipped."""
+        if not implementation.files or FILE_TYPES[implementation.file_type].magic:
+            return None
+        text: str = _reading(self.module, self._content, implementation.path)
+        return text
+
+    def _texts(self, implementation: Implementation) -> tuple[tuple[str, str], ...]:
+        files = [(name, self._content(name)) for name in implementation.files]
+        if implementation.archive:
+            files += format2.read_headers(self._content(implementation.archive), implementation.path)
+        return tuple(sorted(files))
+
+    def _located(self, implementation: Implementation) -> tuple[Library, ...]:
+        if not implementation.libraries:
+            return ()
+        import os
+
+        from ..compiler import libraries
+
+        folder = os.path.dirname(self._namespace.get("__file__") or "")
+        return tuple(libraries.located(library, folder) for library in implementation.libraries)
 
     def signature_in(self, compiled: Compiled, implementation: Implementation) -> Signature:
         name = implementation.declaration.name

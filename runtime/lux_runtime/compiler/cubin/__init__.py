@@ -11,6 +11,7 @@ from ...model.signature import Declaration
 from ..reading import compiler as compiler
 from ..reading import declarations_of, reads
 from ..reading import is_current as is_current
+from ..reading import macros as macros
 from . import fatbin
 from .machine_code import Cubin as Cubin
 

@@ -17,6 +17,12 @@ def declarations(request: Request) -> tuple[Declaration, ...]:
     return tuple(kernel.declaration for kernel in outline.kernels)
 
 
+def macros(request: Request) -> dict[str, str]:
+    from .outline import all_macros
+
+    return all_macros(request)
+
+
 def compile(request: Request) -> Compiled:
     from . import front_end
 

@@ -50,7 +50,8 @@ def nvrtc(files: Mapping[str, str], target: str, options: Sequence[str], first_p
     """
     is_debug = any(option in _DEBUG_OPTIONS for option in options)
     uses_libcudacxx = any(HEAVY.search(text) for name, text in files.items() if name.startswith("lux-"))
-    if is_debug or not uses_libcudacxx:
+    has_libraries = any(option.startswith("-I") for option in options)  # Any of them may use it.
+    if is_debug or not (uses_libcudacxx or has_libraries):
         return nvrtc_pass(files, target, options)
 
     _, _, architecture = target.partition("_")

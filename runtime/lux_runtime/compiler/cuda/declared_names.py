@@ -1,61 +1,52 @@
-"""The names that a top-level statement declares, where they are plain to see."""
+"""The names that a statement declares, where they are plain to see."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..text.brackets import before, split
-from ..text.cpp import Statement
-from ..text.declarators import name_and_type
+from ..text.brackets import before, closing, outermost, split
+from ..text.declarators import ATTRIBUTES, name_and_type
+from ..text.statement import CLASS_KEYS, Statement
 from ..text.tokens import Token, words_of
-
-_CLASS_KEYS = frozenset(("struct", "class", "union"))
 
 
 def declared_names(statement: Statement) -> list[str]:
-    """It is empty where they are not plain to see."""
+    """It is empty where they are not plain to see. For a member's definition, its class counts too."""
     without_semicolon = statement.tokens[:-1]
-    if statement.tokens[0].text == "using":
-        return _alias_names(without_semicolon)
+    if "using" in statement.head_words:
+        return _alias_names(statement)
     if statement.is_function:
-        return _function_names(statement)
-    if statement.has_body and statement.head_words & _CLASS_KEYS:
+        return statement.name.split("::")[::-1] if statement.name else []
+    if statement.is_class:
         return _class_names(statement)
+    if "enum" in statement.head_words and statement.has_body:
+        return []
     return _variable_names(without_semicolon)
 
 
-def _alias_names(tokens: Sequence[Token]) -> list[str]:
+def _alias_names(statement: Statement) -> list[str]:
     """`name`, for `using name = type` and for `using scope::name`."""
-    head = before(tokens, "=")
-    return [head[-1].text] if head else []
-
-
-def _function_names(statement: Statement) -> list[str]:
-    """The definition of a member belongs with its class too, so its qualifiers count."""
-    if not statement.name:
-        return []
-    *qualifiers, name = statement.name.split("::")
-    return [name, *qualifiers]
+    name = statement.tokens[statement.head[-1]].text
+    return [name] if name.isidentifier() and "namespace" not in statement.head_words else []
 
 
 def _class_names(statement: Statement) -> list[str]:
-    words = words_of(statement.tokens)
-    is_typedef_of_unnamed_struct = "typedef" in statement.head_words and words[1:3] == ["struct", "{"]
-    if is_typedef_of_unnamed_struct:
-        *_, brace, name, _semicolon = words
-        return [name] if brace == "}" else []
-    declares_only_the_class = len(words) > 2 and words[-2] == "}"
-    if not declares_only_the_class:
-        return []
-    head = before(statement.tokens, "{")
-    without_bases = before(head, ":")
-    name = without_bases[-1].text if without_bases else ""
-    is_name = name.isidentifier() and name not in ("struct", "union", "final")
-    return [name] if is_name else []
+    """The class's own name, and those of the variables or typedefs that follow its body."""
+    assert statement.body_start is not None
+    head = [statement.tokens[index].text for index in statement.head]
+    if ":" in head:
+        head = head[: head.index(":")]
+    after_key = head[
+        max(index for index, word in enumerate([*CLASS_KEYS, *head]) if word in CLASS_KEYS) - len(CLASS_KEYS) + 1 :
+    ]
+    names = [word for word in after_key if word.isidentifier() and word != "final" and word not in ATTRIBUTES]
+    declarators = split(statement.tokens[closing(statement.tokens, statement.body_start) + 1 : -1], templates=False)
+    names = [*names[-1:], *map(_first_identifier, declarators)]
+    return names if all(names) else []
 
 
 def _variable_names(tokens: Sequence[Token]) -> list[str]:
-    declarators = [_without_initialiser(part) for part in split(tokens, templates=False)]
+    declarators = [_without_initialiser(part) for part in split(tokens)]
     if not declarators:
         return []
     # Only the first one has the type before it.
@@ -69,4 +60,5 @@ def _without_initialiser(tokens: Sequence[Token]) -> Sequence[Token]:
 
 
 def _first_identifier(tokens: Sequence[Token]) -> str:
-    return next((word for word in words_of(tokens) if word.isidentifier()), "")
+    words = words_of(tokens[index] for index in outermost(tokens))
+    return next((word for word in words if word.isidentifier() and word not in ("const", *ATTRIBUTES)), "")

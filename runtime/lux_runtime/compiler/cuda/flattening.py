@@ -1,38 +1,144 @@
-"""The files of a request under plain names, so that no compiler needs the real tree."""
+"""The files of a request as a compiler gets them: under plain names, so that it needs no real tree.
+
+Each #include of one of them is resolved here. Any other can lead only to a stand-in or to a folder that is accounted
+for. Line numbers stay as they are, and messages keep the user's names.
+"""
 
 from __future__ import annotations
 
+import posixpath
 import re
-from collections.abc import Mapping
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
 
 from ...model.compilation import Sources
+from .. import libraries
 from ..text import files
-from ..text.tokens import string_literal
+from ..text.pieces import Piece, pieces
+from ..text.preprocessor import CONTINUING_CONDITIONALS, OPENING_CONDITIONALS, Place
+from ..text.tokens import spell, string_literal, word_at
+from . import questions
 from .compilers import MAIN
+from .edits import Edit
+
+# NVRTC looks on the disk beside a file that includes "x". With no folder in its name, that is the current folder.
+# Its --no-source-include would stop that for the toolkit's own headers too.
+_FOLDER = "lux-no-such-folder"
+_ARM_DIRECTIVES = (*OPENING_CONDITIONALS, *CONTINUING_CONDITIONALS)
+_OTHER_READING_DIRECTIVES = ("include_next", "import", "embed")
+_HAS_INCLUDE = re.compile(r'__has_include\s*\(\s*(?P<name>"[^"\n]+"|<[^>\n]+>)\s*\)')
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:")
 
 
-def flatten(sources: Sources, texts: Mapping[str, str]) -> dict[str, str]:
-    """`texts` takes the place of those in `sources`. Includes are resolved, and messages keep the user's names."""
-    plain_names = {name: f"lux-header-{index}.h" for index, name in enumerate(texts)}
+class Flattening:
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self._gathered = files.Gathered(sources)
+        self._pieces = {name: pieces(text, name) for name, text in sources.files}
+        self._plain_names = {name: f"{_FOLDER}/{index}.h" for index, name in enumerate(self._pieces)}
+        directives = [piece for file in self._pieces.values() for piece in file if piece.is_directive]
+        self.arms = [(piece.file, piece.start) for piece in directives if piece.directive in _ARM_DIRECTIVES]
+        self._arm_indices = {place: index for index, place in enumerate(self.arms)}
 
-    def plain_include(spelled: str, includer: str) -> str | None:
-        header = files.resolve(spelled, includer, sources.include_dirs, texts)
-        return f'#include "{plain_names[header]}"' if header else None
+    def files(self, edits: Mapping[str, Sequence[Edit]], computed_names: Mapping[Place, set[str]]) -> dict[str, str]:
+        """`computed_names` has the headers that macros name, in each directive that was reached."""
+        flat = {}
+        for name, plain_name in self._plain_names.items():
+            text = "".join(self._rewritten(self._pieces[name], edits.get(name, ()), computed_names))
+            flat[plain_name] = f"#line 1 {string_literal(name)}\n{text}\n"
+        # A directive that names several headers cannot be rewritten, so each of those names leads to the plain one.
+        for (includer, _), names in computed_names.items():
+            if len(names) > 1:
+                flat |= {
+                    files.unquoted(name): f"{self._include(name, includer)}\n" for name in self._own(names, includer)
+                }
+        flat[MAIN] = f'#include "{self._plain_names[self._sources.main]}"\n'
+        return flat
 
-    def with_plain_includes(includer: str) -> str:
-        def redirect(match: re.Match[str]) -> str:
-            if not files.is_header_name(match["name"]):
-                return match[0]
-            return plain_include(match["name"], includer) or match[0]
+    def _own(self, names: set[str], includer: str) -> list[str]:
+        return [name for name in sorted(names) if self._redirected(name, includer) != name]
 
-        return files.INCLUDE.sub(redirect, texts[includer])
+    def _rewritten(
+        self, file: Sequence[Piece], edits: Sequence[Edit], computed_names: Mapping[Place, set[str]]
+    ) -> Iterator[str]:
+        line_shift = 0  # From a #line of the user's.
+        for piece in file:
+            if not piece.is_directive:
+                yield _edited(piece, edits)
+                continue
+            place = piece.file, piece.start
+            line_count = piece.text.count("\n") + 1
+            directive = self._redirected_directive(piece, computed_names.get(place, set()))
+            yield directive + "\n" * (line_count - 1 - directive.count("\n"))
+            if piece.directive == "line" and word_at(piece.operands, 0).isdecimal():
+                line_shift = int(piece.operands[0].text) - piece.line - line_count
+            if place in self._arm_indices:
+                yield f"\n{questions.marker(self._arm_indices[place])}"
+            if place in self._arm_indices or piece.directive == "endif":
+                yield f"\n#line {piece.line + line_count + line_shift}"
 
-    flat = {}
-    for name, text in texts.items():
-        flat[plain_names[name]] = f"#line 1 {string_literal(name)}\n{with_plain_includes(name)}\n"
-        # An #include of a macro cannot be rewritten, so the name that it may ask for leads to the plain one.
-        for spelled in files.indirect_includes(text):
-            if include := plain_include(spelled, name):
-                flat[files.unquoted(spelled)] = f"{include}\n"
-    flat[MAIN] = f'#include "{plain_names[sources.main]}"\n'
-    return flat
+    def _redirected_directive(self, piece: Piece, computed_names: set[str]) -> str:
+        if piece.directive == "include":
+            spelled = files.header_name(piece.operands)
+            if len(computed_names) == 1:
+                (spelled,) = computed_names
+            elif computed_names:
+                return piece.text
+            # One that we have not reached is left out. If the compiler reaches it, its report brings us there.
+            return self._include(spelled, piece.file) if files.is_header_name(spelled) or computed_names else ""
+        if piece.directive in _OTHER_READING_DIRECTIVES and _leaves_its_folder(files.header_name(piece.operands)):
+            return f"#error #{piece.directive} would hide a file from the wheel and the cache; use #include"
+        if "__has_include" not in piece.text:
+            return piece.text
+        return self._with_queries_redirected(piece, computed_names)
+
+    def _with_queries_redirected(self, piece: Piece, computed_names: set[str]) -> str:
+        def redirect(query: re.Match[str]) -> str:
+            redirected = self._redirected(query["name"], piece.file)
+            return f"__has_include({redirected})" if redirected else "0"
+
+        directive = spell(piece.tokens)
+        if len(computed_names) == 1:
+            (name,) = computed_names
+            directive = re.sub(
+                r"__has_include ?\( ?\w+ ?(?:\([^()]*\))? ?\)", lambda _: f"__has_include({name})", directive
+            )
+        return _HAS_INCLUDE.sub(redirect, directive)
+
+    def _include(self, spelled: str, includer: str) -> str:
+        if redirected := self._redirected(spelled, includer):
+            return f"#include {redirected}"
+        return f'#error cannot open source file "{files.unquoted(spelled)}"'
+
+    def _redirected(self, spelled: str, includer: str) -> str | None:
+        """The name by which the compiler is to look for a header. None if it must not look at all."""
+        if not files.is_header_name(spelled):
+            return spelled  # A library's macro.
+        if header := self._gathered.find(spelled, includer):
+            return f'"{self._plain_names[header]}"'
+        for name in files.candidates(spelled, includer, self._sources.include_dirs):
+            if path := libraries.path_of(name, self._sources.libraries):
+                return f'"{path}"'
+        return None if _leaves_its_folder(spelled) else spelled
+
+
+def _leaves_its_folder(spelled: str) -> bool:
+    path = files.unquoted(spelled).replace("\\", "/")
+    return bool(_ABSOLUTE.match(path)) or posixpath.normpath(path).startswith("../")
+
+
+def _edited(code: Piece, edits: Sequence[Edit]) -> str:
+    """`edits` are all of the file's, in order. One may reach across directives, and so into several pieces."""
+    text = code.text
+    parts = []
+    position = 0
+    for index in range(bisect_left(edits, code.start + 1, key=lambda edit: edit.end), len(edits)):
+        edit = edits[index]
+        if edit.start >= code.end:
+            break
+        start, end = max(edit.start - code.start, position), edit.end - code.start
+        replacement = edit.text if edit.start >= code.start else ""
+        parts += [text[position:start], f" {replacement} ", "\n" * text.count("\n", start, end)]
+        position = max(end, position)
+    parts.append(text[position:])
+    return "".join(parts)

@@ -8,47 +8,68 @@ from typing import NamedTuple
 
 from ...model import targets
 from ...model.compilation import Request
-from ...model.signature import Declaration
+from ...model.signature import Declaration, Field
 from ..defines import macros_of
-from ..text import cpp
+from ..text import cpp, files
 from ..text.doc_comments import comment_above
-from ..text.preprocessor import preprocess
-from . import stand_ins
+from ..text.preprocessor import Preprocessor
+from ..text.statement import Statement
+from . import library_macros, stand_ins
 from .declared_names import declared_names
 from .parameters import SPELLINGS, parameter
+from .questions import NO_ANSWERS, Answers
+from .spaces import with_annotations_as_words
 
+_OWN_MACROS = {"LUX_DEVICE_ONLY": "1"}
 _WRITABLE_MEMORY_SPACES = frozenset(("__constant__", "__device__"))
 _NOT_WRITABLE_BY_THE_HOST = frozenset(("const", "constexpr", "extern", "template", "__shared__", "__managed__"))
 
 
 class KernelDefinition(NamedTuple):
     declaration: Declaration  # The second overload of `name` is declared as `name#2`.
-    statement: cpp.Statement
+    statement: Statement
     is_overloaded: bool
 
 
 class Outline:
-    def __init__(self, request: Request, keep_dtype: bool = False) -> None:
+    """Without `answers` it is a first reading, which knows no macro from a header that we do not hold."""
+
+    def __init__(self, request: Request, answers: Answers = NO_ANSWERS, keep_dtype: bool = False) -> None:
         """With `keep_dtype`, LUX_DTYPE stays unexpanded, to show which parameters follow the dtype."""
-        self.texts = dict(request.sources.files)
-        dtype = None if keep_dtype else SPELLINGS.get(request.specialization.dtype or "")
+        self._request = request
+        self._answers = answers
+        self._dtype = None if keep_dtype else _dtype_spelling(request)
         # A param is a macro unless a template has it, which only a first look without them can tell.
         params = {name for name, _ in request.specialization.params}
-        self._read(request, dtype, not_macros=params)
+        self._read(not_macros=params)
         template_parameters = self._template_parameter_names()
         if not params <= template_parameters:
-            self._read(request, dtype, not_macros=template_parameters)
+            self._read(not_macros=template_parameters)
 
-    def _read(self, request: Request, dtype: str | None, not_macros: Collection[str]) -> None:
-        self.macros = macros_of(request, dtype, excluded=not_macros)
-        all_macros = stand_ins.MACROS | _target_macros(request.target) | self.macros
-        self.statements = list(cpp.statements(preprocess(request.sources, all_macros, lenient=True)))
-        self.kernels = _kernels(self.statements, self.texts)
+    def _read(self, not_macros: Collection[str]) -> None:
+        request, answers = self._request, self._answers
+        self.macros = _OWN_MACROS | macros_of(request, self._dtype, excluded=not_macros)
+        preprocessor = Preprocessor(
+            files.Gathered(request.sources),
+            _predefined_macros(request) | self.macros,
+            lenient=True,
+            known_arms=answers.arms,
+            checks_calls=False,
+        )
+        self.preprocessed = preprocessor.run(request.sources.main)
+        self.tokens = with_annotations_as_words(self.preprocessed.tokens)
+        self.statements = list(cpp.statements(self.tokens))
+        self.possible_macros = list(library_macros.candidates(self.statements))
+        if any(use.text in answers.expansions for use in self.possible_macros):
+            expanded = library_macros.expand(self.tokens, self.possible_macros, answers.expansions)
+            self.tokens = with_annotations_as_words(expanded)
+            self.statements = list(cpp.statements(self.tokens))
+        self.kernels = _kernels(self.statements, dict(request.sources.files))
 
     def _template_parameter_names(self) -> set[str]:
         return {parameter.name for kernel in self.kernels for parameter in kernel.declaration.template_parameters}
 
-    def variables(self) -> list[tuple[str, cpp.Statement]]:
+    def variables(self) -> list[tuple[str, Statement]]:
         """The `__constant__` and `__device__` variables that a host may write."""
         statements = filter(_defines_writable_variables, self.statements)
         return [(name, statement) for statement in statements for name in declared_names(statement)]
@@ -63,19 +84,34 @@ class Outline:
         return names
 
 
-def _target_macros(target: str) -> dict[str, str]:
-    number, suffix = targets.split(target or targets.DEFAULT[0])
+def all_macros(request: Request) -> dict[str, str]:
+    """Those that a compile starts with, as far as they are known with no compiler."""
+    return _predefined_macros(request) | _OWN_MACROS | macros_of(request, _dtype_spelling(request))
+
+
+def parameters_of(function: Statement) -> tuple[Field, ...]:
+    return tuple(parameter(tokens, position) for position, tokens in enumerate(function.parameters))
+
+
+def _dtype_spelling(request: Request) -> str | None:
+    return SPELLINGS.get(request.specialization.dtype or "")
+
+
+def _predefined_macros(request: Request) -> dict[str, str]:
+    number, suffix = targets.split(request.target or targets.DEFAULT[0])
     architecture = f"{number}0"
-    macros = {"__CUDA_ARCH__": architecture}
+    macros = stand_ins.MACROS | {"__CUDA_ARCH__": architecture}
     if suffix:
         macros["__CUDA_ARCH_FAMILY_SPECIFIC__"] = architecture
     if suffix == "a":
         macros["__CUDA_ARCH_SPECIFIC__"] = architecture
         macros[f"__CUDA_ARCH_FEAT_SM{number}_ALL"] = "1"
+    if request.settings.compiler == "nvcc":
+        del macros["__CUDACC_RTC__"]
     return macros
 
 
-def _kernels(statements: Sequence[cpp.Statement], texts: Mapping[str, str]) -> list[KernelDefinition]:
+def _kernels(statements: Sequence[Statement], texts: Mapping[str, str]) -> list[KernelDefinition]:
     definitions = [statement for statement in statements if _defines_kernel(statement)]
     names = [statement.qualify(statement.name) for statement in definitions]
     overload_counts = Counter(names)
@@ -85,7 +121,7 @@ def _kernels(statements: Sequence[cpp.Statement], texts: Mapping[str, str]) -> l
         seen[name] += 1
         declaration = Declaration(
             name=name if seen[name] == 1 else f"{name}#{seen[name]}",
-            parameters=tuple(parameter(tokens, position) for position, tokens in enumerate(statement.parameters)),
+            parameters=parameters_of(statement),
             template_parameters=statement.template_parameters,
             doc=comment_above(statement.tokens[0], texts),
         )
@@ -93,15 +129,13 @@ def _kernels(statements: Sequence[cpp.Statement], texts: Mapping[str, str]) -> l
     return kernels
 
 
-def _defines_kernel(statement: cpp.Statement) -> bool:
+def _defines_kernel(statement: Statement) -> bool:
     if "__global__" not in statement.head_words or not statement.has_body or not statement.name:
         return False
-    # `template <>` gives another body to a kernel that is defined already.
-    has_empty_template_head = statement.template_start is not None and not statement.template_parameters
-    return not has_empty_template_head
+    return not statement.is_specialization  # That gives another body to a kernel that is defined already.
 
 
-def _defines_writable_variables(statement: cpp.Statement) -> bool:
+def _defines_writable_variables(statement: Statement) -> bool:
     if statement.is_function or statement.head_words & _NOT_WRITABLE_BY_THE_HOST:
         return False
     return bool(statement.head_words & _WRITABLE_MEMORY_SPACES)

@@ -33,6 +33,7 @@ class Probe(NamedTuple):
     parameters: tuple[Field, ...] = ()  # As the text shows them.
     is_variable: bool = False
     is_template: bool = False
+    typed_address: str = ""  # To try next. It picks the kernel out from other functions of its name.
 
 
 class _TypeFacts(NamedTuple):

@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ...model.compilation import Request
-from ...model.signature import TemplateParameter
+from ...model.signature import Declaration, TemplateParameter
 from ...model.variants import Specialization, Value
-from ..text.cpp import Statement
 from ..text.declarators import name_and_type
+from ..text.statement import Statement
 from ..text.tokens import spell
+from . import trial
 from .outline import KernelDefinition, Outline
 from .parameters import SPELLINGS
 from .probe import Probe
@@ -19,28 +20,57 @@ from .probe import Probe
 
 class Selection(NamedTuple):
     probes: list[Probe]
-    omitted: list[Statement]  # Kernels that were not asked for. They may not even compile for this target.
+    omitted: list[KernelDefinition]  # Those that were not asked for. They may not even compile for this target.
+
+
+def is_requested(name: str, request: Request) -> bool:
+    return not request.entry_points or name in request.entry_points
+
+
+def selected(outline: Outline, request: Request) -> list[KernelDefinition]:
+    """The kernels that are to have a binary."""
+    kernels = []
+    for kernel in _requested(outline, request):
+        missing = request.specialization.missing(kernel.declaration.template_parameters)
+        if not missing:
+            kernels.append(kernel)
+        elif request.entry_points and not request.is_survey:
+            message = f"the template {kernel.declaration.name} needs a value for {', '.join(missing)}"
+            raise kernel.statement.tokens[0].error(message)
+    return kernels
+
+
+def _requested(outline: Outline, request: Request) -> list[KernelDefinition]:
+    names = set(request.entry_points)
+    return [kernel for kernel in outline.kernels if not names or kernel.declaration.name in names]
 
 
 def select(outline: Outline, request: Request) -> Selection:
-    requested = set(request.entry_points)
-    probes = []
-    omitted = []
-    for kernel in outline.kernels:
-        name, template_parameters = kernel.declaration.name, kernel.declaration.template_parameters
-        missing = request.specialization.missing(template_parameters)
-        is_selected = name in requested if requested else not missing
-        if is_selected and missing:
-            raise kernel.statement.tokens[0].error(f"the template {name} needs a value for {', '.join(missing)}")
-        if is_selected:
-            probes.append(_kernel_probe(kernel, request.specialization))
-        elif not template_parameters:
-            omitted.append(kernel.statement)
-
+    kernels = selected(outline, request)
+    probes = [_kernel_probe(kernel, request.specialization) for kernel in kernels]
     kernels_by_name = {kernel.declaration.name: kernel for kernel in outline.kernels}
     probes += [_instance_probe(name, kernels_by_name) for name in request.entry_points if "<" in name]
     probes += [_variable_probe(name, statement) for name, statement in outline.variables()]
-    return Selection(probes, omitted)
+
+    selected_names = {kernel.declaration.name for kernel in kernels}
+    others = [kernel for kernel in outline.kernels if kernel.declaration.name not in selected_names]
+    return Selection(probes, omitted=[kernel for kernel in others if not kernel.declaration.template_parameters])
+
+
+def trial_probes(outline: Outline, request: Request) -> list[Probe]:
+    """For the templates that lack values, with values that are made up."""
+    probes = []
+    for kernel in _requested(outline, request):
+        parameters = kernel.declaration.template_parameters
+        if request.specialization.missing(parameters):
+            probes.append(_kernel_probe(kernel, trial.completed(request.specialization, parameters)))
+    return probes
+
+
+def newcomer_probe(declaration: Declaration) -> Probe:
+    """For a kernel that only the compiler has seen."""
+    name, _, _ = declaration.name.partition("#")
+    return Probe(name=declaration.name, address=f"&{name}", parameters=declaration.parameters)
 
 
 def _kernel_probe(kernel: KernelDefinition, specialization: Specialization) -> Probe:
@@ -55,11 +85,11 @@ def _kernel_probe(kernel: KernelDefinition, specialization: Specialization) -> P
         given_positions = [index for index, parameter in enumerate(template_parameters) if parameter.name in values]
         count = max(given_positions, default=-1) + 1
         address += f"<{', '.join(list(arguments.values())[:count])}>"
-    if kernel.is_overloaded:
-        address = f"static_cast<void (*)({_parameter_types(statement, arguments)})>({address})"
+    typed_address = f"static_cast<void (*)({_parameter_types(statement, arguments)})>({address})"
     return Probe(
         name=declaration.name,
-        address=address,
+        address=typed_address if kernel.is_overloaded else address,
+        typed_address="" if kernel.is_overloaded else typed_address,
         namespace=statement.namespace,
         parameters=declaration.parameters,
         is_template=bool(template_parameters),

@@ -22,7 +22,7 @@ _PREDEFINED_MACROS = {"__METAL_VERSION__": "310"}
 
 @reads("Metal")
 def declarations(request: Request) -> tuple[Declaration, ...]:
-    tokens = preprocess(request.sources, _PREDEFINED_MACROS | _macros(request), lenient=True)
+    tokens = preprocess(request.sources, macros(request), lenient=True)
     statements = list(cpp.statements(tokens))
     declared = entry_points(statements, dict(request.sources.files))
     if not declared:
@@ -44,6 +44,10 @@ def compile(request: Request) -> Compiled:
     options = [option for option in request.settings.options if not option.startswith("-D")]  # The text has those.
     library = build_library(text, options, request.sources.main)
     return Compiled(data=library, signatures=signatures, targets=(LIBRARY,), compiler=toolchain())
+
+
+def macros(request: Request) -> dict[str, str]:
+    return _PREDEFINED_MACROS | _macros(request)
 
 
 def compiler(request: Request) -> str:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from ...model.signature import Declaration
 from ..text.brackets import before, inside, outermost, split
-from ..text.cpp import Statement
 from ..text.doc_comments import comment_above
+from ..text.statement import Statement
 from ..text.tokens import Token, spell
 from .attributes import attributes_in
 from .parameters import parameters_of
@@ -37,10 +37,14 @@ def entry_points(statements: Iterable[Statement], texts: Mapping[str, str]) -> t
             continue
         if "host_name" in attributes and "template" in statement.head_words:
             function = _instance(statement.tokens, templates)
-        if function and function.statement.has_body and function.statement.name:
+        if function and _is_definition(function.statement):
             name = attributes.get("host_name") or statement.qualify(statement.name)
             declarations[name] = _declaration(name, function, texts)
     return tuple(declarations.values())
+
+
+def _is_definition(statement: Statement) -> bool:
+    return statement.has_body and bool(statement.name) and not statement.is_specialization
 
 
 def _stage(statement: Statement, attributes: Mapping[str, str]) -> str | None:

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from ...model.dtypes import SIZES
 from ...model.signature import Field, Opaque, Pointer, Scalar, Struct, Type
 from ..text.brackets import before
-from ..text.cpp import Statement
 from ..text.declarators import name_and_type
+from ..text.statement import Statement
 from ..text.tokens import Token, spell, words_of
 from .attributes import attributes_in
 

@@ -11,6 +11,7 @@ from ...model.compilation import Compiled, Request
 from ...model.signature import Declaration, TemplateParameter
 from ..reading import compiler as compiler
 from ..reading import is_current as is_current
+from ..reading import macros as macros
 from ..reading import reads
 from .layouts import Layouts
 from .module import Module

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from .tokens import Token, word_at
+from .tokens import Comparison, Token, word_at
 
 _OPENERS = frozenset("([{")
 _CLOSERS = frozenset(")]}")
@@ -24,7 +24,7 @@ def closing(tokens: Sequence[Token], start: int) -> int:
             depth += 1
         elif word in _CLOSERS:
             depth -= 1
-        elif is_template and depth == 0:
+        elif is_template and depth == 0 and not isinstance(tokens[index], Comparison):
             if word == ">":
                 template_depth -= 1
             elif word == "<" and _opens_template(tokens, index):
@@ -36,6 +36,8 @@ def closing(tokens: Sequence[Token], start: int) -> int:
 
 def _opens_template(tokens: Sequence[Token], index: int) -> bool:
     """Whether this `<` follows a name and is no part of `<<` or `<=`."""
+    if isinstance(tokens[index], Comparison):
+        return False
     return word_at(tokens, index - 1).isidentifier() and word_at(tokens, index + 1) not in ("<", "=")
 
 

@@ -1,152 +1,118 @@
-"""The outline of a C++ file: its top-level statements, and the names in a function's head.
+"""The outline of a C++ file: its statements, and the names in their heads.
 
-This is all that CUDA and Metal need from the text. Types are a compiler's business.
+This is all that CUDA and Metal need from the text. Types are a compiler's business. Where a statement ends is told
+from its round, square and curly brackets alone, so a misread template can never swallow the next statement.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
 
-from ...model.signature import TemplateParameter
-from .brackets import before, closing, find, inside, is_unbalanced, split
-from .declarators import ATTRIBUTES, template_parameter
-from .tokens import Token, spell, word_at, words_of
+from .brackets import closing, is_unbalanced
+from .statement import CLASS_KEYS, Statement
+from .tokens import Token, word_at, words_of
 
-
-class Statement(NamedTuple):
-    """A declaration or a definition. Its head is what comes before its body, its initialiser or its end."""
-
-    tokens: Sequence[Token]
-    namespace: tuple[str, ...]
-    head_words: frozenset[str]  # Only those outside brackets.
-    template_start: int | None  # The index of the `<` after `template`.
-    parameters_start: int | None  # The index of the `(` that opens a function's parameters.
-    has_body: bool
-
-    @property
-    def is_function(self) -> bool:
-        return self.parameters_start is not None
-
-    @property
-    def name(self) -> str:
-        """A function's name as written, qualifiers and all. It is empty for anything else."""
-        if self.parameters_start is None:
-            return ""
-        start = self.parameters_start - 1
-        if not word_at(self.tokens, start).isidentifier():
-            return ""
-        while word_at(self.tokens, start - 1) == "::" and word_at(self.tokens, start - 2).isidentifier():
-            start -= 2
-        return "".join(words_of(self.tokens[start : self.parameters_start]))
-
-    def qualify(self, name: str) -> str:
-        """The full name of something that this statement declares."""
-        return "::".join((*self.namespace, name))
-
-    @property
-    def parameters(self) -> list[Sequence[Token]]:
-        """A function's parameters, less their default values."""
-        if self.parameters_start is None:
-            return []
-        parameters = split(inside(self.tokens, self.parameters_start))
-        return [before(tokens, "=") for tokens in parameters if spell(tokens) != "void"]
-
-    @property
-    def template_parameters(self) -> tuple[TemplateParameter, ...]:
-        if self.template_start is None:
-            return ()
-        parameters = split(inside(self.tokens, self.template_start))
-        return tuple(template_parameter(tokens, position) for position, tokens in enumerate(parameters))
+_ACCESS_LABELS = ("public", "protected", "private")
+# Besides a name, these may follow a function's body.
+_AFTER_A_STATEMENT = ("", "}", "[", "::", "~")
 
 
-class _Head(NamedTuple):
-    end: int  # The index of the `{`, `=` or `;` that follows it. If there is none, that of the file's last token.
-    words: frozenset[str]
-    template_start: int | None  # These two count from the statement's first token.
-    parameters_start: int | None
+def statements(tokens: Sequence[Token], offset: int = 0) -> Iterator[Statement]:
+    """The statements at the top level, and within namespaces and `extern "C" { }`.
 
-
-def statements(tokens: Sequence[Token]) -> Iterator[Statement]:
-    """The statements at the top level, and within namespaces and `extern "C" { }`."""
+    `offset` is the index of the first token in the whole file's.
+    """
     scopes: list[tuple[str, ...]] = []  # The names that each open brace adds to the namespace.
     start = 0
     while start < len(tokens):
-        if tokens[start].text == "}":
-            if scopes:
-                scopes.pop()
+        word = tokens[start].text
+        if word == "}" and scopes:
+            scopes.pop()
+        if word in ("}", ";"):
             start += 1
-            continue
-        head = _read_head(tokens, start)
-        scope = _scope_opened(tokens, start, head)
-        if scope is not None:
-            scopes.append(scope)
-            start = head.end + 1
-            continue
-        end = _end_of_statement(tokens, head)
-        yield Statement(
-            tokens=tokens[start : end + 1],
-            namespace=tuple(chain.from_iterable(scopes)),
-            head_words=head.words,
-            template_start=head.template_start,
-            parameters_start=head.parameters_start,
-            has_body=tokens[head.end].text == "{",
-        )
-        start = end + 1
+        elif word in _ACCESS_LABELS and word_at(tokens, start + 1) == ":":
+            start += 2
+        elif word == "_Pragma" and word_at(tokens, start + 1) == "(":
+            start = closing(tokens, start + 1) + 1
+        else:
+            end = _end_of_statement(tokens, start)
+            own_tokens = tokens[start : end + 1]
+            if _opens_scope(own_tokens):
+                scopes.append(_namespace_names(own_tokens))
+            else:
+                yield Statement(own_tokens, offset + start, namespace=tuple(chain.from_iterable(scopes)))
+            start = end + 1
 
 
-def _read_head(tokens: Sequence[Token], start: int) -> _Head:
-    words: set[str] = set()
-    template_start = None
-    parameters_start = None
+def members(statement: Statement) -> list[Statement]:
+    """The statements within a class. Any other statement has none."""
+    if not statement.is_class or statement.body_start is None:
+        return []
+    first, end = statement.body_start + 1, closing(statement.tokens, statement.body_start)
+    return list(statements(statement.tokens[first:end], statement.start + first))
+
+
+def _end_of_statement(tokens: Sequence[Token], start: int) -> int:
+    """The index of the statement's last token, or of the brace with which it opens a scope."""
+    has_brace = False
     index = start
     while index < len(tokens):
         word = tokens[index].text
-        previous = tokens[index - 1].text if index > start else ""
-        is_operator = "operator" in words  # Then `=` and `<` may be part of the name.
-        starts_initialiser = word == "=" and parameters_start is None and not is_operator
-        if word in ("{", ";") or starts_initialiser:
-            break
-        words.add(word)
-        if word == "<" and previous == "template" and template_start is None:
-            template_start = index - start
-        elif word == "(" and previous not in ATTRIBUTES and parameters_start is None:
-            parameters_start = index - start
-        opens_template = word == "<" and previous.isidentifier() and not is_operator
-        if word in ("(", "[") or opens_template:
+        if word == ";":
+            return index
+        if word == "}":
+            return index - 1
+        if word == "{":
+            if not has_brace and _opens_scope(tokens[start : index + 1]):
+                return index
+            has_brace = True
+            end = closing(tokens, index)
+            if _is_function_body(tokens, start, index, end):
+                return end
+            index = end
+        elif word in ("(", "["):
             index = closing(tokens, index)
         index += 1
-    return _Head(
-        end=min(index, len(tokens) - 1),
-        words=frozenset(words),
-        template_start=template_start,
-        parameters_start=parameters_start,
-    )
+    return len(tokens) - 1
 
 
-def _scope_opened(tokens: Sequence[Token], start: int, head: _Head) -> tuple[str, ...] | None:
-    """The names that `namespace a::b {` or `extern "C" {` adds to the namespace. None for any other head."""
-    if tokens[head.end].text != "{":
-        return None
-    words = words_of(tokens[start : head.end])
-    if "namespace" in head.words:
-        names = words[words.index("namespace") + 1 :]
-        return tuple(name for name in names if name not in ("::", "inline"))
-    is_linkage = len(words) >= 2 and words[-2] == "extern"
-    return () if is_linkage else None
+def _is_function_body(tokens: Sequence[Token], start: int, opening: int, end: int) -> bool:
+    """Other braces are followed by punctuation, as in `v{1} {` and `Int<1>{}>`, or else belong to a class."""
+    following = word_at(tokens, end + 1)
+    if following == "catch" or not (following.isidentifier() or following in _AFTER_A_STATEMENT):
+        return False
+    head_words = words_of(tokens[start:opening])
+    if head_words.count("requires") > 1 and Statement(tokens[start : end + 1]).body_start is None:
+        return False
+    if CLASS_KEYS.isdisjoint(head_words):
+        return True
+    return Statement(tokens[start : end + 1]).is_function
 
 
-def _end_of_statement(tokens: Sequence[Token], head: _Head) -> int:
-    """The index of the statement's last token."""
-    is_function_definition = head.parameters_start is not None and tokens[head.end].text == "{"
-    if is_function_definition:
-        return closing(tokens, head.end)
-    return find(tokens, ";", start=head.end, templates=False, default=len(tokens) - 1)
+def _opens_scope(head: Sequence[Token]) -> bool:
+    if head[-1].text != "{":
+        return False
+    words = words_of(head)
+    return "namespace" in words or words[-3:-2] == ["extern"]
+
+
+def _namespace_names(head: Sequence[Token]) -> tuple[str, ...]:
+    """The names that `namespace a::b {` adds to the namespace. `extern "C" {` adds none."""
+    words = words_of(head)
+    index = words.index("namespace") + 1 if "namespace" in words else len(words)
+    names = []
+    while index < len(words):
+        if words[index] in ("(", "["):
+            index = closing(head, index)  # An attribute.
+        elif words[index].isidentifier() and words[index] != "inline" and word_at(head, index + 1) != "(":
+            names.append(words[index])
+        index += 1
+    return tuple(names)
 
 
 def check_not_swallowed(all_statements: Iterable[Statement], entry_point_keyword: str) -> None:
     """Check a file that shows no entry point. An open bracket may have swallowed one, and then it is no header."""
     for statement in all_statements:
-        if is_unbalanced(statement.tokens) and entry_point_keyword in words_of(statement.tokens):
+        if entry_point_keyword in words_of(statement.tokens) and is_unbalanced(statement.tokens):
             raise statement.tokens[0].error("a bracket in the declaration that starts here is never closed")

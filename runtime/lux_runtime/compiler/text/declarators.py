@@ -19,6 +19,12 @@ _QUALIFIERS = frozenset(
 )
 _INTEGER_TYPES = frozenset("char short int long signed unsigned size_t uint auto".split())
 _BUILT_IN_TYPES = _INTEGER_TYPES | {"bool", "float", "double", "void"}
+# The keywords that may stand before a declaration's name.
+SPECIFIERS = _QUALIFIERS.union(
+    _BUILT_IN_TYPES,
+    """concept consteval constexpr constinit explicit extern friend inline mutable namespace register static template
+    thread_local typedef using virtual""".split(),
+)
 _MAX_TYPE_PARAMETER_WORDS = 3  # As in `typename... Name`.
 
 
@@ -64,13 +70,10 @@ def template_parameter(tokens: Sequence[Token], position: int) -> TemplateParame
         has_name = len(words) > 1 and words[-1] != "..."
         return TemplateParameter(words[-1] if has_name else placeholder, "type", default)
     name, type_tokens = name_and_type(head)
-    kind = "integer" if _is_integer(type_tokens) else "value"
+    kind = "integer" if type_tokens and is_integer_type(type_tokens[-1].text) else "value"
     return TemplateParameter(name or placeholder, kind, default)
 
 
-def _is_integer(type_tokens: Sequence[Token]) -> bool:
-    if not type_tokens:
-        return False
-    last_word = type_tokens[-1].text
+def is_integer_type(last_word: str) -> bool:
     is_like_int32_t = "int" in last_word and last_word.endswith("_t")
     return last_word in _INTEGER_TYPES or is_like_int32_t

@@ -80,9 +80,22 @@ def parse_number(text: str) -> Number:
     return float(text.rstrip("fh"))
 
 
-def evaluate(tokens: Sequence[Token], lookup: Lookup, where: Token) -> Number:
+class Arithmetic:
+    """Python's numbers, as they are. A subclass may give them types."""
+
+    def literal(self, text: str) -> Number:
+        return parse_number(text)
+
+    def unary(self, sign: str, apply: Callable[[Any], Number], operand: Number) -> Number:
+        return apply(operand)
+
+    def binary(self, sign: str, apply: Callable[[Any, Any], Number], left: Number, right: Number) -> Number:
+        return apply(left, right)
+
+
+def evaluate(tokens: Sequence[Token], lookup: Lookup, where: Token, arithmetic: Arithmetic | None = None) -> Number:
     """An error is reported at `where`."""
-    parser = _Parser(tokens, lookup)
+    parser = _Parser(tokens, lookup, arithmetic or Arithmetic())
     try:
         value = parser.expression()
         parser.expect_end()
@@ -102,9 +115,10 @@ def _overflows(value: Number) -> bool:
 class _Parser:
     """Evaluates as it parses, by precedence climbing."""
 
-    def __init__(self, tokens: Sequence[Token], lookup: Lookup) -> None:
+    def __init__(self, tokens: Sequence[Token], lookup: Lookup, arithmetic: Arithmetic) -> None:
         self._tokens = tokens
         self._lookup = lookup
+        self._arithmetic = arithmetic
         self._position = 0
 
     def expression(self) -> Number:
@@ -138,7 +152,7 @@ class _Parser:
                 break
             self._position += len(sign)  # Each of its characters is a token.
             right = self._binary(min_precedence=precedence + 1)
-            value = _BINARY_BY_PRECEDENCE[precedence][sign](value, right)
+            value = self._arithmetic.binary(sign, _BINARY_BY_PRECEDENCE[precedence][sign], value, right)
             if _overflows(value):
                 raise OverflowError("it overflows")
         return value
@@ -147,7 +161,7 @@ class _Parser:
         token = self._tokens[self._position]
         self._position += 1
         if token.text in _UNARY:
-            return _UNARY[token.text](self._operand())
+            return self._arithmetic.unary(token.text, _UNARY[token.text], self._operand())
         if token.text == "(":
             value = self.expression()
             if self._peek() != ")":
@@ -162,7 +176,7 @@ class _Parser:
         if literal := _CHARACTER.fullmatch(token.text):
             return ord(literal["character"])
         if token.is_number:
-            return parse_number(token.text)
+            return self._arithmetic.literal(token.text)
         raise ValueError(f"unexpected {token.text!r}")
 
     def _arguments(self, function: Token) -> list[Number]:

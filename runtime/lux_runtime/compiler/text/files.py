@@ -1,4 +1,4 @@
-"""Kernel files as people save them, and the headers that they include."""
+"""Kernel files as people save them, and the names of the headers that they include."""
 
 from __future__ import annotations
 
@@ -6,21 +6,23 @@ import codecs
 import os
 import posixpath
 import re
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from ...model.compilation import Sources
 from ...model.errors import CompileError
+from .tokens import Token, spell
 
 MAX_TEXT_BYTES = 16 << 20
 MAX_BINARY_BYTES = 256 << 20
 MAX_INCLUDE_DEPTH = 100
 
-_GAP = r"(?:[ \t]|/\*[^\n*]*\*/)*+"  # Blanks and comments.
+_GAP = r"(?:[ \t\f\v]++|/\*(?:[^*]++|\*(?!/))*+\*/)*+"  # Blanks and comments.
 _HEADER_NAME = r'"[^"\n]+"|<[^>\n]+>'
+_HEADER_NAME_PATTERN = re.compile(_HEADER_NAME)
 # The name keeps its quotes or angle brackets. One that has neither is a macro's.
 INCLUDE = re.compile(rf"^{_GAP}#{_GAP}include\b{_GAP}(?P<name>{_HEADER_NAME}|\w+)", re.MULTILINE)
 _INDIRECT_INCLUDE = re.compile(rf"(?:#[ \t]*define[ \t]+\w+[ \t]+|__has_include\s*\(\s*)(?P<name>{_HEADER_NAME})")
-_SOURCE_SUFFIXES = (".h", ".hh", ".hpp", ".cu", ".cuh", ".inc", ".inl", ".wgsl", ".metal")
 
 # UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
 _BYTE_ORDER_MARKS = (
@@ -31,7 +33,6 @@ _BYTE_ORDER_MARKS = (
 )
 _DECODED_BYTE_ORDER_MARK = "\ufeff"
 _TRAILING_PADDING = "\x1a\0"  # DOS's end-of-file mark, and C's terminator.
-_MOUNT_PADDING = "-/-"
 
 
 def check_size(name: str, size: int, limit: int) -> None:
@@ -96,86 +97,62 @@ def unquoted(spelled: str) -> str:
     return spelled[1:-1]
 
 
-def resolve(spelled: str, includer: str, include_dirs: Iterable[str], files: Container[str]) -> str | None:
-    """The file that `#include "x"` or `#include <x>` means."""
+def header_name(operand: Sequence[Token]) -> str:
+    """`"x"` or `<x>`, without what follows it in the directive. Any other operand is spelled as it is."""
+    spelled = spell(operand)
+    match = _HEADER_NAME_PATTERN.match(spelled)
+    return match[0] if match else spelled
+
+
+def candidates(spelled: str, includer: str, include_dirs: Iterable[str]) -> Iterator[str]:
+    """The files that `#include "x"` or `#include <x>` may mean, in order."""
     folders = list(include_dirs)
     if spelled.startswith('"'):
         folders.insert(0, posixpath.dirname(includer))
     relative_path = unquoted(spelled).replace("\\", "/")
     for folder in folders:
-        name = posixpath.normpath(posixpath.join(folder, relative_path))
-        if name in files:
+        yield posixpath.normpath(posixpath.join(folder, relative_path))
+
+
+def resolve(spelled: str, includer: str, include_dirs: Iterable[str], files: Container[str]) -> str | None:
+    return next((name for name in candidates(spelled, includer, include_dirs) if name in files), None)
+
+
+@lru_cache(maxsize=512)
+def header_names(text: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The operands of its #includes, and then the names that a macro may hand to one or __has_include asks about.
+
+    It is quick and generous: it takes in arms that are skipped, and some comments.
+    """
+    text = text.replace("\\\n", "")
+    direct = tuple([match["name"] for match in INCLUDE.finditer(text)])
+    return direct, tuple([match["name"] for match in _INDIRECT_INCLUDE.finditer(text)])
+
+
+class Gathered:
+    """The files of a request. It is the preprocessor's `Headers` for them."""
+
+    def __init__(self, sources: Sources) -> None:
+        self._texts = dict(sources.files)
+        self._include_dirs = sources.include_dirs
+        self._names_by_text: dict[str, list[str]] = {}
+        for name, text in sources.files:
+            self._names_by_text.setdefault(text, []).append(name)
+
+    def find(self, spelled: str, includer: str) -> str | None:
+        name = self._resolve(spelled, includer)
+        if name is None or "#pragma once" not in self._texts[name]:
             return name
-    return None
+        # Through a symbolic link, one header can have two names. To a compiler it is still included once.
+        copies = self._names_by_text[self._texts[name]]
+        return next(copy for copy in copies if copy == name or self._included_texts(copy) == self._included_texts(name))
 
+    def _resolve(self, spelled: str, includer: str) -> str | None:
+        return resolve(spelled, includer, self._include_dirs, self._texts) if is_header_name(spelled) else None
 
-def indirect_includes(text: str) -> list[str]:
-    """Names that a macro may hand to #include, or that __has_include asks about."""
-    return [match["name"] for match in _INDIRECT_INCLUDE.finditer(text)]
-
-
-def mount(index: int, name: str) -> str:
-    """A portable name for an absolute folder. It is nested, so that `../x.h` stays apart from the project."""
-    return f"@{index}/{_MOUNT_PADDING}/{name}"
-
-
-def mounted(name: str, folders: Sequence[str]) -> str | None:
-    """The path of a name under `mount`, or None for any other name."""
-    head, _, rest = name.partition("/")
-    index = head.removeprefix("@")
-    is_mounted = head.startswith("@") and index.isdecimal() and int(index) < len(folders)
-    if not is_mounted:
-        return None
-    folder = folders[int(index)]
-    mount_point = f"/{_MOUNT_PADDING}/{os.path.basename(folder)}"
-    relative_path = posixpath.relpath(f"/{rest}", mount_point)
-    return os.path.normpath(os.path.join(folder, relative_path))
-
-
-class Tree:
-    """Text files on disk under their portable names. Each is read once."""
-
-    def __init__(self, locate: Callable[[str], str | os.PathLike[str]]) -> None:
-        self._locate = locate
-        self.texts: dict[str, str] = {}
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.texts or os.path.isfile(self._locate(str(name)))
+    def _included_texts(self, name: str) -> list[str | None]:
+        direct, _ = header_names(self._texts[name])
+        return [self._texts.get(self._resolve(spelled, name) or "") for spelled in direct]
 
     def read(self, name: str) -> str:
-        if name not in self.texts:
-            data = read_bytes(self._locate(name), name, MAX_TEXT_BYTES)
-            self.texts[name] = decode(data, name)
-        return self.texts[name]
-
-    def gather(self, main: str, include_dirs: tuple[str, ...]) -> Sources:
-        """`main` with every header that some variant could include, so both arms of an #if.
-
-        A header that is not found is the compiler's to supply or to miss.
-        """
-        texts = {main: self.read(main)}
-        includers = [main]
-        for _ in range(MAX_INCLUDE_DEPTH + 1):
-            new_headers = []
-            for includer in includers:
-                for header in self._headers_of(includer, include_dirs):
-                    if header not in texts:
-                        texts[header] = self.read(header)
-                        new_headers.append(header)
-            if not new_headers:
-                has_headers = len(texts) > 1
-                return Sources(main, tuple(sorted(texts.items())), include_dirs if has_headers else ())
-            includers = new_headers
-        raise CompileError.at(main, None, f"includes nest deeper than the limit of {MAX_INCLUDE_DEPTH}")
-
-    def _headers_of(self, includer: str, include_dirs: tuple[str, ...]) -> Iterable[str]:
-        text = self.read(includer)
-        for match in INCLUDE.finditer(text):
-            spelled = match["name"]
-            if is_header_name(spelled) and (header := resolve(spelled, includer, include_dirs, self)):
-                yield header
-        for spelled in indirect_includes(text):
-            header = resolve(spelled, includer, include_dirs, self)
-            # A string macro may just as well name a data file, which must not end up in a wheel.
-            if header and header.lower().endswith(_SOURCE_SUFFIXES):
-                yield header
+        return self._texts[name]

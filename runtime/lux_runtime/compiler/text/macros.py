@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...model.errors import CompileError
 from .brackets import closing, inside
 from .tokens import Token, spell, string_literal, tokenize, word_at, words_of
 
-MAX_EXPANDED_TOKENS = 500_000
+MAX_EXPANDED_TOKENS = 1_000_000
+MAX_EXPANDED_CHARACTERS = 32 << 20  # With `##` and `#`, a few tokens can grow without bound.
 
 # Tokens that are yet to be scanned, with the next one last. Each has the names of the macros that produced it.
 _Pending = list[tuple[Token, frozenset[str]]]
@@ -29,9 +31,13 @@ class _Unexpandable(Token):
 class Macros:
     """The macros that are in force."""
 
-    def __init__(self) -> None:
+    def __init__(self, checks_calls: bool = True) -> None:
+        """Without `checks_calls`, a call with the wrong arguments is no error. It leaves just the macro's name."""
+        self._checks_calls = checks_calls
         self._by_name: dict[str, _Macro] = {}
+        self._pushed: dict[str, list[_Macro | None]] = {}
         self._expanded_tokens = 0
+        self._expanded_characters = 0
 
     def __contains__(self, name: str) -> bool:
         return name in self._by_name
@@ -44,6 +50,16 @@ class Macros:
 
     def undefine(self, name: str) -> None:
         self._by_name.pop(name, None)
+
+    def push(self, name: str) -> None:
+        self._pushed.setdefault(name, []).append(self._by_name.get(name))
+
+    def pop(self, name: str) -> None:
+        if not self._pushed.get(name):
+            return
+        self.undefine(name)
+        if macro := self._pushed[name].pop():
+            self._by_name[name] = macro
 
     def expand(self, tokens: Sequence[Token], enclosing: frozenset[str] = frozenset()) -> list[Token]:
         """`enclosing` names the macros within whose expansion these tokens stand."""
@@ -61,26 +77,36 @@ class Macros:
             elif macro.is_function_like and not _starts_with_arguments(pending):
                 output.append(token)
             else:
-                arguments, end = _take_arguments(macro, token, pending)
-                replacement = self._substitute(macro, arguments, producers)
-                self._count_towards_limit(token, replacement)
+                try:
+                    arguments, end = _take_arguments(macro, token, pending)
+                except CompileError:
+                    if self._checks_calls:
+                        raise
+                    output.append(token)
+                    continue
+                replacement = self._substitute(token, macro, arguments, producers)
                 producers |= {token.text}
                 pending += [(part, producers) for part in reversed(_placed_at(token, end, replacement))]
         return output
 
-    def _count_towards_limit(self, name: Token, replacement: list[Token]) -> None:
-        self._expanded_tokens += len(replacement) + 1  # An empty replacement takes time too.
+    def _count_towards_limit(self, name: Token, tokens: Sequence[Token]) -> None:
+        self._expanded_tokens += max(len(tokens), 1)  # An empty replacement takes time too.
         if self._expanded_tokens > MAX_EXPANDED_TOKENS:
             raise name.error(f"macros expand to more than the limit of {MAX_EXPANDED_TOKENS:,} tokens")
+        self._expanded_characters += sum(map(len, words_of(tokens)))
+        if self._expanded_characters > MAX_EXPANDED_CHARACTERS:
+            raise name.error(f"macros expand to more than the limit of {MAX_EXPANDED_CHARACTERS >> 20} MiB")
 
-    def _substitute(self, macro: _Macro, arguments: _Arguments, enclosing: frozenset[str]) -> list[Token]:
+    def _substitute(self, name: Token, macro: _Macro, arguments: _Arguments, enclosing: frozenset[str]) -> list[Token]:
         """The macro's body with the arguments in it, and with `#` and `##` applied."""
         output: list[Token] = []
         expanded_arguments: _Arguments = {}
         has_left_operand = False
-        for index, token in enumerate(macro.body):
+        body = _with_optional_parts_decided(macro, arguments)
+        self._count_towards_limit(name, body)
+        for index, token in enumerate(body):
             word = token.text
-            previous, following = word_at(macro.body, index - 1), word_at(macro.body, index + 1)
+            previous, following = word_at(body, index - 1), word_at(body, index + 1)
             is_operator = word == "##" or (word == "#" and following in arguments)
             if is_operator:
                 continue
@@ -96,6 +122,8 @@ class Macros:
                     expanded_arguments[word] = self.expand(arguments[word], enclosing)
                 part = expanded_arguments[word]
             part = _with_leading_space(part, token.space)
+            if word in arguments or previous == "##":
+                self._count_towards_limit(name, [*output[-1:], *part] if previous == "##" else part)
 
             if previous == "##" and has_left_operand:
                 _paste(output, part, is_argument=word in arguments)
@@ -115,6 +143,23 @@ def _function_like_macro(tokens: Sequence[Token]) -> _Macro:
         parameters.append("__VA_ARGS__")
     body = tokens[closing(tokens, 0) + 1 :]
     return _Macro(body, is_function_like=True, parameters=tuple(parameters), is_variadic="..." in words)
+
+
+def _with_optional_parts_decided(macro: _Macro, arguments: _Arguments) -> Sequence[Token]:
+    """The body with what each `__VA_OPT__(...)` holds, or without it if the variadic argument is empty."""
+    if not macro.is_variadic:
+        return macro.body
+    body: list[Token] = []
+    index = 0
+    while index < len(macro.body):
+        if macro.body[index].text == "__VA_OPT__" and word_at(macro.body, index + 1) == "(":
+            if arguments[macro.parameters[-1]]:
+                body += inside(macro.body, index + 1)
+            index = closing(macro.body, index + 1)
+        else:
+            body.append(macro.body[index])
+        index += 1
+    return body
 
 
 def _starts_with_arguments(pending: _Pending) -> bool:
@@ -181,7 +226,8 @@ def _with_leading_space(tokens: list[Token], space: str) -> list[Token]:
 
 def _placed_at(name: Token, end: int, replacement: list[Token]) -> list[Token]:
     """The replacement, with each token at the place of the whole invocation."""
+    place = name.file, name.line, name.start, end
     return [
-        token._replace(file=name.file, line=name.line, start=name.start, end=end, is_from_macro=True)
+        type(token)(token.text, token.space, *place, is_from_macro=True)
         for token in _with_leading_space(replacement, name.space or " ")
     ]

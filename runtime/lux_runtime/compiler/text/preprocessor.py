@@ -6,34 +6,60 @@ what the compiler will see, and is lenient: the compiler has the last word, and 
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from ...model.compilation import Sources
 from ...model.errors import CompileError
-from . import files
+from . import conditions, files
 from .brackets import closing, inside
-from .expressions import evaluate
 from .macros import Macros
-from .tokens import Token, lines, spell, tokenize, word_at, words_of
+from .pieces import Piece, pieces
+from .tokens import Token, spell, tokenize, word_at, words_of
 
 MAX_INCLUDES = 20_000
 
+OPENING_CONDITIONALS = ("if", "ifdef", "ifndef")
+CONTINUING_CONDITIONALS = ("elif", "elifdef", "elifndef", "else")
 _CONDITIONAL_PREFIXES = ("if", "el", "endif")
-_OPENING_CONDITIONALS = ("if", "ifdef", "ifndef")
-_CONTINUING_CONDITIONALS = ("elif", "elifdef", "elifndef", "else", "endif")
-_IGNORED_DIRECTIVES = ("warning", "line")
+_IGNORED_DIRECTIVES = ("", "warning", "line")
+
+Place = tuple[str, int]  # Of a directive: its file, and its offset there.
+
+
+class Headers(Protocol):
+    """Where the preprocessor gets its files: a request, or the disk."""
+
+    def find(self, spelled: str, includer: str) -> str | None: ...
+
+    def read(self, name: str) -> str: ...
+
+
+class UndefinedName(NamedTuple):
+    """A name that a condition asked about, and that was no macro."""
+
+    token: Token
+    outside_headers: int  # How many of `Preprocessed.outside_headers` had been included by then.
+
+
+class Preprocessed:
+    """The tokens, and how they came about."""
+
+    def __init__(self) -> None:
+        self.tokens: list[Token] = []
+        self.arms: dict[Place, bool] = {}  # Each arm of an #if that was reached, and whether it was ever taken.
+        self.computed_names: dict[Place, set[str]] = defaultdict(set)  # Of headers, where a macro gave them.
+        self.outside_headers: dict[str, None] = {}  # Those that were included and not found, in order.
+        self.undefined_names: list[UndefinedName] = []
+        self.readings: Counter[str] = Counter()  # For each file, how many of its inclusions gave tokens.
 
 
 def preprocess(sources: Sources, defines: Mapping[str, str], *, lenient: bool, modular: bool = False) -> list[Token]:
     """With `modular`, a header that would only repeat its own declarations needs no include guard."""
-    preprocessor = _Preprocessor(sources, defines, lenient=lenient, modular=modular)
-    try:
-        preprocessor.read_file(sources.main)
-    except RecursionError:
-        raise CompileError.at(sources.main, None, "macros or expressions nest too deeply") from None
-    return preprocessor.output
+    preprocessor = Preprocessor(files.Gathered(sources), defines, lenient=lenient, modular=modular)
+    return preprocessor.run(sources.main).tokens
 
 
 class _State(Enum):
@@ -53,78 +79,102 @@ def _is_active(arms: list[_Arm]) -> bool:
     return not arms or arms[-1].state is _State.ACTIVE
 
 
-class _Preprocessor:
-    def __init__(self, sources: Sources, defines: Mapping[str, str], *, lenient: bool, modular: bool) -> None:
-        self.output: list[Token] = []
-        self._texts = dict(sources.files)
-        self._include_dirs = sources.include_dirs
+class Preprocessor:
+    def __init__(
+        self,
+        headers: Headers,
+        defines: Mapping[str, str],
+        *,
+        lenient: bool,
+        modular: bool = False,
+        known_arms: Mapping[Place, bool] | None = None,
+        checks_calls: bool = True,
+    ) -> None:
+        """`known_arms` overrules the conditions of those arms. `checks_calls` is as for `Macros`."""
+        self._result = Preprocessed()
+        self._headers = headers
         self._is_lenient = lenient
         self._is_modular = modular
+        self._known_arms = known_arms or {}
         self._open_files: list[str] = []
         self._files_with_pragma_once: set[str] = set()
         self._include_count = 0
         # Only modular mode keeps these two: the braces open in the output, and each file with the words that it gave.
         self._brace_depth = 0
         self._contributions: set[tuple[str, tuple[str, ...]]] = set()
-        self._macros = Macros()
+        self._macros = Macros(checks_calls)
         for name, body in defines.items():
             self._macros.define(tokenize(f"{name} {body}"))
 
-    def read_file(self, name: str) -> None:
-        output_start = len(self.output)
+    def run(self, main: str) -> Preprocessed:
+        try:
+            self._read_file(main)
+        except RecursionError:
+            raise CompileError.at(main, None, "macros or expressions nest too deeply") from None
+        return self._result
+
+    def _read_file(self, name: str) -> None:
+        output_start = len(self._result.tokens)
         is_at_module_scope = self._brace_depth == 0
         self._open_files.append(name)
-        self._read_lines(lines(self._texts[name], name))
+        self._result.readings[name] += self._read_pieces(pieces(self._headers.read(name), name))
         self._open_files.pop()
         if self._is_modular and is_at_module_scope:
             self._drop_if_repeated(name, output_start)
 
-    def _read_lines(self, logical_lines: Sequence[Sequence[Token]]) -> None:
-        unexpanded: list[Token] = []  # A macro's arguments may span lines, so code waits for the next directive.
+    def _read_pieces(self, file: Sequence[Piece]) -> bool:
+        """Return whether any code was read."""
+        has_code = False
+        unexpanded: list[Token] = []  # A macro's arguments may span directives, so code waits until they are closed.
+        open_parentheses = 0
         arms: list[_Arm] = []
-        for line in logical_lines:
-            if line[0].text != "#":
-                if _is_active(arms):
-                    unexpanded += line
+        for piece in file:
+            if piece.directive.startswith(_CONDITIONAL_PREFIXES):
+                self._run_conditional(piece, arms)
+            elif not _is_active(arms):
                 continue
-            if len(line) == 1:
-                continue  # A lone `#` does nothing.
-            directive, operands = line[1], line[2:]
-            if directive.text.startswith(_CONDITIONAL_PREFIXES):
-                self._run_conditional(directive, operands, arms)
-            elif _is_active(arms):
-                self._emit(unexpanded)
-                unexpanded = []
-                self._run_directive(directive, operands)
+            elif not piece.is_directive:
+                unexpanded += piece.tokens
+                words = words_of(piece.tokens)
+                open_parentheses += words.count("(") - words.count(")")
+                has_code = has_code or bool(words)
+            else:
+                if open_parentheses <= 0 or piece.directive == "include":
+                    self._emit(unexpanded)
+                    unexpanded, open_parentheses = [], 0
+                self._run_directive(piece)
         self._emit(unexpanded)
         if arms:
             unclosed = arms[-1].directive
             self._complain(unclosed.error(f"#{unclosed.text} has no #endif"))
+        return has_code
 
     def _emit(self, unexpanded: list[Token]) -> None:
         tokens = self._macros.expand(unexpanded)
-        self.output += tokens
+        self._result.tokens += tokens
         if self._is_modular:
             words = words_of(tokens)
             self._brace_depth += words.count("{") - words.count("}")
 
     def _drop_if_repeated(self, name: str, output_start: int) -> None:
         """Take a file's own tokens back if it has given the very same before. Those of its headers stay."""
-        added = self.output[output_start:]
+        output = self._result.tokens
+        added = output[output_start:]
         contribution = name, tuple(token.text for token in added if token.file == name)
         if contribution in self._contributions:
-            self.output[output_start:] = [token for token in added if token.file != name]
+            output[output_start:] = [token for token in added if token.file != name]
         self._contributions.add(contribution)
 
     def _complain(self, error: CompileError) -> None:
         if not self._is_lenient:
             raise error
 
-    def _run_conditional(self, directive: Token, operands: Sequence[Token], arms: list[_Arm]) -> None:
+    def _run_conditional(self, piece: Piece, arms: list[_Arm]) -> None:
+        directive = piece.tokens[1]
         word = directive.text
-        if word in _OPENING_CONDITIONALS:
-            arms.append(self._enter_arm(directive, operands, is_eligible=_is_active(arms)))
-        elif word not in _CONTINUING_CONDITIONALS:
+        if word in OPENING_CONDITIONALS:
+            arms.append(self._enter_arm(piece, is_eligible=_is_active(arms)))
+        elif word not in (*CONTINUING_CONDITIONALS, "endif"):
             self._complain(directive.error(f"unknown directive #{word}"))
         elif not arms:
             self._complain(directive.error(f"#{word} has no #if"))
@@ -133,29 +183,41 @@ class _Preprocessor:
         elif arms[-1].directive.text == "else":
             self._complain(directive.error(f"#{word} after #else"))
         else:
-            arms[-1] = self._enter_arm(directive, operands, is_eligible=arms[-1].state is _State.WAITING)
+            arms[-1] = self._enter_arm(piece, is_eligible=arms[-1].state is _State.WAITING)
 
-    def _enter_arm(self, directive: Token, operands: Sequence[Token], is_eligible: bool) -> _Arm:
+    def _enter_arm(self, piece: Piece, is_eligible: bool) -> _Arm:
+        directive = piece.tokens[1]
         if not is_eligible:
             return _Arm(directive, _State.FINISHED)
-        if directive.text == "else" or self._is_true(directive, operands):
-            return _Arm(directive, _State.ACTIVE)
-        return _Arm(directive, _State.WAITING)
+        place = piece.file, piece.start
+        is_taken = self._known_arms.get(place, directive.text == "else" or self._is_true(piece))
+        self._result.arms[place] = self._result.arms.get(place) or is_taken
+        return _Arm(directive, _State.ACTIVE if is_taken else _State.WAITING)
 
-    def _is_true(self, directive: Token, condition: Sequence[Token]) -> bool:
+    def _is_true(self, piece: Piece) -> bool:
+        directive, condition = piece.tokens[1], piece.operands
         if condition and directive.text in ("ifdef", "elifdef"):
-            return condition[0].text in self._macros
+            return self._is_defined(condition[0])
         if condition and directive.text in ("ifndef", "elifndef"):
-            return condition[0].text not in self._macros
-        answered = self._with_queries_answered(directive, condition)
+            return not self._is_defined(condition[0])
         try:
-            # A name that is left after expansion counts as 0.
-            return bool(evaluate(self._macros.expand(answered), lambda name, arguments: 0, directive))
+            expanded = self._macros.expand(self._with_queries_answered(piece, condition))
+            # A macro may have brought in more queries.
+            return conditions.is_true(self._with_queries_answered(piece, expanded), directive, self._note_undefined)
         except CompileError as error:
             self._complain(error)
             return False
 
-    def _with_queries_answered(self, directive: Token, condition: Sequence[Token]) -> list[Token]:
+    def _is_defined(self, name: Token) -> bool:
+        if name.text in self._macros or name.text == "__has_include":
+            return True
+        self._note_undefined(name)
+        return False
+
+    def _note_undefined(self, name: Token) -> None:
+        self._result.undefined_names.append(UndefinedName(name, len(self._result.outside_headers)))
+
+    def _with_queries_answered(self, piece: Piece, condition: Sequence[Token]) -> list[Token]:
         """The condition with 1 or 0 for each `defined` and `__has_include`, whose operands must not be expanded."""
         tokens: list[Token] = []
         index = 0
@@ -165,46 +227,59 @@ class _Preprocessor:
             if token.text in ("defined", "__has_include") and index < len(condition):
                 operand, index = _read_operand(condition, index)
                 if token.text == "defined":
-                    answer = operand in self._macros
+                    answer = bool(operand) and self._is_defined(operand[0])
                 else:
-                    answer = self._has_include(directive, operand)
+                    answer = self._has_include(piece, operand)
                 token = token._replace(text="1" if answer else "0")
             tokens.append(token)
         return tokens
 
-    def _has_include(self, directive: Token, spelled: str) -> bool:
-        if self._resolve(directive, spelled):
+    def _has_include(self, piece: Piece, operand: Sequence[Token]) -> bool:
+        spelled = self._header_name(piece, operand)
+        if self._headers.find(spelled, piece.file):
             return True
         return self._is_lenient and spelled.startswith("<")  # A system header is the compiler's to find.
 
-    def _resolve(self, directive: Token, spelled: str) -> str | None:
-        return files.resolve(spelled, directive.file, self._include_dirs, self._texts)
+    def _header_name(self, piece: Piece, operand: Sequence[Token]) -> str:
+        if word_at(operand, 0) not in self._macros and not any(token.is_from_macro for token in operand):
+            return files.header_name(operand)
+        spelled = files.header_name(self._macros.expand(operand))
+        self._result.computed_names[piece.file, piece.start].add(spelled)
+        return spelled
 
-    def _run_directive(self, directive: Token, operands: Sequence[Token]) -> None:
-        word = directive.text
+    def _run_directive(self, piece: Piece) -> None:
+        word, operands = piece.directive, piece.operands
         if word in ("define", "undef") and not word_at(operands, 0).isidentifier():
-            self._complain(directive.error(f"#{word} needs a name"))
+            self._complain(piece.tokens[1].error(f"#{word} needs a name"))
         elif word == "define":
             self._macros.define(operands)
         elif word == "undef":
             self._macros.undefine(operands[0].text)
         elif word == "include":
-            self._include(directive, operands)
+            self._include(piece)
         elif word == "pragma":
-            if spell(operands) == "once":
-                self._files_with_pragma_once.add(directive.file)
+            self._run_pragma(piece)
         elif word == "error":
-            self._complain(directive.error(f"#error {spell(operands)}"))
+            self._complain(piece.tokens[1].error(f"#error {spell(operands)}"))
         elif word not in _IGNORED_DIRECTIVES:
-            self._complain(directive.error(f"unknown directive #{word}"))
+            self._complain(piece.tokens[1].error(f"unknown directive #{word}"))
 
-    def _include(self, directive: Token, operands: Sequence[Token]) -> None:
-        if word_at(operands, 0) in self._macros:
-            operands = self._macros.expand(operands)
-        spelled = spell(operands)
-        name = self._resolve(directive, spelled.rstrip("; "))
+    def _run_pragma(self, piece: Piece) -> None:
+        match words_of(piece.operands):
+            case ["once"]:
+                self._files_with_pragma_once.add(piece.file)
+            case ["push_macro", "(", quoted_name, ")"]:
+                self._macros.push(files.unquoted(quoted_name))
+            case ["pop_macro", "(", quoted_name, ")"]:
+                self._macros.pop(files.unquoted(quoted_name))
+
+    def _include(self, piece: Piece) -> None:
+        directive = piece.tokens[1]
+        spelled = self._header_name(piece, piece.operands)
+        name = self._headers.find(spelled, piece.file)
         self._include_count += 1
         if name is None:
+            self._result.outside_headers[files.unquoted(spelled)] = None
             self._complain(directive.error(f"cannot find {spelled}; is its folder in include-dirs?"))
             return
         is_harmless_cycle = self._is_modular and name in self._open_files
@@ -214,11 +289,11 @@ class _Preprocessor:
             raise directive.error(f"includes nest deeper than the limit of {files.MAX_INCLUDE_DEPTH}")
         if self._include_count > MAX_INCLUDES:
             raise directive.error(f"more #includes than the limit of {MAX_INCLUDES:,}")
-        self.read_file(name)
+        self._read_file(name)
 
 
-def _read_operand(tokens: Sequence[Token], start: int) -> tuple[str, int]:
-    """The text of `NAME` or of `(NAME)`, and the index that follows it."""
+def _read_operand(tokens: Sequence[Token], start: int) -> tuple[Sequence[Token], int]:
+    """The tokens of `NAME` or of `(NAME)`, and the index that follows them."""
     if tokens[start].text == "(":
-        return spell(inside(tokens, start)), closing(tokens, start) + 1
-    return tokens[start].text, start + 1
+        return inside(tokens, start), closing(tokens, start) + 1
+    return tokens[start : start + 1], start + 1

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from ...model.errors import CompileError
@@ -54,34 +53,27 @@ class Token(NamedTuple):
         return CompileError.at(self.file, self.line, message)
 
 
-@lru_cache(maxsize=64)
-def lines(text: str, file: str) -> tuple[tuple[Token, ...], ...]:
-    """The logical lines that hold tokens."""
-    return _scan(text, file)
+class Comparison(Token):
+    """A `<` or `>` that is known to be no bracket."""
 
 
 def tokenize(text: str) -> list[Token]:
-    """The tokens of a snippet. It is kept out of the cache of `lines`, where it would displace a file."""
-    return [token for line in _scan(text, file="") for token in line]
+    """The tokens of a snippet."""
+    return scan(text, file="", start=0, end=len(text), line=1)
 
 
-def _scan(source: str, file: str) -> tuple[tuple[Token, ...], ...]:
-    finished_lines: list[tuple[Token, ...]] = []
-    current_line: list[Token] = []
-    line_number = 1
-    for match in _TOKEN.finditer(source):
-        space, text = match["space"], match["text"]
-        line_number += space.count("\n")
+def scan(source: str, file: str, start: int, end: int, line: int) -> list[Token]:
+    """The tokens of a part of a file. `line` is the number of the line that it starts in."""
+    tokens = []
+    for match in _TOKEN.finditer(source, start, end):
+        space, text = match.group("space", "text")
+        if space and not space.isspace():
+            line += space.count("\n")
+            space = " "  # A comment or a continuation counts as one space.
         if text and text != "\n":
-            if space and not space.isspace():
-                space = " "  # A comment or a continuation counts as one space.
-            start, end = match.span("text")
-            current_line.append(Token(text, space=space, file=file, line=line_number, start=start, end=end))
-        elif current_line:
-            finished_lines.append(tuple(current_line))
-            current_line = []
-        line_number += text.count("\n")
-    return tuple(finished_lines)
+            tokens.append(Token(text, space, file, line, *match.span("text")))
+        line += text.count("\n")
+    return tokens
 
 
 def words_of(tokens: Iterable[Token]) -> list[str]:

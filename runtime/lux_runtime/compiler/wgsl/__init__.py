@@ -57,6 +57,10 @@ def compile(request: Request) -> Compiled:
     return Compiled(data=render(extensions, module.tokens()).encode(), signatures=signatures)
 
 
+def macros(request: Request) -> dict[str, str]:
+    return _macros(request, request.sources)
+
+
 def _signatures(module: Module, request: Request) -> Iterator[Signature]:
     reflection = Reflection(module)
     requested = set(request.entry_points)
@@ -66,7 +70,7 @@ def _signatures(module: Module, request: Request) -> Iterator[Signature]:
         missing = request.specialization.missing(reflection.template_parameters(entry_point))
         if not missing:
             yield reflection.signature(entry_point)
-        elif requested:
+        elif requested and not request.is_survey:
             raise entry_point.error(f"{entry_point.name} needs a value for the override {', '.join(missing)}")
 
 

@@ -1,0 +1,110 @@
+"""Reads the kernel files with their headers, and tells all that a build depends on."""
+
+import os
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from lux_runtime.compiler import folders, libraries, readers
+from lux_runtime.compiler.text import files
+from lux_runtime.compiler.text.tree import Search, Tree
+from lux_runtime.model.compilation import FILE_TYPES, Library, Sources
+from lux_runtime.model.errors import CompileError
+
+from ..config.project import Project
+from ..errors import ConfigError
+from . import discover
+from .model import KernelFile
+from .recipe import possible_requests
+
+_ROOT = "."
+
+
+@dataclass(frozen=True)
+class Inputs:
+    by_name: dict[str, Path]  # The files that an sdist needs, by their portable names.
+    watched: set[Path]  # All that would change the build by changing, coming or going.
+
+
+def gather(project: Project, kernel_files: list[KernelFile]) -> list[KernelFile]:
+    """The files, with their content and their headers. A file that cannot be read carries its error."""
+    return list(map(_Gatherer(project).gather, kernel_files))
+
+
+def inputs(project: Project) -> Inputs:
+    gatherer = _Gatherer(project)
+    names = {name for file in discover.find(project) for name in gatherer.gather(file).inputs}
+    by_name = {name: Path(gatherer.tree.path_of(name)) for name in names}
+    watched = {*by_name.values(), *map(Path, gatherer.tree.paths.values()), *map(Path, gatherer.tree.absent)}
+    for library, contents in gatherer.contents.items():
+        watched.update(Path(library.folder, path) for path in contents.watched)
+        is_part_of_the_project = not library.package and not os.path.isabs(library.path)
+        if is_part_of_the_project:
+            for path in filter(_is_relative, contents.files):
+                by_name[posixpath.normpath(f"{library.path}/{path}")] = Path(library.folder, path)
+    return Inputs(by_name=by_name, watched=watched)
+
+
+def _is_relative(path: str) -> bool:
+    return not os.path.isabs(path)
+
+
+class _Gatherer:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._include_dirs = tuple(map(project.name_of, project.config.include_dirs))
+        self.tree = Tree(project.locate)
+
+    @cached_property
+    def contents(self) -> dict[Library, folders.Contents]:
+        """Each library as it is on this machine, in the order of the search."""
+        contents = {}
+        for library in self._project.config.system_include_dirs:
+            folder = self._project.find_library(library)
+            if folder is None and library.package:
+                raise ConfigError(
+                    f"tool.lux.system-include-dirs: there is no {library}. "
+                    f"Is what provides the package {library.package} in build-system.requires?"
+                )
+            if folder is not None:  # An sdist has no empty folders.
+                found = folders.contents(folder)
+                contents[library.replace(folder=folder, digest=found.digest)] = found
+        return contents
+
+    def gather(self, file: KernelFile) -> KernelFile:
+        try:
+            return replace(file, sources=self._sources_of(file))
+        except CompileError as error:
+            return replace(file, error=error)
+
+    def _sources_of(self, file: KernelFile) -> Sources:
+        file_type = FILE_TYPES[file.file_type]
+        if file_type.magic:
+            data = files.read_bytes(self._project.locate(file.name), file.name, files.MAX_BINARY_BYTES)
+            return Sources(file.name, data=data)
+
+        def macro_sets() -> Iterator[dict[str, str]]:
+            alone = Sources(file.name, ((file.name, self.tree.read(file.name)),))
+            requests = possible_requests(self._project.config, file.family, file.file_type, alone)
+            return map(readers.get(file.file_type).macros, requests)
+
+        include_dirs = (*self._include_dirs, file.folder)
+        if not file_type.has_libraries:
+            return Search(self.tree, include_dirs).gather(file.name, macro_sets)
+        search = Search(self.tree, include_dirs, last_resort=_ROOT, libraries=tuple(self.contents))
+        sources = search.gather(file.name, macro_sets)
+        return sources.replace(libraries=self._with_their_own_needs(search.used_libraries))
+
+    def _with_their_own_needs(self, used: set[Library]) -> tuple[Library, ...]:
+        """One library may include another's headers."""
+        needed = set(used)
+        waiting = list(used)
+        while waiting:
+            headers = self.contents[waiting.pop()].included
+            for other in self.contents.keys() - needed:
+                if any(libraries.has([other], header) for header in headers):
+                    needed.add(other)
+                    waiting.append(other)
+        return tuple(library for library in self.contents if library in needed)

@@ -1,0 +1,74 @@
+"""Compiles that ship nothing. They show whether a file compiles, and which entry points it has.
+
+A build runs one where it would otherwise never hand a file to a compiler. `lux check` runs one for each entry point
+that is not compiled anyway.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from lux_runtime.compiler import readers
+from lux_runtime.model.compilation import FILE_TYPES
+from lux_runtime.model.errors import BackendUnavailable
+
+from ..config.model import Config
+from . import mistakes
+from .entry_points import configured
+from .model import KernelFile, PlannedCompile, PlannedEntryPoint
+from .recipe import NO_TARGET, Recipe, possible_recipes
+
+QUICK_TARGET = "sm_80"  # For CUDA that has no target of its own.
+
+
+def for_unknown_names(config: Config, files: list[KernelFile]) -> list[PlannedCompile]:
+    """The configuration may name an entry point that only the compiler can see."""
+    families = {name.partition(".")[0] for name in mistakes.unknown_names(config, configured(config, files))}
+    surveys: list[PlannedCompile] = []
+    for file in files:
+        if file.family in families and FILE_TYPES[file.file_type].needs_target:
+            for recipe in dict.fromkeys(possible_recipes(config, file.family, file.file_type)):
+                surveys += _survey(file, recipe, is_thorough=False)
+    return surveys
+
+
+def for_the_uncompiled(
+    config: Config, files: list[KernelFile], entry_points: list[PlannedEntryPoint], is_thorough: bool
+) -> list[PlannedCompile]:
+    compiled_files = set()
+    uncompiled: dict[str, dict[Recipe, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for entry_point in entry_points:
+        for each in entry_point.implementations:
+            is_guarded = any(guard.backend == each.file.backend for guard in entry_point.guards)
+            if each.compiles:
+                compiled_files.add(each.file.name)
+            elif each.missing_parameters or (each.is_source_only and not is_guarded):
+                uncompiled[each.file.name][each.recipe].append(each.declaration.name)
+
+    headers = {name for file in files for name in file.inputs[1:]}
+    surveys: list[PlannedCompile] = []
+    for file in files:
+        if is_thorough or file.name not in compiled_files:
+            for recipe, names in uncompiled[file.name].items():
+                surveys += _survey(file, recipe, is_thorough, tuple(names))
+        if not file.declarations and file.name not in headers and FILE_TYPES[file.file_type].needs_target:
+            family_recipe, *_ = possible_recipes(config, file.family, file.file_type)
+            surveys += _survey(file, family_recipe, is_thorough)
+    return surveys
+
+
+def _survey(
+    file: KernelFile, recipe: Recipe, is_thorough: bool, entry_points: tuple[str, ...] = ()
+) -> Iterator[PlannedCompile]:
+    """It gives nothing where there is no compiler, or where a build was told to use none."""
+    target = recipe.targets[0] if recipe.targets else NO_TARGET
+    lacks_a_target = FILE_TYPES[file.file_type].needs_target and not target
+    if file.sources is None or file.error or (lacks_a_target and not is_thorough):
+        return
+    request = recipe.request(
+        file.file_type, file.sources, QUICK_TARGET if lacks_a_target else target, recipe.default_specialization
+    )
+    try:
+        readers.get(file.file_type).compiler(request)
+    except BackendUnavailable:
+        return
+    yield PlannedCompile(request.replace(entry_points=entry_points, is_survey=True), recipe.validate)

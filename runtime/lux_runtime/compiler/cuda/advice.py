@@ -1,0 +1,41 @@
+"""What the user can do about a file that NVRTC has refused."""
+
+from __future__ import annotations
+
+import re
+
+from ...model.compilation import Request
+from ...model.errors import CompileError, LuxError
+from . import toolkit
+
+_MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "(?P<name>[^"]+)"')
+_CUDA_HEADER_PREFIXES = ("cuda", "cub/", "crt/", "nv/", "mma.h", "cooperative_groups")
+_FENCE = "fence host code with #ifndef LUX_DEVICE_ONLY"
+_WITHOUT_NVCC = (
+    f'If nvcc takes this file: {_FENCE}; or put nvcc on PATH; or set cuda.compiler = "nvcc", which has the build '
+    "install it."
+)
+_WITH_NVRTC_ONLY = f'If nvcc takes this file: {_FENCE}; or set cuda.compiler to "auto" or "nvcc".'
+
+
+def with_ways_out(error: CompileError, nvcc_error: LuxError | None, request: Request) -> CompileError:
+    """`nvcc_error` is None if nvcc was not tried."""
+    lines = [str(error)]
+    if missing := _MISSING_HEADER.search(str(error)):
+        lines.append(_for_missing_header(missing["name"]))
+    if nvcc_error is None:
+        lines.append(_WITH_NVRTC_ONLY if request.settings.compiler == "nvrtc" else _WITHOUT_NVCC)
+    elif isinstance(nvcc_error, CompileError) and (nvcc_error.path, nvcc_error.line) == (error.path, error.line):
+        lines.append("nvcc fails on that line too.")
+    else:
+        lines.append(f"nvcc fails too:\n{nvcc_error}")
+    return CompileError("\n".join(lines), error.path, error.line)
+
+
+def _for_missing_header(name: str) -> str:
+    if name.startswith(_CUDA_HEADER_PREFIXES):
+        _, major, _ = toolkit.nvrtc().nvrtcVersion()
+        return f"If that is one of CUDA's headers, install them: {toolkit.INSTALL.get(str(major))}"
+    if name.startswith("curand"):
+        return "Add nvidia-curand-cu12 (nvidia-curand for toolkit 13) to the build's requirements."
+    return "If that header is yours, list its folder in include-dirs. If it is a library's, in system-include-dirs."

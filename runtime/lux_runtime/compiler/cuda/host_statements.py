@@ -1,0 +1,183 @@
+"""What a statement's own text says about whether it can be left out, and how."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
+
+from ..text import cpp
+from ..text.declarators import ATTRIBUTES, SPECIFIERS
+from ..text.statement import Statement
+from ..text.tokens import words_of
+from . import cuts, spaces
+from .cuts import Cut
+from .declared_names import declared_names
+from .edits import Changes
+
+# Statements with these words act by being there. Device code may depend on one without naming it.
+_ACTS_UNNAMED = frozenset(("enum", "namespace", "operator", "static_assert"))
+_NO_VARIABLE = frozenset(("using", "typedef", "friend", "constexpr", "namespace", "static_assert", "concept"))
+_PUNCTUATION_OF_A_DECLARATION = frozenset(("::", "<", "(", "[", "*", "&", ",", ":", "~", "..."))
+_MACRO_NAME = re.compile(r"_*[A-Z][A-Z\d_]+|__\w+")
+_MAX_NAMES_IN_A_ROW = 2  # A type, and what is declared.
+
+
+class Node:
+    """A statement, with the statements within it if it is a class."""
+
+    def __init__(self, statement: Statement, parent: Node | None = None) -> None:
+        self.statement = statement
+        self.parent = parent
+        self.names = declared_names(statement)
+        self.members = [Node(member, parent=self) for member in cpp.members(statement)]
+        self.cut = Cut.NONE
+        self.reason = ""  # Why it was cut, in a few words.
+        self.error = ""  # The compiler's first message about it.
+
+    def walk(self) -> Iterator[Node]:
+        """Itself and all that is within it."""
+        yield self
+        for member in self.members:
+            yield from member.walk()
+
+    @cached_property
+    def words(self) -> set[str]:
+        return set(words_of(self.statement.tokens))
+
+    @property
+    def own_names(self) -> list[str]:
+        """Those that it brings into its own scope. The definition of another scope's member has none."""
+        if self.statement.is_function and (len(self.names) > 1 or "~" in self.statement.head_words):
+            return []
+        is_instance = "template" in self.statement.head_words and not self.statement.template_parameters
+        return [] if is_instance or "friend" in self.statement.head_words else self.names
+
+    @property
+    def is_device_code(self) -> bool:
+        return spaces.is_device_code(self.statement)
+
+    @property
+    def is_marked_as_host(self) -> bool:
+        return spaces.HOST in self.statement.head_words and not self.is_device_code
+
+    @cached_property
+    def launches_a_kernel(self) -> bool:
+        if self.members or self.is_device_code:
+            return False
+        return "<<<" in "".join(word for word in words_of(self.statement.tokens) if word[0] not in "\"'")
+
+    @property
+    def can_only_run_on_the_host(self) -> bool:
+        """A constexpr function can run anywhere, however it is marked."""
+        return self.launches_a_kernel or (self.is_marked_as_host and "constexpr" not in self.statement.head_words)
+
+    @property
+    def matters_unnamed(self) -> bool:
+        """Whether it may matter to device code that never names it. A library's template may be what does."""
+        statement = self.statement
+        if not self.names or statement.head_words & _ACTS_UNNAMED or any(node.is_device_code for node in self.walk()):
+            return True
+        if statement.is_function:
+            return "constexpr" in statement.head_words
+        is_partial_specialization = statement.is_class and words_of(statement.tokens)[statement.head_end - 1] == ">"
+        is_specialization = statement.is_specialization or (
+            is_partial_specialization and bool(statement.template_start)
+        )
+        return is_specialization or self._specializes_with_bases()
+
+    def _specializes_with_bases(self) -> bool:
+        head = [self.statement.tokens[index].text for index in self.statement.head]
+        return self.statement.is_class and ("<", ":") in pairwise(head)
+
+    @property
+    def holds_state(self) -> bool:
+        """Whether it has a variable that is neither constant nor the device's. Each side would have a copy of it."""
+        statement = self.statement
+        if self.is_device_code or statement.head_words & _NO_VARIABLE:
+            return False
+        if statement.is_function:
+            return statement.has_body and _has_static_variable(words_of(statement.tokens[statement.head_end :]))
+        is_data_member = self.parent is not None and "static" not in statement.head_words
+        declares_only_a_type = statement.is_class and statement.tokens[-2].text == "}"
+        if is_data_member or declares_only_a_type or not self.names:
+            return False
+        return not _is_constant([statement.tokens[index].text for index in statement.head])
+
+    @property
+    def shapes_its_class(self) -> bool:
+        """Whether its class would be laid out another way without it."""
+        statement = self.statement
+        if self.parent is None or statement.head_words & {"static", "using", "typedef", "friend"}:
+            return False
+        if statement.is_function:
+            return bool(statement.head_words & {"virtual", "override", "~"})
+        declares_only_a_type = statement.has_body and self.names != [] and statement.tokens[-2].text == "}"
+        return not (declares_only_a_type and statement.is_class)
+
+    @property
+    def is_well_formed(self) -> bool:
+        """Whether its head has the form of a declaration. What has not is a mistake, and no host code."""
+        statement = self.statement
+        end = statement.head_end if statement.parameters_start is None else statement.parameters_start
+        head = [statement.tokens[index].text for index in statement.head if index < end]
+        if "operator" in head or statement.is_class:
+            return True
+        names_in_a_row = 0
+        for previous, word in pairwise(["", *head]):
+            if word in (",", ":"):
+                names_in_a_row = 0
+            elif word.isidentifier():
+                is_plain_name = not (word in SPECIFIERS or word in ATTRIBUTES or _MACRO_NAME.fullmatch(word))
+                names_in_a_row += is_plain_name and previous != "::"
+            elif word not in _PUNCTUATION_OF_A_DECLARATION and not word.startswith('"'):
+                return False
+            if names_in_a_row > _MAX_NAMES_IN_A_ROW:
+                return False
+        return bool(head)
+
+    def possible_cuts(self, is_named_by_device_code: bool) -> Iterator[Cut]:
+        """From the least to the most. A member that shapes its class has few, or none."""
+        statement = self.statement
+        has_plain_body = statement.is_class and statement.tokens[-2].text == "}" and bool(self.names)
+        if statement.is_function or has_plain_body:
+            yield Cut.BODY
+        if self.shapes_its_class:
+            return
+        if is_named_by_device_code and self.own_names:
+            if statement.is_function and not self._is_constructor and "void" not in statement.head_words:
+                yield Cut.RESULT
+            yield Cut.DECLARATION
+        yield Cut.ALL
+
+    @property
+    def _is_constructor(self) -> bool:
+        return self.parent is not None and self.statement.is_function and self.names[:1] == self.parent.names[:1]
+
+    def changes(self) -> Changes:
+        statement = self.statement
+        if self.cut is Cut.ALL:
+            return cuts.whole(statement)
+        if self.cut is Cut.DECLARATION:
+            return cuts.placeholders(statement, self.own_names, self._is_constructor)
+        if self.cut is Cut.RESULT:
+            return cuts.function_without_result(statement)
+        if self.cut is Cut.BODY:
+            return (cuts.function_without_body if statement.is_function else cuts.class_without_body)(statement)
+        changes = cuts.without_host_annotation(statement) if self.is_marked_as_host else {}
+        for member in self.members:
+            changes |= member.changes()
+        return changes
+
+
+def _has_static_variable(body: list[str]) -> bool:
+    harmless = {"const", "constexpr", *spaces.DEVICE}
+    starts = [index for index, word in enumerate(body) if word == "static"]
+    return any(harmless.isdisjoint(body[max(start - 1, 0) : start + 2]) for start in starts)
+
+
+def _is_constant(head: list[str]) -> bool:
+    """`const float* p` is not, and nor is `extern const int n`, whose value is in another file."""
+    after_last_star = head[len(head) - head[::-1].index("*") :] if "*" in head else head
+    return "const" in after_last_star and "extern" not in head

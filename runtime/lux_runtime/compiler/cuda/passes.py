@@ -1,0 +1,212 @@
+"""One request on one compiler, through as many runs as it takes.
+
+Each run may correct our reading of the file, show more host code to leave out, or show a kernel that we had missed.
+It ends with a run that succeeds and has nothing more to show.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from ...model import targets
+from ...model.compilation import Compiled, LeftOut, Request, Variables
+from ...model.errors import CompileError
+from ...model.signature import Signature
+from . import cuts, diagnostics, kernel_list, probe, selection, trial, usage
+from .compilers import MAIN, Output
+from .diagnostics import Error
+from .edits import Changes, edits_for
+from .flattening import Flattening
+from .kernel_list import Newcomer
+from .outline import Outline
+from .probe import Probe
+from .questions import NO_ANSWERS, Questions, Report
+
+DTYPE_HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
+LIBRARY = cuts.LIBRARY + probe.LIBRARY  # This comes between the prelude and the user's file.
+
+
+class Compilation:
+    """A subclass has the compiler, and what that needs in addition to the user's files."""
+
+    def __init__(self, request: Request, first_reading: Outline) -> None:
+        self.request = request
+        self._own_files = {name for name, _ in request.sources.files}
+        self._flattening = Flattening(request.sources)
+        self._answers = NO_ANSWERS
+        self.start_from(first_reading)
+
+    def start_from(self, outline: Outline) -> None:
+        self.outline = outline
+        self.probes, self.omitted = selection.select(outline, self.request)
+        self._questions = Questions(self._flattening.arms, outline.possible_macros)
+        self._probed_newcomers: set[str] = set()
+
+    def version(self) -> str:
+        raise NotImplementedError
+
+    def run_compiler(self, files: dict[str, str], options: list[str]) -> Output:
+        """`options` are those that both compilers take."""
+        raise NotImplementedError
+
+    def changes(self) -> Changes:
+        """What is to be cut from the user's files."""
+        raise NotImplementedError
+
+    def supplied(self) -> tuple[str, dict[str, str]]:
+        """The text that precedes the user's file, and more headers by name."""
+        return "", {}
+
+    def leave_out_more(self, errors: Sequence[Error]) -> bool:
+        """Return whether another run may get past these errors."""
+        return False
+
+    def causes(self, errors: Sequence[Error], output: str) -> list[tuple[LeftOut, str]]:
+        """What was left out and is needed, going by these errors and this output. Each comes with its own error."""
+        return []
+
+    def warnings(self) -> Iterator[str]:
+        return iter(())
+
+    def left_out(self) -> tuple[LeftOut, ...]:
+        return ()
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return usage.names_in(self.request.sources)
+
+    def words_from_outside_the_text(self) -> list[str]:
+        """A template argument or a macro of the variant may name something that the file defines."""
+        addresses = [each.address for each in self.probes]
+        return re.findall(r"\w+", " ".join([*addresses, *self.outline.macros.values()]))
+
+    def run(self) -> Compiled:
+        version = self.version()
+        while True:
+            inputs = self._inputs(self.probes)
+            output, report = self._run(inputs)
+            if self._learn_from(report) and self._inputs(self.probes) != inputs:
+                continue
+            errors = diagnostics.errors_in(output.log)
+            if output.ptx is None and (self._reword_probes(errors) or self.leave_out_more(errors)):
+                continue
+            causes = self.causes(errors, output.ptx or output.log)
+            if output.ptx is None or causes:
+                raise diagnostics.failure("" if output.ptx else output.log, self.request, causes)
+            if compiled := self._result(output, output.ptx):
+                if self.request.is_survey:
+                    self._try_templates()
+                return compiled.replace(compiler=version)
+
+    def _inputs(self, probes: Sequence[Probe]) -> tuple[dict[str, str], list[str]]:
+        request, preprocessed = self.request, self.outline.preprocessed
+        edits = edits_for(self.outline.tokens, self.changes(), preprocessed.readings)
+        files = self._flattening.files(edits, preprocessed.computed_names)
+        prelude, headers = self.supplied()
+        main = prelude + _dtype_includes(request) + LIBRARY + files[MAIN] + self._questions.code() + probe.code(probes)
+        options = [f"-D{name}={body}" for name, body in self.outline.macros.items()]
+        options += [f"-I{library.folder}" for library in request.sources.libraries]
+        return {**headers, **files, MAIN: main}, options
+
+    def _run(self, inputs: tuple[dict[str, str], list[str]]) -> tuple[Output, Report]:
+        output = self.run_compiler(*inputs)
+        report, log = self._questions.read(output.log)
+        return output._replace(log=diagnostics.tidied(log, self.request.sources.main, self._own_files)), report
+
+    def _learn_from(self, report: Report) -> bool:
+        """Read the file again until we read it as the compiler did. Return whether that took any change."""
+        outline = self.outline
+        while (answers := report.added_to(self._answers, outline.preprocessed.arms)) != self._answers:
+            self._answers = answers
+            outline = Outline(self.request, answers)
+        if outline is self.outline:
+            return False
+        self.start_from(outline)
+        return True
+
+    def _reword_probes(self, errors: Sequence[Error]) -> bool:
+        """If only probes have failed, name their kernels another way, or go on without them."""
+        if not errors or any(error.place.path != probe.FILE for error in errors):
+            return False
+        failed = {error.place.line - 1 for error in errors}
+        probes = []
+        for index, each in enumerate(self.probes):
+            if index not in failed:
+                probes.append(each)
+            elif each.typed_address:
+                probes.append(each._replace(address=each.typed_address, typed_address=""))
+            elif each.is_template:
+                return False  # Its template arguments are what is wrong.
+        has_changed = probes != self.probes
+        self.probes = probes
+        return has_changed
+
+    def _result(self, output: Output, ptx: str) -> Compiled | None:
+        """None if there are new kernels to probe first."""
+        request = self.request
+        probed, variables = probe.read(ptx, self.probes)
+        newcomers = kernel_list.newcomers(
+            ptx,
+            self.outline,
+            probed=[signature for signature in probed if signature.name not in self._probed_newcomers],
+            omitted=[kernel.declaration.name for kernel in self.omitted],
+            own_words=self.names,
+        )
+        wanted = [each for each in newcomers if selection.is_requested(each.declaration.name, request)]
+        if unprobed := [each for each in wanted if each.declaration.name not in self._probed_newcomers]:
+            self._probed_newcomers.update(each.declaration.name for each in unprobed)
+            self.probes += [selection.newcomer_probe(each.declaration) for each in unprobed]
+            return None
+        return self._compiled(output, ptx, self._signatures(probed, wanted), variables, newcomers)
+
+    def _signatures(self, probed: Sequence[Signature], newcomers: Sequence[Newcomer]) -> tuple[Signature, ...]:
+        signatures = {signature.name: signature for signature in probed}
+        for _, from_ptx in newcomers:
+            if from_ptx.name not in signatures or signatures[from_ptx.name].symbol != from_ptx.symbol:
+                signatures[from_ptx.name] = from_ptx
+        for kernel in selection.selected(self.outline, self.request):
+            if kernel.declaration.name not in signatures:
+                message = f"the compiler gave no binary for the kernel {kernel.declaration.name}"
+                raise kernel.statement.tokens[0].error(message)
+        return tuple(signatures.values())
+
+    def _compiled(
+        self,
+        output: Output,
+        ptx: str,
+        signatures: tuple[Signature, ...],
+        variables: Variables,
+        newcomers: Sequence[Newcomer],
+    ) -> Compiled:
+        request = self.request
+        data = probe.strip(ptx).encode() if targets.is_ptx(request.target) else output.cubin
+        if not data:
+            raise CompileError.at(request.sources.main, None, "these options make the compiler give no cubin")
+        declarations = {kernel.declaration.name: kernel.declaration for kernel in self.outline.kernels}
+        for declaration, _ in newcomers:
+            declarations.setdefault(declaration.name, declaration)
+        return Compiled(
+            data=data,
+            signatures=signatures,
+            targets=(request.target,),
+            notes=(*diagnostics.warnings_in(output.log, self._own_files), *self.warnings()),
+            system_headers=output.system_headers,
+            variables=variables,
+            declarations=tuple(declarations.values()),
+            left_out=self.left_out(),
+        )
+
+    def _try_templates(self) -> None:
+        if probes := selection.trial_probes(self.outline, self.request):
+            output, _ = self._run(self._inputs(probes))
+            if mistakes := trial.mistakes_among(diagnostics.errors_in(output.log), self._own_files):
+                raise diagnostics.failure("\n".join(error.text for error in mistakes), self.request)
+
+
+def _dtype_includes(request: Request) -> str:
+    """A param's value may be a dtype too."""
+    specialization = request.specialization
+    values = {specialization.dtype, *(value for _, value in specialization.params)}
+    return "".join(f"#include <{header}>\n" for dtype, header in DTYPE_HEADERS.items() if dtype in values)

@@ -1,0 +1,83 @@
+"""What every compile is asked about its preprocessing, so that our reading of a file can be held against its own.
+
+Each arm of an #if defines a marker. At the end of the file, `#pragma message` shows the markers that were defined,
+and the expansion of each name that turns out to be a macro. NVRTC and nvcc both print these, even as they fail.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from ..text.preprocessor import Place
+from .library_macros import Use
+
+_FILE = "<lux-questions>"
+_SHOW = "#define lux_quote(...) #__VA_ARGS__\n#define lux_show(...) lux_quote(__VA_ARGS__)\n"
+# The lines that follow a message repeat its source.
+_MESSAGE = re.compile(rf'^{_FILE}\(\d+\): [^"\n]*"(?P<text>lux_.*)"\n(?:[ \t].*\n|\n)*', re.MULTILINE)
+_ARMS = "lux_arms"
+_EXPANSION = re.compile(r"lux_expansion_(?P<index>\d+) ?(?P<text>.*)")
+
+
+class Answers(NamedTuple):
+    """Where the compiler's preprocessor has overruled ours."""
+
+    arms: Mapping[Place, bool]  # Whether it takes each of these.
+    expansions: Mapping[str, str]  # By the text of a macro's use.
+
+
+NO_ANSWERS = Answers(arms={}, expansions={})
+
+
+class Report(NamedTuple):
+    """What one compile has told."""
+
+    taken_arms: set[Place] | None  # None if it stopped before the end of the file.
+    expansions: dict[str, str]
+
+    def added_to(self, answers: Answers, our_arms: Mapping[Place, bool]) -> Answers:
+        """`our_arms` has the arms that we reached, and whether we took each."""
+        arms = {}
+        if self.taken_arms is not None:
+            arms = {
+                place: not is_taken for place, is_taken in our_arms.items() if is_taken != (place in self.taken_arms)
+            }
+        return Answers(arms={**arms, **answers.arms}, expansions={**self.expansions, **answers.expansions})
+
+
+def marker(arm_index: int) -> str:
+    """The directive with which an arm shows that it was taken."""
+    return f"#define lux_arm_{arm_index}"
+
+
+class Questions:
+    def __init__(self, arms: Sequence[Place], possible_macros: Iterable[Use]) -> None:
+        self._arms = arms
+        self._uses = list({use.text: use for use in possible_macros}.values())
+
+    def code(self) -> str:
+        """The text to append to the file."""
+        markers = " ".join(f"lux_arm_{index}" for index in range(len(self._arms)))
+        expansions = [
+            f"#ifdef {use.name}\n#pragma message(lux_show(lux_expansion_{index} {use.text}))\n#endif\n"
+            for index, use in enumerate(self._uses)
+        ]
+        return f'\n#line 1 "{_FILE}"\n{_SHOW}{"".join(expansions)}#pragma message(lux_show({_ARMS} {markers}))\n'
+
+    def read(self, log: str) -> tuple[Report, str]:
+        """The report, and the rest of the log."""
+        log += "\n"
+        taken_arms = None
+        expansions = {}
+        for message in _MESSAGE.finditer(log):
+            if expansion := _EXPANSION.fullmatch(message["text"]):
+                use, text = self._uses[int(expansion["index"])], expansion["text"]
+                is_renamed_by_a_stand_in = "lux_" in text
+                if not is_renamed_by_a_stand_in and text != use.text:
+                    expansions[use.text] = text
+            elif message["text"].startswith(_ARMS):
+                not_defined = set(map(int, re.findall(r"\d+", message["text"])))
+                taken_arms = {place for index, place in enumerate(self._arms) if index not in not_defined}
+        return Report(taken_arms, expansions), _MESSAGE.sub("", log)

@@ -1,0 +1,33 @@
+"""Trying out the templates that have no values. A compiler reads a template's body only once it is given some."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+
+from ...model.signature import TemplateParameter
+from ...model.variants import Specialization, Value
+from .diagnostics import Error
+
+TRIAL_VALUES: dict[str, Value] = {"type": "float32", "integer": 32, "value": 1}
+# No choice of values could cause or cure these.
+_MISTAKE_IN_THE_TEXT = re.compile(
+    r'error: (?:expected |identifier "\w+" is undefined|unrecognized token|missing closing|"this" may only)'
+)
+
+
+def completed(specialization: Specialization, parameters: tuple[TemplateParameter, ...]) -> Specialization:
+    """With a value for each of these parameters that lacks one."""
+    missing = specialization.missing(parameters)
+    values = {parameter.name: TRIAL_VALUES[parameter.kind] for parameter in parameters if parameter.name in missing}
+    return Specialization(params=tuple((specialization.assign(parameters) | values).items()))
+
+
+def mistakes_among(errors: Sequence[Error], own_files: Collection[str]) -> list[Error]:
+    """Only the first error of each instantiation counts. Values that do not suit can set off errors of any kind."""
+    first_errors = {tuple(error.instantiated_at[-1:]): error for error in reversed(errors)}
+    return [
+        error
+        for error in reversed(first_errors.values())
+        if error.place.path in own_files and _MISTAKE_IN_THE_TEXT.search(error.text.partition("\n")[0])
+    ]

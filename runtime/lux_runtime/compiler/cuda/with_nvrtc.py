@@ -1,0 +1,69 @@
+"""A compilation by NVRTC, which needs stand-ins for the host's headers, and cannot read host code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ...model.compilation import LeftOut, Request
+from . import compilers, cuts, stand_ins, toolkit, usage
+from .compilers import Compiler, Output
+from .diagnostics import Error, Place
+from .edits import Changes
+from .host_code import HostCode
+from .options import for_nvrtc
+from .outline import Outline
+from .passes import Compilation
+from .stand_ins import Dialect
+
+_CUDA_HEADER_PREFIXES = ("cuda", "cub/", "cooperative_groups", "mma.h", "device_", "vector_", "math_constants")
+
+
+class WithNvrtc(Compilation):
+    def __init__(self, request: Request, first_reading: Outline, dialect: Dialect, first_pass: Compiler | None) -> None:
+        self._dialect = dialect
+        self._first_pass = first_pass
+        self._options = for_nvrtc(request)
+        super().__init__(request, first_reading)
+
+    def start_from(self, outline: Outline) -> None:
+        super().start_from(outline)
+        self._usage = stand_ins.Usage(
+            names=self.names,
+            headers=usage.outside_headers(self.request.sources, outline.preprocessed),
+            own_types=frozenset(outline.type_names()),
+        )
+        omitted = {kernel.statement for kernel in self.omitted}
+        self._host_code = HostCode(
+            statements=[statement for statement in outline.statements if statement not in omitted],
+            also_used=self.words_from_outside_the_text(),
+            has_host_headers=any(not header.startswith(_CUDA_HEADER_PREFIXES) for header in self._usage.headers),
+        )
+
+    def version(self) -> str:
+        return toolkit.nvrtc_version()
+
+    def run_compiler(self, files: dict[str, str], options: list[str]) -> Output:
+        return compilers.nvrtc(files, self.request.target, [*self._options, *options], self._first_pass)
+
+    def changes(self) -> Changes:
+        changes = self._host_code.changes()
+        for kernel in self.omitted:
+            changes |= cuts.whole(kernel.statement)
+        return changes
+
+    def supplied(self) -> tuple[str, dict[str, str]]:
+        return stand_ins.prelude(self._usage, self._dialect), stand_ins.headers(self._usage, self._dialect)
+
+    def leave_out_more(self, errors: Sequence[Error]) -> bool:
+        return self._host_code.leave_out_more(errors)
+
+    def causes(self, errors: Sequence[Error], output: str) -> list[tuple[LeftOut, str]]:
+        return self._host_code.called_in(output) or self._host_code.named_in(errors)
+
+    def warnings(self) -> Iterator[str]:
+        for token, warning in usage.doubtful_conditions(self.outline.preprocessed, self._usage):
+            if not self._host_code.covers(Place(token.file, token.line)):
+                yield warning
+
+    def left_out(self) -> tuple[LeftOut, ...]:
+        return self._host_code.left_out()

@@ -1,0 +1,169 @@
+"""Text files on disk under their portable names, and gathering the headers of a kernel file from them."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+from ...model.compilation import Library, Sources
+from ...model.errors import CompileError
+from ..libraries import has, within
+from . import files
+
+# Gives each set of macros that a file will be compiled with. It is called only if a macro names a header.
+MacroSets = Callable[[], Iterable[Mapping[str, str]]]
+
+_MOUNT_PADDING = "-/-"
+_SOURCE_SUFFIXES = (".h", ".hh", ".hpp", ".cu", ".cuh", ".inc", ".inl", ".wgsl", ".metal")
+
+
+def mount(index: int, name: str) -> str:
+    """A portable name for an absolute folder. It is nested, so that `../x.h` stays apart from the project."""
+    return f"@{index}/{_MOUNT_PADDING}/{name}"
+
+
+def mounted(name: str, folders: Sequence[str]) -> str | None:
+    """The path of a name under `mount`, or None for any other name."""
+    head, _, rest = name.partition("/")
+    index = head.removeprefix("@")
+    is_mounted = head.startswith("@") and index.isdecimal() and int(index) < len(folders)
+    if not is_mounted:
+        return None
+    folder = folders[int(index)]
+    mount_point = f"/{_MOUNT_PADDING}/{os.path.basename(folder)}"
+    relative_path = posixpath.relpath(f"/{rest}", mount_point)
+    return os.path.normpath(os.path.join(folder, relative_path))
+
+
+class Tree:
+    """Each file is read once."""
+
+    def __init__(self, locate: Callable[[str], str | os.PathLike[str]]) -> None:
+        self._locate = locate
+        self.texts: dict[str, str] = {}
+        self.paths: dict[str, str] = {}  # Of each file that was found or read, by its name.
+        self.absent: set[str] = set()  # Where a header was looked for in vain. One that appears there would count.
+        self._names: dict[tuple[str, str, str], str | None] = {}
+
+    def read(self, name: str) -> str:
+        if name not in self.texts:
+            path = self.paths.setdefault(name, self.path_of(name))
+            self.texts[name] = files.decode(files.read_bytes(path, name, files.MAX_TEXT_BYTES), name)
+        return self.texts[name]
+
+    def path_of(self, name: str) -> str:
+        return self.paths.get(name) or os.fspath(self._locate(name))
+
+    def look_in(self, folder: str, folder_path: str, header: str) -> str | None:
+        """The name of the header, if this folder has it."""
+        question = folder, folder_path, header
+        if question not in self._names:
+            name = posixpath.normpath(posixpath.join(folder, header))
+            self._names[question] = name if self._exists(name, os.path.join(folder_path, header)) else None
+        return self._names[question]
+
+    def _exists(self, name: str, path_as_written: str) -> bool:
+        candidates = [os.fspath(self._locate(name))]
+        if _goes_up_from_a_link(path_as_written):
+            candidates.insert(0, path_as_written)
+        for path in candidates:
+            if os.path.isfile(path):
+                self._remember(name, path)
+                return True
+            self.absent.add(path)
+        return False
+
+    def _remember(self, name: str, path: str) -> None:
+        known_path = self.paths.setdefault(name, path)
+        if known_path != path and not os.path.samefile(known_path, path):
+            message = f"through a symbolic link, this name stands for both {known_path} and {path}; rename one"
+            raise CompileError.at(name, None, message)
+
+
+def _goes_up_from_a_link(path: str) -> bool:
+    """To a compiler, `link/..` is the parent of where the link leads."""
+    return ".." in path and os.path.realpath(path) != os.path.realpath(os.path.normpath(path))
+
+
+class Search:
+    """The headers of one kernel file. It is the preprocessor's `Headers` for the disk."""
+
+    def __init__(
+        self,
+        tree: Tree,
+        include_dirs: Sequence[str],
+        last_resort: str | None = None,
+        libraries: Sequence[Library] = (),
+    ) -> None:
+        """`last_resort` is a folder for the quoted names that no other folder has, and no library."""
+        self._tree = tree
+        self._include_dirs = tuple(include_dirs)
+        self._last_resort = last_resort
+        self._libraries = libraries
+        self._texts: dict[str, str] = {}
+        self._uses_last_resort = False
+        self._has_computed_include = False
+        self.used_libraries: set[Library] = set()
+
+    def gather(self, main: str, macro_sets: MacroSets) -> Sources:
+        """`main` with every header that some variant could include, so both arms of an #if."""
+        self.read(main)
+        if self._has_computed_include:
+            from .preprocessor import Preprocessor
+
+            for macros in macro_sets():
+                Preprocessor(self, macros, lenient=True, checks_calls=False).run(main)
+        include_dirs = self._include_dirs
+        if self._last_resort and self._uses_last_resort:
+            include_dirs += (self._last_resort,)
+        has_headers = len(self._texts) > 1 or bool(self.used_libraries)
+        return Sources(main, tuple(sorted(self._texts.items())), include_dirs if has_headers else ())
+
+    def read(self, name: str) -> str:
+        """The text of a file. It is gathered, with the headers that it names."""
+        includers = [name]
+        for _ in range(files.MAX_INCLUDE_DEPTH + 2):
+            new_files = {each: self._tree.read(each) for each in includers if each not in self._texts}
+            if not new_files:
+                return self._texts[name]
+            self._texts |= new_files
+            includers = [header for includer in new_files for header in self._headers_of(includer)]
+        raise CompileError.at(name, None, f"includes nest deeper than the limit of {files.MAX_INCLUDE_DEPTH}")
+
+    def find(self, spelled: str, includer: str) -> str | None:
+        name = self._first_match(spelled, includer) if files.is_header_name(spelled) else None
+        owners = [library for library in self._libraries if name and within(name, library)]
+        self.used_libraries.update(owners[:1])
+        return None if owners else name
+
+    def _first_match(self, spelled: str, includer: str) -> str | None:
+        tree = self._tree
+        header = files.unquoted(spelled).replace("\\", "/")
+        is_quoted = spelled.startswith('"')
+        beside = posixpath.dirname(includer), os.path.dirname(tree.path_of(includer))
+        if is_quoted and (name := tree.look_in(*beside, header)):
+            return name
+        for folder in self._include_dirs:
+            if name := tree.look_in(folder, tree.path_of(folder), header):
+                return name
+        has_last_resort = is_quoted or os.path.isabs(header)
+        having = [library for library in self._libraries if has([library], header)]
+        self.used_libraries.update(having[:1])
+        if self._last_resort is None or not has_last_resort or having:
+            return None
+        name = tree.look_in(self._last_resort, tree.path_of(self._last_resort), header)
+        self._uses_last_resort |= name is not None
+        return name
+
+    def _headers_of(self, includer: str) -> Iterator[str]:
+        direct, indirect = files.header_names(self._texts[includer])
+        for spelled in direct:
+            if not files.is_header_name(spelled):
+                self._has_computed_include = True
+            elif header := self.find(spelled, includer):
+                yield header
+        for spelled in indirect:
+            # A string macro may just as well name a data file, which must not end up in a wheel.
+            if files.unquoted(spelled).lower().endswith(_SOURCE_SUFFIXES) and (header := self.find(spelled, includer)):
+                yield header
