@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import dropwhile, takewhile
 
 from ..text.brackets import before, closing, outermost, split
 from ..text.declarators import ATTRIBUTES, name_and_type
 from ..text.statement import CLASS_KEYS, Statement
 from ..text.tokens import Token, words_of
 
+_NO_VARIABLE = frozenset(("using", "typedef", "friend", "concept", "namespace"))
+_NO_CLASS_NAME = frozenset(("final", *CLASS_KEYS, *ATTRIBUTES))
+
 
 def declared_names(statement: Statement) -> list[str]:
     """It is empty where they are not plain to see. For a member's definition, its class counts too."""
-    without_semicolon = statement.tokens[:-1]
     if "using" in statement.head_words:
         return _alias_names(statement)
     if statement.is_function:
@@ -21,7 +24,22 @@ def declared_names(statement: Statement) -> list[str]:
         return _class_names(statement)
     if "enum" in statement.head_words and statement.has_body:
         return []
-    return _variable_names(without_semicolon)
+    return _variable_names(_after_template_head(statement)) or _name_after_class_key(statement)
+
+
+def declares_variables(statement: Statement) -> bool:
+    is_enum_with_a_base = {"enum", ":"} <= statement.head_words
+    if statement.is_function or is_enum_with_a_base or statement.head_words & _NO_VARIABLE:
+        return False
+    if statement.has_body and not CLASS_KEYS.isdisjoint(statement.head_words):
+        return bool(_declarators_after_body(statement))
+    return bool(_variable_names(_after_template_head(statement)))
+
+
+def _after_template_head(statement: Statement) -> Sequence[Token]:
+    """Without the semicolon."""
+    start = 0 if statement.template_start is None else closing(statement.tokens, statement.template_start) + 1
+    return statement.tokens[start:-1]
 
 
 def _alias_names(statement: Statement) -> list[str]:
@@ -32,17 +50,21 @@ def _alias_names(statement: Statement) -> list[str]:
 
 def _class_names(statement: Statement) -> list[str]:
     """The class's own name, and those of the variables or typedefs that follow its body."""
-    assert statement.body_start is not None
-    head = [statement.tokens[index].text for index in statement.head]
-    if ":" in head:
-        head = head[: head.index(":")]
-    after_key = head[
-        max(index for index, word in enumerate([*CLASS_KEYS, *head]) if word in CLASS_KEYS) - len(CLASS_KEYS) + 1 :
-    ]
-    names = [word for word in after_key if word.isidentifier() and word != "final" and word not in ATTRIBUTES]
-    declarators = split(statement.tokens[closing(statement.tokens, statement.body_start) + 1 : -1], templates=False)
-    names = [*names[-1:], *map(_first_identifier, declarators)]
+    names = [*_name_after_class_key(statement), *map(_first_identifier, _declarators_after_body(statement))]
     return names if all(names) else []
+
+
+def _name_after_class_key(statement: Statement) -> list[str]:
+    head = [statement.tokens[index].text for index in statement.head]
+    without_bases = takewhile(lambda word: word != ":", head)
+    from_the_key = dropwhile(lambda word: word not in CLASS_KEYS, without_bases)
+    return [word for word in from_the_key if word.isidentifier() and word not in _NO_CLASS_NAME][-1:]
+
+
+def _declarators_after_body(statement: Statement) -> list[Sequence[Token]]:
+    assert statement.body_start is not None
+    parts = split(statement.tokens[closing(statement.tokens, statement.body_start) + 1 : -1], templates=False)
+    return [part for part in parts if _first_identifier(part)]
 
 
 def _variable_names(tokens: Sequence[Token]) -> list[str]:

@@ -13,12 +13,11 @@ from ..text.statement import Statement
 from ..text.tokens import words_of
 from . import cuts, spaces
 from .cuts import Cut
-from .declared_names import declared_names
+from .declared_names import declared_names, declares_variables
 from .edits import Changes
 
 # Statements with these words act by being there. Device code may depend on one without naming it.
 _ACTS_UNNAMED = frozenset(("enum", "namespace", "operator", "static_assert"))
-_NO_VARIABLE = frozenset(("using", "typedef", "friend", "constexpr", "namespace", "static_assert", "concept"))
 _PUNCTUATION_OF_A_DECLARATION = frozenset(("::", "<", "(", "[", "*", "&", ",", ":", "~", "..."))
 _MACRO_NAME = re.compile(r"_*[A-Z][A-Z\d_]+|__\w+")
 _MAX_NAMES_IN_A_ROW = 2  # A type, and what is declared.
@@ -81,27 +80,24 @@ class Node:
             return True
         if statement.is_function:
             return "constexpr" in statement.head_words
-        is_partial_specialization = statement.is_class and words_of(statement.tokens)[statement.head_end - 1] == ">"
-        is_specialization = statement.is_specialization or (
-            is_partial_specialization and bool(statement.template_start)
-        )
-        return is_specialization or self._specializes_with_bases()
+        return statement.is_specialization or self._is_partial_specialization
 
-    def _specializes_with_bases(self) -> bool:
+    @property
+    def _is_partial_specialization(self) -> bool:
+        """Whether template arguments follow the name that it declares."""
         head = [self.statement.tokens[index].text for index in self.statement.head]
-        return self.statement.is_class and ("<", ":") in pairwise(head)
+        return self.statement.template_start is not None and (self.names[0], "<") in pairwise(head)
 
     @property
     def holds_state(self) -> bool:
         """Whether it has a variable that is neither constant nor the device's. Each side would have a copy of it."""
         statement = self.statement
-        if self.is_device_code or statement.head_words & _NO_VARIABLE:
+        if self.is_device_code or "constexpr" in statement.head_words:
             return False
         if statement.is_function:
             return statement.has_body and _has_static_variable(words_of(statement.tokens[statement.head_end :]))
         is_data_member = self.parent is not None and "static" not in statement.head_words
-        declares_only_a_type = statement.is_class and statement.tokens[-2].text == "}"
-        if is_data_member or declares_only_a_type or not self.names:
+        if is_data_member or not declares_variables(statement):
             return False
         return not _is_constant([statement.tokens[index].text for index in statement.head])
 
@@ -113,8 +109,7 @@ class Node:
             return False
         if statement.is_function:
             return bool(statement.head_words & {"virtual", "override", "~"})
-        declares_only_a_type = statement.has_body and self.names != [] and statement.tokens[-2].text == "}"
-        return not (declares_only_a_type and statement.is_class)
+        return declares_variables(statement) or not self.names  # An anonymous union has no name.
 
     @property
     def is_well_formed(self) -> bool:
