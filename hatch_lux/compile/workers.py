@@ -4,6 +4,7 @@
 a compiler kills a worker, it fails every job, where a build should name the one file and go on.
 """
 
+import gc
 import os
 import pickle
 import queue
@@ -24,6 +25,7 @@ _STDOUT_FD = 1
 _STDERR_FD = 2
 _MAX_LOG_CHARACTERS = 4000
 _SCHEDULER_TIMEOUT_S = 10
+_ALLOCATIONS_PER_COLLECTION = 200_000  # A large library has a million tokens, and none of them is garbage.
 _WORKER_PROGRAM = """\
 import pickle, sys
 sys.path[:] = pickle.load(sys.stdin.buffer)
@@ -38,6 +40,7 @@ class WorkerDied(Exception):
 
 def serve() -> None:
     """A worker's main loop, which reads calls from stdin and writes their results to stdout."""
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     # Libraries print, and must not do so into the replies.
     replies = os.fdopen(os.dup(_STDOUT_FD), "wb")
     os.dup2(_STDERR_FD, _STDOUT_FD)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ...model import targets
 from ...model.compilation import Request
 from ...model.signature import Declaration, Field
 from ..defines import macros_of
-from ..text import cpp, files
+from ..text import cpp
 from ..text.doc_comments import comment_above
 from ..text.preprocessor import Preprocessor
 from ..text.statement import Statement
@@ -50,21 +50,24 @@ class Outline:
         request, answers = self._request, self._answers
         self.macros = _OWN_MACROS | macros_of(request, self._dtype, excluded=not_macros)
         preprocessor = Preprocessor(
-            files.Gathered(request.sources),
+            request.sources,
             _predefined_macros(request) | self.macros,
             lenient=True,
             known_arms=answers.arms,
             checks_calls=False,
         )
-        self.preprocessed = preprocessor.run(request.sources.main)
+        self.preprocessed = preprocessor.run()
         self.tokens = with_annotations_as_words(self.preprocessed.tokens)
         self.statements = list(cpp.statements(self.tokens))
-        self.possible_macros = list(library_macros.candidates(self.statements))
-        if any(use.text in answers.expansions for use in self.possible_macros):
-            expanded = library_macros.expand(self.tokens, self.possible_macros, answers.expansions)
+        self._unexpanded_statements = self.statements
+        if answers.expansions:
+            expanded = library_macros.expand(self.tokens, self.possible_macros(), answers.expansions)
             self.tokens = with_annotations_as_words(expanded)
             self.statements = list(cpp.statements(self.tokens))
         self.kernels = _kernels(self.statements, dict(request.sources.files))
+
+    def possible_macros(self) -> Iterator[library_macros.Use]:
+        return library_macros.candidates(self._unexpanded_statements)
 
     def _template_parameter_names(self) -> set[str]:
         return {parameter.name for kernel in self.kernels for parameter in kernel.declaration.template_parameters}

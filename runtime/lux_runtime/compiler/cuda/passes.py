@@ -41,7 +41,7 @@ class Compilation:
     def start_from(self, outline: Outline) -> None:
         self.outline = outline
         self.probes, self.omitted = selection.select(outline, self.request)
-        self._questions = Questions(self._flattening.arms, outline.possible_macros)
+        self._questions = Questions(self._flattening.arms, outline.possible_macros())
         self._probed_newcomers: set[str] = set()
 
     def version(self) -> str:

@@ -47,10 +47,12 @@ def statements(tokens: Sequence[Token], offset: int = 0) -> Iterator[Statement]:
 
 def members(statement: Statement) -> list[Statement]:
     """The statements within a class. Any other statement has none."""
-    if not statement.is_class or statement.body_start is None:
-        return []
-    first, end = statement.body_start + 1, closing(statement.tokens, statement.body_start)
-    return list(statements(statement.tokens[first:end], statement.start + first))
+    if statement.members is None:
+        statement.members = []
+        if statement.is_class and statement.body_start is not None:
+            first, end = statement.body_start + 1, closing(statement.tokens, statement.body_start)
+            statement.members += statements(statement.tokens[first:end], statement.start + first)
+    return statement.members
 
 
 def _end_of_statement(tokens: Sequence[Token], start: int) -> int:

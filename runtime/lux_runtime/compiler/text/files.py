@@ -130,7 +130,7 @@ def header_names(text: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 class Gathered:
-    """The files of a request. It is the preprocessor's `Headers` for them."""
+    """The files of a request, as an #include finds them."""
 
     def __init__(self, sources: Sources) -> None:
         self._texts = dict(sources.files)

@@ -12,7 +12,7 @@ _BLOCK_COMMENT = r"/\*(?:[^*]++|\*(?!/))*+(?:\*/|\Z)"
 _LINE_COMMENT = r"//(?:\\\n|[^\n])*+"
 _RAW_STRING = r'R"(?P<fence>[^\s()\\]{0,16})\(.*?(?:\)(?P=fence)"|\Z)'
 _STRING = r'"(?:\\.|[^"\\\n])*+"?'
-_CHARACTER = r"(?<![0-9A-Fa-f])'(?:\\.|[^'\\\n]){1,10}'"  # After a digit, the quote only separates digits.
+_CHARACTER = r"'(?<![0-9A-Fa-f]')(?:\\.|[^'\\\n]){1,10}'"  # After a digit, the quote only separates digits.
 _NOT_CODE = rf"{_BLOCK_COMMENT}|{_LINE_COMMENT}|{_RAW_STRING}|{_STRING}|{_CHARACTER}"
 _DIRECTIVE = (
     rf"^(?:[^\S\n]++|\\\n|{_BLOCK_COMMENT})*+\#"

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from ...model.compilation import Sources
 from ...model.errors import CompileError
@@ -27,14 +27,6 @@ _CONDITIONAL_PREFIXES = ("if", "el", "endif")
 _IGNORED_DIRECTIVES = ("", "warning", "line")
 
 Place = tuple[str, int]  # Of a directive: its file, and its offset there.
-
-
-class Headers(Protocol):
-    """Where the preprocessor gets its files: a request, or the disk."""
-
-    def find(self, spelled: str, includer: str) -> str | None: ...
-
-    def read(self, name: str) -> str: ...
 
 
 class UndefinedName(NamedTuple):
@@ -58,8 +50,7 @@ class Preprocessed:
 
 def preprocess(sources: Sources, defines: Mapping[str, str], *, lenient: bool, modular: bool = False) -> list[Token]:
     """With `modular`, a header that would only repeat its own declarations needs no include guard."""
-    preprocessor = Preprocessor(files.Gathered(sources), defines, lenient=lenient, modular=modular)
-    return preprocessor.run(sources.main).tokens
+    return Preprocessor(sources, defines, lenient=lenient, modular=modular).run().tokens
 
 
 class _State(Enum):
@@ -82,17 +73,20 @@ def _is_active(arms: list[_Arm]) -> bool:
 class Preprocessor:
     def __init__(
         self,
-        headers: Headers,
+        sources: Sources,
         defines: Mapping[str, str],
         *,
         lenient: bool,
         modular: bool = False,
         known_arms: Mapping[Place, bool] | None = None,
         checks_calls: bool = True,
+        skips_code: bool = False,
     ) -> None:
         """`known_arms` overrules the conditions of those arms. `checks_calls` is as for `Macros`."""
         self._result = Preprocessed()
-        self._headers = headers
+        self._main = sources.main
+        self._headers = files.Gathered(sources)
+        self._skips_code = skips_code
         self._is_lenient = lenient
         self._is_modular = modular
         self._known_arms = known_arms or {}
@@ -106,11 +100,11 @@ class Preprocessor:
         for name, body in defines.items():
             self._macros.define(tokenize(f"{name} {body}"))
 
-    def run(self, main: str) -> Preprocessed:
+    def run(self) -> Preprocessed:
         try:
-            self._read_file(main)
+            self._read_file(self._main)
         except RecursionError:
-            raise CompileError.at(main, None, "macros or expressions nest too deeply") from None
+            raise CompileError.at(self._main, None, "macros or expressions nest too deeply") from None
         return self._result
 
     def _read_file(self, name: str) -> None:
@@ -131,7 +125,7 @@ class Preprocessor:
         for piece in file:
             if piece.directive.startswith(_CONDITIONAL_PREFIXES):
                 self._run_conditional(piece, arms)
-            elif not _is_active(arms):
+            elif not _is_active(arms) or (self._skips_code and not piece.is_directive):
                 continue
             elif not piece.is_directive:
                 unexpanded += piece.tokens

@@ -25,6 +25,7 @@ class Statement:
         self.template_start: int | None = None  # The `<` after `template`.
         self.parameters_start: int | None = None  # The `(` that opens a function's parameters.
         self.body_start: int | None = None  # The `{` of a body, or the `:` of a constructor's initialisers.
+        self.members: list[Statement] | None = None  # `cpp.members` keeps its answer here.
         self._read_head()
         self.head_words = frozenset(self.tokens[index].text for index in self.head)
 

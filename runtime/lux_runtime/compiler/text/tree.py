@@ -10,6 +10,7 @@ from ...model.compilation import Library, Sources
 from ...model.errors import CompileError
 from ..libraries import has, within
 from . import files
+from .computed_includes import computed_names
 
 # Gives each set of macros that a file will be compiled with. It is called only if a macro names a header.
 MacroSets = Callable[[], Iterable[Mapping[str, str]]]
@@ -87,7 +88,7 @@ def _goes_up_from_a_link(path: str) -> bool:
 
 
 class Search:
-    """The headers of one kernel file. It is the preprocessor's `Headers` for the disk."""
+    """The search for the headers of one kernel file."""
 
     def __init__(
         self,
@@ -108,30 +109,36 @@ class Search:
 
     def gather(self, main: str, macro_sets: MacroSets) -> Sources:
         """`main` with every header that some variant could include, so both arms of an #if."""
-        self.read(main)
-        if self._has_computed_include:
-            from .preprocessor import Preprocessor
+        self._add([main])
+        while self._has_computed_include:
+            names = computed_names(self._sources(main), macro_sets())
+            headers = {self._find(spelled, includer) for includer, spelled in names}
+            new_headers = [header for header in headers if header and header not in self._texts]
+            if not new_headers:
+                break
+            self._add(sorted(new_headers))
+        return self._sources(main)
 
-            for macros in macro_sets():
-                Preprocessor(self, macros, lenient=True, checks_calls=False).run(main)
+    def _sources(self, main: str) -> Sources:
         include_dirs = self._include_dirs
         if self._last_resort and self._uses_last_resort:
             include_dirs += (self._last_resort,)
         has_headers = len(self._texts) > 1 or bool(self.used_libraries)
         return Sources(main, tuple(sorted(self._texts.items())), include_dirs if has_headers else ())
 
-    def read(self, name: str) -> str:
-        """The text of a file. It is gathered, with the headers that it names."""
-        includers = [name]
+    def _add(self, names: list[str]) -> None:
+        """These files, and the headers that they name."""
+        first = names[0]
         for _ in range(files.MAX_INCLUDE_DEPTH + 2):
-            new_files = {each: self._tree.read(each) for each in includers if each not in self._texts}
+            new_files = {name: self._tree.read(name) for name in names if name not in self._texts}
             if not new_files:
-                return self._texts[name]
+                return
             self._texts |= new_files
-            includers = [header for includer in new_files for header in self._headers_of(includer)]
-        raise CompileError.at(name, None, f"includes nest deeper than the limit of {files.MAX_INCLUDE_DEPTH}")
+            names = [header for includer in new_files for header in self._headers_of(includer)]
+        raise CompileError.at(first, None, f"includes nest deeper than the limit of {files.MAX_INCLUDE_DEPTH}")
 
-    def find(self, spelled: str, includer: str) -> str | None:
+    def _find(self, spelled: str, includer: str) -> str | None:
+        """None for a header that is left to the compiler."""
         name = self._first_match(spelled, includer) if files.is_header_name(spelled) else None
         owners = [library for library in self._libraries if name and within(name, library)]
         self.used_libraries.update(owners[:1])
@@ -161,9 +168,9 @@ class Search:
         for spelled in direct:
             if not files.is_header_name(spelled):
                 self._has_computed_include = True
-            elif header := self.find(spelled, includer):
+            elif header := self._find(spelled, includer):
                 yield header
         for spelled in indirect:
             # A string macro may just as well name a data file, which must not end up in a wheel.
-            if files.unquoted(spelled).lower().endswith(_SOURCE_SUFFIXES) and (header := self.find(spelled, includer)):
+            if files.unquoted(spelled).lower().endswith(_SOURCE_SUFFIXES) and (header := self._find(spelled, includer)):
                 yield header
