@@ -3,6 +3,7 @@
 import importlib
 import itertools
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,8 @@ import pytest
 
 from hatch_lux import pipeline
 from hatch_lux.config.project import Project
+from lux_runtime.compiler import readers
+from lux_runtime.model.compilation import Request, Sources
 
 ROOT = Path(__file__).parent.parent
 UV = sys.executable, "-m", "uv"
@@ -125,3 +128,15 @@ def environment(folder, *packages, python=sys.executable):
     if packages:
         run(*UV, "pip", "install", "--python", folder, *packages)
     return folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+
+
+def compiled(source, files=(), **request):
+    """A CUDA file straight through the compiler, with no project and no cache."""
+    texts = {"k.cu": source, **dict(files)}
+    sources = Sources("k.cu", tuple(sorted((name, dedent(text)) for name, text in texts.items())))
+    return readers.get("cuda").compile(Request("cuda", sources, **{"target": "compute_75", **request}))
+
+
+def stored_numbers(ptx):
+    """The constants in PTX whose kernels do nothing but store some."""
+    return [int(number) for number in re.findall(rb"^\s*(?:mov|st\.global)\.[bsu]32\s.*, (-?\d+);", ptx, re.MULTILINE)]

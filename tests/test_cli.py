@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from hatch_lux.cli import main
-from support import AXPY, AXPY_CU, AXPY_WGSL, needs_nvrtc, run, write
+from support import AXPY, AXPY_CU, AXPY_WGSL, ONE_TARGET, needs_nvrtc, run, write
 
 pytestmark = needs_nvrtc
 
@@ -40,6 +40,56 @@ def test_check_needs_no_project_goes_past_failures_and_writes_nothing(lux, tmp_p
     assert [row["error"] and row["error"][:17] for row in rows] == ["k/bad.cu:4: error", None, None, None]
     assert "2 of 2 files are ok" in lux("check", tmp_path / "k/good.cu", "k/sub/good.wgsl", "-I", tmp_path / "inc")
     assert set(tmp_path.rglob("*")) == before
+
+
+TEMPLATES = {
+    "kernels/k.cu": """
+        template <class T, int TILE, bool EXACT> __global__ void tiled(T* x) { x[TILE] = EXACT + SCALE; }
+        template <class Traits> __global__ void by_traits(typename Traits::Item* x) { typename Traits::Item y = *x; }
+        __global__ void plain(float* x) {}
+        void launch(float* x) { plain<<<1, 1>>>(x); }
+    """,
+}
+
+
+def test_check_tells_what_it_compiled_and_gives_a_table_that_works(lux, sample):
+    project = sample(TEMPLATES, ONE_TARGET)
+    assert 'k.cu:2: error: identifier "SCALE" is undefined' in lux("check", project.root, status=1)
+    printed = lux("check", project.root, "-D", "SCALE=2", "-v").splitlines()
+    assert printed[-1] == "1 of 1 files are ok; entry points: 1 compiled, 2 need values"
+    assert "     plain: compiled" in printed
+    assert "     kernels/k.cu:5: left out launch: device code does not use it" in printed
+
+    (row,) = lux("check", project.root / "kernels/k.cu", "-DSCALE", "--json")["files"]
+    assert row["status"] == {"tiled": "needs values", "by_traits": "needs values", "plain": "compiled"}
+    project.configure(ONE_TARGET + row["tables"]["tiled"])
+    assert lux("check", project.root, "-DSCALE", "--json")["files"][0]["status"]["tiled"] == "compiled"
+    assert "-D needs NAME" in lux("check", project.root, "-D", "=1", status=2)
+
+
+OVERRIDE = "override N: u32;\n@compute @workgroup_size(N) fn k() { BODY }"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("k.cu", "template <class T> __global__ void k(T* x) { this is nonsense; }"),
+        ("k.cu", "template <class T> __global__ void k(T* x) { *x = oops; }"),
+        ("k.cu", "template <class T> __global__ void k(T* x) {}\nnot C++ at all;"),
+        ("k.cu", "__device__ int no_kernel() { return oops; }"),
+        pytest.param("k.wgsl", OVERRIDE.replace("BODY", "let x: u32 = oops;"), marks=pytest.mark.webgpu),
+    ],
+)
+def test_nonsense_that_no_variant_compiles_fails_a_check_and_warns_in_a_build(lux, sample, name, text):
+    project = sample({f"kernels/{name}": text, "kernels/fine.cu": "__global__ void fine() {}"}, ONE_TARGET)
+    assert f"FAIL kernels/{name}" in lux("check", project.root, status=1)
+    assert f"kernels/{name}: warning: it does not compile as it stands" in lux("build", project.root)
+
+
+def test_check_compiles_what_a_build_would_ship_as_source(lux, sample):
+    project = sample({"kernels/k.cu": "__global__ void k() { oops; }"}, "[tool.lux.cuda]\ntargets = []")
+    assert "warning" not in lux("build", project.root)
+    assert '"oops" is undefined' in lux("check", project.root, status=1)
 
 
 def test_check_and_build_take_a_project(lux, sample):

@@ -17,7 +17,7 @@ from .edits import Changes
 LIBRARY = "template <int> [[noreturn]] __device__ void lux_host_code();\n"
 CALL_OF_HOST_CODE = re.compile(r"_Z13lux_host_codeILi(?P<number>\d+)EEvv")
 # No call can choose this function, and nothing else can be done with its name. So it only hides others of that name.
-_PLACEHOLDER = "template <class lux_T> {result} {name}(typename lux_T::lux_left_out_{number});"
+_PLACEHOLDER = "template <class lux_T> {result} {name}(lux_T, typename lux_T::lux_left_out_{number});"
 
 
 class Cut(IntEnum):

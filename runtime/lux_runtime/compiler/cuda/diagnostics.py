@@ -25,7 +25,7 @@ _WARNING_WITH_DETAILS = re.compile(
     re.MULTILINE,
 )
 # 177 and 550 are about names that are never used.
-_NOTABLE_WARNING = re.compile(r"^\S.*?:\d+: warning(?! #(?:177|550)-D).*", re.MULTILINE)
+_NOTABLE_WARNING = re.compile(r"^(?P<path>\S.*?):(?P<line>\d+): warning(?! #(?:177|550)-D).*", re.MULTILINE)
 _CLOSING_SUMMARY = re.compile(r"\n+(?:Compilation terminated\.|\d+ [\w ]*errors? detected in.*)")
 
 
@@ -66,9 +66,10 @@ def errors_in(log: str) -> list[Error]:
     return errors
 
 
-def warnings_in(log: str, own_files: Collection[str]) -> list[str]:
+def warnings_in(log: str, own_files: Collection[str]) -> list[tuple[Place, str]]:
     """The first line of each warning about the user's files."""
-    return [warning for warning in _NOTABLE_WARNING.findall(log) if warning.partition(":")[0] in own_files]
+    warnings = [(Place(match["path"], int(match["line"])), match[0]) for match in _NOTABLE_WARNING.finditer(log)]
+    return [(place, text) for place, text in warnings if place.path in own_files]
 
 
 def failure(log: str, request: Request, causes: Sequence[tuple[LeftOut, str]] = ()) -> CompileError:

@@ -104,7 +104,7 @@ class HostCode:
 
     def _cut_further(self, node: Node, reason: str, at_least: Cut = Cut.BODY) -> bool:
         """Return whether there was more to cut. Where a member cannot go, its class does."""
-        if not self._may_be_host_code(node):
+        if reason != _HOST_STATE and not self._may_be_host_code(node):
             return False
         is_named = not self._used_words.isdisjoint(node.names)
         cut = next((cut for cut in node.possible_cuts(is_named) if cut > node.cut and cut >= at_least), None)

@@ -7,7 +7,7 @@ It ends with a run that succeeds and has nothing more to show.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 from ...model import targets
@@ -16,7 +16,7 @@ from ...model.errors import CompileError
 from ...model.signature import Signature
 from . import cuts, diagnostics, kernel_list, probe, selection, trial, usage
 from .compilers import MAIN, Output
-from .diagnostics import Error
+from .diagnostics import Error, Place
 from .edits import Changes, edits_for
 from .flattening import Flattening
 from .kernel_list import Newcomer
@@ -67,8 +67,8 @@ class Compilation:
         """What was left out and is needed, going by these errors and this output. Each comes with its own error."""
         return []
 
-    def warnings(self) -> Iterator[str]:
-        return iter(())
+    def warnings(self, from_the_log: list[tuple[Place, str]]) -> list[str]:
+        return [text for _, text in from_the_log]
 
     def left_out(self) -> tuple[LeftOut, ...]:
         return ()
@@ -191,7 +191,7 @@ class Compilation:
             data=data,
             signatures=signatures,
             targets=(request.target,),
-            notes=(*diagnostics.warnings_in(output.log, self._own_files), *self.warnings()),
+            notes=tuple(self.warnings(diagnostics.warnings_in(output.log, self._own_files))),
             system_headers=output.system_headers,
             variables=variables,
             declarations=tuple(declarations.values()),

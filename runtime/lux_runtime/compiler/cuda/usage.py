@@ -11,8 +11,8 @@ from .. import libraries
 from ..text import files
 from ..text.pieces import without_comments_and_literals
 from ..text.preprocessor import Preprocessed
-from ..text.tokens import Token
 from . import stand_ins
+from .diagnostics import Place
 
 _NAME = re.compile(r"\w+")
 _NAME_IN_STD = re.compile(r"(?<!cuda::)\bstd\s*::\s*(\w+)")
@@ -42,8 +42,8 @@ def outside_headers(sources: Sources, preprocessed: Preprocessed) -> frozenset[s
     return frozenset(header for header in headers if not libraries.has(sources.libraries, header))
 
 
-def doubtful_conditions(preprocessed: Preprocessed, usage: stand_ins.Usage) -> Iterator[tuple[Token, str]]:
-    """Each name in a condition that is undefined here and may be defined under nvcc, with a warning."""
+def doubtful_conditions(preprocessed: Preprocessed, usage: stand_ins.Usage) -> Iterator[tuple[Place, str]]:
+    """A warning for each name in a condition that is undefined here, and may be defined under nvcc."""
     included = list(preprocessed.outside_headers)
     for token, header_count in dict.fromkeys(preprocessed.undefined_names):
         headers = [header for header in included[:header_count] if header in usage.headers]
@@ -53,4 +53,4 @@ def doubtful_conditions(preprocessed: Preprocessed, usage: stand_ins.Usage) -> I
                 f"{token.text} is undefined here, though {source} may define it, so nvcc may take another branch. "
                 "Give it a value in cuda.defines"
             )
-            yield token, f"{token.file}:{token.line}: warning: {message}"
+            yield Place(token.file, token.line), f"{token.file}:{token.line}: warning: {message}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from ...model.compilation import LeftOut, Request
 from . import compilers, cuts, stand_ins, toolkit, usage
@@ -60,10 +60,9 @@ class WithNvrtc(Compilation):
     def causes(self, errors: Sequence[Error], output: str) -> list[tuple[LeftOut, str]]:
         return self._host_code.called_in(output) or self._host_code.named_in(errors)
 
-    def warnings(self) -> Iterator[str]:
-        for token, warning in usage.doubtful_conditions(self.outline.preprocessed, self._usage):
-            if not self._host_code.covers(Place(token.file, token.line)):
-                yield warning
+    def warnings(self, from_the_log: list[tuple[Place, str]]) -> list[str]:
+        warnings = [*from_the_log, *usage.doubtful_conditions(self.outline.preprocessed, self._usage)]
+        return [text for place, text in warnings if not self._host_code.covers(place)]
 
     def left_out(self) -> tuple[LeftOut, ...]:
         return self._host_code.left_out()

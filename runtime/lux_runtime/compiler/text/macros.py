@@ -9,8 +9,8 @@ from ...model.errors import CompileError
 from .brackets import closing, inside
 from .tokens import Token, spell, string_literal, tokenize, word_at, words_of
 
-MAX_EXPANDED_TOKENS = 1_000_000
-MAX_EXPANDED_CHARACTERS = 32 << 20  # With `##` and `#`, a few tokens can grow without bound.
+MAX_EXPANDED_TOKENS = 500_000
+MAX_MADE_CHARACTERS = 16 << 20  # In the tokens that `##` and `#` make, of which a few can grow without bound.
 
 # Tokens that are yet to be scanned, with the next one last. Each has the names of the macros that produced it.
 _Pending = list[tuple[Token, frozenset[str]]]
@@ -37,7 +37,7 @@ class Macros:
         self._by_name: dict[str, _Macro] = {}
         self._pushed: dict[str, list[_Macro | None]] = {}
         self._expanded_tokens = 0
-        self._expanded_characters = 0
+        self._made_characters = 0
 
     def __contains__(self, name: str) -> bool:
         return name in self._by_name
@@ -89,13 +89,11 @@ class Macros:
                 pending += [(part, producers) for part in reversed(_placed_at(token, end, replacement))]
         return output
 
-    def _count_towards_limit(self, name: Token, tokens: Sequence[Token]) -> None:
-        self._expanded_tokens += max(len(tokens), 1)  # An empty replacement takes time too.
-        if self._expanded_tokens > MAX_EXPANDED_TOKENS:
+    def _check_limits(self, name: Token, pending_tokens: int) -> None:
+        if self._expanded_tokens + pending_tokens > MAX_EXPANDED_TOKENS:
             raise name.error(f"macros expand to more than the limit of {MAX_EXPANDED_TOKENS:,} tokens")
-        self._expanded_characters += sum(map(len, words_of(tokens)))
-        if self._expanded_characters > MAX_EXPANDED_CHARACTERS:
-            raise name.error(f"macros expand to more than the limit of {MAX_EXPANDED_CHARACTERS >> 20} MiB")
+        if self._made_characters > MAX_MADE_CHARACTERS:
+            raise name.error(f"macros expand to more than the limit of {MAX_MADE_CHARACTERS >> 20} MiB")
 
     def _substitute(self, name: Token, macro: _Macro, arguments: _Arguments, enclosing: frozenset[str]) -> list[Token]:
         """The macro's body with the arguments in it, and with `#` and `##` applied."""
@@ -103,7 +101,6 @@ class Macros:
         expanded_arguments: _Arguments = {}
         has_left_operand = False
         body = _with_optional_parts_decided(macro, arguments)
-        self._count_towards_limit(name, body)
         for index, token in enumerate(body):
             word = token.text
             previous, following = word_at(body, index - 1), word_at(body, index + 1)
@@ -122,8 +119,9 @@ class Macros:
                     expanded_arguments[word] = self.expand(arguments[word], enclosing)
                 part = expanded_arguments[word]
             part = _with_leading_space(part, token.space)
-            if word in arguments or previous == "##":
-                self._count_towards_limit(name, [*output[-1:], *part] if previous == "##" else part)
+            if previous in ("#", "##"):
+                self._made_characters += sum(map(len, words_of([*output[-1:], *part[:1]])))
+            self._check_limits(name, pending_tokens=len(output) + len(part))
 
             if previous == "##" and has_left_operand:
                 _paste(output, part, is_argument=word in arguments)
@@ -131,6 +129,8 @@ class Macros:
             else:
                 output += part
                 has_left_operand = bool(part)
+        self._expanded_tokens += len(output) + 1  # An empty replacement takes time too.
+        self._check_limits(name, pending_tokens=0)
         return output
 
 
