@@ -4,6 +4,7 @@ import keyword
 import math
 from typing import Any
 
+from lux_runtime.compiler import nvcc_syntax
 from lux_runtime.compiler.options import joined_options
 from lux_runtime.model import dtypes, targets
 
@@ -83,8 +84,9 @@ def _compiler_options(words: tuple[str, ...]) -> tuple[str, ...]:
     for option in options:
         if option.startswith(_HEADER_OPTIONS):
             raise ValueError(f"{option} would hide headers from the wheel and the cache; use include-dirs and #include")
-        if option.startswith(_TARGET_OPTIONS):
-            raise ValueError(f"{option} is set by cuda.targets")
+    for parsed in nvcc_syntax.parse(options):
+        if parsed.flag.startswith(_TARGET_OPTIONS):
+            raise ValueError(f"{parsed} is set by cuda.targets")
     return options
 
 

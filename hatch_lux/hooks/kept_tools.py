@@ -21,6 +21,7 @@ from ..config.project import Project
 _TOOLS = ("pathspec", "backports-zstd", "cuda-bindings", "cuda-pathfinder", "wgpu", "cffi", "pycparser", "rendercanvas")
 _CUDA_13 = ("nvidia-cuda-nvrtc", "nvidia-cuda-runtime", "nvidia-cuda-cccl", "nvidia-cuda-nvcc", "nvidia-cuda-crt")
 _CUDA_12 = tuple(f"{name}-cu12" for name in _CUDA_13)
+_NVCC_BACK_END = "nvidia-nvvm"
 _KEY_LENGTH = 16
 
 # Below, a file's place is its path from a folder on sys.path.
@@ -62,7 +63,7 @@ def _own_files() -> dict[Path, bytes]:
 def _installed_files() -> list[tuple[Path, Path]]:
     """The place and the present path of each file of the other tools, as far as those are installed."""
     files = []
-    for name in (*_TOOLS, *_CUDA_13, *_CUDA_12):
+    for name in (*_TOOLS, *_CUDA_13, *_CUDA_12, _NVCC_BACK_END):
         distribution = next(iter(metadata.distributions(name=name)), None)
         if distribution and distribution.files:
             files += [(Path(file), Path(file.locate())) for file in distribution.files if _is_needed(file)]

@@ -31,10 +31,14 @@ class _Cuda:
     def requirements(self, config: Config, settings: Sequence[Settings]) -> Sequence[str]:
         from lux_runtime.compiler.cuda import toolkit
 
-        needs_nvrtc = any(file_settings.compiler != "nvcc" for file_settings in settings)
-        if not needs_nvrtc:
-            return ()
-        return toolkit.REQUIREMENTS[config.cuda.toolkit or _default_toolkit()]
+        compilers = {file_settings.compiler for file_settings in settings}
+        requirements = []
+        if compilers != {"nvcc"}:
+            requirements += toolkit.REQUIREMENTS[config.cuda.toolkit or _default_toolkit()]
+        # The wheels' own nvcc does not count: Hatch asks again once they are installed, and must get the same answer.
+        if "nvcc" in compilers and not toolkit.system_nvcc():
+            requirements += toolkit.NVCC_REQUIREMENTS
+        return list(dict.fromkeys(requirements))
 
 
 def _default_toolkit() -> str:

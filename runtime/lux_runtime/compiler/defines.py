@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from ..model.compilation import Request
+from ..model.errors import CompileError
 from ..model.variants import Value
+from . import nvcc_syntax
+from .options import Macro, clang_macros
 
 
 def macros_of(request: Request, dtype: str | None, excluded: Collection[str] = ()) -> dict[str, str]:
-    """The macros that the settings and the variant define. `dtype` is in the language's spelling."""
-    values: dict[str, Value] = {}
-    for option in request.settings.options:
-        if option.startswith(("-D", "--define-macro=")):
-            definition = option.removeprefix("-D").removeprefix("--define-macro=")
-            name, equals_sign, value = definition.partition("=")
-            values[name] = value if equals_sign else 1
-    values.update(request.settings.defines)
+    """The macros that the settings and the variant define. `dtype` is in the language's spelling.
 
+    The options act first, in order, then `defines`, then the variant. A function-like macro's key has its parameters.
+    """
+    values: dict[str, Value] = dict(request.settings.defines)
     specialization = request.specialization
     values.update(dict.fromkeys(specialization.flags, 1))
     values.update(specialization.params)
@@ -25,7 +24,23 @@ def macros_of(request: Request, dtype: str | None, excluded: Collection[str] = (
         values["LUX_DTYPE"] = dtype
     if specialization.size:
         values["LUX_SIZE"] = specialization.size
-    return {name: _macro_body(value) for name, value in values.items() if name not in excluded}
+
+    by_name = macros_in_options(request) | {name: Macro(name, _macro_body(value)) for name, value in values.items()}
+    return {
+        macro.head: macro.body for name, macro in by_name.items() if macro.body is not None and name not in excluded
+    }
+
+
+def macros_in_options(request: Request) -> dict[str, Macro]:
+    """The last -D or -U for each name."""
+    options = request.settings.options
+    try:
+        macros = (
+            nvcc_syntax.macros(nvcc_syntax.parse(options)) if request.file_type == "cuda" else clang_macros(options)
+        )
+    except ValueError as error:
+        raise CompileError.at(request.sources.main, None, f"the option {error}") from None
+    return {macro.name: macro for macro in macros}
 
 
 def _macro_body(value: Value) -> str:

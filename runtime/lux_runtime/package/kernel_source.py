@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from enum import StrEnum
 
+from ..compiler import nvcc_syntax
 from ..compiler.options import joined_options
 from ..compiler.text import files
 from ..model.compilation import FILE_TYPES, Sources, file_type_by_suffix
@@ -109,7 +110,7 @@ def _checked_options(options: Iterable[str] | None) -> tuple[str, ...]:
     for option in given:
         if option.startswith(("-include", "--pre-include")):
             raise ArgumentError(f"{option} would hide a header from the cache; #include it instead")
-    return joined_options(given)
+    return nvcc_syntax.with_include_folders_apart(joined_options(given))
 
 
 def _file_type_of(language: Language | str) -> str:

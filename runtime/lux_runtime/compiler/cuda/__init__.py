@@ -37,11 +37,11 @@ def compiler(request: Request) -> str:
 
 
 def is_current(request: Request, compiled: Compiled) -> bool:
-    """A cache key names NVRTC even where nvcc had to take over, so nvcc and its headers are checked here."""
-    from . import toolkit
-
+    """A cache key names NVRTC even where nvcc had to take over, so nvcc and all that it read are checked here."""
     if not compiled.compiler.startswith("nvcc"):
         return True
+    from . import nvcc_inputs, options, toolkit
+
     if not toolkit.nvcc() or toolkit.nvcc_version() != compiled.compiler:
         return False
-    return all(toolkit.header_digest(path) == digest for path, digest in compiled.system_headers)
+    return nvcc_inputs.are_current(compiled.system_headers, options.for_nvcc(request))

@@ -33,14 +33,33 @@ REQUIREMENTS = {
         "nvidia-cuda-crt>=13,<14",
     ],
 }
-INSTALL = {
-    major: "pip install " + " ".join(f'"{requirement}"' for requirement in requirements)
-    for major, requirements in REQUIREMENTS.items()
-}
+# Only CUDA 13 has nvcc on PyPI. Its wheels share no file with those of CUDA 12.
+NVCC_REQUIREMENTS = [
+    "nvidia-cuda-nvcc>=13,<14",
+    "nvidia-nvvm>=13,<14",
+    "nvidia-cuda-crt>=13,<14",
+    "nvidia-cuda-runtime>=13,<14",
+    "nvidia-cuda-cccl>=13,<14",
+]
+
+
+def _pip_command(requirements: list[str]) -> str:
+    return "pip install " + " ".join(f'"{requirement}"' for requirement in requirements)
+
+
+INSTALL = {major: _pip_command(requirements) for major, requirements in REQUIREMENTS.items()}
+INSTALL_NVCC = _pip_command(NVCC_REQUIREMENTS)
 _TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH")
 _SEARCH_VARIABLES = (*_TOOLKIT_VARIABLES, "CONDA_PREFIX", "LD_LIBRARY_PATH")
 _NVRTC_LIBRARIES = "bin/**/nvrtc*.dll" if sys.platform == "win32" else "lib/libnvrtc*.so.*"
-# One header from each package that has some.
+# The variables that NVRTC reads, less those that concern only its locks, logs and memory.
+_NVRTC_VARIABLES = (
+    *("NVRTC_APPEND_FLAGS", "NVRTCWIZ", "NV_NVVM_VERSION", "NVVM_IR_VER_CHK"),
+    *("LLVM_OVERRIDE_PRODUCER", "EDG_BASE", "EDG_MODULES_PATH"),
+)
+# What nvcc runs or reads, from its own folder. Each comes in a package that can be replaced by itself.
+_NVCC_PARTS = ("ptxas", "../nvvm/bin/cicc", "../nvvm/libdevice/libdevice.10.bc")
+# One header from each package that has some. Installing another version of the package touches it.
 _SAMPLE_HEADERS = ("cuda_runtime_api.h", "cuda/std/__cccl/version.h", "crt/mma.h")
 _FINGERPRINT_LENGTH = 8
 
@@ -106,21 +125,52 @@ def include_dirs() -> tuple[str, ...]:
     return tuple(dict.fromkeys(folder for folder in folders if folder))
 
 
-@cache
 def nvrtc_version() -> str:
-    """The version of NVRTC and its headers.
+    """The version of NVRTC, with a fingerprint of its headers and of the variables that it reads."""
+    release, evidence = _nvrtc_identity()
+    variables = [os.environ.get(name) for name in _NVRTC_VARIABLES]
+    return f"NVRTC {release} ({_fingerprint(evidence, variables)})"
+
+
+def refresh() -> None:
+    """Forget this process's answers, and check every header of NVRTC's. A build does so once, at its start."""
+    from . import fingerprints
+
+    fingerprints.forget()
+    include_dirs.cache_clear()
+    _nvrtc_identity.cache_clear()
+    key = _environment_key()
+    if known := _stored_inspection(key):
+        header_digests = _header_digests(list(known["header_digests"]))
+        if header_digests != known["header_digests"]:
+            disk_cache.put(key, json.dumps({**known, "header_digests": header_digests}).encode())
+
+
+def _fingerprint(*evidence: object) -> str:
+    return disk_cache.digest(*evidence)[:_FINGERPRINT_LENGTH]
+
+
+@cache
+def _nvrtc_identity() -> tuple[str, object]:
+    """NVRTC's release, and what tells two installations of that release apart.
 
     Loading NVRTC takes far longer than a cache hit, so the answer is itself kept in the cache. It is trusted
-    while the library, the headers and the folders that packages are installed to stay untouched.
+    while the library, a few headers and the folders that packages are installed to stay untouched.
     """
     key = _environment_key()
-    if payload := disk_cache.get(key):
-        version, paths, stamps = json.loads(payload)
-        if disk_cache.stamps(paths) == stamps:
-            return str(version)
-    version, paths = _inspect_nvrtc()
-    disk_cache.put(key, json.dumps([version, paths, disk_cache.stamps(paths)]).encode())
-    return version
+    inspection = _stored_inspection(key)
+    if inspection is None:
+        inspection = _inspect_nvrtc()
+        disk_cache.put(key, json.dumps(inspection).encode())
+    return inspection["release"], (inspection["library_size"], list(inspection["header_digests"].values()))
+
+
+def _stored_inspection(key: str) -> dict[str, Any] | None:
+    payload = disk_cache.get(key)
+    if payload is None:
+        return None
+    inspection: dict[str, Any] = json.loads(payload)
+    return inspection if disk_cache.stamps(inspection["watched"]) == inspection["stamps"] else None
 
 
 def _environment_key() -> str:
@@ -128,29 +178,43 @@ def _environment_key() -> str:
     site_folders = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
     search_paths = [os.environ.get(name) for name in _SEARCH_VARIABLES]
     places = site_folders, os.environ.get("PYTHONPATH"), search_paths
-    return disk_cache.digest("nvrtc", sys.version, places, disk_cache.stamps(site_folders))
+    return disk_cache.digest("nvrtc", sys.version, places, disk_cache.stamps([__file__, *site_folders]))
 
 
-def _inspect_nvrtc() -> tuple[str, list[str]]:
-    """Its version, and the files that the version was worked out from."""
+def _inspect_nvrtc() -> dict[str, Any]:
     _, major, minor = nvrtc().nvrtcVersion()
     from cuda import pathfinder
 
     candidates = [os.path.join(folder, header) for folder in include_dirs() for header in _SAMPLE_HEADERS]
-    headers = [path for path in candidates if os.path.exists(path)]
     library = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path or ""
-    # NVRTC tells no patch level. The library's size and the headers' text stand in for it.
-    evidence: list[int | bytes] = []
-    if os.path.exists(library):
-        evidence.append(os.path.getsize(library))
-    for path in headers:
-        with open(path, "rb") as file:
-            evidence.append(file.read())
-    fingerprint = disk_cache.digest(evidence)[:_FINGERPRINT_LENGTH]
-    return f"NVRTC {major}.{minor} ({fingerprint})", [library, *headers]
+    watched = [library, *include_dirs(), *filter(os.path.exists, candidates)]
+    # CUDA 13 keeps one of its folders within another.
+    outermost = [folder for folder in include_dirs() if os.path.dirname(folder) not in include_dirs()]
+    return {
+        "release": f"{major}.{minor}",
+        "watched": watched,
+        "stamps": disk_cache.stamps(watched),
+        "library_size": _size_of(library),  # NVRTC tells no patch level, and this stands in for it.
+        "header_digests": _header_digests(outermost),
+    }
+
+
+def _header_digests(header_folders: list[str]) -> dict[str, str]:
+    from .. import folders
+
+    return {folder: folders.contents(folder).digest for folder in header_folders}
+
+
+def _size_of(path: str) -> int | None:
+    return os.path.getsize(path) if os.path.exists(path) else None
 
 
 def nvcc() -> str | None:
+    """The path of nvcc: the system's, or else that of NVIDIA's wheels."""
+    return system_nvcc() or _wheel_nvcc()
+
+
+def system_nvcc() -> str | None:
     """The path of nvcc, from PATH or else from the toolkit's folder."""
     import shutil
 
@@ -163,34 +227,42 @@ def nvcc() -> str | None:
     return None
 
 
+def _wheel_nvcc() -> str | None:
+    import shutil
+
+    for root in sys.path:
+        if path := shutil.which("nvcc", path=os.path.join(os.path.abspath(root), "nvidia", "cu13", "bin")):
+            return path
+    return None
+
+
+def wheel_nvcc_note() -> str | None:
+    """What a build that compiles with nvcc should say, if that nvcc comes from NVIDIA's wheels."""
+    if system_nvcc() or not _wheel_nvcc():
+        return None
+    return (
+        "nvcc is not installed, so the one from NVIDIA's CUDA 13 wheels is used. It needs a host compiler such as g++ "
+        "here, and the kernels that it compiles need a CUDA 13 driver (580 or later) where they run."
+    )
+
+
 def nvcc_version() -> str:
+    """The version of nvcc, with a fingerprint of its parts, its variables and its host compiler as they are now."""
+    import re
+
+    from . import fingerprints, nvcc_setup
+
     path = nvcc()
     if path is None:
-        raise BackendUnavailable('compiler = "nvcc" needs nvcc on PATH or under CUDA_HOME')
-    return _version_of(path)
-
-
-@cache
-def _version_of(nvcc: str) -> str:
-    import re
-    import subprocess
-
-    printed = subprocess.run([nvcc, "--version"], capture_output=True, text=True, check=False).stdout
+        raise BackendUnavailable(
+            'compiler = "nvcc" needs nvcc on PATH, under CUDA_HOME or from NVIDIA\'s wheels. A build with isolation '
+            f'installs those by itself. Without isolation, run {INSTALL_NVCC}; or set compiler = "auto" to use NVRTC'
+        )
+    printed, content = fingerprints.of_program(path)
     match = re.search(r", V(?P<version>[\d.]+)", printed)
     if not match:
-        raise BackendUnavailable(f"{nvcc} --version does not tell a version")
-    return f"nvcc {match['version']}"
-
-
-def header_digest(path: str) -> str:
-    return _digest_of(path, str(disk_cache.stamps([path])))
-
-
-@cache
-def _digest_of(path: str, stamp: str) -> str:
-    """`stamp` is there only for the cache, so that a file that has changed is read again."""
-    try:
-        with open(path, "rb") as file:
-            return disk_cache.digest_of(file.read())
-    except OSError:
-        return ""
+        raise BackendUnavailable(f"{path} --version does not tell a version")
+    folder = os.path.dirname(os.path.realpath(path))
+    part_sizes = [_size_of(os.path.join(folder, part)) for part in _NVCC_PARTS]
+    profile = fingerprints.of_file(os.path.join(folder, "nvcc.profile"))
+    return f"nvcc {match['version']} ({_fingerprint(content, part_sizes, profile, nvcc_setup.read().digest)})"
