@@ -131,6 +131,14 @@ def test_toolkit_13_compiles_with_nvrtc_13(project, cold_cache):
     assert b'"sm_110-' in contents(next((root / "dist").glob("*.whl")))["mypkg/_kernels/reduce.py"]
 
 
+def test_with_no_nvcc_installed_the_build_brings_one(project, cold_cache):
+    root = project(files={"project/kernels/axpy.cu": "#include <vector>\n" + AXPY_CU})
+    config = root / "pyproject.toml"
+    config.write_text(config.read_text().replace('targets = ["8.0+PTX"]', 'targets = ["sm_80"]\ncompiler = "nvcc"'))
+    run(*UV, "build", "--wheel", "--python", PYTHON, cwd=root)
+    assert b'"sm_80-' in contents(next((root / "dist").glob("*.whl")))["mypkg/_kernels/axpy.py"]
+
+
 @both_backends
 def test_the_wheel_from_the_sdist_equals_the_direct_one(project, backend, tmp_path):
     root = project(backend, files={"more/extra.wgsl": AXPY_WGSL}, config='source = ["kernels", "../more"]')

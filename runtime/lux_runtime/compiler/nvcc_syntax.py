@@ -42,9 +42,14 @@ _SWITCHES = _by_spelling(
     keep save-temps shared allow-unsupported-compiler forward-unknown-to-host-compiler forward-unknown-opts
     Wno-deprecated-gpu-targets Wno-deprecated-declarations Wreorder display-error-number:err-no
     no-display-error-number:no-err-no cuda cubin fatbin ptx optix-ir ltoir preprocess:E compile:c device-link:dlink
-    link lib run dryrun generate-dependencies:M generate-nonsystem-dependencies:MM
+    link lib run lto dryrun generate-dependencies:M generate-nonsystem-dependencies:MM
     generate-nonsystem-dependencies-with-compile:MMD pch minimal device-int128 no-source-include no-cache
     device-as-default-execution-space:default-device"""
+)
+# The host compiler or ptxas has an option of the same spelling.
+_SHARED_WITH_TOOLS = frozenset(
+    """optimize verbose debug profile disable-warnings Werror Wreorder Wno-deprecated-declarations options-file machine
+    include-path system-include pre-include library library-path shared maxrregcount fmad""".split()
 )
 # A flag of one letter may touch its value.
 _FLAG_THAT_TOUCHES_ITS_VALUE = r"-[DUILl]|-[Otm](?=\d)"
@@ -72,6 +77,10 @@ class Option(Record):
     @property
     def is_switch(self) -> bool:
         return self.flag in _SWITCHES
+
+    @property
+    def is_known(self) -> bool:
+        return self.is_switch or self.flag in _WITH_A_VALUE
 
     @property
     def lacks_its_value(self) -> bool:
@@ -130,15 +139,15 @@ def _continues(option: Option, piece: str, is_first: bool) -> bool:
     """Whether a piece that begins with a dash is still part of the option's value."""
     if option.lacks_its_value:
         return True
+    following = _option(piece)
     if option.is_forwarding:
-        # `["-Xptxas", "-O1 -v"]` has been joined to one string, all of which is for ptxas.
-        return is_first and not piece.startswith("-X")
+        # `["-Xptxas", "-O1 -v"]` has been joined to one string, so the tool gets all that can be meant for it.
+        is_host_macro = following.is_macro and option.name == "compiler-options"
+        return is_first and (not following.is_known or following.name in _SHARED_WITH_TOOLS or is_host_macro)
     if option.is_macro:
         # The body may be a subtraction, as in `-DLAST=n -k`.
-        following = _option(piece)
-        is_known = following.is_switch or following.flag in _WITH_A_VALUE
         is_lone_letter = following.lacks_its_value and re.fullmatch("-[a-z]", following.flag) is not None
-        return is_lone_letter or not (is_known or piece.startswith("--"))
+        return is_lone_letter or not (following.is_known or piece.startswith("--"))
     return False
 
 

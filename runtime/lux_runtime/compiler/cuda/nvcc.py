@@ -26,6 +26,7 @@ _DEPENDENCY_FILE = "lux.d"
 _PTX_FILE = "lux.ptx"
 _CUBIN_FILE = "lux.cubin"
 
+_TARGET_OPTIONS = ("gpu-architecture", "gpu-code", "generate-code")
 _PLAIN_DEFINE_OPTION = re.compile(r"-D\w+(?:=[\w.+-]*)?", re.ASCII)
 # nvcc's own -include would come after cuda_runtime.h, too late for a macro that the toolkit's headers look at.
 _INCLUDE_FIRST = "-Xcompiler=/FI" if sys.platform == "win32" else "-Xcompiler=-include,"
@@ -38,7 +39,7 @@ def compile(files: Mapping[str, str], target: str, options: Sequence[str]) -> Ou
     """In `options`, each -D is one macro, and each -I is a library's folder, whose content the cache key covers."""
     toolkit.nvcc_version()  # This raises if there is no nvcc.
     started_ns = time.time_ns()
-    defines = [option for option in options if option.startswith("-D")]
+    defines = _not_overridden([option for option in options if option.startswith("-D")])
     libraries = [option.removeprefix("-I") for option in options if option.startswith("-I")]
     other_options = [option for option in options if not option.startswith(("-D", "-I"))]
     setup = nvcc_setup.read(other_options)
@@ -74,9 +75,17 @@ def _problem_with(setup: nvcc_setup.Setup) -> str | None:
     for option in setup.options:
         if conflict := nvcc_setup.conflict_of(option):
             return f"the option {option}, from nvcc's variables or an options file, {conflict}"
-    if appended := nvcc_setup.appended_targets():
-        return f"the option {appended[0]} in NVCC_APPEND_FLAGS would override the target; use cuda.targets"
+    for option in nvcc_setup.appended_options():
+        if option.name in _TARGET_OPTIONS:
+            return f"the option {option} in NVCC_APPEND_FLAGS would override the target; use cuda.targets"
     return None
+
+
+def _not_overridden(defines: list[str]) -> list[str]:
+    """NVCC_APPEND_FLAGS has the last word on a macro, which it could not have over one in a file."""
+    appended = [item for option in nvcc_setup.appended_options() if option.is_macro for item in option.items()]
+    overridden = {Macro.defined_by(item).name for item in appended}
+    return [option for option in defines if Macro.defined_by(option.removeprefix("-D")).name not in overridden]
 
 
 def _files_of(libraries: Sequence[str]) -> set[str]:

@@ -26,14 +26,13 @@ _VARIABLES = (
     *_HOST_FLAG_VARIABLES,
     *_TOOL_FLAG_VARIABLES,
 )
-DEFAULT_HOST_COMPILER = "cl" if sys.platform == "win32" else "gcc"
+_DEFAULT_HOST_COMPILER = "cl" if sys.platform == "win32" else "gcc"
 
 _OUTPUT_OPTIONS = frozenset(
     """output-file output-directory dependency-output cuda cubin fatbin optix-ir ltoir preprocess compile device-link
     link lib run dryrun generate-dependencies generate-nonsystem-dependencies
     generate-nonsystem-dependencies-with-compile""".split()
 )
-TARGET_OPTIONS = ("gpu-architecture", "gpu-code", "generate-code")
 
 _FOLDER, _HEADER, _OPTIONS_FILE, _OTHER = "folder", "header", "options file", "other"
 _KIND_BY_OPTION = {
@@ -101,7 +100,7 @@ def absolute(path: str) -> str:
 
 def find_host_compiler(name: str) -> str | None:
     if os.path.dirname(name) and os.path.isdir(name):
-        return shutil.which(DEFAULT_HOST_COMPILER, path=name)
+        return shutil.which(_DEFAULT_HOST_COMPILER, path=name)
     return shutil.which(name)
 
 
@@ -114,10 +113,9 @@ def conflict_of(option: Option) -> str | None:
     return None
 
 
-def appended_targets() -> list[Option]:
-    """The options in NVCC_APPEND_FLAGS that would take the place of our target."""
-    appended = _with_files_expanded(nvcc_syntax.parse(_words_of("NVCC_APPEND_FLAGS")), open_files=())
-    return [option for option in appended if option.name in TARGET_OPTIONS]
+def appended_options() -> list[Option]:
+    """Those of NVCC_APPEND_FLAGS, which override ours."""
+    return list(_with_files_expanded(nvcc_syntax.parse(_words_of("NVCC_APPEND_FLAGS")), open_files=()))
 
 
 def paths_named_by(options: Sequence[Option]) -> list[str]:
@@ -203,4 +201,4 @@ def _host_compiler(options: list[Option]) -> str:
     chosen = [option.value for option in options if option.name == "compiler-bindir" and option.value]
     if chosen:
         return chosen[-1]
-    return os.environ.get("NVCC_CCBIN") or DEFAULT_HOST_COMPILER
+    return os.environ.get("NVCC_CCBIN") or _DEFAULT_HOST_COMPILER

@@ -36,16 +36,19 @@ _PCH_OPTIONS = frozenset("create-pch use-pch create_pch use_pch pch_dir".split()
 # The host compiler's options that leave device code as it is: warnings, optimisation, debugging and linking.
 _HARMLESS_HOST_OPTION = re.compile(
     r"""-W(?!p$|p,).* | -w | -pedantic.* | -O.* | -g.* | -pipe | -pthread | -rdynamic | -shared | -static.* | -[lL].+
-    | -rpath.* | -m(?:64|arch=.*|tune=.*|cpu=.*|sse.*|avx.*|fma|f16c)
+    | -m(?:64|arch=.*|tune=.*|cpu=.*|sse.*|avx.*|fma|f16c)
     | -f(?:no-)?(?:pic|PIC|pie|PIE|plt|lto.*|common|visibility.*|diagnostics.*|message-length.*|max-errors.*|rtti
         |exceptions|permissive|strict-aliasing|omit-frame-pointer|stack-.*|(?:function|data)-sections|unroll.*
-        |inline.*|tree-.*|fast-math|math-errno|trapping-math|gnu-unique|semantic-interposition|wrapv|.*unwind-tables)
-    | [-/](?:EH\w+|M[DT]d?|MP\d*|W\w+|w[de]\d+|O\w+|Z[i7]|Zc:.+|FS|G[LRSy]-?|bigobj|nologo|utf-8|permissive-)""",
+        |inline.*|tree-.*|fast-math|math-errno|trapping-math|gnu-unique|semantic-interposition|wrapv
+        |.*unwind-tables)
+    | [-/](?:EH\w+|M[DT]d?|MP\d*|W(?:\d|X|all)|w[de]\d+|O\w+|Z[i7]|Zc:.+|FS|G[LRSy]-?|bigobj|nologo|utf-8|permissive-)""",
     re.VERBOSE,
 )
 # The front end takes any abbreviation of its options, so it is easier to tell those that cannot name a file.
 _FRONT_END_OPTION_WITHOUT_A_FILE = re.compile(r"--diag_\w+(?:=[\w,]+)?|--(?!pc)\w+(?:=\d+)?|-w|\d+")
-_SHELL_SYNTAX = re.compile(r"[$`\"'\n;&|<>()*?]")
+_FOR_THE_LINKER = re.compile(r"-Wl\\?,\S*")
+_LIVE_WITHIN_QUOTES = re.compile(r"[$`\n]")
+_SHELL_REASON = "holds a character that nvcc would hand to a shell"
 
 
 def for_nvcc(request: Request) -> list[str]:
@@ -57,14 +60,14 @@ def for_nvcc(request: Request) -> list[str]:
         elif option.name == "include-path":
             words.append(f"--include-path={option.value}")  # `nvcc.compile` takes -I for a library's folder.
         elif option.is_forwarding and option.name != "compiler-options":
-            words += [f"{option.flag}={word}" for word in option.forwarded_words()]
+            words += [_forwarded(request, option.flag, word) for word in option.forwarded_words()]
         elif option.name not in (*_NOT_NEEDED_BY_NVCC, "compiler-options"):
             words.append(str(option))
-    words += [f"-Xcompiler={_for_a_shell(word)}" for word in _host_words(options)]
+    words += [_forwarded(request, "-Xcompiler", word) for word in _host_words(options)]
 
     for word in words:
-        if re.search(r"[$`\n]", word) or (word.startswith("-X") and _SHELL_SYNTAX.search(word)):
-            raise _refusal(request, word, "holds a character that nvcc would hand to a shell")
+        if _LIVE_WITHIN_QUOTES.search(word):
+            raise _refusal(request, word, _SHELL_REASON)
     for path in nvcc_setup.paths_named_by(nvcc_syntax.parse(words)):
         if not os.path.isabs(path):
             reason = f"is relative, and a kernel may be compiled from any folder; make it absolute, or {_HEADER_ADVICE}"
@@ -140,14 +143,19 @@ def _undefinitions(request: Request) -> list[str]:
 
 def _host_words(options: list[Option]) -> list[str]:
     """Nothing is linked, so what -Wl passes to the linker is left out."""
-    compiling = [option for option in options if not re.fullmatch(r"-Wl\\?,\S*", option.value or "")]
+    compiling = [option.replace(value=_FOR_THE_LINKER.sub("", option.value or "")) for option in options]
     _, words = nvcc_syntax.split_host_words(compiling)
     return words
 
 
-def _for_a_shell(word: str) -> str:
-    """nvcc takes one backslash for itself."""
-    return word.replace(",", "\\,").replace(" ", "\\\\ ")
+def _forwarded(request: Request, flag: str, word: str) -> str:
+    """The option that gets one word to a tool, through nvcc's division at commas and through its shell."""
+    if re.fullmatch(r"[\w@%+=:./-]+", word):
+        return f"{flag}={word}"
+    if '"' in word or not re.match(r"[\w@/-]", word):
+        raise _refusal(request, f"{flag} {word}", _SHELL_REASON)
+    # Quotes around all of a value would mean a list of words.
+    return f'{flag}={word[0]}"{word[1:]}"'
 
 
 def _may_read_files(option: Option) -> bool:
