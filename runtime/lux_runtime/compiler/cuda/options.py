@@ -41,7 +41,8 @@ _HARMLESS_HOST_OPTION = re.compile(
         |exceptions|permissive|strict-aliasing|omit-frame-pointer|stack-.*|(?:function|data)-sections|unroll.*
         |inline.*|tree-.*|fast-math|math-errno|trapping-math|gnu-unique|semantic-interposition|wrapv
         |.*unwind-tables)
-    | [-/](?:EH\w+|M[DT]d?|MP\d*|W(?:\d|X|all)|w[de]\d+|O\w+|Z[i7]|Zc:.+|FS|G[LRSy]-?|bigobj|nologo|utf-8|permissive-)""",
+    | [-/](?:EH\w+|M[DT]d?|MP\d*|W(?:\d|X|all)|w[de]\d+|O\w+|Z[i7]|Zc:.+|FS|G[LRSy]-?|bigobj|nologo|utf-8
+        |permissive-)""",
     re.VERBOSE,
 )
 # The front end takes any abbreviation of its options, so it is easier to tell those that cannot name a file.
