@@ -113,7 +113,9 @@ def test_overloads_of_the_math_library(nvcc):
     )
 
 
-@pytest.mark.parametrize("libraries", ["", "array tuple optional utility limits cuda_pipeline.h cuda/std/cfloat"])
+@pytest.mark.parametrize(
+    "libraries", ["", "array tuple optional utility limits cuda_pipeline.h cuda/std/cfloat cuda/std/cstdint"]
+)
 def test_standard_types_with_and_without_nvidias_libraries(nvcc, libraries):
     stems = "int8 int16 int32 int64 intptr intmax int_least16 int_least64 int_fast8 int_fast16 int_fast32".split()
     layouts = ["std::complex<float>", "std::complex<double>", "Weighted"]
@@ -127,7 +129,7 @@ def test_standard_types_with_and_without_nvidias_libraries(nvcc, libraries):
     if libraries:
         layouts += ["std::array<short, 3>", "std::pair<char, double>", "std::tuple<char, int, short>"]
         layouts += ["std::optional<int>", "std::array<std::complex<float>, 2>", "std::max_align_t"]
-        expressions += ["Code<cuda::std::size_t>::value", *values_and_types("std::numeric_limits<int64_t>::max()")]
+        expressions += ["Code<cuda::std::int64_t>::value", *values_and_types("std::numeric_limits<int64_t>::max()")]
     expressions += [f"{operator}({name})" for name in layouts for operator in ("sizeof", "alignof")]
     head = includes(f"{libraries} cstdint cinttypes cfloat complex cstddef")
     assert_alike(head + "struct Weighted { float w; std::complex<float> z; };", expressions)
@@ -135,6 +137,7 @@ def test_standard_types_with_and_without_nvidias_libraries(nvcc, libraries):
 
 ASSERTIONS = """
 __global__ void before(int x) { assert(x); }
+#undef NDEBUG
 #define NDEBUG
 #include <cassert>
 __global__ void switched_off(int x) { assert(x); }
@@ -147,7 +150,7 @@ __global__ void switched_on(int x) { assert(x); }
 @pytest.mark.parametrize("options", [[], ["-DNDEBUG"]])
 def test_each_include_of_assert_looks_at_ndebug_anew(nvcc, options):
     def kernels_that_assert(compiler):
-        _, *kernels = ptx_of(ASSERTIONS.replace("#define", "#undef NDEBUG\n#define"), compiler, options).split(".entry")
+        _, *kernels = re.split(r"\.entry \w+\(", ptx_of(ASSERTIONS, compiler, options))
         return ["__assertfail" in kernel for kernel in kernels]
 
     assert kernels_that_assert("nvrtc") == kernels_that_assert("nvcc") == [not options, False, True]

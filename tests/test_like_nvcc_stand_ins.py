@@ -77,7 +77,7 @@ def test_the_other_dialect_keeps_nvrtcs_own_types_and_macros():
 
 @needs_nvrtc
 def test_a_users_macro_wins_with_no_warning():
-    output = compile("static_assert(__GNUC__ == 9 && BYTE_ORDER == 7);", options=["-D__GNUC__=9", "-DBYTE_ORDER=7"])
+    output = compile("static_assert(__NVCC__ == 9 && BYTE_ORDER == 7);", options=["-D__NVCC__=9", "-DBYTE_ORDER=7"])
     assert (bool(output.ptx), output.log) == (True, "")
 
 

@@ -67,5 +67,5 @@ def is_standard(header: str) -> bool:
 
 
 def as_written(text: str) -> str:
-    """A name or a message of the compiler's, with `pow` and its kin as the user spells them. The prelude renames those."""
+    """A name or message from the compiler, with the functions that the prelude renames spelled as the user does."""
     return _RENAMED_FUNCTION.sub(lambda match: match[0].removeprefix("lux_"), text)

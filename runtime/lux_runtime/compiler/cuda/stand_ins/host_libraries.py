@@ -1,4 +1,4 @@
-"""Stand-ins for the headers that only host code can use. They are empty, but for the number types that kernels share."""
+"""Stand-ins for the headers that only host code can use. They hold just the number types that kernels share."""
 
 from __future__ import annotations
 

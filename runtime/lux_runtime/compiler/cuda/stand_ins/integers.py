@@ -10,8 +10,12 @@ _SIGNED_TYPES = {8: "char", 16: "short", 32: "int", 64: "lux_long"}
 _WIDTHS = {
     **{f"{bits}": bits for bits in _BITS},
     **{f"_least{bits}": bits for bits in _BITS},
-    "_fast8": 8, "_fast16": 64, "_fast32": 64, "_fast64": 64,
-    "ptr": 64, "max": 64,
+    "_fast8": 8,
+    "_fast16": 64,
+    "_fast32": 64,
+    "_fast64": 64,
+    "ptr": 64,
+    "max": 64,
 }
 
 STDINT_TYPES = {

@@ -1,6 +1,6 @@
 """The prelude and headers with which a file means what it means to nvcc on x86-64 Linux.
 
-nvcc reads limits.h, math.h, stdlib.h and their kin before any file, so the prelude has what device code can use of those.
+nvcc reads limits.h, math.h, stdlib.h and their kin before any file, and the prelude has their device side.
 """
 
 from __future__ import annotations

@@ -53,7 +53,7 @@ _AMENDMENTS = (
     # CuTe has its own `get` for an integer_sequence, and newer libcu++ has one too. An empty pack loses the tie.
     _Amendment(
         headers=("cuda/std/__utility/integer_sequence.h",),
-        pattern=r"(template <size_t _Ip, class _Tp, _Tp\.\.\. _Indices)(>\s.* get\(integer_sequence<_Tp, _Indices\.\.\.>)",
+        pattern=r"(size_t _Ip, class _Tp, _Tp\.\.\. _Indices)(>\s.* get\(integer_sequence<_Tp, _Indices\.\.\.>)",
         replacement=r"\1, class... lux_None\2, lux_None...",
         is_required=False,
     ),
