@@ -27,6 +27,8 @@ _FUNCTIONS = {
         __builtin_ffs(x)=::__ffs(x) __builtin_ffsll(x)=::__ffsll(x)
         __builtin_inff()=__builtin_bit_cast(float,0x7f800000) __builtin_huge_valf()=__builtin_inff()
         __builtin_inf()=__builtin_bit_cast(double,0x7ffULL<<52) __builtin_huge_val()=__builtin_inf()
+        __builtin_nansf(x)=__builtin_bit_cast(float,0x7f800001)
+        __builtin_nans(x)=__builtin_bit_cast(double,0x7ff0000000000001ULL)
         __builtin_nanf(x)=__builtin_bit_cast(float,0x7fc00000)
         __builtin_nan(x)=__builtin_bit_cast(double,0xfffULL<<51)"""),
 }

@@ -66,6 +66,7 @@ GUARDED_HEADERS = guarded(
         "algorithm": ALGORITHM + ALGORITHMS_WITH_AN_ORDER,
         "complex": "#include <stdint.h>\n" + COMPLEX,
         "numbers": NUMBERS,
+        "features.h": "",  # Before CUDA 12.9, libcu++ includes it on Linux.
     }
 )
 
