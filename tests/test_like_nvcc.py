@@ -136,6 +136,7 @@ def test_standard_types_with_and_without_nvidias_libraries(nvcc, libraries):
 
 
 ASSERTIONS = """
+#include <cassert>
 __global__ void before(int x) { assert(x); }
 #undef NDEBUG
 #define NDEBUG

@@ -88,6 +88,13 @@ def test_a_users_own_integer_type_does_not_clash_where_stdint_is_implied():
 
 
 @needs_nvrtc
+@pytest.mark.parametrize("options", [[], ["-DNDEBUG"]])
+def test_ndebug_as_an_option_needs_no_include(options):
+    ptx = compile("__global__ void k(int x) { assert(x); }", options).ptx
+    assert ("__assertfail" in ptx) == (not options)
+
+
+@needs_nvrtc
 def test_an_attribute_that_nvrtc_would_ignore_is_an_error():
     assert not compile("struct P { char a; int b; } __attribute__((packed));").ptx
 
