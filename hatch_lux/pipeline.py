@@ -1,5 +1,6 @@
 """The one pipeline behind the Hatch hook, the setuptools command and the command line."""
 
+import os
 import sys
 import time
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from .plan import discover, surveys, warnings
 from .plan.entry_points import plan
 from .plan.gather import gather
 from .plan.model import KernelFile, PlannedCompile, PlannedEntryPoint
+from .plan.precompilers import PRECOMPILERS
 from .plan.reconcile import lost_kernels, reconcile
 from .plan.scan import scan
 
@@ -65,7 +67,9 @@ def build(project: Project, say: Say = to_stderr) -> Built:
     say(f"{project.module}: {_counts(summary)}, in {time.monotonic() - started:.1f} s")
     inputs = dict.fromkeys(name for file in checked.files for name in file.inputs)
     read = {path for compiled in checked.results.compiles.values() for path, _ in compiled.system_headers}
-    return Built(inputs=list(inputs), read_by_compilers=sorted(read), outputs=list(texts), summary=summary)
+    return Built(
+        inputs=list(inputs), read_by_compilers=sorted(filter(os.path.isabs, read)), outputs=list(texts), summary=summary
+    )
 
 
 def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr, is_thorough: bool = False) -> Checked:
@@ -73,6 +77,8 @@ def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr
 
     With `is_thorough`, what a build would not ship is compiled too, and its failure is an error.
     """
+    for file_type in PRECOMPILERS.keys() & {file.file_type for file in unread_files}:
+        PRECOMPILERS[file_type].prepare()
     config = project.config
     files = [scan(config, file) for file in gather(project, unread_files)]
     results = _run(surveys.for_unknown_names(config, files), Results(), say)
@@ -100,6 +106,7 @@ def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr
             errors.setdefault(path, outcome.error)
     for error in lost_kernels(entry_points, results.compiles):
         errors.setdefault(str(error.path), error)
+    notes += warnings.about_compilers(results.compiles.values())
     if results.validation_note:
         notes.append(results.validation_note)
     return Checked(

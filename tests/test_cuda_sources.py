@@ -4,7 +4,8 @@ import pytest
 
 import lux_runtime as lux
 from hatch_lux.errors import BuildError
-from support import AXPY_CU, ONE_TARGET, needs_nvrtc
+from lux_runtime.model.variants import Specialization
+from support import AXPY_CU, ONE_TARGET, compiled, needs_nvrtc, stored_numbers
 
 pytestmark = needs_nvrtc
 
@@ -293,3 +294,49 @@ def test_a_kernel_that_no_macro_switches_on_is_a_warning(sample):
 def test_an_open_bracket_does_not_turn_a_kernel_into_a_header(sample):
     with pytest.raises(BuildError, match=r"k.cu:2: a bracket .* is never closed"):
         sample({"kernels/k.cu": f"\n__device__ int f() {{ return 1;\n{AXPY_CU}"}).build()
+
+
+def test_an_attribute_after_a_class_counts_as_it_does_for_nvcc():
+    source = """
+        struct A { char a; int b; } __attribute__((packed));
+        typedef struct { char a; } __align__(16) B;
+        enum E { X } __attribute__((packed));
+        __device__ void f() {} __attribute__((noinline)) __device__ void g() {}
+        __global__ void k(int* x) {
+          union { char a[3]; } __attribute__((aligned(2))) local;
+          *x = 1000000 * sizeof(A) + 10000 * sizeof(B) + 100 * sizeof(E) + sizeof(local);
+        }
+    """
+    assert stored_numbers(compiled(source).data) == [5_16_01_04]
+
+
+def test_a_macro_that_only_a_real_header_has_is_a_warning_with_its_line():
+    source = "#include <torch/extension.h>\n#if TORCH_VERSION_MAJOR >= 2\n#endif\n#ifdef DEBUG\n#endif\n"
+    source += "void host() {\n#ifdef TORCH_VERSION_MINOR\n#endif\nk<<<1, 1>>>(); }\n__global__ void k() {}"
+    (note,) = compiled(source).notes
+    assert note.startswith(
+        "k.cu:2: warning: TORCH_VERSION_MAJOR is undefined here, though the real <torch/extension.h>"
+    )
+
+
+def test_comments_change_nothing():
+    assert (
+        compiled("// Up to INT32_MAX, as in std::numeric_limits.\ntypedef long intptr_t;\n__global__ void k() {}").notes
+        == ()
+    )
+
+
+def test_code_that_was_written_for_nvrtcs_own_types_compiles_with_a_warning():
+    (note,) = compiled("#include <cstdint>\n__global__ void k(uint64_t* x) { atomicAdd(x, 1); }").notes
+    assert note.startswith("k.cu: warning: compiled as code for NVRTC") and "k.cu:2: error" in note
+
+
+def test_int64_t_is_the_dtype_of_an_int64_variant():
+    source = """
+        #include <cstdint>
+        template <class T> constexpr int width = 0;
+        template <> constexpr int width<int64_t> = 64;
+        __global__ void k(int* x) { *x = width<LUX_DTYPE> + __NVCC__; }
+    """
+    result = compiled(source, specialization=Specialization("int64"))
+    assert (stored_numbers(result.data), result.notes) == ([65], ())

@@ -12,7 +12,8 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from lux_runtime.compiler import readers
-from lux_runtime.compiler.cuda import compilers, front_end, passes
+from lux_runtime.compiler.cuda import compilers, front_end, passes, stand_ins
+from lux_runtime.compiler.cuda.usage import usage_of
 from lux_runtime.model.compilation import Compiled, Request
 
 from .leading_includes import leading_includes
@@ -53,6 +54,7 @@ def _batch_key(request: Request) -> Hashable:
     dtype_header = passes.DTYPE_HEADERS.get(specialization.dtype or "")
     return (
         includes,
+        _likely_stand_ins(request),
         request.sources.libraries,
         architecture,
         request.settings,
@@ -60,6 +62,12 @@ def _batch_key(request: Request) -> Hashable:
         specialization.params,
         dtype_header,
     )
+
+
+def _likely_stand_ins(request: Request) -> Hashable:
+    """What the front end will most likely supply. A wrong guess costs only time."""
+    usage = usage_of(request)
+    return stand_ins.prelude(usage, stand_ins.Dialect.NVCC), frozenset(stand_ins.host_headers(usage.headers))
 
 
 @contextmanager

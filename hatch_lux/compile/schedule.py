@@ -76,6 +76,9 @@ def _compile(waiting: dict[Request, Job], local_workers: workers.ChildProcesses,
         for job, outcome in _run_batches(executor, job_batches):
             if isinstance(outcome.error, BuildError):
                 raise outcome.error  # The fault is the worker's or the compiler's, and not the file's.
+            is_from_a_cluster = executor is not local_workers
+            if is_from_a_cluster and outcome.compiled and not _is_current(job.request, outcome.compiled):
+                raise BuildError(f"a worker compiled {job.path} with another nvcc or other headers than this machine's")
             outcomes[job.request] = outcome
             if outcome.compiled:
                 cached.write(job.key, outcome.compiled)
@@ -83,6 +86,10 @@ def _compile(waiting: dict[Request, Job], local_workers: workers.ChildProcesses,
                 last_report = time.monotonic()
                 say(f"[{len(outcomes)}/{len(waiting)}] {job.path} {job.request.target}".rstrip())
     return outcomes
+
+
+def _is_current(request: Request, compiled: Compiled) -> bool:
+    return readers.get(request.file_type).is_current(request, compiled)
 
 
 def _run_batches(executor: Executor, job_batches: list[_Batch]) -> Iterator[tuple[Job, Outcome]]:

@@ -14,7 +14,7 @@ from importlib import metadata
 from pathlib import Path
 
 import lux_runtime
-from lux_runtime.compiler import disk_cache
+from lux_runtime.compiler import disk_cache, folders
 
 from ..config.project import Project
 
@@ -31,13 +31,14 @@ def keep(project: Project) -> Path:
     """Return a folder for sys.path that holds the tools. It is made unless an equal one exists."""
     own_files = _own_files()
     installed_files = _installed_files()
+    library_files, library_digests = _library_files(project)
     installed_places = sorted(str(place) for place, _ in installed_files)
-    key = disk_cache.digest(sys.implementation.cache_tag, own_files, installed_places)[:_KEY_LENGTH]
+    key = disk_cache.digest(sys.implementation.cache_tag, own_files, installed_places, library_digests)[:_KEY_LENGTH]
     home = _home(project)
     if not (home / key).is_dir():
         with tempfile.TemporaryDirectory(dir=home) as aside:
             tree = Path(aside, key)
-            _fill(tree, own_files, installed_files)
+            _fill(tree, own_files, installed_files + library_files)
             with suppress(OSError):  # Another install was faster.
                 tree.rename(home / key)
     return home / key
@@ -68,6 +69,26 @@ def _installed_files() -> list[tuple[Path, Path]]:
         if distribution and distribution.files:
             files += [(Path(file), Path(file.locate())) for file in distribution.files if _is_needed(file)]
     return files
+
+
+def _library_files(project: Project) -> tuple[list[tuple[Path, Path]], list[str]]:
+    """The same for the libraries that are in Python packages, and their digests.
+
+    With no __init__.py, such a copy gives way to the package itself wherever that is installed.
+    """
+    files = []
+    digests = []
+    for library in project.config.system_include_dirs:
+        if library.package and (folder := project.find_library(library)):
+            contents = folders.contents(folder)
+            place = Path(*library.package.split("."), library.path)
+            for path in contents.files:
+                file_place = Path(os.path.normpath(place / path))
+                is_within_the_tools = not file_place.is_absolute() and ".." not in file_place.parts
+                if is_within_the_tools and file_place.name != "__init__.py":
+                    files.append((file_place, Path(folder, path)))
+            digests.append(contents.digest)
+    return files, digests
 
 
 def _is_needed(file: metadata.PackagePath) -> bool:

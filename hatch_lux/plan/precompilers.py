@@ -21,6 +21,9 @@ class Precompiler(Protocol):
     def requirements(self, config: Config, settings: Sequence[Settings]) -> Sequence[str]:
         """What the build must install, given the settings of each file that it will compile."""
 
+    def prepare(self) -> None:
+        """A build calls this once, before it looks in the cache."""
+
 
 class _Cuda:
     def targets(self, table: KernelTable) -> tuple[str, ...]:
@@ -39,6 +42,11 @@ class _Cuda:
         if "nvcc" in compilers and not toolkit.system_nvcc():
             requirements += toolkit.NVCC_REQUIREMENTS
         return list(dict.fromkeys(requirements))
+
+    def prepare(self) -> None:
+        from lux_runtime.compiler.cuda import toolkit
+
+        toolkit.refresh()
 
 
 def _default_toolkit() -> str:
@@ -60,6 +68,9 @@ class _Metal:
 
     def requirements(self, config: Config, settings: Sequence[Settings]) -> Sequence[str]:
         return ()  # The compiler comes with Xcode.
+
+    def prepare(self) -> None:
+        pass
 
 
 def _has_xcrun() -> bool:

@@ -2,8 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+
+from lux_runtime.compiler.cuda import toolkit
+from lux_runtime.model.compilation import Compiled
 
 from .model import KernelFile, PlannedEntryPoint, PlannedImplementation
 
@@ -18,6 +21,11 @@ def about_files(files: list[KernelFile]) -> Iterator[str]:
             yield f"{file.name}: warning: taken for a header, since the project's macros switch no kernel in it on"
         for name in file.overruled:
             yield f"{file.name}: there is no kernel {name}, since the compiler reads the file's macros another way"
+
+
+def about_compilers(compiles: Iterable[Compiled]) -> Iterator[str]:
+    if any(compiled.compiler.startswith("nvcc") for compiled in compiles) and (note := toolkit.wheel_nvcc_note()):
+        yield note
 
 
 def about_entry_points(entry_points: list[PlannedEntryPoint]) -> Iterator[str]:

@@ -150,7 +150,7 @@ class HostCode:
     def _nodes_by_line(self) -> dict[tuple[str, int], list[Node]]:
         by_line = defaultdict(list)
         for node in self._nodes:
-            for place in _lines_of(node.statement):
+            for place in node.statement.lines():
                 by_line[place].append(node)
         return by_line
 
@@ -212,14 +212,6 @@ def _least_cut_that_reaches(node: Node, place: Place) -> Cut:
         return Cut.BODY
     is_in_the_head = statement.body_start is None or place.line < statement.tokens[statement.body_start].line
     return Cut.RESULT if is_in_the_head else Cut.BODY
-
-
-def _lines_of(statement: Statement) -> set[tuple[str, int]]:
-    first, last = statement.tokens[0], statement.tokens[-1]
-    lines = {(token.file, token.line) for token in statement.tokens}
-    if first.file == last.file:
-        lines.update((first.file, line) for line in range(first.line, last.line))
-    return lines
 
 
 def _left_out(node: Node) -> LeftOut:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ...model.signature import Declaration, Field, Signature
 from .. import ptx as ptx_reader
 from ..mangling import function_name, is_template_instance
+from . import stand_ins
 from .outline import Outline, parameters_of
 
 
@@ -28,7 +29,7 @@ def newcomers(
     omitted_names = set(map(_last_name, omitted))
 
     def is_new(symbol: str) -> bool:
-        name = _last_name(function_name(symbol))
+        name = _last_name(_name_of(symbol))
         if is_template_instance(symbol):
             return name in own_words and name not in templates  # Libraries instantiate kernels for their own use.
         return name not in omitted_names
@@ -43,9 +44,13 @@ def newcomers(
     counts: Counter[str] = Counter()
     for signature in signatures:
         if signature.symbol in symbols:
-            name = _free_name(function_name(signature.symbol), counts, taken_names)
+            name = _free_name(_name_of(signature.symbol), counts, taken_names)
             found.append(_newcomer(name, signature, outline))
     return found
+
+
+def _name_of(symbol: str) -> str:
+    return stand_ins.as_written(function_name(symbol))
 
 
 def _last_name(name: str) -> str:

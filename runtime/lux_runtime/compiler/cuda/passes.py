@@ -14,7 +14,7 @@ from ...model import targets
 from ...model.compilation import Compiled, LeftOut, Request, Variables
 from ...model.errors import CompileError
 from ...model.signature import Signature
-from . import cuts, diagnostics, kernel_list, probe, selection, trial, usage
+from . import cuts, diagnostics, kernel_list, probe, selection, stand_ins, trial, usage
 from .compilers import MAIN, Output
 from .diagnostics import Error, Place
 from .edits import Changes, edits_for
@@ -113,7 +113,8 @@ class Compilation:
     def _run(self, inputs: tuple[dict[str, str], list[str]]) -> tuple[Output, Report]:
         output = self.run_compiler(*inputs)
         report, log = self._questions.read(output.log)
-        return output._replace(log=diagnostics.tidied(log, self.request.sources.main, self._own_files)), report
+        log = diagnostics.tidied(stand_ins.as_written(log), self.request.sources.main, self._own_files)
+        return output._replace(log=log), report
 
     def _learn_from(self, report: Report) -> bool:
         """Read the file again until we read it as the compiler did. Return whether that took any change."""
@@ -201,12 +202,11 @@ class Compilation:
     def _try_templates(self) -> None:
         if probes := selection.trial_probes(self.outline, self.request):
             output, _ = self._run(self._inputs(probes))
-            if mistakes := trial.mistakes_among(diagnostics.errors_in(output.log), self._own_files):
+            kernels = [kernel.statement for kernel in self.outline.kernels]
+            if mistakes := trial.mistakes_among(diagnostics.errors_in(output.log), kernels, self._own_files):
                 raise diagnostics.failure("\n".join(error.text for error in mistakes), self.request)
 
 
 def _dtype_includes(request: Request) -> str:
-    """A param's value may be a dtype too."""
-    specialization = request.specialization
-    values = {specialization.dtype, *(value for _, value in specialization.params)}
+    values = usage.dtypes_of(request.specialization)
     return "".join(f"#include <{header}>\n" for dtype, header in DTYPE_HEADERS.items() if dtype in values)

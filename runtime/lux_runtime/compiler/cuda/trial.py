@@ -7,6 +7,8 @@ from collections.abc import Collection, Sequence
 
 from ...model.signature import TemplateParameter
 from ...model.variants import Specialization, Value
+from ..text.statement import Statement
+from . import probe
 from .diagnostics import Error
 
 TRIAL_VALUES: dict[str, Value] = {"type": "float32", "integer": 32, "value": 1}
@@ -23,11 +25,16 @@ def completed(specialization: Specialization, parameters: tuple[TemplateParamete
     return Specialization(params=tuple((specialization.assign(parameters) | values).items()))
 
 
-def mistakes_among(errors: Sequence[Error], own_files: Collection[str]) -> list[Error]:
-    """Only the first error of each instantiation counts. Values that do not suit can set off errors of any kind."""
-    first_errors = {tuple(error.instantiated_at[-1:]): error for error in reversed(errors)}
+def mistakes_among(errors: Sequence[Error], kernels: Sequence[Statement], own_files: Collection[str]) -> list[Error]:
+    """Only the first error of each kernel counts. Values that do not suit it can set off errors of any kind."""
+    first_errors: dict[Statement | None, Error] = {}
+    for error in errors:
+        if error.place.path != probe.FILE:
+            outermost = error.instantiated_at[-1] if error.instantiated_at else error.place
+            kernel = next((kernel for kernel in kernels if outermost in kernel.lines()), None)
+            first_errors.setdefault(kernel, error)
     return [
         error
-        for error in reversed(first_errors.values())
+        for error in first_errors.values()
         if error.place.path in own_files and _MISTAKE_IN_THE_TEXT.search(error.text.partition("\n")[0])
     ]

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from ...model.compilation import Sources
-from .. import libraries
+from ...model.compilation import Request, Sources
+from ...model.variants import Specialization, Value
+from .. import folders, libraries
 from ..text import files
 from ..text.pieces import without_comments_and_literals
 from ..text.preprocessor import Preprocessed
 from . import stand_ins
 from .diagnostics import Place
 
+_64_BIT_DTYPES = frozenset(("int64", "uint64"))
 _NAME = re.compile(r"\w+")
 _NAME_IN_STD = re.compile(r"(?<!cuda::)\bstd\s*::\s*(\w+)")
 
@@ -29,17 +31,33 @@ def _names_in(text: str) -> frozenset[str]:
     return frozenset((*_NAME.findall(code), *(f"std::{name}" for name in _NAME_IN_STD.findall(code))))
 
 
-def outside_headers(sources: Sources, preprocessed: Preprocessed) -> frozenset[str]:
-    """The headers that the files include, and that neither they nor a library have."""
+def usage_of(request: Request, own_types: Iterable[str] = (), computed_headers: Iterable[str] = ()) -> stand_ins.Usage:
+    """`computed_headers` are those that macros name, and that the files do not have."""
+    sources = request.sources
+    headers = {*computed_headers, *_outside_headers(sources)}
+    for library in sources.libraries:
+        headers.update(folders.contents(library.folder).included)
+    return stand_ins.Usage(
+        names=names_in(sources),
+        headers=frozenset(header for header in headers if not libraries.has(sources.libraries, header)),
+        own_types=frozenset(own_types),
+        has_64_bit_dtype=not _64_BIT_DTYPES.isdisjoint(dtypes_of(request.specialization)),
+    )
+
+
+def dtypes_of(specialization: Specialization) -> set[Value | None]:
+    """A param's value may be a dtype too."""
+    return {specialization.dtype, *(value for _, value in specialization.params)}
+
+
+def _outside_headers(sources: Sources) -> Iterator[str]:
     gathered = files.Gathered(sources)
-    headers = set(preprocessed.outside_headers)
     for includer, text in sources.files:
         direct, indirect = files.header_names(text)
         standard = [name for name in indirect if name.startswith("<") and "." not in name]
         for spelled in filter(files.is_header_name, (*direct, *standard)):
             if not gathered.find(spelled, includer):
-                headers.add(files.unquoted(spelled))
-    return frozenset(header for header in headers if not libraries.has(sources.libraries, header))
+                yield files.unquoted(spelled)
 
 
 def doubtful_conditions(preprocessed: Preprocessed, usage: stand_ins.Usage) -> Iterator[tuple[Place, str]]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...model.compilation import LeftOut, Request
-from . import compilers, cuts, stand_ins, toolkit, usage
+from .. import libraries
+from . import attributes, compilers, cuts, stand_ins, toolkit, usage
 from .compilers import Compiler, Output
 from .diagnostics import Error, Place
 from .edits import Changes
@@ -27,11 +28,8 @@ class WithNvrtc(Compilation):
 
     def start_from(self, outline: Outline) -> None:
         super().start_from(outline)
-        self._usage = stand_ins.Usage(
-            names=self.names,
-            headers=usage.outside_headers(self.request.sources, outline.preprocessed),
-            own_types=frozenset(outline.type_names()),
-        )
+        self._usage = usage.usage_of(self.request, outline.type_names(), outline.preprocessed.outside_headers)
+        self._moved_attributes = attributes.moved_to_the_front(outline.tokens)
         omitted = {kernel.statement for kernel in self.omitted}
         self._host_code = HostCode(
             statements=[statement for statement in outline.statements if statement not in omitted],
@@ -46,13 +44,17 @@ class WithNvrtc(Compilation):
         return compilers.nvrtc(files, self.request.target, [*self._options, *options], self._first_pass)
 
     def changes(self) -> Changes:
-        changes = self._host_code.changes()
+        changes = self._moved_attributes | self._host_code.changes()
         for kernel in self.omitted:
             changes |= cuts.whole(kernel.statement)
         return changes
 
     def supplied(self) -> tuple[str, dict[str, str]]:
-        return stand_ins.prelude(self._usage, self._dialect), stand_ins.headers(self._usage, self._dialect)
+        """A library's own header comes before a stand-in, as it would come before the host's."""
+        own_libraries = self.request.sources.libraries
+        headers = stand_ins.headers(self._usage, self._dialect)
+        not_shadowed = {name: text for name, text in headers.items() if not libraries.has(own_libraries, name)}
+        return stand_ins.prelude(self._usage, self._dialect), not_shadowed
 
     def leave_out_more(self, errors: Sequence[Error]) -> bool:
         return self._host_code.leave_out_more(errors)

@@ -117,6 +117,14 @@ class Statement:
         """A function's name, with its qualifiers and without template arguments. It is empty for anything else."""
         return "::".join(self.tokens[index].text for index in self.name_indices)
 
+    def lines(self) -> set[tuple[str, int]]:
+        """The file and the number of each line that it takes up."""
+        first, last = self.tokens[0], self.tokens[-1]
+        lines = {(token.file, token.line) for token in self.tokens}
+        if first.file == last.file:
+            lines.update((first.file, line) for line in range(first.line, last.line))
+        return lines
+
     def qualify(self, name: str) -> str:
         """The full name of something that this statement declares."""
         return "::".join((*self.namespace, name))

@@ -36,6 +36,8 @@ MACROS = _NVRTC_MACROS | {
     name: re.sub(r"lux_int64\((\w+)\)", r"\1L", body) for name, body in _PRELUDE_MACROS.items() if "(" not in name
 }
 
+# NVRTC ignores an attribute that follows a struct's closing brace, such as `packed`, and only warns.
+_IGNORED_ATTRIBUTES_ARE_ERRORS = "#pragma nv_diag_error 1866\n"
 _RENAMED_FUNCTION = re.compile(rf"\b(?:{'|'.join(RENAMED.values())})\b")
 
 
@@ -50,8 +52,8 @@ class Dialect(Enum):
 def prelude(usage: Usage, dialect: Dialect) -> str:
     """What precedes the user's file."""
     if dialect is Dialect.NVRTC:
-        return nvrtc_dialect.prelude(usage)
-    return nvcc_dialect.prelude(usage)
+        return _IGNORED_ATTRIBUTES_ARE_ERRORS + nvrtc_dialect.prelude(usage)
+    return _IGNORED_ATTRIBUTES_ARE_ERRORS + nvcc_dialect.prelude(usage)
 
 
 def headers(usage: Usage, dialect: Dialect) -> dict[str, str]:

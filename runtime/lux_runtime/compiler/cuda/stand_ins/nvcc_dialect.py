@@ -30,8 +30,7 @@ _MACROS = f"""\
 #define NULL 0L
 """
 
-# NVRTC ignores an attribute that follows a struct's closing brace, such as `packed`, and only warns.
-_MISPLACED_ATTRIBUTES_ARE_ERRORS = "#pragma nv_diag_error 1866\n"
+_INT64_AS_LONG_LONG = define_macros({name: body for name, body in WHERE_LONG_HAS_32_BITS.items() if "lux_" in name})
 
 _OTHER_TYPES = {
     "time_t": "lux_long",
@@ -76,7 +75,8 @@ def headers(usage: Usage) -> dict[str, str]:
 
 
 def prelude(usage: Usage) -> str:
-    parts = [_MACROS, _MISPLACED_ATTRIBUTES_ARE_ERRORS, _types(usage.own_types), _DECLARATIONS]
+    parts = [_INT64_AS_LONG_LONG] if usage.has_64_bit_dtype else []
+    parts += [_MACROS, _types(usage.own_types), _DECLARATIONS]
     if not usage.names.isdisjoint(CLASSIFIERS):
         parts.append(CLASSIFIERS_THAT_GIVE_BOOL)
     for header in implied_headers(usage):

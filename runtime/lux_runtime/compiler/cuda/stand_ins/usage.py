@@ -12,11 +12,13 @@ class Usage(NamedTuple):
     names: frozenset[str] = frozenset()  # Each name in them. One in the global `std` is also there as `std::name`.
     headers: frozenset[str] = frozenset()  # Those that they include, and that neither they nor a library have.
     own_types: frozenset[str] = frozenset()  # Their typedefs and aliases in the global namespace.
+    has_64_bit_dtype: bool = False  # Such a dtype is `long long`, and `int64_t` must then be the same type.
 
 
 # The host's library leaks these to nvcc's users through other headers. Each has a pattern that shows its use.
 _IMPLIED_HEADERS = {
     "stdint.h": r"std::u?int\w+_t|U?INT\d+_(?:MAX|MIN|C)|SIZE_MAX",
+    "cuda_device_runtime_api.h": r"cudaGraphSetConditional",
     "limits": r"std::numeric_limits",
     "type_traits": r"std::(?:is_\w+|enable_if|conditional|remove_\w+|decay|\w+_constant|\w+_type)(?:_t)?",
     "utility": r"std::(?:pair|make_pair|\w+_sequence|declval)",
