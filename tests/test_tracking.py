@@ -138,7 +138,8 @@ def test_a_run_time_compile_follows_a_header_in_the_current_folder_or_at_a_path(
 def test_values_that_python_takes_for_equal_differ_in_a_profile(sample):
     source = "__global__ void a(int* x) { *x = 4 * (1 / D); }\n__global__ void b(int* x) { *x = 4 * (1 / D); }"
     config = ONE_TARGET + "defines.D = 2\n[tool.lux.profiles.real]\ncuda.defines.D = 2.0\n"
-    assert values(sample({"kernels/k.cu": source}, config + '[tool.lux.kernels."k.b"]\nprofile = "real"')) == [0, 2]
+    project = sample({"kernels/k.cu": source}, config + '[tool.lux.kernels."k.b"]\nprofile = "real"')
+    assert [stored_numbers(project.find("cuda", "k", name).binaries[0].data) for name in "ab"] == [[0], [2]]
 
 
 LIBRARY = {

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from lux_runtime.compiler import libraries
-from lux_runtime.compiler.text import tree
+from lux_runtime.compiler import libraries, tree
 from lux_runtime.model.compilation import Library
 
 from ..errors import ConfigError

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lux_runtime.compiler import folders, libraries, readers
 from lux_runtime.compiler.text import files
-from lux_runtime.compiler.text.tree import Search, Tree
+from lux_runtime.compiler.tree import Search, Tree
 from lux_runtime.model.compilation import FILE_TYPES, Library, Sources
 from lux_runtime.model.errors import CompileError
 

@@ -96,7 +96,7 @@ def _gather(
     other_options = tuple(option for option in options if not option.startswith("-I"))
     if "include" not in text:
         return Sources(name, ((name, text),)), other_options
-    from ..compiler.text import tree
+    from ..compiler import tree
 
     include_dirs = [os.path.abspath(option.removeprefix("-I")) for option in options if option.startswith("-I")]
     # The folders get names of their own, so that a cache key holds no path.

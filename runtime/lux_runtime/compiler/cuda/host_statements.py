@@ -92,7 +92,7 @@ class Node:
     def holds_state(self) -> bool:
         """Whether it has a variable that is neither constant nor the device's. Each side would have a copy of it."""
         statement = self.statement
-        if self.is_device_code or "constexpr" in statement.head_words:
+        if self.is_device_code or "constexpr" in statement.head_words or not self.is_well_formed:
             return False
         if statement.is_function:
             return statement.has_body and _has_static_variable(words_of(statement.tokens[statement.head_end :]))

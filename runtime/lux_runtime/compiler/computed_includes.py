@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping
 
-from ...model.compilation import Request, Sources
-from .. import cached, disk_cache
+from ..model.compilation import Request, Sources
+from . import cached, disk_cache
 
 
 def computed_names(sources: Sources, macro_sets: Iterable[Mapping[str, str]]) -> list[tuple[str, str]]:
@@ -15,7 +15,7 @@ def computed_names(sources: Sources, macro_sets: Iterable[Mapping[str, str]]) ->
     key = disk_cache.digest(cached.key_of(Request("", sources), "computed includes"), distinct_sets)
     if payload := disk_cache.get(key):
         return list(map(tuple, json.loads(payload)))
-    from .preprocessor import Preprocessor
+    from .text.preprocessor import Preprocessor
 
     names = set()
     for macros in distinct_sets:

@@ -6,11 +6,11 @@ import os
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from ...model.compilation import Library, Sources
-from ...model.errors import CompileError
-from ..libraries import has, within
-from . import files
+from ..model.compilation import Library, Sources
+from ..model.errors import CompileError
 from .computed_includes import computed_names
+from .libraries import has, within
+from .text import files
 
 # Gives each set of macros that a file will be compiled with. It is called only if a macro names a header.
 MacroSets = Callable[[], Iterable[Mapping[str, str]]]
