@@ -44,7 +44,8 @@ def demo() -> None:
 
 def in_development(*arguments: str, **environment: str) -> None:
     """Run Python in an environment that has this checkout and the locked tools."""
-    call(TOOLS / "development" / BIN / "python", "-m", *arguments, **environment)
+    # The tests start a thousand processes, and each would compile all that it imports.
+    call(TOOLS / "development" / BIN / "python", "-m", *arguments, PYTHONDONTWRITEBYTECODE="", **environment)
 
 
 def set_up_development() -> None:

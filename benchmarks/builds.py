@@ -1,4 +1,7 @@
-"""Build times beside nvcc, rebuilds, and growth with the number of families. Needs nvcc, and no GPU."""
+"""Build times beside nvcc, rebuilds, and growth with the number of families. Needs nvcc, and no GPU.
+
+`builds.py project FOLDER FAMILY` times a project of your own. FAMILY is a generated module that can be imported.
+"""
 
 import json
 import os
@@ -52,18 +55,37 @@ def beside_nvcc(name, source, count, target):
     verdict(label, times["lux"] / times["nvcc"], target)
 
 
-def rebuilds():
-    root, cache = generated("rebuilt", AXPY, 100, [*TARGETS, "compute_75"]), SCRATCH / "warm"
+def rebuilds(count):
+    root, cache = generated(f"rebuilt{count}", AXPY, count, [*TARGETS, "compute_75"]), SCRATCH / f"warm{count}"
     build(root, cache)
     times = interleaved({"again": lambda: seconds(lambda: build(root, cache)), "cold": lambda: cold(root)}, 3)
     verdict(
-        f"100 families, no change: {times['again']:.2f} s / {times['cold']:.1f} s cold",
+        f"{count} families, no change: {times['again']:.2f} s / {times['cold']:.1f} s cold",
         times["again"] / times["cold"],
         0.05,
     )
     (root / "kernels/k0.cu").write_text(AXPY)
     summary = build(root, cache)
     print(f"after editing one file: {summary['jobs'] - summary['cache_hits']} of {summary['jobs']} jobs ran")
+
+
+def cpu_seconds(function):
+    before = os.times()
+    function()
+    after = os.times()
+    return after.children_user + after.children_system - before.children_user - before.children_system
+
+
+def own_project(root, family):
+    """For a project with a large library: its rebuild, and the import of its `family` beside that of a small one."""
+    cache = SCRATCH / "own"
+    print(f"cold: {cpu_seconds(lambda: build(root, cache)):.1f} s of CPU")
+    (again,) = interleaved({"again": lambda: cpu_seconds(lambda: build(root, cache))}, 5).values()
+    verdict(f"no change: {again:.2f} s of CPU / 1 s", again, 1)
+    small = generated("small", AXPY, 1, ["sm_90"])
+    build(small, cache)
+    times = interleaved({"own": importing(family), "small": importing("small._kernels.k0", cwd=small)}, 31)
+    verdict(f"importing {family} ({times['own']:.1f} ms) / a small family", times["own"] / times["small"], 1.1)
 
 
 def growth():
@@ -79,10 +101,13 @@ def growth():
 if __name__ == "__main__":
     parts = {
         "growth": growth,
-        "rebuilds": rebuilds,
+        "rebuilds": lambda: [rebuilds(count) for count in (30, 100)],
         "small": lambda: beside_nvcc("small", AXPY, 10, 0.5),
         "cub": lambda: beside_nvcc("with_cub", CUB, 4, 0.6),
     }
     print(f"{JOBS} jobs at a time")
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    if sys.argv[1:2] == ["project"]:
+        own_project(*sys.argv[2:])
+    else:
+        for name in sys.argv[1:] or parts:
+            parts[name]()

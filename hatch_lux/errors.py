@@ -1,7 +1,6 @@
 """The two ways in which a build stops, and the wording that their messages share."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 from lux_runtime.model.errors import LuxError
 
@@ -23,6 +22,8 @@ class BuildError(LuxError):
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest known word, or else a list of them."""
+    from difflib import get_close_matches
+
     known_words = list(known)
     nearest = (
         [dotted for dotted in known_words if dotted.endswith(f".{word}")]

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from lux_runtime.model.errors import LuxError
 
 from .compile import schedule
-from .compile.schedule import Results, Say
+from .compile.outcomes import Say
+from .compile.schedule import Results
 from .config.project import PARITY_RECORD, Project
-from .emit import output
-from .emit.assemble import Assembled, assemble
-from .emit.package import package
+from .emit import receipt
 from .emit.parity_record import ParityRecord
+from .emit.receipt import Summary
 from .errors import BuildError
 from .plan import discover, surveys, warnings
 from .plan.entry_points import plan
@@ -22,8 +22,6 @@ from .plan.model import KernelFile, PlannedCompile, PlannedEntryPoint
 from .plan.precompilers import PRECOMPILERS
 from .plan.reconcile import lost_kernels, reconcile
 from .plan.scan import scan
-
-Summary = dict[str, int | list[str]]
 
 
 @dataclass(frozen=True)
@@ -59,17 +57,21 @@ def build(project: Project, say: Say = to_stderr) -> Built:
     if not checked.entry_points:
         raise discover.no_kernel_error(project.config.source)
 
-    families, headers = assemble(project, checked.entry_points, checked.results.outcomes, parity_record)
-    texts = package(families, headers, bundled=project.config.runtime == "bundled")
-    output.write(project.output, texts)
+    results = checked.results
+    key = receipt.key_of(project, checked.files, results)
+    written = receipt.read(key, project)
+    if written is None:
+        from .emit.generate import generate
 
-    summary = _summary(families, checked.results, texts)
+        written = generate(project, checked.entry_points, results.outcomes, parity_record)
+        receipt.write(key, project, written)
+
+    summary = written.summary | {"jobs": len(results.outcomes), "cache_hits": results.cache_hits}
     say(f"{project.module}: {_counts(summary)}, in {time.monotonic() - started:.1f} s")
     inputs = dict.fromkeys(name for file in checked.files for name in file.inputs)
-    read = {path for compiled in checked.results.compiles.values() for path, _ in compiled.system_headers}
-    return Built(
-        inputs=list(inputs), read_by_compilers=sorted(filter(os.path.isabs, read)), outputs=list(texts), summary=summary
-    )
+    read = {path for compiled in results.compiles.values() for path, _ in compiled.system_headers}
+    paths = sorted(filter(os.path.isabs, read))
+    return Built(inputs=list(inputs), read_by_compilers=paths, outputs=written.outputs, summary=summary)
 
 
 def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr, is_thorough: bool = False) -> Checked:
@@ -136,25 +138,6 @@ def _failure(errors: dict[str, LuxError]) -> BuildError:
     # Files that share a broken header have the same message.
     messages = dict.fromkeys(map(str, errors.values()))
     return BuildError("\n\n".join((*messages, f"failed to compile {', '.join(errors)}")))
-
-
-def _summary(families: list[Assembled], results: Results, texts: dict[str, str]) -> Summary:
-    entry_points = [info for family in families for info in family.entry_points]
-    variant_count = 0
-    targets = []
-    for info in entry_points:
-        builds = [build for implementation in info.implementations for build in implementation.builds]
-        variant_count += len({build.variant for build in builds})
-        targets += [target for build in builds for target, _ in build.binaries]
-    return {
-        "families": len(families),
-        "entry_points": len(entry_points),
-        "variants": variant_count,
-        "targets": list(dict.fromkeys(targets)),
-        "bytes": sum(map(len, texts.values())),
-        "jobs": len(results.outcomes),
-        "cache_hits": results.cache_hits,
-    }
 
 
 def _counts(summary: Summary) -> str:

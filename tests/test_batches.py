@@ -6,6 +6,7 @@ import pytest
 
 import lux_runtime as lux
 from hatch_lux.compile import batches, jobs, workers
+from hatch_lux.compile.outcomes import Job
 from hatch_lux.errors import BuildError
 from lux_runtime.compiler import cached, cuda
 from lux_runtime.compiler.cuda import compilers
@@ -101,7 +102,7 @@ def test_files_that_get_other_stand_ins_are_in_other_batches(more):
 def test_a_batch_gives_up_on_a_file_at_its_first_error():
     batch = requests(f"{HEAVY}__global__ void k() {{ oops; }}", 3)
     version = cuda.compiler(batch[0])
-    outcomes = jobs.compile([jobs.Job(request, version, cached.key_of(request, version)) for request in batch])
+    outcomes = jobs.compile([Job(request, version, cached.key_of(request, version)) for request in batch])
     assert [bool(outcome.error) for outcome in outcomes] == [True, False, False]
 
 

@@ -4,6 +4,7 @@ import codecs
 import json
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -204,3 +205,14 @@ def test_a_bundled_runtime_carries_its_licence(sample):
     project = sample({"kernels/k.wgsl": MAIN}, QUICK)
     project.build()
     assert project.generated()["lux/LICENSE"].decode().endswith((ROOT / "LICENSE").read_text())
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text(path.read_text() + "# More.")])
+def test_a_build_with_no_change_still_restores_what_it_had_generated(sample, damage):
+    project = sample({"kernels/axpy.cu": AXPY_CU}, ONE_TARGET)
+    first = project.build()
+    generated = project.generated()
+    assert project.build() == {**first, "cache_hits": 1}
+    damage(project.output / "axpy.pyi")
+    project.build()
+    assert project.generated() == generated

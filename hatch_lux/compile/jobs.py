@@ -1,35 +1,13 @@
-"""What runs in a worker. Jobs and their outcomes are plain values, so a worker can be anywhere."""
+"""What runs in a worker."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from lux_runtime.compiler import cached, readers
-from lux_runtime.model.compilation import Compiled, Request
-from lux_runtime.model.errors import BackendUnavailable, CompileError, LuxError
+from lux_runtime.model.errors import BackendUnavailable, CompileError
 
 from ..errors import BuildError
 from . import batches
-
-
-@dataclass(frozen=True)
-class Job:
-    request: Request
-    # The compiler's version and the cache key show whether a worker would make what this machine would.
-    compiler: str
-    key: str
-
-    @property
-    def path(self) -> str:
-        return self.request.sources.main
-
-
-@dataclass(frozen=True)
-class Outcome:
-    compiled: Compiled | None = None
-    error: LuxError | None = None
-    notes: tuple[str, ...] = ()
-    is_validated: bool = False  # A device has taken it.
-
+from .outcomes import Job, Outcome
 
 CANCELLED = Outcome()  # The job did not run, since its file has failed already.
 

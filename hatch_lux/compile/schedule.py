@@ -1,32 +1,26 @@
 """Runs the compiles that the cache cannot answer, and then has their results validated."""
 
-import time
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Executor, Future, as_completed
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from lux_runtime.compiler import cached, readers
 from lux_runtime.model.compilation import Compiled, Request
-from lux_runtime.model.errors import BackendUnavailable, CompileError
+from lux_runtime.model.errors import BackendUnavailable
 
 from ..config.backend_tables import Validate
 from ..errors import BuildError
-from . import batches, jobs, validation, workers
-from .jobs import Job, Outcome
-
-Say = Callable[[str], None]
-_Batch = list[Job]
-
-_PROGRESS_EVERY_S = 2.0
+from .outcomes import Job, Outcome, Say
 
 
 @dataclass(frozen=True)
 class Results:
     outcomes: dict[Request, Outcome] = field(default_factory=dict)
+    keys: dict[Request, str] = field(default_factory=dict)  # In the cache.
     cache_hits: int = 0
     validation_note: str = ""
 
-    @property
+    @cached_property
     def compiles(self) -> dict[Request, Compiled]:
         """Those that succeeded."""
         return {request: outcome.compiled for request, outcome in self.outcomes.items() if outcome.compiled}
@@ -34,6 +28,7 @@ class Results:
     def followed_by(self, later: "Results") -> "Results":
         return Results(
             outcomes=self.outcomes | later.outcomes,
+            keys=self.keys | later.keys,
             cache_hits=self.cache_hits + later.cache_hits,
             validation_note=later.validation_note or self.validation_note,
         )
@@ -42,20 +37,31 @@ class Results:
 def run(requests: Mapping[Request, Validate], say: Say) -> Results:
     """`requests` says for each request whether to validate its result."""
     outcomes = {}
+    keys = {}
     waiting = {}
     for request in requests:
         job = _job_for(request)
+        keys[request] = job.key
         if compiled := cached.read(request, job.key):
             outcomes[request] = Outcome(compiled)
         else:
             waiting[request] = job
     cache_hits = len(outcomes)
+    if not waiting and not any(requests.values()):
+        return Results(outcomes=outcomes, keys=keys, cache_hits=cache_hits)
+
+    # Importing the compilers would take a rebuild with no change longer than all else that it does.
+    from . import validation, workers
 
     with workers.local() as local_workers:
         if waiting:
-            outcomes |= _compile(waiting, local_workers, say)
+            from . import dispatch
+
+            outcomes |= dispatch.compile(waiting, local_workers, say)
         validated = validation.run(local_workers, requests, outcomes)
-    return Results(outcomes=outcomes | validated.outcomes, cache_hits=cache_hits, validation_note=validated.note)
+    return Results(
+        outcomes=outcomes | validated.outcomes, keys=keys, cache_hits=cache_hits, validation_note=validated.note
+    )
 
 
 def _job_for(request: Request) -> Job:
@@ -64,62 +70,3 @@ def _job_for(request: Request) -> Job:
     except BackendUnavailable as error:
         raise BuildError(f"cannot compile {request.sources.main}: {error}") from None
     return Job(request, compiler, cached.key_of(request, compiler))
-
-
-def _compile(waiting: dict[Request, Job], local_workers: workers.ChildProcesses, say: Say) -> dict[Request, Outcome]:
-    outcomes = {}
-    with workers.for_compiling(local_workers) as executor:
-        # The number of a cluster's workers is not known, so there each job stands alone.
-        worker_count = local_workers.count if executor is local_workers else len(waiting)
-        job_batches = [[waiting[request] for request in batch] for batch in batches.split(waiting, worker_count)]
-        last_report = time.monotonic()
-        for job, outcome in _run_batches(executor, job_batches):
-            if isinstance(outcome.error, BuildError):
-                raise outcome.error  # The fault is the worker's or the compiler's, and not the file's.
-            is_from_a_cluster = executor is not local_workers
-            if is_from_a_cluster and outcome.compiled and not _is_current(job.request, outcome.compiled):
-                raise BuildError(f"a worker compiled {job.path} with another nvcc or other headers than this machine's")
-            outcomes[job.request] = outcome
-            if outcome.compiled:
-                cached.write(job.key, outcome.compiled)
-            if time.monotonic() - last_report > _PROGRESS_EVERY_S:
-                last_report = time.monotonic()
-                say(f"[{len(outcomes)}/{len(waiting)}] {job.path} {job.request.target}".rstrip())
-    return outcomes
-
-
-def _is_current(request: Request, compiled: Compiled) -> bool:
-    return readers.get(request.file_type).is_current(request, compiled)
-
-
-def _run_batches(executor: Executor, job_batches: list[_Batch]) -> Iterator[tuple[Job, Outcome]]:
-    """Each job with its outcome, in the order in which they finish."""
-    futures = {executor.submit(jobs.compile, batch): batch for batch in job_batches}
-    failed_paths: set[str] = set()
-    for future in as_completed(futures):
-        batch = futures[future]
-        try:
-            outcomes = [jobs.CANCELLED] * len(batch) if future.cancelled() else future.result()
-        except workers.WorkerDied as death:
-            if len(batch) > 1:
-                # The jobs run again one at a time, so that the crash can be laid to one file.
-                yield from _run_batches(executor, [[job] for job in batch])
-                continue
-            outcomes = [Outcome(error=CompileError.at(batch[0].path, None, f"the compiler crashed:\n{death}"))]
-        except Exception as error:  # Dask has many ways to fail.
-            raise BuildError(f"a worker failed on {batch[0].path}: {error!r}. Does it have hatch-lux?") from None
-        finished = list(zip(batch, outcomes, strict=True))
-        yield from finished
-        newly_failed = {
-            job.path for job, outcome in finished if outcome.error and not job.request.is_survey
-        } - failed_paths
-        if newly_failed:
-            failed_paths |= newly_failed
-            _cancel(futures, failed_paths)
-
-
-def _cancel(futures: Mapping[Future[list[Outcome]], _Batch], failed_paths: set[str]) -> None:
-    """Cancel the batches that hold only files that have failed, since one message for a file is enough."""
-    for future, batch in futures.items():
-        if all(job.path in failed_paths for job in batch):
-            future.cancel()

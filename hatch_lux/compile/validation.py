@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from lux_runtime.backends import devices
 from lux_runtime.compiler import disk_cache
@@ -11,7 +11,7 @@ from lux_runtime.model.errors import BackendUnavailable, CompileError
 
 from ..config.backend_tables import Validate
 from ..errors import BuildError
-from .jobs import Outcome
+from .outcomes import Outcome
 from .workers import WorkerDied
 
 _BACKEND = "webgpu"
@@ -57,7 +57,7 @@ def run(executor: Executor, requests: Mapping[Request, Validate], outcomes: Mapp
     for request, future in futures.items():
         outcome = _outcome_of(future, request)
         passed_in_full = not outcome.error and not outcome.notes
-        validated[request] = replace(outcome, compiled=shaders[request], is_validated=passed_in_full)
+        validated[request] = outcome._replace(compiled=shaders[request], is_validated=passed_in_full)
         if passed_in_full:
             disk_cache.put(keys[request], b"")
     return Validation(f"WebGPU validation ran on {adapter.name}", validated)

@@ -11,7 +11,7 @@ from lux_runtime.model.description import Build, EntryPointInfo, Implementation,
 from lux_runtime.model.signature import Field, Pointer, Signature, dtype_in
 from lux_runtime.model.variants import Variant
 
-from ..compile.jobs import Outcome
+from ..compile.outcomes import Outcome
 from ..config.model import Config
 from ..config.project import Project
 from ..plan.model import PlannedCompile, PlannedEntryPoint, PlannedImplementation

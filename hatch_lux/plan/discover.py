@@ -2,10 +2,8 @@
 
 import os
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-
-from pathspec import GitIgnoreSpec
 
 from lux_runtime.compiler import libraries
 from lux_runtime.model.compilation import FILE_TYPES, file_type_by_suffix
@@ -47,16 +45,13 @@ def files_below(top: Path) -> Iterator[str]:
 
 def find(project: Project) -> list[KernelFile]:
     """The files that have a kernel's suffix. They are not read yet."""
-    try:
-        excluded = GitIgnoreSpec.from_lines(project.config.exclude)
-    except ValueError as error:
-        raise ConfigError(f"tool.lux.exclude: {error}") from None
+    is_excluded = _matcher(project.config.exclude)
     by_name: dict[str, KernelFile] = {}
     for folder in map(project.name_of, project.config.source):
         for path in files_below(project.locate(folder)):
             name = posixpath.normpath(posixpath.join(folder, path))
             file_type = file_type_by_suffix(path)
-            if file_type is None or excluded.match_file(path) or excluded.match_file(name):
+            if file_type is None or is_excluded(path) or is_excluded(name):
                 continue
             if any(libraries.within(name, library) for library in project.config.system_include_dirs):
                 continue
@@ -65,6 +60,17 @@ def find(project: Project) -> list[KernelFile]:
     if not by_name:
         raise no_kernel_error(project.config.source)
     return list(by_name.values())
+
+
+def _matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
+    if not patterns:
+        return lambda path: False
+    from pathspec import GitIgnoreSpec  # It is slow to import.
+
+    try:
+        return GitIgnoreSpec.from_lines(patterns).match_file
+    except ValueError as error:
+        raise ConfigError(f"tool.lux.exclude: {error}") from None
 
 
 def no_kernel_error(folders: Sequence[str]) -> ConfigError:

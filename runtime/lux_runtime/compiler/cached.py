@@ -60,15 +60,25 @@ def read(request: Request, key: str) -> Compiled | None:
     payload = disk_cache.get(key)
     if payload is None:
         return None
-    head, _, data = payload.partition(b"\n")
-    compiled = Compiled.from_plain({**json.loads(head), "data": data})
+    entry_points, head, data = payload.split(b"\n", 2)
+    rest = Compiled.from_plain({**json.loads(head), "data": data, "signatures": ()})
+    shared = _read_entry_points(entry_points)
+    compiled = rest.replace(signatures=shared.signatures, declarations=shared.declarations)
     return compiled if readers.get(request.file_type).is_current(request, compiled) else None
 
 
+@lru_cache(maxsize=16)
+def _read_entry_points(line: bytes) -> Compiled:
+    """Most of the time of a hit goes here, and the line is the same for each of a file's targets."""
+    return Compiled.from_plain({**json.loads(line), "data": b""})
+
+
 def write(key: str, compiled: Compiled) -> None:
+    """The payload is two lines of JSON, and then the data."""
     head = compiled.to_plain()
     del head["data"]
-    disk_cache.put(key, json.dumps(head).encode() + b"\n" + compiled.data)
+    entry_points = {name: head.pop(name) for name in ("signatures", "declarations") if name in head}
+    disk_cache.put(key, b"\n".join((json.dumps(entry_points).encode(), json.dumps(head).encode(), compiled.data)))
 
 
 def look_up(request: Request) -> Compiled | None:

@@ -98,8 +98,7 @@ class StoredFamily:
         """That of the file itself, without its headers. None if it is a binary, or is not shipped."""
         if not implementation.files or FILE_TYPES[implementation.file_type].magic:
             return None
-        text: str = _reading(self.module, self._content, implementation.path)
-        return text
+        return dict(_reading(self.module, self._texts, implementation))[implementation.path]
 
     def _texts(self, implementation: Implementation) -> tuple[tuple[str, str], ...]:
         files = [(name, self._content(name)) for name in implementation.files]

@@ -24,8 +24,11 @@ _WARNING_WITH_DETAILS = re.compile(
     r"(?:\n(?:[ \t].*|.*\): note.*)?$)*\n?",  # Its source line, its notes and its trail of instantiations.
     re.MULTILINE,
 )
-# 177 and 550 are about names that are never used.
-_NOTABLE_WARNING = re.compile(r"^(?P<path>\S.*?):(?P<line>\d+): warning(?! #(?:177|550)-D).*", re.MULTILINE)
+# 177 and 550 are about names that are never used. A pragma for the host's compiler does nothing for the device.
+_NOTABLE_WARNING = re.compile(
+    r"^(?P<path>\S.*?):(?P<line>\d+): warning(?! #(?:177|550)-D)(?!.*\n\s*# *pragma +(?:GCC|clang|omp|warning)\b).*",
+    re.MULTILINE,
+)
 _CLOSING_SUMMARY = re.compile(r"\n+(?:Compilation terminated\.|\d+ [\w ]*errors? detected in.*)")
 
 

@@ -21,7 +21,8 @@ def _one_of(headers: Collection[str]) -> str:
 _FROM_NVCC = _any_of(r"""
     __(SSE2?(_MATH)?|MMX(_WITH_SSE)?|FXSR|k8|code_model_small|PI[CE]|pi[ce]|NO_INLINE|STRICT_ANSI|COUNTER)__ __k8
     linux unix __DEPRECATED __SEG_[FG]S __(USER_LABEL|REGISTER)_PREFIX__ __GNUC_\w+_NAME __(GCC|GXX|ATOMIC_HLE)_\w+
-    __SIZEOF_FLOAT\d+__ __(L?DBL|FLT|DEC)\w+__ __(U?INT|CHAR\d|SIG_ATOMIC|WINT|WCHAR_TYPE)\w*(__|_C) __\w+_WIDTH__
+    __SIZEOF_FLOAT\d+__ __(L?DBL|FLT|DEC)\w+__ __(U?INT(?!EL)|CHAR\d|SIG_ATOMIC|WINT|WCHAR_TYPE)\w*(__|_C)
+    __\w+_WIDTH__
     __STDC_(IEC|ISO)_\w+ __STDCPP_(THREADS|MATH_SPEC_FUNCS)__ __cpp_(lib_\w+|runtime_arrays|rvalue_reference)
     __cpp_template_auto __GLIBC\w+ __GNU_LIBRARY__ _GLIBCXX_(?!DEBUG|ASSERTIONS|PARALLEL)\w+ __USE_[A-Z0-9_]+
     _(POSIX2?|XOPEN)_\w+ _(DEFAULT|ATFILE|LARGEFILE(64)?|ISOC\w+)_SOURCE __TIMESIZE __always_inline __(BEGIN|END)_DECLS

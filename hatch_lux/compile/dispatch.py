@@ -1,0 +1,76 @@
+"""Hands jobs to workers, in batches, and keeps their results in the cache."""
+
+import time
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor, Future, as_completed
+
+from lux_runtime.compiler import cached, readers
+from lux_runtime.model.compilation import Compiled, Request
+from lux_runtime.model.errors import CompileError
+
+from ..errors import BuildError
+from . import batches, jobs, workers
+from .outcomes import Job, Outcome, Say
+
+_Batch = list[Job]
+
+_PROGRESS_EVERY_S = 2.0
+
+
+def compile(waiting: dict[Request, Job], local_workers: workers.ChildProcesses, say: Say) -> dict[Request, Outcome]:
+    outcomes = {}
+    with workers.for_compiling(local_workers) as executor:
+        # The number of a cluster's workers is not known, so there each job stands alone.
+        worker_count = local_workers.count if executor is local_workers else len(waiting)
+        job_batches = [[waiting[request] for request in batch] for batch in batches.split(waiting, worker_count)]
+        last_report = time.monotonic()
+        for job, outcome in _run_batches(executor, job_batches):
+            if isinstance(outcome.error, BuildError):
+                raise outcome.error  # The fault is the worker's or the compiler's, and not the file's.
+            is_from_a_cluster = executor is not local_workers
+            if is_from_a_cluster and outcome.compiled and not _is_current(job.request, outcome.compiled):
+                raise BuildError(f"a worker compiled {job.path} with another nvcc or other headers than this machine's")
+            outcomes[job.request] = outcome
+            if outcome.compiled:
+                cached.write(job.key, outcome.compiled)
+            if time.monotonic() - last_report > _PROGRESS_EVERY_S:
+                last_report = time.monotonic()
+                say(f"[{len(outcomes)}/{len(waiting)}] {job.path} {job.request.target}".rstrip())
+    return outcomes
+
+
+def _is_current(request: Request, compiled: Compiled) -> bool:
+    return readers.get(request.file_type).is_current(request, compiled)
+
+
+def _run_batches(executor: Executor, job_batches: list[_Batch]) -> Iterator[tuple[Job, Outcome]]:
+    """Each job with its outcome, in the order in which they finish."""
+    futures = {executor.submit(jobs.compile, batch): batch for batch in job_batches}
+    failed_paths: set[str] = set()
+    for future in as_completed(futures):
+        batch = futures[future]
+        try:
+            outcomes = [jobs.CANCELLED] * len(batch) if future.cancelled() else future.result()
+        except workers.WorkerDied as death:
+            if len(batch) > 1:
+                # The jobs run again one at a time, so that the crash can be laid to one file.
+                yield from _run_batches(executor, [[job] for job in batch])
+                continue
+            outcomes = [Outcome(error=CompileError.at(batch[0].path, None, f"the compiler crashed:\n{death}"))]
+        except Exception as error:  # Dask has many ways to fail.
+            raise BuildError(f"a worker failed on {batch[0].path}: {error!r}. Does it have hatch-lux?") from None
+        finished = list(zip(batch, outcomes, strict=True))
+        yield from finished
+        newly_failed = {
+            job.path for job, outcome in finished if outcome.error and not job.request.is_survey
+        } - failed_paths
+        if newly_failed:
+            failed_paths |= newly_failed
+            _cancel(futures, failed_paths)
+
+
+def _cancel(futures: Mapping[Future[list[Outcome]], _Batch], failed_paths: set[str]) -> None:
+    """Cancel the batches that hold only files that have failed, since one message for a file is enough."""
+    for future, batch in futures.items():
+        if all(job.path in failed_paths for job in batch):
+            future.cancel()
