@@ -24,9 +24,10 @@ _WARNING_WITH_DETAILS = re.compile(
     r"(?:\n(?:[ \t].*|.*\): note.*)?$)*\n?",  # Its source line, its notes and its trail of instantiations.
     re.MULTILINE,
 )
-# 177 and 550 are about names that are never used. A pragma for the host's compiler does nothing for the device.
 _NOTABLE_WARNING = re.compile(
-    r"^(?P<path>\S.*?):(?P<line>\d+): warning(?! #(?:177|550)-D)(?!.*\n\s*# *pragma +(?:GCC|clang|omp|warning)\b).*",
+    r"^(?P<path>\S.*?):(?P<line>\d+): warning"
+    r"(?! #(?:177|550)-D)"  # These are about names that are never used.
+    r"(?!.*\n\s*# *pragma +(?:GCC|clang|omp|warning)\b).*",  # These are for the host's compiler.
     re.MULTILINE,
 )
 _CLOSING_SUMMARY = re.compile(r"\n+(?:Compilation terminated\.|\d+ [\w ]*errors? detected in.*)")

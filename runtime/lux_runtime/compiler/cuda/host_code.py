@@ -19,6 +19,7 @@ from .diagnostics import Error, Place
 from .edits import Changes
 from .host_statements import Node
 
+_MAX_ERRORS_OF_A_RUN = 100  # NVRTC stops there.
 _UNUSED = "device code does not use it"
 _HOST_ONLY = "it can only run on the host"
 _HOST_STATE = "it holds host memory, which device code cannot reach; mark it __device__ or __constant__ if it must"
@@ -77,8 +78,14 @@ class HostCode:
         """Whether it is an `extern` variable that this file does not define."""
         if node.statement.is_function or "extern" not in node.statement.head_words:
             return False
-        namesakes = (other for other in self._top_nodes if other.names == node.names)
-        return all("extern" in other.statement.head_words and "=" not in other.words for other in namesakes)
+        return self._defined_names.isdisjoint(node.names)
+
+    @cached_property
+    def _defined_names(self) -> set[str]:
+        definitions = (
+            node for node in self._top_nodes if "extern" not in node.statement.head_words or "=" in node.words
+        )
+        return {name for node in definitions for name in node.names}
 
     def _leave_out_the_unused(self) -> None:
         self._has_left_out_the_unused = True
@@ -129,7 +136,18 @@ class HostCode:
                 each.error = each.error or error.text
             if all(each.cut == cuts_before[each] for each in _with_parents(node)):
                 self._cut_further(node, _FAILS, at_least=_least_cut_that_reaches(node, place))
+        if blamed and len(errors) >= _MAX_ERRORS_OF_A_RUN:
+            self._leave_out_unused_members()
         return any(node.cut != cut for node, cut in cuts_before.items())
+
+    def _leave_out_unused_members(self) -> None:
+        """Without this, a file with thousands that fail would take a run for each hundred."""
+        kept = [node for node in self._nodes if not node.members and _is_in_the_text(node)]
+        called = {word for node in kept for word in node.words.difference(node.names)}
+        for node in kept:
+            is_plain_member = node.parent and node.statement.is_function and not node.shapes_its_class
+            if is_plain_member and not node.cut and not node.matters_unnamed and called.isdisjoint(node.names):
+                self._cut_further(node, _UNUSED)
 
     def _to_blame(self, error: Error) -> list[tuple[Node, Place]]:
         """The statement that an error lies in. If that must stay, the one that had it instantiated."""
