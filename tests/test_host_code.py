@@ -134,6 +134,10 @@ NEED_THE_HOST = {
     "__global__ void k(int* x) { *x = sizeof(text(0)); }",
     "N": "#include <thread>\nconst int N = 1;\nnamespace inner {\nconst int N = std::thread::hardware_concurrency();\n"
     "__global__ void k(int* x) { *x = N; }\n}",
+    "later": "#include <thread>\nextern const int later;\n__global__ void k(int* x) { *x = later; }\n"
+    "const int later = std::thread::hardware_concurrency();",
+    "S::cores": "#include <thread>\nstruct S { static const int cores; };\n"
+    "const int S::cores = std::thread::hardware_concurrency();\n__global__ void k(int* x) { *x = S::cores; }",
     "Both": "#include <vector>\nstruct Both { std::vector<int> host;\nint n; };\n__global__ void k(Both* b) { b->n = sizeof(Both); }",
 }
 
@@ -156,6 +160,12 @@ def test_code_for_nvrtc_needs_no_annotations():
         ("int helper() {\nreturn oops; }\n__global__ void k(int* x) { *x = helper(); }" + LAUNCHER, 2),
         ("__global__ void k(int* x) {}\nthis is nonsense;" + LAUNCHER, 2),
         ("__global__ void k(int* x) {}\n\nnonsense here;", 3),
+        (
+            "#include <chrono>\ntemplate <class T> constexpr int n = 1;\n"
+            "template <> constexpr int n<int> = std::chrono::hours(2).count();\n"
+            "__global__ void k(int* x) { *x = n<int>; }",
+            3,
+        ),
         ("__global__ void k(int* x) {}\nstatic_assert(sizeof(int) == 8);" + LAUNCHER, 2),
         ("__global__ void k(int* x) {}\n__device__ void unused() { oops; }" + LAUNCHER, 2),
     ],

@@ -145,7 +145,7 @@ def test_values_that_python_takes_for_equal_differ_in_a_profile(sample):
 LIBRARY = {
     "kernels/k.cu": "#include <lib/api.h>" + KERNEL,
     "kernels/plain.cu": "__global__ void plain() {}",
-    "third/include/lib/api.h": '#pragma once\n#include "../../beyond.h"  // the library\'s text',
+    "third/include/lib/api.h": '#pragma once\n#include "../../beyond.h"  // Only in the library',
     "third/beyond.h": "#define V 31",
 }
 AS_A_FOLDER = '[tool.lux]\nruntime = "external"\nsystem-include-dirs = ["third/include"]\n'
@@ -156,7 +156,7 @@ def test_a_library_is_tracked_and_is_not_embedded(sample, tmp_path, changed):
     project = sample(LIBRARY, AS_A_FOLDER + ONE_TARGET)
     watch = watching(project)
     generated = project.generated()
-    assert not [text for text in generated.values() if b"library's text" in text or bytes(project.root) in text]
+    assert not [text for text in generated.values() if b"Only in the library" in text or bytes(project.root) in text]
     copy = from_sdist(project, tmp_path)
     assert copy.build()["cache_hits"] == 2
     assert copy.generated() == generated
@@ -170,12 +170,12 @@ def test_a_library_is_tracked_and_is_not_embedded(sample, tmp_path, changed):
 def test_a_library_among_the_kernels_is_neither_searched_nor_embedded(sample):
     files = {
         "kernels/k.cu": '#include "vendor/api.h"\n#include <api.h>' + KERNEL,
-        "kernels/vendor/api.h": "#pragma once\nconstexpr int V = 6;  // the library's text",
+        "kernels/vendor/api.h": "#pragma once\nconstexpr int V = 6;  // Only in the library",
         "kernels/vendor/test.cu": "__global__ void broken() { oops; }",
     }
     project = sample(files, '[tool.lux]\nsystem-include-dirs = ["kernels/vendor"]\n' + ONE_TARGET)
     assert [stored_numbers(kernel.binaries[0].data) for kernel in project.module().registry("cuda")] == [[6]]
-    assert b"library's text" not in b"".join(project.generated().values())
+    assert b"Only in the library" not in b"".join(project.generated().values())
 
 
 def test_a_run_time_compile_finds_a_folder_in_the_source_tree_or_says_what_to_do(sample, machine):
@@ -234,3 +234,11 @@ def test_a_large_library_in_include_dirs_is_stored_once_and_compressed(sample, m
     shutil.rmtree(project.root / "lib")
     machine(80)
     assert [project.entry(name, "k").load("cuda").origin for name in "ab"] == ["compiled", "compiled"]
+
+
+def test_a_library_may_use_a_type_that_only_it_names(sample):
+    source = (
+        "using real = short;\nconstexpr int WIDTH = 3;\n#include <lib/api.h>" + KERNEL + "void f() { k<<<1, 1>>>(0); }"
+    )
+    files = {"kernels/k.cu": source, "third/include/lib/api.h": "constexpr int V = WIDTH * sizeof(real);"}
+    assert values(sample(files, AS_A_FOLDER + ONE_TARGET)) == [6]

@@ -104,9 +104,10 @@ def _gather(
     *portable_names, current_folder = [tree.mount(index, os.path.basename(path)) for index, path in enumerate(folders)]
 
     def locate(header: str) -> str:
-        return tree.mounted(header, folders) or (
-            os.path.join(folder or "", header) if folder or os.path.isabs(header) else ""
-        )
+        if path := tree.mounted(header, folders):
+            return path
+        has_a_place = folder is not None or os.path.isabs(header)  # Nothing lies beside a string.
+        return os.path.join(folder or "", header) if has_a_place else ""
 
     def macro_sets() -> list[dict[str, str]]:
         request = Request(file_type, Sources(name, ((name, text),)), settings=Settings(other_options))

@@ -24,7 +24,22 @@ def declared_names(statement: Statement) -> list[str]:
         return _class_names(statement)
     if "enum" in statement.head_words and statement.has_body:
         return []
-    return _variable_names(_after_template_head(statement)) or _name_after_class_key(statement)
+    names = _variable_names(_after_template_head(statement))
+    return names or _defined_member_names(statement) or _name_after_class_key(statement)
+
+
+def defines_a_member(statement: Statement) -> bool:
+    """Whether it defines a function or a variable that a class or a namespace has declared."""
+    return "::" in statement.name if statement.is_function else bool(_defined_member_names(statement))
+
+
+def _defined_member_names(statement: Statement) -> list[str]:
+    """`v` and `S`, for `int S::v[2] = ...`."""
+    head = [statement.tokens[index].text for index in statement.head]
+    match [word for word in head if word not in ("<", "[", "(")]:
+        case [_, *_, scope, "::", name] if statement.head_words.isdisjoint(_NO_VARIABLE | CLASS_KEYS):
+            return [name, scope] if name.isidentifier() else []
+    return []
 
 
 def declares_variables(statement: Statement) -> bool:

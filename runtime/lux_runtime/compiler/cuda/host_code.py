@@ -29,8 +29,11 @@ _IMPLICIT_HOST_NAME = re.compile(r"cuda[A-Z]\w*|std|FILE|time\w*|main")
 
 
 class HostCode:
-    def __init__(self, statements: Sequence[Statement], also_used: Iterable[str], has_host_headers: bool) -> None:
+    def __init__(
+        self, statements: Sequence[Statement], also_used: Iterable[str], has_host_headers: bool, has_libraries: bool
+    ) -> None:
         """`also_used` are names that device code has from outside the text."""
+        self._has_libraries = has_libraries
         self._top_nodes = [Node(statement) for statement in statements]
         self._nodes = [node for top in self._top_nodes for node in top.walk()]
         self._has_host_headers = has_host_headers
@@ -43,6 +46,9 @@ class HostCode:
 
     def _find_unused(self, also_used: Iterable[str]) -> list[Node]:
         waiting = [node for node in self._top_nodes if node.matters_unnamed or not node.is_well_formed]
+        if self._has_libraries:
+            # A library's text, which we do not read, may name a type or a constant of the user's.
+            waiting += [node for node in self._top_nodes if not node.statement.is_function and not node.holds_state]
         by_name = defaultdict(list)
         for node in self._top_nodes:
             for name in node.names:
@@ -62,30 +68,17 @@ class HostCode:
         return [node for node in self._top_nodes if node not in used]
 
     def _host_state(self) -> list[Node]:
-        """The variables that host code may set, and that device code names. NVRTC would give it zeros."""
-        host_words = {
-            word for node in self._unused if node.statement.is_function or node.members for word in node.words
-        }
-        return [
-            node
-            for node in self._nodes
-            if node.holds_state
-            and not self._used_words.isdisjoint(node.names)
-            and (self._is_written_for_nvcc or not host_words.isdisjoint(node.names) or self._is_set_elsewhere(node))
-        ]
+        """The variables that device code names, and that host code or another file may set."""
+        host_code = (node for node in self._unused if node.statement.is_function or node.members)
+        host_words = {word for node in host_code for word in node.words}
+        defined_names = {name for node in self._top_nodes if not node.promises_a_variable for name in node.names}
 
-    def _is_set_elsewhere(self, node: Node) -> bool:
-        """Whether it is an `extern` variable that this file does not define."""
-        if node.statement.is_function or "extern" not in node.statement.head_words:
-            return False
-        return self._defined_names.isdisjoint(node.names)
+        def may_be_set(node: Node) -> bool:
+            if node.promises_a_variable and defined_names.isdisjoint(node.names):
+                return True
+            return node.holds_state and (self._is_written_for_nvcc or not host_words.isdisjoint(node.names))
 
-    @cached_property
-    def _defined_names(self) -> set[str]:
-        definitions = (
-            node for node in self._top_nodes if "extern" not in node.statement.head_words or "=" in node.words
-        )
-        return {name for node in definitions for name in node.names}
+        return [node for node in self._nodes if not self._used_words.isdisjoint(node.names) and may_be_set(node)]
 
     def _leave_out_the_unused(self) -> None:
         self._has_left_out_the_unused = True
@@ -96,14 +89,15 @@ class HostCode:
             if node.can_only_run_on_the_host and node.cut is Cut.NONE:
                 self._cut_further(node, _HOST_ONLY)
         for node in self._host_state():
-            is_declared_constant = {"extern", "const"} <= node.statement.head_words and not self._is_set_elsewhere(node)
-            if node.cut is Cut.NONE and not is_declared_constant:
+            if node.cut is Cut.NONE:
                 self._cut_further(node, _HOST_STATE)
 
     def _may_be_host_code(self, node: Node) -> bool:
         """In a file that shows no sign of the host, a declaration that fails is a mistake."""
         statement = node.statement
         if node.is_device_code or "static_assert" in statement.head_words or not node.is_well_formed:
+            return False
+        if node.specializes_a_constant:
             return False
         if self._is_written_for_nvcc or self._has_host_headers or statement.is_function:
             return True
@@ -118,7 +112,20 @@ class HostCode:
         if cut is None:
             return node.parent is not None and self._cut_further(node.parent, reason)
         node.cut, node.reason = cut, node.reason or reason
+        if not node.statement.is_function and not node.promises_a_variable:
+            for name in node.names[:1]:
+                for promise in self._promises.pop(name, ()):
+                    promise.cut, promise.reason = max(promise.cut, Cut.DECLARATION), promise.reason or reason
         return True
+
+    @cached_property
+    def _promises(self) -> dict[str, list[Node]]:
+        """By name, the declarations that must go when the definition of their variable does."""
+        by_name = defaultdict(list)
+        for node in self._nodes:
+            for name in node.names if node.promises_a_variable else ():
+                by_name[name].append(node)
+        return by_name
 
     def leave_out_more(self, errors: Sequence[Error]) -> bool:
         """Cut what the compiler found fault with. Return whether there was anything."""

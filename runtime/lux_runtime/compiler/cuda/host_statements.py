@@ -13,7 +13,7 @@ from ..text.statement import Statement
 from ..text.tokens import words_of
 from . import cuts, spaces
 from .cuts import Cut
-from .declared_names import declared_names, declares_variables
+from .declared_names import declared_names, declares_variables, defines_a_member
 from .edits import Changes
 
 # Statements with these words act by being there. Device code may depend on one without naming it.
@@ -48,7 +48,7 @@ class Node:
     @property
     def own_names(self) -> list[str]:
         """Those that it brings into its own scope. The definition of another scope's member has none."""
-        if self.statement.is_function and (len(self.names) > 1 or "~" in self.statement.head_words):
+        if defines_a_member(self.statement) or "~" in self.statement.head_words:
             return []
         is_instance = "template" in self.statement.head_words and not self.statement.template_parameters
         return [] if is_instance or "friend" in self.statement.head_words else self.names
@@ -87,6 +87,22 @@ class Node:
         """Whether template arguments follow the name that it declares."""
         head = [self.statement.tokens[index].text for index in self.statement.head]
         return self.statement.template_start is not None and (self.names[0], "<") in pairwise(head)
+
+    @property
+    def specializes_a_constant(self) -> bool:
+        """Without it, device code would quietly get the value of the primary template."""
+        statement = self.statement
+        if statement.is_function or statement.is_class or not statement.head_words & {"const", "constexpr"}:
+            return False
+        is_specialization = statement.is_specialization or (bool(self.names) and self._is_partial_specialization)
+        return is_specialization and ("constexpr" in statement.head_words or "*" not in statement.head_words)
+
+    @property
+    def promises_a_variable(self) -> bool:
+        """Whether it declares one that is defined elsewhere. With no definition, NVRTC would give it zeros."""
+        keyword = "static" if self.parent else "extern"
+        is_declaration = keyword in self.statement.head_words and not self.words & {"=", "{"}
+        return is_declaration and not self.is_device_code and declares_variables(self.statement)
 
     @property
     def holds_state(self) -> bool:
@@ -173,6 +189,6 @@ def _has_static_variable(body: list[str]) -> bool:
 
 
 def _is_constant(head: list[str]) -> bool:
-    """`const float* p` is not, and nor is `extern const int n`, whose value is in another file."""
+    """`const float* p` is not."""
     after_last_star = head[len(head) - head[::-1].index("*") :] if "*" in head else head
-    return "const" in after_last_star and "extern" not in head
+    return "const" in after_last_star

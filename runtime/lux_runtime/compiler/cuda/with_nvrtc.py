@@ -35,6 +35,7 @@ class WithNvrtc(Compilation):
             statements=[statement for statement in outline.statements if statement not in omitted],
             also_used=self.words_from_outside_the_text(),
             has_host_headers=any(not header.startswith(_CUDA_HEADER_PREFIXES) for header in self._usage.headers),
+            has_libraries=bool(self.request.sources.libraries),
         )
 
     def version(self) -> str:
