@@ -319,6 +319,12 @@ def test_a_macro_that_only_a_real_header_has_is_a_warning_with_its_line():
     )
 
 
+def test_asking_for_a_header_of_the_hosts_is_a_warning_with_its_line():
+    questions = ["<vector>", "<cuda_fp16.h>", '"local.h"', "<linux/version.h>"]
+    (note,) = compiled("".join(f"#if __has_include({name})\n#endif\n" for name in questions) + AXPY_CU).notes
+    assert note.startswith("k.cu:7: warning: NVRTC cannot tell whether the host has <linux/version.h>")
+
+
 def test_comments_change_nothing():
     assert (
         compiled("// Up to INT32_MAX, as in std::numeric_limits.\ntypedef long intptr_t;\n__global__ void k() {}").notes

@@ -36,6 +36,15 @@ PROGRAMS = {
         Image::Pixels Image::pixels() const { return Pixels(width); }
         __global__ void k(int* x) { *x = Image().width; }
     """,
+    "a class on one line": """
+        struct P { int a = 7; std::vector<int> dump() const { return {a}; } };
+        __global__ void k(int* x) { *x = P().a; }
+    """,
+    "a trait that only the host uses": """
+        template <class T> struct Name { static const char* get() { return "?"; } };
+        template <> struct Name<std::string> { static const char* get() { return "text"; } };
+        __global__ void k(int* x) { *x = 7; }
+    """,
     "a host overload that is not called": """
         int pick(const std::string& text) { return text.size(); }
         __host__ int pick(double) { return 1; }
@@ -149,6 +158,40 @@ def test_device_code_that_needs_the_host_is_an_error_that_names_it(name, source,
         compiled(source, target=target)
 
 
+# To nvcc, each kernel stores 2. Without the declaration that NVRTC cannot read, it would compile and store 1.
+MISSED_IN_SILENCE = [
+    (
+        "template <class T> struct A { enum { v = 1 }; };\ntemplate <> struct A<mode_t> { enum { v = 2 }; };",
+        "A<unsigned>::v",
+    ),
+    ("template <class T> constexpr int f(T) { return 1; }\nconstexpr int f(std::streamsize) { return 2; }", "f(1L)"),
+    ("const int N = 1;\nnamespace inner { enum { N = ENOENT };\nconstexpr int n = N; }", "inner::n"),
+    (
+        "struct P { int a;\nvoid print(std::ostream&) const; };\ntemplate <class T, class = void> constexpr int has = 1;\n"
+        "template <class T> constexpr int has<T, decltype(void(&T::print))> = 2;",
+        "has<P>",
+    ),
+    ("struct P { P();\nP(const P&, std::string = {}); };", "2 - __is_trivially_copyable(P)"),
+]
+
+
+@pytest.mark.parametrize(("declarations", "value"), MISSED_IN_SILENCE)
+def test_what_device_code_would_miss_in_silence_is_not_left_out(declarations, value):
+    with pytest.raises(CompileError):
+        compiled(f"{HOST_HEADERS}{declarations}\n__global__ void k(int* x) {{ *x = {value}; }}{LAUNCHER}")
+
+
+def test_a_trait_of_the_standard_library_can_be_specialized():
+    source = """
+        #include <limits>
+        struct A; struct B;
+        namespace std { template <> class numeric_limits<A> { public: static constexpr int digits = 3; }; }
+        template <> struct std::numeric_limits<B> { static constexpr int digits = 4; };
+        __global__ void k(int* x) { *x = std::numeric_limits<A>::digits + std::numeric_limits<B>::digits; }
+    """
+    assert stored_numbers(compiled(source + LAUNCHER).data) == [7]
+
+
 def test_code_for_nvrtc_needs_no_annotations():
     source = "int table[2] = {7, 7};\nint first() { return 7; }\n__global__ void k(int* x) { table[*x] = first(); }"
     assert stored_numbers(compiled(source).data) == [7]
@@ -160,6 +203,9 @@ def test_code_for_nvrtc_needs_no_annotations():
         ("int helper() {\nreturn oops; }\n__global__ void k(int* x) { *x = helper(); }" + LAUNCHER, 2),
         ("__global__ void k(int* x) {}\nthis is nonsense;" + LAUNCHER, 2),
         ("__global__ void k(int* x) {}\n\nnonsense here;", 3),
+        ("__global__ void k(int* x) {}\nFORGOTTEN void lost(int* x) {}", 2),
+        ("#include <vector>\nFORGOTTEN void lost(int* x) { *x = threadIdx.x; }\n__global__ void k() {}", 2),
+        ("__global__ void k(int* x) {}\nvoid open() {\n__global__ void lost() {} }" + LAUNCHER, 3),
         (
             "#include <chrono>\ntemplate <class T> constexpr int n = 1;\n"
             "template <> constexpr int n<int> = std::chrono::hours(2).count();\n"

@@ -70,6 +70,32 @@ def test_a_kernel_may_have_the_name_of_a_library_function():
     assert [signature.parameters[0].type.element.dtype for signature in signatures] == ["float32"] * 4
 
 
+LATER_MACROS = """
+    inline void check(int status, int line) {}
+    __constant__ int first, second;
+    __global__ void slow(int* out, int N) { *out = 1; }
+    __global__ void fast(int* out, int I) { *out = 2; }
+    #include <cuda_fp16.h>
+    template <int BLOCK = 3> __global__ void tiled(int* out, int FLT_RADIX) { *out = BLOCK; }
+    #define check(status) check(status, __LINE__)
+    #define N 1024
+    #define BLOCK 256
+    #define slow fast
+    #define first second
+    #include <cfloat>
+"""
+
+
+def test_a_macro_changes_nothing_that_stands_before_it():
+    result = compiled(LATER_MACROS)
+    assert [(each.symbol[:7], each.parameters[1].name) for each in result.signatures] == [
+        ("_Z4slow", "N"),
+        ("_Z4fast", "I"),
+        ("_Z5tile", "FLT_RADIX"),
+    ]
+    assert [(name, symbol) for name, symbol, _ in result.variables] == [("first", "first"), ("second", "second")]
+
+
 LIBRARY = """
 #define LIBRARY_VERSION 3
 #define GLOBAL __global__

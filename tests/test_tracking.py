@@ -167,6 +167,44 @@ def test_a_library_is_tracked_and_is_not_embedded(sample, tmp_path, changed):
     assert values(project) == [32]
 
 
+# Each way for a library to come to a header that is not plainly its own: its text, the kernel's, and the header.
+THROUGH_A_LIBRARY = {
+    "a quoted path in a macro": ("#define S(x) #x\n#include S(../cfg/v.h)", "", "cfg/v.h"),
+    "a space and a comment": ('#include /* Why. */ "../my cfg/v.h"', "", "my cfg/v.h"),
+    "a hidden folder": ("#include <.made/v.h>", "", "lib/.made/v.h"),
+    "the user's macro": ("#include CONFIG", '#define CONFIG "../cfg/v.h"\n', "cfg/v.h"),
+    "include-dirs": ("#if __has_include(<v.h>)\n#include <v.h>\n#endif", "", "inc/v.h"),
+    "include-dirs before its own": ("#include <own.h>", "", "inc/own.h"),
+}
+
+
+@pytest.mark.parametrize(("library", "head", "header"), THROUGH_A_LIBRARY.values(), ids=list(THROUGH_A_LIBRARY))
+def test_a_header_that_a_library_includes_is_tracked(sample, library, head, header):
+    files = {
+        "kernels/k.cu": f"{head}#include <api.h>{KERNEL}",
+        "lib/api.h": library,
+        "lib/own.h": "#define V 9",
+        "inc/x.h": "",
+    }
+    config = '[tool.lux]\nruntime = "external"\ninclude-dirs = ["inc"]\nsystem-include-dirs = ["lib"]\n' + ONE_TARGET
+    project = sample({**files, header: "#define V 1"}, config)
+    watch = watching(project)
+    project.write({header: "#define V 2"})
+    assert not watch.is_current()
+    assert values(project) == [2]
+
+
+def test_a_file_that_is_only_asked_about_is_tracked(sample):
+    project = sample(
+        {"kernels/k.cu": '#define V 1\n#if __has_include("tuned.txt")\n#undef V\n#define V 2\n#endif' + KERNEL},
+        ONE_TARGET,
+    )
+    watch = watching(project)
+    project.write({"kernels/tuned.txt": ""})
+    assert not watch.is_current()
+    assert values(project) == [2]
+
+
 def test_a_library_among_the_kernels_is_neither_searched_nor_embedded(sample):
     files = {
         "kernels/k.cu": '#include "vendor/api.h"\n#include <api.h>' + KERNEL,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from lux_runtime.compiler import folders, libraries, readers
+from lux_runtime.compiler import folders, readers
 from lux_runtime.compiler.text import files
 from lux_runtime.compiler.tree import Search, Tree
 from lux_runtime.model.compilation import FILE_TYPES, Library, Sources
@@ -93,18 +93,4 @@ class _Gatherer:
         include_dirs = (*self._include_dirs, file.folder)
         if not file_type.has_libraries:
             return Search(self.tree, include_dirs).gather(file.name, macro_sets)
-        search = Search(self.tree, include_dirs, last_resort=_ROOT, libraries=tuple(self.contents))
-        sources = search.gather(file.name, macro_sets)
-        return sources.replace(libraries=self._with_their_own_needs(search.used_libraries))
-
-    def _with_their_own_needs(self, used: set[Library]) -> tuple[Library, ...]:
-        """One library may include another's headers."""
-        needed = set(used)
-        waiting = list(used)
-        while waiting:
-            headers = self.contents[waiting.pop()].included
-            for other in self.contents.keys() - needed:
-                if any(libraries.has([other], header) for header in headers):
-                    needed.add(other)
-                    waiting.append(other)
-        return tuple(library for library in self.contents if library in needed)
+        return Search(self.tree, include_dirs, _ROOT, libraries=tuple(self.contents)).gather(file.name, macro_sets)

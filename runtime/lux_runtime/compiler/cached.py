@@ -32,13 +32,16 @@ def _front_end_version(file_type: str) -> str:
 
 def _front_end_files(file_type: str) -> list[str]:
     runtime = os.path.dirname(os.path.dirname(__file__))
+    names = ["model", "compiler", "compiler/text", f"compiler/{file_type}"]
     paths = []
-    for name in ("model", "compiler", "compiler/text", f"compiler/{file_type}", f"compiler/{file_type}/stand_ins"):
-        folder = f"{runtime}/{name}"
+    for name in names:
         try:
-            paths += [f"{folder}/{file}" for file in sorted(os.listdir(folder)) if file.endswith(".py")]
+            entries = sorted(os.listdir(f"{runtime}/{name}"))
         except OSError:
             continue  # A small reader has no folder. Nor has a frozen program, where the version number has to do.
+        paths += [f"{runtime}/{name}/{entry}" for entry in entries if entry.endswith(".py")]
+        if name.startswith("compiler/"):
+            names += [f"{name}/{entry}" for entry in entries if "." not in entry and entry != "__pycache__"]
     return paths
 
 

@@ -10,8 +10,11 @@ from typing import NamedTuple
 
 from . import disk_cache
 
-# It is generous: a name too many costs only a look at the disk.
-_HEADER_NAME = re.compile(rb"(?:include(?:_next)?[\s\\(]*|#[ \t]*define[ \t]+\w+[ \t]+)([\"<][^\"<>\s\0]+)[\">]")
+# These are generous: a name too many costs only a look at the disk.
+_LINE_THAT_MAY_NAME_A_HEADER = re.compile(rb"(?:include(?:_next)?\b|#[ \t]*define)(?:\\\r?\n|[^\n])*")
+_HEADER_NAME = re.compile(rb'(["<][\w./][^"<>\n\0]*)[">]|((?:\.\./)+[\w./-]+)')  # The second is for a macro to quote.
+_COMPUTED_INCLUDE = re.compile(rb"#[ \t]*include[ \t]+[A-Za-z_]")
+_NO_HEADERS = (".git", ".hg", ".svn", "__pycache__")
 _MAX_HEADER_BYTES = 16 << 20  # A larger file is data, and includes nothing.
 
 
@@ -21,7 +24,8 @@ class Contents(NamedTuple):
     digest: str  # Of the paths and the bytes of `files`. It is the same wherever the folder lies.
     files: list[str]  # Those in the folder, and those beyond it that they include.
     watched: list[str]  # The digest holds while these stay as they are: the files, the folders, and absent headers.
-    included: list[str]  # The headers that the files include, and that the folder does not have.
+    included: list[str]  # The headers that the files include, and that do not lie beside them.
+    has_computed_includes: bool  # Whether a macro names a header, and so the user's macros may.
 
 
 def contents(folder: str) -> Contents:
@@ -45,6 +49,7 @@ def _stamps(folder: str, paths: list[str]) -> list[str]:
 class _Reader:
     def __init__(self, folder: str) -> None:
         self._folder = folder
+        self._has_computed_includes = False
         # Each is taken before its file or folder is read, so that an edit in between is not missed.
         self.stamps: dict[str, str] = {}
 
@@ -59,7 +64,8 @@ class _Reader:
             digests[path], header_names = self._read_file(path)
             for spelled in header_names:
                 candidates = _candidates(spelled, includer=path)
-                if listed.isdisjoint(candidates):
+                is_beside = len(candidates) > 1 and candidates[0] in listed
+                if not is_beside:
                     included.add(spelled[1:])
                 for candidate in candidates:
                     if _may_be_unlisted(candidate, path in listed) and self._is_new_file(candidate, real_paths):
@@ -69,10 +75,11 @@ class _Reader:
             files=sorted(digests),
             watched=list(self.stamps),
             included=sorted(included),
+            has_computed_includes=self._has_computed_includes,
         )
 
     def _walk(self, subfolder: str, ancestors: tuple[str, ...]) -> Iterator[str]:
-        """Hidden files and Python's own folders are passed over. A header that includes one brings it back."""
+        """The folders of Python and of version control are passed over."""
         real_path = self._real_path(subfolder)
         is_environment = subfolder != "" and os.path.exists(os.path.join(real_path, "pyvenv.cfg"))
         if real_path in ancestors or is_environment:
@@ -83,7 +90,7 @@ class _Reader:
         except OSError:
             return
         for entry in entries:
-            if entry.name.startswith(".") or entry.name == "__pycache__":
+            if entry.name in _NO_HEADERS:
                 continue
             if os.path.isdir(entry):
                 yield from self._walk(f"{subfolder}{entry.name}/", (*ancestors, real_path))
@@ -96,7 +103,8 @@ class _Reader:
         try:
             with open(os.path.join(self._folder, path), "rb") as file:
                 data = file.read(_MAX_HEADER_BYTES)
-                names = [os.fsdecode(name) for name in _HEADER_NAME.findall(data)]
+                names = _header_names(data)
+                self._has_computed_includes |= _COMPUTED_INCLUDE.search(data) is not None
                 digest = disk_cache.digest_of(data)
                 while data := file.read(_MAX_HEADER_BYTES):
                     digest = disk_cache.digest_of(digest.encode() + data)
@@ -121,6 +129,20 @@ class _Reader:
 
     def _real_path(self, path: str) -> str:
         return os.path.realpath(os.path.join(self._folder, path))
+
+
+def _header_names(data: bytes) -> list[str]:
+    names = []
+    for line in _LINE_THAT_MAY_NAME_A_HEADER.findall(data):
+        for spelled, bare_path in _HEADER_NAME.findall(line):
+            is_path = line.startswith(b"include") or _has_a_suffix(spelled or bare_path)
+            if is_path:
+                names.append(os.fsdecode(spelled or b'"' + bare_path))
+    return names
+
+
+def _has_a_suffix(name: bytes) -> bool:
+    return os.path.splitext(name)[1][1:].isalpha()
 
 
 def _candidates(spelled: str, includer: str) -> list[str]:

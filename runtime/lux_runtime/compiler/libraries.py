@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 
-from ..model.compilation import Library
+from ..model.compilation import Library, Sources
 from ..model.errors import BackendUnavailable
 from . import folders
+from .text import files
+
+_FILE_NAME = re.compile(r'["<]?(?P<name>[^"<>()]*\w\.[A-Za-z]+)[">]?')
 
 
 def find(library: Library, base: str | os.PathLike[str]) -> str | None:
@@ -74,3 +78,20 @@ def path_of(name: str, libraries: Iterable[Library]) -> str | None:
         if header and has([library], header):
             return os.path.join(library.folder, header).replace(os.sep, "/")
     return None
+
+
+def headers_asked_for(sources: Sources, macro_bodies: Collection[str]) -> list[str]:
+    """The `<names>` that its libraries may look for in the user's folders, which come first in the search.
+
+    `macro_bodies` are those of the command line. Where a library includes a macro, any of the user's may be it.
+    """
+    names: set[str] = set()
+    for library in sources.libraries:
+        contents = folders.contents(library.folder)
+        names.update(name for name in contents.included if not files.leaves_its_folder(name))
+        if contents.has_computed_includes:
+            names.update(match["name"] for body in macro_bodies if (match := _FILE_NAME.fullmatch(body)))
+            for _, text in sources.files:
+                in_macros = files.header_names(text).in_macros
+                names.update(filter(_FILE_NAME.fullmatch, map(files.unquoted, in_macros)))
+    return [f"<{name}>" for name in sorted(names)]

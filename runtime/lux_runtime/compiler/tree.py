@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from ..model.compilation import Library, Sources
 from ..model.errors import CompileError
 from .computed_includes import computed_names
-from .libraries import has, within
+from .libraries import has, headers_asked_for, within
 from .text import files
 
-# Gives each set of macros that a file will be compiled with. It is called only if a macro names a header.
+# Gives each set of macros that a file will be compiled with. It is called only where a macro may name a header.
 MacroSets = Callable[[], Iterable[Mapping[str, str]]]
 
 _MOUNT_PADDING = "-/-"
@@ -105,26 +105,40 @@ class Search:
         self._texts: dict[str, str] = {}
         self._uses_last_resort = False
         self._has_computed_include = False
-        self.used_libraries: set[Library] = set()
+        self._used_libraries: set[Library] = set()
 
     def gather(self, main: str, macro_sets: MacroSets) -> Sources:
         """`main` with every header that some variant could include, so both arms of an #if."""
         self._add([main])
-        while self._has_computed_include:
-            names = computed_names(self._sources(main), macro_sets())
+        while self._has_computed_include or self._used_libraries:
+            names = self._names_beyond_the_text(self._sources(main), macro_sets)
+            library_count = len(self._used_libraries)
             headers = {self._find(spelled, includer) for includer, spelled in names}
             new_headers = [header for header in headers if header and header not in self._texts]
-            if not new_headers:
+            if new_headers:
+                self._add(sorted(new_headers))
+            elif len(self._used_libraries) == library_count:
                 break
-            self._add(sorted(new_headers))
         return self._sources(main)
+
+    def _names_beyond_the_text(self, sources: Sources, macro_sets: MacroSets) -> list[tuple[str, str]]:
+        """The headers that macros name and that libraries ask for, each after the file that asks."""
+        all_macros = list(macro_sets())
+        names = computed_names(sources, all_macros) if self._has_computed_include else []
+        bodies = {body for macros in all_macros for body in macros.values()}
+        return names + [(sources.main, name) for name in headers_asked_for(sources, bodies)]
 
     def _sources(self, main: str) -> Sources:
         include_dirs = self._include_dirs
         if self._last_resort and self._uses_last_resort:
             include_dirs += (self._last_resort,)
-        has_headers = len(self._texts) > 1 or bool(self.used_libraries)
-        return Sources(main, tuple(sorted(self._texts.items())), include_dirs if has_headers else ())
+        has_headers = len(self._texts) > 1 or bool(self._used_libraries)
+        return Sources(
+            main=main,
+            files=tuple(sorted(self._texts.items())),
+            include_dirs=include_dirs if has_headers else (),
+            libraries=tuple(library for library in self._libraries if library in self._used_libraries),
+        )
 
     def _add(self, names: list[str]) -> None:
         """These files, and the headers that they name."""
@@ -141,7 +155,7 @@ class Search:
         """None for a header that is left to the compiler."""
         name = self._first_match(spelled, includer) if files.is_header_name(spelled) else None
         owners = [library for library in self._libraries if name and within(name, library)]
-        self.used_libraries.update(owners[:1])
+        self._used_libraries.update(owners[:1])
         return None if owners else name
 
     def _first_match(self, spelled: str, includer: str) -> str | None:
@@ -156,7 +170,7 @@ class Search:
                 return name
         has_last_resort = is_quoted or os.path.isabs(header)
         having = [library for library in self._libraries if has([library], header)]
-        self.used_libraries.update(having[:1])
+        self._used_libraries.update(having[:1])
         if self._last_resort is None or not has_last_resort or having:
             return None
         name = tree.look_in(self._last_resort, tree.path_of(self._last_resort), header)
@@ -164,13 +178,13 @@ class Search:
         return name
 
     def _headers_of(self, includer: str) -> Iterator[str]:
-        direct, indirect = files.header_names(self._texts[includer])
-        for spelled in direct:
+        names = files.header_names(self._texts[includer])
+        for spelled in (*names.included, *names.queried):
             if not files.is_header_name(spelled):
                 self._has_computed_include = True
             elif header := self._find(spelled, includer):
                 yield header
-        for spelled in indirect:
+        for spelled in names.in_macros:
             # A string macro may just as well name a data file, which must not end up in a wheel.
             if files.unquoted(spelled).lower().endswith(_SOURCE_SUFFIXES) and (header := self._find(spelled, includer)):
                 yield header

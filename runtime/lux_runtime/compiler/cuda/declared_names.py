@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import dropwhile, takewhile
 
-from ..text.brackets import before, closing, outermost, split
+from ..text.brackets import before, closing, inside, outermost, split
 from ..text.declarators import ATTRIBUTES, name_and_type
 from ..text.statement import CLASS_KEYS, Statement
 from ..text.tokens import Token, words_of
@@ -23,7 +23,7 @@ def declared_names(statement: Statement) -> list[str]:
     if statement.is_class:
         return _class_names(statement)
     if "enum" in statement.head_words and statement.has_body:
-        return []
+        return _class_names(statement) + _enumerators(statement)
     names = _variable_names(_after_template_head(statement))
     return names or _defined_member_names(statement) or _name_after_class_key(statement)
 
@@ -67,6 +67,13 @@ def _class_names(statement: Statement) -> list[str]:
     """The class's own name, and those of the variables or typedefs that follow its body."""
     names = [*_name_after_class_key(statement), *map(_first_identifier, _declarators_after_body(statement))]
     return names if all(names) else []
+
+
+def _enumerators(statement: Statement) -> list[str]:
+    assert statement.body_start is not None
+    if not statement.head_words.isdisjoint(("class", "struct")):
+        return []  # They are not in the scope around it.
+    return list(map(_first_identifier, split(inside(statement.tokens, statement.body_start), templates=False)))
 
 
 def _name_after_class_key(statement: Statement) -> list[str]:

@@ -6,7 +6,6 @@ for. Line numbers stay as they are, and messages keep the user's names.
 
 from __future__ import annotations
 
-import posixpath
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +14,7 @@ from ...model.compilation import Sources
 from .. import libraries
 from ..text import files
 from ..text.pieces import Piece, pieces
-from ..text.preprocessor import CONTINUING_CONDITIONALS, OPENING_CONDITIONALS, Place
+from ..text.preprocessor import CONTINUING_CONDITIONALS, OPENING_CONDITIONALS, Place, Preprocessed
 from ..text.tokens import spell, string_literal, word_at
 from . import questions
 from .compilers import MAIN
@@ -27,7 +26,6 @@ _FOLDER = "lux-no-such-folder"
 _ARM_DIRECTIVES = (*OPENING_CONDITIONALS, *CONTINUING_CONDITIONALS)
 _OTHER_READING_DIRECTIVES = ("include_next", "import", "embed")
 _HAS_INCLUDE = re.compile(r'__has_include\s*\(\s*(?P<name>"[^"\n]+"|<[^>\n]+>)\s*\)')
-_ABSOLUTE = re.compile(r"/|[A-Za-z]:")
 
 
 class Flattening:
@@ -40,26 +38,33 @@ class Flattening:
         self.arms = [(piece.file, piece.start) for piece in directives if piece.directive in _ARM_DIRECTIVES]
         self._arm_indices = {place: index for index, place in enumerate(self.arms)}
 
-    def files(self, edits: Mapping[str, Sequence[Edit]], computed_names: Mapping[Place, set[str]]) -> dict[str, str]:
-        """`computed_names` has the headers that macros name, in each directive that was reached."""
-        flat = {}
+    def files(
+        self,
+        edits: Mapping[str, Sequence[Edit]],
+        preprocessed: Preprocessed,
+        insertions: Mapping[Place, str],
+        macros: Mapping[str, str],
+    ) -> dict[str, str]:
+        """`insertions` are texts to include before those directives. `macros` are those of the command line."""
+        inserted_names = {place: f"{_FOLDER}/inserted-{index}.h" for index, place in enumerate(insertions)}
+        flat = {inserted_names[place]: text for place, text in insertions.items()}
         for name, plain_name in self._plain_names.items():
-            text = "".join(self._rewritten(self._pieces[name], edits.get(name, ()), computed_names))
+            text = "".join(self._rewritten(self._pieces[name], edits.get(name, ()), preprocessed, inserted_names))
             flat[plain_name] = f"#line 1 {string_literal(name)}\n{text}\n"
-        # A directive that names several headers cannot be rewritten, so each of those names leads to the plain one.
-        for (includer, _), names in computed_names.items():
-            if len(names) > 1:
-                flat |= {
-                    files.unquoted(name): f"{self._include(name, includer)}\n" for name in self._own(names, includer)
-                }
+
+        # Some directives cannot be rewritten: a library's, and one that names several headers in turn. Each name
+        # that they may ask for leads to the plain one.
+        asked_for = [(name, "") for name in libraries.headers_asked_for(self._sources, list(macros.values()))]
+        for (includer, _), names in preprocessed.computed_names.items():
+            asked_for += [(name, includer) for name in sorted(names) if len(names) > 1]
+        for name, includer in asked_for:
+            if self._redirected(name, includer) != name:
+                flat[files.unquoted(name)] = f"{self._include(name, includer)}\n"
         flat[MAIN] = f'#include "{self._plain_names[self._sources.main]}"\n'
         return flat
 
-    def _own(self, names: set[str], includer: str) -> list[str]:
-        return [name for name in sorted(names) if self._redirected(name, includer) != name]
-
     def _rewritten(
-        self, file: Sequence[Piece], edits: Sequence[Edit], computed_names: Mapping[Place, set[str]]
+        self, file: Sequence[Piece], edits: Sequence[Edit], preprocessed: Preprocessed, inserted: Mapping[Place, str]
     ) -> Iterator[str]:
         line_shift = 0  # From a #line of the user's.
         for piece in file:
@@ -68,7 +73,9 @@ class Flattening:
                 continue
             place = piece.file, piece.start
             line_count = piece.text.count("\n") + 1
-            directive = self._redirected_directive(piece, computed_names.get(place, set()))
+            if place in inserted:
+                yield f'#include "{inserted[place]}"\n#line {piece.line + line_shift}\n'
+            directive = self._redirected_directive(piece, preprocessed)
             yield directive + "\n" * (line_count - 1 - directive.count("\n"))
             if piece.directive == "line" and word_at(piece.operands, 0).isdecimal():
                 line_shift = int(piece.operands[0].text) - piece.line - line_count
@@ -77,16 +84,17 @@ class Flattening:
             if place in self._arm_indices or piece.directive == "endif":
                 yield f"\n#line {piece.line + line_count + line_shift}"
 
-    def _redirected_directive(self, piece: Piece, computed_names: set[str]) -> str:
+    def _redirected_directive(self, piece: Piece, preprocessed: Preprocessed) -> str:
+        computed_names = preprocessed.computed_names.get((piece.file, piece.start), set())
         if piece.directive == "include":
-            spelled = files.header_name(piece.operands)
-            if len(computed_names) == 1:
-                (spelled,) = computed_names
-            elif computed_names:
-                return piece.text
-            # One that we have not reached is left out. If the compiler reaches it, its report brings us there.
-            return self._include(spelled, piece.file) if files.is_header_name(spelled) or computed_names else ""
-        if piece.directive in _OTHER_READING_DIRECTIVES and _leaves_its_folder(files.header_name(piece.operands)):
+            spelled = next(iter(computed_names)) if len(computed_names) == 1 else files.header_name(piece.operands)
+            is_in_a_skipped_arm = not computed_names and piece.file in preprocessed.readings
+            if is_in_a_skipped_arm and not files.is_header_name(spelled):
+                return ""  # If the compiler takes that arm, its report brings us there too.
+            return self._include(spelled, piece.file)
+        if piece.directive in _OTHER_READING_DIRECTIVES and files.leaves_its_folder(
+            files.unquoted(files.header_name(piece.operands))
+        ):
             return f"#error #{piece.directive} would hide a file from the wheel and the cache; use #include"
         if "__has_include" not in piece.text:
             return piece.text
@@ -113,18 +121,13 @@ class Flattening:
     def _redirected(self, spelled: str, includer: str) -> str | None:
         """The name by which the compiler is to look for a header. None if it must not look at all."""
         if not files.is_header_name(spelled):
-            return spelled  # A library's macro.
+            return spelled  # It is for the compiler to expand.
         if header := self._gathered.find(spelled, includer):
             return f'"{self._plain_names[header]}"'
         for name in files.candidates(spelled, includer, self._sources.include_dirs):
             if path := libraries.path_of(name, self._sources.libraries):
                 return f'"{path}"'
-        return None if _leaves_its_folder(spelled) else spelled
-
-
-def _leaves_its_folder(spelled: str) -> bool:
-    path = files.unquoted(spelled).replace("\\", "/")
-    return bool(_ABSOLUTE.match(path)) or posixpath.normpath(path).startswith("../")
+        return None if files.leaves_its_folder(files.unquoted(spelled)) else spelled
 
 
 def _edited(code: Piece, edits: Sequence[Edit]) -> str:

@@ -57,17 +57,17 @@ class Outline:
             checks_calls=False,
         )
         self.preprocessed = preprocessor.run()
-        self.tokens = with_annotations_as_words(self.preprocessed.tokens)
-        self.statements = list(cpp.statements(self.tokens))
-        self._unexpanded_statements = self.statements
+        self.tokens = self.preprocessed.tokens
+        self.statements = self._unexpanded_statements = list(cpp.statements(self.tokens))
         if answers.expansions:
-            expanded = library_macros.expand(self.tokens, self.possible_macros(), answers.expansions)
-            self.tokens = with_annotations_as_words(expanded)
+            self.tokens = library_macros.expand(self.tokens, self.possible_macros(), answers.expansions)
+        self.tokens = with_annotations_as_words(self.tokens)
+        if self.tokens != self.preprocessed.tokens:
             self.statements = list(cpp.statements(self.tokens))
         self.kernels = _kernels(self.statements, dict(request.sources.files))
 
     def possible_macros(self) -> Iterator[library_macros.Use]:
-        return library_macros.candidates(self._unexpanded_statements)
+        return library_macros.candidates(self._unexpanded_statements, self.preprocessed)
 
     def _template_parameter_names(self) -> set[str]:
         return {parameter.name for kernel in self.kernels for parameter in kernel.declaration.template_parameters}

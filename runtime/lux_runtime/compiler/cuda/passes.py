@@ -14,7 +14,7 @@ from ...model import targets
 from ...model.compilation import Compiled, LeftOut, Request, Variables
 from ...model.errors import CompileError
 from ...model.signature import Signature
-from . import cuts, diagnostics, kernel_list, probe, selection, stand_ins, trial, usage
+from . import cuts, diagnostics, kernel_list, probe, questions, selection, stand_ins, trial, usage
 from .compilers import MAIN, Output
 from .diagnostics import Error, Place
 from .edits import Changes, edits_for
@@ -42,6 +42,7 @@ class Compilation:
         self.outline = outline
         self.probes, self.omitted = selection.select(outline, self.request)
         self._questions = Questions(self._flattening.arms, outline.possible_macros())
+        self._asks_about_macros = True
         self._probed_newcomers: set[str] = set()
 
     def version(self) -> str:
@@ -90,6 +91,8 @@ class Compilation:
             if self._learn_from(report) and self._inputs(self.probes) != inputs:
                 continue
             errors = diagnostics.errors_in(output.log)
+            if self._withdraw_questions(errors):
+                continue
             if output.ptx is None and (self._reword_probes(errors) or self.leave_out_more(errors)):
                 continue
             causes = self.causes(errors, output.ptx or output.log)
@@ -103,9 +106,16 @@ class Compilation:
     def _inputs(self, probes: Sequence[Probe]) -> tuple[dict[str, str], list[str]]:
         request, preprocessed = self.request, self.outline.preprocessed
         edits = edits_for(self.outline.tokens, self.changes(), preprocessed.readings)
-        files = self._flattening.files(edits, preprocessed.computed_names)
+        files = self._flattening.files(edits, preprocessed, self._questions.before_includes(), self.outline.macros)
         prelude, headers = self.supplied()
-        main = prelude + _dtype_includes(request) + LIBRARY + files[MAIN] + self._questions.code() + probe.code(probes)
+        main = (
+            prelude
+            + _dtype_includes(request)
+            + LIBRARY
+            + files[MAIN]
+            + self._questions.at_the_end()
+            + probe.code(probes, preprocessed.own_macros)
+        )
         options = [f"-D{name}={body}" for name, body in self.outline.macros.items()]
         options += [f"-I{library.folder}" for library in request.sources.libraries]
         return {**headers, **files, MAIN: main}, options
@@ -125,6 +135,14 @@ class Compilation:
         if outline is self.outline:
             return False
         self.start_from(outline)
+        return True
+
+    def _withdraw_questions(self, errors: Sequence[Error]) -> bool:
+        """A macro may refuse to be expanded where we ask about it. That must not fail the user's file."""
+        if not self._asks_about_macros or all(error.place.path != questions.FILE for error in errors):
+            return False
+        self._asks_about_macros = False
+        self._questions = Questions(self._flattening.arms, possible_macros=())
         return True
 
     def _reword_probes(self, errors: Sequence[Error]) -> bool:

@@ -8,7 +8,7 @@ structs need no parser, the same text serves NVRTC and nvcc, and the assembler d
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ...model.compilation import Variables
@@ -47,10 +47,12 @@ class _TypeFacts(NamedTuple):
     align: int
 
 
-def code(probes: Sequence[Probe]) -> str:
-    """The text to append to a file that LIBRARY precedes."""
+def code(probes: Sequence[Probe], own_macros: Collection[str]) -> str:
+    """The text to append to a file that LIBRARY precedes. The file may have made a macro of a kernel's name since."""
+    names = {name for probe in probes for name in probe.name.partition("#")[0].split("::")}
+    undefined = "".join(f"#undef {name}\n" for name in sorted(names) if name in own_macros)
     functions = "".join(f"{_function(index, probe)}\n" for index, probe in enumerate(probes))
-    return f'\n\n#line 1 "{FILE}"\n{functions}'
+    return f'\n\n{undefined}#line 1 "{FILE}"\n{functions}'
 
 
 def _function(index: int, probe: Probe) -> str:

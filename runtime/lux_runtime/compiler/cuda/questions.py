@@ -1,22 +1,23 @@
 """What every compile is asked about its preprocessing, so that our reading of a file can be held against its own.
 
-Each arm of an #if defines a marker. At the end of the file, `#pragma message` shows the markers that were defined,
-and the expansion of each name that turns out to be a macro. NVRTC and nvcc both print these, even as they fail.
+Each arm of an #if defines a marker, and a `#pragma message` at the end shows which were defined. Others show the
+expansion of each name that turns out to be a library's macro. NVRTC and nvcc both print these, even as they fail.
 """
 
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..text.preprocessor import Place
-from .library_macros import Use
+from .library_macros import Use, UseKey
 
-_FILE = "<lux-questions>"
-_SHOW = "#define lux_quote(...) #__VA_ARGS__\n#define lux_show(...) lux_quote(__VA_ARGS__)\n"
+FILE = "<lux-questions>"
+_HEAD = f'\n#line 1 "{FILE}"\n#define lux_quote(...) #__VA_ARGS__\n#define lux_show(...) lux_quote(__VA_ARGS__)\n'
 # The lines that follow a message repeat its source.
-_MESSAGE = re.compile(rf'^{_FILE}\(\d+\): [^"\n]*"(?P<text>lux_.*)"\n(?:[ \t].*\n|\n)*', re.MULTILINE)
+_MESSAGE = re.compile(rf'^{FILE}\(\d+\): [^"\n]*"(?P<text>lux_.*)"\n(?:[ \t].*\n|\n)*', re.MULTILINE)
 _ARMS = "lux_arms"
 _EXPANSION = re.compile(r"lux_expansion_(?P<index>\d+) ?(?P<text>.*)")
 
@@ -25,7 +26,7 @@ class Answers(NamedTuple):
     """Where the compiler's preprocessor has overruled ours."""
 
     arms: Mapping[Place, bool]  # Whether it takes each of these.
-    expansions: Mapping[str, str]  # By the text of a macro's use.
+    expansions: Mapping[UseKey, str]
 
 
 NO_ANSWERS = Answers(arms={}, expansions={})
@@ -35,7 +36,7 @@ class Report(NamedTuple):
     """What one compile has told."""
 
     taken_arms: set[Place] | None  # None if it stopped before the end of the file.
-    expansions: dict[str, str]
+    expansions: dict[UseKey, str]
 
     def added_to(self, answers: Answers, our_arms: Mapping[Place, bool]) -> Answers:
         """`our_arms` has the arms that we reached, and whether we took each."""
@@ -55,16 +56,19 @@ def marker(arm_index: int) -> str:
 class Questions:
     def __init__(self, arms: Sequence[Place], possible_macros: Iterable[Use]) -> None:
         self._arms = arms
-        self._uses = list({use.text: use for use in possible_macros}.values())
+        self._uses = list({use.key: use for use in possible_macros}.values())
+        self._by_place: dict[Place | None, list[str]] = defaultdict(list)
+        for index, use in enumerate(self._uses):
+            question = f"#ifdef {use.name}\n#pragma message(lux_show(lux_expansion_{index} {use.key.text}))\n#endif\n"
+            self._by_place[use.key.next_include].append(question)
 
-    def code(self) -> str:
-        """The text to append to the file."""
+    def before_includes(self) -> dict[Place, str]:
+        """The text to put before each of these directives, since the header that it names may change any macro."""
+        return {place: _HEAD + "".join(questions) for place, questions in self._by_place.items() if place}
+
+    def at_the_end(self) -> str:
         markers = " ".join(f"lux_arm_{index}" for index in range(len(self._arms)))
-        expansions = [
-            f"#ifdef {use.name}\n#pragma message(lux_show(lux_expansion_{index} {use.text}))\n#endif\n"
-            for index, use in enumerate(self._uses)
-        ]
-        return f'\n#line 1 "{_FILE}"\n{_SHOW}{"".join(expansions)}#pragma message(lux_show({_ARMS} {markers}))\n'
+        return _HEAD + "".join(self._by_place.get(None, ())) + f"#pragma message(lux_show({_ARMS} {markers}))\n"
 
     def read(self, log: str) -> tuple[Report, str]:
         """The report, and the rest of the log."""
@@ -73,10 +77,10 @@ class Questions:
         expansions = {}
         for message in _MESSAGE.finditer(log):
             if expansion := _EXPANSION.fullmatch(message["text"]):
-                use, text = self._uses[int(expansion["index"])], expansion["text"]
+                key, text = self._uses[int(expansion["index"])].key, expansion["text"]
                 is_renamed_by_a_stand_in = "lux_" in text
-                if not is_renamed_by_a_stand_in and text != use.text:
-                    expansions[use.text] = text
+                if not is_renamed_by_a_stand_in and text != key.text:
+                    expansions[key] = text
             elif message["text"].startswith(_ARMS):
                 not_defined = set(map(int, re.findall(r"\d+", message["text"])))
                 taken_arms = {place for index, place in enumerate(self._arms) if index not in not_defined}

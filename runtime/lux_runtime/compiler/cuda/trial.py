@@ -14,7 +14,8 @@ from .diagnostics import Error
 TRIAL_VALUES: dict[str, Value] = {"type": "float32", "integer": 32, "value": 1}
 # No choice of values could cause or cure these.
 _MISTAKE_IN_THE_TEXT = re.compile(
-    r'error: (?:expected |identifier "\w+" is undefined|unrecognized token|missing closing|"this" may only)'
+    r'error: (?:expected |identifier "\w+" is undefined|unrecognized token|missing closing|"this" may only'
+    r'|too (?:many|few) arguments in function call|(?:class|namespace) "[\w:]+" has no member)'
 )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -12,7 +13,8 @@ from .. import folders, libraries
 from ..text import files
 from ..text.pieces import without_comments_and_literals
 from ..text.preprocessor import Preprocessed
-from . import stand_ins
+from ..text.tokens import Token
+from . import stand_ins, toolkit
 from .diagnostics import Place
 
 _64_BIT_DTYPES = frozenset(("int64", "uint64"))
@@ -53,22 +55,37 @@ def dtypes_of(specialization: Specialization) -> set[Value | None]:
 def _outside_headers(sources: Sources) -> Iterator[str]:
     gathered = files.Gathered(sources)
     for includer, text in sources.files:
-        direct, indirect = files.header_names(text)
-        standard = [name for name in indirect if name.startswith("<") and "." not in name]
-        for spelled in filter(files.is_header_name, (*direct, *standard)):
+        names = files.header_names(text)
+        standard = [name for name in names.queried if "." not in name]
+        for spelled in filter(files.is_header_name, (*names.included, *standard)):
             if not gathered.find(spelled, includer):
                 yield files.unquoted(spelled)
 
 
-def doubtful_conditions(preprocessed: Preprocessed, usage: stand_ins.Usage) -> Iterator[tuple[Place, str]]:
-    """A warning for each name in a condition that is undefined here, and may be defined under nvcc."""
+def doubtful_conditions(
+    request: Request, preprocessed: Preprocessed, usage: stand_ins.Usage
+) -> Iterator[tuple[Place, str]]:
+    """A warning for each condition that may come out another way under nvcc."""
+    for token, doubt in (*_doubtful_names(preprocessed, usage), *_doubtful_queries(request, preprocessed)):
+        warning = f"{token.file}:{token.line}: warning: {doubt}, so nvcc may take another branch"
+        yield Place(token.file, token.line), warning
+
+
+def _doubtful_queries(request: Request, preprocessed: Preprocessed) -> Iterator[tuple[Token, str]]:
+    for token, spelled in dict.fromkeys(preprocessed.outside_queries):
+        header = files.unquoted(spelled)
+        is_from_cpp = "." not in header and "/" not in header
+        is_the_users = spelled.startswith('"') and not stand_ins.host_headers([header])
+        is_known = stand_ins.is_standard(header) or libraries.has(request.sources.libraries, header)
+        is_cudas = any(os.path.isfile(os.path.join(folder, header)) for folder in toolkit.include_dirs())
+        if not (is_from_cpp or is_the_users or is_known or is_cudas):
+            yield token, f"NVRTC cannot tell whether the host has {spelled}"
+
+
+def _doubtful_names(preprocessed: Preprocessed, usage: stand_ins.Usage) -> Iterator[tuple[Token, str]]:
     included = list(preprocessed.outside_headers)
     for token, header_count in dict.fromkeys(preprocessed.undefined_names):
         headers = [header for header in included[:header_count] if header in usage.headers]
         if origin := stand_ins.may_lack(token.text, headers):
             source = origin if origin == "nvcc" else f"the real <{origin}>"
-            message = (
-                f"{token.text} is undefined here, though {source} may define it, so nvcc may take another branch. "
-                "Give it a value in cuda.defines"
-            )
-            yield Place(token.file, token.line), f"{token.file}:{token.line}: warning: {message}"
+            yield token, f"{token.text} is undefined here, though {source} may define it (see cuda.defines)"

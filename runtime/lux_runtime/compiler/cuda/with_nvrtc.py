@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ...model.compilation import LeftOut, Request
 from .. import libraries
-from . import attributes, compilers, cuts, stand_ins, toolkit, usage
+from . import compilers, cuts, stand_ins, toolkit, usage
 from .compilers import Compiler, Output
 from .diagnostics import Error, Place
 from .edits import Changes
@@ -14,6 +14,7 @@ from .host_code import HostCode
 from .options import for_nvrtc
 from .outline import Outline
 from .passes import Compilation
+from .respelling import respellings
 from .stand_ins import Dialect
 
 _CUDA_HEADER_PREFIXES = ("cuda", "cub/", "cooperative_groups", "mma.h", "device_", "vector_", "math_constants")
@@ -29,7 +30,7 @@ class WithNvrtc(Compilation):
     def start_from(self, outline: Outline) -> None:
         super().start_from(outline)
         self._usage = usage.usage_of(self.request, outline.type_names(), outline.preprocessed.outside_headers)
-        self._moved_attributes = attributes.moved_to_the_front(outline.tokens)
+        self._respellings = respellings(outline.tokens, outline.statements)
         omitted = {kernel.statement for kernel in self.omitted}
         self._host_code = HostCode(
             statements=[statement for statement in outline.statements if statement not in omitted],
@@ -45,9 +46,12 @@ class WithNvrtc(Compilation):
         return compilers.nvrtc(files, self.request.target, [*self._options, *options], self._first_pass)
 
     def changes(self) -> Changes:
-        changes = self._moved_attributes | self._host_code.changes()
+        changes = self._host_code.changes()
         for kernel in self.omitted:
             changes |= cuts.whole(kernel.statement)
+        for respelling in self._respellings:
+            if changes.keys().isdisjoint(respelling):
+                changes |= respelling
         return changes
 
     def supplied(self) -> tuple[str, dict[str, str]]:
@@ -64,7 +68,7 @@ class WithNvrtc(Compilation):
         return self._host_code.called_in(output) or self._host_code.named_in(errors)
 
     def warnings(self, from_the_log: list[tuple[Place, str]]) -> list[str]:
-        warnings = [*from_the_log, *usage.doubtful_conditions(self.outline.preprocessed, self._usage)]
+        warnings = [*from_the_log, *usage.doubtful_conditions(self.request, self.outline.preprocessed, self._usage)]
         return [text for place, text in warnings if not self._host_code.covers(place)]
 
     def left_out(self) -> tuple[LeftOut, ...]:

@@ -8,6 +8,7 @@ import posixpath
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from ...model.compilation import Sources
 from ...model.errors import CompileError
@@ -22,7 +23,8 @@ _HEADER_NAME = r'"[^"\n]+"|<[^>\n]+>'
 _HEADER_NAME_PATTERN = re.compile(_HEADER_NAME)
 # The name keeps its quotes or angle brackets. One that has neither is a macro's.
 INCLUDE = re.compile(rf"^{_GAP}#{_GAP}include\b{_GAP}(?P<name>{_HEADER_NAME}|\w+)", re.MULTILINE)
-_INDIRECT_INCLUDE = re.compile(rf"(?:#[ \t]*define[ \t]+\w+[ \t]+|__has_include\s*\(\s*)(?P<name>{_HEADER_NAME})")
+_STRING_MACRO = re.compile(rf"#[ \t]*define[ \t]+\w+[ \t]+(?P<name>{_HEADER_NAME})")
+_QUERY = re.compile(rf"__has_include\s*\(\s*(?P<name>{_HEADER_NAME})")
 
 # UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
 _BYTE_ORDER_MARKS = (
@@ -97,6 +99,12 @@ def unquoted(spelled: str) -> str:
     return spelled[1:-1]
 
 
+def leaves_its_folder(header: str) -> bool:
+    """Whether this name leads out of any folder that it is looked for in."""
+    path = header.replace("\\", "/")
+    return path.startswith("/") or path[1:2] == ":" or posixpath.normpath(path).startswith("../")
+
+
 def header_name(operand: Sequence[Token]) -> str:
     """`"x"` or `<x>`, without what follows it in the directive. Any other operand is spelled as it is."""
     spelled = spell(operand)
@@ -118,15 +126,17 @@ def resolve(spelled: str, includer: str, include_dirs: Iterable[str], files: Con
     return next((name for name in candidates(spelled, includer, include_dirs) if name in files), None)
 
 
-@lru_cache(maxsize=512)
-def header_names(text: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The operands of its #includes, and then the names that a macro may hand to one or __has_include asks about.
+class HeaderNames(NamedTuple):
+    included: list[str]  # The operands of #include. One that has no quotes or angle brackets is a macro.
+    queried: list[str]  # By __has_include.
+    in_macros: list[str]  # Strings that a macro may hand to either.
 
-    It is quick and generous: it takes in arms that are skipped, and some comments.
-    """
+
+@lru_cache(maxsize=512)
+def header_names(text: str) -> HeaderNames:
+    """It is quick and generous: it takes in arms that are skipped, and some comments."""
     text = text.replace("\\\n", "")
-    direct = tuple([match["name"] for match in INCLUDE.finditer(text)])
-    return direct, tuple([match["name"] for match in _INDIRECT_INCLUDE.finditer(text)])
+    return HeaderNames(*(pattern.findall(text) for pattern in (INCLUDE, _QUERY, _STRING_MACRO)))
 
 
 class Gathered:
@@ -151,8 +161,8 @@ class Gathered:
         return resolve(spelled, includer, self._include_dirs, self._texts) if is_header_name(spelled) else None
 
     def _included_texts(self, name: str) -> list[str | None]:
-        direct, _ = header_names(self._texts[name])
-        return [self._texts.get(self._resolve(spelled, name) or "") for spelled in direct]
+        included = header_names(self._texts[name]).included
+        return [self._texts.get(self._resolve(spelled, name) or "") for spelled in included]
 
     def read(self, name: str) -> str:
         return self._texts[name]

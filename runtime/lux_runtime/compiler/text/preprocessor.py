@@ -36,6 +36,11 @@ class UndefinedName(NamedTuple):
     outside_headers: int  # How many of `Preprocessed.outside_headers` had been included by then.
 
 
+class OutsideInclude(NamedTuple):
+    place: Place
+    tokens_before: int
+
+
 class Preprocessed:
     """The tokens, and how they came about."""
 
@@ -44,6 +49,9 @@ class Preprocessed:
         self.arms: dict[Place, bool] = {}  # Each arm of an #if that was reached, and whether it was ever taken.
         self.computed_names: dict[Place, set[str]] = defaultdict(set)  # Of headers, where a macro gave them.
         self.outside_headers: dict[str, None] = {}  # Those that were included and not found, in order.
+        self.outside_includes: list[OutsideInclude] = []  # Each time that one was.
+        self.outside_queries: list[tuple[Token, str]] = []  # Each __has_include of such a header, with its name.
+        self.own_macros: set[str] = set()  # The names that the files define.
         self.undefined_names: list[UndefinedName] = []
         self.readings: Counter[str] = Counter()  # For each file, how many of its inclusions gave tokens.
 
@@ -232,6 +240,7 @@ class Preprocessor:
         spelled = self._header_name(piece, operand)
         if self._headers.find(spelled, piece.file):
             return True
+        self._result.outside_queries.append((piece.tokens[1], spelled))
         return self._is_lenient and spelled.startswith("<")  # A system header is the compiler's to find.
 
     def _header_name(self, piece: Piece, operand: Sequence[Token]) -> str:
@@ -247,6 +256,7 @@ class Preprocessor:
             self._complain(piece.tokens[1].error(f"#{word} needs a name"))
         elif word == "define":
             self._macros.define(operands)
+            self._result.own_macros.add(operands[0].text)
         elif word == "undef":
             self._macros.undefine(operands[0].text)
         elif word == "include":
@@ -274,6 +284,7 @@ class Preprocessor:
         self._include_count += 1
         if name is None:
             self._result.outside_headers[files.unquoted(spelled)] = None
+            self._result.outside_includes.append(OutsideInclude((piece.file, piece.start), len(self._result.tokens)))
             self._complain(directive.error(f"cannot find {spelled}; is its folder in include-dirs?"))
             return
         is_harmless_cycle = self._is_modular and name in self._open_files

@@ -2,22 +2,24 @@
 
 What is marked for the device is never touched. What it does not name, even through others, is left out whole.
 The rest is cut down a step at a time, for as long as the compiler finds fault with it. `cuts` has the steps.
+A step that device code might not notice is not taken, so there the compile fails.
 """
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from ...model.compilation import LeftOut
-from ..text.statement import Statement
-from . import cuts
-from .cuts import Cut
-from .diagnostics import Error, Place
-from .edits import Changes
-from .host_statements import Node
+from ....model.compilation import LeftOut
+from ...text.statement import Statement
+from .. import cuts
+from ..cuts import Cut
+from ..diagnostics import Error, Place
+from ..edits import Changes
+from .nodes import Node
+from .reach import Reach
 
 _MAX_ERRORS_OF_A_RUN = 100  # NVRTC stops there.
 _UNUSED = "device code does not use it"
@@ -26,6 +28,7 @@ _HOST_STATE = "it holds host memory, which device code cannot reach; mark it __d
 _FAILS = "it does not compile for the device"
 # nvcc declares these in every file, and NVRTC does not.
 _IMPLICIT_HOST_NAME = re.compile(r"cuda[A-Z]\w*|std|FILE|time\w*|main")
+_QUOTED_NAME = re.compile(r'"(\w+)"')
 
 
 class HostCode:
@@ -33,43 +36,19 @@ class HostCode:
         self, statements: Sequence[Statement], also_used: Iterable[str], has_host_headers: bool, has_libraries: bool
     ) -> None:
         """`also_used` are names that device code has from outside the text."""
-        self._has_libraries = has_libraries
         self._top_nodes = [Node(statement) for statement in statements]
         self._nodes = [node for top in self._top_nodes for node in top.walk()]
+        self._reach = Reach(self._top_nodes, also_used, has_libraries)
         self._has_host_headers = has_host_headers
-        self._used_words: set[str] = set()
-        self._unused = self._find_unused(also_used)
         self._has_left_out_the_unused = False
         self._is_written_for_nvcc = any(node.launches_a_kernel or node.is_marked_as_host for node in self._nodes)
-        if self._is_written_for_nvcc or self._host_state():
+        if self._is_written_for_nvcc or self._host_state:
             self._leave_out_the_unused()
 
-    def _find_unused(self, also_used: Iterable[str]) -> list[Node]:
-        waiting = [node for node in self._top_nodes if node.matters_unnamed or not node.is_well_formed]
-        if self._has_libraries:
-            # A library's text, which we do not read, may name a type or a constant of the user's.
-            waiting += [node for node in self._top_nodes if not node.statement.is_function and not node.holds_state]
-        by_name = defaultdict(list)
-        for node in self._top_nodes:
-            for name in node.names:
-                by_name[name].append(node)
-        for word in also_used:
-            self._used_words.add(word)
-            waiting += by_name.pop(word, ())
-
-        used = set()
-        while waiting:
-            node = waiting.pop()
-            if node not in used:
-                used.add(node)
-                words = _words_that_stay(node)
-                self._used_words |= words
-                waiting += [named for word in words for named in by_name.pop(word, ())]
-        return [node for node in self._top_nodes if node not in used]
-
+    @cached_property
     def _host_state(self) -> list[Node]:
         """The variables that device code names, and that host code or another file may set."""
-        host_code = (node for node in self._unused if node.statement.is_function or node.members)
+        host_code = (node for node in self._reach.unused if node.statement.is_function or node.members)
         host_words = {word for node in host_code for word in node.words}
         defined_names = {name for node in self._top_nodes if not node.promises_a_variable for name in node.names}
 
@@ -78,45 +57,42 @@ class HostCode:
                 return True
             return node.holds_state and (self._is_written_for_nvcc or not host_words.isdisjoint(node.names))
 
-        return [node for node in self._nodes if not self._used_words.isdisjoint(node.names) and may_be_set(node)]
+        return [node for node in self._nodes if self._reach.is_named(node) and may_be_set(node)]
 
     def _leave_out_the_unused(self) -> None:
         self._has_left_out_the_unused = True
-        for node in self._unused:
-            if self._may_be_host_code(node):
-                node.cut, node.reason = Cut.ALL, _UNUSED
+        for node in filter(self._may_be_host_code, self._reach.unused):
+            node.cut, node.reason = Cut.ALL, _UNUSED
         for node in self._nodes:
-            if node.can_only_run_on_the_host and node.cut is Cut.NONE:
+            if node.can_only_run_on_the_host and not node.cut and self._may_be_host_code(node):
                 self._cut_further(node, _HOST_ONLY)
-        for node in self._host_state():
-            if node.cut is Cut.NONE:
+        for node in self._host_state:
+            if not node.cut:
                 self._cut_further(node, _HOST_STATE)
 
     def _may_be_host_code(self, node: Node) -> bool:
         """In a file that shows no sign of the host, a declaration that fails is a mistake."""
-        statement = node.statement
-        if node.is_device_code or "static_assert" in statement.head_words or not node.is_well_formed:
+        if node.is_device_code or node.is_assertion or node.looks_like_a_kernel:
             return False
-        if node.specializes_a_constant:
+        if not node.is_well_formed(allows_unknown_macros=self._has_host_headers):
             return False
-        if self._is_written_for_nvcc or self._has_host_headers or statement.is_function:
+        if self._is_written_for_nvcc or self._has_host_headers or node.statement.is_function:
             return True
         return any(map(_IMPLICIT_HOST_NAME.fullmatch, node.words))
 
-    def _cut_further(self, node: Node, reason: str, at_least: Cut = Cut.BODY) -> bool:
-        """Return whether there was more to cut. Where a member cannot go, its class does."""
-        if reason != _HOST_STATE and not self._may_be_host_code(node):
-            return False
-        is_named = not self._used_words.isdisjoint(node.names)
-        cut = next((cut for cut in node.possible_cuts(is_named) if cut > node.cut and cut >= at_least), None)
+    def _cut_further(self, node: Node, reason: str, at_least: Cut = Cut.BODY) -> None:
+        """Where a member can lose no more, its class has to go."""
+        possible = node.possible_cuts(is_named=self._reach.is_named(node))
+        least, greatest = max(at_least, node.cut + 1), self._reach.greatest_cut(node)
+        cut = next((cut for cut in possible if least <= cut <= greatest), None)
         if cut is None:
-            return node.parent is not None and self._cut_further(node.parent, reason)
+            if node.parent and self._may_be_host_code(node.parent):
+                self._cut_further(node.parent, reason)
+            return
         node.cut, node.reason = cut, node.reason or reason
-        if not node.statement.is_function and not node.promises_a_variable:
-            for name in node.names[:1]:
-                for promise in self._promises.pop(name, ()):
-                    promise.cut, promise.reason = max(promise.cut, Cut.DECLARATION), promise.reason or reason
-        return True
+        if node.names and not node.statement.is_function and not node.promises_a_variable:
+            for promise in self._promises.pop(node.names[0], ()):
+                promise.cut, promise.reason = max(promise.cut, Cut.DECLARATION), promise.reason or reason
 
     @cached_property
     def _promises(self) -> dict[str, list[Node]]:
@@ -139,9 +115,9 @@ class HostCode:
                 blamed.setdefault(node, (error, place))
         cuts_before = {node: node.cut for node in self._nodes}
         for node, (error, place) in blamed.items():
-            for each in _with_parents(node):
+            for each in node.and_parents():
                 each.error = each.error or error.text
-            if all(each.cut == cuts_before[each] for each in _with_parents(node)):
+            if all(each.cut == cuts_before[each] for each in node.and_parents()):
                 self._cut_further(node, _FAILS, at_least=_least_cut_that_reaches(node, place))
         if blamed and len(errors) >= _MAX_ERRORS_OF_A_RUN:
             self._leave_out_unused_members()
@@ -149,25 +125,30 @@ class HostCode:
 
     def _leave_out_unused_members(self) -> None:
         """Without this, a file with thousands that fail would take a run for each hundred."""
-        kept = [node for node in self._nodes if not node.members and _is_in_the_text(node)]
+        kept = [node for node in self._nodes if not node.members and node.is_in_the_text]
         called = {word for node in kept for word in node.words.difference(node.names)}
         for node in kept:
             is_plain_member = node.parent and node.statement.is_function and not node.shapes_its_class
-            if is_plain_member and not node.cut and not node.matters_unnamed and called.isdisjoint(node.names):
+            is_unused = not node.matters_unnamed and called.isdisjoint(node.names)
+            if is_plain_member and is_unused and not node.cut and self._may_be_host_code(node):
                 self._cut_further(node, _UNUSED)
 
     def _to_blame(self, error: Error) -> list[tuple[Node, Place]]:
         """The statement that an error lies in. If that must stay, the one that had it instantiated."""
         for place in (error.place, *error.instantiated_at[-1:]):
-            nodes = [node for node in self._innermost_at(place) if self._may_be_host_code(node)]
-            # Where several share a line, those that device code does not name are the first to go.
-            unnamed = [node for node in nodes if self._used_words.isdisjoint(node.names)]
-            if nodes:
-                return [(node, place) for node in unnamed or nodes]
+            if nodes := list(filter(self._may_be_host_code, self._innermost_at(place))):
+                return [(node, place) for node in self._likeliest(nodes, error)]
         return []
 
+    def _likeliest(self, on_one_line: list[Node], error: Error) -> list[Node]:
+        """Those that have a name that the error quotes, and of those, the ones that matter least."""
+        quoted = _QUOTED_NAME.findall(error.text.partition("\n")[0])
+        nodes = [node for node in on_one_line if not node.words.isdisjoint(quoted)] or on_one_line
+        nodes = [node for node in nodes if not node.shapes_its_class] or nodes
+        return [node for node in nodes if not self._reach.is_named(node)] or nodes
+
     def _innermost_at(self, place: Place) -> list[Node]:
-        nodes = [node for node in self._nodes_by_line.get(place, ()) if _is_in_the_text(node)]
+        nodes = [node for node in self._nodes_by_line.get(place, ()) if node.is_in_the_text]
         parents = {node.parent for node in nodes}
         return [node for node in nodes if node not in parents]
 
@@ -190,7 +171,7 @@ class HostCode:
         return changes
 
     def left_out(self) -> tuple[LeftOut, ...]:
-        return tuple(_left_out(node) for node in self._cut_nodes())
+        return tuple(map(_left_out, self._cut_nodes()))
 
     def called_in(self, output: str) -> list[tuple[LeftOut, str]]:
         """The functions that have lost their bodies, and that this PTX or this log shows device code to call."""
@@ -199,35 +180,11 @@ class HostCode:
 
     def named_in(self, errors: Sequence[Error]) -> list[tuple[LeftOut, str]]:
         """What is left out, and is named on a line that the compiler still finds fault with."""
-        words = {word for error in errors for word in re.findall(r"\w+", error.text)} & self._used_words
+        words = self._reach.named_among({word for error in errors for word in re.findall(r"\w+", error.text)})
         return [(_left_out(node), node.error) for node in self._cut_nodes() if not words.isdisjoint(node.names)]
 
     def _cut_nodes(self) -> list[Node]:
-        return [node for node in self._nodes if node.cut and not (node.parent and _is_within_a_cut(node))]
-
-
-def _words_that_stay(node: Node) -> set[str]:
-    statement = node.statement
-    if node.can_only_run_on_the_host and statement.is_function:
-        return {token.text for token in statement.tokens[: statement.head_end]}
-    if not node.members:
-        return node.words
-    head = {token.text for token in statement.tokens[: statement.head_end]}
-    return head.union(*map(_words_that_stay, node.members))
-
-
-def _with_parents(node: Node) -> Iterator[Node]:
-    yield node
-    if node.parent:
-        yield from _with_parents(node.parent)
-
-
-def _is_within_a_cut(node: Node) -> bool:
-    return any(each.cut for each in _with_parents(node) if each is not node)
-
-
-def _is_in_the_text(node: Node) -> bool:
-    return node.cut is not Cut.ALL and not _is_within_a_cut(node)
+        return [node for node in self._nodes if node.cut and not node.is_within_a_cut]
 
 
 def _least_cut_that_reaches(node: Node, place: Place) -> Cut:
@@ -240,9 +197,10 @@ def _least_cut_that_reaches(node: Node, place: Place) -> Cut:
 
 
 def _left_out(node: Node) -> LeftOut:
-    first = node.statement.tokens[0]
-    own_name = (
-        node.statement.name or ", ".join(node.names) or " ".join(token.text for token in node.statement.tokens[:3])
-    )
-    scopes = [each.names[0] for each in _with_parents(node) if each is not node and each.names]
-    return LeftOut(path=first.file, line=first.line, name="::".join([*scopes[::-1], own_name]), reason=node.reason)
+    statement = node.statement
+    first = statement.tokens[0]
+    first_words = " ".join(token.text for token in statement.tokens[:3])
+    _, *parents = node.and_parents()
+    scopes = [parent.names[0] for parent in reversed(parents) if parent.names]
+    name = "::".join([*scopes, statement.name or ", ".join(node.names) or first_words])
+    return LeftOut(path=first.file, line=first.line, name=name, reason=node.reason)

@@ -7,19 +7,20 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
 
-from ..text import cpp
-from ..text.declarators import ATTRIBUTES, SPECIFIERS
-from ..text.statement import Statement
-from ..text.tokens import words_of
-from . import cuts, spaces
-from .cuts import Cut
-from .declared_names import declared_names, declares_variables, defines_a_member
-from .edits import Changes
+from ...text import cpp
+from ...text.declarators import ATTRIBUTES, SPECIFIERS
+from ...text.statement import Statement
+from ...text.tokens import words_of
+from .. import cuts, spaces
+from ..cuts import Cut
+from ..declared_names import declared_names, declares_variables, defines_a_member
+from ..edits import Changes
 
 # Statements with these words act by being there. Device code may depend on one without naming it.
 _ACTS_UNNAMED = frozenset(("enum", "namespace", "operator", "static_assert"))
 _PUNCTUATION_OF_A_DECLARATION = frozenset(("::", "<", "(", "[", "*", "&", ",", ":", "~", "..."))
 _MACRO_NAME = re.compile(r"_*[A-Z][A-Z\d_]+|__\w+")
+_CUDA_SPECIFIERS = frozenset((spaces.HOST, "__forceinline__", "__noinline__", "__inline__", "__inline", "CUDART_CB"))
 _MAX_NAMES_IN_A_ROW = 2  # A type, and what is declared.
 
 
@@ -41,6 +42,24 @@ class Node:
         for member in self.members:
             yield from member.walk()
 
+    def and_parents(self) -> Iterator[Node]:
+        """Itself, and the classes that it lies within."""
+        yield self
+        if self.parent:
+            yield from self.parent.and_parents()
+
+    @property
+    def is_within_a_cut(self) -> bool:
+        return self.parent is not None and any(parent.cut for parent in self.parent.and_parents())
+
+    @property
+    def is_in_the_text(self) -> bool:
+        return self.cut is not Cut.ALL and not self.is_within_a_cut
+
+    @cached_property
+    def defines_a_member(self) -> bool:
+        return defines_a_member(self.statement)
+
     @cached_property
     def words(self) -> set[str]:
         return set(words_of(self.statement.tokens))
@@ -48,7 +67,7 @@ class Node:
     @property
     def own_names(self) -> list[str]:
         """Those that it brings into its own scope. The definition of another scope's member has none."""
-        if defines_a_member(self.statement) or "~" in self.statement.head_words:
+        if self.defines_a_member or "~" in self.statement.head_words:
             return []
         is_instance = "template" in self.statement.head_words and not self.statement.template_parameters
         return [] if is_instance or "friend" in self.statement.head_words else self.names
@@ -56,6 +75,25 @@ class Node:
     @property
     def is_device_code(self) -> bool:
         return spaces.is_device_code(self.statement)
+
+    @property
+    def is_assertion(self) -> bool:
+        return "static_assert" in self.statement.head_words
+
+    @property
+    def looks_like_a_kernel(self) -> bool:
+        """Whether it has what only device code has. Then a macro or a brace is amiss, and it is no host code."""
+        if not self.statement.is_function or "__device__" in self.words:
+            return False
+        reads_its_index = any(
+            first in ("threadIdx", "blockIdx") and second == "."
+            for first, second in pairwise(words_of(self.statement.tokens))
+        )
+        return "__global__" in self.words or (reads_its_index and "dim3" not in self.words)
+
+    @property
+    def is_type_or_constant(self) -> bool:
+        return not self.statement.is_function and not self.holds_state
 
     @property
     def is_marked_as_host(self) -> bool:
@@ -80,22 +118,16 @@ class Node:
             return True
         if statement.is_function:
             return "constexpr" in statement.head_words
-        return statement.is_specialization or self._is_partial_specialization
+        return self.is_specialization
 
     @property
-    def _is_partial_specialization(self) -> bool:
-        """Whether template arguments follow the name that it declares."""
-        head = [self.statement.tokens[index].text for index in self.statement.head]
-        return self.statement.template_start is not None and (self.names[0], "<") in pairwise(head)
-
-    @property
-    def specializes_a_constant(self) -> bool:
-        """Without it, device code would quietly get the value of the primary template."""
+    def is_specialization(self) -> bool:
+        """Explicit or partial. In a partial one, template arguments follow the name."""
         statement = self.statement
-        if statement.is_function or statement.is_class or not statement.head_words & {"const", "constexpr"}:
-            return False
-        is_specialization = statement.is_specialization or (bool(self.names) and self._is_partial_specialization)
-        return is_specialization and ("constexpr" in statement.head_words or "*" not in statement.head_words)
+        if statement.template_start is None or statement.is_specialization:
+            return statement.is_specialization
+        head = [statement.tokens[index].text for index in statement.head]
+        return bool(self.names) and not statement.is_function and (self.names[0], "<") in pairwise(head)
 
     @property
     def promises_a_variable(self) -> bool:
@@ -108,7 +140,7 @@ class Node:
     def holds_state(self) -> bool:
         """Whether it has a variable that is neither constant nor the device's. Each side would have a copy of it."""
         statement = self.statement
-        if self.is_device_code or "constexpr" in statement.head_words or not self.is_well_formed:
+        if self.is_device_code or "constexpr" in statement.head_words or not self.is_well_formed():
             return False
         if statement.is_function:
             return statement.has_body and _has_static_variable(words_of(statement.tokens[statement.head_end :]))
@@ -124,11 +156,17 @@ class Node:
         if self.parent is None or statement.head_words & {"static", "using", "typedef", "friend"}:
             return False
         if statement.is_function:
-            return bool(statement.head_words & {"virtual", "override", "~"})
+            return bool(statement.head_words & {"virtual", "override", "~"}) or self._copies_its_class
         return declares_variables(statement) or not self.names  # An anonymous union has no name.
 
     @property
-    def is_well_formed(self) -> bool:
+    def _copies_its_class(self) -> bool:
+        assert self.parent is not None
+        is_assignment = {"operator", "="} <= self.statement.head_words
+        first_parameter = words_of(next(iter(self.statement.parameters), ()))
+        return (self._is_constructor or is_assignment) and not set(self.parent.names).isdisjoint(first_parameter)
+
+    def is_well_formed(self, allows_unknown_macros: bool = True) -> bool:
         """Whether its head has the form of a declaration. What has not is a mistake, and no host code."""
         statement = self.statement
         end = statement.head_end if statement.parameters_start is None else statement.parameters_start
@@ -140,27 +178,27 @@ class Node:
             if word in (",", ":"):
                 names_in_a_row = 0
             elif word.isidentifier():
-                is_plain_name = not (word in SPECIFIERS or word in ATTRIBUTES or _MACRO_NAME.fullmatch(word))
-                names_in_a_row += is_plain_name and previous != "::"
+                may_be_a_macro = allows_unknown_macros and _MACRO_NAME.fullmatch(word)
+                is_name = word == "void" or not (word in SPECIFIERS or word in ATTRIBUTES or may_be_a_macro)
+                names_in_a_row += is_name and previous != "::" and word not in _CUDA_SPECIFIERS
             elif word not in _PUNCTUATION_OF_A_DECLARATION and not word.startswith('"'):
                 return False
             if names_in_a_row > _MAX_NAMES_IN_A_ROW:
                 return False
         return bool(head)
 
-    def possible_cuts(self, is_named_by_device_code: bool) -> Iterator[Cut]:
+    def possible_cuts(self, is_named: bool) -> list[Cut]:
         """From the least to the most. A member that shapes its class has few, or none."""
         statement = self.statement
         has_plain_body = statement.is_class and statement.tokens[-2].text == "}" and bool(self.names)
-        if statement.is_function or has_plain_body:
-            yield Cut.BODY
+        possible = [Cut.BODY] if statement.is_function or has_plain_body else []
         if self.shapes_its_class:
-            return
-        if is_named_by_device_code and self.own_names:
+            return possible
+        if is_named and self.own_names:
             if statement.is_function and not self._is_constructor and "void" not in statement.head_words:
-                yield Cut.RESULT
-            yield Cut.DECLARATION
-        yield Cut.ALL
+                possible.append(Cut.RESULT)
+            possible.append(Cut.DECLARATION)
+        return [*possible, Cut.ALL]
 
     @property
     def _is_constructor(self) -> bool:
