@@ -140,7 +140,7 @@ NEED_THE_HOST = {
     "pick": "__host__ int pick(int) { return 1; }\n__device__ int pick(long) { return 2; }\n"
     "__global__ void k(int* x) { *x = pick(0); }" + LAUNCHER,
     "text": "#include <string>\nstd::string text(int);\n__device__ int text(long) { return 2; }\n"
-    "__global__ void k(int* x) { *x = sizeof(text(0)); }",
+    "__global__ void k(int* x) { text(0); }",
     "N": "#include <thread>\nconst int N = 1;\nnamespace inner {\nconst int N = std::thread::hardware_concurrency();\n"
     "__global__ void k(int* x) { *x = N; }\n}",
     "later": "#include <thread>\nextern const int later;\n__global__ void k(int* x) { *x = later; }\n"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from . import disk_cache
@@ -28,15 +28,18 @@ class Contents(NamedTuple):
     has_computed_includes: bool  # Whether a macro names a header, and so the user's macros may.
 
 
-def contents(folder: str) -> Contents:
-    """Reading a library takes far longer than a cache hit, so the answer is kept while nothing in it changes."""
-    key = disk_cache.digest("folder", folder, disk_cache.stamps([__file__]))
+def contents(folder: str, is_self_contained: bool = False) -> Contents:
+    """Reading a library takes far longer than a cache hit, so the answer is kept while nothing in it changes.
+
+    A folder that is known to be self-contained is not searched for includes, which is most of the work.
+    """
+    key = disk_cache.digest("folder", folder, is_self_contained, disk_cache.stamps([__file__]))
     if payload := disk_cache.get(key):
         fields, stamps = json.loads(payload)
         known = Contents(*fields)
         if _stamps(folder, known.watched) == stamps:
             return known
-    reader = _Reader(folder)
+    reader = _Reader(folder, is_self_contained)
     read = reader.read()
     disk_cache.put(key, json.dumps([read, list(reader.stamps.values())]).encode())
     return read
@@ -47,8 +50,9 @@ def _stamps(folder: str, paths: list[str]) -> list[str]:
 
 
 class _Reader:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, is_self_contained: bool) -> None:
         self._folder = folder
+        self._is_self_contained = is_self_contained
         self._has_computed_includes = False
         # Each is taken before its file or folder is read, so that an edit in between is not missed.
         self.stamps: dict[str, str] = {}
@@ -56,7 +60,7 @@ class _Reader:
     def read(self) -> Contents:
         waiting = list(self._walk("", ancestors=()))
         listed = set(waiting)
-        real_paths = {self._real_path(path) for path in listed}
+        real_paths = set() if self._is_self_contained else set(map(self._real_path, listed))
         digests = {}
         included = set()
         while waiting:
@@ -92,9 +96,9 @@ class _Reader:
         for entry in entries:
             if entry.name in _NO_HEADERS:
                 continue
-            if os.path.isdir(entry):
+            if _holds(entry.is_dir):
                 yield from self._walk(f"{subfolder}{entry.name}/", (*ancestors, real_path))
-            elif os.path.isfile(entry):
+            elif _holds(entry.is_file):
                 yield subfolder + entry.name
 
     def _read_file(self, path: str) -> tuple[str, list[str]]:
@@ -103,14 +107,17 @@ class _Reader:
         try:
             with open(os.path.join(self._folder, path), "rb") as file:
                 data = file.read(_MAX_HEADER_BYTES)
-                names = _header_names(data)
-                self._has_computed_includes |= _COMPUTED_INCLUDE.search(data) is not None
+                names = [] if self._is_self_contained else self._includes_in(data)
                 digest = disk_cache.digest_of(data)
                 while data := file.read(_MAX_HEADER_BYTES):
                     digest = disk_cache.digest_of(digest.encode() + data)
         except OSError:
             return "", []
         return digest, names
+
+    def _includes_in(self, data: bytes) -> list[str]:
+        self._has_computed_includes |= _COMPUTED_INCLUDE.search(data) is not None
+        return _header_names(data)
 
     def _is_new_file(self, path: str, real_paths: set[str]) -> bool:
         """A new one is added to `real_paths`."""
@@ -129,6 +136,13 @@ class _Reader:
 
     def _real_path(self, path: str) -> str:
         return os.path.realpath(os.path.join(self._folder, path))
+
+
+def _holds(test: Callable[[], bool]) -> bool:
+    try:
+        return test()
+    except OSError:
+        return False  # A link that leads in a circle.
 
 
 def _header_names(data: bytes) -> list[str]:

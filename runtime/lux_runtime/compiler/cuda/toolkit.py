@@ -202,7 +202,7 @@ def _inspect_nvrtc() -> dict[str, Any]:
 def _header_digests(header_folders: list[str]) -> dict[str, str]:
     from .. import folders
 
-    return {folder: folders.contents(folder).digest for folder in header_folders}
+    return {folder: folders.contents(folder, is_self_contained=True).digest for folder in header_folders}
 
 
 def _size_of(path: str) -> int | None:

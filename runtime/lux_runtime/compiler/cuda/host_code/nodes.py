@@ -21,6 +21,7 @@ _ACTS_UNNAMED = frozenset(("enum", "namespace", "operator", "static_assert"))
 _PUNCTUATION_OF_A_DECLARATION = frozenset(("::", "<", "(", "[", "*", "&", ",", ":", "~", "..."))
 _MACRO_NAME = re.compile(r"_*[A-Z][A-Z\d_]+|__\w+")
 _CUDA_SPECIFIERS = frozenset((spaces.HOST, "__forceinline__", "__noinline__", "__inline__", "__inline", "CUDART_CB"))
+_THREAD_OR_BLOCK_INDEX = re.compile(r"\b(?:thread|block)Idx \. [xyz]\b")
 _MAX_NAMES_IN_A_ROW = 2  # A type, and what is declared.
 
 
@@ -85,10 +86,7 @@ class Node:
         """Whether it has what only device code has. Then a macro or a brace is amiss, and it is no host code."""
         if not self.statement.is_function or "__device__" in self.words:
             return False
-        reads_its_index = any(
-            first in ("threadIdx", "blockIdx") and second == "."
-            for first, second in pairwise(words_of(self.statement.tokens))
-        )
+        reads_its_index = _THREAD_OR_BLOCK_INDEX.search(" ".join(words_of(self.statement.tokens))) is not None
         return "__global__" in self.words or (reads_its_index and "dim3" not in self.words)
 
     @property
