@@ -139,7 +139,7 @@ NEED_THE_HOST = {
     "cell": "int& cell() { static int n; return n; }\n__global__ void k(int* x) { *x = cell(); }" + LAUNCHER,
     "pick": "__host__ int pick(int) { return 1; }\n__device__ int pick(long) { return 2; }\n"
     "__global__ void k(int* x) { *x = pick(0); }" + LAUNCHER,
-    "text": "#include <string>\nstd::string text(int);\n__device__ int text(long) { return 2; }\n"
+    "text": "#include <string>\nstd::string text(int) { return {}; }\n__device__ int text(long) { return 2; }\n"
     "__global__ void k(int* x) { text(0); }",
     "N": "#include <thread>\nconst int N = 1;\nnamespace inner {\nconst int N = std::thread::hardware_concurrency();\n"
     "__global__ void k(int* x) { *x = N; }\n}",
@@ -190,6 +190,11 @@ def test_a_trait_of_the_standard_library_can_be_specialized():
         __global__ void k(int* x) { *x = std::numeric_limits<A>::digits + std::numeric_limits<B>::digits; }
     """
     assert stored_numbers(compiled(source + LAUNCHER).data) == [7]
+
+
+def test_a_function_that_another_file_defines_is_an_error_for_ptx_too():
+    with pytest.raises(CompileError, match="device code calls far::away, which this file does not define"):
+        compiled("namespace far { int away(int); }\n__global__ void k(int* x) { *x = far::away(1); }")
 
 
 def test_code_for_nvrtc_needs_no_annotations():

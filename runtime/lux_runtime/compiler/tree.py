@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 
 from ..model.compilation import Library, Sources
 from ..model.errors import CompileError
@@ -42,6 +43,7 @@ class Tree:
 
     def __init__(self, locate: Callable[[str], str | os.PathLike[str]]) -> None:
         self._locate = locate
+        self._goes_up_from_a_link = cache(_goes_up_from_a_link)
         self.texts: dict[str, str] = {}
         self.paths: dict[str, str] = {}  # Of each file that was found or read, by its name.
         self.absent: set[str] = set()  # Where a header was looked for in vain. One that appears there would count.
@@ -66,7 +68,7 @@ class Tree:
 
     def _exists(self, name: str, path_as_written: str) -> bool:
         candidates = [os.fspath(self._locate(name))]
-        if _goes_up_from_a_link(path_as_written):
+        if self._goes_up_from_a_link(os.path.dirname(path_as_written)):
             candidates.insert(0, path_as_written)
         for path in candidates:
             if os.path.isfile(path):

@@ -14,6 +14,7 @@ from ...model import targets
 from ...model.compilation import Compiled, LeftOut, Request, Variables
 from ...model.errors import CompileError
 from ...model.signature import Signature
+from ..mangling import function_name
 from . import cuts, diagnostics, kernel_list, probe, questions, selection, stand_ins, trial, usage
 from .compilers import MAIN, Output
 from .diagnostics import Error, Place
@@ -26,6 +27,7 @@ from .questions import NO_ANSWERS, Questions, Report
 
 DTYPE_HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
 LIBRARY = cuts.LIBRARY + probe.LIBRARY  # This comes between the prelude and the user's file.
+_UNDEFINED_FUNCTION = re.compile(r"^\.extern \.func\s+(?:\([^)]*\)\s*)?(?P<symbol>_Z\w+)", re.MULTILINE)
 
 
 class Compilation:
@@ -203,6 +205,9 @@ class Compilation:
         data = probe.strip(ptx).encode() if targets.is_ptx(request.target) else output.cubin
         if not data:
             raise CompileError.at(request.sources.main, None, "these options make the compiler give no cubin")
+        if undefined := _UNDEFINED_FUNCTION.search(ptx):  # With no assembler in the run, nothing else would tell.
+            message = f"device code calls {function_name(undefined['symbol'])}, which this file does not define"
+            raise CompileError.at(request.sources.main, None, message)
         declarations = {kernel.declaration.name: kernel.declaration for kernel in self.outline.kernels}
         for declaration, _ in newcomers:
             declarations.setdefault(declaration.name, declaration)

@@ -8,15 +8,16 @@ from functools import cached_property, lru_cache
 
 from .tokens import Token, scan, word_at
 
-_BLOCK_COMMENT = r"/\*(?:[^*]++|\*(?!/))*+(?:\*/|\Z)"
-_LINE_COMMENT = r"//(?:\\\n|[^\n])*+"
+# Groups are atomic rather than possessive, since Python gets possessive ones wrong before 3.11.5.
+_BLOCK_COMMENT = r"/\*.*?(?:\*/|\Z)"
+_LINE_COMMENT = r"//(?>(?:[^\n\\]+|\\\n?)*)"
 _RAW_STRING = r'R"(?P<fence>[^\s()\\]{0,16})\(.*?(?:\)(?P=fence)"|\Z)'
-_STRING = r'"(?:\\.|[^"\\\n])*+"?'
+_STRING = r'"(?>(?:[^"\\\n]+|\\.)*)"?'
 _CHARACTER = r"'(?<![0-9A-Fa-f]')(?:\\.|[^'\\\n]){1,10}'"  # After a digit, the quote only separates digits.
 _NOT_CODE = rf"{_BLOCK_COMMENT}|{_LINE_COMMENT}|{_RAW_STRING}|{_STRING}|{_CHARACTER}"
 _DIRECTIVE = (
-    rf"^(?:[^\S\n]++|\\\n|{_BLOCK_COMMENT})*+\#"
-    rf"(?:[^\n\\/\"']++|\\\n|{_BLOCK_COMMENT}|{_LINE_COMMENT}|{_STRING}|{_CHARACTER}|[^\n])*+"
+    rf"^(?<!\\\n)(?>(?:[^\S\n]+|\\\n|{_BLOCK_COMMENT})*)\#"
+    rf"(?>(?:[^\n\\/\"']+|\\\n|{_BLOCK_COMMENT}|{_LINE_COMMENT}|{_STRING}|{_CHARACTER}|[^\n])*)"
 )
 _DIRECTIVE_OR_NOT_CODE = re.compile(rf"(?P<directive>{_DIRECTIVE})|{_NOT_CODE}|\\\n", re.MULTILINE | re.DOTALL)
 _NOT_CODE_PATTERN = re.compile(_NOT_CODE, re.DOTALL)
