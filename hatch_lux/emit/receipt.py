@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 import lux_runtime
@@ -51,8 +52,14 @@ def write(key: str, project: Project, receipt: Receipt) -> None:
 
 
 def _state(project: Project) -> str:
-    paths = [os.path.join(folder, name) for folder, names in _walk(str(project.output)) for name in names]
-    return disk_cache.digest(paths, disk_cache.stamps(paths))
+    """A digest of the generated package's content."""
+    digests = []
+    for folder, names in _walk(str(project.output)):
+        for name in names:
+            path = os.path.join(folder, name)
+            with suppress(OSError), open(path, "rb") as file:
+                digests.append((path, disk_cache.digest_of(file.read())))
+    return disk_cache.digest(digests)
 
 
 def _walk(top: str) -> Iterable[tuple[str, list[str]]]:
