@@ -58,7 +58,7 @@ def beside_nvcc(name, source, count, target):
 def rebuilds(count):
     root, cache = generated(f"rebuilt{count}", AXPY, count, [*TARGETS, "compute_75"]), SCRATCH / f"warm{count}"
     build(root, cache)
-    times = interleaved({"again": lambda: seconds(lambda: build(root, cache)), "cold": lambda: cold(root)}, 3)
+    times = interleaved({"again": lambda: seconds(lambda: build(root, cache)), "cold": lambda: cold(root)}, 5)
     verdict(
         f"{count} families, no change: {times['again']:.2f} s / {times['cold']:.1f} s cold",
         times["again"] / times["cold"],
