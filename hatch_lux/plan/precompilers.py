@@ -4,7 +4,6 @@ import sys
 from collections.abc import Sequence
 from typing import Protocol
 
-from lux_runtime.compiler import metal
 from lux_runtime.model.compilation import Settings
 from lux_runtime.model.errors import BackendUnavailable
 
@@ -61,6 +60,8 @@ def _default_toolkit() -> str:
 
 class _Metal:
     def targets(self, table: KernelTable) -> tuple[str, ...]:
+        from lux_runtime.compiler import metal
+
         precompile = table.metal.precompile
         if precompile == "auto":
             precompile = _has_xcrun()
@@ -74,6 +75,8 @@ class _Metal:
 
 
 def _has_xcrun() -> bool:
+    from lux_runtime.compiler import metal
+
     try:
         return bool(metal.toolchain())
     except BackendUnavailable:
