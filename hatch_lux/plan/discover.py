@@ -5,7 +5,6 @@ import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from lux_runtime.compiler import libraries
 from lux_runtime.model.compilation import FILE_TYPES, file_type_by_suffix
 
 from ..config.project import Project
@@ -53,7 +52,7 @@ def find(project: Project) -> list[KernelFile]:
             file_type = file_type_by_suffix(path)
             if file_type is None or is_excluded(path) or is_excluded(name):
                 continue
-            if any(libraries.within(name, library) for library in project.config.system_include_dirs):
+            if any(library.within(name) for library in project.config.system_include_dirs):
                 continue
             file = KernelFile(name=name, folder=folder, family=names.family(path), file_type=file_type)
             by_name.setdefault(name, file)

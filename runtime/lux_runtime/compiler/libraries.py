@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import posixpath
 import re
 from collections.abc import Collection, Iterable
 
@@ -65,16 +64,10 @@ def has(libraries: Iterable[Library], header: str) -> bool:
     return any(os.path.isfile(os.path.join(library.folder, header)) for library in libraries)
 
 
-def within(name: str, library: Library) -> str | None:
-    """For the portable name of a file in the library's folder, its path from there."""
-    prefix = posixpath.join(library.path, "")
-    return name.removeprefix(prefix) if not library.package and name.startswith(prefix) else None
-
-
 def path_of(name: str, libraries: Iterable[Library]) -> str | None:
     """Where the file with this portable name is, if a library has it."""
     for library in libraries:
-        header = within(name, library)
+        header = library.within(name)
         if header and has([library], header):
             return os.path.join(library.folder, header).replace(os.sep, "/")
     return None

@@ -9,8 +9,6 @@ from functools import cache
 
 from ..model.compilation import Library, Sources
 from ..model.errors import CompileError
-from .computed_includes import computed_names
-from .libraries import has, headers_asked_for, within
 from .text import files
 
 # Gives each set of macros that a file will be compiled with. It is called only where a macro may name a header.
@@ -125,6 +123,9 @@ class Search:
 
     def _names_beyond_the_text(self, sources: Sources, macro_sets: MacroSets) -> list[tuple[str, str]]:
         """The headers that macros name and that libraries ask for, each after the file that asks."""
+        from .computed_includes import computed_names
+        from .libraries import headers_asked_for
+
         all_macros = list(macro_sets())
         names = computed_names(sources, all_macros) if self._has_computed_include else []
         bodies = {body for macros in all_macros for body in macros.values()}
@@ -156,7 +157,7 @@ class Search:
     def _find(self, spelled: str, includer: str) -> str | None:
         """None for a header that is left to the compiler."""
         name = self._first_match(spelled, includer) if files.is_header_name(spelled) else None
-        owners = [library for library in self._libraries if name and within(name, library)]
+        owners = [library for library in self._libraries if name and library.within(name)]
         self._used_libraries.update(owners[:1])
         return None if owners else name
 
@@ -171,7 +172,7 @@ class Search:
             if name := tree.look_in(folder, tree.path_of(folder), header):
                 return name
         has_last_resort = is_quoted or os.path.isabs(header)
-        having = [library for library in self._libraries if has([library], header)]
+        having = [library for library in self._libraries if os.path.isfile(os.path.join(library.folder, header))]
         self._used_libraries.update(having[:1])
         if self._last_resort is None or not has_last_resort or having:
             return None

@@ -80,6 +80,11 @@ class Library(Record):
     folder: str = ""  # Where it is on this machine. As it is stored, the way to it from the generated package.
     digest: str = ""  # Of all that it holds.
 
+    def within(self, name: str) -> str | None:
+        """For the portable name of a file in its folder, the path from there."""
+        prefix = f"{self.path.rstrip('/')}/"
+        return name.removeprefix(prefix) if not self.package and name.startswith(prefix) else None
+
     def __str__(self) -> str:
         return f"{self.package}/{self.path}".rstrip("/.") if self.package else self.path
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from enum import StrEnum
 
-from ..compiler import nvcc_syntax, readers
+from ..compiler import nvcc_syntax, readers, tree
 from ..compiler.options import joined_options
 from ..compiler.text import files
 from ..model.compilation import FILE_TYPES, Request, Settings, Sources, file_type_by_suffix
@@ -94,13 +94,9 @@ def _gather(
 ) -> tuple[Sources, tuple[str, ...]]:
     """The text with its headers, and the options other than `-I`."""
     other_options = tuple(option for option in options if not option.startswith("-I"))
-    if "include" not in text:
-        return Sources(name, ((name, text),)), other_options
-    from ..compiler import tree
-
     include_dirs = [os.path.abspath(option.removeprefix("-I")) for option in options if option.startswith("-I")]
     # The folders get names of their own, so that a cache key holds no path.
-    folders = [*include_dirs, os.getcwd()]
+    folders = [*include_dirs, _current_folder()]
     *portable_names, current_folder = [tree.mount(index, os.path.basename(path)) for index, path in enumerate(folders)]
 
     def locate(header: str) -> str:
@@ -117,6 +113,13 @@ def _gather(
     on_disk.texts[name] = text
     last_resort = current_folder if FILE_TYPES[file_type].has_libraries else None
     return tree.Search(on_disk, portable_names, last_resort).gather(name, macro_sets), other_options
+
+
+def _current_folder() -> str:
+    try:
+        return os.getcwd()
+    except OSError:
+        return os.devnull  # It has been deleted, and holds no header.
 
 
 def _checked_options(options: Iterable[str] | None) -> tuple[str, ...]:
