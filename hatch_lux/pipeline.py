@@ -5,7 +5,6 @@ import sys
 import time
 from dataclasses import dataclass
 
-from lux_runtime.compiler import cached
 from lux_runtime.model.errors import LuxError
 
 from .compile import schedule
@@ -80,9 +79,7 @@ def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr
 
     With `is_thorough`, what a build would not ship is compiled too, and its failure is an error.
     """
-    file_types = {file.file_type for file in unread_files}
-    cached.refresh(file_types)
-    for file_type in PRECOMPILERS.keys() & file_types:
+    for file_type in PRECOMPILERS.keys() & {file.file_type for file in unread_files}:
         PRECOMPILERS[file_type].prepare()
     config = project.config
     files = [scan(config, file) for file in gather(project, unread_files)]

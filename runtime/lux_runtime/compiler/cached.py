@@ -10,57 +10,48 @@ from ..model import VERSION
 from ..model.compilation import Compiled, Request, Sources
 from . import disk_cache, readers
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-
 _RUNTIME = os.path.dirname(os.path.dirname(__file__))
+_IS_BUNDLED = not __name__.startswith("lux_runtime.")
 
 
 @cache
 def _front_end_version(file_type: str) -> str:
     """Changes with the code that shapes a compile, whether or not the version number does.
 
-    Even a look at each of its files takes longer than the rest of a cache hit. So the answer is itself kept in the
-    cache, and trusted while their folders stay as they are. Installing or generating a file changes its folder.
+    Reading that code takes longer than the rest of a cache hit, so the answer is itself kept in the cache.
     """
-    if payload := disk_cache.get(_version_key(file_type)):
-        version, folders, stamps = json.loads(payload)
-        if disk_cache.stamps(folders) == stamps:
-            return str(version)
-    return _read_front_end(file_type)
+    key = disk_cache.digest("front end", VERSION, _RUNTIME, file_type)
+    if payload := disk_cache.get(key):
+        known_version, watched, stamps = json.loads(payload)
+        if disk_cache.stamps(watched) == stamps:
+            return str(known_version)
 
-
-def refresh(file_types: Iterable[str]) -> None:
-    """Read the front end's code anew, in case it was edited in place. A build does so once, at its start."""
-    for file_type in file_types:
-        _read_front_end(file_type)
-    _front_end_version.cache_clear()
-
-
-def _version_key(file_type: str) -> str:
-    return disk_cache.digest("front end", VERSION, _RUNTIME, file_type)
-
-
-def _read_front_end(file_type: str) -> str:
-    names = ["model", "compiler", "compiler/text", f"compiler/{file_type}"]
-    stamps = []
+    folders, paths = _front_end_files(file_type)
+    # A bundled file is only ever replaced whole, and that changes its folder. There are far fewer of those.
+    watched = folders if _IS_BUNDLED else folders + paths
+    stamps = disk_cache.stamps(watched)
     digests = []
-    for name in names:
-        folder = f"{_RUNTIME}/{name}"
-        stamps += disk_cache.stamps([folder])
-        # A small reader has no folder. Nor has a frozen program, where the version number has to do.
-        for entry in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
-            if entry.endswith(".py"):
-                with open(f"{folder}/{entry}", "rb") as file:
-                    digests.append(disk_cache.digest_of(file.read()))
-            elif name.startswith("compiler/") and "." not in entry and entry != "__pycache__":
-                names.append(f"{name}/{entry}")
+    for path in paths:
+        with open(path, "rb") as file:
+            digests.append(disk_cache.digest_of(file.read()))
     version = disk_cache.digest(VERSION, digests)
-    folders = [f"{_RUNTIME}/{name}" for name in names]
-    disk_cache.put(_version_key(file_type), json.dumps([version, folders, stamps]).encode())
+    disk_cache.put(key, json.dumps([version, watched, stamps]).encode())
     return version
+
+
+def _front_end_files(file_type: str) -> tuple[list[str], list[str]]:
+    """Its folders, and the files in them."""
+    names = ["model", "compiler", "compiler/text", f"compiler/{file_type}"]
+    paths = []
+    for name in names:
+        try:
+            entries = sorted(os.listdir(f"{_RUNTIME}/{name}"))
+        except OSError:
+            continue  # A small reader has no folder. Nor has a frozen program, where the version number has to do.
+        paths += [f"{_RUNTIME}/{name}/{entry}" for entry in entries if entry.endswith(".py")]
+        if name.startswith("compiler/"):
+            names += [f"{name}/{entry}" for entry in entries if "." not in entry and entry != "__pycache__"]
+    return [f"{_RUNTIME}/{name}" for name in names], paths
 
 
 def key_of(request: Request, compiler: str) -> str:
