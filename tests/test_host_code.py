@@ -270,3 +270,9 @@ def test_any_failure_of_nvrtcs_goes_to_nvcc_and_the_build_says_so(sample, nvcc, 
 def test_with_no_nvcc_the_error_has_the_line_and_the_ways_out(sample, cold_cache):
     with pytest.raises(BuildError, match=r'(?s)kernels/k.cu:3: .*put nvcc on PATH.*cuda.compiler = "nvcc"'):
         sample(ONLY_FOR_NVCC, ONE_TARGET).build()
+
+
+def test_an_option_that_only_nvcc_honours_goes_to_nvcc(nvcc):
+    source = "__global__ void k(int* x) {\n#ifdef __CHAR_UNSIGNED__\n*x = 7;\n#endif\n}"
+    result = compiled(source, settings=Settings(options=("-Xcompiler=-funsigned-char",)))
+    assert (result.compiler.split()[0], stored_numbers(result.data)) == ("nvcc", [7])

@@ -123,20 +123,24 @@ def test_an_isolated_build_gives_a_wheel_that_needs_nothing_of_ours(
     assert "axpy (default) runs on host" in run(python, "-I", "-m", "mypkg._kernels")
 
 
+def built_in_isolation(root, cuda_table):
+    """The wheel's contents, with these lines in the place of the project's CUDA targets."""
+    config = root / "pyproject.toml"
+    config.write_text(config.read_text().replace('targets = ["8.0+PTX"]', cuda_table))
+    run(*UV, "build", "--wheel", "--python", PYTHON, cwd=root)
+    return contents(next((root / "dist").glob("*.whl")))
+
+
 def test_toolkit_13_compiles_with_nvrtc_13(project, cold_cache):
     root = project(files={"project/kernels/reduce.cu": "#include <cub/cub.cuh>\n#include <mma.h>\n" + AXPY_CU})
-    config = root / "pyproject.toml"
-    config.write_text(config.read_text().replace('targets = ["8.0+PTX"]', 'targets = ["sm_110"]\ntoolkit = "13"'))
-    run(*UV, "build", "--wheel", "--python", PYTHON, cwd=root)
-    assert b'"sm_110-' in contents(next((root / "dist").glob("*.whl")))["mypkg/_kernels/reduce.py"]
+    wheel = built_in_isolation(root, 'targets = ["sm_110"]\ntoolkit = "13"')
+    assert b'"sm_110-' in wheel["mypkg/_kernels/reduce.py"]
 
 
 def test_with_no_nvcc_installed_the_build_brings_one(project, cold_cache):
     root = project(files={"project/kernels/axpy.cu": "#include <vector>\n" + AXPY_CU})
-    config = root / "pyproject.toml"
-    config.write_text(config.read_text().replace('targets = ["8.0+PTX"]', 'targets = ["sm_80"]\ncompiler = "nvcc"'))
-    run(*UV, "build", "--wheel", "--python", PYTHON, cwd=root)
-    assert b'"sm_80-' in contents(next((root / "dist").glob("*.whl")))["mypkg/_kernels/axpy.py"]
+    wheel = built_in_isolation(root, 'targets = ["sm_80"]\ncompiler = "nvcc"')
+    assert b'"sm_80-' in wheel["mypkg/_kernels/axpy.py"]
 
 
 @both_backends
