@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from lux_runtime.compiler import readers
-from lux_runtime.compiler.cuda import compilers, front_end, passes, stand_ins
+from lux_runtime.compiler.cuda import compilers, dtype_spellings, front_end, stand_ins
 from lux_runtime.compiler.cuda.usage import usage_of
 from lux_runtime.model.compilation import Compiled, Request
 
@@ -51,7 +51,6 @@ def _batch_key(request: Request) -> Hashable:
         return None
     specialization = request.specialization
     architecture = request.target.partition("_")[2]  # sm_80 and compute_80 can share headers.
-    dtype_header = passes.DTYPE_HEADERS.get(specialization.dtype or "")
     return (
         includes,
         _likely_stand_ins(request),
@@ -60,7 +59,7 @@ def _batch_key(request: Request) -> Hashable:
         request.settings,
         specialization.flags,
         specialization.params,
-        dtype_header,
+        dtype_spellings.includes(request),
     )
 
 

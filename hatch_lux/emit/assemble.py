@@ -1,6 +1,5 @@
 """From the plan and what was compiled to each family's entry points and content. Pure."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,14 +7,14 @@ from dataclasses import dataclass, field
 from lux_runtime.compiler import disk_cache
 from lux_runtime.model.compilation import FILE_TYPES, Compiled, Request, Sources, Variables
 from lux_runtime.model.description import Build, EntryPointInfo, Implementation, Profile
-from lux_runtime.model.signature import Field, Pointer, Signature, dtype_in
+from lux_runtime.model.signature import Signature
 from lux_runtime.model.variants import Variant
 
 from ..compile.outcomes import Outcome
 from ..config.model import Config
 from ..config.project import Project
 from ..plan.model import PlannedCompile, PlannedEntryPoint, PlannedImplementation
-from . import archive
+from . import archive, dtype_source
 from .archive import Archive
 from .parity_record import ParityRecord
 
@@ -133,9 +132,6 @@ class _Assembler:
         builds = self.builds(planned)
         files = self.ship_sources(planned, sources)
         digest = self.digest(entry_point, planned, sources)
-        # A twin that shows no such array of its own follows the one before it.
-        dtype_from = _dtype_from(planned, builds) or next((twin.dtype_from for twin in twins), None)
-        has_that_array = any(parameter.name == dtype_from for parameter in planned.declaration.parameters)
         return Implementation(
             file_type=planned.file.file_type,
             path=planned.file.name,
@@ -148,7 +144,7 @@ class _Assembler:
             settings=planned.recipe.settings,
             targets=planned.recipe.targets,
             group=planned.group,
-            dtype_from=dtype_from if has_that_array else None,
+            dtype_from=dtype_source.dtype_from(planned, builds, twins),
             verified=self.parity_record.passes(entry_point.full_name, planned.file.backend, digest),
             builds=builds,
         )
@@ -209,35 +205,3 @@ class _Assembler:
             kind = compiled.targets[0] if compiled.targets else planned.file.file_type
             self.family.blobs[result.key] = Blob(compiled.data, kind)
         return tuple(builds.values())
-
-
-def _dtype_from(planned: PlannedImplementation, builds: tuple[Build, ...]) -> str | None:
-    """The first array whose type follows the dtype: by its spelling, or else in every variant that was compiled."""
-    declaration, axes = planned.declaration, planned.recipe.axes
-    type_parameters = [
-        parameter.name
-        for parameter in declaration.template_parameters
-        if parameter.kind == "type" and parameter.name not in dict(axes.params)
-    ]
-    if not (type_parameters or axes.dtypes) or not planned.uses_dtype:
-        return None
-    arrays = [parameter for parameter in declaration.parameters if isinstance(parameter.type, Pointer)]
-    names_of_dtype = {"LUX_DTYPE", *type_parameters[:1]}
-    for array in arrays:
-        if names_of_dtype.intersection(re.findall(r"\w+", array.type.spelling)):
-            return array.name
-    for array in arrays if axes.dtypes else ():
-        if _follows_dtype(array, builds):
-            return array.name
-    return None
-
-
-def _follows_dtype(array: Field, builds: tuple[Build, ...]) -> bool:
-    if not builds:
-        return dtype_in(array.type) is None
-    return all(
-        dtype_in(parameter.type) == build.variant.dtype
-        for build in builds
-        for parameter in build.signature.parameters
-        if parameter.name == array.name
-    )

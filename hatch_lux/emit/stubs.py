@@ -6,7 +6,7 @@ from lux_runtime.model.description import EntryPointInfo, Implementation
 from lux_runtime.model.signature import Field, Pointer, Scalar
 
 from ..plan import names
-from . import literals
+from . import literals, stub_axes
 
 # Imports take private names, since a kernel may be called anything.
 _IMPORTS = """\
@@ -41,7 +41,7 @@ def _entry_point(info: EntryPointInfo) -> Iterator[str]:
             if len(overloads) > 1:
                 yield "    @_t.overload"
             yield _method(method, [*parameters, "/", "**_options: _t.Unpack[_Options]"], returns) + body
-    axes = list(_axes(info))
+    axes = list(stub_axes.keywords(info))
     yield _method("variant", ["*", *axes] if axes else [], "_t.Self") + " ..."
     yield f"\n{info.name}: _Kernel_{info.name}"
     yield f"{literals.docstring(doc)}\n" if doc else ""
@@ -83,20 +83,3 @@ def _annotation(parameter: Field) -> str:
     if "float" in parameter.type.dtype:
         return "_b.float | _t.SupportsFloat"
     return "_b.bool" if parameter.type.dtype == "bool" else "_b.int | _t.SupportsIndex"
-
-
-def _axes(info: EntryPointInfo) -> Iterator[str]:
-    axes = info.axes
-    kinds = {each.name: each.kind for file in info.implementations for each in file.declaration.template_parameters}
-    if axes.dtypes or "type" in kinds.values():
-        yield "dtype: _t.Any = ..."
-    if axes.sizes or "integer" in kinds.values():
-        yield "size: _b.int = ..."
-    if axes.flags:
-        yield f"flags: _t.Iterable[_t.Literal[{', '.join(map(literals.plain, axes.flags))}]] = ..."
-    annotations = {name: "_b.int" if kind == "integer" else "_t.Any" for name, kind in kinds.items()}
-    for name, values in axes.params:
-        annotations[name] = " | ".join(sorted({f"_b.{type(value).__name__}" for value in values}))
-    for name, annotation in annotations.items():
-        if name == names.identifier(name, reserved=("self", "dtype", "size", "flags")):
-            yield f"{name}: {annotation} = ..."

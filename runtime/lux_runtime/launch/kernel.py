@@ -7,7 +7,7 @@ from .launcher import Launcher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
     from typing import Any, Self
 
     from ..model.parameter import Parameter
@@ -48,6 +48,13 @@ class Kernel(Launcher):
         """The shared memory that the source declares, without that of `shared=`."""
         return self._program.shared_bytes()
 
+    @property
+    def constants(self) -> Mapping[str, Any]:
+        """The table's `constants`, as the compiler worked them out for this variant."""
+        from types import MappingProxyType
+
+        return MappingProxyType(dict(self._program.signature.constants))
+
     def variable(self, name: str) -> DeviceArray:
         """A `__constant__` or `__device__` variable, as a flat array."""
         return self._program.variable(name)
@@ -74,6 +81,9 @@ class Kernel(Launcher):
 
     def _fields(self) -> tuple[Field, ...]:
         return tuple([slot.parameter for slot in self._program.plan.slots])
+
+    def _label(self) -> str:
+        return self._program.plan.label
 
     def _program_for(self, args: tuple[Any, ...], backend: str | None) -> Program:
         if backend not in (None, self.backend):

@@ -41,6 +41,9 @@ class Launcher:
     def _fields(self) -> tuple[Field, ...]:
         raise NotImplementedError
 
+    def _label(self) -> str:
+        raise NotImplementedError
+
     def _checked_call(self, /, *args: Any, **options: Any) -> None:
         program = self._program_for(args, options.get("backend"))
         launch = program.check(args, options)

@@ -42,7 +42,7 @@ FILE_TYPES = {
         language="metal",
         backend="metal",
         suffixes=(".metal",),
-        dtypes=tuple(dtype for dtype in SIZES if dtype != "float64"),
+        dtypes=tuple(dtype for dtype in SIZES if not dtype.startswith(("float64", "complex", "float8"))),
     ),
     "metallib": FileType(
         language="metal", backend="metal", suffixes=(".metallib",), magic=(b"MTLB",), is_compiled=True

@@ -25,9 +25,16 @@ SIZES = {
     "uint32": 4,
     "uint64": 8,
     "bool": 1,
+    "complex64": 8,
+    "complex128": 16,
+    "float8_e4m3fn": 1,
+    "float8_e5m2": 1,
+    "float8_e4m3fnuz": 1,
+    "float8_e5m2fnuz": 1,
 }
-# For the struct module, which has no bfloat16: "H" stands for its bits.
-STRUCT_CODES = dict(zip(SIZES, "eHfdbhiqBHIQ?", strict=True))
+PARTS = {"complex64": "float32", "complex128": "float64"}  # The dtype of a complex number's two parts.
+# For the struct module, which has no bfloat16: "H" stands for its bits. It has no code for the last dtypes.
+STRUCT_CODES = dict(zip(SIZES, "eHfdbhiqBHIQ?", strict=False))
 RECORDS = "struct"  # The dtype of an array of records.
 _BY_NUMPY_KIND = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
 

@@ -120,6 +120,7 @@ class Signature(Record):
     shared_bytes: int = 0  # WebGPU's workgroup memory.
     features: tuple[str, ...] = ()  # Those that a WebGPU device must have.
     measures_arrays: bool = False  # Whether the kernel can see the length of its buffers.
+    constants: tuple[tuple[str, bool | int | float], ...] = ()  # The table's `constants`, as the compiler gave them.
 
 
 class TemplateParameter(Record):

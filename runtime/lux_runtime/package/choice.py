@@ -7,12 +7,11 @@ targets. `loading` tries what it offers, in order, since only a driver or a cach
 from __future__ import annotations
 
 from ..backends import AUTOMATIC, BACKENDS
-from ..model import dtypes, targets
+from ..model import targets
 from ..model.compilation import FILE_TYPES
 from ..model.description import Build
 from ..model.errors import ArgumentError, BackendUnavailable, KernelNotFound, LuxError
 from ..model.record import Record
-from ..model.signature import in_order
 from ..model.variants import Variant
 
 TYPE_CHECKING = False
@@ -37,7 +36,7 @@ class Wanted(Record):
     """All that a call asks for."""
 
     variant: Variant  # If its dtype is None, the arrays choose one.
-    array_dtypes: tuple[str | None, ...] = ()  # By position. Only that at `dtype_position` counts.
+    array_dtypes: tuple[tuple[str, str], ...] = ()  # The dtype that the arrays choose, by an implementation's path.
     backend: str | None = None  # None tries the automatic ones in turn.
     file_type: str | None = None  # None takes any.
     jit_ban: str | None = None  # What forbids compiling.
@@ -95,19 +94,11 @@ def choose(info: EntryPointInfo, wanted: Wanted, machine: Machine) -> Iterator[R
             yield _device_route(info, wanted, implementation, machine(backend))
 
 
-def dtype_position(info: EntryPointInfo, implementation: Implementation) -> int | None:
-    """The position of the argument whose array chooses the dtype."""
-    names = [parameter.name for parameter in in_order(implementation.declaration.parameters, info.order)]
-    return names.index(implementation.dtype_from) if implementation.dtype_from in names else None
-
-
 def variant_for(info: EntryPointInfo, wanted: Wanted, implementation: Implementation) -> Variant:
     if wanted.variant.dtype is not None or not (implementation.dtype_from or info.axes.dtypes):
         return wanted.variant
-    position = dtype_position(info, implementation)
-    of_array = wanted.array_dtypes[position] if position is not None and position < len(wanted.array_dtypes) else None
     default = info.axes.dtypes[0] if info.axes.dtypes else None
-    return wanted.variant.replace(dtype=of_array if of_array in dtypes.SIZES else default)
+    return wanted.variant.replace(dtype=dict(wanted.array_dtypes).get(implementation.path, default))
 
 
 def _unknown_profile(info: EntryPointInfo, wanted: Wanted) -> LuxError | None:

@@ -9,7 +9,8 @@ from ..launch import scope
 from ..launch.launcher import Launcher
 from ..model import dtypes
 from ..model.errors import ArgumentError
-from .choice import Wanted, dtype_position
+from .call_arrays import device_of_arrays, dtypes_of_arrays
+from .choice import Wanted
 from .loading import resolve
 from .stored import imported
 
@@ -89,7 +90,7 @@ class EntryPoint(Launcher):
             variant = variant.replace(profile=profile)
         return Wanted(
             variant=variant,
-            array_dtypes=() if variant.dtype else _array_dtypes(self._info, args),
+            array_dtypes=() if variant.dtype else dtypes_of_arrays(self._info, args),
             backend=backend,
             file_type=self._file_type,
             jit_ban=scope.jit_ban(),
@@ -108,16 +109,19 @@ class EntryPoint(Launcher):
     def _program_for(self, args: tuple[Any, ...], backend: str | None) -> Program:
         from ..launch.kernel import program_of
 
-        device = _device_of_arrays(args)
+        device = device_of_arrays(args)
         if device and backend not in (None, device.backend):
             raise ArgumentError(f"{self._info.label}: its arrays are on {device.backend}, and backend={backend!r}")
         return program_of(self._kernel(args, backend, device))
 
     def _follows_environment(self, args: tuple[Any, ...]) -> bool:
-        return _device_of_arrays(args) is None
+        return device_of_arrays(args) is None
 
     def _fields(self) -> tuple[Field, ...]:
         return self._info.implementations[0].parameters
+
+    def _label(self) -> str:
+        return self._info.label
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self._family.module, self.__name__, self._chosen)
@@ -129,23 +133,6 @@ class EntryPoint(Launcher):
 def _restore(module: str, name: str, variant: Variant | None) -> EntryPoint:
     entry_point: EntryPoint = imported(module)[name]
     return entry_point._with(variant) if variant else entry_point  # noqa: SLF001  (this module's own class)
-
-
-def _device_of_arrays(args: tuple[Any, ...]) -> Device | None:
-    """The first argument that is on a device decides."""
-    from ..backends import devices
-
-    return next(filter(None, map(devices.owner, args)), None)
-
-
-def _array_dtypes(info: EntryPointInfo, args: tuple[Any, ...]) -> tuple[str | None, ...]:
-    """Only for the arguments that may choose the variant, since asking can be slow."""
-    positions = {dtype_position(info, each) for each in info.implementations if each.dtype_from}
-    if not positions:
-        return ()
-    from ..backends import devices
-
-    return tuple([devices.dtype_of(value) if position in positions else None for position, value in enumerate(args)])
 
 
 def _has_template_parameter(info: EntryPointInfo, kind: str) -> bool:

@@ -14,9 +14,9 @@ from ..text import cpp
 from ..text.doc_comments import comment_above
 from ..text.preprocessor import Preprocessor
 from ..text.statement import Statement
-from . import library_macros, stand_ins
+from . import dtype_spellings, library_macros, stand_ins
 from .declared_names import declared_names
-from .parameters import SPELLINGS, parameter
+from .parameters import parameter
 from .questions import NO_ANSWERS, Answers
 from .spaces import with_annotations_as_words
 
@@ -97,7 +97,7 @@ def parameters_of(function: Statement) -> tuple[Field, ...]:
 
 
 def _dtype_spelling(request: Request) -> str | None:
-    return SPELLINGS.get(request.specialization.dtype or "")
+    return dtype_spellings.spellings(request).get(request.specialization.dtype or "")
 
 
 def _predefined_macros(request: Request) -> dict[str, str]:

@@ -8,22 +8,8 @@ from itertools import takewhile
 from ...model.signature import Field, Opaque, Pointer, Scalar, Texture, Type
 from ..text.declarators import name_and_type
 from ..text.tokens import Token, spell, words_of
+from .dtype_spellings import SPELLINGS
 
-SPELLINGS = {
-    "float16": "__half",
-    "bfloat16": "__nv_bfloat16",
-    "float32": "float",
-    "float64": "double",
-    "int8": "signed char",
-    "int16": "short",
-    "int32": "int",
-    "int64": "long long",
-    "uint8": "unsigned char",
-    "uint16": "unsigned short",
-    "uint32": "unsigned int",
-    "uint64": "unsigned long long",
-    "bool": "bool",
-}
 _DTYPES = {
     **{spelling: dtype for dtype, spelling in SPELLINGS.items()},
     **{f"{dtype}_t": dtype for dtype in SPELLINGS if "int" in dtype},

@@ -15,7 +15,19 @@ from ...model.compilation import Compiled, LeftOut, Request, Variables
 from ...model.errors import CompileError
 from ...model.signature import Signature
 from ..mangling import function_name
-from . import cuts, diagnostics, kernel_list, probe, questions, selection, stand_ins, trial, usage
+from . import (
+    cuts,
+    diagnostics,
+    dtype_spellings,
+    kernel_list,
+    layouts,
+    probe,
+    questions,
+    selection,
+    stand_ins,
+    trial,
+    usage,
+)
 from .compilers import MAIN, Output
 from .diagnostics import Error, Place
 from .edits import Changes, edits_for
@@ -25,7 +37,6 @@ from .outline import Outline
 from .probe import Probe
 from .questions import NO_ANSWERS, Questions, Report
 
-DTYPE_HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
 LIBRARY = cuts.LIBRARY + probe.LIBRARY  # This comes between the prelude and the user's file.
 _UNDEFINED_FUNCTION = re.compile(r"^\.extern \.func\s+(?:\([^)]*\)\s*)?(?P<symbol>_Z\w+)", re.MULTILINE)
 
@@ -112,7 +123,7 @@ class Compilation:
         prelude, headers = self.supplied()
         main = (
             prelude
-            + _dtype_includes(request)
+            + dtype_spellings.includes(request)
             + LIBRARY
             + files[MAIN]
             + self._questions.at_the_end()
@@ -180,7 +191,18 @@ class Compilation:
             self._probed_newcomers.update(each.declaration.name for each in unprobed)
             self.probes += [selection.newcomer_probe(each.declaration) for each in unprobed]
             return None
-        return self._compiled(output, ptx, self._signatures(probed, wanted), variables, newcomers)
+        signatures = self._signatures(probed, wanted)
+        if not request.is_survey:
+            signatures = layouts.with_fields(signatures, ptx, self._debug_ptx)
+        return self._compiled(output, ptx, signatures, variables, newcomers)
+
+    def _debug_ptx(self) -> str:
+        """Another run, only for the debugging information that it gives of the parameters' types."""
+        files, options = self._inputs(self.probes)
+        output, _ = self._run((files, [*options, *layouts.OPTIONS]))
+        if output.ptx is None:
+            raise diagnostics.failure(output.log, self.request)
+        return output.ptx
 
     def _signatures(self, probed: Sequence[Signature], newcomers: Sequence[Newcomer]) -> tuple[Signature, ...]:
         signatures = {signature.name: signature for signature in probed}
@@ -228,8 +250,3 @@ class Compilation:
             kernels = [kernel.statement for kernel in self.outline.kernels]
             if mistakes := trial.mistakes_among(diagnostics.errors_in(output.log), kernels, self._own_files):
                 raise diagnostics.failure("\n".join(error.text for error in mistakes), self.request)
-
-
-def _dtype_includes(request: Request) -> str:
-    values = usage.dtypes_of(request.specialization)
-    return "".join(f"#include <{header}>\n" for dtype, header in DTYPE_HEADERS.items() if dtype in values)

@@ -12,18 +12,15 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ...model.compilation import Variables
-from ...model.signature import Field, Opaque, Pointer, Scalar, Signature, Struct, Texture, Type, Vector, dtype_in
+from ...model.signature import Field, Signature
+from . import probe_types
 from .probe_library import LIBRARY as LIBRARY
-from .probe_library import NUMBER_KINDS
 
 FILE = "<lux>"  # The compiler's messages place the probes in this file. Probe n stands on line n + 1.
 
 # A probe in the PTX, and what it holds.
 _FUNCTION = re.compile(r"^[^\n]*\.func lux_probe_(?P<index>\d+)\(\s*\)\s*\{.*?^\}\n", re.MULTILINE | re.DOTALL)
 _ADDRESS = re.compile(r"mov\.[ub]64\s+%\w+, (?P<symbol>[A-Za-z_$][\w$]*);")
-_FACTS = re.compile(r"// lux (?P<numbers>[\d ]+);")
-
-_HALF_BITS = 16
 
 
 class Probe(NamedTuple):
@@ -34,17 +31,6 @@ class Probe(NamedTuple):
     is_variable: bool = False
     is_template: bool = False
     typed_address: str = ""  # To try next. It picks the kernel out from other functions of its name.
-
-
-class _TypeFacts(NamedTuple):
-    """What `lux_tell` writes. For a pointer, all but the first are of the type that it points to."""
-
-    is_pointer: int
-    is_const: int
-    kind_index: int
-    lanes: int
-    size: int
-    align: int
 
 
 def code(probes: Sequence[Probe], own_macros: Collection[str]) -> str:
@@ -78,38 +64,8 @@ def read(ptx: str, probes: Sequence[Probe]) -> tuple[tuple[Signature, ...], Vari
     for function in sorted(_FUNCTION.finditer(ptx), key=lambda function: int(function["index"])):
         probe = probes[int(function["index"])]
         symbol = _ADDRESS.findall(function[0])[-1]
-        types = [_TypeFacts(*map(int, numbers.split())) for numbers in _FACTS.findall(function[0])]
         if probe.is_variable:
-            dtype = dtype_in(_value_type(types[0])) or "uint8"
-            variables.append((probe.name, symbol, dtype))
+            variables.append((probe.name, symbol, probe_types.variable_dtype(function[0])))
         else:
-            kernels.append(Signature(probe.name, symbol, _parameters(probe.parameters, types)))
+            kernels.append(Signature(probe.name, symbol, probe_types.parameters(function[0], probe.parameters)))
     return tuple(kernels), tuple(variables)
-
-
-def _parameters(declared: Sequence[Field], types: Sequence[_TypeFacts]) -> tuple[Field, ...]:
-    if len(declared) != len(types):  # There is a parameter pack, or the text does not show this kernel.
-        declared = [Field(f"arg{position}", Opaque()) for position in range(len(types))]
-    return tuple(map(_parameter, declared, types))
-
-
-def _parameter(declared: Field, facts: _TypeFacts) -> Field:
-    type_ = _value_type(facts)
-    if facts.is_pointer:
-        type_ = Pointer(element=type_, writable=not facts.is_const, stride=facts.size)
-    elif isinstance(declared.type, Texture):  # To the compiler, a handle is just an integer.
-        type_ = declared.type.replace(size=facts.size, align=facts.align)
-    return Field(declared.name, type_.replace(spelling=declared.type.spelling))
-
-
-def _value_type(facts: _TypeFacts) -> Type:
-    kind = NUMBER_KINDS[facts.kind_index]
-    if not kind or kind.startswith("float8"):  # Python has no number to pass for these.
-        return Struct(dtype=kind or None, size=facts.size, align=facts.align)
-    lane_size = facts.size // facts.lanes
-    bits = 8 * lane_size if lane_size else _HALF_BITS  # Without its header, a half has no size.
-    dtype = "bool" if kind == "bool" else f"{kind}{bits}"
-    if facts.lanes == 1:
-        return Scalar(dtype=dtype, size=facts.size, align=facts.align)
-    lane = Scalar(dtype=dtype, size=lane_size)
-    return Vector(element=lane, count=facts.lanes, stride=lane_size, size=facts.size, align=facts.align)

@@ -12,9 +12,8 @@ from ...model.variants import Specialization, Value
 from ..text.declarators import name_and_type
 from ..text.statement import Statement
 from ..text.tokens import spell
-from . import trial
+from . import dtype_spellings, trial
 from .outline import KernelDefinition, Outline
-from .parameters import SPELLINGS
 from .probe import Probe
 
 
@@ -47,7 +46,7 @@ def _requested(outline: Outline, request: Request) -> list[KernelDefinition]:
 
 def select(outline: Outline, request: Request) -> Selection:
     kernels = selected(outline, request)
-    probes = [_kernel_probe(kernel, request.specialization) for kernel in kernels]
+    probes = [_kernel_probe(kernel, request.specialization, dtype_spellings.spellings(request)) for kernel in kernels]
     kernels_by_name = {kernel.declaration.name: kernel for kernel in outline.kernels}
     probes += [_instance_probe(name, kernels_by_name) for name in request.entry_points if "<" in name]
     probes += [_variable_probe(name, statement) for name, statement in outline.variables()]
@@ -63,7 +62,8 @@ def trial_probes(outline: Outline, request: Request) -> list[Probe]:
     for kernel in _requested(outline, request):
         parameters = kernel.declaration.template_parameters
         if request.specialization.missing(parameters):
-            probes.append(_kernel_probe(kernel, trial.completed(request.specialization, parameters)))
+            specialization = trial.completed(request.specialization, parameters)
+            probes.append(_kernel_probe(kernel, specialization, dtype_spellings.spellings(request)))
     return probes
 
 
@@ -73,11 +73,11 @@ def newcomer_probe(declaration: Declaration) -> Probe:
     return Probe(name=declaration.name, address=f"&{name}", parameters=declaration.parameters)
 
 
-def _kernel_probe(kernel: KernelDefinition, specialization: Specialization) -> Probe:
+def _kernel_probe(kernel: KernelDefinition, specialization: Specialization, spellings: Mapping[str, str]) -> Probe:
     declaration, statement = kernel.declaration, kernel.statement
     template_parameters = declaration.template_parameters
     values = specialization.assign(template_parameters)
-    arguments = _template_arguments(template_parameters, values)
+    arguments = _template_arguments(template_parameters, values, spellings)
 
     address = f"&{statement.name}"
     if template_parameters:
@@ -96,22 +96,24 @@ def _kernel_probe(kernel: KernelDefinition, specialization: Specialization) -> P
     )
 
 
-def _template_arguments(parameters: tuple[TemplateParameter, ...], values: Mapping[str, Value]) -> dict[str, str]:
+def _template_arguments(
+    parameters: tuple[TemplateParameter, ...], values: Mapping[str, Value], spellings: Mapping[str, str]
+) -> dict[str, str]:
     """The C++ text of each, by its parameter's name. A default may refer to earlier parameters."""
     arguments: dict[str, str] = {}
     for parameter in parameters:
         if parameter.name in values:
-            arguments[parameter.name] = _spell_argument(values[parameter.name], parameter)
+            arguments[parameter.name] = _spell_argument(values[parameter.name], parameter, spellings)
         else:
             arguments[parameter.name] = _substituted(parameter.default or "", arguments)
     return arguments
 
 
-def _spell_argument(value: Value, parameter: TemplateParameter) -> str:
+def _spell_argument(value: Value, parameter: TemplateParameter, spellings: Mapping[str, str]) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
-    if parameter.kind == "type" and value in SPELLINGS:
-        return SPELLINGS[str(value)]
+    if parameter.kind == "type" and value in spellings:
+        return spellings[str(value)]
     return str(value)
 
 

@@ -1,0 +1,47 @@
+"""Which of a call's arrays chooses the dtype variant."""
+
+import re
+
+from lux_runtime.model.description import Build, Implementation
+from lux_runtime.model.signature import Field, Pointer, dtype_in
+
+from ..plan.model import PlannedImplementation
+
+
+def dtype_from(planned: PlannedImplementation, builds: tuple[Build, ...], twins: list[Implementation]) -> str | None:
+    """A twin that shows no such array of its own follows the one before it."""
+    name = _own_array(planned, builds) or next((twin.dtype_from for twin in twins), None)
+    has_that_array = any(parameter.name == name for parameter in planned.declaration.parameters)
+    return name if has_that_array else None
+
+
+def _own_array(planned: PlannedImplementation, builds: tuple[Build, ...]) -> str | None:
+    """The first array whose type follows the dtype: by its spelling, or else in every variant that was compiled."""
+    declaration, axes = planned.declaration, planned.recipe.axes
+    type_parameters = [
+        parameter.name
+        for parameter in declaration.template_parameters
+        if parameter.kind == "type" and parameter.name not in dict(axes.params)
+    ]
+    if not (type_parameters or axes.dtypes) or not planned.uses_dtype:
+        return None
+    arrays = [parameter for parameter in declaration.parameters if isinstance(parameter.type, Pointer)]
+    names_of_dtype = {"LUX_DTYPE", *type_parameters[:1]}
+    for array in arrays:
+        if names_of_dtype.intersection(re.findall(r"\w+", array.type.spelling)):
+            return array.name
+    for array in arrays if axes.dtypes else ():
+        if _follows_dtype(array, builds):
+            return array.name
+    return None
+
+
+def _follows_dtype(array: Field, builds: tuple[Build, ...]) -> bool:
+    if not builds:
+        return dtype_in(array.type) is None
+    return all(
+        dtype_in(parameter.type) == build.variant.dtype
+        for build in builds
+        for parameter in build.signature.parameters
+        if parameter.name == array.name
+    )
