@@ -15,7 +15,7 @@ import numpy as np
 
 from PKG._kernels import lux, registry
 from PKG._kernels.axpy import axpy
-from PKG._kernels.other import int_, tile
+from PKG._kernels.other import conv, int_, tile
 
 x = np.zeros(4, np.float32)
 axpy(2.0, x, x, lux.to_device(x), 4, threads=4)
@@ -24,6 +24,13 @@ axpy.bind(2, x, x, x, 4, threads=4)()
 print(axpy.load("cuda").origin, axpy.explain(), registry("cuda").find("axpy"))
 tile.variant(dtype="float16", flags=["RELU"], STAGES=3)(x, True, threads=1)
 int_(threads=1)
+axpy(2.0, x, n=4, out=lux.pointer(x), y=x, threads=4)
+conv({"x": x, "n": 4, "window": {"taps": [1.0, 2.0, 3.0]}, "in": None}, 1j, threads=1)
+conv(bytes(64), z=1, threads=1)
+conv({"n": 4.0}, 1j, threads=1)  # wrong
+conv({"m": 4}, 1j, threads=1)  # wrong
+conv({"window": {"tap": 1}}, 1j, threads=1)  # wrong
+axpy(2.0, x, x, x, count=4, threads=4)  # wrong
 axpy(2.0, x, x, 4, threads=4)  # wrong
 axpy(2.0, x, x, x, 4.0, threads=4)  # wrong
 axpy(2.0, [1.0], x, x, 4, threads=4)  # wrong
@@ -31,9 +38,14 @@ axpy(2.0, x, x, x, 4, thread=4)  # wrong
 tile.variant(flags=["GELU"])  # wrong
 tile.variant(STAGES=2.5)  # wrong
 """
-OTHER = (
-    "template <class T, int STAGES> __global__ void tile(T* lambda, bool self) {} // RELU\n__global__ void int_() {}"
-)
+OTHER = """
+#include <complex>
+template <class T, int STAGES> __global__ void tile(T* lambda, bool self) {} // RELU
+__global__ void int_() {}
+struct Window { float taps[3]; };
+struct Params { const float* x; int n; Window window; void* in; };
+__global__ void conv(Params params, std::complex<float> z) {}
+"""
 WRONG = {number for number, line in enumerate(USE.split("\n"), 1) if line.endswith("# wrong")}
 
 

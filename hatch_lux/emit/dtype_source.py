@@ -3,7 +3,8 @@
 import re
 
 from lux_runtime.model.description import Build, Implementation
-from lux_runtime.model.signature import Field, Pointer, dtype_in
+from lux_runtime.model.signature import Field, Opaque, Pointer, dtype_in
+from lux_runtime.package.dtype_choice import choosing_arrays, stands_for_an_array
 
 from ..plan.model import PlannedImplementation
 
@@ -33,7 +34,23 @@ def _own_array(planned: PlannedImplementation, builds: tuple[Build, ...]) -> str
     for array in arrays if axes.dtypes else ():
         if _follows_dtype(array, builds):
             return array.name
-    return None
+    return _other_parameter(planned, builds, names_of_dtype)
+
+
+def _other_parameter(planned: PlannedImplementation, builds: tuple[Build, ...], names_of_dtype: set[str]) -> str | None:
+    """An accessor, or a struct that holds arrays. A call finds the very field, since it may leave some out."""
+    if builds and (path := next(iter(choosing_arrays(builds)), None)):
+        return path.partition(".")[0]
+    classes = [parameter for parameter in planned.declaration.parameters if isinstance(parameter.type, Opaque)]
+    templates = [each for each in classes if names_of_dtype.intersection(_template_arguments(each.type.spelling))]
+    templates.sort(key=lambda parameter: not stands_for_an_array(parameter.type.spelling))
+    if templates:
+        return templates[0].name
+    return classes[0].name if classes and planned.recipe.axes.dtypes and not builds else None
+
+
+def _template_arguments(spelling: str) -> list[str]:
+    return re.findall(r"\w+", spelling.partition("<")[2])
 
 
 def _follows_dtype(array: Field, builds: tuple[Build, ...]) -> bool:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from lux_runtime.launch import options
 from lux_runtime.model.description import EntryPointInfo, Implementation
-from lux_runtime.model.signature import Field, Pointer, Scalar
 
 from ..plan import names
 from . import literals, stub_axes
+from .stub_annotations import Annotations
 
 # Imports take private names, since a kernel may be called anything.
 _IMPORTS = """\
@@ -25,34 +26,36 @@ _RETURN_TYPES = {"__call__": "None", "bind": "_t.Callable[[], None]"}
 
 
 def family(entry_points: list[EntryPointInfo], runtime: str) -> str:
-    classes = ["\n".join(_entry_point(info)) for info in entry_points]
-    return "\n".join((_IMPORTS.format(runtime=runtime), *classes))
+    annotations = Annotations()
+    classes = ["\n".join(_entry_point(info, annotations)) for info in entry_points]
+    return "\n".join((_IMPORTS.format(runtime=runtime), *annotations.definitions(), *classes))
 
 
-def _entry_point(info: EntryPointInfo) -> Iterator[str]:
+def _entry_point(info: EntryPointInfo, annotations: Annotations) -> Iterator[str]:
     doc = next((file.declaration.doc for file in info.implementations if file.declaration.doc), "")
     yield f"class _Kernel_{info.name}(_EntryPoint):"
     if doc:
         yield f"    {literals.docstring(doc, ' ' * 4)}"
     body = f"\n        {literals.docstring(doc, ' ' * 8)}" if doc else " ..."
-    overloads = _overloads(info)
+    overloads = _overloads(info, annotations)
     for method, returns in _RETURN_TYPES.items():
         for parameters in overloads:
             if len(overloads) > 1:
                 yield "    @_t.overload"
-            yield _method(method, [*parameters, "/", "**_options: _t.Unpack[_Options]"], returns) + body
+            yield _method(method, [*parameters, "**_options: _t.Unpack[_Options]"], returns) + body
     axes = list(stub_axes.keywords(info))
     yield _method("variant", ["*", *axes] if axes else [], "_t.Self") + " ..."
     yield f"\n{info.name}: _Kernel_{info.name}"
     yield f"{literals.docstring(doc)}\n" if doc else ""
 
 
-def _overloads(info: EntryPointInfo) -> list[list[str]]:
+def _overloads(info: EntryPointInfo, annotations: Annotations) -> list[list[str]]:
     """Twins with the same parameter names share one call. Others have one each."""
     by_names: dict[frozenset[str], list[str]] = {}
     for implementation in info.implementations:
         parameter_names = frozenset(parameter.name for parameter in implementation.declaration.parameters)
-        by_names.setdefault(parameter_names, _parameters(implementation))
+        if parameter_names not in by_names:
+            by_names[parameter_names] = _parameters(implementation, annotations)
     return list(by_names.values())
 
 
@@ -61,25 +64,18 @@ def _method(name: str, parameters: list[str], returns: str) -> str:
     return "\n".join((f"    def {name}(", *rows, f"    ) -> {returns}:"))
 
 
-def _parameters(implementation: Implementation) -> list[str]:
-    """Each takes what it takes in any variant."""
+def _parameters(implementation: Implementation, annotations: Annotations) -> list[str]:
+    """Each takes what it takes in any variant. One that cannot be given by name makes the earlier ones positional."""
     signatures = [build.signature.parameters for build in implementation.builds] or [implementation.parameters]
     taken, written = ["self", "_options"], []
+    positional_count = 0
     for in_each_variant in zip(*signatures, strict=False):
-        name = names.identifier(in_each_variant[0].name, taken)
+        own_name = in_each_variant[0].name
+        name = names.identifier(own_name, taken)
         while name in taken:
             name += "_"
         taken.append(name)
-        annotations = dict.fromkeys(map(_annotation, in_each_variant))
-        written.append(f"{name}: {' | '.join(annotations)}")
-    return written
-
-
-def _annotation(parameter: Field) -> str:
-    if isinstance(parameter.type, Pointer):
-        return "_Array" if parameter.binding else "_Array | None"  # A binding cannot be null.
-    if not isinstance(parameter.type, Scalar):
-        return "_t.Any"
-    if "float" in parameter.type.dtype:
-        return "_b.float | _t.SupportsFloat"
-    return "_b.bool" if parameter.type.dtype == "bool" else "_b.int | _t.SupportsIndex"
+        written.append(f"{name}: {annotations.of(in_each_variant)}")
+        if name != own_name or name in options.NAMES or name.startswith("__"):
+            positional_count = len(written)
+    return [*written[:positional_count], "/", *written[positional_count:]]

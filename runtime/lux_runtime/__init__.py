@@ -35,6 +35,7 @@ _HOMES = {
     "kernel_cache": "backends.devices",
     "load_binary": "package.loader",
     "options": "package.options",
+    "pointer": "interop.pointer",
     "to_device": "backends.devices",
     "verify": "tools.parity",
 }
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     # Freezers such as PyInstaller find the lazy modules through these imports too.
     from .backends.devices import kernel_cache as kernel_cache
     from .backends.devices import to_device as to_device
+    from .interop.pointer import pointer as pointer
     from .launch.device_array import Array as Array
     from .launch.device_array import DeviceArray as DeviceArray
     from .launch.kernel import Kernel as Kernel

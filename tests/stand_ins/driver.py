@@ -264,6 +264,11 @@ class StandInDriver:
         self.objects[function].attributes[name] = value
         return (OK,)
 
+    def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, function, threads, shared):
+        if shared > self.objects[function].attributes["MAX_DYNAMIC_SHARED_SIZE_BYTES"]:
+            return OK, 0  # Until the function has opted in.
+        return OK, min(2048 // threads, MAX_SHARED_BYTES // (shared + STATIC_SHARED_BYTES))
+
     # Launches.
 
     def cuGetProcAddress(self, name, version, flags):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from ..interop import host, resident
-from ..interop.view import Mismatch, describe
+from ..interop.view import Mismatch, describe, unwrapped
 from ..launch.checked import ArgumentReader
 from ..launch.images import host_image
 from ..launch.plan import make_plan, without_cuda_options
 from ..launch.program import Program
 from ..model.errors import BackendUnavailable, KernelNotFound, LaunchError
-from ..model.signature import Sampler, Scalar, is_value
+from ..model.signature import BitField, Sampler, Scalar, Vector, is_value
 from .device import Device
 
 TYPE_CHECKING = False
@@ -117,13 +117,38 @@ def device_of(value: Any) -> None:
 
 
 def _as_numpy(value: Any) -> Any:
-    """An array from `lux.to_device` on the host, as a NumPy array. Anything else as it is."""
+    """An array from `lux.to_device` on the host, or in a `lux.pointer`, as a NumPy array. Anything else as it is."""
+    value = unwrapped(value)
     view = resident.view_of(value, HostDevice.backend)
     if view is None:
         return value
     import numpy
 
     return numpy.ndarray(value.shape, value.dtype, view.memory)
+
+
+def _for_the_reference(slot: Slot, value: Any) -> Any:
+    """A struct that is given in parts comes as a dict of all its fields. Those left out are zero, or None."""
+    if not slot.has_parts:
+        return _as_numpy(value)
+    from ..launch.composites import parts_of
+
+    parts = parts_of(slot, value)
+    if parts is None or (parts and parts[0].key is None):
+        return _for_the_reference(parts[0].slot, value) if parts else value
+    if isinstance(slot.parameter.type, Vector):
+        return [_for_the_reference(part.slot, part.value) for part in parts]
+    given = {part.slot.parameter.name: _for_the_reference(part.slot, part.value) for part in parts}
+    return {member.parameter.name: _zero(member) for member in slot.members} | given
+
+
+def _zero(slot: Slot) -> Any:
+    type_ = slot.parameter.type
+    if isinstance(type_, Vector):
+        return [_zero(slot.members[0]) for _ in range(type_.count)]
+    if slot.has_parts:
+        return _for_the_reference(slot, {})
+    return 0 if isinstance(type_, (Scalar, BitField)) else None
 
 
 class _HostReader(ArgumentReader):
@@ -148,7 +173,7 @@ class _HostReader(ArgumentReader):
 
 class _HostProgram(Program):
     def _bind(self, code: AuthorFunction, launch: Launch) -> Step:
-        args = [_as_numpy(value) for value in launch.args]
+        args = list(map(_for_the_reference, self.plan.slots, launch.args))
         options = {}
         for name in _GEOMETRY_KEYWORDS:
             sizes = getattr(launch.options, name)

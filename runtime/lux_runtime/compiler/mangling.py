@@ -10,6 +10,7 @@ _MANGLED = re.compile(r"_Z(?P<nested>N)?L?")  # L marks internal linkage.
 _LENGTH = re.compile(r"L?(?P<length>[0-9]{1,6})[0-9]*")
 _TEMPLATE_ARGUMENTS = "I"
 _ANONYMOUS_NAMESPACE = "_GLOBAL__N"
+_ABBREVIATED_STD = re.compile(r"^_ZN?St")
 
 
 def function_name(symbol: str) -> str:
@@ -41,6 +42,17 @@ def _read_name(symbol: str) -> tuple[str, str]:
         if not prefix["nested"]:
             break  # What follows are the parameters' types.
     return "::".join(part for part in parts if not part.startswith(_ANONYMOUS_NAMESPACE)), symbol[position:]
+
+
+def class_name(name: str) -> tuple[str, str]:
+    """A class's name, and what follows that: the arguments of a template, if it is one.
+
+    In debugging information NVRTC has the name mangled. nvcc has it as in the source, without its namespaces.
+    """
+    if not name.startswith("_Z"):
+        plain, bracket, arguments = name.partition("<")
+        return plain, bracket + arguments
+    return _read_name(_ABBREVIATED_STD.sub("_ZN3std", name))
 
 
 def source_names(symbols: list[str]) -> dict[str, str]:

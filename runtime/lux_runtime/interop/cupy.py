@@ -35,6 +35,12 @@ def view_of(array: Any) -> ArrayView:
     )
 
 
+def _element_strides(array: Any) -> list[int]:
+    """A stride that is not whole is left out, which a fast path notices."""
+    itemsize = array.itemsize
+    return [stride // itemsize for stride in array.strides if not stride % itemsize]
+
+
 def fast_reader(sample: Any) -> FastReader:
     # `flags` makes a new object each time.
     contiguous = "_c_contiguous" if hasattr(sample, "_c_contiguous") else "flags.c_contiguous"
@@ -45,11 +51,14 @@ def fast_reader(sample: Any) -> FastReader:
             "device": "{array}.data.device_id",
             "is_contiguous": f"{{array}}.{contiguous}",
             "nbytes": "{array}.nbytes",
+            "shape": "{array}.shape",
+            "element_strides": "{element_strides}({array})",
         },
         stream="{current_stream}({device}).ptr",
         values={
             "cls": type(sample),
             "dtype": sample.dtype,
+            "element_strides": _element_strides,
             "current_stream": sys.modules["cupy"].cuda.get_current_stream,
         },
     )

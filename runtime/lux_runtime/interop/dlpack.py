@@ -20,7 +20,9 @@ _DTYPES = {
     5: "complex{bits}",
     6: "bool",
     10: "float8_e4m3fn",
+    11: "float8_e4m3fnuz",
     12: "float8_e5m2",
+    13: "float8_e5m2fnuz",
 }
 _DO_NOT_SYNCHRONIZE = -1
 _VERSIONED_HEAD = "<24xQ"  # The version, the context and the deleter, then the flags.

@@ -34,13 +34,22 @@ def view_of(array: Any) -> ArrayView:
 
 
 def extent(array: Any) -> tuple[int, int]:
-    """A contiguous array's address and size."""
-    return array.ctypes.data, array.nbytes
+    """The address of an array's lowest byte, and the number of bytes from there to its highest."""
+    if not array.size or array.flags.forc:
+        return array.ctypes.data, array.nbytes
+    reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
+    return array.ctypes.data + sum(min(reach, 0) for reach in reaches), sum(map(abs, reaches)) + array.itemsize
 
 
 def overlap_in_part(first: Any, second: Any) -> bool:
-    """Whether two contiguous arrays share some of their memory, and not all."""
-    return bool(sys.modules["numpy"].may_share_memory(first, second)) and extent(first) != extent(second)
+    """Whether two arrays share some of their elements, and do not cover the same range of memory."""
+    return extent(first) != extent(second) and bool(sys.modules["numpy"].shares_memory(first, second))
+
+
+def fill_strided(array: Any, data: Any) -> None:
+    """Copy its elements, and not what lies between them, from a buffer that is a copy of its extent."""
+    offset = array.ctypes.data - extent(array)[0]
+    array[...] = sys.modules["numpy"].ndarray(array.shape, array.dtype, data, offset, array.strides)
 
 
 def as_bytes(array: Any) -> Any:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from ..model import dtypes
 from . import dlpack
-from .view import ArrayView, Mismatch, Stream
+from .view import ArrayView, Mismatch, Stream, fields_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .view import Location
+    from .view import Location, RecordFields
 
 _DTYPES = {
     "i": "int{bits}",
@@ -58,7 +58,19 @@ def view_of(value: Any) -> ArrayView | None:
         strides=tuple(strides) if strides else None,
         writable=not read_only,
         stream=_stream(value, interface),
+        fields=_fields(interface.get("descr")) if kind == "V" else None,
     )
+
+
+def _fields(description: list[Any] | None) -> RecordFields | None:
+    """The interface describes records as NumPy does. Padding has no name there."""
+    if not description or not any(name for name, *_ in description):
+        return None
+    try:
+        from numpy.lib.format import descr_to_dtype
+    except ImportError:
+        return None
+    return fields_of(descr_to_dtype(description))
 
 
 def _stream(value: Any, interface: dict[str, Any]) -> Stream | None:

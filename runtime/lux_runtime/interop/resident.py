@@ -43,6 +43,10 @@ def view_of(value: Any, backend: str) -> ArrayView | None:
     )
 
 
+def _element_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return ArrayView(address=None, device=None, dtype=None, itemsize=1, shape=shape).element_strides
+
+
 def fast_reader(sample: Any) -> FastReader:
     return FastReader(
         guard="type({array}) is {cls} and {array}.dtype is {dtype} and {array}.__lux_array__[0] == {backend}",
@@ -51,6 +55,13 @@ def fast_reader(sample: Any) -> FastReader:
             "device": "{array}.__lux_array__[1]",
             "is_contiguous": "True",
             "nbytes": "{array}.nbytes",
+            "shape": "{array}.shape",
+            "element_strides": "{element_strides}({array}.shape)",
         },
-        values={"cls": type(sample), "dtype": sample.dtype, "backend": sample.backend},
+        values={
+            "cls": type(sample),
+            "dtype": sample.dtype,
+            "backend": sample.backend,
+            "element_strides": _element_strides,
+        },
     )

@@ -118,6 +118,8 @@ def fast_reader(sample: Any) -> FastReader:
             "device": "{array}.get_device()",
             "is_contiguous": "{is_contiguous}({array})",
             "nbytes": "{array}.nbytes",
+            "shape": "{array}.shape",
+            "element_strides": "{array}.stride()",
         },
         stream="{current_stream}({device})",
         values={

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..model.errors import ArgumentError
-from ..model.signature import Pointer, Scalar, Vector, dtype_in
+from ..model.signature import Pointer, Scalar, Strided, Vector, dtype_in
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,13 +14,13 @@ if TYPE_CHECKING:
 
 
 def _schema_type(parameter: Field, position: int) -> str:
-    if isinstance(parameter.type, Pointer):
+    if isinstance(parameter.type, (Pointer, Strided)):
         return f"Tensor(a{position}!)" if parameter.type.writable else "Tensor"
     dtype = dtype_in(parameter.type)
     if not isinstance(parameter.type, (Scalar, Vector)) or dtype is None:
         raise ArgumentError(f"a PyTorch op takes tensors, numbers and lists of numbers, and not {parameter}")
-    if dtype == "bool":
-        number = "bool"
+    if dtype == "bool" or "complex" in dtype:
+        number = dtype.rstrip("0123456789")
     else:
         number = "float" if "float" in dtype else "SymInt"
     return f"{number}[]" if isinstance(parameter.type, Vector) else number
@@ -30,7 +30,7 @@ def register(name: str, kernel: Callable[..., None], parameters: tuple[Field, ..
     import torch
 
     schema = [f"{_schema_type(parameter, position)} {parameter.name}" for position, parameter in enumerate(parameters)]
-    mutated = [each.name for each in parameters if isinstance(each.type, Pointer) and each.type.writable]
+    mutated = [each.name for each in parameters if isinstance(each.type, (Pointer, Strided)) and each.type.writable]
     if not mutated:
         raise ArgumentError(f"{name}: the kernel writes none of its arguments, so PyTorch would optimise it away")
     if "threads" not in options and "grid" not in options:

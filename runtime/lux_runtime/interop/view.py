@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     Location = tuple[int | None, int]  # A CUDA device's ordinal; or None, and an address that tells it.
-    RecordFields = tuple[tuple[str, int, str], ...]  # (name, offset, dtype)
+    RecordField = tuple[str, int, str, int, "RecordFields"]  # (name, offset, dtype, size in bytes, its own fields)
+    RecordFields = tuple[RecordField, ...]
 
 
 LEGACY_STREAM = 1  # Stream 0, as the driver, DLPack and the array interface all name it.
@@ -21,8 +22,21 @@ LEGACY_STREAM = 1  # Stream 0, as the driver, DLPack and the array interface all
 class Mismatch(Exception):
     """An argument does not fit. The launch turns this into an ArgumentError that names kernel and parameter."""
 
-    def __init__(self, need: str, got: str) -> None:
+    def __init__(self, need: str, got: str, path: str = "") -> None:
         super().__init__(f"needs {need}; got {got}")
+        self.path = path  # From the argument to the part of it that does not fit, such as ".layers[2].bias".
+        self.spelling = ""  # The type of that part.
+
+    def within(self, step: str, spelling: str) -> Mismatch:
+        """Itself, seen from the struct or the array that holds the part which is reached by `step`."""
+        self.spelling = self.spelling if self.path else spelling
+        self.path = step + self.path
+        return self
+
+
+def unwrapped(value: Any) -> Any:
+    """The array within a `lux.pointer`. Anything else as it is."""
+    return value.array if hasattr(type(value), "__lux_pointer__") else value
 
 
 def describe(value: Any) -> str:
@@ -30,6 +44,8 @@ def describe(value: Any) -> str:
     kind = type(value)
     if value is None or (kind in (bool, int, float, str) and sys.getsizeof(value) < 120):
         return repr(value)
+    if unwrapped(value) is not value:
+        return f"lux.pointer of {describe(value.array)}"
     package = kind.__module__.partition(".")[0]
     words = f"a {kind.__name__}" if package == "builtins" else f"a {package}.{kind.__name__}"
     if hasattr(value, "dtype"):
@@ -94,11 +110,19 @@ class ArrayView:
         return self.address is None and self.device is None
 
     @property
-    def nbytes(self) -> int:
-        total = self.itemsize
+    def size(self) -> int:
+        total = 1
         for length in self.shape:
             total *= length
         return total
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
 
     @property
     def is_contiguous(self) -> bool:
@@ -110,6 +134,48 @@ class ArrayView:
                 return False
             expected *= length
         return True
+
+    @property
+    def byte_strides(self) -> tuple[int, ...]:
+        if self.strides is not None:
+            return self.strides
+        strides = [self.itemsize]
+        for length in reversed(self.shape):
+            strides.insert(0, strides[0] * max(length, 1))
+        return tuple(strides[1:])
+
+    @property
+    def element_strides(self) -> tuple[int, ...]:
+        return tuple([stride // self.itemsize for stride in self.byte_strides])
+
+    @property
+    def _steps(self) -> list[tuple[int, int]]:
+        """The length and the stride in bytes of each axis along which an index can move."""
+        axes = zip(self.shape, self.byte_strides, strict=True)
+        return [(length, stride) for length, stride in axes if length > 1 and 0 not in self.shape]
+
+    @property
+    def has_whole_strides(self) -> bool:
+        return not any(stride % self.itemsize for _, stride in self._steps)
+
+    @property
+    def has_negative_stride(self) -> bool:
+        return any(stride < 0 for _, stride in self._steps)
+
+    @property
+    def is_column_major(self) -> bool:
+        expected = self.itemsize
+        for length, stride in self._steps:
+            if stride != expected:
+                return False
+            expected *= length
+        return True
+
+    @property
+    def index_range(self) -> int:
+        """What an index must hold: the number of elements, the distance from the first to the last, and each size."""
+        distance = sum((length - 1) * abs(stride) for length, stride in self._steps) // self.itemsize
+        return max(self.size, distance, *self.shape)
 
     @property
     def nonzero_bytes(self) -> int | None:
@@ -125,7 +191,7 @@ class ArrayView:
 
     @property
     def field_summary(self) -> str:
-        return ", ".join(f"{name} of {dtype} at byte {offset}" for name, offset, dtype in self.fields or ())
+        return ", ".join(f"{name} of {dtype} at byte {offset}" for name, offset, dtype, *_ in self.fields or ())
 
     @property
     def row_length(self) -> int | None:
@@ -153,7 +219,7 @@ class FastReader:
         address_guard: str = "{address} is not None",
     ) -> None:
         self.guard = guard  # True only for an array that gives a view, of the sample's library and dtype.
-        self.attributes = attributes  # By the names of ArrayView.
+        self.attributes = attributes  # By the names of ArrayView. `element_strides` has only those that are whole.
         self.values = values
         self.stream = stream  # The library's current stream on `{device}`.
         self.address_guard = address_guard  # The rest of the guard. It must evaluate `{address}` first, and once.
@@ -163,4 +229,8 @@ def fields_of(dtype: Any) -> RecordFields | None:
     """The fields of a NumPy dtype, if it is one of records."""
     if not dtype.names:
         return None
-    return tuple((name, dtype.fields[name][1], dtypes.name_of(dtype[name].base)) for name in dtype.names)
+    return tuple(_field_of(name, *dtype.fields[name][:2]) for name in dtype.names)
+
+
+def _field_of(name: str, dtype: Any, offset: int) -> RecordField:
+    return name, offset, dtypes.name_of(dtype.base), dtype.itemsize, fields_of(dtype.base) or ()

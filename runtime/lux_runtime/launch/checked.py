@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from ..interop import host
-from ..interop.view import ArrayView, Mismatch, describe
+from ..interop.view import ArrayView, Mismatch, describe, unwrapped
 from ..model.errors import ArgumentError
-from ..model.signature import Pointer, Sampler, Texture, triple
+from ..model.signature import BitField, Pointer, Sampler, Strided, Texture, triple
 from .options import LaunchOptions
 from .plan import TESTS
-from .values import pack
+from .values import pack, pack_bits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any
 
+    from .composites import Composite, Part
     from .options import Triple
     from .plan import Check, LaunchPlan, Slot
+
+    Placed = tuple[int, Slot, Any]  # An offset, and the checked value that goes there.
 
 
 class Geometry:
@@ -55,6 +59,19 @@ class Launch:
         self.options = options
         self.values = values  # What the backend's ArgumentReader made of each argument.
         self.geometry = geometry
+        self.names: tuple[str, ...] = ()  # Those of its last arguments, if they were given by name.
+
+
+def placed_values(plan: LaunchPlan, launch: Launch) -> list[Placed]:
+    """Each value in the parameter block. A Composite gives its bytes, and then what is written over some of them."""
+    placed: list[Placed] = []
+    for slot, value in zip(plan.slots, launch.values, strict=True):
+        if hasattr(value, "resources"):
+            placed.append((slot.offset, slot, bytes(value.data)))
+            placed += [(slot.offset + offset, member, resource) for offset, member, resource in value.resources]
+        else:
+            placed.append((slot.offset, slot, value))
+    return placed
 
 
 class ArgumentReader:
@@ -73,7 +90,8 @@ class ArgumentReader:
         raise NotImplementedError
 
     def value(self, slot: Slot, value: Any) -> Any:
-        return pack(slot.parameter.type, value)
+        type_ = slot.parameter.type
+        return pack_bits(type_, value) if isinstance(type_, BitField) else pack(type_, value)
 
     def stream(self, value: Any) -> Any:
         return value
@@ -95,18 +113,61 @@ def check_call(plan: LaunchPlan, reader: ArgumentReader, args: tuple[Any, ...], 
 
 
 def check_argument(reader: ArgumentReader, slot: Slot, value: Any, is_empty: bool = False) -> Any:
-    if reader.is_array(slot, value):
-        view = reader.array(value)
+    """A view, an image, bytes or a Composite, as the backend has them. None for a null pointer."""
+    type_ = slot.parameter.type
+    array = unwrapped(value)
+    if reader.is_array(slot, array):
+        view = reader.array(array)
         if view is not None:
-            check_view(slot, view, is_empty)
+            check_view(slot.checks if array is value else slot.pointer_checks(), view, is_empty)
         return view
-    if isinstance(slot.parameter.type, (Texture, Sampler)):
+    if isinstance(type_, (Texture, Sampler)):
         return reader.image(slot, value)
+    if isinstance(type_, Strided) and not _is_laid_out(slot, value):
+        return _check_strided(reader, slot, type_, value, is_empty)
+    if slot.has_parts:
+        from .composites import parts_of
+
+        if (parts := parts_of(slot, value)) is not None:
+            return _check_parts(reader, slot, parts, is_empty)
     return reader.value(slot, value)
 
 
-def check_view(slot: Slot, view: ArrayView, is_empty: bool = False) -> None:
-    if failed := _first_failure(slot.checks, view, is_empty):
+def _is_laid_out(slot: Slot, value: Any) -> bool:
+    """Whether it is a mirror of the struct itself, such as a ctypes structure, and not an array."""
+    if hasattr(value, "dtype"):
+        return type(value).__name__ == "void"  # A NumPy record.
+    try:
+        return memoryview(value).nbytes == slot.size
+    except TypeError:
+        return False
+
+
+def _check_strided(reader: ArgumentReader, slot: Slot, type_: Strided, value: Any, is_empty: bool) -> Composite:
+    from . import composites
+
+    view = reader.array(value)
+    if view is None:
+        return composites.Composite(slot.size)
+    check_view(slot.checks, view, is_empty)
+    return composites.strided(slot, type_, view)
+
+
+def _check_parts(reader: ArgumentReader, slot: Slot, parts: list[Part], is_empty: bool) -> Composite:
+    from .composites import Composite
+
+    composite = Composite(slot.size)
+    for part in parts:
+        try:
+            composite.add(part.offset, part.slot, check_argument(reader, part.slot, part.value, is_empty))
+        except Mismatch as mismatch:
+            raise mismatch.within(part.step, part.slot.parameter.type.spelling) from None
+        composite.held.append(part.value)
+    return composite
+
+
+def check_view(checks: tuple[Check, ...], view: ArrayView, is_empty: bool = False) -> None:
+    if failed := _first_failure(checks, view, is_empty):
         raise Mismatch(*failed)
 
 
@@ -136,32 +197,56 @@ def _first_failure(checks: tuple[Check, ...], subject: object, is_empty: bool) -
 
 
 def argument_error(plan: LaunchPlan, position: int, mismatch: Mismatch) -> ArgumentError:
-    return ArgumentError(f"{plan.label}: argument {position + 1} ({plan.slots[position].parameter}) {mismatch}")
+    parameter = plan.slots[position].parameter
+    subject = str(parameter)
+    if mismatch.path:
+        subject = ": ".join(filter(None, (parameter.name + mismatch.path, mismatch.spelling)))
+    return ArgumentError(f"{plan.label}: argument {position + 1} ({subject}) {mismatch}")
+
+
+class _GivenArray:
+    """What a call gives for a pointer or an accessor, be that a parameter or a field."""
+
+    def __init__(self, plan: LaunchPlan, position: int, path: str, type_: Pointer | Strided, value: Any) -> None:
+        self.position = position
+        self.path = path
+        self.name = plan.slots[position].parameter.name + path
+        self.type = type_
+        self.value = unwrapped(value)
+
+    def error(self, plan: LaunchPlan, need: str, got: str) -> ArgumentError:
+        return argument_error(plan, self.position, Mismatch(need, got).within(self.path, self.type.spelling))
+
+
+def _given_arrays(plan: LaunchPlan, args: tuple[Any, ...]) -> Iterator[_GivenArray]:
+    for position, (slot, value) in enumerate(zip(plan.slots, args, strict=True)):
+        parts = [("", slot, value)]
+        if slot.members:
+            from .composites import leaves
+
+            parts = list(leaves(slot, value))
+        for path, part_slot, part in parts:
+            if isinstance(type_ := part_slot.parameter.type, (Pointer, Strided)):
+                yield _GivenArray(plan, position, path, type_, part)
 
 
 def _check_host_arrays(plan: LaunchPlan, args: tuple[Any, ...]) -> None:
     """A host array is copied to the device and back. That must not hide in a call on device arrays."""
-    pointers = [position for position, slot in enumerate(plan.slots) if isinstance(slot.parameter.type, Pointer)]
-    on_host = [position for position in pointers if host.is_array(args[position])]
+    arrays = list(_given_arrays(plan, args))
+    on_host = [array for array in arrays if host.is_array(array.value)]
     if not on_host:
         return
-    for position in pointers:
-        value = args[position]
-        if position not in on_host and (hasattr(value, "dtype") or hasattr(value, "map_state")):
-            need = f"to be where {plan.slots[position].parameter.name} is ({describe(value)})"
-            raise argument_error(plan, on_host[0], Mismatch(need, "a NumPy array; see lux.to_device"))
-    _check_outputs_are_apart(plan, args, on_host)
+    for array in arrays:
+        value = array.value
+        if not host.is_array(value) and (hasattr(value, "dtype") or hasattr(value, "map_state")):
+            need = f"to be where {array.name} is ({describe(value)})"
+            raise on_host[0].error(plan, need, "a NumPy array; see lux.to_device")
+    _check_outputs_are_apart(plan, [array for array in on_host if array.type.writable])
 
 
-def _check_outputs_are_apart(plan: LaunchPlan, args: tuple[Any, ...], on_host: list[int]) -> None:
+def _check_outputs_are_apart(plan: LaunchPlan, outputs: list[_GivenArray]) -> None:
     """If two outputs overlapped in part, copying one back would undo the other."""
-    outputs: list[int] = []
-    for position in on_host:
-        pointer = plan.slots[position].parameter.type
-        if not (isinstance(pointer, Pointer) and pointer.writable and args[position].flags.forc):
-            continue
-        for earlier in outputs:
-            if host.overlap_in_part(args[position], args[earlier]):
-                mismatch = Mismatch("memory of its own", f"part of {plan.slots[earlier].parameter.name}")
-                raise argument_error(plan, position, mismatch)
-        outputs.append(position)
+    for index, output in enumerate(outputs):
+        for earlier in outputs[:index]:
+            if host.overlap_in_part(output.value, earlier.value):
+                raise output.error(plan, "memory of its own", f"part of {earlier.name}")

@@ -46,7 +46,7 @@ def host_image(slot: Slot, value: Any) -> HostImage | None:
         raise Mismatch(f"at most {max_levels} levels", f"{len(levels)}")
     for index, level in enumerate(levels):
         view = host.view_of(level)
-        check_view(slot, view)
+        check_view(slot.checks, view)
         if view.dtype not in _DTYPES or level.dtype != top.dtype:
             raise Mismatch("an image of float32, int32 or uint32", f"{view.dtype}")
         rows, columns = (max(1, length >> index) for length in top.shape[:2])

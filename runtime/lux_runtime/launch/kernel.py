@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from ..model.errors import ArgumentError
+from .checked import Geometry
 from .launcher import Launcher
+from .options import LaunchOptions
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
     from ..model.parameter import Parameter
     from ..model.signature import Field
     from .device_array import DeviceArray
+    from .options import Sizes
     from .program import Program
 
 
@@ -54,6 +57,12 @@ class Kernel(Launcher):
         from types import MappingProxyType
 
         return MappingProxyType(dict(self._program.signature.constants))
+
+    def occupancy(self, block: Sizes, shared: int = 0) -> int:
+        """How many such blocks one multiprocessor can hold at once. `shared` is as for a launch."""
+        label = self._program.plan.label
+        options = LaunchOptions(label, {"grid": 1, "block": block, "shared": shared})
+        return self._program.occupancy(Geometry(self._program.plan, options))
 
     def variable(self, name: str) -> DeviceArray:
         """A `__constant__` or `__device__` variable, as a flat array."""

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from ..interop.view import unwrapped
 from ..model.log import debug
+from ..model.signature import Strided
 from . import scope
+from .options import NAMES as OPTION_NAMES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Collection
     from typing import Any
 
     from ..model.signature import Field
     from .checked import Launch
+    from .plan import Slot
     from .program import Program
 
 _MAX_KINDS_OF_CALL = 32
@@ -44,9 +48,27 @@ class Launcher:
     def _label(self) -> str:
         raise NotImplementedError
 
-    def _checked_call(self, /, *args: Any, **options: Any) -> None:
-        program = self._program_for(args, options.get("backend"))
-        launch = program.check(args, options)
+    def _parameter_names(self, some: Collection[str]) -> list[str]:
+        """In the order of a call. Where twins name their parameters differently, `some` tell which one is meant."""
+        return [field.name for field in self._fields()]
+
+    def _check(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Program, Launch]:
+        named = {name: value for name, value in keywords.items() if name not in OPTION_NAMES}
+        if not named:
+            program = self._program_for(args, keywords.get("backend"))
+            return program, program.check(args, keywords)
+        from .named import arranged
+
+        options = {name: value for name, value in keywords.items() if name in OPTION_NAMES}
+        guessed = arranged(self._label(), self._parameter_names(named), args, named)
+        program = self._program_for(guessed, options.get("backend"))
+        names = [slot.parameter.name for slot in program.plan.slots]  # The program has the last word on its names.
+        launch = program.check(arranged(program.plan.label, names, args, named), options)
+        launch.names = tuple(names[len(args) :])
+        return program, launch
+
+    def _checked_call(self, /, *args: Any, **keywords: Any) -> None:
+        program, launch = self._check(args, keywords)
         program.bind(launch)()
         self._learn(program, launch)
 
@@ -63,10 +85,10 @@ class Launcher:
         except Exception as error:  # The kernel has run, and the checked path can run it again.
             debug("%s: no fast path: %r", program.plan.label, error)
 
-    def bind(self, /, *args: Any, **options: Any) -> Callable[[], None]:
+    def bind(self, /, *args: Any, **keywords: Any) -> Callable[[], None]:
         """Check the arguments once, and return a function that launches with them. It keeps them alive."""
-        program = self._program_for(args, options.get("backend"))
-        return program.bind(program.check(args, options))
+        program, launch = self._check(args, keywords)
+        return program.bind(launch)
 
     def torch_op(self, name: str, **options: Any) -> Any:
         """Register a `torch.library` custom op. A launch option may be a function of the kernel's arguments."""
@@ -78,8 +100,22 @@ class Launcher:
 def _kind_of_call(program: Program, launch: Launch) -> object:
     """Calls that one fast path can serve have the same kind."""
     options = launch.options
-    arguments = tuple([(type(value), getattr(value, "dtype", None)) for value in launch.args])
+    arguments = tuple(map(_kind_of_argument, program.plan.slots, launch.args))
     spellings = tuple([(name, type(value)) for name, value in options.given.items()])
     axes = len(options.threads), len(options.grid), len(options.block)
     scope_id = id(scope.current())  # Equal scopes are one object, which lives for good.
-    return program.token, scope_id, arguments, spellings, axes, options.cooperative, options.cluster
+    return program.token, scope_id, arguments, launch.names, spellings, axes, options.cooperative, options.cluster
+
+
+def _kind_of_argument(slot: Slot, value: Any) -> object:
+    array = unwrapped(value)
+    kind = type(value), type(array), getattr(array, "dtype", None)
+    if isinstance(slot.parameter.type, Strided):
+        return kind, len(getattr(value, "shape", ()))
+    if slot.members:
+        from .composites import parts_of
+
+        return kind, frozenset(
+            (part.key, _kind_of_argument(part.slot, part.value)) for part in parts_of(slot, value) or ()
+        )
+    return kind

@@ -33,10 +33,7 @@ class LaunchOptions:
 
     def __init__(self, label: str, given: dict[str, Any]) -> None:
         if unknown := given.keys() - NAMES:
-            raise ArgumentError(
-                f"{label}: unknown option {min(unknown)!r}. Kernel arguments are positional, "
-                f"and the options are {', '.join(NAMES)}"
-            )
+            raise ArgumentError(f"{label}: unknown option {min(unknown)!r}; the options are {', '.join(NAMES)}")
         self.given = given
         self.threads = _sizes(label, "threads", given.get("threads"), least=0)
         self.grid = _sizes(label, "grid", given.get("grid"), least=0)

@@ -12,10 +12,13 @@ from ..model.signature import (
     Field,
     Opaque,
     Pointer,
+    Strided,
+    Struct,
     Texture,
     Vector,
     call_order,
     dtype_in,
+    is_class,
     is_value,
     is_writable,
     triple,
@@ -23,7 +26,7 @@ from ..model.signature import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterator, Sequence
     from typing import Any
 
     from ..interop.view import RecordFields
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
 
 ADDRESS_BYTES = 8
 _SLOT_ALIGNMENT = 8
+_ABOUT_ELEMENTS = ("dtype", "fields", "number_dtype", "record_bytes", "row_length")
 _DEFAULT_BLOCKS = ((256, 1, 1), (16, 16, 1), (8, 8, 4))
 
 
@@ -49,13 +53,24 @@ class Check(Record):
 def _has_field(fields: RecordFields, wanted: tuple[str, int, str]) -> bool:
     """The field at the wanted offset may have another name, but the wanted name may not lie elsewhere."""
     wanted_name, wanted_offset, wanted_dtype = wanted
-    names = [name for name, _, _ in fields]
+    names = [name for name, *_ in fields]
     return any(
         offset == wanted_offset
         and dtype in (wanted_dtype, dtypes.RECORDS)
         and (name == wanted_name or wanted_name not in names)
-        for name, offset, dtype in fields
+        for name, offset, dtype, *_ in fields
     )
+
+
+def _mirrors(fields: RecordFields, wanted: tuple[Struct, int]) -> bool:
+    from .mirrors import difference
+
+    struct, index = wanted
+    return difference(struct, index, fields) is None
+
+
+def _fits_shape(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
+    return all(fixed in (None, length) for length, fixed in zip(shape, wanted, strict=True))
 
 
 # Each test as a function, and as Python source. A test with no source keeps a call off the fast path.
@@ -70,16 +85,29 @@ TESTS: dict[str, tuple[Callable[[Any, Any], object], str | None]] = {
     "is a multiple of": (lambda value, operand: not value % operand, "not {value} % {operand}"),
     "is aligned to": (lambda value, operand: not value & (operand - 1), "not {value} & ({operand} - 1)"),
     "has the field": (_has_field, None),
+    "mirrors the field": (_mirrors, None),
+    "fits the shape": (_fits_shape, "{function}({value}, {operand})"),
 }
 
 
 class Slot(Record):
-    """One parameter: what an array or an image must be to fit it, and where its bytes go."""
+    """A parameter, or a part of one: what an array or an image must be to fit it, and where its bytes go."""
 
     parameter: Field
     checks: tuple[Check, ...]
-    offset: int  # In the parameter block, or in the uniform buffer of its binding.
+    offset: int  # In the parameter block, in the uniform buffer of its binding, or in the slot that holds it.
     size: int
+    members: tuple[Slot, ...] = ()  # The fields of a C++ struct. For an array within one, its first element.
+
+    @property
+    def has_parts(self) -> bool:
+        """Whether its argument can be given part by part, and so can hold arrays."""
+        return bool(self.members) or is_class(self.parameter.type)
+
+    def pointer_checks(self) -> tuple[Check, ...]:
+        """Those that hold for a `lux.pointer` too. A buffer is bound whole, so it has no address to start from."""
+        waived = _ABOUT_ELEMENTS if self.parameter.binding else (*_ABOUT_ELEMENTS, "is_contiguous", "nbytes")
+        return tuple([check for check in self.checks if check.attribute not in waived])
 
 
 class LaunchPlan(Record):
@@ -115,12 +143,9 @@ def make_plan(
     """
     slots, end = [], 0
     for parameter in signature.parameters:
-        checks = tuple(_checks_of(parameter))
-        if isinstance(parameter.type, (Pointer, Opaque)):
-            checks += array_checks(parameter)
-        size = ADDRESS_BYTES if isinstance(parameter.type, (Pointer, Texture)) else parameter.type.size
-        slots.append(Slot(parameter, checks, parameter.offset if parameter.binding else end, size))
-        end += size + -size % _SLOT_ALIGNMENT
+        slot = slot_for(parameter, parameter.offset if parameter.binding else end, array_checks)
+        slots.append(slot)
+        end += slot.size + -slot.size % _SLOT_ALIGNMENT
     if fixed := signature.fixed_block:
         is_fixed = Check("block", "equals", fixed, f"its source fixes the block at {fixed}")
         geometry_checks = (is_fixed, *geometry_checks)
@@ -131,6 +156,26 @@ def make_plan(
         default_blocks=_default_blocks(fixed or configured_block, max_threads),
         geometry_checks=geometry_checks,
     )
+
+
+def slot_for(
+    field: Field,
+    offset: int = 0,
+    array_checks: Callable[[Field], tuple[Check, ...]] = lambda field: (),
+    is_member: bool = False,
+) -> Slot:
+    type_ = field.type
+    checks = tuple(_checks_of(field))
+    if isinstance(type_, (Pointer, Strided, Opaque)):
+        checks += array_checks(field)
+    members: Sequence[Field] = ()
+    if isinstance(type_, Struct) and is_class(type_):
+        members = type_.fields
+    elif isinstance(type_, Vector) and is_member:
+        members = (Field("", type_.element),)
+    size = ADDRESS_BYTES if isinstance(type_, (Pointer, Texture)) else type_.size
+    member_slots = tuple([slot_for(member, member.offset, array_checks, is_member=True) for member in members])
+    return Slot(field, checks, offset, size, member_slots)
 
 
 def _default_blocks(given: tuple[int, ...], max_threads: int) -> tuple[Triple, ...]:
@@ -149,25 +194,58 @@ _ROWS_OF_FOUR = Check("row_length", "differs from", 3, "rows of 4, since a vec3 
 def _checks_of(parameter: Field) -> Iterator[Check]:
     if is_value(parameter.type):
         return
-    yield _CONTIGUOUS
+    if isinstance(parameter.type, Strided):
+        yield from _strided_checks(parameter.type)
+    else:
+        yield _CONTIGUOUS
     if is_writable(parameter.type):
         yield _WRITABLE
     if isinstance(parameter.type, Pointer):
         yield from _element_checks(parameter.type)
         yield from _size_checks(parameter.type, is_bound=bool(parameter.binding))
-        yield from _field_checks(parameter.type.record_fields)
+        yield from _field_checks(parameter.type)
+
+
+def _strided_checks(strided: Strided) -> Iterator[Check]:
+    element, rank = strided.element, len(strided.shape)
+    as_pointer = Pointer(element=element, stride=element.size)
+    yield from _element_checks(as_pointer)
+    if element.size:
+        yield Check("itemsize", "equals", element.size, f"elements of {element.size} bytes", "elements of {value}")
+    yield from _field_checks(as_pointer)
+    if strided.rank_at is None:
+        yield Check("rank", "equals", rank, f"an array of rank {rank}", "one of shape {subject.shape}")
+    else:
+        yield Check("rank", "is at most", rank, f"an array of at most rank {rank}", "one of rank {value}")
+    if any(length is not None for length in strided.shape):
+        shape = ", ".join("any" if length is None else str(length) for length in strided.shape)
+        yield Check("shape", "fits the shape", strided.shape, f"an array of shape ({shape})")
+    got_strides = "one with strides of {subject.byte_strides} bytes"
+    if strided.order == "C":
+        yield _CONTIGUOUS
+    elif strided.order == "F":
+        yield Check("is_column_major", "is true", None, "a column-major array", got_strides)
+    else:
+        yield Check("has_whole_strides", "is true", None, "strides of whole elements", got_strides)
+    low, high = dtypes.integer_range(strided.index_dtype)
+    if not low:
+        yield Check("has_negative_stride", "is false", None, "no negative stride", got_strides)
+    need = f"an array whose indices fit in {strided.index_dtype}"
+    yield Check("index_range", "is at most", high, need, "one that needs {value}, with shape {subject.shape}")
 
 
 def _element_checks(pointer: Pointer) -> Iterator[Check]:
-    dtype, stride = dtype_in(pointer), pointer.stride
+    dtype, stride = _array_dtype(pointer), pointer.stride
     lane_size = dtypes.SIZES.get(dtype or "", stride)
-    takes_records = dtype is None or stride != lane_size
+    takes_records = dtype is None or stride != lane_size or dtype in dtypes.PARTS
     if dtype is not None:
         allowed = [dtype]
         if takes_records:
             allowed.append(dtypes.RECORDS)
         if dtype.startswith("float") and stride == 2 * lane_size:
             allowed.append(f"complex{8 * stride}")
+        if dtype in dtypes.PARTS:  # Pairs of real numbers, and bytes, are complex numbers too.
+            allowed += [dtypes.PARTS[dtype], "uint8"]
         if pointer.spelling.removeprefix("const ") == "char*":  # C's name for bytes.
             allowed.append("uint8")
         yield Check("dtype", "is one of", tuple(allowed), f"an array of {dtype}")
@@ -177,10 +255,16 @@ def _element_checks(pointer: Pointer) -> Iterator[Check]:
         yield _ROWS_OF_FOUR
 
 
+def _array_dtype(pointer: Pointer) -> str | None:
+    """None if no array has that of its numbers, as for 128-bit integers."""
+    dtype = dtype_in(pointer)
+    return None if dtype in dtypes.WIDE_INTEGERS else dtype
+
+
 def _size_checks(pointer: Pointer, is_bound: bool) -> Iterator[Check]:
     stride, min_bytes = pointer.stride, pointer.min_bytes
     # C++ code may read a plain array through a vector pointer, and handle what is left over by itself.
-    may_have_a_tail = dtype_in(pointer) is not None and not is_bound
+    may_have_a_tail = _array_dtype(pointer) not in (None, *dtypes.PARTS) and not is_bound
     if stride > 1 and not may_have_a_tail:
         yield Check("nbytes", "is a multiple of", stride, f"whole elements of {stride} bytes", "{value} bytes")
     if min_bytes:
@@ -190,8 +274,18 @@ def _size_checks(pointer: Pointer, is_bound: bool) -> Iterator[Check]:
         )
 
 
-def _field_checks(fields: tuple[Field, ...]) -> Iterator[Check]:
-    """For an array of structs. Records must have the fields, and a plain array one of their dtypes, or bytes."""
+def _field_checks(pointer: Pointer) -> Iterator[Check]:
+    """For an array of structs.
+
+    A shader's records must have its fields, and a plain array one of their dtypes, or bytes. C++ code often takes
+    a struct for raw memory, so there only the fields that have the same name must agree.
+    """
+    fields = pointer.record_fields
+    if is_class(pointer.element):
+        for index, field in enumerate(fields):
+            need = f"records with {field} at byte {field.offset}"
+            yield Check("fields", "mirrors the field", (pointer.element, index), need, "{subject.field_summary}")
+        return
     known = [(field, dtype) for field in fields if (dtype := dtype_in(field.type))]
     for field, dtype in known:
         need = f"records with {field} at byte {field.offset}"

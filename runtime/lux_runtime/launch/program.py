@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..model.errors import KernelNotFound, LaunchError
+from ..model.errors import BackendUnavailable, KernelNotFound, LaunchError
 from .checked import check_call
 
 TYPE_CHECKING = False
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from ..model.description import KernelInfo
     from ..model.signature import Signature
-    from .checked import ArgumentReader, Launch
+    from .checked import ArgumentReader, Geometry, Launch
     from .device_array import Allocator, DeviceArray
     from .plan import LaunchPlan
 
@@ -71,6 +71,9 @@ class Program:
 
     def shared_bytes(self) -> int:
         return self.signature.shared_bytes
+
+    def occupancy(self, geometry: Geometry) -> int:
+        raise BackendUnavailable(f"{self.plan.label}: only CUDA tells occupancy")
 
     def variable(self, name: str) -> DeviceArray:
         raise KernelNotFound(f"{self.plan.label}: only CUDA has device variables")

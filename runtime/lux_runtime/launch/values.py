@@ -7,7 +7,7 @@ import struct
 from ..interop import host
 from ..interop.view import Mismatch, describe
 from ..model import dtypes
-from ..model.signature import Scalar, Struct, Vector
+from ..model.signature import BitField, Scalar, Struct, Vector, is_class
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +26,8 @@ def pack(type_: Type, value: Any) -> bytes:
     if isinstance(type_, Vector):
         return _pack_vector(type_, value)
     raw = _raw_bytes(value)
+    if isinstance(type_, Struct) and is_class(type_):
+        return _laid_out(type_, value, raw)
     # Bytes and ctypes structures come laid out. A NumPy record is packed by its fields' names, where those are known.
     is_laid_out = raw is not None and not hasattr(value, "dtype")
     if isinstance(type_, Struct) and type_.fields and not is_laid_out:
@@ -35,9 +37,18 @@ def pack(type_: Type, value: Any) -> bytes:
     raise _size_mismatch(type_, value, raw)
 
 
+def pack_bits(bit_field: BitField, value: Any) -> bytes:
+    """The bits of its neighbours are zero."""
+    if bit_field.dtype == "bool":
+        number = _pack_scalar("bool", value)[0]
+    else:
+        number = _integer_within(*dtypes.integer_range(bit_field.dtype, bit_field.width), value)
+    return (number % (1 << bit_field.width) << bit_field.first_bit).to_bytes(bit_field.size, "little")
+
+
 def struct_code(type_: Type, value: Any) -> str | None:
     """A code of the struct module, if for all values of this one's class `pack` is `struct.pack` and no more."""
-    if not isinstance(type_, Scalar) or type_.dtype == "bfloat16":
+    if not isinstance(type_, Scalar) or type_.dtype == "bfloat16" or type_.dtype not in dtypes.STRUCT_CODES:
         return None
     python_class = bool if type_.dtype == "bool" else float if "float" in type_.dtype else int
     is_numpy_scalar = type(value).__module__ == "numpy" and not host.is_array(value)
@@ -59,9 +70,21 @@ def _raw_bytes(value: Any) -> bytes | None:
         return None
 
 
+def _laid_out(struct_type: Struct, value: Any, raw: bytes | None) -> bytes:
+    """A C++ struct that is not given field by field."""
+    from .mirrors import check_value
+
+    if raw is None or len(raw) != struct_type.size:
+        raise _size_mismatch(struct_type, value, raw)
+    check_value(struct_type, value)
+    return raw
+
+
 def _size_mismatch(type_: Type, value: Any, raw: bytes | None) -> Mismatch:
     got = describe(value) if raw is None else f"{describe(value)} of {len(raw)} bytes"
     of_size = f" of {type_.size} bytes" if type_.size else ""
+    if is_class(type_):
+        return Mismatch(f"a dict of its fields, or a NumPy record, a ctypes structure or bytes{of_size}", got)
     if isinstance(type_, Struct):
         return Mismatch(f"a NumPy record, a ctypes structure or bytes{of_size}", got)
     if raw is None:
@@ -111,6 +134,8 @@ def _as_number(value: Any) -> int | float | None:
 
 
 def _pack_scalar(dtype: str, value: Any) -> bytes:
+    if dtype not in dtypes.STRUCT_CODES:
+        return _pack_other_scalar(dtype, value)
     number = value if type(value) in (int, float) else _as_number(value)
     if "float" in dtype:
         if number is None:
@@ -120,13 +145,34 @@ def _pack_scalar(dtype: str, value: Any) -> bytes:
         if not isinstance(number, int) or number not in (0, 1):
             raise Mismatch("a bool", describe(value if number is None else number))
         return bytes([number])
-    try:
-        return struct.pack(f"<{dtypes.STRUCT_CODES[dtype]}", number)
-    except struct.error:
-        count = 1 << 8 * dtypes.SIZES[dtype]
-        low = 0 if dtype.startswith("u") else -count // 2
-        need = f"an integer from {low} to {low + count - 1}"
-        raise Mismatch(need, describe(value if number is None else number)) from None
+    return struct.pack(f"<{dtypes.STRUCT_CODES[dtype]}", _integer_within(*dtypes.integer_range(dtype), value))
+
+
+def _integer_within(low: int, high: int, value: Any) -> int:
+    number = value if type(value) is int else _as_number(value)
+    if not isinstance(number, int) or not low <= number <= high:
+        raise Mismatch(f"an integer from {low} to {high}", describe(value if number is None else number))
+    return number
+
+
+def _pack_other_scalar(dtype: str, value: Any) -> bytes:
+    """For the dtypes that Python's `struct` and `ctypes` lack. So they may come as their bytes too."""
+    size = dtypes.SIZES.get(dtype, 16)
+    raw = _raw_bytes(value)
+    given_dtype = dtypes.name_of(value.dtype) if getattr(value, "shape", None) == () and raw else None
+    is_a_number = given_dtype in dtypes.SIZES and not (size == 1 and given_dtype in ("int8", "uint8"))
+    if raw is not None and len(raw) == size and (given_dtype == dtype or not is_a_number):
+        return raw
+    if dtype in dtypes.WIDE_INTEGERS:
+        return (_integer_within(*dtypes.integer_range(dtype), value) % (1 << 128)).to_bytes(size, "little")
+    number = value.item() if is_a_number else value
+    if dtype in dtypes.PARTS and isinstance(number, (int, float, complex)):
+        return _pack_float(dtypes.PARTS[dtype], number.real) + _pack_float(dtypes.PARTS[dtype], number.imag)
+    if not isinstance(number, (int, float)):
+        raise Mismatch("a number", describe(value))
+    from .float8 import pack_float8
+
+    return pack_float8(dtype, number)
 
 
 def _pack_float(dtype: str, number: float) -> bytes:

@@ -35,6 +35,7 @@ SIZES = {
 PARTS = {"complex64": "float32", "complex128": "float64"}  # The dtype of a complex number's two parts.
 # For the struct module, which has no bfloat16: "H" stands for its bits. It has no code for the last dtypes.
 STRUCT_CODES = dict(zip(SIZES, "eHfdbhiqBHIQ?", strict=False))
+WIDE_INTEGERS = ("int128", "uint128")  # A scalar can have these, and no array.
 RECORDS = "struct"  # The dtype of an array of records.
 _BY_NUMPY_KIND = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
 
@@ -57,6 +58,13 @@ def parse(dtype: object) -> str:
     if name not in SIZES:
         raise ArgumentError(f"unknown dtype {dtype!r}; the dtypes are {', '.join(SIZES)}")
     return name
+
+
+def integer_range(dtype: str, bits: int = 0) -> tuple[int, int]:
+    """The lowest and the highest value. `bits` are for a bit-field, which has fewer than its dtype."""
+    count = 1 << (bits or int(dtype.removeprefix("u").removeprefix("int")))
+    low = 0 if dtype.startswith("u") else -count // 2
+    return low, low + count - 1
 
 
 def to_numpy(name: str) -> Any:

@@ -12,8 +12,9 @@ from .signature import Field, Pointer, Struct, Texture, Type, Vector, dtype_in, 
 class Parameter(Record):
     """One argument of a kernel.
 
-    `kind` is "buffer", "scalar", "vector" (matrices and fixed arrays too), "struct", "texture", "surface"
-    (a storage texture), "sampler", or "opaque" where a binary tells only the size.
+    `kind` is "buffer", "scalar", "vector" (matrices and fixed arrays too), "struct", "bitfield", "strided"
+    (an accessor, a `TensorInfo` or an `mdspan`), "texture", "surface" (a storage texture), "sampler",
+    or "opaque" where a binary tells only the size.
     """
 
     name: str

@@ -59,6 +59,15 @@ class Vector(Type, kw_only=True):
 class Struct(Type, kw_only=True):
     fields: tuple[Field, ...] = ()  # Empty where they are not known.
     dtype: str | None = None  # If all of its numbers have one.
+    name: str = ""  # That of a C++ class whose fields are known, though it may have none. A union's fields overlap.
+
+
+class BitField(Type, kw_only=True):
+    """Its `size` counts each byte that holds some of it."""
+
+    dtype: str
+    first_bit: int  # Within its first byte, from the least significant.
+    width: int
 
 
 class Pointer(Type, kw_only=True):
@@ -73,6 +82,21 @@ class Pointer(Type, kw_only=True):
     def record_fields(self) -> tuple[Field, ...]:
         """The fields of each element, for an array of structs whose fields are known."""
         return self.element.fields if isinstance(self.element, Struct) and self.stride else ()
+
+
+class Strided(Type, kw_only=True):
+    """A struct that stands for an array: an accessor, a `TensorInfo` or an `mdspan`. It counts strides in elements."""
+
+    element: Type
+    writable: bool = False
+    index_dtype: str  # Of its sizes and strides.
+    shape: tuple[int | None, ...]  # None for each axis that the type does not fix.
+    order: str = ""  # "C" or "F" for one that holds no strides.
+    # The offsets of its members. Only the axes that are not fixed have a size.
+    address_at: int
+    sizes_at: tuple[int, ...] = ()
+    strides_at: tuple[int, ...] = ()
+    rank_at: int | None = None  # One that holds its rank, as an int, takes up to `len(shape)` axes.
 
 
 class Texture(Type, kw_only=True):
@@ -95,19 +119,24 @@ TYPES: dict[str, type[Type]] = {cls.kind(): cls for cls in Type.__subclasses__()
 
 def dtype_in(type_: Type) -> str | None:
     """The dtype of the numbers that a type holds or points to, if they have just one."""
-    while isinstance(type_, (Pointer, Vector)):
+    while isinstance(type_, (Pointer, Strided, Vector)):
         type_ = type_.element
-    return type_.dtype if isinstance(type_, (Scalar, Struct)) else None
+    return type_.dtype if isinstance(type_, (Scalar, BitField, Struct)) else None
 
 
 def is_writable(type_: Type) -> bool:
     """Whether a kernel may write to the argument of a parameter of this type."""
-    return isinstance(type_, (Pointer, Texture, Opaque)) and type_.writable
+    return isinstance(type_, (Pointer, Strided, Texture, Opaque)) and type_.writable
+
+
+def is_class(type_: Type) -> bool:
+    """Whether it is a C++ class whose fields are known."""
+    return isinstance(type_, Struct) and bool(type_.name)
 
 
 def is_value(type_: Type) -> bool:
     """Whether a parameter of this type is known to be passed by value."""
-    return isinstance(type_, (Scalar, Vector, Struct))
+    return isinstance(type_, (Scalar, BitField, Vector, Struct))
 
 
 class Signature(Record):

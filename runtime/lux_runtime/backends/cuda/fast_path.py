@@ -18,23 +18,19 @@ from __future__ import annotations
 import struct
 from functools import lru_cache, partial
 
-from ...interop import cuda_arrays, cuda_objects, resident
-from ...interop.view import SAME_FOR_ONE_DTYPE, ArrayView
+from ...interop import cuda_objects
 from ...launch import scope
-from ...launch.checked import check_argument, default_block
-from ...launch.plan import TESTS
-from ...launch.values import struct_code
+from ...launch.checked import default_block
 from ...model.signature import triple
 from . import driver, launch_buffer
+from .fast_arguments import ArgumentWriter
+from .fast_source import NoFastPath, Source
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
     from typing import Any
 
-    from ...interop.view import FastReader
     from ...launch.checked import Launch
-    from ...launch.plan import Check, Slot
     from ...launch.program import Call, Program
     from .function import Function
 
@@ -43,7 +39,7 @@ if TYPE_CHECKING:
 _TEMPLATE = """\
 def launch({parameters} *more, {keywords}, **rest):
     try:
-        if not (more or rest) and {conditions} and (module := program.code) is not None:
+        if {has_no_others} and {conditions} and (module := program.code) is not None:
             memory, arguments = buffer = pool.pop() if pool else new_buffer()
             pack(memory, 0, {values})
         else:
@@ -59,12 +55,7 @@ def launch({parameters} *more, {keywords}, **rest):
     pool.append(buffer)
 """
 _ABSENT = object()  # The default of each argument, so that a call with too few reaches the checked path.
-_MAX_SMALL_INT = 2**30 - 1  # Python compares larger ones slowly, and a launch of that size has time to be checked.
 _SIZE_OPTIONS = ("threads", "grid", "block")
-
-
-class _NoFastPath(Exception):
-    pass
 
 
 def generate(
@@ -74,7 +65,7 @@ def generate(
     try:
         writer.write_arguments()
         writer.write_options()
-    except _NoFastPath:
+    except NoFastPath:
         return None
     writer.write_environment(follows_environment)
     plan = program.plan
@@ -106,100 +97,42 @@ def _is_constant(expression: str) -> bool:
     return not any(character.isalpha() for character in expression)
 
 
-class _Writer:
-    """Collects the pieces of the source. It keeps nothing of the sample's arguments but their classes and dtypes."""
+class _Writer(Source):
+    """Adds the launch options and the environment to what the arguments need."""
 
     def __init__(self, program: Program, function: Function, sample: Launch) -> None:
+        super().__init__()
         self.program = program
         self.function = function
         self.sample = sample
         self.ordinal: int = program.device.native
-        self.constants: dict[str, Any] = {}
-        self.conditions: list[str] = []
-        self.values: list[str] = []
-        self.codes: list[str] = []  # Of the struct module, one for each slot.
+        self.positional_count = len(sample.args) - len(sample.names)
         self.layout = ""  # The format that packs the values.
-        self.current_streams: dict[object, str] = {}  # An expression for each library among the arrays.
+        self.values: list[str] = []
+        self.current_streams: list[str] = []
+
+    def write_arguments(self) -> None:
+        writer = ArgumentWriter(self, self.program, self.sample.options.is_empty)
+        names = [f"a{position}" for position in range(self.positional_count)]
+        names += [self.variable(f"rest[{self.constant(name)}]") for name in self.sample.names]
+        for name, slot, argument in zip(names, self.program.plan.slots, self.sample.args, strict=True):
+            writer.write(name, slot, slot.offset, argument)
+        self.layout, self.values = launch_buffer.parameter_layout(self.program.plan, writer.values())
+        self.current_streams = list(writer.current_streams.values())
 
     def source(self) -> str:
-        names = [f"a{position}" for position in range(len(self.sample.args))]
-        options = self.sample.options.given
+        names = [f"a{position}" for position in range(self.positional_count)]
+        options, named_count = self.sample.options.given, len(self.sample.names)
         return _TEMPLATE.format(
             parameters="".join(f"{name}=ABSENT, " for name in names) + ("/," if names else ""),
             keywords=", ".join(f"{name}=None" for name in options),
+            has_no_others=f"not more and len(rest) == {named_count}" if named_count else "not (more or rest)",
             conditions=" and ".join(self.conditions),
             values=", ".join(self.values),
             last_argument=names[-1] if names else "None",
             names="".join(f"{name}, " for name in names),
             forwarded=", ".join(f"{name}={name}" for name in options),
         )
-
-    def constant(self, value: Any) -> str:
-        """An expression for a value. Only integers are written as text."""
-        if type(value) is int:
-            return str(value)
-        name = f"c{len(self.constants)}"
-        self.constants[name] = value
-        return name
-
-    def write_checks(self, checks: Iterable[Check], attributes: dict[str, str | None]) -> None:
-        """`attributes` has an expression for each that can vary, and None for each that is as in the sample."""
-        for check in checks:
-            if check.attribute not in attributes:
-                raise _NoFastPath
-            value = attributes[check.attribute]
-            if value is None:
-                continue
-            _function, source = TESTS[check.test]
-            if source is None:
-                raise _NoFastPath
-            operand = min(check.operand, _MAX_SMALL_INT) if check.test == "is at most" else check.operand
-            self.conditions.append(source.format(value=f"({value})", operand=self.constant(operand)))
-
-    def write_arguments(self) -> None:
-        arguments = zip(self.program.plan.slots, self.sample.args, self.sample.values, strict=True)
-        for position, (slot, argument, value) in enumerate(arguments):
-            name = f"a{position}"
-            if isinstance(value, ArrayView):
-                self.write_array(name, slot, argument, value)
-            elif value is None:
-                self.conditions.append(f"{name} is None")
-                self.write_slot("0", "Q")
-            elif type(value) is bytes:
-                self.write_value(name, slot, argument)
-            else:
-                raise _NoFastPath
-        self.layout, self.values = launch_buffer.parameter_layout(self.program.plan, self.codes, self.values)
-
-    def write_slot(self, expression: str, code: str) -> None:
-        self.values.append(expression)
-        self.codes.append(code)
-
-    def write_value(self, name: str, slot: Slot, argument: Any) -> None:
-        self.conditions.append(f"type({name}) is {self.constant(type(argument))}")
-        if code := struct_code(slot.parameter.type, argument):
-            self.write_slot(name, code)
-        else:
-            to_bytes = self.constant(partial(check_argument, self.program.reader, slot))
-            self.write_slot(f"{to_bytes}({name})", f"{slot.size}s")
-
-    def write_array(self, name: str, slot: Slot, array: Any, view: ArrayView) -> None:
-        reader = _fast_reader(array, view)
-        address = f"p{name[1:]}"
-        words = {key: self.constant(value) for key, value in reader.values.items()}
-        words |= {"array": name, "device": str(self.ordinal)}
-        attributes: dict[str, str | None] = {key: source.format(**words) for key, source in reader.attributes.items()}
-        self.conditions.append(reader.guard.format(**words))
-        assigned = f"({address} := {attributes['address']})"
-        self.conditions.append(reader.address_guard.format(address=assigned, **words))
-        attributes |= dict.fromkeys(SAME_FOR_ONE_DTYPE)
-        attributes["address"] = address
-        if driver.device_count() == 1:
-            attributes["device"] = None
-        self.write_checks(slot.checks, attributes)
-        self.write_slot(address, "Q")
-        if view.stream:
-            self.current_streams[view.stream.current] = reader.stream.format(**words)
 
     def write_options(self) -> None:
         options, geometry = self.sample.options, self.sample.geometry
@@ -244,7 +177,7 @@ class _Writer:
             self.conditions.append(f"type({name}) is tuple and len({name}) == {len(value)}")
             parts = [f"{name}[{axis}]" for axis in range(len(value))]
         else:
-            raise _NoFastPath
+            raise NoFastPath
         self.conditions += [f"type({part}) is int" for part in parts]
         return parts
 
@@ -279,8 +212,8 @@ class _Writer:
         if is_given:
             return f"{self.constant(cuda_objects.stream_handle)}(stream)"
         if len(self.current_streams) > 1:
-            raise _NoFastPath  # The libraries' streams need ordering.
-        return next(iter(self.current_streams.values()), "0")
+            raise NoFastPath  # The libraries' streams need ordering.
+        return next(iter(self.current_streams), "0")
 
     def write_config(self, sizes: list[str], stream: str) -> None:
         """The constant sizes at the end go as one value, since each value has its cost."""
@@ -302,14 +235,3 @@ class _Writer:
             self.conditions.append(f"{self.constant(preferred)}() == {self.constant(preferred())}")
         if driver.device_count() > 1:
             self.conditions.append(f"{self.constant(driver.current_device)}() == {self.ordinal}")
-
-
-def _fast_reader(array: Any, view: ArrayView) -> FastReader:
-    if view.is_numpy:
-        raise _NoFastPath
-    reader = (
-        resident.fast_reader(array) if resident.place_of(array) else cuda_arrays.reader_for(array).fast_reader(array)
-    )
-    if reader is None:
-        raise _NoFastPath
-    return reader

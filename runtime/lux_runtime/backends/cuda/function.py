@@ -56,6 +56,15 @@ class Function:
         if blocks_per_cluster > _MAX_PORTABLE_CLUSTER:
             self._set_attribute("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
 
+    def occupancy(self, geometry: Geometry) -> int:
+        """A block that could not be launched fits no times."""
+        threads, shared = geometry.threads_per_block, geometry.shared
+        if threads > self.max_threads or shared > self.max_dynamic_shared_bytes:
+            return 0
+        self.opt_in(geometry)
+        with self._context:
+            return int(call("cuOccupancyMaxActiveBlocksPerMultiprocessor", self._handle, threads, shared))
+
     def driver_launch(self) -> Callable[..., int]:
         """The function to call with a buffer's arguments. It returns a status, for `recover`.
 

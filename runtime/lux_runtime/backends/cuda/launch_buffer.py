@@ -68,13 +68,16 @@ def new(plan: LaunchPlan, function: Any, geometry: Geometry) -> LaunchBuffer:
     return memory, (as_pointer(base + config_at), function, as_pointer(base + pointers_at), None)
 
 
-def parameter_layout(plan: LaunchPlan, codes: Sequence[str], values: Sequence[str]) -> tuple[str, list[str]]:
-    """For a fast path, given each slot's code and value: the block's format, and the values in the block's order."""
+def parameter_layout(plan: LaunchPlan, values: Sequence[tuple[int, str, str]]) -> tuple[str, list[str]]:
+    """For a fast path, given each value's offset, code and expression: the block's format, and its expressions.
+
+    What lies between the values is written as zeros.
+    """
     layout, ordered, end = "<", [], 0
-    for offset, index in sorted([(slot.offset, index) for index, slot in enumerate(plan.slots)]):
-        layout += f"{offset - end}x{codes[index]}"
-        ordered.append(values[index])
-        end = offset + plan.slots[index].size
+    for offset, code, expression in sorted(values):
+        layout += f"{offset - end}x{code}" if offset != end else code
+        ordered.append(expression)
+        end = offset + struct.calcsize(f"<{code}")
     return f"{layout}{plan.parameter_bytes - end}x", ordered
 
 
@@ -84,10 +87,13 @@ def config_layout(varying_count: int, constant_sizes: Sequence[int]) -> tuple[st
     return f"{varying_count}I{len(constants)}sQ", constants
 
 
-def filled(plan: LaunchPlan, function: Any, geometry: Geometry, values: Sequence[bytes], stream: int) -> LaunchBuffer:
+def filled(
+    plan: LaunchPlan, function: Any, geometry: Geometry, values: Sequence[tuple[int, bytes]], stream: int
+) -> LaunchBuffer:
+    """Each value comes with its offset."""
     memory, _ = buffer = new(plan, function, geometry)
-    for slot, value in zip(plan.slots, values, strict=True):
-        memory[slot.offset : slot.offset + len(value)] = value
+    for offset, value in values:
+        memory[offset : offset + len(value)] = value
     sizes = *geometry.grid, *geometry.block, geometry.shared
     struct.pack_into(f"<{_CONFIG_HEAD}", memory, plan.parameter_bytes, *sizes, stream)
     return buffer

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from ...launch.checked import placed_values
 from ...launch.device_array import DeviceArray
 from ...launch.images import is_on_host
 from ...launch.plan import Check, make_plan
 from ...launch.program import Program
 from ...model import dtypes
 from ...model.errors import KernelNotFound
-from ...model.signature import Pointer
+from ...model.signature import Pointer, Strided
 from . import driver, launch_buffer
 from .arguments import CudaReader, address_bytes
 from .function import Function
@@ -16,9 +17,7 @@ from .streams import Streams
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
-    from ...launch.checked import Launch
+    from ...launch.checked import Geometry, Launch, Placed
     from ...launch.device_array import Allocator
     from ...launch.plan import LaunchPlan
     from ...launch.program import Call, Step
@@ -46,7 +45,7 @@ def _plan(label: str, device: Allocator, function: Function, signature: Signatur
     )
 
     def array_checks(parameter: Field) -> tuple[Check, ...]:
-        align = parameter.type.element.align if isinstance(parameter.type, Pointer) else 1
+        align = parameter.type.element.align if isinstance(parameter.type, (Pointer, Strided)) else 1
         if align <= 1:
             return (on_this_device,)
         need = f"an address aligned to {align} bytes"
@@ -100,6 +99,10 @@ class CudaProgram(Program):
     def shared_bytes(self) -> int:
         return self._function.static_shared_bytes
 
+    def occupancy(self, geometry: Geometry) -> int:
+        _module = self.open_code()
+        return self._function.occupancy(geometry)
+
     def variable(self, name: str) -> DeviceArray:
         module = self.open_code()
         symbol, dtype_name = self._find_variable(name)
@@ -127,43 +130,48 @@ class CudaProgram(Program):
 
     def _bind(self, code: Owned, launch: Launch) -> Step:
         self._function.opt_in(launch.geometry)
-        streams = Streams(launch, self._context.ordinal)
-        if streams.need_ordering or any(map(is_on_host, launch.values)):
-            step = self._ordered_step(launch, streams)
+        placed = placed_values(self.plan, launch)
+        values = [value for _, _, value in placed]
+        streams = Streams(launch.geometry.stream, values, self._context.ordinal)
+        if streams.need_ordering or any(map(is_on_host, values)):
+            step = self._ordered_step(launch, placed, streams)
         else:
-            step = self._direct_step(launch, streams)
+            step = self._direct_step(launch, placed, streams)
         vars(step)["module"] = code  # So that closing the kernel does not unload it.
         return step
 
-    def _buffer(self, launch: Launch, values: list[Any], stream: int) -> LaunchBuffer:
-        packed = [value if type(value) is bytes else address_bytes(value.address if value else 0) for value in values]
+    def _buffer(self, launch: Launch, placed: list[Placed], stream: int) -> LaunchBuffer:
+        packed = [
+            (offset, value if type(value) is bytes else address_bytes(value.address if value else 0))
+            for offset, _, value in placed
+        ]
         return launch_buffer.filled(self.plan, self._function.pointer, launch.geometry, packed, stream)
 
-    def _ordered_step(self, launch: Launch, streams: Streams) -> Step:
+    def _ordered_step(self, launch: Launch, placed: list[Placed], streams: Streams) -> Step:
         from .staging import Staging
 
         def step() -> None:
             stream, others = streams.choose()
             with self._context, Staging(stream) as staging:
-                values = staging.upload(self.plan, launch.values)
+                uploaded = staging.upload(placed)
                 streams.before_launch(stream, others)
-                self._function.launch(self._buffer(launch, values, stream))
+                self._function.launch(self._buffer(launch, uploaded, stream))
                 streams.after_launch(stream, others)
                 staging.copy_back()
 
         return step
 
-    def _direct_step(self, launch: Launch, streams: Streams) -> Step:
+    def _direct_step(self, launch: Launch, placed: list[Placed], streams: Streams) -> Step:
         """With nothing to copy and no streams to order, a launch is one driver call on a buffer made beforehand."""
         function, ordinal = self._function, self._context.ordinal
         current_stream = streams.libraries[0] if streams.libraries else None
         stream, _ = streams.choose()
-        buffer = self._buffer(launch, launch.values, stream)
+        buffer = self._buffer(launch, placed, stream)
         driver_launch, arguments = function.driver_launch(), buffer[1]
 
         def step() -> None:
             if current_stream is not None and current_stream(ordinal) != stream:
-                function.launch(self._buffer(launch, launch.values, current_stream(ordinal)))
+                function.launch(self._buffer(launch, placed, current_stream(ordinal)))
             elif status := driver_launch(*arguments):
                 function.recover(status, buffer)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from functools import partial
 
 from ...interop import host
 from ...interop.view import ArrayView
@@ -14,9 +15,10 @@ from .driver import call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
-    from ...launch.plan import LaunchPlan
+    from ...launch.checked import Placed
 
 _ARRAY_FORMATS = {"float32": "FLOAT", "int32": "SIGNED_INT32", "uint32": "UNSIGNED_INT32"}
 
@@ -28,27 +30,27 @@ class Staging(ExitStack):
         super().__init__()
         self._stream = stream
         self._addresses: dict[tuple[int, int], int] = {}  # An array that is given twice is one on the device too.
-        self._copies_back: list[tuple[Any, ...]] = []  # Each is a function of the driver, and its arguments.
+        self._copies_back: list[Callable[[], object]] = []
         self._has_uploads = False
 
-    def upload(self, plan: LaunchPlan, values: list[Any]) -> list[Any]:
+    def upload(self, placed: list[Placed]) -> list[Placed]:
         """The values, with the bytes of an address or a handle in place of each that is on the host."""
         uploaded = []
-        for slot, value in zip(plan.slots, values, strict=True):
+        for offset, slot, value in placed:
             if isinstance(value, HostImage):
                 value = address_bytes(self._upload_image(value))
             elif isinstance(value, ArrayView) and value.is_numpy:
                 # A bare binary does not say what it writes.
                 may_be_written = is_writable(slot.parameter.type) or isinstance(slot.parameter.type, Opaque)
                 value = address_bytes(self._upload_array(value.memory, may_be_written and value.writable))
-            uploaded.append(value)
+            uploaded.append((offset, slot, value))
         return uploaded
 
     def copy_back(self) -> None:
         if self._has_uploads:
             call("cuStreamSynchronize", self._stream)
         for copy in self._copies_back:
-            call(*copy)
+            copy()
 
     def _upload_array(self, array: Any, is_output: bool) -> int:
         self._has_uploads = True
@@ -60,8 +62,9 @@ class Staging(ExitStack):
             self.callback(driver.api().cuMemFree, self._addresses[extent])
             call("cuMemcpyHtoDAsync", self._addresses[extent], host_address, nbytes, self._stream)
         if is_output:
-            self._copies_back.append(("cuMemcpyDtoH", host_address, self._addresses[extent], nbytes))
-        return self._addresses[extent]
+            self._copies_back.append(partial(_download, array, self._addresses[extent]))
+        first_element = array.ctypes.data - host_address  # Others lie before it, where a stride is negative.
+        return self._addresses[extent] + int(first_element)
 
     def _upload_image(self, image: HostImage) -> int:
         self._has_uploads = True
@@ -73,7 +76,9 @@ class Staging(ExitStack):
             call("cuMemcpy2D", _copy(array, level, host_side="src", device_side="dst"))
         call("cuStreamSynchronize", 0)
         if image.writable:
-            self._copies_back.append(("cuMemcpy2D", _copy(image.top, levels[0], host_side="dst", device_side="src")))
+            self._copies_back.append(
+                partial(call, "cuMemcpy2D", _copy(image.top, levels[0], host_side="dst", device_side="src"))
+            )
         resource = api.CUDA_RESOURCE_DESC()
         if image.is_surface:
             resource.resType = api.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
@@ -86,6 +91,18 @@ class Staging(ExitStack):
             handle = call("cuTexObjectCreate", resource, _sampling(image), None)
             self.callback(api.cuTexObjectDestroy, handle)
         return int(handle)
+
+
+def _download(array: Any, address: int) -> None:
+    host_address, nbytes = host.extent(array)
+    if array.flags.forc:
+        call("cuMemcpyDtoH", host_address, address, nbytes)
+        return
+    import numpy
+
+    with_gaps = numpy.empty(nbytes, numpy.uint8)
+    call("cuMemcpyDtoH", with_gaps.ctypes.data, address, nbytes)
+    host.fill_strided(array, with_gaps)
 
 
 def _descriptor(image: HostImage) -> Any:

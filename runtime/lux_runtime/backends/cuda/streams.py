@@ -8,16 +8,16 @@ from .driver import call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ...launch.checked import Launch
+    from typing import Any
 
 
 class Streams:
     """The streams that one launch's arrays name."""
 
-    def __init__(self, launch: Launch, ordinal: int) -> None:
+    def __init__(self, given: int | None, values: list[Any], ordinal: int) -> None:
         self._ordinal = ordinal
-        self._given: int | None = launch.geometry.stream
-        streams = [value.stream for value in launch.values if isinstance(value, ArrayView) and value.stream]
+        self._given = given
+        streams = [value.stream for value in values if isinstance(value, ArrayView) and value.stream]
         # With `stream=`, ordering against a library's current stream is the caller's business.
         libraries = [stream.current for stream in streams if stream.current and self._given is None]
         self.libraries = list(dict.fromkeys(libraries))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import weakref
 
 from ...interop import resident
-from ...interop.view import ArrayView, Mismatch
+from ...interop.view import ArrayView, Mismatch, unwrapped
 from ...launch import scope
 from ...launch.checked import check_argument, check_geometry
 from ...launch.images import is_on_host
@@ -32,26 +32,37 @@ _MAX_GRIDS = 64
 
 def remembering(program: Program, dispatch: Callable[..., None], sample: Launch, fallback: Call) -> Call | None:
     """`dispatch` takes the program, its code, the values and the grid."""
-    if any(map(is_on_host, sample.values)):
+    if any(map(is_on_host, sample.values)) or any(unwrapped(value) is not value for value in sample.args):
         return None
     # An entry point lives for good. It must not keep alive a device that the caller has dropped.
     weak_program = weakref.ref(program)
     memory = _Memory(sample)
     sample_scope, sample_classes = scope.current(), list(map(type, sample.args))
 
-    def fast_path(*args: Any, **options: Any) -> None:
+    names = sample.names
+
+    def fast_path(*args: Any, **keywords: Any) -> None:
         program = weak_program()
         code = program and program.code
-        if program and code and scope.current() is sample_scope and list(map(type, args)) == sample_classes:
+        arguments, options = _by_position(names, args, keywords) if names else (args, keywords)
+        if program and code and scope.current() is sample_scope and list(map(type, arguments)) == sample_classes:
             try:
-                values, grid = memory.values(program, args), memory.grid(program, options)
+                values, grid = memory.values(program, arguments), memory.grid(program, options)
             except (Mismatch, ArgumentError, _Unlike):
                 pass  # The checked path has the message.
             else:
                 return dispatch(program, code, values, grid)
-        return fallback(*args, **options)
+        return fallback(*args, **keywords)
 
     return fast_path
+
+
+def _by_position(
+    names: tuple[str, ...], args: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arguments and the options of a call that gives its last arguments by these names."""
+    options = dict(keywords)
+    return (*args, *[options.pop(name, _Unlike) for name in names]), options
 
 
 class _Unlike(Exception):

@@ -19,8 +19,8 @@ _DTYPES = {
     "size_t": "uint64",
     "char": "int8",
 }
-_TEXTURE_HANDLES = ("cudaTextureObject_t", "CUtexObject")
-_SURFACE_HANDLES = ("cudaSurfaceObject_t", "CUsurfObject")
+TEXTURE_HANDLES = ("cudaTextureObject_t", "CUtexObject")
+SURFACE_HANDLES = ("cudaSurfaceObject_t", "CUsurfObject")
 _OPTIMIZATION_HINTS = ("__restrict__", "__restrict", "__grid_constant__")
 _POINTER_MARKS = ("*", "[")
 _NOT_PART_OF_ELEMENT = ("const", "volatile", "std", "::")
@@ -46,8 +46,8 @@ def _type(words: list[str]) -> Type:
         element = Scalar(dtype=_DTYPES[element_name])
     if is_pointer:
         return Pointer(element=element, writable=not is_const)
-    if element_name in _SURFACE_HANDLES:
+    if element_name in SURFACE_HANDLES:
         return Texture(is_surface=True, writable=not is_const)
-    if element_name in _TEXTURE_HANDLES:
+    if element_name in TEXTURE_HANDLES:
         return Texture()
     return element

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+CLASS_REPORTER = "lux_class"  # A probe calls an instance of it for each other class, and so shows the class's name.
+
 # The C++ code tells a kind of number by its index here. The first stands for any other type.
 NUMBER_KINDS = ("", "bool", "int", "uint", "float", "bfloat", "float8_e4m3fn", "float8_e5m2")
 
 
-class _Numbers(NamedTuple):
+class Numbers(NamedTuple):
     """What a C++ type holds."""
 
     kind: str
@@ -23,23 +25,23 @@ _VECTOR_KINDS = {
 }
 # The library declares these itself, since their headers may not be included.
 _TYPES_FROM_HEADERS = {
-    "__half": _Numbers("float"),
-    "__half2": _Numbers("float", lanes=2),
-    "__nv_bfloat16": _Numbers("bfloat"),
-    "__nv_bfloat162": _Numbers("bfloat", lanes=2),
-    "__nv_fp8_e4m3": _Numbers("float8_e4m3fn"),
-    "__nv_fp8_e5m2": _Numbers("float8_e5m2"),
-    "double4_16a": _Numbers("float", lanes=4),
-    "double4_32a": _Numbers("float", lanes=4),
+    "__half": Numbers("float"),
+    "__half2": Numbers("float", lanes=2),
+    "__nv_bfloat16": Numbers("bfloat"),
+    "__nv_bfloat162": Numbers("bfloat", lanes=2),
+    "__nv_fp8_e4m3": Numbers("float8_e4m3fn"),
+    "__nv_fp8_e5m2": Numbers("float8_e5m2"),
+    "double4_16a": Numbers("float", lanes=4),
+    "double4_32a": Numbers("float", lanes=4),
 }
-_KNOWN_TYPES = {
-    "bool": _Numbers("bool"),
-    "char": _Numbers("int"),
-    "float": _Numbers("float"),
-    "double": _Numbers("float"),
-    **{f"signed {name}": _Numbers("int") for name in _INTEGER_TYPES},
-    **{f"unsigned {name}": _Numbers("uint") for name in _INTEGER_TYPES},
-    **{f"{name}{lanes}": _Numbers(kind, lanes) for name, kind in _VECTOR_KINDS.items() for lanes in (1, 2, 3, 4)},
+KNOWN_TYPES = {
+    "bool": Numbers("bool"),
+    "char": Numbers("int"),
+    "float": Numbers("float"),
+    "double": Numbers("float"),
+    **{f"signed {name}": Numbers("int") for name in _INTEGER_TYPES},
+    **{f"unsigned {name}": Numbers("uint") for name in _INTEGER_TYPES},
+    **{f"{name}{lanes}": Numbers(kind, lanes) for name, kind in _VECTOR_KINDS.items() for lanes in (1, 2, 3, 4)},
     **_TYPES_FROM_HEADERS,
 }
 
@@ -47,7 +49,7 @@ _DECLARATIONS = " ".join(f"struct {name};" for name in _TYPES_FROM_HEADERS)
 _ELEMENTS = "\n".join(
     f"template <> struct lux_element<{name}> "
     f"{{ enum {{ lux_family = {NUMBER_KINDS.index(kind)}, lux_lanes = {lanes} }}; }};"
-    for name, (kind, lanes) in _KNOWN_TYPES.items()
+    for name, (kind, lanes) in KNOWN_TYPES.items()
 )
 
 # Every name has the prefix, because the user's macros are in force here too.
@@ -58,6 +60,10 @@ DECLARATIONS
 template <class lux_T, bool = __is_enum(lux_T)> struct lux_element { enum { lux_family, lux_lanes }; };
 template <class lux_T> struct lux_element<lux_T, true> : lux_element<__underlying_type(lux_T)> {};
 ELEMENTS
+#ifdef __SIZEOF_INT128__
+template <> struct lux_element<__int128> : lux_element<long long> {};
+template <> struct lux_element<unsigned __int128> : lux_element<unsigned long long> {};
+#endif
 #pragma nv_diagnostic pop
 
 template <class lux_T, class = void> struct lux_extent { enum { lux_size, lux_align }; };
@@ -65,7 +71,7 @@ template <class lux_T> struct lux_extent<lux_T, decltype(void(sizeof(lux_T)))> {
   enum : unsigned long long { lux_size = sizeof(lux_T), lux_align = alignof(lux_T) };
 };
 
-template <class lux_T> struct lux_bare : lux_element<lux_T> { enum { lux_const }; };
+template <class lux_T> struct lux_bare : lux_element<lux_T> { enum { lux_const }; typedef lux_T lux_core; };
 template <class lux_T> struct lux_bare<const lux_T> : lux_bare<lux_T> { enum { lux_const = 1 }; };
 template <class lux_T> struct lux_bare<volatile lux_T> : lux_bare<lux_T> {};
 template <class lux_T> struct lux_bare<const volatile lux_T> : lux_bare<const lux_T> {};
@@ -78,15 +84,31 @@ template <class lux_T> struct lux_parameter<lux_T*> : lux_type<lux_T> { enum { l
 template <class lux_T> struct lux_parameter<lux_T* __restrict__> : lux_parameter<lux_T*> {};
 template <class lux_T> struct lux_parameter<lux_T&> : lux_parameter<lux_T*> {};
 
+// The sum has the compiler keep the class's members, for the debugging information.
+template <class lux_T> __device__ __attribute__((noinline)) void lux_class(lux_T* lux_p) {
+  asm volatile("// %0;" ::"l"(lux_p + 1));
+}
+template <class lux_P, class lux_T = typename lux_P::lux_core,
+          bool = !lux_P::lux_family && lux_P::lux_size != 0 && (__is_class(lux_T) || __is_union(lux_T))>
+struct lux_name { static __device__ __forceinline__ void lux_show() {} };
+template <class lux_P, class lux_T> struct lux_name<lux_P, lux_T, true> {
+  static __device__ __forceinline__ void lux_show() { ::lux_class<lux_T>(0); }
+};
+
 template <class lux_P> __device__ __forceinline__ int lux_tell() {
   asm volatile("// lux %0 %1 %2 %3 %4 %5;" ::"n"(int(lux_P::lux_pointer)), "n"(int(lux_P::lux_const)),
                "n"(int(lux_P::lux_family)), "n"(int(lux_P::lux_lanes)), "n"(size_t(lux_P::lux_size)),
                "n"(size_t(lux_P::lux_align)));
   return 0;
 }
+template <class lux_P> __device__ __forceinline__ int lux_tell_and_name() {
+  lux_tell<lux_P>();
+  lux_name<lux_P>::lux_show();
+  return 0;
+}
 template <class... lux_A> __device__ __forceinline__ void lux_kernel(void (*lux_f)(lux_A...)) {
   asm volatile("// %0;" ::"l"(lux_f));
-  int lux_each[] = {0, lux_tell<lux_parameter<lux_A>>()...};
+  int lux_each[] = {0, lux_tell_and_name<lux_parameter<lux_A>>()...};
   (void)lux_each;
 }
 template <class lux_T> __device__ __forceinline__ void lux_variable(lux_T* lux_v) {

@@ -6,11 +6,14 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...model.signature import Field, Opaque, Pointer, Scalar, Struct, Texture, Type, Vector, dtype_in
-from .probe_library import NUMBER_KINDS
+from ...model import dtypes
+from ...model.signature import Field, Opaque, Pointer, Struct, Texture, Type, dtype_in
+from .number_types import number_type
+from .probe_library import CLASS_REPORTER, NUMBER_KINDS, Numbers
 
 _FACTS = re.compile(r"// lux (?P<numbers>[\d ]+);")
-_HALF_BITS = 16
+BEFORE_THE_CLASS = f"{len(CLASS_REPORTER)}{CLASS_REPORTER}I"  # In the symbol of the function that names a class.
+_CLASS_SYMBOL = re.compile(rf"_Z[\w$]*?{BEFORE_THE_CLASS}[\w$]+")
 
 
 class _TypeFacts(NamedTuple):
@@ -29,7 +32,14 @@ def _facts_in(probe: str) -> list[_TypeFacts]:
 
 
 def variable_dtype(probe: str) -> str:
-    return dtype_in(_value_type(_facts_in(probe)[0])) or "uint8"
+    dtype = dtype_in(_value_type(_facts_in(probe)[0]))
+    return dtype if dtype in dtypes.SIZES else "uint8"
+
+
+def class_symbols(probe: str) -> list[str | None]:
+    """For each parameter that is a class or points to one, the function in whose symbol that class is named."""
+    after_facts = _FACTS.split(probe)[2::2]
+    return [call[0] if (call := _CLASS_SYMBOL.search(text)) else None for text in after_facts]
 
 
 def parameters(probe: str, declared: Sequence[Field]) -> tuple[Field, ...]:
@@ -51,12 +61,6 @@ def _parameter(declared: Field, facts: _TypeFacts) -> Field:
 
 def _value_type(facts: _TypeFacts) -> Type:
     kind = NUMBER_KINDS[facts.kind_index]
-    if not kind or kind.startswith("float8"):  # Python has no number to pass for these.
-        return Struct(dtype=kind or None, size=facts.size, align=facts.align)
-    lane_size = facts.size // facts.lanes
-    bits = 8 * lane_size if lane_size else _HALF_BITS  # Without its header, a half has no size.
-    dtype = "bool" if kind == "bool" else f"{kind}{bits}"
-    if facts.lanes == 1:
-        return Scalar(dtype=dtype, size=facts.size, align=facts.align)
-    lane = Scalar(dtype=dtype, size=lane_size)
-    return Vector(element=lane, count=facts.lanes, stride=lane_size, size=facts.size, align=facts.align)
+    if not kind:
+        return Struct(size=facts.size, align=facts.align)
+    return number_type(Numbers(kind, facts.lanes), facts.size, facts.align)

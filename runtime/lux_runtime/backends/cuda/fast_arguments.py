@@ -1,0 +1,154 @@
+"""The part of a fast path that checks the arguments, and gives the values of the parameter block."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import partial
+
+from ...interop import cuda_arrays, resident
+from ...interop.view import SAME_FOR_ONE_DTYPE, ArrayView, unwrapped
+from ...launch.checked import check_argument
+from ...launch.values import struct_code
+from ...model import dtypes
+from ...model.signature import BitField, Strided, is_class
+from . import driver
+from .fast_source import NoFastPath
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ...launch.composites import Part
+    from ...launch.plan import Slot
+    from ...launch.program import Program
+    from .fast_source import Source
+
+    Attributes = dict[str, str | None]  # As `Source.write_checks` takes them.
+
+
+class ArgumentWriter:
+    def __init__(self, source: Source, program: Program, is_empty: bool) -> None:
+        self.source = source
+        self.reader = program.reader
+        self.ordinal: int = program.device.native
+        self.is_empty = is_empty
+        self.current_streams: dict[object, str] = {}  # An expression for each library among the arrays.
+        self._values: list[tuple[int, str, str]] = []
+        self._shared_bytes: dict[int, list[str]] = {}  # By offset, what each bit-field adds to that byte.
+
+    def values(self) -> list[tuple[int, str, str]]:
+        """Each with its offset and its code of the struct module. Whatever has none is zero."""
+        return self._values + [(offset, "B", " | ".join(bits)) for offset, bits in self._shared_bytes.items()]
+
+    def write(self, name: str, slot: Slot, offset: int, argument: Any) -> None:
+        """`name` is the variable that holds an argument, or a part of one, which is like `argument`."""
+        checked = check_argument(self.reader, slot, argument, self.is_empty)
+        type_ = slot.parameter.type
+        if argument is None:
+            self.source.conditions.append(f"{name} is None")
+        elif isinstance(checked, ArrayView):
+            self._write_pointer(name, slot, offset, argument, checked)
+        elif type(checked) is bytes:
+            self._write_value(name, slot, offset, argument)
+        elif isinstance(type_, Strided):
+            self._write_strided(name, slot, type_, offset, argument, view=checked.resources[0][2])
+        elif slot.has_parts and (type(argument) is dict or isinstance(argument, (tuple, list))):
+            from ...launch.composites import parts_of
+
+            self._write_parts(name, offset, argument, parts_of(slot, argument) or [])
+        else:
+            raise NoFastPath
+
+    def _write_value(self, name: str, slot: Slot, offset: int, argument: Any) -> None:
+        source, type_ = self.source, slot.parameter.type
+        source.require_class(name, type(argument))
+        if code := struct_code(type_, argument):
+            self._values.append((offset, code, name))
+            return
+        if is_class(type_) and isinstance(argument, ctypes.Structure):  # Its class tells its layout.
+            packed = f"bytes({name})"
+        elif is_class(type_) and type(argument).__name__ == "void":  # A NumPy record's dtype tells its layout.
+            source.conditions.append(f"{name}.dtype == {source.constant(argument.dtype)}")
+            packed = f"{name}.tobytes()"
+        else:
+            packed = f"{source.constant(partial(check_argument, self.reader, slot))}({name})"
+        if isinstance(type_, BitField):
+            packed = source.variable(packed)
+            for index in range(slot.size):
+                self._shared_bytes.setdefault(offset + index, []).append(f"{packed}[{index}]")
+        else:
+            self._values.append((offset, f"{slot.size}s", packed))
+
+    def _write_parts(self, name: str, offset: int, argument: Any, parts: list[Part]) -> None:
+        """With as many keys as the sample, and each of the sample's among them, a dict has no other."""
+        source = self.source
+        source.require_class(name, type(argument))
+        source.conditions.append(f"len({name}) == {len(argument)}")
+        for part in parts:
+            if part.key is None:
+                part_name = name
+            elif isinstance(part.key, int) and part.key >= len(argument):  # What a short `dim3` is filled with.
+                part_name = source.variable(source.constant(part.value))
+            else:
+                part_name = source.variable(f"{name}[{source.constant(part.key)}]")
+            self.write(part_name, part.slot, offset + part.offset, part.value)
+
+    def _write_pointer(self, name: str, slot: Slot, offset: int, argument: Any, view: ArrayView) -> None:
+        checks, array = slot.checks, unwrapped(argument)
+        if array is not argument:
+            self.source.require_class(name, type(argument))
+            checks, name = slot.pointer_checks(), self.source.variable(f"{name}.array")
+        self.source.write_checks(checks, self._write_array(name, offset, array, view))
+
+    def _write_array(self, name: str, offset: int, array: Any, view: ArrayView) -> Attributes:
+        if view.is_numpy:
+            raise NoFastPath
+        library = resident if resident.place_of(array) else cuda_arrays.reader_for(array)
+        reader = library.fast_reader(array)
+        if reader is None:
+            raise NoFastPath
+        address = f"p{offset}"
+        words = {key: self.source.constant(value) for key, value in reader.values.items()}
+        words |= {"array": name, "device": str(self.ordinal)}
+        attributes: Attributes = {key: expression.format(**words) for key, expression in reader.attributes.items()}
+        assigned = f"({address} := {attributes['address']})"
+        self.source.conditions += [reader.guard.format(**words), reader.address_guard.format(address=assigned, **words)]
+        attributes |= dict.fromkeys(SAME_FOR_ONE_DTYPE)
+        attributes["address"] = address
+        if driver.device_count() == 1:
+            attributes["device"] = None
+        self._values.append((offset, "Q", address))
+        if view.stream:
+            self.current_streams[view.stream.current] = reader.stream.format(**words)
+        return attributes
+
+    def _write_strided(self, name: str, slot: Slot, type_: Strided, offset: int, array: Any, view: ArrayView) -> None:
+        """For arrays of the sample's rank."""
+        source = self.source
+        attributes = self._write_array(name, offset + type_.address_at, array, view)
+        shape = source.variable(str(attributes["shape"]))
+        all_strides = source.variable(str(attributes["element_strides"]))
+        source.conditions.append(f"len({shape}) == len({all_strides}) == {view.rank}")
+        sizes = [source.variable(f"{shape}[{axis}]") for axis in range(view.rank)]
+        strides = [source.variable(f"{all_strides}[{axis}]") for axis in range(view.rank)]
+        source.write_checks(slot.checks, attributes | {"shape": shape} | _layout_attributes(sizes, strides))
+
+        code = dtypes.STRUCT_CODES[type_.index_dtype]
+        held_sizes = [size for size, fixed in zip(sizes, type_.shape, strict=False) if fixed is None]
+        for offsets, values in ((type_.sizes_at, held_sizes), (type_.strides_at, strides)):
+            self._values += [(offset + at, code, value) for at, value in zip(offsets, values, strict=False)]
+        if type_.rank_at is not None:
+            self._values.append((offset + type_.rank_at, "i", str(view.rank)))
+
+
+def _layout_attributes(sizes: list[str], strides: list[str]) -> Attributes:
+    """Each fails its check wherever that of `ArrayView` would. A size that is out of range fails to be packed."""
+    distances = [f"({size} - 1) * abs({stride})" for size, stride in zip(sizes, strides, strict=True)]
+    column_major = [f"{stride} == {' * '.join(['1', *sizes[:axis]])}" for axis, stride in enumerate(strides)]
+    return {
+        "rank": None,
+        "has_whole_strides": None,  # Or there would be fewer than the rank.
+        "has_negative_stride": " or ".join(f"{stride} < 0" for stride in strides) or None,
+        "is_column_major": " and ".join(column_major) or None,
+        "index_range": f"max({' * '.join(sizes)}, {' + '.join(distances)})" if sizes else None,
+    }

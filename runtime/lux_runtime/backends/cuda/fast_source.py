@@ -1,0 +1,63 @@
+"""The conditions of a fast path, as Python source, and the constants that they name."""
+
+from __future__ import annotations
+
+from ...launch.plan import TESTS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+    from ...launch.plan import Check
+
+_MAX_SMALL_INT = 2**30 - 1  # Python compares larger ones slowly, and a launch of that size has time to be checked.
+
+
+class NoFastPath(Exception):
+    pass
+
+
+class Source:
+    """It keeps nothing of the sample's arguments but their classes, their dtypes and the keys of their dicts."""
+
+    def __init__(self) -> None:
+        self.constants: dict[str, Any] = {}
+        self.conditions: list[str] = []
+
+    def constant(self, value: Any) -> str:
+        """An expression for a value. Only integers are written as text."""
+        if type(value) is int:
+            return str(value)
+        name = f"c{len(self.constants)}"
+        self.constants[name] = value
+        return name
+
+    def variable(self, expression: str) -> str:
+        """A name for the value of an expression, which is evaluated here, once."""
+        name = f"v{len(self.conditions)}"
+        self.conditions.append(f"({name} := {expression}) is not ...")
+        return name
+
+    def require_class(self, name: str, cls: type) -> None:
+        """Where the variable has only just been assigned, one condition does both. A struct has dozens of these."""
+        assignment = self.conditions[-1].removesuffix(" is not ...") if self.conditions else ""
+        if assignment.startswith(f"({name} := ") and assignment != self.conditions[-1]:
+            self.conditions[-1] = f"type{assignment} is {self.constant(cls)}"
+        else:
+            self.conditions.append(f"type({name}) is {self.constant(cls)}")
+
+    def write_checks(self, checks: Iterable[Check], attributes: dict[str, str | None]) -> None:
+        """`attributes` has an expression for each that can vary, and None for each that is as in the sample."""
+        for check in checks:
+            if check.attribute not in attributes:
+                raise NoFastPath
+            value = attributes[check.attribute]
+            if value is None:
+                continue
+            function, source = TESTS[check.test]
+            if source is None:
+                raise NoFastPath
+            operand = min(check.operand, _MAX_SMALL_INT) if check.test == "is at most" else check.operand
+            words = {"function": self.constant(function)} if "{function}" in source else {}
+            self.conditions.append(source.format(value=f"({value})", operand=self.constant(operand), **words))
