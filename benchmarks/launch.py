@@ -11,6 +11,19 @@ from harness import AXPY, ROOT, SCRATCH, built, interleaved, timed, verdict
 
 N = 1024
 FILES = {"kernels/axpy.cu": AXPY, "kernels/axpy.wgsl": (ROOT / "example_project/kernels/axpy.wgsl").read_text()}
+STRUCTS = f"""
+#include <torch/extension.h>
+struct Params {{ const float *x, *y; float* out; float a; int n, {", ".join(f"more{index}" for index in range(11))}; }};
+__global__ void by_struct(Params p) {{
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < p.n) p.out[i] = p.a * p.x[i] + p.y[i];
+}}
+using Matrix = torch::PackedTensorAccessor32<float, 2>;
+__global__ void by_accessors(float a, const Matrix x, const Matrix y, Matrix out) {{
+  const int i = blockIdx.x * blockDim.x + threadIdx.x, row = i / x.size(1), column = i % x.size(1);
+  if (row < x.size(0)) out[row][column] = a * x[row][column] + y[row][column];
+}}
+"""
 axpy = built("launches", FILES, "axpy").axpy
 
 
@@ -108,6 +121,37 @@ def on_cuda():
     verdict("bound to one stream / C++", times["lux, bound to one stream"] / times["C++"], 1.15)
 
 
+def structs_on_cuda():
+    """The same work behind a struct of 16 fields, and behind three accessors."""
+    import torch
+
+    module = built("structs", {"kernels/k.cu": STRUCTS}, "k")
+    x, y, out = torch.randn(3, 4, N // 4, device="cuda")
+    fields = [(name, ctypes.c_void_p) for name in ("x", "y", "out")] + [("a", ctypes.c_float), ("n", ctypes.c_int)]
+    fields += [(f"more{index}", ctypes.c_int) for index in range(11)]
+    names = {"x": x, "y": y, "out": out, "n": N, "stream": torch.cuda.current_stream}
+    names |= {"axpy": axpy, "by_struct": module.by_struct, "by_accessors": module.by_accessors}
+    names |= {"by_mirror": module.by_struct.variant(), "by_name": axpy.variant()}
+    names["Mirror"] = type("Mirror", (ctypes.Structure,), {"_fields_": fields})
+    more = "".join(f', "more{index}": n' for index in range(11))
+    pointers = "x.data_ptr(), y.data_ptr(), out.data_ptr()"
+    statements = {
+        "flat, by position": "axpy(2.0, x, y, out, n, threads=n)",
+        "flat, by name": "by_name(a=2.0, x=x, y=y, out=out, n=n, threads=n)",
+        "a dict of 16 fields": f'by_struct({{"x": x, "y": y, "out": out, "a": 2.0, "n": n{more}}}, threads=n)',
+        "a ctypes mirror, unchecked": f"by_mirror(Mirror({pointers}, 2.0{', n' * 12}), threads=n, stream=stream())",
+        "three accessors of rank 2": "by_accessors(2.0, x, y, out, threads=n)",
+    }
+    contenders = {name: timed(code, names, 500, torch.cuda.synchronize) for name, code in statements.items()}
+    times = interleaved(contenders, rounds=51)
+    for name, statement in statements.items():
+        out.fill_(np.nan)
+        exec(statement, names)
+        assert torch.allclose(out, 2 * x + y, atol=1e-5), name
+    report(times)
+    verdict("a dict / a ctypes mirror", times["a dict of 16 fields"] / times["a ctypes mirror, unchecked"], 1.0)
+
+
 def on_webgpu():
     import wgpu
 
@@ -153,4 +197,5 @@ def on_webgpu():
 if __name__ == "__main__":
     if "webgpu" not in sys.argv:
         on_cuda()
+        structs_on_cuda()
     on_webgpu()

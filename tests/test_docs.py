@@ -79,6 +79,41 @@ def test_the_loaders_cuda_example_runs():
     assert "True" in run(sys.executable, "-c", f"{example}print((out == 3).all())")
 
 
+@pytest.fixture(scope="module")
+def extension(sample):
+    """The worked example of docs/migrating.md: its project, and the text of its Python."""
+    (source,), (table,), (python,) = (
+        blocks(ROOT / "docs/migrating.md", language) for language in ("cpp", "toml", "py")
+    )
+    project = sample({"csrc/rms_norm.cu": source}, table)
+    project.module()
+    return project, python.replace("mypkg", project.name)
+
+
+@needs_nvrtc
+def test_the_migrated_extension_has_each_variant_precompiled(extension, machine):
+    machine(90)
+    project, _ = extension
+    module = project.module("rms_norm")
+    assert len(project.find("cuda", "rms_norm").binaries) == 2 * 12
+    assert dict(module.rms_norm.variant(WARPS=8).load("cuda").constants) == {"threads": 256, "shared": 1024}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_the_migrated_extension_matches_pytorch(extension, dtype):
+    torch = pytest.importorskip("torch")
+    project, python = extension
+    exec(python, names := {})
+    for columns, activation in [(100, "none"), (1000, "relu")] * 3:
+        x = torch.randn(9, 1024, device="cuda", dtype=getattr(torch, dtype))[:, 3 : 3 + columns]
+        torch.full_like(x, torch.nan)  # The allocator gives this memory to the output next.
+        expected = torch.nn.functional.rms_norm(x.float(), (columns,), eps=1e-6)
+        expected = expected.relu() if activation == "relu" else expected
+        with project.lux.options(jit=False):
+            torch.testing.assert_close(names["forward"](x, activation), expected.to(x.dtype))
+
+
 @needs_nvrtc
 @pytest.mark.packaging
 @pytest.mark.skipif(sys.platform == "win32", reason="its commands are for a POSIX shell")

@@ -8,7 +8,8 @@ import sys
 from ..interop import host, resident
 from ..interop.view import Mismatch, describe
 from ..launch.checked import ArgumentReader
-from ..launch.plan import Check, make_plan, without_cuda_options
+from ..launch.checks import Check
+from ..launch.plan import make_plan, without_cuda_options
 from ..launch.program import Program
 from ..model.errors import BackendUnavailable, CompileError, KernelNotFound, LaunchError
 from ..model.signature import Field, Opaque, Struct, is_writable

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from ..interop import host
-from ..interop.view import ArrayView, Mismatch, describe, unwrapped
+from ..interop.view import ArrayView, Mismatch, unwrapped
 from ..model.errors import ArgumentError
 from ..model.signature import BitField, Pointer, Sampler, Strided, Texture, triple
+from .checks import TESTS
 from .options import LaunchOptions
-from .plan import TESTS
 from .values import pack, pack_bits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
     from typing import Any
 
+    from .checks import Check
     from .composites import Composite, Part
     from .options import Triple
-    from .plan import Check, LaunchPlan, Slot
+    from .plan import LaunchPlan, Slot
 
     Placed = tuple[int, Slot, Any]  # An offset, and the checked value that goes there.
 
@@ -102,7 +102,11 @@ def check_call(plan: LaunchPlan, reader: ArgumentReader, args: tuple[Any, ...], 
         listed = ", ".join(str(slot.parameter) for slot in plan.slots)
         raise ArgumentError(f"{plan.label}: needs {len(plan.slots)} arguments ({listed}); got {len(args)}")
     options = LaunchOptions(plan.label, given)
-    _check_host_arrays(plan, args)
+    if any(slot.members or host.is_array(unwrapped(value)) for slot, value in zip(plan.slots, args, strict=True)):
+        from .host_arrays import first_mistake
+
+        if mistake := first_mistake(plan, args):
+            raise argument_error(plan, *mistake)
     values = []
     for position, (slot, value) in enumerate(zip(plan.slots, args, strict=True)):
         try:
@@ -202,51 +206,3 @@ def argument_error(plan: LaunchPlan, position: int, mismatch: Mismatch) -> Argum
     if mismatch.path:
         subject = ": ".join(filter(None, (parameter.name + mismatch.path, mismatch.spelling)))
     return ArgumentError(f"{plan.label}: argument {position + 1} ({subject}) {mismatch}")
-
-
-class _GivenArray:
-    """What a call gives for a pointer or an accessor, be that a parameter or a field."""
-
-    def __init__(self, plan: LaunchPlan, position: int, path: str, type_: Pointer | Strided, value: Any) -> None:
-        self.position = position
-        self.path = path
-        self.name = plan.slots[position].parameter.name + path
-        self.type = type_
-        self.value = unwrapped(value)
-
-    def error(self, plan: LaunchPlan, need: str, got: str) -> ArgumentError:
-        return argument_error(plan, self.position, Mismatch(need, got).within(self.path, self.type.spelling))
-
-
-def _given_arrays(plan: LaunchPlan, args: tuple[Any, ...]) -> Iterator[_GivenArray]:
-    for position, (slot, value) in enumerate(zip(plan.slots, args, strict=True)):
-        parts = [("", slot, value)]
-        if slot.members:
-            from .composites import leaves
-
-            parts = list(leaves(slot, value))
-        for path, part_slot, part in parts:
-            if isinstance(type_ := part_slot.parameter.type, (Pointer, Strided)):
-                yield _GivenArray(plan, position, path, type_, part)
-
-
-def _check_host_arrays(plan: LaunchPlan, args: tuple[Any, ...]) -> None:
-    """A host array is copied to the device and back. That must not hide in a call on device arrays."""
-    arrays = list(_given_arrays(plan, args))
-    on_host = [array for array in arrays if host.is_array(array.value)]
-    if not on_host:
-        return
-    for array in arrays:
-        value = array.value
-        if not host.is_array(value) and (hasattr(value, "dtype") or hasattr(value, "map_state")):
-            need = f"to be where {array.name} is ({describe(value)})"
-            raise on_host[0].error(plan, need, "a NumPy array; see lux.to_device")
-    _check_outputs_are_apart(plan, [array for array in on_host if array.type.writable])
-
-
-def _check_outputs_are_apart(plan: LaunchPlan, outputs: list[_GivenArray]) -> None:
-    """If two outputs overlapped in part, copying one back would undo the other."""
-    for index, output in enumerate(outputs):
-        for earlier in outputs[:index]:
-            if host.overlap_in_part(output.value, earlier.value):
-                raise output.error(plan, "memory of its own", f"part of {earlier.name}")

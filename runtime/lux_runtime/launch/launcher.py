@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from ..interop.view import unwrapped
 from ..model.log import debug
-from ..model.signature import Strided
-from . import scope
-from .options import NAMES as OPTION_NAMES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +11,6 @@ if TYPE_CHECKING:
 
     from ..model.signature import Field
     from .checked import Launch
-    from .plan import Slot
     from .program import Program
 
 _MAX_KINDS_OF_CALL = 32
@@ -53,6 +48,8 @@ class Launcher:
         return [field.name for field in self._fields()]
 
     def _check(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Program, Launch]:
+        from .options import NAMES as OPTION_NAMES  # Not before the first call, to keep imports quick.
+
         named = {name: value for name, value in keywords.items() if name not in OPTION_NAMES}
         if not named:
             program = self._program_for(args, keywords.get("backend"))
@@ -73,7 +70,7 @@ class Launcher:
         self._learn(program, launch)
 
     def _learn(self, program: Program, launch: Launch) -> None:
-        kind = _kind_of_call(program, launch)
+        kind = program.kind_of_call(launch)
         if len(self._times_seen) >= _MAX_KINDS_OF_CALL and kind not in self._times_seen:
             self._forget_fast_paths()
         times = self._times_seen[kind] = self._times_seen.get(kind, 0) + 1
@@ -95,27 +92,3 @@ class Launcher:
         from ..interop.torch_op import register
 
         return register(name, self, self._fields(), options)
-
-
-def _kind_of_call(program: Program, launch: Launch) -> object:
-    """Calls that one fast path can serve have the same kind."""
-    options = launch.options
-    arguments = tuple(map(_kind_of_argument, program.plan.slots, launch.args))
-    spellings = tuple([(name, type(value)) for name, value in options.given.items()])
-    axes = len(options.threads), len(options.grid), len(options.block)
-    scope_id = id(scope.current())  # Equal scopes are one object, which lives for good.
-    return program.token, scope_id, arguments, launch.names, spellings, axes, options.cooperative, options.cluster
-
-
-def _kind_of_argument(slot: Slot, value: Any) -> object:
-    array = unwrapped(value)
-    kind = type(value), type(array), getattr(array, "dtype", None)
-    if isinstance(slot.parameter.type, Strided):
-        return kind, len(getattr(value, "shape", ()))
-    if slot.members:
-        from .composites import parts_of
-
-        return kind, frozenset(
-            (part.key, _kind_of_argument(part.slot, part.value)) for part in parts_of(slot, value) or ()
-        )
-    return kind

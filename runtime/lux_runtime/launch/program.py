@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from ..interop.view import unwrapped
 from ..model.errors import BackendUnavailable, KernelNotFound, LaunchError
+from ..model.signature import Strided
+from . import scope
 from .checked import check_call
 
 TYPE_CHECKING = False
@@ -14,7 +17,7 @@ if TYPE_CHECKING:
     from ..model.signature import Signature
     from .checked import ArgumentReader, Geometry, Launch
     from .device_array import Allocator, DeviceArray
-    from .plan import LaunchPlan
+    from .plan import LaunchPlan, Slot
 
     Call = Callable[..., None]
     Step = Callable[[], None]
@@ -58,6 +61,15 @@ class Program:
     def _bind(self, code: Any, launch: Launch) -> Step:
         raise NotImplementedError
 
+    def kind_of_call(self, launch: Launch) -> object:
+        """Calls that one fast path can serve have the same kind."""
+        options = launch.options
+        arguments = tuple(map(_kind_of_argument, self.plan.slots, launch.args))
+        spellings = tuple([(name, type(value)) for name, value in options.given.items()])
+        axes = len(options.threads), len(options.grid), len(options.block)
+        scope_id = id(scope.current())  # Equal scopes are one object, which lives for good.
+        return self.token, scope_id, arguments, launch.names, spellings, axes, options.cooperative, options.cluster
+
     def fast_path(self, sample: Launch, fallback: Call, follows_environment: bool) -> Call | None:
         """A function for calls like the sample, or None if the backend has none for them.
 
@@ -77,6 +89,20 @@ class Program:
 
     def variable(self, name: str) -> DeviceArray:
         raise KernelNotFound(f"{self.plan.label}: only CUDA has device variables")
+
+
+def _kind_of_argument(slot: Slot, value: Any) -> object:
+    array = unwrapped(value)
+    kind = type(value), type(array), getattr(array, "dtype", None)
+    if isinstance(slot.parameter.type, Strided):
+        return kind, len(getattr(value, "shape", ()))
+    if slot.members:
+        from .composites import parts_of
+
+        return kind, frozenset(
+            (part.key, _kind_of_argument(part.slot, part.value)) for part in parts_of(slot, value) or ()
+        )
+    return kind
 
 
 def _do_nothing() -> None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from ...launch.plan import TESTS
+from ...launch.checks import TESTS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
-    from ...launch.plan import Check
+    from ...launch.checks import Check
 
 _MAX_SMALL_INT = 2**30 - 1  # Python compares larger ones slowly, and a launch of that size has time to be checked.
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from ...launch.checked import placed_values
+from ...launch.checks import Check
 from ...launch.device_array import DeviceArray
 from ...launch.images import is_on_host
-from ...launch.plan import Check, make_plan
+from ...launch.plan import make_plan
 from ...launch.program import Program
 from ...model import dtypes
 from ...model.errors import KernelNotFound

@@ -8,8 +8,9 @@ import wgpu
 
 from ...interop.view import ArrayView, Mismatch
 from ...launch.checked import argument_error
+from ...launch.checks import Check
 from ...launch.images import HostImage
-from ...launch.plan import Check, make_plan, without_cuda_options
+from ...launch.plan import make_plan, without_cuda_options
 from ...launch.program import Program
 from ...model.errors import LaunchError
 from ...model.signature import Pointer, is_writable
