@@ -1,11 +1,14 @@
 """The text of each file of the generated package. docs/formats.md defines the format."""
 
+import json
+import zlib
 from collections import Counter
 from dataclasses import dataclass
 from importlib import resources
 from importlib.resources.abc import Traversable
 
 from lux_runtime.compiler import disk_cache
+from lux_runtime.compiler.cuda.stand_ins import header_files
 from lux_runtime.package.stored import FORMAT
 
 from ..plan import names
@@ -65,6 +68,24 @@ from {runtime}.doctor import main
 
 if __name__ == "__main__":
     sys.exit(main(__package__ or "", sys.argv[1:]))
+'''
+# This takes the place of the runtime's module of that name, and of the header files that it reads.
+_HEADER_FILES_MODULE = "header_files.py"
+_HEADER_FILES = '''\
+"""The headers that stand in for PyTorch's and CuPy's, compressed. As a module, they survive zipping and freezing."""
+
+import base64
+import json
+import zlib
+from functools import cache
+
+
+@cache
+def texts():
+    return json.loads(zlib.decompress(base64.decodebytes(_COMPRESSED)))
+
+
+_COMPRESSED = {compressed}
 '''
 
 
@@ -174,10 +195,17 @@ def _runtime(folder: Traversable, path: str) -> dict[str, str]:
     head = f"{_HEAD}# mypy: ignore-errors\n# SPDX-License-Identifier: MIT\n"
     texts: dict[str, str] = {}
     for item in sorted(folder.iterdir(), key=lambda item: item.name):
-        if item.is_dir() and item.name != "__pycache__":
+        if item.name == _HEADER_FILES_MODULE:
+            texts[f"{path}/{item.name}"] = head + _header_files()
+        elif item.is_dir() and item.name != "__pycache__":
             texts |= _runtime(item, f"{path}/{item.name}")
         elif item.name.endswith(".py"):
             texts[f"{path}/{item.name}"] = head + item.read_text("utf-8")
         elif item.name == "LICENSE":
             texts[f"{path}/{item.name}"] = f"{BANNER}\n\n{item.read_text('utf-8')}"
     return texts
+
+
+def _header_files() -> str:
+    compressed = zlib.compress(json.dumps(header_files.texts()).encode())
+    return _HEADER_FILES.format(compressed=literals.triple_quoted(compressed))

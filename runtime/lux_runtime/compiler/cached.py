@@ -11,6 +11,7 @@ from ..model.compilation import Compiled, Request, Sources
 from . import disk_cache, readers
 
 _RUNTIME = os.path.dirname(os.path.dirname(__file__))
+_CODE_SUFFIXES = (".py", ".h", ".cuh")
 _IS_BUNDLED = not __name__.startswith("lux_runtime.")
 
 
@@ -48,7 +49,7 @@ def _front_end_files(file_type: str) -> tuple[list[str], list[str]]:
             entries = sorted(os.listdir(f"{_RUNTIME}/{name}"))
         except OSError:
             continue  # A small reader has no folder. Nor has a frozen program, where the version number has to do.
-        paths += [f"{_RUNTIME}/{name}/{entry}" for entry in entries if entry.endswith(".py")]
+        paths += [f"{_RUNTIME}/{name}/{entry}" for entry in entries if entry.endswith(_CODE_SUFFIXES)]
         if name.startswith("compiler/"):
             names += [f"{name}/{entry}" for entry in entries if "." not in entry and entry != "__pycache__"]
     return [f"{_RUNTIME}/{name}" for name in names], paths

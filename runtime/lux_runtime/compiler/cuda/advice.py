@@ -1,4 +1,4 @@
-"""What the user can do about a file that NVRTC has refused."""
+"""What the user can do about a file that a compiler has refused."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 
 from ...model.compilation import Request
 from ...model.errors import CompileError, LuxError
-from . import toolkit
+from . import pytorch_advice, toolkit
 
 _MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "(?P<name>[^"]+)"')
 _CUDA_HEADER_PREFIXES = ("cuda", "cub/", "crt/", "nv/", "mma.h", "cooperative_groups")
@@ -23,12 +23,19 @@ def with_ways_out(error: CompileError, nvcc_error: LuxError | None, request: Req
     lines = [str(error)]
     if missing := _MISSING_HEADER.search(str(error)):
         lines.append(_for_missing_header(missing["name"]))
+    lines += pytorch_advice.for_unknown_names(str(error), request)
     if nvcc_error is None:
         lines.append(_WITH_NVRTC_ONLY if request.settings.compiler == "nvrtc" else _WITHOUT_NVCC)
     elif isinstance(nvcc_error, CompileError) and (nvcc_error.path, nvcc_error.line) == (error.path, error.line):
         lines.append("nvcc fails on that line too.")
     else:
         lines.append(f"nvcc fails too:\n{nvcc_error}")
+    return CompileError("\n".join(lines), error.path, error.line)
+
+
+def with_unknown_names(error: CompileError, request: Request) -> CompileError:
+    """For a file that only nvcc was to compile."""
+    lines = [str(error), *pytorch_advice.for_unknown_names(str(error), request)]
     return CompileError("\n".join(lines), error.path, error.line)
 
 

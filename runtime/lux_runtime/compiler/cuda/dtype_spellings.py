@@ -5,8 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ...model.compilation import Request
+from ...model.dtypes import PARTS, SIZES
+from ...model.errors import CompileError
+from ..defines import macros_of
+from ..text import files
 from . import usage
+from .stand_ins import pytorch, spelling
 
+# The macro that is 1 where the dtypes are PyTorch's types. `pytorch_setups` defines it, unless the user has.
+PYTORCH_TYPES = "LUX_PYTORCH_TYPES"
+
+# The dtypes that a parameter can have as a number.
 SPELLINGS = {
     "float16": "__half",
     "bfloat16": "__nv_bfloat16",
@@ -22,15 +31,76 @@ SPELLINGS = {
     "uint64": "unsigned long long",
     "bool": "bool",
 }
-_HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
+
+_CUDAS = SPELLINGS | {
+    "complex64": "::cuda::std::complex<float>",
+    "complex128": "::cuda::std::complex<double>",
+    "float8_e4m3fn": "__nv_fp8_e4m3",
+    "float8_e5m2": "__nv_fp8_e5m2",
+}
+_CUDAS_HEADERS = {
+    "float16": "cuda_fp16.h",
+    "bfloat16": "cuda_bf16.h",
+    "complex64": "cuda/std/complex",
+    "complex128": "cuda/std/complex",
+    "float8_e4m3fn": "cuda_fp8.h",
+    "float8_e5m2": "cuda_fp8.h",
+}
+
+_THRUSTS = {"complex64": "thrust::complex<float>", "complex128": "thrust::complex<double>"}
+_HEADERS_WITH_THRUSTS = ("cupy/complex.cuh", "thrust/complex.h")
+
+_PYTORCHS = SPELLINGS | {
+    "float16": "c10::Half",
+    "bfloat16": "c10::BFloat16",
+    "int64": "int64_t",
+    "complex64": "c10::complex<float>",
+    "complex128": "c10::complex<double>",
+    "float8_e4m3fn": "c10::Float8_e4m3fn",
+    "float8_e5m2": "c10::Float8_e5m2",
+    "float8_e4m3fnuz": "c10::Float8_e4m3fnuz",
+    "float8_e5m2fnuz": "c10::Float8_e5m2fnuz",
+}
 
 
 def spellings(request: Request) -> Mapping[str, str]:
     """By dtype."""
-    return SPELLINGS
+    if has_pytorch_types(request):
+        return _PYTORCHS
+    return _CUDAS | _THRUSTS if _header_with_thrusts(request) else _CUDAS
 
 
 def includes(request: Request) -> str:
     """The lines that precede the file, for the dtypes of this variant."""
-    values = usage.dtypes_of(request.specialization)
-    return "".join(f"#include <{header}>\n" for dtype, header in _HEADERS.items() if dtype in values)
+    if has_pytorch_types(request):
+        headers = pytorch.DTYPE_HEADERS
+    elif header := _header_with_thrusts(request):
+        headers = _CUDAS_HEADERS | dict.fromkeys(_THRUSTS, header)
+    else:
+        headers = _CUDAS_HEADERS
+    dtypes = usage.dtypes_of(request.specialization)
+    return spelling.includes(header for dtype, header in headers.items() if dtype in dtypes)
+
+
+def has_pytorch_types(request: Request) -> bool:
+    return macros_of(request, dtype=None).get(PYTORCH_TYPES, "0") != "0"
+
+
+def check(request: Request) -> None:
+    """Raise CompileError if a dtype of the variant has no spelling."""
+    dtypes = usage.dtypes_of(request.specialization)
+    for dtype in SIZES:
+        if dtype in dtypes and dtype not in spellings(request):
+            message = (
+                f"CUDA has no type for the dtype {dtype}. For PyTorch's {_PYTORCHS[dtype]}, "
+                f"include <{pytorch.DTYPE_HEADERS[dtype]}>, or set {PYTORCH_TYPES} = 1 in cuda.defines"
+            )
+            raise CompileError.at(request.sources.main, None, message)
+
+
+def _header_with_thrusts(request: Request) -> str | None:
+    """The header from which the file has thrust::complex. None unless the variant has a complex dtype."""
+    if usage.dtypes_of(request.specialization).isdisjoint(PARTS):
+        return None
+    included = {files.unquoted(name) for _, text in request.sources.files for name in files.header_names(text).included}
+    return next((header for header in _HEADERS_WITH_THRUSTS if header in included), None)

@@ -16,6 +16,7 @@ from ..text.preprocessor import Preprocessed
 from ..text.tokens import Token
 from . import stand_ins, toolkit
 from .diagnostics import Place
+from .stand_ins import pytorch
 
 _64_BIT_DTYPES = frozenset(("int64", "uint64"))
 _NAME = re.compile(r"\w+")
@@ -36,15 +37,21 @@ def _names_in(text: str) -> frozenset[str]:
 def usage_of(request: Request, own_types: Iterable[str] = (), computed_headers: Iterable[str] = ()) -> stand_ins.Usage:
     """`computed_headers` are those that macros name, and that the files do not have."""
     sources = request.sources
-    headers = {*computed_headers, *_outside_headers(sources)}
-    for library in sources.libraries:
-        headers.update(folders.contents(library.folder).included)
+    headers = included_headers(sources, computed_headers)
     return stand_ins.Usage(
         names=names_in(sources),
         headers=frozenset(header for header in headers if not libraries.has(sources.libraries, header)),
         own_types=frozenset(own_types),
         has_64_bit_dtype=not _64_BIT_DTYPES.isdisjoint(dtypes_of(request.specialization)),
     )
+
+
+def included_headers(sources: Sources, computed_headers: Iterable[str]) -> set[str]:
+    """Those that the files include and do not have, and all that their libraries include."""
+    headers = {*computed_headers, *_outside_headers(sources)}
+    for library in sources.libraries:
+        headers.update(folders.contents(library.folder).included)
+    return headers
 
 
 def dtypes_of(specialization: Specialization) -> set[Value | None]:
@@ -86,6 +93,8 @@ def _doubtful_names(preprocessed: Preprocessed, usage: stand_ins.Usage) -> Itera
     included = list(preprocessed.outside_headers)
     for token, header_count in dict.fromkeys(preprocessed.undefined_names):
         headers = [header for header in included[:header_count] if header in usage.headers]
+        if usage.has_pytorch_names and pytorch.defines(token.text, headers):
+            continue
         if origin := stand_ins.may_lack(token.text, headers):
             source = origin if origin == "nvcc" else f"the real <{origin}>"
             yield token, f"{token.text} is undefined here, though {source} may define it (see cuda.defines)"

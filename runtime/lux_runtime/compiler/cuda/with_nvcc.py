@@ -2,22 +2,57 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
+from collections.abc import Sequence
 
+from ...model.compilation import Request
 from ..text.tokens import words_of
-from . import cuts, nvcc, toolkit
+from . import cuts, nvcc, toolkit, usage
 from .compilers import Output
+from .diagnostics import Error
 from .edits import Changes
 from .options import for_nvcc
+from .outline import Outline
 from .passes import Compilation
+from .stand_ins import cupy, pytorch
+
+# As GCC and Clang put it, and as Microsoft's compiler does.
+_MISSING_HEADER = re.compile(r"error: '?([\w./-]+)(?:: No such file|' file not found)|open include file: '([\w./-]+)'")
 
 
 class WithNvcc(Compilation):
+    def __init__(self, request: Request, first_reading: Outline, has_pytorch_names: bool = False) -> None:
+        self._may_stand_in_for_pytorch = has_pytorch_names and not pytorch.is_among(request.sources.libraries)
+        self._prelude = ""
+        self._stand_ins: dict[str, str] = {}
+        self._log = ""
+        super().__init__(request, first_reading)
+
     def version(self) -> str:
         return toolkit.nvcc_version()
 
     def run_compiler(self, files: dict[str, str], options: list[str]) -> Output:
-        return nvcc.compile(files, self.request.target, [*for_nvcc(self.request), *options])
+        output = nvcc.compile(files, self.request.target, [*for_nvcc(self.request), *options])
+        self._log = output.log
+        return output
+
+    def supplied(self) -> tuple[str, dict[str, str]]:
+        return self._prelude, self._stand_ins
+
+    def leave_out_more(self, errors: Sequence[Error]) -> bool:
+        """Supply PyTorch's or CuPy's headers once nvcc has found none, so that the real ones win wherever they are."""
+        missing = _MISSING_HEADER.search(self._log)
+        header = (missing[1] or missing[2]) if missing else ""
+        if not header or header in self._stand_ins:
+            return False
+        wanted = usage.usage_of(self.request, computed_headers=self.outline.preprocessed.outside_headers)
+        if header == cupy.HEADER:
+            self._stand_ins |= cupy.headers(wanted)
+        elif pytorch.is_header(header) and self._may_stand_in_for_pytorch:
+            self._stand_ins |= pytorch.headers(wanted)
+            self._prelude = pytorch.PRELUDE_FOR_NVCC
+        return header in self._stand_ins
 
     def changes(self) -> Changes:
         """A kernel that was not asked for stays as an empty one, if host code may launch it."""

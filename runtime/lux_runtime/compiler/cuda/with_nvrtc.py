@@ -15,13 +15,22 @@ from .options import for_nvrtc
 from .outline import Outline
 from .passes import Compilation
 from .respelling import respellings
-from .stand_ins import Dialect
+from .stand_ins import Dialect, pytorch
 
 _CUDA_HEADER_PREFIXES = ("cuda", "cub/", "cooperative_groups", "mma.h", "device_", "vector_", "math_constants")
 
 
 class WithNvrtc(Compilation):
-    def __init__(self, request: Request, first_reading: Outline, dialect: Dialect, first_pass: Compiler | None) -> None:
+    def __init__(
+        self,
+        request: Request,
+        first_reading: Outline,
+        dialect: Dialect,
+        first_pass: Compiler | None,
+        has_pytorch_names: bool = False,
+    ) -> None:
+        self._has_pytorch_names = has_pytorch_names and not pytorch.is_among(request.sources.libraries)
+        self._needs_thrust_math = False
         self._dialect = dialect
         self._first_pass = first_pass
         self._options = for_nvrtc(request)
@@ -38,6 +47,8 @@ class WithNvrtc(Compilation):
             has_host_headers=any(not header.startswith(_CUDA_HEADER_PREFIXES) for header in self._usage.headers),
             has_libraries=bool(self.request.sources.libraries),
         )
+        if self._has_pytorch_names:
+            self._usage = self._usage._replace(has_pytorch_names=True, device_names=self._host_code.device_names())
 
     def version(self) -> str:
         return toolkit.nvrtc_version()
@@ -57,11 +68,15 @@ class WithNvrtc(Compilation):
     def supplied(self) -> tuple[str, dict[str, str]]:
         """A library's own header comes before a stand-in, as it would come before the host's."""
         own_libraries = self.request.sources.libraries
-        headers = stand_ins.headers(self._usage, self._dialect)
+        wanted = self._usage._replace(needs_thrust_math=self._needs_thrust_math)
+        headers = stand_ins.headers(wanted, self._dialect)
         not_shadowed = {name: text for name, text in headers.items() if not libraries.has(own_libraries, name)}
-        return stand_ins.prelude(self._usage, self._dialect), not_shadowed
+        return stand_ins.prelude(wanted, self._dialect), not_shadowed
 
     def leave_out_more(self, errors: Sequence[Error]) -> bool:
+        if not self._needs_thrust_math and any(pytorch.NEEDS_THRUST_MATH in error.text for error in errors):
+            self._needs_thrust_math = True
+            return True
         return self._host_code.leave_out_more(errors)
 
     def causes(self, errors: Sequence[Error], output: str) -> list[tuple[LeftOut, str]]:

@@ -31,6 +31,11 @@ _IMPLICIT_HOST_NAME = re.compile(r"cuda[A-Z]\w*|std|FILE|time\w*|main")
 _QUOTED_NAME = re.compile(r'"(\w+)"')
 
 
+def device_names(statements: Sequence[Statement]) -> frozenset[str]:
+    """Each `namespace::name` that device code uses."""
+    return Reach([Node(statement) for statement in statements], also_used=(), has_libraries=False).qualified_names()
+
+
 class HostCode:
     def __init__(
         self, statements: Sequence[Statement], also_used: Iterable[str], has_host_headers: bool, has_libraries: bool
@@ -44,6 +49,9 @@ class HostCode:
         self._is_written_for_nvcc = any(node.launches_a_kernel or node.is_marked_as_host for node in self._nodes)
         if self._is_written_for_nvcc or self._host_state:
             self._leave_out_the_unused()
+
+    def device_names(self) -> frozenset[str]:
+        return self._reach.qualified_names()
 
     @cached_property
     def _host_state(self) -> list[Node]:

@@ -30,6 +30,11 @@ class Reach:
         ]
         needed, self._needed_words = _follow(device_code, also_used, nodes, _names_to_reach_it_by, _words_that_it_needs)
         self._inspected_words = {word for node in needed for word in _inspected_by(node)}
+        self._needed = needed
+
+    def qualified_names(self) -> frozenset[str]:
+        """Each `namespace::name` in device code, and in what that leads to. `a::b::c` gives `a::b` and `b::c`."""
+        return frozenset(name for node in self._needed for name in _qualified_names_in(node))
 
     def is_named(self, node: Node) -> bool:
         """Whether anything that is kept names it."""
@@ -107,6 +112,16 @@ def _words_that_it_needs(node: Node) -> set[str]:
     else:
         words = _words_that_stay(node)
     return words.difference(node.names[:1])
+
+
+def _qualified_names_in(node: Node) -> set[str]:
+    if "::" not in node.words:
+        return set()
+    statement = node.statement
+    has_only_its_head = bool(node.members) or (node.can_only_run_on_the_host and statement.is_function)
+    words = words_of(statement.tokens[: statement.head_end] if has_only_its_head else statement.tokens)
+    names = {f"{words[index - 1]}::{words[index + 1]}" for index in range(1, len(words) - 1) if words[index] == "::"}
+    return names.union(*(_qualified_names_in(member) for member in node.members if member.shapes_its_class))
 
 
 def _words_around_the_body(node: Node) -> set[str]:

@@ -69,7 +69,7 @@ def _stand_in(name: str) -> str | None:
         return _STAND_INS[name]
     if name.startswith(_PYTORCHS_CUDA_FOLDERS):
         return NUMBER_TYPES + includes(["float.h", "cuda.h"])  # Kernels test CUDA_VERSION.
-    if name.startswith(host_names.PYTORCH_FOLDERS):
+    if name.startswith((*host_names.PYTORCH_FOLDERS, host_names.PYBIND11_FOLDER)):
         return NUMBER_TYPES + includes(["float.h"])
     if name.startswith(host_names.GPU_LIBRARY_FOLDERS):
         return NUMBER_TYPES

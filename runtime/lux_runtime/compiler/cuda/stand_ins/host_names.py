@@ -89,4 +89,5 @@ THRUST_ALGORITHMS = _named(
 
 # These have too many headers to list.
 GPU_LIBRARY_FOLDERS = ("nvtx3/", "cub/device/", "thrust/system/", "thrust/mr/", "thrust/random/")
-PYTORCH_FOLDERS = ("ATen/", "c10/", "torch/", "pybind11/")
+PYTORCH_FOLDERS = ("ATen/", "c10/", "torch/", "THC/")
+PYBIND11_FOLDER = "pybind11/"

@@ -5,6 +5,7 @@ nvcc reads limits.h, math.h, stdlib.h and their kin before any file, and the pre
 
 from __future__ import annotations
 
+from . import cupy, pytorch
 from .algorithms import ALGORITHM, ALGORITHMS_WITH_AN_ORDER, IMPLICIT_ALGORITHMS
 from .compiler_macros import COMPILER_MACROS, WHERE_LONG_HAS_32_BITS, WHERE_LONG_HAS_64_BITS
 from .complex_numbers import COMPLEX
@@ -71,7 +72,9 @@ GUARDED_HEADERS = guarded(
 
 
 def headers(usage: Usage) -> dict[str, str]:
-    return GUARDED_HEADERS | {"assert.h": _ASSERT, "cassert": _ASSERT} | amended_headers() | host_headers(usage.headers)
+    standard = GUARDED_HEADERS | {"assert.h": _ASSERT, "cassert": _ASSERT}
+    device_side = cupy.headers(usage) | (pytorch.headers(usage) if usage.has_pytorch_names else {})
+    return standard | amended_headers() | host_headers(usage.headers) | device_side
 
 
 def prelude(usage: Usage) -> str:
@@ -82,6 +85,9 @@ def prelude(usage: Usage) -> str:
     for header in implied_headers(usage):
         # The types of stdint.h are here already, less the user's own, with which the header itself would clash.
         parts.append(define_macros(STDINT_MACROS) if header == "stdint.h" else includes([header]))
+    if usage.has_pytorch_names:
+        parts.append(pytorch.prelude(usage))
+    parts.append(cupy.prelude(usage))
     return "".join(parts)
 
 

@@ -25,6 +25,9 @@ class _Amendment(NamedTuple):
 _HAS_HOST_LIBRARY = (
     r"^# *if(?:ndef _CCCL_COMPILER_NVRTC| !defined\(_CCCL_COMPILER_NVRTC\)| !_CCCL_COMPILER\(NVRTC\)| _CCCL_HOSTED\(\))"
 )
+_STREAMS = (
+    "namespace std { template <class, class> class basic_istream; template <class, class> class basic_ostream; } "
+)
 _OWN_TYPEDEFS = r"defined\(__CUDACC_RTC__\)(?=\s*typedef)"
 
 
@@ -57,6 +60,15 @@ _AMENDMENTS = (
         replacement=r"\1, class... lux_None\2, lux_None...",
         is_required=False,
     ),
+    # Thrust's complex numbers come with operators for streams, and with functions that are for the host alone.
+    # They are templates that device code does not use, so they only have to parse.
+    _Amendment(
+        headers=("thrust/complex.h",),
+        pattern=r"^# *include <sstream>|^(?=THRUST_NAMESPACE_BEGIN)",
+        replacement=_STREAMS,
+        is_required=False,
+    ),
+    _Amendment(headers=("thrust/complex.h",), pattern=r"\b_CCCL_HOST ", replacement="", is_required=False),
 )
 
 
@@ -66,9 +78,9 @@ def amended_headers() -> dict[str, str]:
 
 @cache
 def _amended_headers(folders: tuple[str, ...]) -> dict[str, str]:
-    copies = {}
+    copies: dict[str, str] = {}
     for amendment in _AMENDMENTS:
-        originals = {name: text for name in amendment.headers if (text := _read(name, folders)) is not None}
+        originals = {name: text for name in amendment.headers if (text := copies.get(name) or _read(name, folders))}
         copies.update(_amend(originals, amendment))
     return copies
 

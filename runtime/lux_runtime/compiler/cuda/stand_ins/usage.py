@@ -13,6 +13,10 @@ class Usage(NamedTuple):
     headers: frozenset[str] = frozenset()  # Those that they include, and that neither they nor a library have.
     own_types: frozenset[str] = frozenset()  # Their typedefs and aliases in the global namespace.
     has_64_bit_dtype: bool = False  # Such a dtype is `long long`, and `int64_t` must then be the same type.
+    has_pytorch_names: bool = False  # Whether the stand-ins for PyTorch's headers have its device-side names.
+    # The next two are only for those stand-ins.
+    device_names: frozenset[str] = frozenset()  # Each `namespace::name` that device code uses.
+    needs_thrust_math: bool = False  # Whether device code calls a function such as `exp` on a c10::complex.
 
 
 # The host's library leaks these to nvcc's users through other headers. Each has a pattern that shows its use.
