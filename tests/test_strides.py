@@ -14,7 +14,7 @@ from support import AXPY, AXPY_TABLE, EXTERNAL, ONE_TARGET, arrays, assert_close
 from test_fast_path import agree, cuda_arrays, cuda_outcome  # noqa: F401  (a fixture)
 from test_structs import passed
 
-pytestmark = needs_nvrtc
+pytestmark = [needs_nvrtc, pytest.mark.filterwarnings("ignore:Accessing the data pointer of FakeTensor")]
 
 FILES = {
     "kernels/k.cu": """

@@ -20,7 +20,7 @@ from stand_ins.arrays import CupyArray, Interface, Tensor, on_device
 from support import EXTERNAL, arrays, assert_close, compiled, needs_nvrtc
 from test_fast_path import NUMBERS, agree, cuda_arrays, cuda_outcome  # noqa: F401  (a fixture)
 
-pytestmark = needs_nvrtc
+pytestmark = [needs_nvrtc, pytest.mark.filterwarnings("ignore:Accessing the data pointer of FakeTensor")]
 
 SOURCE = """
 #include <complex>
