@@ -129,7 +129,8 @@ def test_an_array_that_does_not_fit_is_refused(driver, k, name, make, message):
 
 def test_a_mirror_of_an_accessor_is_taken_as_it_is(driver, k):
     mirror = type("Mirror", (ctypes.Structure,), {"_fields_": [("words", ctypes.c_int64 * 3)]})((0, 5, 1))
-    assert passed(driver, k("wide"), mirror) == (bytes(mirror),)
+    for value in (mirror, np.frombuffer(mirror, "i8,i8,i8"), np.frombuffer(mirror, np.uint8)):
+        assert passed(driver, k("wide"), value) == (bytes(mirror),)
 
 
 def test_lux_pointer_waives_the_layout_and_the_dtype_and_nothing_else(driver, k, libraries):

@@ -41,7 +41,8 @@ class Params : public Base {
 };
 struct Odd { unsigned low : 3; int middle : 7; bool flag : 1; union { float real; int whole; }; };
 struct Loose { int n; void* x; void* out; };
-template <class T> struct Typed { void* workspace; const T* bias; const T* x; };
+template <class T> struct Pack { T lanes[4]; };
+template <class T> struct Typed { void* workspace; const T* bias; const T* x; Pack<T>* packs; };
 struct Point { char id; double weight; float2 at; };
 struct Shape { virtual __device__ int sides() { return 0; } int n; };
 struct Empty {};
@@ -49,7 +50,7 @@ struct Empty {};
 __global__ void scale(Params params) {}
 __global__ void odd(Odd o) {}
 template <class T> __global__ void loose(Loose p) {}
-template <class T> __global__ void typed(Typed<T> p) {}
+template <class T> __global__ void typed(Typed<T> p) { p.packs[0] = p.packs[1]; }
 __global__ void points(Point* many, Point one) {}
 __global__ void others(dim3 size, __int128 big, std::complex<float> z, __nv_fp8_e4m3 tiny, Empty nothing) {}
 __global__ void spectrum(std::complex<float>* z) {}
@@ -130,6 +131,7 @@ def test_each_field_goes_where_the_compiler_has_it_and_the_rest_is_zero(driver, 
     params = {"out": out, "x": x, "n": 3, "scale": 0.5, "mode": 200, "window": window, "wide": [None, x]}
     (data,) = passed(driver, k("scale"), params)
     assert data == PARAMS.pack(3, False, 0.5, x.data_ptr(), 0, out.data_ptr(), 200, 1, 2, 3, -4, 5, 0, x.data_ptr())
+    assert passed(driver, k("scale"), {"mode": -1}) == passed(driver, k("scale"), {"mode": 255})
     assert passed(driver, k("scale"), {}) == (bytes(PARAMS.size),)
 
 
@@ -167,12 +169,37 @@ def test_a_bound_launch_keeps_an_array_that_its_dict_has_let_go(driver, k):
 def test_the_first_array_that_follows_the_dtype_chooses_the_variant(driver, k):
     loose, typed = k("loose"), k("typed")
     for dtype, mangled in [("f2", "I6__halfE"), ("f4", "IfE")] * 2:
-        passed(driver, loose, {"out": tensor(driver, "f8"), "x": tensor(driver, dtype)})
+        passed(driver, loose, {"out": tensor(driver, "i4"), "x": tensor(driver, dtype)})
         assert mangled in driver.launches[-1].symbol
         passed(driver, typed, {"workspace": tensor(driver, "i4"), "bias": None, "x": tensor(driver, dtype)})
         assert mangled in driver.launches[-1].symbol
-    with pytest.raises(lux.ArgumentError, match=r"p\.x chooses the dtype variant, and is an array of int32"):
-        loose({"x": tensor(driver, "i4")}, threads=1)
+        passed(driver, typed, {"packs": tensor(driver, dtype)})
+        assert mangled in driver.launches[-1].symbol
+
+
+@pytest.mark.parametrize(("x", "out"), [("f4", "f2"), ("f8", "f4"), ("f8", "f8"), ("i4", "i4")])
+def test_untyped_fields_that_leave_the_dtype_in_doubt_ask_for_it(driver, k, x, out):
+    fields = {"x": tensor(driver, x), "out": tensor(driver, out)}
+    with pytest.raises(lux.ArgumentError, match=r"do not tell which of float32, float16 to run \(p\.x is \w+, p\.out"):
+        k("loose")(fields, threads=1)
+    k("loose").variant(dtype="float16")(fields, threads=1)
+    assert "I6__halfE" in driver.launches[-1].symbol
+
+
+def test_a_type_of_the_users_is_not_taken_for_a_librarys_by_its_name():
+    source = """
+        namespace my {
+        struct int2 { float u, v; };
+        struct Half { unsigned char low, high; };
+        template <class T> struct complex { T im, re; };
+        struct TensorInfo { float* data; long sizes[2], strides[2]; int dims; };
+        struct Wide { char a; long double d; int b, c, e; };
+        }
+        struct S { my::int2 a; my::Half b; my::complex<float> c; my::TensorInfo d; int __p_x; int __b_y; int2 e; };
+        __global__ void k(S s, my::Wide* w) {}"""
+    s, w = compiled(source).signatures[0].parameters
+    assert [field.type.kind() for field in s.type.fields] == ["struct"] * 4 + ["scalar", "scalar", "vector"]
+    assert w.type.element.fields == ()
 
 
 @pytest.mark.parametrize(
@@ -234,7 +261,7 @@ ID, WEIGHT, AT = ("id", ctypes.c_int8), ("weight", ctypes.c_double), ("at", ctyp
     "value",
     [
         mirror(ID, WEIGHT, AT),
-        mirror(("id", ctypes.c_uint32), WEIGHT, ("x", ctypes.c_float), ("y", ctypes.c_float)),
+        mirror(("id", ctypes.c_uint32), WEIGHT, ("at", ctypes.c_float), ("at_y", ctypes.c_float)),
         mirror(("anything", ctypes.c_uint64 * 3)),
         np.zeros(1, POINT)[0],
         np.zeros(1, POINT),
@@ -251,7 +278,7 @@ def test_a_mirror_that_agrees_is_taken_as_it_is(driver, k, value):
         (mirror(WEIGHT, ID, AT), r"one\.id: char\) needs to be at byte 0; got a field at byte 8"),
         (mirror(ID, WEIGHT, AT, base=ctypes.BigEndianStructure), r"one\.weight.*little-endian"),
         (mirror(ID, ("weight", ctypes.c_int64), AT), r"one\.weight.*got one of int64"),
-        (mirror(ID, WEIGHT, ("at", ctypes.c_float), ("rest", ctypes.c_float)), r"one\.at.*8 bytes; got a field of 4"),
+        (mirror(ID, WEIGHT, ("at", ctypes.c_short), ("rest", ctypes.c_float)), r"one\.at.*8 bytes; got a field of 2"),
         (np.zeros(1, POINT.newbyteorder(">"))[0], r"one\.weight.*little-endian"),
         (np.zeros(1, [("id", "i4"), ("weight", "f8"), ("at", "3f4")])[0], r"one\.id|one\.weight"),
     ],

@@ -4,7 +4,7 @@ import re
 
 from lux_runtime.model.description import Build, Implementation
 from lux_runtime.model.signature import Field, Opaque, Pointer, dtype_in
-from lux_runtime.package.dtype_choice import choosing_arrays, stands_for_an_array
+from lux_runtime.package.dtype_choice import choosing_parameter, stands_for_an_array
 
 from ..plan.model import PlannedImplementation
 
@@ -39,8 +39,8 @@ def _own_array(planned: PlannedImplementation, builds: tuple[Build, ...]) -> str
 
 def _other_parameter(planned: PlannedImplementation, builds: tuple[Build, ...], names_of_dtype: set[str]) -> str | None:
     """An accessor, or a struct that holds arrays. A call finds the very field, since it may leave some out."""
-    if builds and (path := next(iter(choosing_arrays(builds)), None)):
-        return path.partition(".")[0]
+    if builds and (name := choosing_parameter(builds)):
+        return name
     classes = [parameter for parameter in planned.declaration.parameters if isinstance(parameter.type, Opaque)]
     templates = [each for each in classes if names_of_dtype.intersection(_template_arguments(each.type.spelling))]
     templates.sort(key=lambda parameter: not stands_for_an_array(parameter.type.spelling))

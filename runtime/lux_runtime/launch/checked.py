@@ -127,7 +127,7 @@ def check_argument(reader: ArgumentReader, slot: Slot, value: Any, is_empty: boo
         return view
     if isinstance(type_, (Texture, Sampler)):
         return reader.image(slot, value)
-    if isinstance(type_, Strided) and not _is_laid_out(slot, value):
+    if isinstance(type_, Strided):
         return _check_strided(reader, slot, type_, value, is_empty)
     if slot.has_parts:
         from .composites import parts_of
@@ -137,19 +137,11 @@ def check_argument(reader: ArgumentReader, slot: Slot, value: Any, is_empty: boo
     return reader.value(slot, value)
 
 
-def _is_laid_out(slot: Slot, value: Any) -> bool:
-    """Whether it is a mirror of the struct itself, such as a ctypes structure, and not an array."""
-    if hasattr(value, "dtype"):
-        return type(value).__name__ == "void"  # A NumPy record.
-    try:
-        return memoryview(value).nbytes == slot.size
-    except TypeError:
-        return False
-
-
-def _check_strided(reader: ArgumentReader, slot: Slot, type_: Strided, value: Any, is_empty: bool) -> Composite:
+def _check_strided(reader: ArgumentReader, slot: Slot, type_: Strided, value: Any, is_empty: bool) -> Any:
     from . import composites
 
+    if composites.is_mirror(type_, value):
+        return reader.value(slot, value)
     view = reader.array(value)
     if view is None:
         return composites.Composite(slot.size)

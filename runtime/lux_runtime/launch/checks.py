@@ -130,8 +130,8 @@ def _element_checks(pointer: Pointer) -> Iterator[Check]:
             allowed.append(dtypes.RECORDS)
         if dtype.startswith("float") and stride == 2 * lane_size:
             allowed.append(f"complex{8 * stride}")
-        if dtype in dtypes.PARTS:  # Pairs of real numbers, and bytes, are complex numbers too.
-            allowed += [dtypes.PARTS[dtype], "uint8"]
+        if dtype in dtypes.PARTS:  # They may come as pairs of real numbers, or as raw memory.
+            allowed += [dtypes.PARTS[dtype], "uint8", "int64", "uint64"]
         if pointer.spelling.removeprefix("const ") == "char*":  # C's name for bytes.
             allowed.append("uint8")
         yield Check("dtype", "is one of", tuple(allowed), f"an array of {dtype}")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from ..interop import host
 from ..interop.view import Mismatch, describe
 from ..model import dtypes
-from ..model.signature import BitField, Struct, Vector
+from ..model.signature import BitField, Struct, Vector, dtype_in
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -138,6 +139,20 @@ class Composite:
                 self.data[index] |= byte  # Bit-fields share their bytes.
         elif checked is not None:
             self.resources.append((offset, slot, checked))
+
+
+def is_mirror(type_: Strided, value: Any) -> bool:
+    """Whether it is the struct itself, laid out by its caller, and could not be an array of the struct's elements."""
+    if not hasattr(value, "dtype"):
+        try:
+            return memoryview(value).nbytes == type_.size
+        except TypeError:
+            return False
+    if type(value).__module__ != "numpy" or value.nbytes != type_.size:
+        return False
+    if value.dtype.names:
+        return bool(value.itemsize != type_.element.size or not host.is_array(value))
+    return value.dtype.name == "uint8" and dtype_in(type_) not in (None, "uint8", "int8")
 
 
 def strided(slot: Slot, type_: Strided, view: ArrayView) -> Composite:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..interop import host
 from ..interop.view import Mismatch, describe, unwrapped
 from ..model.signature import Pointer, Strided
-from .composites import leaves
+from .composites import is_mirror, leaves
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,7 +35,8 @@ def first_mistake(plan: LaunchPlan, args: tuple[Any, ...]) -> Mistake | None:
         _Array(position, slot.parameter.name, path, leaf.parameter.type, value)
         for position, slot in enumerate(plan.slots)
         for path, leaf, value in leaves(slot, args[position])
-        if isinstance(leaf.parameter.type, (Pointer, Strided))
+        if isinstance(leaf.parameter.type, Pointer)
+        or (isinstance(leaf.parameter.type, Strided) and not is_mirror(leaf.parameter.type, value))
     ]
     on_host = [array for array in arrays if host.is_array(array.value)]
     if not on_host:

@@ -35,7 +35,8 @@ def difference(struct: Struct, index: int, mirror: RecordFields) -> Mismatch | N
     """How the mirror differs in one field of the struct."""
     field = struct.fields[index]
     namesake = next((each for each in mirror if each[0] == field.name), None)
-    if namesake is None or isinstance(field.type, BitField):
+    hides_another = any(other.name.endswith(f"::{field.name}") for other in struct.fields)
+    if namesake is None or hides_another or isinstance(field.type, BitField):
         return None
     _, offset, dtype, size, members = namesake
     later_offsets = [other.offset for other in struct.fields if other.offset > field.offset]
@@ -65,6 +66,8 @@ def _has_its_size(type_: Type, size: int, room: int) -> bool:
     """It does no harm to count in the padding that follows, or to leave out that at the end of a struct."""
     if isinstance(type_, Struct) and type_.fields:
         return max(field.offset + field.type.size for field in type_.fields) <= size <= max(room, type_.size)
+    if isinstance(type_, Vector) and size == _element(type_).size:
+        return True  # The other elements follow it, under names of their own.
     is_float = isinstance(type_, Scalar) and "float" in type_.dtype
     return size == type_.size or (type_.size < size <= room and not is_float)
 
@@ -78,7 +81,7 @@ def _has_its_kind(type_: Type, dtype: str) -> bool:
     real, dtype = dtypes.PARTS.get(real, real), dtypes.PARTS.get(dtype, dtype)
     if "float" in dtype or real in _FLOATS:
         return dtype == real
-    return isinstance(type_, Scalar) or dtypes.SIZES[dtype] == element.size
+    return isinstance(type_, Scalar) or dtypes.SIZES[dtype] >= element.size  # An integer may hold several elements.
 
 
 def _ctypes_fields(cls: type) -> RecordFields:

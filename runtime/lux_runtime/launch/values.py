@@ -22,7 +22,7 @@ _BFLOAT16_MIN_EXPONENT = -133  # Of the smallest subnormal.
 
 def pack(type_: Type, value: Any) -> bytes:
     if isinstance(type_, Scalar):
-        return _pack_scalar(type_.dtype, value)
+        return _pack_bits_of(type_.size, value) if type_.takes_either_sign else _pack_scalar(type_.dtype, value)
     if isinstance(type_, Vector):
         return _pack_vector(type_, value)
     raw = _raw_bytes(value)
@@ -148,6 +148,11 @@ def _pack_scalar(dtype: str, value: Any) -> bytes:
     return struct.pack(f"<{dtypes.STRUCT_CODES[dtype]}", _integer_within(*dtypes.integer_range(dtype), value))
 
 
+def _pack_bits_of(size: int, value: Any) -> bytes:
+    count = 1 << 8 * size
+    return (_integer_within(-count // 2, count - 1, value) % count).to_bytes(size, "little")
+
+
 def _integer_within(low: int, high: int, value: Any) -> int:
     number = value if type(value) is int else _as_number(value)
     if not isinstance(number, int) or not low <= number <= high:
@@ -155,17 +160,26 @@ def _integer_within(low: int, high: int, value: Any) -> int:
     return number
 
 
+def _is_laid_out_as(dtype: str, value: Any) -> bool:
+    """Whether its bytes are those of the scalar. A number of another type has to be converted instead."""
+    if not hasattr(value, "dtype"):
+        return _as_number(value) is None or isinstance(getattr(value, "value", None), int)
+    given = dtypes.name_of(value.dtype)
+    if dtype in dtypes.PARTS:
+        return given in (dtype, dtypes.RECORDS, "uint8") or (given == dtypes.PARTS[dtype] and value.size == 2)
+    return given == dtype or "float" not in given
+
+
 def _pack_other_scalar(dtype: str, value: Any) -> bytes:
     """For the dtypes that Python's `struct` and `ctypes` lack. So they may come as their bytes too."""
     size = dtypes.SIZES.get(dtype, 16)
     raw = _raw_bytes(value)
-    given_dtype = dtypes.name_of(value.dtype) if getattr(value, "shape", None) == () and raw else None
-    is_a_number = given_dtype in dtypes.SIZES and not (size == 1 and given_dtype in ("int8", "uint8"))
-    if raw is not None and len(raw) == size and (given_dtype == dtype or not is_a_number):
+    if raw is not None and len(raw) == size and _is_laid_out_as(dtype, value):
         return raw
     if dtype in dtypes.WIDE_INTEGERS:
         return (_integer_within(*dtypes.integer_range(dtype), value) % (1 << 128)).to_bytes(size, "little")
-    number = value.item() if is_a_number else value
+    is_from_numpy = _is_from_numpy(value) and getattr(value, "shape", None) == ()
+    number = value.item() if is_from_numpy else getattr(value, "value", value)
     if dtype in dtypes.PARTS and isinstance(number, (int, float, complex)):
         return _pack_float(dtypes.PARTS[dtype], number.real) + _pack_float(dtypes.PARTS[dtype], number.imag)
     if not isinstance(number, (int, float)):

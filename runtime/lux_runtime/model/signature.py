@@ -46,6 +46,7 @@ class Field(Record):
 
 class Scalar(Type, kw_only=True):
     dtype: str
+    takes_either_sign: bool = False  # For an enum of which only the size is known.
 
 
 class Vector(Type, kw_only=True):

@@ -21,26 +21,37 @@ if TYPE_CHECKING:
     Arrays = dict[str, Pointer | Strided]  # By path, in the order of their declaration.
 
 
-def choosing_arrays(builds: Sequence[Build]) -> Arrays:
-    """The arrays that may choose the dtype, best first.
+def choosing_parameter(builds: Sequence[Build]) -> str | None:
+    """The first parameter that has a say in the dtype, through an array of that dtype or else through any field."""
+    fields = [path for path in _arrays_of(builds[0]) if _is_field(path)]
+    return next((path.partition(".")[0] for path in (*_following_dtype(builds), *fields)), None)
 
-    Those are the ones whose type is the dtype in every build, and a struct's `void*` fields.
-    """
+
+def _is_field(path: str) -> bool:
+    return "." in path
+
+
+def _following_dtype(builds: Sequence[Build]) -> list[str]:
+    """The paths of the arrays whose numbers have the variant's dtype in every build."""
     in_each_build = [(build.variant.dtype, _arrays_of(build)) for build in builds]
 
-    def follows_dtype(path: str) -> bool:
-        found = [(dtype, dtype_in(arrays[path]) or "") for dtype, arrays in in_each_build if path in arrays]
-        return all(dtype and dtype in (held, dtypes.PARTS.get(held)) for dtype, held in found)
+    def follows(path: str) -> bool:
+        pairs = [(dtype, arrays[path].element) for dtype, arrays in in_each_build if path in arrays]
+        return all(_real_dtypes_in(element) == {_real(dtype)} for dtype, element in pairs)
 
-    arrays = in_each_build[0][1]
-    paths = [path for path, type_ in arrays.items() if follows_dtype(path) or ("." in path and _is_void(type_))]
-    if len({dtype for dtype, _ in in_each_build}) > 1:  # With one dtype, a type may be equal to it by chance.
-        paths.sort(key=lambda path: _is_void(arrays[path]))
-    return {path: arrays[path] for path in paths}
+    return list(filter(follows, in_each_build[0][1]))
 
 
-def _is_void(array: Pointer | Strided) -> bool:
-    return isinstance(array.element, Struct) and array.element.spelling == "void"
+def _real(dtype: str | None) -> str | None:
+    return dtypes.PARTS.get(dtype or "", dtype)
+
+
+def _real_dtypes_in(type_: Type) -> set[str | None]:
+    if isinstance(type_, Vector):
+        return _real_dtypes_in(type_.element)
+    if isinstance(type_, Struct):
+        return {dtype for field in type_.fields for dtype in _real_dtypes_in(field.type)}
+    return {_real(type_.dtype) if isinstance(type_, Scalar) else ""}
 
 
 def _arrays_of(build: Build) -> Arrays:
@@ -59,27 +70,52 @@ def _arrays_in(path: str, type_: Type) -> Iterator[tuple[str, Pointer | Strided]
 
 
 def from_builds(info: EntryPointInfo, implementation: Implementation, arguments: dict[str, Any]) -> str | None:
-    """The first of the choosing arrays that is given decides."""
+    """The first array that is given, and whose type follows the dtype, decides. None leaves it to the default."""
     first_build = implementation.builds[0]
     given = {
         path: value
         for field in first_build.signature.parameters
         for path, _, value in leaves(slot_for(field), arguments.get(field.name), field.name)
     }
-    for path, array in choosing_arrays(implementation.builds).items():
-        dtype = devices.dtype_of(unwrapped(given.get(path)))
-        if dtype is None or dtype == dtypes.RECORDS:
-            continue
-        if not _is_void(array):
-            is_the_dtype_itself = isinstance(array.element, Scalar) and array.element.dtype == first_build.variant.dtype
-            return dtype if is_the_dtype_itself else dtypes.PARTS.get(dtype, dtype)
-        if dtype not in info.axes.dtypes:  # No later check would catch a wrong choice.
-            raise ArgumentError(
-                f"{info.label}: {path} chooses the dtype variant, and is an array of {dtype}, which is none of "
-                f"{', '.join(info.axes.dtypes)}. Choose one with .variant(dtype=...)"
-            )
-        return dtype
-    return None
+    arrays = _arrays_of(first_build)
+    array_dtypes = {path: devices.dtype_of(unwrapped(given.get(path))) for path in arrays}
+    array_dtypes = {path: dtype for path, dtype in array_dtypes.items() if dtype in dtypes.SIZES}
+
+    if path := next((path for path in _following_dtype(implementation.builds) if path in array_dtypes), None):
+        element = arrays[path].element
+        is_the_dtype_itself = isinstance(element, Scalar) and element.dtype == first_build.variant.dtype
+        chosen = array_dtypes[path] if is_the_dtype_itself else _real(array_dtypes[path])
+        if info.axes.dtypes != (chosen,):  # With just one dtype built, a `float*` may have had it by chance.
+            return chosen
+
+    def is_untyped(path: str) -> bool:
+        is_reinterpreted = unwrapped(given[path]) is not given[path] and array_dtypes[path] != dtype_in(arrays[path])
+        return _is_field(path) and (is_reinterpreted or isinstance(arrays[path].element, Struct))
+
+    return _from_untyped(info, {path: str(dtype) for path, dtype in array_dtypes.items() if is_untyped(path)})
+
+
+def _from_untyped(info: EntryPointInfo, array_dtypes: dict[str, str]) -> str | None:
+    """For fields such as `void*`. No later check would catch a wrong choice, so they must leave no doubt."""
+    listed = info.axes.dtypes
+    if not listed or not array_dtypes:
+        return None
+    # Integers beside a table of floats are indices, or a workspace.
+    has_floats = any(map(_is_floating, listed))
+    candidates = {dtype for dtype in array_dtypes.values() if dtype in listed or _is_floating(dtype) == has_floats}
+    if len(listed) == 1 and (listed[0] in candidates or not candidates):
+        return listed[0]
+    if len(candidates) == 1 and candidates <= set(listed):
+        return candidates.pop()
+    arrays = ", ".join(f"{path} is {dtype}" for path, dtype in array_dtypes.items())
+    raise ArgumentError(
+        f"{info.label}: its arrays do not tell which of {', '.join(listed)} to run ({arrays}). "
+        "Choose with .variant(dtype=...)"
+    )
+
+
+def _is_floating(dtype: str) -> bool:
+    return "float" in dtype or dtype in dtypes.PARTS
 
 
 def from_spelling(implementation: Implementation, dtype: str) -> str:

@@ -24,6 +24,7 @@ class Source:
     def __init__(self) -> None:
         self.constants: dict[str, Any] = {}
         self.conditions: list[str] = []
+        self._assignments: dict[str, tuple[int, str]] = {}  # By variable: its condition's index, and its source.
 
     def constant(self, value: Any) -> str:
         """An expression for a value. Only integers are written as text."""
@@ -36,14 +37,15 @@ class Source:
     def variable(self, expression: str) -> str:
         """A name for the value of an expression, which is evaluated here, once."""
         name = f"v{len(self.conditions)}"
+        self._assignments[name] = len(self.conditions), f"({name} := {expression})"
         self.conditions.append(f"({name} := {expression}) is not ...")
         return name
 
     def require_class(self, name: str, cls: type) -> None:
-        """Where the variable has only just been assigned, one condition does both. A struct has dozens of these."""
-        assignment = self.conditions[-1].removesuffix(" is not ...") if self.conditions else ""
-        if assignment.startswith(f"({name} := ") and assignment != self.conditions[-1]:
-            self.conditions[-1] = f"type{assignment} is {self.constant(cls)}"
+        """A variable is tested where it is assigned. That spares a condition for each of a struct's many fields."""
+        if name in self._assignments:
+            index, assignment = self._assignments.pop(name)
+            self.conditions[index] = f"type{assignment} is {self.constant(cls)}"
         else:
             self.conditions.append(f"type({name}) is {self.constant(cls)}")
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 
-from ...model.signature import BitField, Field, Pointer, Scalar, Struct, Texture, Type, Vector
+from ...model.signature import BitField, Field, Pointer, Scalar, Struct, Texture, Type, Vector, dtype_in
 from ..mangling import class_name
 from . import number_types, strided_types
 from .dwarf import Attribute, Entry, Tag, Unreadable
@@ -17,8 +18,8 @@ _POINTERS = (Tag.POINTER, Tag.REFERENCE, Tag.RVALUE_REFERENCE)
 _ALIASES = (Tag.TYPEDEF, Tag.CONST, Tag.VOLATILE, Tag.RESTRICT)
 _KINDS_BY_ENCODING = {2: "bool", 4: "float", 5: "int", 6: "int", 7: "uint", 8: "uint", 16: "uint"}
 # The compiler turns C++ into C first. These are its names for the members that it adds.
-_BASE_CLASS = "__b_"
-_VIRTUAL = ("__vptr", "__v_", "__p_")
+_BASE_CLASS = re.compile(r"__b_[0-9NS]")
+_VIRTUAL = re.compile(r"__vptr$|__[vp]_[0-9NS]")
 
 
 def class_type(entry: Entry | None, mangled: str, is_pointed_to: bool) -> Type:
@@ -57,8 +58,7 @@ class _Reader:
         if entry is None:
             return Struct(spelling="void")
         if entry.tag in _CLASSES:
-            number = number_types.by_name(entry.name)
-            return number if number and entry.byte_size in (0, number.size) else self.class_(entry)
+            return _number_class(entry) or self.class_(entry)
         if entry.tag in _POINTERS:
             return self._pointer(entry)
         if entry.tag == Tag.ARRAY:
@@ -108,7 +108,7 @@ class _Reader:
     def class_(self, entry: Entry, mangled: str = "") -> Type:
         name = _last_name(entry) or "struct"
         unread = Struct(spelling=name, size=entry.byte_size)
-        if self._pointers_followed > 1 or not entry.byte_size or _has_virtual_parts(entry):
+        if self._pointers_followed > 1 or not entry.byte_size or _has_virtual_parts(entry) or _has_long_double(entry):
             return unread
         fields = _told_apart(list(self._fields(entry)))
         if any(field.offset < 0 or field.offset + field.type.size > entry.byte_size for field in fields):
@@ -158,7 +158,7 @@ def _members(entry: Entry) -> list[Entry]:
 
 
 def _is_base(member: Entry) -> bool:
-    return member.tag == Tag.INHERITANCE or member.name.startswith(_BASE_CLASS)
+    return member.tag == Tag.INHERITANCE or bool(_BASE_CLASS.match(member.name))
 
 
 def _bases(entry: Entry) -> Iterator[Entry]:
@@ -171,7 +171,33 @@ def _bases(entry: Entry) -> Iterator[Entry]:
 def _has_virtual_parts(entry: Entry) -> bool:
     """Only a constructor that runs on the device can fill those in."""
     members = [member for each in (entry, *_bases(entry)) for member in _members(each)]
-    return any(member.name.startswith(_VIRTUAL) or member.offset is None for member in members)
+    return any(_VIRTUAL.match(member.name) or member.offset is None for member in members)
+
+
+def _numbers_in(entry: Entry | None, name: str = "") -> Iterator[tuple[str, Entry]]:
+    """What it holds by value, at any depth, with the name of each member. An array counts as one element."""
+    entry = _real(entry)
+    if entry and entry.tag in _CLASSES:
+        for member in _members(entry):
+            yield from _numbers_in(member.type, member.name)
+    elif entry and entry.tag == Tag.ARRAY:
+        yield from _numbers_in(entry.type, name)
+    elif entry:
+        yield name, entry
+
+
+def _has_long_double(entry: Entry) -> bool:
+    """NVRTC describes one with 16 bytes, and lays it out with 8."""
+    return any(number.name.endswith("double") and number.byte_size > 8 for _, number in _numbers_in(entry))
+
+
+def _number_class(entry: Entry) -> Type | None:
+    """A class such as `float4` or `c10::Half`. DWARF may omit its namespace, so its members have to fit too."""
+    number = number_types.by_name(entry.name)
+    if number is None or not entry.byte_size:  # With no size it is only pointed to, and its members are not shown.
+        return number
+    members = [(name, dtype_in(_number(member))) for name, member in _numbers_in(entry)]
+    return number if entry.byte_size == number.size and number_types.is_held_by(number, members) else None
 
 
 def _told_apart(owned: list[tuple[str, Field]]) -> tuple[Field, ...]:
@@ -215,10 +241,10 @@ def _number(entry: Entry) -> Type:
 
 
 def _enumeration(entry: Entry, prefers_int: bool = True) -> Type:
-    """DWARF does not say whether it is signed. It gets a dtype of its size that holds all of its values."""
+    """DWARF does not say whether it is signed. Its dtype is the likeliest, and it takes values of either sign."""
     size = entry.byte_size
     values = [each.attributes[Attribute.CONSTANT] for each in entry.with_tag(Tag.ENUMERATOR)]
     is_plain_int = prefers_int and size == 4 and max(values, default=0) < 2**31
     is_signed = is_plain_int or min(values, default=0) < 0
     dtype = f"{'int' if is_signed else 'uint'}{8 * size}"
-    return Scalar(dtype=dtype, spelling=_last_name(entry) or "enum", size=size, align=size)
+    return Scalar(dtype=dtype, spelling=_last_name(entry) or "enum", size=size, align=size, takes_either_sign=True)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ...model import dtypes
-from ...model.signature import Scalar, Type, Vector
+from ...model.signature import Scalar, Type, Vector, dtype_in
 from ..mangling import class_name
 from .probe_library import KNOWN_TYPES, Numbers
 
@@ -52,6 +54,17 @@ def by_name(name_in_dwarf: str) -> Type | None:
         size, part = dtypes.SIZES[dtype], "float" if dtype == "complex64" else "double"
         return Scalar(dtype=dtype, spelling=f"complex<{part}>", size=size, align=size // 2)  # Some need more.
     return None
+
+
+def is_held_by(number: Type, members: Sequence[tuple[str, str | None]]) -> bool:
+    """Whether members of these names and dtypes are what such a class is made of."""
+    dtype = str(dtype_in(number))
+    if dtype in dtypes.PARTS:
+        names = [name for name, member_dtype in members if member_dtype == dtypes.PARTS[dtype]]
+        return len(names) == len(members) and not any("im" in name for name in names[:1])
+    is_held_as_bits = "float" in dtype and dtypes.SIZES[dtype] < 4
+    held_as = f"uint{8 * dtypes.SIZES[dtype]}" if is_held_as_bits else dtype
+    return all(member_dtype == held_as for _, member_dtype in members)
 
 
 def _cudas(name: str) -> Type:

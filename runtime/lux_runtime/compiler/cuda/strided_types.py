@@ -14,8 +14,9 @@ from ..mangling import class_name
 
 # These are looked for in the arguments of an mdspan, mangled or not.
 _EXTENTS = re.compile(r"7extentsI[a-z]J(?P<mangled>(?:L[my]\d+E)*)E|\bextents<[^,<>]+(?P<plain>(?:, ?\d+U?L*)*)>")
-_ORDERS = {"C": re.compile(r"layout_right(?!_)"), "F": re.compile(r"layout_left(?!_)"), "": re.compile("layout_stride")}
-_PLAIN_ACCESSOR = "default_accessor"
+_LAYOUT_AND_ACCESSOR = re.compile(r"layout_(?P<layout>right|left|stride)(?:, ?|ENS\w{0,2}_16)default_accessor")
+_ORDERS = {"right": "C", "left": "F", "stride": ""}
+_TENSOR_INFO_AXES = 25
 _DYNAMIC_EXTENT = 2**64 - 1
 
 
@@ -32,7 +33,8 @@ def recognized(struct: Struct, names: Sequence[str], inner_names: Iterable[str])
         if last_name == "GenericPackedTensorAccessor":
             return _with_sizes_and_strides(struct, "data_", "sizes_", "strides_")
         if last_name == "TensorInfo":
-            return _with_sizes_and_strides(struct, "data", "sizes", "strides", "dims")
+            info = _with_sizes_and_strides(struct, "data", "sizes", "strides", "dims")
+            return info if info and len(info.shape) == _TENSOR_INFO_AXES else None  # Others have structs of this name.
         if last_name == "mdspan":
             return _mdspan(struct, arguments, inner_names)
     return None
@@ -74,9 +76,10 @@ def _mdspan(struct: Struct, arguments: str, inner_names: Iterable[str]) -> Strid
     """Its members differ from one libcu++ to the next. Each has a pointer, the extents, and then other integers."""
     # nvcc may show an alias among the arguments. Then the member that holds the extents has their real name.
     extents = next(filter(None, map(_EXTENTS.search, (arguments, *inner_names))), None)
-    orders = [order for order, layout in _ORDERS.items() if layout.search(arguments)]
-    if not extents or len(orders) != 1 or _PLAIN_ACCESSOR not in arguments:
+    layout = _LAYOUT_AND_ACCESSOR.search(arguments)
+    if not extents or not layout:
         return None
+    order = _ORDERS[layout["layout"]]
     sizes = map(int, re.findall(r"\d+", extents["mangled"] or extents["plain"] or ""))
     shape = tuple(None if size == _DYNAMIC_EXTENT else size for size in sizes)
 
@@ -86,7 +89,7 @@ def _mdspan(struct: Struct, arguments: str, inner_names: Iterable[str]) -> Strid
     index_dtype, *more_dtypes = {str(dtype_in(leaf.type)) for leaf in indices} or {"int64"}
     sizes_at = tuple(leaf.offset for leaf in indices if leaf.is_extent)
     strides_at = tuple(leaf.offset for leaf in indices if not leaf.is_extent)
-    has_its_indices = len(sizes_at) == shape.count(None) and len(strides_at) == (0 if orders[0] else len(shape))
+    has_its_indices = len(sizes_at) == shape.count(None) and len(strides_at) == (0 if order else len(shape))
     if more_dtypes or not has_its_indices or len(others) != 1 or not isinstance(others[0].type, Pointer):
         return None
     return _strided(
@@ -94,7 +97,7 @@ def _mdspan(struct: Struct, arguments: str, inner_names: Iterable[str]) -> Strid
         others[0].type,
         index_dtype=index_dtype,
         shape=shape,
-        order=orders[0],
+        order=order,
         address_at=others[0].offset,
         sizes_at=sizes_at,
         strides_at=strides_at,
