@@ -18,6 +18,8 @@ template <class Type>
 inline constexpr bool is_other_complex<Type, decltype(void(sizeof(static_cast<Type*>(nullptr)->imag())))> = true;
 template <class Real> inline constexpr bool is_other_complex<c10::complex<Real>, void> = false;
 
+template <class Left, class Right, class Type> using if_same = enable_if_t<is_same<Left, Right>, Type>;
+
 template <class Real, class Integer>
 using if_real_and_integer = enable_if_t<is_floating_point<Real> && is_integral<Integer>>;
 
@@ -35,11 +37,11 @@ template <class Real> struct alignas(2 * sizeof(Real)) complex {
   constexpr C10_HOST_DEVICE complex(const Real& real, const Real& imag = Real()) : real_(real), imag_(imag) {}
 
   // Widening is implicit, and narrowing is not.
-  template <class Own = Real, lux_pytorch::enable_if_t<lux_pytorch::is_same<Own, double>> = 0>
-  constexpr C10_HOST_DEVICE complex(const lux_pytorch::enable_if_t<sizeof(Own), complex<float>>& other)
+  template <class Own = Real>
+  constexpr C10_HOST_DEVICE complex(const lux_pytorch::if_same<Own, double, complex<float>>& other)
       : real_(other.real_), imag_(other.imag_) {}
-  template <class Own = Real, lux_pytorch::enable_if_t<lux_pytorch::is_same<Own, float>> = 0>
-  explicit constexpr C10_HOST_DEVICE complex(const lux_pytorch::enable_if_t<sizeof(Own), complex<double>>& other)
+  template <class Own = Real>
+  explicit constexpr C10_HOST_DEVICE complex(const lux_pytorch::if_same<Own, float, complex<double>>& other)
       : real_(other.real_), imag_(other.imag_) {}
 
   template <class Other, lux_pytorch::enable_if_t<lux_pytorch::is_other_complex<Other>> = 0>
