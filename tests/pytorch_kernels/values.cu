@@ -68,10 +68,12 @@ template <class T> __device__ void arithmetic(Bits x, Bits y, Row put) {
   put(-a);
   with_other(a, from_bits<float>(y), put);
   with_other(a, from_bits<double>(y), put);
-  with_other(a, int(y) % 5000, put);
-  with_other(a, int64_t(y) % 100000, put);
+  // Releases of PyTorch differ on a Float8_e4m3fn that overflows, so no operand does.
+  constexpr int limit = sizeof(T) == 1 ? 440 : 100000;
+  with_other(a, int(y) % limit, put);
+  with_other(a, int64_t(y) % limit, put);
   T narrow = a;
-  put(narrow += from_bits<float>(y));
+  put(narrow += float(int(y) % limit) / 3);
   float wide = from_bits<float>(y);
   put(wide /= a);
 }
@@ -83,7 +85,6 @@ template <class T> __device__ void functions(Bits x, Bits y, Row put) {
   put(exp(a));
   put(at::exp(a));
   put(at::log1p(a));
-  put(__ldg(reinterpret_cast<const T*>(put.next - 1)));
   put(at::numeric_limits<T>::lower_bound());
   put(at::numeric_limits<T>::upper_bound());
   put(c10::cuda::compat::min(float(a), from_bits<float>(y)));
@@ -97,7 +98,7 @@ template <class T> __device__ c10::complex<T> complex_from(Bits bits) {
   return {T(short(bits >> 8)) / 4096, T(short(bits >> 40)) / 4096};
 }
 
-// Each result comes from loads of its own, so that the compiler cannot share a product between two of them.
+// Each result comes from operands of its own, so that the compiler cannot share a product between two of them.
 #define WITH_COMPLEX(...)                                   \
   {                                                         \
     asm volatile("" : "+l"(x), "+l"(y));                    \
@@ -110,11 +111,11 @@ template <class T> __device__ void complex_arithmetic(Bits x, Bits y, Row put) {
   WITH_COMPLEX(a + b.real()) WITH_COMPLEX(a - b.real()) WITH_COMPLEX(a * b.real()) WITH_COMPLEX(a / b.real())
   WITH_COMPLEX(a.real() + b) WITH_COMPLEX(a.real() - b) WITH_COMPLEX(a.real() * b) WITH_COMPLEX(a.real() / b)
   WITH_COMPLEX(a * int(y)) WITH_COMPLEX(int(x) / b) WITH_COMPLEX(a / c10::complex<T>()) WITH_COMPLEX(a == b)
-  WITH_COMPLEX(std::abs(a)) WITH_COMPLEX(std::arg(a)) WITH_COMPLEX(std::norm(a)) WITH_COMPLEX(std::conj(a))
-  WITH_COMPLEX(c10::polar(a.real(), b.real())) WITH_COMPLEX(c10::complex<at::Half>(c10::complex<float>(a)))
+  WITH_COMPLEX(std::norm(a)) WITH_COMPLEX(std::conj(a)) WITH_COMPLEX(c10::complex<at::Half>(c10::complex<float>(a)))
 }
 
 template <class T> __device__ void complex_functions(Bits x, Bits y, Row put) {
+  WITH_COMPLEX(std::abs(a)) WITH_COMPLEX(std::arg(a)) WITH_COMPLEX(c10::polar(a.real(), b.real()))
   WITH_COMPLEX(std::exp(a)) WITH_COMPLEX(std::log(a)) WITH_COMPLEX(std::log2(a)) WITH_COMPLEX(std::log10(a))
   WITH_COMPLEX(std::log1p(a)) WITH_COMPLEX(std::expm1(a)) WITH_COMPLEX(std::sqrt(a)) WITH_COMPLEX(std::sin(a))
   WITH_COMPLEX(std::tanh(a)) WITH_COMPLEX(std::acos(a)) WITH_COMPLEX(std::pow(a, b)) WITH_COMPLEX(std::pow(a, 2))

@@ -30,6 +30,8 @@ _NOTABLE_WARNING = re.compile(
     r"(?!.*\n\s*# *pragma +(?:GCC|clang|omp|warning)\b).*",  # These are for the host's compiler.
     re.MULTILINE,
 )
+# The compiler lists each overload that does not fit, with its source line and a caret. Ours would fill pages.
+_NOTE_ON_OUR_OVERLOAD = re.compile(r"^(?:\./)?lux_pytorch/\S+\(\d+\): note .*\n.*\n *\^\n", re.MULTILINE)
 _CLOSING_SUMMARY = re.compile(r"\n+(?:Compilation terminated\.|\d+ [\w ]*errors? detected in.*)")
 
 
@@ -56,6 +58,7 @@ def tidied(log: str, main: str, own_files: Collection[str]) -> str:
         return warning[0] if is_own else ""
 
     log = _NVIDIA_PLACE.sub(r"\g<path>:\g<line>: ", log)
+    log = _NOTE_ON_OUR_OVERLOAD.sub("", log)
     log = _WARNING_WITH_DETAILS.sub(keep_if_own, log)
     return log.replace(MAIN, main).strip()
 

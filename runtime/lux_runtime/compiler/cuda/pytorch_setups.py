@@ -16,6 +16,7 @@ from ..defines import macros_of
 from ..text.tokens import words_of
 from . import host_code, usage
 from .declared_names import declared_names
+from .diagnostics import Error, errors_in
 from .dtype_spellings import PYTORCH_TYPES, has_pytorch_types
 from .outline import Outline
 from .stand_ins import pytorch
@@ -27,9 +28,7 @@ _BUILD_MACROS = (
     "__CUDA_NO_HALF2_OPERATORS__",
     "__CUDA_NO_BFLOAT16_CONVERSIONS__",
 )
-_CLASH_WITH_CUDAS_OVERLOADS = re.compile(
-    r"(?:more than one|ambiguous|already been (?:defined|declared))(?:.*\n){0,4}?.*(?:__half|__nv_bfloat16)"
-)
+_CLASH = re.compile(r"more than one|ambiguous|already been (?:defined|declared)")
 
 _NAMESPACES = ("at", "c10", "torch", "headeronly")
 _QUALIFIED_NUMBER_TYPES = frozenset(
@@ -71,11 +70,16 @@ def setups(request: Request, outline: Outline) -> list[Setup]:
 
 def with_build_macros(setup: Setup, failure: Exception) -> Setup | None:
     """The same with the macros that PyTorch builds with, if this failure may come of their absence."""
-    if not setup.has_pytorch_names or not _CLASH_WITH_CUDAS_OVERLOADS.search(str(failure)):
+    if not setup.has_pytorch_names or not any(map(_clashes_with_cudas_overloads, errors_in(str(failure)))):
         return None
     if any(name in option for name in _BUILD_MACROS for option in setup.request.settings.options):
         return None  # The user has decided.
     return setup._replace(request=_with_defines(setup.request, dict.fromkeys(_BUILD_MACROS, 1)))
+
+
+def _clashes_with_cudas_overloads(error: Error) -> bool:
+    message, _, _ = error.text.partition("\n")
+    return bool(_CLASH.search(message)) and ("half" in error.text or "nv_bfloat16" in error.text)
 
 
 def difference(setup: Setup, first: Setup) -> str:

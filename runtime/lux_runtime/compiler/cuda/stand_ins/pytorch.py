@@ -77,7 +77,10 @@ _STANDARD_HEADERS = {
     "functional": r"std::(?:plus|minus|multiplies|divides|negate|(?:less|greater)(?:_equal)?|(?:not_)?equal_to|invoke)",
     "iterator": r"std::(?:iterator_traits|distance|advance|next|prev|begin|end|size)",
     "numeric": r"std::(?:accumulate|iota|gcd|lcm)",
-    "type_traits": r"std::(?:\w+_t|\w+_v|common_type|make_(?:un)?signed)(?<!size_t)(?<!diff_t)(?<!ptr_t)(?<!\d_t)",
+    "type_traits": (
+        r"std::(?:aligned_storage|alignment_of|add_\w+|make_(?:un)?signed|(?:common|underlying)_type|invoke_result"
+        r"|conjunction|disjunction|negation|extent|rank|void)(?:_t|_v)?"
+    ),
     "thrust/complex.h": r"thrust::complex",
 }
 PRELUDE_FOR_NVCC = _WITH_THRUST_MATH + includes([*_STANDARD_HEADERS, "limits", "utility"])
