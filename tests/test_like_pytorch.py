@@ -90,21 +90,26 @@ def rows_of(cubin, name, x, y):
     return out
 
 
-def differences(name, ours, real, is_one_toolkit):
-    """A mask, which leaves out what docs/pytorch-names.md allows, and which of two NaNs a double's sum passes on."""
+def differences(name, ours, real):
+    """A mask. It leaves out which of two NaNs a double passes on, and how a release treats a Float8_e4m3fn overflow."""
     import torch
 
     differs = (ours != real) & ~(ours.view(torch.float64).isnan() & real.view(torch.float64).isnan())
     if name.endswith("_e4m3fn"):
         differs &= ~(((ours == 0x7E) | (ours == 0xFE)) & (real == ours + 1))
-    if name.startswith("complex_functions") and not is_one_toolkit:
-        if name.endswith("float"):
-            ours, real = (rows.view(torch.float32)[:, ::2] for rows in (ours, real))
-        else:
-            ours, real = (rows.view(torch.float64) for rows in (ours, real))
-        scale = real.abs().nan_to_num(0).amax(dim=1, keepdim=True)
-        differs &= (ours - real).abs() > 1e-4 * scale
     return differs
+
+
+def large_differences(name, ours, real):
+    """For rows of complex numbers from CUDA's library functions, whose last bits change between releases."""
+    import torch
+
+    def pairs(rows):
+        numbers = rows.view(torch.float32)[:, ::2] if name.endswith("float") else rows.view(torch.float64)
+        return numbers.reshape(len(rows), -1, 2)
+
+    sizes = pairs(real).abs().amax(dim=2, keepdim=True)
+    return ((pairs(ours) - pairs(real)).abs() > 1e-4 * sizes).reshape(ours.shape)
 
 
 @pytest.mark.gpu
@@ -131,7 +136,10 @@ def test_values_are_pytorchs_to_the_bit(with_real_headers, tmp_path, compiler, i
     for name in (signature.name for signature in result.signatures):
         our_rows, real_rows = (rows_of(cubin, name, x, y) for cubin in (ours, real))
         assert real_rows.any(), name
-        differs = differences(name, our_rows, real_rows, is_one_toolkit=compiler == "nvcc")
+        differs = differences(name, our_rows, real_rows)
+        if compiler == "nvrtc" and name.startswith("complex_functions"):
+            has_small_parts = (x % 8 != 0) & (y % 8 != 0)  # See complex_from in values.cu.
+            differs = large_differences(name, our_rows, real_rows) & has_small_parts[:, None]
         for column in differs.any(dim=0).nonzero().flatten().tolist():
             rows = differs[:, column].nonzero().flatten()
             first = [x[rows[0]], y[rows[0]], our_rows[rows[0], column], real_rows[rows[0], column]]

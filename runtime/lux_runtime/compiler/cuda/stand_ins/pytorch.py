@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ....model.compilation import Library
 from ... import libraries
@@ -91,9 +91,9 @@ def is_header(name: str) -> bool:
     return name.startswith(PYTORCH_FOLDERS)
 
 
-def is_among(own_libraries: Iterable[Library]) -> bool:
-    """Whether these have the real headers. Ours cannot be mixed with those."""
-    return libraries.has(own_libraries, "c10/macros/Macros.h")
+def is_among(own_libraries: Sequence[Library]) -> bool:
+    """Whether these have the real headers, or stand-ins of the user's. Ours cannot be mixed with either."""
+    return any(libraries.has(own_libraries, header) for header in DTYPE_HEADERS.values())
 
 
 def headers(usage: Usage) -> dict[str, str]:
