@@ -127,7 +127,7 @@ class TemplateParameter(Record):
     """What a variant can set by name: a C++ template parameter, a WGSL override or a specialization constant."""
 
     name: str
-    kind: str  # "type" can take the dtype, "integer" can take the size, and "value" is set by name only.
+    kind: str  # "type" can take the dtype, "integer" and "auto" the size, and "value" is set by name only.
     default: str | None = None
 
 
@@ -139,6 +139,7 @@ class Declaration(Record):
     template_parameters: tuple[TemplateParameter, ...] = ()
     stage: str = "compute"
     doc: str = ""
+    has_instances: bool = False  # Whether the file instantiates or specializes this template explicitly.
 
 
 def triple(sizes: Sequence[int]) -> tuple[int, int, int]:
