@@ -5,7 +5,9 @@ import sys
 import time
 from dataclasses import dataclass
 
-from lux_runtime.model.errors import LuxError
+from lux_runtime.model.compilation import Request
+from lux_runtime.model.errors import CompileError, LuxError
+from lux_runtime.model.variants import Specialization
 
 from .compile import schedule
 from .compile.outcomes import Say
@@ -102,10 +104,10 @@ def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr
         notes += outcome.notes
         if outcome.compiled:
             notes += outcome.compiled.notes
-        if outcome.error and planned.request.is_survey and not is_thorough:
+        if outcome.error and planned.request.may_fail and not is_thorough:
             notes.append(f"{path}: warning: it does not compile as it stands:\n{outcome.error}")
         elif outcome.error:
-            errors.setdefault(path, outcome.error)
+            errors.setdefault(path, _naming_the_variant(outcome.error, planned.request))
     for error in lost_kernels(entry_points, results.compiles):
         errors.setdefault(str(error.path), error)
     notes += warnings.about_compilers(results.compiles.values())
@@ -132,6 +134,13 @@ def _distinct_compiles(entry_points: list[PlannedEntryPoint]) -> list[PlannedCom
         for implementation in entry_point.implementations:
             compiles += [planned for _, planned in implementation.compiles]
     return list(dict.fromkeys(compiles))
+
+
+def _naming_the_variant(error: LuxError, request: Request) -> LuxError:
+    variant = f"variant {request.specialization}"
+    if request.specialization == Specialization() or variant in str(error) or not isinstance(error, CompileError):
+        return error
+    return CompileError(f"{error}\n({request.sources.main}, {variant})", error.path, error.line)
 
 
 def _failure(errors: dict[str, LuxError]) -> BuildError:

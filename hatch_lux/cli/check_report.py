@@ -38,10 +38,11 @@ class Report:
             if compiled := outcome.compiled:
                 path = request.sources.main
                 self._left_out[path] |= dict.fromkeys(compiled.left_out)
-                for signature in compiled.signatures:
+                signatures = [*compiled.signatures, *(instance.signature for instance in compiled.instances)]
+                for signature in signatures:
                     self._signatures.setdefault((path, signature.name), signature)
                 if not outcome.error and (compiled.targets or outcome.is_validated):
-                    self._compiled.update((path, signature.name) for signature in compiled.signatures)
+                    self._compiled.update((path, signature.name) for signature in signatures)
 
     def to_plain(self) -> Plain:
         rows = list(map(self._row, self._checked.files))
@@ -63,7 +64,8 @@ class Report:
             name, key = declaration.name, (file.name, declaration.name)
             parameters[name] = [str(parameter) for parameter in self._signatures.get(key, declaration).parameters]
             python_name, implementation = self._implementations[key]
-            if implementation.missing_parameters:
+            has_compiled_instances = implementation.has_only_instances and key in self._compiled
+            if implementation.missing_parameters and not has_compiled_instances:
                 status[name] = _NEEDS_VALUES
                 tables[name] = _table(python_name, implementation)
             else:

@@ -9,12 +9,15 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import lru_cache, partial
 
 from lux_runtime.compiler import readers
 from lux_runtime.compiler.cuda import compilers, dtype_spellings, front_end, stand_ins
+from lux_runtime.compiler.cuda.outline import Outline
 from lux_runtime.compiler.cuda.usage import usage_of
 from lux_runtime.model.compilation import Compiled, Request
+from lux_runtime.model.errors import LuxError
+from lux_runtime.model.variants import Specialization, Values
 
 from .leading_includes import leading_includes
 from .precompiled_headers import PrecompiledHeaders
@@ -58,9 +61,29 @@ def _batch_key(request: Request) -> Hashable:
         architecture,
         request.settings,
         specialization.flags,
-        specialization.params,
+        repr(_params_that_are_macros(request)),
         dtype_spellings.includes(request),
     )
+
+
+def _params_that_are_macros(request: Request) -> Values:
+    """Only those can change a header. A wrong guess costs only time."""
+    specialization = request.specialization
+    if not specialization.params:
+        return ()
+    # One reading of the file serves all of its variants, so it is made without their values.
+    names = tuple((name, 1) for name, _ in specialization.params)
+    nameless = Specialization(flags=specialization.flags, params=names, operands=specialization.operands)
+    not_macros = _not_macros(request.replace(target="", specialization=nameless))
+    return tuple((name, value) for name, value in specialization.params if name not in not_macros)
+
+
+@lru_cache(maxsize=16)
+def _not_macros(request: Request) -> frozenset[str]:
+    try:
+        return frozenset(Outline(request).not_macros)
+    except LuxError:
+        return frozenset()  # Its compile will report that.
 
 
 def _likely_stand_ins(request: Request) -> Hashable:

@@ -62,7 +62,7 @@ def _run_batches(executor: Executor, job_batches: list[_Batch]) -> Iterator[tupl
         finished = list(zip(batch, outcomes, strict=True))
         yield from finished
         newly_failed = {
-            job.path for job, outcome in finished if outcome.error and not job.request.is_survey
+            job.path for job, outcome in finished if outcome.error and not job.request.may_fail
         } - failed_paths
         if newly_failed:
             failed_paths |= newly_failed

@@ -19,7 +19,7 @@ def compile(batch: Sequence[Job]) -> list[Outcome]:
         for job in batch:
             outcome = CANCELLED if job.path in failed_paths else _compile(job, compiler)
             outcomes.append(outcome)
-            if outcome.error and not job.request.is_survey:
+            if outcome.error and not job.request.may_fail:
                 failed_paths.add(job.path)
     return outcomes
 

@@ -13,6 +13,8 @@ from lux_runtime.model.compilation import Request
 _GUARDED_LIBRARY_HEADER = re.compile(r"(?:cuda|cub|thrust|cooperative_groups)[/_.].*|mma\.h")
 _INCLUDE_GUARD = re.compile(r"# ?ifndef (?P<macro>\w+_(?:H|HPP|CUH)_*)\n# ?define (?P=macro)")
 _INCLUDE_GUARD_LINES = 2
+_IF_NOT_DEFINED = re.compile(r"# ?ifndef (?P<macro>[A-Za-z]\w*)")  # The compiler's own macros begin with `_`.
+_PYTORCH_FOLDERS = ("ATen/", "c10/", "torch/")
 _PRAGMA_ONCE = re.compile(r"# ?pragma once")
 
 
@@ -20,7 +22,10 @@ def leading_includes(request: Request) -> str:
     """The #include lines, up to the first line of the user's that might change what a later header means."""
     reader = _IncludeReader(request)
     reader.read_file(request.sources.main)
-    return "".join(f"#include <{header}>\n" for header in reader.library_headers)
+    includes = "".join(f"#include <{header}>\n" for header in reader.library_headers)
+    # If a header defines such a macro after all, nothing is precompiled, and each compile reads its own headers.
+    checks = "".join(f"#ifdef {macro}\n#error\n#endif\n" for macro in reader.taken_for_undefined)
+    return includes + checks
 
 
 def _leading_lines(text: str, name: str) -> list[list[Token]]:
@@ -39,10 +44,13 @@ class _IncludeReader:
 
     def __init__(self, request: Request) -> None:
         self.library_headers: list[str] = []
+        self.taken_for_undefined: list[str] = []  # The macros of each `#ifndef` that was entered.
+        self._has_libraries = bool(request.sources.libraries)
         self._texts = dict(request.sources.files)
         self._include_dirs = request.sources.include_dirs
         self._macros = set(macros_of(request, None))
         self._seen: set[str] = set()
+        self._entered: list[str] = []
 
     def read_file(self, name: str) -> bool:
         """Return whether the file holds only includes, so that reading may go on after it."""
@@ -59,6 +67,9 @@ class _IncludeReader:
         """Return whether reading may go on after this line."""
         if _PRAGMA_ONCE.fullmatch(line):
             return True
+        if (condition := _IF_NOT_DEFINED.fullmatch(line)) and condition["macro"] not in self._macros:
+            self._entered.append(condition["macro"])
+            return True
         include = files.INCLUDE.fullmatch(line)
         if not include:
             return False
@@ -68,7 +79,9 @@ class _IncludeReader:
         if own_header := files.resolve(spelled, includer, self._include_dirs, self._texts):
             return own_header not in self._seen and self.read_file(own_header)
         header = files.unquoted(spelled)
-        if stand_ins.is_standard(header) or _GUARDED_LIBRARY_HEADER.fullmatch(header):
+        stands_in_for_pytorch = header.startswith(_PYTORCH_FOLDERS) and not self._has_libraries
+        if stand_ins.is_standard(header) or stands_in_for_pytorch or _GUARDED_LIBRARY_HEADER.fullmatch(header):
             self.library_headers.append(header)
+            self.taken_for_undefined = list(self._entered)
             return True
         return False

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from lux_runtime.backends import BACKENDS
 
 from ..errors import suggestion
+from . import variant_mistakes
 from .kinds import Mistakes, key_path
 from .model import CONFIG, Config
 from .pyproject import HOOK_TABLES, MAIN_TABLE, TomlTable, lookup
@@ -73,6 +74,7 @@ def _kernel_table_conflicts(config: Config) -> Iterator[str]:
         for param, _ in own.params:
             if param in taken_names:
                 yield f"{path}.params.{param}: that name is taken, by a flag or by an argument of variant()"
+        yield from variant_mistakes.mistakes_in(own, merged, path)
 
 
 def _guard_conflicts(config: Config) -> Iterator[str]:

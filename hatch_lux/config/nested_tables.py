@@ -42,6 +42,8 @@ def _take_nested(
         as_key: Mistakes = []
         if isinstance(value, dict):
             _KERNEL_TABLE.read({name: value}, family_path, as_key)
+        if not as_key and _reads_better_as_a_table(name, value):
+            as_key.append(f"{key_path(family_path, name)}: it holds only keys of a kernel's table; rename one")
         if not as_key:
             own_keys[name] = value
             continue
@@ -52,6 +54,17 @@ def _take_nested(
         else:
             entry_point_tables[name] = NestedKernelTable(**vars(kernel_table), mistakes_as_key=tuple(as_key))
     return own_keys, entry_point_tables
+
+
+def _reads_better_as_a_table(name: str, value: Any) -> bool:
+    """An entry point may be called `constants` or `params`, and its keys may look like constants or labels."""
+    if name not in ("constants", "params") or not isinstance(value, dict) or not value:
+        return False
+    if name == "params" and not any(isinstance(inner, dict) for inner in value.values()):
+        return False
+    as_table: Mistakes = []
+    _KERNEL_TABLE.read(value, name, as_table)
+    return not as_table
 
 
 def _likelier_mistakes(name: str, as_key: Mistakes, as_table: Mistakes) -> Mistakes:

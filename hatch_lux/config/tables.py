@@ -1,14 +1,18 @@
 """The tables for a kernel, a profile and a guard."""
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 from lux_runtime import backends
-from lux_runtime.model.variants import Axes, Value
+from lux_runtime.model import param_text
+from lux_runtime.model.variants import Axes, Value, Values
 
+from . import variant_keys
 from .backend_tables import BackendTable, CompilerTable, CudaTable, HasBackendTables, MetalTable, WebGpuTable
 from .kinds import key, list_of, mapping, one_of, table, text
-from .values import BLOCK, CONSTANT, DTYPE, FUNCTION, IDENTIFIER, POSITIVE_INTEGER, PROSE, TARGETS, TOLERANCE
+from .values import BLOCK, DTYPE, FUNCTION, IDENTIFIER, POSITIVE_INTEGER, PROSE, TARGETS, TOLERANCE
+from .variant_keys import COMBINATIONS, EXPRESSION, PARAM, Param
 
 
 @dataclass(frozen=True)
@@ -30,10 +34,20 @@ class KernelTable(HasBackendTables):
         default=None,
         doc="Macros that are off unless asked for.",
     )
-    params: tuple[tuple[str, tuple[Value, ...]], ...] = key(
-        mapping(IDENTIFIER, list_of(CONSTANT, or_one=True, non_empty=True)),
+    params: tuple[tuple[str, Param], ...] = key(
+        mapping(IDENTIFIER, PARAM),
         default=(),
-        doc="By name: a template parameter, an override, or else a macro.",
+        doc="By name: a template parameter, an override, or else a macro. A table gives its values labels.",
+    )
+    combinations: tuple[Values, ...] | None = key(
+        COMBINATIONS,
+        default=None,
+        doc="Tables of params, dtype and size. Only these are precompiled, times the other axes.",
+    )
+    constants: tuple[tuple[str, str], ...] = key(
+        mapping(IDENTIFIER, EXPRESSION),
+        default=(),
+        doc="By name: a C++ expression that the compiler works out for each variant.",
     )
     block: tuple[int, ...] | str | None = key(
         BLOCK,
@@ -65,7 +79,36 @@ class KernelTable(HasBackendTables):
     metal: MetalTable = key(table(MetalTable), default=MetalTable(), doc="Metal options for this kernel.")
 
     def axes(self) -> Axes:
-        return Axes(dtypes=self.dtypes or (), sizes=self.sizes or (), flags=self.flags or (), params=self.params)
+        return self._axes
+
+    def listed_axes(self) -> Axes:
+        """As `dtypes`, `sizes`, `flags` and `params` list them, with no regard to `combinations`."""
+        return Axes(
+            dtypes=self.dtypes or (),
+            sizes=self.sizes or (),
+            flags=self.flags or (),
+            params=tuple((name, param.choices) for name, param in self.params),
+            labels=tuple((name, param.labels) for name, param in self.params if param.labels),
+        )
+
+    def values_by_param(self) -> dict[str, tuple[Value, ...]]:
+        """With each label replaced by what it stands for."""
+        axes = variant_keys.combined(self.listed_axes(), self.combinations or ())
+        return dict(axes.params) | {name: tuple(dict(labels).values()) for name, labels in axes.labels}
+
+    def names_in_values(self, name: str) -> bool:
+        """Whether the value of a param or a constant names it."""
+        values = [value for listed in self.values_by_param().values() for value in listed]
+        return any(name in param_text.names_in(value) for value in (*values, *dict(self.constants).values()))
+
+    @cached_property
+    def _axes(self) -> Axes:
+        values = self.values_by_param()
+        named = {name for _, expression in self.constants for name in param_text.names_in(expression)}
+        for name, listed in values.items():
+            named.update(other for value in listed for other in param_text.names_in(value) if other != name)
+        axes = variant_keys.combined(self.listed_axes(), self.combinations or ())
+        return axes.replace(operands=tuple(sorted(named & values.keys())))
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from lux_runtime.compiler import disk_cache
-from lux_runtime.model.compilation import FILE_TYPES, Compiled, Request, Sources, Variables
+from lux_runtime.model.compilation import FILE_TYPES, Compiled, ExplicitInstance, Request, Sources, Variables
 from lux_runtime.model.description import Build, EntryPointInfo, Implementation, Profile
 from lux_runtime.model.signature import Signature
 from lux_runtime.model.variants import Variant
+from lux_runtime.package.instances import Instance, instance_of
 
 from ..compile.outcomes import Outcome
 from ..config.model import Config
 from ..config.project import Project
 from ..plan.model import PlannedCompile, PlannedEntryPoint, PlannedImplementation
-from . import archive, dtype_source
+from . import archive, dtype_source, instance_builds
 from .archive import Archive
 from .parity_record import ParityRecord
 
@@ -76,6 +77,7 @@ class _Result:
     compiled: Compiled
     key: str
     signatures: dict[str, Signature]
+    instances: dict[str, list[ExplicitInstance]]  # By their template's name.
     variables_id: int  # Compiles with equal variables have the same one, and it is faster to hash than they are.
 
 
@@ -132,7 +134,7 @@ class _Assembler:
         builds = self.builds(planned)
         files = self.ship_sources(planned, sources)
         digest = self.digest(entry_point, planned, sources)
-        return Implementation(
+        implementation = Implementation(
             file_type=planned.file.file_type,
             path=planned.file.name,
             declaration=planned.declaration,
@@ -148,6 +150,18 @@ class _Assembler:
             verified=self.parity_record.passes(entry_point.full_name, planned.file.backend, digest),
             builds=builds,
         )
+        if not FILE_TYPES[planned.file.file_type].has_templates:
+            return implementation
+        compiles = [result.compiled for _, each in planned.compiles if (result := self.result(each))]
+        implementation = implementation.replace(
+            constants=planned.recipe.constants,
+            spellings=instance_builds.spellings(planned),
+            only_in_arguments=instance_builds.only_in_arguments(planned, compiles),
+        )
+        if any(compiled.instances for compiled in compiles):
+            explicit = self.explicit_builds(entry_point, planned, implementation)
+            implementation = implementation.replace(builds=(*builds, *explicit))
+        return implementation
 
     def ship_sources(self, planned: PlannedImplementation, sources: Sources) -> tuple[str, ...]:
         """The keys of the file and of its headers that are not in the archive, if they are shipped."""
@@ -167,34 +181,67 @@ class _Assembler:
     def digest(self, entry_point: PlannedEntryPoint, planned: PlannedImplementation, sources: Sources) -> str:
         """Parity records hold this digest, so what goes into it is fixed for good."""
         options = planned.recipe.settings_with_profile.to_plain(), entry_point.table.block
-        memo_key = repr((sources.main, options))
+        # A record names a variant by its labels, so what those stand for has to count here.
+        labels = [sorted(entry_point.axes.labels)] if entry_point.axes.labels else []
+        memo_key = repr((sources.main, options, labels))
         if memo_key not in self.digests:
             texts = sorted(text for _, text in sources.files)
             libraries = [library.digest for library in sources.libraries]
-            self.digests[memo_key] = disk_cache.digest(texts, sources.data, *options, *libraries)[:16]
+            self.digests[memo_key] = disk_cache.digest(texts, sources.data, *options, *libraries, *labels)[:16]
         return self.digests[memo_key]
 
     def result(self, planned_compile: PlannedCompile) -> _Result | None:
         result = self.results.get(planned_compile)
         if result is None and (compiled := self.outcomes[planned_compile.request].compiled):
+            instances = defaultdict(list)
+            for instance in compiled.instances:
+                instances[instance.signature.name].append(instance)
             result = self.results[planned_compile] = _Result(
                 compiled=compiled,
                 key=disk_cache.digest_of(compiled.data),
                 signatures={signature.name: signature for signature in compiled.signatures},
+                instances=instances,
                 variables_id=self.variables_ids.setdefault(compiled.variables, len(self.variables_ids)),
             )
         return result
 
     def builds(self, planned: PlannedImplementation) -> tuple[Build, ...]:
-        """One for each variant, and more only where the signature or the variables differ between targets."""
-        builds: dict[tuple[Variant, Signature, int], Build] = {}
+        """Those of the variants that its table lists."""
+        compiled = []
         for variant, planned_compile in planned.compiles:
             result = self.result(planned_compile)
-            if result is None or planned.declaration.name not in result.signatures:
+            if result is not None and planned.declaration.name in result.signatures:
+                compiled.append((Build(variant, result.signatures[planned.declaration.name]), result))
+        return self.with_binaries(planned, compiled)
+
+    def explicit_builds(
+        self, entry_point: PlannedEntryPoint, planned: PlannedImplementation, implementation: Implementation
+    ) -> tuple[Build, ...]:
+        """Each compile of a file has its explicit instances. An instance is taken from the first for each target."""
+        info = EntryPointInfo("", "", (implementation,), axes=entry_point.axes, block=entry_point.table.block or ())
+        listed = {instance_of(info, implementation, build.variant) for build in implementation.builds}
+        variants: dict[Instance, Variant] = {}
+        compiled: dict[tuple[Instance, str], tuple[Build, _Result]] = {}
+        for variant, planned_compile in planned.compiles:
+            result = self.result(planned_compile)
+            if result is None:
                 continue
-            compiled, signature = result.compiled, result.signatures[planned.declaration.name]
-            identity = variant, signature, result.variables_id
-            build = builds.get(identity) or Build(variant, signature, variables=compiled.variables)
+            for build in instance_builds.builds(info, variant, result.instances[planned.declaration.name]):
+                instance = instance_of(info, implementation, build.variant)
+                if instance not in listed:
+                    named_alike = build.replace(variant=variants.setdefault(instance, build.variant))
+                    compiled.setdefault((instance, planned_compile.request.target), (named_alike, result))
+        return self.with_binaries(planned, list(compiled.values()))
+
+    def with_binaries(
+        self, planned: PlannedImplementation, each_target: list[tuple[Build, _Result]]
+    ) -> tuple[Build, ...]:
+        """One for each variant, and more only where the signature or the variables differ between targets."""
+        builds: dict[tuple[Variant, Signature, str, int], Build] = {}
+        for bare, result in each_target:
+            compiled = result.compiled
+            identity = bare.variant, bare.signature, repr(bare.signature.constants), result.variables_id
+            build = builds.get(identity) or bare.replace(variables=compiled.variables)
             if compiled.targets:
                 build = build.replace(
                     binaries=(*build.binaries, *((target, result.key) for target in compiled.targets))

@@ -3,6 +3,7 @@
 Whatever entry points or variants share stands once in a table, and they refer to it by its index.
 """
 
+import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -78,6 +79,8 @@ class _Writer:
                 dtype_from=implementation.dtype_from,
                 digest=implementation.digest,
                 verified=implementation.verified,
+                constants=implementation.constants,
+                only_in_arguments=implementation.only_in_arguments,
                 builds=tuple(
                     (self.build(build), _changes(signatures[0], signature))
                     for build, signature in zip(builds, signatures, strict=False)
@@ -93,6 +96,7 @@ class _Writer:
             archive=implementation.archive,
             include_dirs=implementation.include_dirs,
             libraries=tuple(library.to_plain() for library in implementation.libraries),
+            spellings=implementation.spellings,
         )
         row = {
             "file": self.index("files", file, repr(file)),
@@ -109,6 +113,8 @@ class _Writer:
             variant=variant,
             binaries=tuple((target, self.stored_keys[key]) for target, key in build.binaries),
             code=build.code and self.stored_keys[build.code],
+            is_explicit=build.is_explicit,
+            aliases=build.aliases,
         )
         # A binary has the same variables wherever it is named.
         return self.index("builds", row | _without_empty(variables=build.variables), repr(row))
@@ -122,6 +128,10 @@ class _Writer:
             "shared_bytes": signature.shared_bytes,
             "features": signature.features,
             "measures_arrays": signature.measures_arrays,
+            # An infinity or a NaN has no literal.
+            "constants": tuple(
+                (name, value if math.isfinite(value) else repr(value)) for name, value in signature.constants
+            ),
         }
 
     def columns(self, fields: tuple[Field, ...]) -> Plain:
@@ -143,4 +153,7 @@ def _names(fields: tuple[Field, ...]) -> list[str]:
 
 
 def _changes(first: Plain, signature: Plain) -> Plain:
-    return {key: value for key, value in signature.items() if value != first[key]}
+    changes = {key: value for key, value in signature.items() if value != first[key]}
+    if repr(signature["constants"]) != repr(first["constants"]):  # To Python, 1 equals True and 0.0 equals -0.0.
+        changes["constants"] = signature["constants"]
+    return changes

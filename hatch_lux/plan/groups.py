@@ -1,5 +1,6 @@
 """Groups the entry points of a file that are configured alike, and plans the compiles that each group shares."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 
@@ -35,6 +36,10 @@ def _group_key(implementation: PlannedImplementation, guards: tuple[Guard, ...])
     stands_alone = implementation.missing_parameters or not implementation.is_compute
     if stands_alone:
         return implementation.file.name, implementation.declaration.name
+    return _shared_key(implementation, guards)
+
+
+def _shared_key(implementation: PlannedImplementation, guards: tuple[Guard, ...]) -> Hashable:
     return implementation.file.name, implementation.recipe, guards
 
 
@@ -48,12 +53,21 @@ def _groups(entry_points: list[PlannedEntryPoint]) -> dict[Hashable, _Group]:
             names.setdefault(key, []).append(implementation.declaration.name)
             first_members.setdefault(key, (implementation, entry_point.guards))
 
+    # Any compile of a file has all of its explicit instances, so one serves the templates that have no others.
+    with_only_instances: dict[Hashable, list[str]] = defaultdict(list)
+    for implementation, guards in first_members.values():
+        if implementation.has_only_instances:
+            with_only_instances[_shared_key(implementation, guards)].append(implementation.declaration.name)
+
     groups = {}
     # A finished binary has the same request for all of its groups and variants.
     by_request: dict[Request, PlannedCompile] = {}
     for key, (implementation, guards) in first_members.items():
         group = groups[key] = _Group(tuple(names[key]), compiles=[])
-        for index, request in _requests(implementation, guards, group.names):
+        compiled_names = group.names
+        if implementation.has_only_instances:
+            compiled_names = tuple(with_only_instances[_shared_key(implementation, guards)])
+        for index, request in _requests(implementation, guards, compiled_names):
             planned = by_request.setdefault(request, PlannedCompile(request, implementation.recipe.validate))
             group.compiles.append((index, planned))
     return groups
@@ -77,7 +91,7 @@ def _requests(
             request = Request(file.file_type, file.sources)
             if not file_type.is_compiled:
                 request = recipe.request(file.file_type, file.sources, target, recipe.axes.specialize(variant))
-                request = request.replace(entry_points=group_names)
+                request = request.replace(entry_points=group_names, only_instances=implementation.has_only_instances)
             yield index, request
 
 
@@ -85,7 +99,7 @@ def _is_precompiled(implementation: PlannedImplementation) -> bool:
     if implementation.is_source_only:
         return False
     if implementation.is_compute:
-        return not implementation.missing_parameters
+        return implementation.has_only_instances or not implementation.missing_parameters
     # Vertex and fragment stages are compiled only to be validated.
     return bool(implementation.recipe.validate)
 

@@ -95,7 +95,9 @@ def _unbuildable_entry_points(config: Config, entry_points: list[PlannedEntryPoi
         label = entry_point.full_name
         count = entry_point.axes.count()
         if count > MAX_VARIANTS:
-            yield f"{label} has {count:,} variants; the limit is {MAX_VARIANTS:,}. Others compile on first use"
+            at_least = "at least " if entry_point.axes.combinations else ""  # The reading of those stops early.
+            limit = f"the limit is {MAX_VARIANTS:,}. Others compile on first use"
+            yield f"{label} has {at_least}{count:,} variants; {limit}"
         needs_its_source = any(implementation.is_source_only for implementation in entry_point.implementations)
         if needs_its_source and not config.embed_sources:
             yield f"{label} would ship nothing: it has no CUDA targets, and embed-sources is false"

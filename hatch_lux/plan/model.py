@@ -86,6 +86,11 @@ class PlannedImplementation:
         return self.recipe.default_specialization.missing(self.declaration.template_parameters)
 
     @property
+    def has_only_instances(self) -> bool:
+        """Whether all that can be precompiled of it is what its source instantiates."""
+        return self.declaration.has_instances and bool(self.missing_parameters)
+
+    @property
     def is_compute(self) -> bool:
         return self.declaration.stage == "compute"
 

@@ -22,6 +22,7 @@ class Recipe:
     settings_with_profile: Settings  # The build compiles with these.
     targets: tuple[str, ...]  # Empty for a file type that has none, and for CUDA that is embedded as source only.
     validate: Validate
+    constants: tuple[tuple[str, str], ...] = ()  # Empty for a file type whose compiler cannot work them out.
 
     @property
     def default_specialization(self) -> Specialization:
@@ -34,6 +35,7 @@ class Recipe:
             target=target,
             specialization=specialization,
             settings=self.settings_with_profile,
+            constants=self.constants,
         )
 
 
@@ -51,6 +53,7 @@ def recipe_for(config: Config, table: KernelTable, file_type: str) -> Recipe:
         settings_with_profile=settings_with_profile,
         targets=precompiler.targets(table) if precompiler else (),
         validate=backend_table.wants_validation(),
+        constants=table.constants if FILE_TYPES[file_type].has_templates else (),
     )
 
 

@@ -49,10 +49,11 @@ def _names_in_the_text(readings: _Readings) -> set[str]:
     return {each.name for request in readings for each in readers.get(request.file_type).declarations(request)}
 
 
-def _names(declaration: Declaration) -> tuple[list[str], list[str]]:
+def _names(declaration: Declaration) -> tuple[list[str], list[str], bool]:
     return (
         [parameter.name for parameter in declaration.parameters],
         [parameter.name for parameter in declaration.template_parameters],
+        declaration.has_instances,
     )
 
 
@@ -67,7 +68,8 @@ def lost_kernels(entry_points: list[PlannedEntryPoint], compiles: Mapping[Reques
                     names_by_compile[planned] = names.get(planned.request)
             found = [names_by_compile[planned] for _, planned in each.compiles]
             name = each.declaration.name
-            if each.is_compute and found and all(held is not None and name not in held for held in found):
+            is_asked_for = each.is_compute and not each.has_only_instances
+            if is_asked_for and found and all(held is not None and name not in held for held in found):
                 message = (
                     f"{name} has no binary: with the macros and the targets of its table, the file does not define it"
                 )

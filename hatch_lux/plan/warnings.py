@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from lux_runtime.compiler.cuda import toolkit
+from lux_runtime.model import param_text
 from lux_runtime.model.compilation import Compiled
 
 from .model import KernelFile, PlannedEntryPoint, PlannedImplementation
@@ -38,9 +39,12 @@ def about_entry_points(entry_points: list[PlannedEntryPoint]) -> Iterator[str]:
         usage = usages[entry_point.family]
         yield from _unused_names(entry_point, usage)
         yield from _ignored_flags(entry_point)
-        if entry_point.axes.dtypes and not usage.uses_dtype:
+        if entry_point.axes.dtypes and not usage.uses_dtype and not entry_point.table.names_in_values("LUX_DTYPE"):
             yield f"warning: {entry_point.family} lists dtypes, but is no template and does not use LUX_DTYPE"
         yield from _not_precompiled(entry_point)
+        yield from _operands_without_parentheses(entry_point)
+        if entry_point.table.constants and not usage.has_constants:
+            yield f"warning: {entry_point.family} lists constants, but has no CUDA source to work them out from"
 
 
 class _FamilyUsage:
@@ -49,6 +53,7 @@ class _FamilyUsage:
     def __init__(self, implementations: list[PlannedImplementation]) -> None:
         self._implementations = implementations
         self._files = {implementation.file.name: implementation.file for implementation in implementations}
+        self.has_constants = any(implementation.recipe.constants for implementation in implementations)
         self._template_parameters = {
             parameter.name
             for implementation in implementations
@@ -65,10 +70,29 @@ class _FamilyUsage:
 
 def _unused_names(entry_point: PlannedEntryPoint, usage: _FamilyUsage) -> Iterator[str]:
     axes = entry_point.axes
-    param_names = [name for name, _ in axes.params]
+    param_names = [name for name, _ in axes.params if name not in axes.operands]
     for name in (*axes.flags, *param_names):
         if not usage.uses(name):
             yield f"warning: no source of {entry_point.family} mentions {name}"
+
+
+def _operands_without_parentheses(entry_point: PlannedEntryPoint) -> Iterator[str]:
+    """A param that is no template parameter is filled in as text, as a macro is."""
+    if not entry_point.axes.operands:
+        return
+    values = entry_point.table.values_by_param()
+    templates = [each.declaration.template_parameters for each in entry_point.implementations]
+    as_text = values.keys() - {parameter.name for parameters in templates for parameter in parameters}
+    pairs = [(name, value) for name, listed in values.items() for value in listed]
+    for name, value in pairs:
+        for operand in sorted(as_text.intersection(param_text.names_in(value)) - {name}):
+            has_an_operator = any(param_text.is_arithmetic(str(each).removeprefix("-")) for each in values[operand])
+            beside_an_operator = re.search(rf"[-+*/%&|^!~]\s*{operand}\b|\b{operand}\s*[-+*/%&|^?]", str(value))
+            if has_an_operator and beside_an_operator:
+                yield (
+                    f"warning: {entry_point.family}: {operand} is filled into params.{name} as text, as a macro "
+                    "would be; put its value in parentheses"
+                )
 
 
 def _ignored_flags(entry_point: PlannedEntryPoint) -> Iterator[str]:
@@ -83,7 +107,7 @@ def _ignored_flags(entry_point: PlannedEntryPoint) -> Iterator[str]:
 def _not_precompiled(entry_point: PlannedEntryPoint) -> Iterator[str]:
     for implementation in entry_point.implementations:
         path = implementation.file.name
-        if missing := implementation.missing_parameters:
+        if (missing := implementation.missing_parameters) and not implementation.has_only_instances:
             yield f"{path}: {entry_point.name} is not precompiled, since its table gives no {', '.join(missing)}"
         if implementation.is_source_only and entry_point.table.cuda.targets:
             yield "warning: NVIDIA has no compiler for this system, so CUDA is embedded as source only"

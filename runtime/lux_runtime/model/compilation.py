@@ -17,13 +17,16 @@ class FileType(Record):
     magic: tuple[bytes, ...] = ()  # How a binary file begins. Empty for text.
     needs_target: bool = False  # Only a compiler can tell its signatures, and that must be given a target.
     has_libraries: bool = False  # Its compiler can be given folders of headers to search.
+    has_templates: bool = False  # Its compiler instantiates templates, and works out `constants`.
     is_compiled: bool = False  # It is a finished binary, and so has no variants.
     dtypes: tuple[str, ...] = tuple(SIZES)
 
 
 # In order of preference, where one family has an entry point in two files for one backend.
 FILE_TYPES = {
-    "cuda": FileType(language="cuda", backend="cuda", suffixes=(".cu",), needs_target=True, has_libraries=True),
+    "cuda": FileType(
+        language="cuda", backend="cuda", suffixes=(".cu",), needs_target=True, has_libraries=True, has_templates=True
+    ),
     "cubin": FileType(
         language="cuda",
         backend="cuda",
@@ -109,6 +112,13 @@ class Request(Record):
     specialization: Specialization = Specialization()
     settings: Settings = Settings()
     is_survey: bool = False  # It asks for no binary: only whether the file compiles, and which entry points it has.
+    constants: tuple[tuple[str, str], ...] = ()  # (name, C++ expression), to be worked out for each entry point.
+    only_instances: bool = False  # Its entry points are templates that lack values, but have explicit instances.
+
+    @property
+    def may_fail(self) -> bool:
+        """No table asks for this compile, so a build can do without it."""
+        return self.is_survey or self.only_instances
 
 
 class LeftOut(Record):
@@ -118,6 +128,20 @@ class LeftOut(Record):
     line: int
     name: str
     reason: str
+
+
+class TemplateArgument(Record):
+    name: str  # Its parameter's.
+    text: str  # As the compiler spells it.
+    written: str = ""  # As the source does, unless it is deduced or a default.
+    is_default: bool = False
+
+
+class ExplicitInstance(Record):
+    """An instance of a kernel template that the source itself instantiates or specializes."""
+
+    signature: Signature  # It has the template's name.
+    arguments: tuple[TemplateArgument, ...]
 
 
 class Compiled(Record):
@@ -133,3 +157,5 @@ class Compiled(Record):
     # Each entry point of the file, as the compiler read it. None where the text alone is enough to tell them.
     declarations: tuple[Declaration, ...] | None = None
     left_out: tuple[LeftOut, ...] = ()
+    instances: tuple[ExplicitInstance, ...] = ()
+    not_macros: tuple[str, ...] = ()  # The variant's params that the file was compiled with no macro for.

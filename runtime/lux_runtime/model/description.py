@@ -35,6 +35,8 @@ class Build(Record):
     binaries: tuple[tuple[str, str], ...] = ()  # (target, key)
     code: str | None = None  # The key of its preprocessed text, for a language that is loaded as text.
     variables: Variables = ()
+    is_explicit: bool = False  # The source asks for this instance, and the table does not.
+    aliases: tuple[tuple[str, str], ...] = ()  # For such a one, more spellings of each template parameter's argument.
 
 
 class Implementation(Record):
@@ -54,6 +56,10 @@ class Implementation(Record):
     dtype_from: str | None = None  # The parameter whose array chooses the dtype.
     verified: tuple[str, ...] = ()  # The variants that passed, as `str(Specialization)`.
     builds: tuple[Build, ...] = ()
+    constants: tuple[tuple[str, str], ...] = ()  # As in `Request`.
+    spellings: tuple[tuple[str, str], ...] = ()  # By dtype, its type as a template argument in this file.
+    # Those of its params, LUX_DTYPE and LUX_SIZE that shape it through its template arguments alone.
+    only_in_arguments: tuple[str, ...] = ()
 
     @property
     def backend(self) -> str:

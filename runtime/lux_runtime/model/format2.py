@@ -82,6 +82,9 @@ class _Reader:
     def build(self, index: int, signature: Plain) -> Build:
         fields = dict(self.description["builds"][index])
         rest = {key: value for key, value in signature.items() if key not in COLUMNS}
+        if "constants" in rest:  # An infinity or a NaN has no literal, and is stored as text.
+            constants = [(name, float(value) if type(value) is str else value) for name, value in rest["constants"]]
+            rest["constants"] = tuple(constants)
         return Build(
             variant=Variant(self.entry_point, **fields.pop("variant", {})),
             signature=Signature(parameters=self.fields(signature), **rest),

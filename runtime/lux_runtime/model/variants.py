@@ -7,23 +7,25 @@ from .record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from .signature import TemplateParameter
 
 Value = bool | int | float | str
 Values = tuple[tuple[str, Value], ...]
 
+INTEGER_KINDS = ("integer", "auto")  # The kinds of template parameter that can take the size.
+_FIELDS_WITH_VALUES = ("params", "defines", "labels", "combinations")
+
 
 class HoldsValues(Record):
-    """To Python, 1, 1.0 and True are equal, as are 0.0 and -0.0. In a kernel they are not, nor in these records.
-
-    Their values are in a field that is called `params` or `defines`.
-    """
+    """To Python, 1, 1.0 and True are equal, as are 0.0 and -0.0. In a kernel they are not, nor in these records."""
 
     def __eq__(self, other: object) -> bool:
         if not super().__eq__(other):
             return False
         ours, theirs = self.__dict__, other.__dict__
-        return all(repr(ours[name]) == repr(theirs[name]) for name in ("params", "defines") if ours.get(name))
+        return all(repr(ours[name]) == repr(theirs[name]) for name in _FIELDS_WITH_VALUES if ours.get(name))
 
     __hash__ = Record.__hash__
 
@@ -43,6 +45,14 @@ class Variant(HoldsValues):
         def __init__(self, name: str, dtype: object = None, *rest: object, **named: object) -> None:
             super().__init__(name, None if dtype is None else dtypes.parse(dtype), *rest, **named)
 
+    def with_values(self, values: Iterable[tuple[str, Value]]) -> Variant:
+        """The names are those of params, or "dtype" or "size"."""
+        params = dict(self.params)
+        params.update(values)
+        dtype = params.pop("dtype", self.dtype)
+        size = params.pop("size", self.size_hint)
+        return self.replace(dtype=dtype, size_hint=size, params=tuple(sorted(params.items())))
+
 
 class Specialization(HoldsValues):
     """A variant as a compiler needs it, with its flags by name."""
@@ -50,7 +60,15 @@ class Specialization(HoldsValues):
     dtype: str | None = None
     size: int = 0
     flags: tuple[str, ...] = ()
-    params: Values = ()
+    params: Values = ()  # A labelled one has the value that its label stands for.
+    labels: Values = ()  # The label of each of those.
+    operands: tuple[str, ...] = ()  # As in `Axes`.
+
+    def by_labels(self) -> Specialization:
+        """As its user wrote it. That is how a reference is given it."""
+        if not self.labels:
+            return self
+        return self.replace(params=tuple((dict(self.params) | dict(self.labels)).items()), labels=())
 
     def __str__(self) -> str:
         """Parity records name variants by this text, so it is fixed for good."""
@@ -58,7 +76,7 @@ class Specialization(HoldsValues):
         if self.size:
             words.append(f"size={self.size}")
         words += self.flags
-        words += [f"{name}={value}" for name, value in self.params]
+        words += [f"{name}={value}" for name, value in self.by_labels().params]
         return " ".join(words) or "default"
 
     def assign(self, parameters: tuple[TemplateParameter, ...]) -> dict[str, Value]:
@@ -66,8 +84,8 @@ class Specialization(HoldsValues):
         by_name: dict[str, Value] = {"LUX_SIZE": self.size} if self.size else {}
         by_name.update(self.params)
         values = {parameter.name: by_name[parameter.name] for parameter in parameters if parameter.name in by_name}
-        for kind, value in (("type", self.dtype), ("integer", self.size)):
-            free = [parameter for parameter in parameters if parameter.kind == kind and parameter.name not in values]
+        for kinds, value in ((("type",), self.dtype), (INTEGER_KINDS, self.size)):
+            free = [parameter for parameter in parameters if parameter.kind in kinds and parameter.name not in values]
             if free and value:
                 values[free[0].name] = value
         return values
@@ -86,7 +104,26 @@ class Axes(HoldsValues):
     dtypes: tuple[str, ...] = ()
     sizes: tuple[int, ...] = ()
     flags: tuple[str, ...] = ()
-    params: tuple[tuple[str, tuple[Value, ...]], ...] = ()
+    params: tuple[tuple[str, tuple[Value, ...]], ...] = ()  # A labelled one lists its labels.
+    labels: tuple[tuple[str, Values], ...] = ()  # By param, what each label stands for.
+    # All have the same keys, in one order. The fields above list the values that those keys have here.
+    combinations: tuple[Values, ...] = ()
+    operands: tuple[str, ...] = ()  # The params that a constant or the value of another param names.
+
+    def combined_keys(self) -> list[str]:
+        return [name for name, _ in self.combinations[0]] if self.combinations else []
+
+    def uncombined(self) -> Axes:
+        """The axes that the combinations are multiplied by."""
+        if not self.combinations:
+            return self
+        keys = self.combined_keys()
+        return self.replace(
+            dtypes=() if "dtype" in keys else self.dtypes,
+            sizes=() if "size" in keys else self.sizes,
+            params=tuple([(name, values) for name, values in self.params if name not in keys]),
+            combinations=(),
+        )
 
     def default(self, name: str) -> Variant:
         return Variant(
@@ -97,6 +134,8 @@ class Axes(HoldsValues):
         )
 
     def count(self) -> int:
+        if self.combinations:
+            return len(self.combinations) * self.uncombined().count()
         total = max(1, len(self.dtypes)) * max(1, len(self.sizes)) * (1 << len(self.flags))
         for _, values in self.params:
             total *= len(values)
@@ -105,6 +144,9 @@ class Axes(HoldsValues):
     def variants(self, name: str) -> list[Variant]:
         from itertools import product
 
+        if self.combinations:
+            others = self.uncombined().variants(name)
+            return [variant.with_values(combination) for variant, combination in product(others, self.combinations)]
         dtypes = self.dtypes or (None,)
         sizes = self.sizes or (0,)
         flags = range(1 << len(self.flags))
@@ -113,4 +155,17 @@ class Axes(HoldsValues):
 
     def specialize(self, variant: Variant) -> Specialization:
         flags = tuple([flag for bit, flag in enumerate(self.flags) if variant.flags >> bit & 1])
-        return Specialization(dtype=variant.dtype, size=variant.size_hint, flags=flags, params=variant.params)
+        params = dict(variant.params)
+        labels = []
+        for name, values_by_label in self.labels:
+            if name in params:
+                labels.append((name, params[name]))
+                params[name] = dict(values_by_label)[str(params[name])]
+        return Specialization(
+            dtype=variant.dtype,
+            size=variant.size_hint,
+            flags=flags,
+            params=tuple(params.items()),
+            labels=tuple(labels),
+            operands=self.operands,
+        )

@@ -68,13 +68,28 @@ class Route:
     def __init__(self, info: EntryPointInfo, backend: str, implementation: Implementation, variant: Variant) -> None:
         self.backend = backend
         self.implementation = implementation
-        self.specialization = info.axes.specialize(variant)
         self.settings = info.settings(implementation, variant.profile or info.profile)
         # A profile that changes nothing for this backend can use what was built.
         self.is_as_built = variant.profile is None or self.settings == info.settings(implementation, info.profile)
         self.variant = variant.replace(profile=None) if variant.profile and self.is_as_built else variant
+        self.key = self.variant  # In the memory cache. It is the same for each spelling of one instance.
+        self.builds = [build for build in implementation.builds if build.variant == self.variant]
+        if not self.builds and info.family and not BACKENDS[backend].runs_reference:
+            self._look_for_another_spelling(info)
+        self.specialization = info.axes.specialize(self.variant)
         # Best first, and between them an error for each way that is closed. Worked out as far as it is read.
         self.candidates: Iterator[Candidate | LuxError] = iter(())
+
+    def _look_for_another_spelling(self, info: EntryPointInfo) -> None:
+        from .instances import instance_of, variants_that_fit
+
+        instance = instance_of(info, self.implementation, self.variant)
+        fitting = variants_that_fit(info, self.implementation, instance)
+        if len(fitting) == 1:
+            self.key = self.variant = fitting[0]
+            self.builds = [build for build in self.implementation.builds if build.variant == self.variant]
+        else:
+            self.key = self.variant.replace(dtype=None, size_hint=0, params=(("instance", repr(instance)),))
 
 
 def choose(info: EntryPointInfo, wanted: Wanted, machine: Machine) -> Iterator[Route | Rejection]:
@@ -95,10 +110,17 @@ def choose(info: EntryPointInfo, wanted: Wanted, machine: Machine) -> Iterator[R
 
 
 def variant_for(info: EntryPointInfo, wanted: Wanted, implementation: Implementation) -> Variant:
-    if wanted.variant.dtype is not None or not (implementation.dtype_from or info.axes.dtypes):
-        return wanted.variant
-    default = info.axes.dtypes[0] if info.axes.dtypes else None
-    return wanted.variant.replace(dtype=dict(wanted.array_dtypes).get(implementation.path, default))
+    """With what the call leaves open: the arrays' dtype, then the rest of a combination, then the default dtype."""
+    axes, variant = info.axes, wanted.variant
+    if variant.dtype is None and (dtype := dict(wanted.array_dtypes).get(implementation.path)):
+        variant = variant.replace(dtype=dtype)
+    if axes.combinations:
+        from .combinations import completed
+
+        variant = completed(axes, variant, dict(info.implementations[0].spellings))
+    if variant.dtype is None and axes.dtypes:
+        variant = variant.replace(dtype=axes.dtypes[0])
+    return variant
 
 
 def _unknown_profile(info: EntryPointInfo, wanted: Wanted) -> LuxError | None:
@@ -161,7 +183,11 @@ def _objection(info: EntryPointInfo, wanted: Wanted, route: Route, device: Devic
             "current source, and require-parity is on: run `lux verify --record`, then rebuild"
         )
     if declaration.template_parameters and (missing := route.specialization.missing(declaration.template_parameters)):
-        return ArgumentError(f"{info.label} needs a value for {', '.join(missing)}: choose with .variant(...)")
+        message = f"{info.label} needs a value for {', '.join(missing)}: choose with .variant(...)"
+        explicit = [str(info.axes.specialize(each.variant)) for each in route.implementation.builds if each.is_explicit]
+        if explicit:
+            message += f". Its source instantiates {'; '.join(dict.fromkeys(explicit))}"
+        return ArgumentError(message)
     return None
 
 
@@ -169,8 +195,7 @@ def _candidates(
     info: EntryPointInfo, wanted: Wanted, route: Route, device: DeviceFacts
 ) -> Iterator[Candidate | LuxError]:
     """Embedded machine code, then the disk cache, then embedded PTX, then a compile."""
-    implementation = route.implementation
-    builds = [build for build in implementation.builds if build.variant == route.variant]
+    implementation, builds = route.implementation, route.builds
     if builds and not builds[0].binaries:
         yield Candidate("embedded", "the embedded source", build=builds[0], key=builds[0].code)
         return
@@ -208,17 +233,11 @@ def _how_to_precompile(info: EntryPointInfo, route: Route, device: DeviceFacts) 
         return "Ship it in `source` instead"
     from json import dumps
 
-    axes, variant, lines = info.axes, route.variant, []
-    if variant.dtype and variant.dtype not in axes.dtypes:
-        lines.append(f"dtypes = {dumps([*axes.dtypes, variant.dtype])}")
-    if variant.size_hint and variant.size_hint not in axes.sizes:
-        lines.append(f"sizes = {dumps([*axes.sizes, variant.size_hint])}")
-    for name, value in variant.params:
-        listed = dict(axes.params).get(name, ())
-        if repr(value) not in map(repr, listed):
-            lines.append(f"params.{name} = {dumps([*listed, value])}")
+    from .precompile_advice import table_lines
+
+    lines = [] if route.builds else table_lines(info.axes, route.variant)
     if not route.is_as_built:
-        lines.append(f"profile = {dumps(variant.profile)}")
+        lines.append(f"profile = {dumps(route.variant.profile)}")
     configured = route.implementation.targets
     native_target = device.native_target(configured)
     if native_target and not device.rank(configured):

@@ -7,7 +7,6 @@ import sys
 from ..backends import BACKENDS, check_name
 from ..launch import scope
 from ..launch.launcher import Launcher
-from ..model import dtypes
 from ..model.errors import ArgumentError
 from .call_arrays import device_of_arrays, dtypes_of_arrays
 from .choice import Wanted
@@ -16,7 +15,6 @@ from .stored import imported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
     from typing import Any
 
     from ..backends.device import Device
@@ -24,9 +22,10 @@ if TYPE_CHECKING:
     from ..launch.program import Program
     from ..model.description import EntryPointInfo
     from ..model.signature import Field
-    from ..model.variants import Value, Variant
+    from ..model.variants import Variant
     from .stored import StoredFamily
 
+_MAX_REMEMBERED_CALLS = 1024  # Of `variant`, for each callable.
 _warned_for: set[str] = set()
 
 
@@ -39,38 +38,50 @@ class EntryPoint(Launcher):
         super().__init__()
         self.__name__ = name
         self._family = family
-        self._chosen = variant  # Its dtype is None until one is asked for. Until then the arrays choose.
+        # It lacks the dtype and the keys of `combinations` until they are named. Until then each call chooses them.
+        self._chosen = variant
         self._file_type = file_type  # An EmbeddedKernel runs its own file, and none of its twins.
-        self._variants: dict[Variant, EntryPoint] = {}
+        self._variants: dict[Variant, EntryPoint] = {}  # All the callables of one entry point share this.
 
     @property
     def _info(self) -> EntryPointInfo:
         return self._family.info(self.__name__)
 
     def _variant(self) -> Variant:
-        return self._chosen or self._info.axes.replace(dtypes=()).default(self.__name__)
+        return self._chosen or self._info.axes.uncombined().replace(dtypes=()).default(self.__name__)
 
-    def variant(
-        self, *, dtype: Any = None, size: int | None = None, flags: Iterable[str] | None = None, **params: Any
-    ) -> EntryPoint:
-        """Another callable. What is not named keeps its value."""
-        info, variant = self._info, self._variant()
-        if params:
-            variant = variant.replace(params=_merged_params(info, variant, params))
-        if dtype is not None:
-            if not info.axes.dtypes and not _has_template_parameter(info, "type"):
-                raise ArgumentError(f"{info.label} has no dtype to choose: it is no template, and lists no dtypes")
-            variant = variant.replace(dtype=dtype)
-        if size is not None:
-            variant = variant.replace(size_hint=_checked_size(info, size))
-        if flags is not None:
-            variant = variant.replace(flags=_flag_bits(info, flags))
-        return self._with(variant)
+    def variant(self, /, **arguments: Any) -> EntryPoint:
+        """Another callable, chosen by `dtype`, `size`, `flags` and params. What is not named keeps its value."""
+        if "flags" in arguments and type(arguments["flags"]) in (list, set):
+            arguments["flags"] = tuple(arguments["flags"])
+        try:
+            return self._remembered(**arguments)
+        except TypeError:
+            pass  # An argument cannot be a key. If it is wrong too, the next line says how.
+        from .variant_arguments import changed
+
+        return self._with(changed(self._info, self._variant(), arguments))
+
+    def _remembered(self, /, **arguments: Any) -> EntryPoint:
+        """The first call puts a cache in this method's place. That is written in C, and tells 1 from 1.0 and True."""
+        from functools import lru_cache
+
+        from .variant_arguments import can_be_a_key, changed
+
+        def choose(**arguments: Any) -> EntryPoint:
+            if not all(map(can_be_a_key, arguments.values())):
+                raise TypeError
+            return self._with(changed(self._info, self._variant(), arguments))
+
+        vars(self)["_remembered"] = lru_cache(_MAX_REMEMBERED_CALLS, typed=True)(choose)
+        return self._remembered(**arguments)
 
     def _with(self, variant: Variant) -> EntryPoint:
         if known := self._variants.get(variant):
             return known
-        return self._variants.setdefault(variant, EntryPoint(self._family, self.__name__, variant))
+        entry_point = EntryPoint(self._family, self.__name__, variant)
+        entry_point._variants = self._variants
+        return self._variants.setdefault(variant, entry_point)
 
     def load(self, backend: str | None = None, device: Any = None) -> Kernel:
         """The kernel that host arrays would run, or that of a backend or a device."""
@@ -133,50 +144,6 @@ class EntryPoint(Launcher):
 def _restore(module: str, name: str, variant: Variant | None) -> EntryPoint:
     entry_point: EntryPoint = imported(module)[name]
     return entry_point._with(variant) if variant else entry_point  # noqa: SLF001  (this module's own class)
-
-
-def _has_template_parameter(info: EntryPointInfo, kind: str) -> bool:
-    return any(each.kind == kind for file in info.implementations for each in file.declaration.template_parameters)
-
-
-def _check_known(info: EntryPointInfo, what: str, names: Iterable[str], known: Iterable[str]) -> None:
-    listed = list(dict.fromkeys(known))
-    for name in names:
-        if name not in listed:
-            raise ArgumentError(f"{info.label} has no {what} {name!r}; it has {', '.join(listed) or 'none'}")
-
-
-def _merged_params(info: EntryPointInfo, variant: Variant, params: dict[str, Any]) -> tuple[tuple[str, Value], ...]:
-    in_templates = [each.name for file in info.implementations for each in file.declaration.template_parameters]
-    _check_known(info, "parameter", params, [*dict(info.axes.params), *in_templates])
-    merged = dict(variant.params) | {name: _checked_value(info, name, value) for name, value in params.items()}
-    return tuple(sorted(merged.items()))
-
-
-def _checked_value(info: EntryPointInfo, name: str, value: Any) -> Value:
-    if getattr(value, "shape", None) == () and hasattr(value, "item"):
-        value = value.item()
-    elif not isinstance(value, (int, float, str)) and dtypes.name_of(value) in dtypes.SIZES:
-        value = dtypes.name_of(value)
-    if not isinstance(value, (int, float, str)) or "\n" in str(value):
-        raise ArgumentError(f"{info.label}: {name} needs a number, a bool, a dtype or one line; got {value!r}")
-    return value
-
-
-def _checked_size(info: EntryPointInfo, size: Any) -> int:
-    if not info.axes.sizes and not _has_template_parameter(info, "integer"):
-        raise ArgumentError(f"{info.label} has no size to choose: it is no template, and lists no sizes")
-    value = _checked_value(info, "size", size)
-    if type(value) is not int or value < 1:
-        raise ArgumentError(f"{info.label}: size needs a positive integer; got {size!r}")
-    return value
-
-
-def _flag_bits(info: EntryPointInfo, flags: Any) -> int:
-    is_one_flag = isinstance(flags, str) or not hasattr(flags, "__iter__")
-    names = {str(flags)} if is_one_flag else set(flags)
-    _check_known(info, "flag", names, info.axes.flags)
-    return sum(1 << info.axes.flags.index(name) for name in names)
 
 
 def _warn_of_reference(label: str, reasons: str) -> None:

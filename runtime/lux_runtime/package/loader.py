@@ -36,12 +36,21 @@ def compile(source: KernelSource, device: Any = None) -> Kernel:
     if not isinstance(source, KernelSource):
         raise ArgumentError(f"compile needs a KernelSource; got {type(source).__name__}")
     opened = devices.open_device(FILE_TYPES[source.format].backend, device)
-    key = Variant(disk_cache.digest(source.to_plain()))
+    key = Variant(disk_cache.digest(source.replace(entry_point=_name_to_compile(source)).to_plain()))
     return opened.cache.get_or_load(key, lambda: _load(source, opened))
 
 
 def load_binary(data: bytes, entry_point: str | None, device: Any = None) -> Kernel:
     return compile(KernelSource.from_binary(data, entry_point), device)
+
+
+def _name_to_compile(source: KernelSource) -> str | None:
+    """`k<float,4>` and `k< float, 4 >` are one instance."""
+    if "<" not in (source.entry_point or "") or not FILE_TYPES[source.format].has_templates:
+        return source.entry_point
+    from ..model.param_text import normalized
+
+    return normalized(str(source.entry_point))
 
 
 def _load(source: KernelSource, device: Device) -> Program:
@@ -62,7 +71,7 @@ class _SourceContents:
 
     def implementation(self) -> Implementation:
         source, file_type = self._source, FILE_TYPES[self._source.format]
-        path, wanted = source.sources.main, source.entry_point or ""
+        path, wanted = source.sources.main, _name_to_compile(source) or ""
         implementation = Implementation(
             file_type=source.format, path=path, declaration=Declaration(wanted), settings=Settings(source.options)
         )
@@ -84,6 +93,8 @@ class _SourceContents:
 
     def signature_in(self, compiled: Compiled, implementation: Implementation) -> Signature:
         wanted, signatures = self._source.entry_point, compiled.signatures
+        to_compile = _name_to_compile(self._source)
+        signatures = tuple(each.replace(name=wanted) if each.name == to_compile else each for each in signatures)
         matches = [signature for signature in signatures if wanted in (None, signature.name, signature.symbol)]
         matches = matches or [signature for signature in signatures if signature.name.endswith(f"::{wanted}")]
         if len(matches) == 1:

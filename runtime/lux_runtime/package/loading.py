@@ -92,7 +92,7 @@ def resolve(family: StoredFamily, info: EntryPointInfo, wanted: Wanted, device: 
 
 def _kernel(family: StoredFamily, info: EntryPointInfo, route: Route, device: Device) -> Kernel:
     # The digest keeps a module that was rebuilt and reloaded from finding its old kernels.
-    key = route.variant.replace(name=f"{family.module}.{info.name}@{route.implementation.digest}")
+    key = route.key.replace(name=f"{family.module}.{info.name}@{route.implementation.digest}")
     return device.cache.get_or_load(key, lambda: load_program(family, info, route, device))
 
 
@@ -141,6 +141,7 @@ def _fetch(contents: Contents, info: EntryPointInfo, route: Route, candidate: Ca
         entry_points=implementation.group,
         specialization=route.specialization,
         settings=route.settings,
+        constants=implementation.constants,
     )
     if candidate.origin == "embedded":  # Format 1 kept only the source of a text that was built.
         return readers.get(request.file_type).compile(request)
@@ -165,7 +166,7 @@ def _load(
         explanation=explanation,
         block=(route.variant.size_hint,) if isinstance(info.block, str) else info.block,
         order=info.order,
-        specialization=route.specialization,
+        specialization=route.specialization.by_labels(),
         nbytes=0 if origin == "reference" else len(compiled.data),
     )
     return device.load(compiled, signature, kernel_info)

@@ -31,13 +31,14 @@ def reference_signature(info: EntryPointInfo, variant: Variant) -> Signature:
         else:
             unbuilt[axis] = value
     nearest = builds[0]
+    signature = nearest.signature if nearest.variant == variant else nearest.signature.replace(constants=())
     if not unbuilt:
-        return nearest.signature
+        return signature
     parameters = [
         parameter.replace(type=_what_is_certain(parameter, builds, unbuilt))
         for parameter in nearest.signature.parameters
     ]
-    return nearest.signature.replace(parameters=tuple(parameters))
+    return signature.replace(parameters=tuple(parameters))
 
 
 def _axes_of(variant: Variant) -> dict[str, object]:

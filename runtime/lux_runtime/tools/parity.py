@@ -72,7 +72,12 @@ def run(package: str, only: Sequence[str] | None = None) -> Iterator[Result]:
 
 
 def _run_entry_point(family: StoredFamily, info: EntryPointInfo, backends: list[str]) -> Iterator[Result]:
-    for variant in info.axes.variants(info.name):
+    explicit = [build.variant for each in info.implementations for build in each.builds if build.is_explicit]
+    listed = info.axes.variants(info.name)
+    if explicit:  # A template that has nothing but its explicit instances has no other variant to try.
+        parameters = info.implementations[0].declaration.template_parameters
+        listed = [variant for variant in listed if not info.axes.specialize(variant).missing(parameters)]
+    for variant in dict.fromkeys((*listed, *explicit)):
         for backend in backends:
             # A backend runs the first of its implementations.
             first = next((each for each in info.implementations if each.backend == backend), None)
@@ -100,7 +105,7 @@ def _try(family: StoredFamily, info: EntryPointInfo, variant: Variant, untried: 
         return untried.replace(detail=str(error))
     except LuxError as error:
         return untried.replace(status="fail", detail=str(error))
-    specialization = info.axes.specialize(variant)
+    specialization = info.axes.specialize(variant).by_labels()
     reference, cases = AuthorFunction(info.reference, specialization), AuthorFunction(info.cases, specialization)
     try:
         return _run_cases(kernel, info, reference, cases, dtype, untried)

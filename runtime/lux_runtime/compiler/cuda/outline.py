@@ -14,8 +14,9 @@ from ..text import cpp
 from ..text.doc_comments import comment_above
 from ..text.preprocessor import Preprocessor
 from ..text.statement import Statement
-from . import dtype_spellings, library_macros, stand_ins
+from . import dtype_spellings, library_macros, operands, stand_ins
 from .declared_names import declared_names
+from .explicit_instances import Instantiation, instantiations
 from .parameters import parameter
 from .questions import NO_ANSWERS, Answers
 from .spaces import with_annotations_as_words
@@ -34,21 +35,29 @@ class KernelDefinition(NamedTuple):
 class Outline:
     """Without `answers` it is a first reading, which knows no macro from a header that we do not hold."""
 
-    def __init__(self, request: Request, answers: Answers = NO_ANSWERS, keep_dtype: bool = False) -> None:
-        """With `keep_dtype`, LUX_DTYPE stays unexpanded, to show which parameters follow the dtype."""
+    def __init__(
+        self, request: Request, answers: Answers = NO_ANSWERS, keep_dtype: bool = False, needed: Collection[str] = ()
+    ) -> None:
+        """With `keep_dtype`, LUX_DTYPE stays unexpanded, to show which parameters follow the dtype.
+
+        `needed` are params that the compiler has shown to need their macros.
+        """
         self._request = request
         self._answers = answers
         self._dtype = None if keep_dtype else _dtype_spelling(request)
         # A param is a macro unless a template has it, which only a first look without them can tell.
         params = {name for name, _ in request.specialization.params}
-        self._read(not_macros=params)
+        self._read(not_macros=params, template_parameters=())
         template_parameters = self._template_parameter_names()
-        if not params <= template_parameters:
-            self._read(not_macros=template_parameters)
+        self.only_operands = operands.without_macros(request) - template_parameters - set(needed)
+        self.not_macros = (params & template_parameters) | self.only_operands
+        if params != self.not_macros:
+            self._read(template_parameters | self.only_operands, template_parameters)
 
-    def _read(self, not_macros: Collection[str]) -> None:
+    def _read(self, not_macros: Collection[str], template_parameters: Collection[str]) -> None:
         request, answers = self._request, self._answers
-        self.macros = _OWN_MACROS | macros_of(request, self._dtype, excluded=not_macros)
+        spellings = dtype_spellings.spellings(request)
+        self.macros = _OWN_MACROS | macros_of(request, self._dtype, not_macros, spellings, template_parameters)
         preprocessor = Preprocessor(
             request.sources,
             _predefined_macros(request) | self.macros,
@@ -64,7 +73,10 @@ class Outline:
         self.tokens = with_annotations_as_words(self.tokens)
         if self.tokens != self.preprocessed.tokens:
             self.statements = list(cpp.statements(self.tokens))
-        self.kernels = _kernels(self.statements, dict(request.sources.files))
+        kernels = _kernels(self.statements, dict(request.sources.files))
+        templates = {each.declaration.name: each.statement for each in kernels if each.declaration.template_parameters}
+        self.instantiations = list(instantiations(self.statements, templates)) if templates else []
+        self.kernels = _with_instances_marked(kernels, self.instantiations)
 
     def possible_macros(self) -> Iterator[library_macros.Use]:
         return library_macros.candidates(self._unexpanded_statements, self.preprocessed)
@@ -130,6 +142,16 @@ def _kernels(statements: Sequence[Statement], texts: Mapping[str, str]) -> list[
         )
         kernels.append(KernelDefinition(declaration, statement, is_overloaded=overload_counts[name] > 1))
     return kernels
+
+
+def _with_instances_marked(kernels: list[KernelDefinition], explicit: list[Instantiation]) -> list[KernelDefinition]:
+    names = {each.template_name for each in explicit}
+    return [
+        kernel._replace(declaration=kernel.declaration.replace(has_instances=True))
+        if kernel.declaration.name in names
+        else kernel
+        for kernel in kernels
+    ]
 
 
 def _defines_kernel(statement: Statement) -> bool:

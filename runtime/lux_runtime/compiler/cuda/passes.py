@@ -32,6 +32,7 @@ from .compilers import MAIN, Output
 from .diagnostics import Error, Place
 from .edits import Changes, edits_for
 from .flattening import Flattening
+from .instance_probes import InstanceProbes
 from .kernel_list import Newcomer
 from .outline import Outline
 from .probe import Probe
@@ -39,6 +40,7 @@ from .questions import NO_ANSWERS, Questions, Report
 
 LIBRARY = cuts.LIBRARY + probe.LIBRARY  # This comes between the prelude and the user's file.
 _UNDEFINED_FUNCTION = re.compile(r"^\.extern \.func\s+(?:\([^)]*\)\s*)?(?P<symbol>_Z\w+)", re.MULTILINE)
+_UNDEFINED_NAME = re.compile(r'identifier "(\w+)" is undefined')
 
 
 class Compilation:
@@ -49,11 +51,14 @@ class Compilation:
         self._own_files = {name for name, _ in request.sources.files}
         self._flattening = Flattening(request.sources)
         self._answers = NO_ANSWERS
+        self._needed_macros: set[str] = set()
         self.start_from(first_reading)
 
     def start_from(self, outline: Outline) -> None:
         self.outline = outline
         self.probes, self.omitted = selection.select(outline, self.request)
+        self._instance_probes = InstanceProbes(outline, self.request)
+        self.probes += self._instance_probes.first_probes()
         self._questions = Questions(self._flattening.arms, outline.possible_macros())
         self._asks_about_macros = True
         self._probed_newcomers: set[str] = set()
@@ -93,7 +98,8 @@ class Compilation:
 
     def words_from_outside_the_text(self) -> list[str]:
         """A template argument or a macro of the variant may name something that the file defines."""
-        addresses = [each.address for each in self.probes]
+        addresses = [each.address + each.body for each in self.probes]
+        addresses += [expression for _, expression in self.request.constants]
         return re.findall(r"\w+", " ".join([*addresses, *self.outline.macros.values()]))
 
     def run(self) -> Compiled:
@@ -104,13 +110,14 @@ class Compilation:
             if self._learn_from(report) and self._inputs(self.probes) != inputs:
                 continue
             errors = diagnostics.errors_in(output.log)
-            if self._withdraw_questions(errors):
+            if self._withdraw_questions(errors) or self._define_missing_macros(errors):
                 continue
             if output.ptx is None and (self._reword_probes(errors) or self.leave_out_more(errors)):
                 continue
             causes = self.causes(errors, output.ptx or output.log)
             if output.ptx is None or causes:
-                raise diagnostics.failure("" if output.ptx else output.log, self.request, causes)
+                failure = diagnostics.failure("" if output.ptx else output.log, self.request, causes)
+                raise self._with_constants_named(failure, errors)
             if compiled := self._result(output, output.ptx):
                 if self.request.is_survey:
                     self._try_templates()
@@ -144,7 +151,7 @@ class Compilation:
         outline = self.outline
         while (answers := report.added_to(self._answers, outline.preprocessed.arms)) != self._answers:
             self._answers = answers
-            outline = Outline(self.request, answers)
+            outline = Outline(self.request, answers, needed=self._needed_macros)
         if outline is self.outline:
             return False
         self.start_from(outline)
@@ -158,6 +165,28 @@ class Compilation:
         self._questions = Questions(self._flattening.arms, possible_macros=())
         return True
 
+    def _define_missing_macros(self, errors: Sequence[Error]) -> bool:
+        """The file may declare a param's name in one place, and still use it as a macro in another."""
+        in_the_files = [error.text for error in errors if error.place.path != probe.FILE]
+        missing = self.outline.only_operands.intersection(_UNDEFINED_NAME.findall("\n".join(in_the_files)))
+        if missing:
+            self._needed_macros |= missing
+            self.start_from(Outline(self.request, self._answers, needed=self._needed_macros))
+        return bool(missing)
+
+    def _with_constants_named(self, failure: CompileError, errors: Sequence[Error]) -> CompileError:
+        """A constant is to blame only if all else compiles."""
+        places = [place for error in errors for place in (error.place, *error.instantiated_at)]
+        lines = {place.line for place in places if place.path == probe.FILE}
+        failed = [each for line, each in enumerate(self.probes, 1) if line in lines]
+        if not failed or not failed[0].constant:
+            return failure
+        key = failed[0].constant
+        expression = dict(self.request.constants)[key]
+        kernel, _, _ = failed[0].name.partition("#")
+        message = f'constants.{key} = "{expression}" does not compile for {kernel}:\n{failure}'
+        return CompileError.at(self.request.sources.main, None, message)
+
     def _reword_probes(self, errors: Sequence[Error]) -> bool:
         """If only probes have failed, name their kernels another way, or go on without them."""
         if not errors or any(error.place.path != probe.FILE for error in errors):
@@ -169,8 +198,8 @@ class Compilation:
                 probes.append(each)
             elif each.typed_address:
                 probes.append(each._replace(address=each.typed_address, typed_address=""))
-            elif each.is_template:
-                return False  # Its template arguments are what is wrong.
+            elif each.is_template or each.constant:
+                return False  # What its table gives is what is wrong.
         has_changed = probes != self.probes
         self.probes = probes
         return has_changed
@@ -189,12 +218,24 @@ class Compilation:
         wanted = [each for each in newcomers if selection.is_requested(each.declaration.name, request)]
         if unprobed := [each for each in wanted if each.declaration.name not in self._probed_newcomers]:
             self._probed_newcomers.update(each.declaration.name for each in unprobed)
-            self.probes += [selection.newcomer_probe(each.declaration) for each in unprobed]
+            for declaration, _ in unprobed:
+                self.probes.append(selection.newcomer_probe(declaration))
+                self.probes += selection.constant_probes(declaration.name, None, {}, request)
+            return None
+        if waiting := self._instance_probes.read(probe.functions(ptx, self.probes)):
+            self.probes += waiting
             return None
         signatures = self._signatures(probed, wanted)
         if not request.is_survey:
             signatures = layouts.with_fields(signatures, ptx, self._debug_ptx)
-        return self._compiled(output, ptx, signatures, variables, newcomers)
+        return self._compiled(output, ptx, self._with_constants(signatures, ptx), variables, newcomers)
+
+    def _with_constants(self, signatures: Sequence[Signature], ptx: str) -> tuple[Signature, ...]:
+        by_kernel = probe.constants_by_kernel(ptx, self.probes)
+        return tuple(
+            signature.replace(constants=tuple(by_kernel[signature.name])) if signature.name in by_kernel else signature
+            for signature in signatures
+        )
 
     def _debug_ptx(self) -> str:
         """Another run, only for the debugging information that it gives of the parameters' types."""
@@ -233,15 +274,18 @@ class Compilation:
         declarations = {kernel.declaration.name: kernel.declaration for kernel in self.outline.kernels}
         for declaration, _ in newcomers:
             declarations.setdefault(declaration.name, declaration)
+        warnings = self.warnings(diagnostics.warnings_in(output.log, self._own_files))
         return Compiled(
             data=data,
-            signatures=signatures,
+            signatures=tuple(each for each in signatures if not self._instance_probes.has(each.name)),
             targets=(request.target,),
-            notes=tuple(self.warnings(diagnostics.warnings_in(output.log, self._own_files))),
+            notes=(*warnings, *self._instance_probes.warnings()),
             system_headers=output.system_headers,
             variables=variables,
             declarations=tuple(declarations.values()),
             left_out=self.left_out(),
+            instances=self._instance_probes.instances({each.name: each for each in signatures}),
+            not_macros=tuple(sorted(self.outline.not_macros)),
         )
 
     def _try_templates(self) -> None:

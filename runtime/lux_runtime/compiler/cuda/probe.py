@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ...model.compilation import Variables
 from ...model.signature import Field, Signature
-from . import probe_types
+from . import constants, explicit_instances, probe_types
 from .probe_library import LIBRARY as LIBRARY
 
 FILE = "<lux>"  # The compiler's messages place the probes in this file. Probe n stands on line n + 1.
@@ -31,6 +31,10 @@ class Probe(NamedTuple):
     is_variable: bool = False
     is_template: bool = False
     typed_address: str = ""  # To try next. It picks the kernel out from other functions of its name.
+    # A probe with a body has no address. It tells more about the kernel of its name.
+    body: str = ""
+    declarations: str = ""  # What that body needs.
+    constant: str = ""  # The key, if it tells one of the table's `constants`.
 
 
 def code(probes: Sequence[Probe], own_macros: Collection[str]) -> str:
@@ -38,13 +42,16 @@ def code(probes: Sequence[Probe], own_macros: Collection[str]) -> str:
     names = {name for probe in probes for name in probe.name.partition("#")[0].split("::")}
     undefined = "".join(f"#undef {name}\n" for name in sorted(names) if name in own_macros)
     functions = "".join(f"{_function(index, probe)}\n" for index, probe in enumerate(probes))
-    return f'\n\n{undefined}#line 1 "{FILE}"\n{functions}'
+    libraries = constants.LIBRARY if any(probe.constant for probe in probes) else ""
+    libraries += explicit_instances.LIBRARY if any(probe.declarations for probe in probes) else ""
+    return f'\n\n{undefined}{libraries}#line 1 "{FILE}"\n{functions}'
 
 
 def _function(index: int, probe: Probe) -> str:
     reporter = "lux_variable" if probe.is_variable else "lux_kernel"
-    call = f"::{reporter}({probe.address});"
+    call = probe.body or f"::{reporter}({probe.address});"
     function = f'extern "C" __device__ __attribute__((used)) void lux_probe_{index}() {{ {call} }}'
+    function = probe.declarations + function
     for name in reversed(probe.namespace):
         function = f"namespace {name} {{{function}}}"
     return function
@@ -57,12 +64,29 @@ def strip(ptx: str) -> str:
     return _FUNCTION.sub("", ptx)
 
 
+def functions(ptx: str, probes: Sequence[Probe]) -> list[tuple[Probe, str]]:
+    """Each probe with its function in the PTX."""
+    by_index = {int(function["index"]): function[0] for function in _FUNCTION.finditer(ptx)}
+    return [(probes[index], by_index[index]) for index in sorted(by_index)]
+
+
+def constants_by_kernel(ptx: str, probes: Sequence[Probe]) -> dict[str, list[tuple[str, constants.Constant]]]:
+    by_kernel: dict[str, list[tuple[str, constants.Constant]]] = {}
+    if any(probe.constant for probe in probes):
+        for probe, function in functions(ptx, probes):
+            if probe.constant:
+                by_kernel.setdefault(probe.name, []).append((probe.constant, constants.read(function)))
+    return by_kernel
+
+
 def read(ptx: str, probes: Sequence[Probe]) -> tuple[tuple[Signature, ...], Variables]:
     """The kernels, and the device variables."""
     kernels: list[Signature] = []
     variables: list[tuple[str, str, str]] = []
     for function in sorted(_FUNCTION.finditer(ptx), key=lambda function: int(function["index"])):
         probe = probes[int(function["index"])]
+        if probe.body:
+            continue
         symbol = _ADDRESS.findall(function[0])[-1]
         if probe.is_variable:
             variables.append((probe.name, symbol, probe_types.variable_dtype(function[0])))

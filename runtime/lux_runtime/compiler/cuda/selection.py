@@ -6,13 +6,14 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ...model import param_text
 from ...model.compilation import Request
 from ...model.signature import Declaration, TemplateParameter
 from ...model.variants import Specialization, Value
 from ..text.declarators import name_and_type
 from ..text.statement import Statement
 from ..text.tokens import spell
-from . import dtype_spellings, trial
+from . import constants, dtype_spellings, trial
 from .outline import KernelDefinition, Outline
 from .probe import Probe
 
@@ -33,7 +34,7 @@ def selected(outline: Outline, request: Request) -> list[KernelDefinition]:
         missing = request.specialization.missing(kernel.declaration.template_parameters)
         if not missing:
             kernels.append(kernel)
-        elif request.entry_points and not request.is_survey:
+        elif request.entry_points and not request.may_fail:
             message = f"the template {kernel.declaration.name} needs a value for {', '.join(missing)}"
             raise kernel.statement.tokens[0].error(message)
     return kernels
@@ -46,7 +47,11 @@ def _requested(outline: Outline, request: Request) -> list[KernelDefinition]:
 
 def select(outline: Outline, request: Request) -> Selection:
     kernels = selected(outline, request)
-    probes = [_kernel_probe(kernel, request.specialization, dtype_spellings.spellings(request)) for kernel in kernels]
+    probes = []
+    for kernel in kernels:
+        arguments = _template_arguments(kernel, request.specialization, request)
+        probes.append(_kernel_probe(kernel, request.specialization, arguments))
+        probes += constant_probes(kernel.declaration.name, kernel.statement, arguments, request)
     kernels_by_name = {kernel.declaration.name: kernel for kernel in outline.kernels}
     probes += [_instance_probe(name, kernels_by_name) for name in request.entry_points if "<" in name]
     probes += [_variable_probe(name, statement) for name, statement in outline.variables()]
@@ -63,7 +68,8 @@ def trial_probes(outline: Outline, request: Request) -> list[Probe]:
         parameters = kernel.declaration.template_parameters
         if request.specialization.missing(parameters):
             specialization = trial.completed(request.specialization, parameters)
-            probes.append(_kernel_probe(kernel, specialization, dtype_spellings.spellings(request)))
+            arguments = _template_arguments(kernel, specialization, request)
+            probes.append(_kernel_probe(kernel, specialization, arguments))
     return probes
 
 
@@ -73,11 +79,33 @@ def newcomer_probe(declaration: Declaration) -> Probe:
     return Probe(name=declaration.name, address=f"&{name}", parameters=declaration.parameters)
 
 
-def _kernel_probe(kernel: KernelDefinition, specialization: Specialization, spellings: Mapping[str, str]) -> Probe:
+def constant_probes(name: str, kernel: Statement | None, arguments: Mapping[str, str], request: Request) -> list[Probe]:
+    """`arguments` are those of the kernel's template. `kernel` is None if only the compiler has seen it."""
+    if not request.constants:
+        return []
+    spellings = dtype_spellings.spellings(request)
+    params = param_text.in_cpp(dict(request.specialization.params), spellings, template_parameters=arguments)
+    operands = {param: param_text.parenthesized(spellings.get(text, text)) for param, text in params.items()}
+    *namespace, _ = name.split("::")
+    if kernel is not None:
+        operands |= constants.operands(kernel, arguments)
+        namespace = list(kernel.namespace)
+    return [
+        Probe(
+            name=name,
+            address="",
+            namespace=tuple(namespace),
+            body=constants.report(param_text.substituted(expression, operands)),
+            constant=key,
+        )
+        for key, expression in request.constants
+    ]
+
+
+def _kernel_probe(kernel: KernelDefinition, specialization: Specialization, arguments: Mapping[str, str]) -> Probe:
     declaration, statement = kernel.declaration, kernel.statement
     template_parameters = declaration.template_parameters
     values = specialization.assign(template_parameters)
-    arguments = _template_arguments(template_parameters, values, spellings)
 
     address = f"&{statement.name}"
     if template_parameters:
@@ -96,10 +124,15 @@ def _kernel_probe(kernel: KernelDefinition, specialization: Specialization, spel
     )
 
 
-def _template_arguments(
-    parameters: tuple[TemplateParameter, ...], values: Mapping[str, Value], spellings: Mapping[str, str]
-) -> dict[str, str]:
+def _template_arguments(kernel: KernelDefinition, specialization: Specialization, request: Request) -> dict[str, str]:
     """The C++ text of each, by its parameter's name. A default may refer to earlier parameters."""
+    parameters = kernel.declaration.template_parameters
+    if not parameters:
+        return {}
+    spellings = dtype_spellings.spellings(request)
+    names = {parameter.name for parameter in parameters}
+    texts = param_text.in_cpp(dict(specialization.params), spellings, template_parameters=names)
+    values = specialization.assign(parameters) | {name: texts[name] for name in names & texts.keys()}
     arguments: dict[str, str] = {}
     for parameter in parameters:
         if parameter.name in values:
@@ -110,11 +143,10 @@ def _template_arguments(
 
 
 def _spell_argument(value: Value, parameter: TemplateParameter, spellings: Mapping[str, str]) -> str:
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if parameter.kind == "type" and value in spellings:
-        return spellings[str(value)]
-    return str(value)
+    text = param_text.literal(value)
+    if parameter.kind == "type":
+        return spellings.get(text, text)
+    return param_text.parenthesized(text)  # A `>` in it would end the arguments.
 
 
 def _substituted(text: str, template_arguments: Mapping[str, str]) -> str:

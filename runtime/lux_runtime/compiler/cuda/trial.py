@@ -11,7 +11,7 @@ from ..text.statement import Statement
 from . import probe
 from .diagnostics import Error
 
-TRIAL_VALUES: dict[str, Value] = {"type": "float32", "integer": 32, "value": 1}
+TRIAL_VALUES: dict[str, Value] = {"type": "float32", "integer": 32, "auto": 32, "value": 1}
 # No choice of values could cause or cure these.
 _MISTAKE_IN_THE_TEXT = re.compile(
     r'error: (?:expected |identifier "\w+" is undefined|unrecognized token|missing closing|"this" may only'
@@ -23,7 +23,8 @@ def completed(specialization: Specialization, parameters: tuple[TemplateParamete
     """With a value for each of these parameters that lacks one."""
     missing = specialization.missing(parameters)
     values = {parameter.name: TRIAL_VALUES[parameter.kind] for parameter in parameters if parameter.name in missing}
-    return Specialization(params=tuple((specialization.assign(parameters) | values).items()))
+    params = dict(specialization.params) | specialization.assign(parameters) | values
+    return Specialization(params=tuple(params.items()))
 
 
 def mistakes_among(errors: Sequence[Error], kernels: Sequence[Statement], own_files: Collection[str]) -> list[Error]:

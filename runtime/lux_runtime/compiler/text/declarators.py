@@ -70,7 +70,10 @@ def template_parameter(tokens: Sequence[Token], position: int) -> TemplateParame
         has_name = len(words) > 1 and words[-1] != "..."
         return TemplateParameter(words[-1] if has_name else placeholder, "type", default)
     name, type_tokens = name_and_type(head)
-    kind = "integer" if type_tokens and is_integer_type(type_tokens[-1].text) else "value"
+    last_word = word_at(type_tokens, len(type_tokens) - 1)
+    kind = "value"
+    if is_integer_type(last_word):
+        kind = "auto" if last_word == "auto" else "integer"
     return TemplateParameter(name or placeholder, kind, default)
 
 

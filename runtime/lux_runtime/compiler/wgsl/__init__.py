@@ -48,7 +48,7 @@ def declarations(request: Request) -> tuple[Declaration, ...]:
 @reads("WGSL")
 def compile(request: Request) -> Compiled:
     module = _read(request)
-    set_overrides(module, request.specialization)
+    set_overrides(module, request.specialization, macros(request))
     signatures = tuple(_signatures(module, request))
     extensions = set(module.extensions)
     if request.specialization.dtype == "float16":
@@ -96,4 +96,6 @@ def _macros(request: Request, sources: Sources) -> dict[str, str]:
         dtype = "float32"
     overrides = {match["name"] for _, text in sources.files for match in _OVERRIDE.finditer(text)}
     variant_names = {"LUX_SIZE", *dict(request.specialization.params)}
-    return macros_of(request, SPELLINGS[dtype], excluded=overrides & variant_names)
+    # A macro's body may name an override, so no override is filled in as a template parameter of C++ would be.
+    macros = macros_of(request, SPELLINGS[dtype], spellings=SPELLINGS)
+    return {name: body for name, body in macros.items() if name not in overrides & variant_names}

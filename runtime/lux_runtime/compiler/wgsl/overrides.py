@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+from ...model import param_text
 from ...model.signature import TemplateParameter
 from ...model.variants import Specialization, Value
 from ..text.expressions import parse_number
@@ -23,10 +24,14 @@ def template_parameters_among(definitions: Iterable[Definition]) -> tuple[Templa
     )
 
 
-def set_overrides(module: Module, specialization: Specialization) -> None:
+def set_overrides(module: Module, specialization: Specialization, macros: Mapping[str, str]) -> None:
     """Write the values into the text, where wgpu checks them. As pipeline constants it would truncate them."""
     values = specialization.assign(template_parameters_among(module.definitions.values()))
-    for name, value in values.items():
+    names_of_variant = {"LUX_DTYPE", "LUX_SIZE", *dict(specialization.params)}
+    of_variant = {name: body for name, body in macros.items() if name in names_of_variant}
+    operands = param_text.expanded(of_variant, lambda _, text: text)
+    for name, given in values.items():
+        value = param_text.substituted(given, operands) if isinstance(given, str) else given
         override = module.definitions[name]
         type_name = _scalar_type(module, override.type or override.value) or "i32"
         if type_name in ("i32", "u32") and not isinstance(value, int | str):

@@ -1,0 +1,126 @@
+"""A source's explicit instances as variants, and what a runtime needs to tell that two variants are one. Pure."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+from lux_runtime.model import param_text
+from lux_runtime.model.compilation import Compiled, ExplicitInstance, Request, Sources, TemplateArgument
+from lux_runtime.model.description import Build, EntryPointInfo, Implementation
+from lux_runtime.model.signature import TemplateParameter
+from lux_runtime.model.variants import INTEGER_KINDS, Value, Variant
+from lux_runtime.package.instances import DEFAULT, argument_text
+
+from ..plan.model import PlannedImplementation
+
+# Other types that an array of the dtype fits. An instance for one of them serves it, unless the dtype's own has one.
+_DTYPES_OF_OTHER_TYPES = {
+    "char": "int8",
+    "long": "int64",
+    "long long": "int64",
+    "unsigned long": "uint64",
+    "unsigned long long": "uint64",
+    "__half": "float16",
+    "__nv_bfloat16": "bfloat16",
+}
+_BOOLS = {"true": True, "false": False}
+_MACROS_OF_AXES = ("LUX_DTYPE", "LUX_SIZE")
+
+
+def spellings(planned: PlannedImplementation) -> tuple[tuple[str, str], ...]:
+    """Only a template has use for them."""
+    has_templates = bool(planned.declaration.template_parameters)
+    return _spellings_in(planned.file.sources) if has_templates else ()
+
+
+@lru_cache(maxsize=4)
+def _spellings_in(sources: Sources) -> tuple[tuple[str, str], ...]:
+    from lux_runtime.compiler.cuda import dtype_spellings
+
+    return tuple(dtype_spellings.spellings(Request("cuda", sources)).items())
+
+
+def only_in_arguments(planned: PlannedImplementation, compiles: Sequence[Compiled]) -> tuple[str, ...]:
+    own = {parameter.name for parameter in planned.declaration.template_parameters}
+    if not own:
+        return ()
+    recipe = planned.recipe
+    settings = repr(recipe.settings_with_profile)
+    names = [name for name in _MACROS_OF_AXES if not planned.file.mentions(name) and name not in settings]
+    for name, _ in recipe.axes.params:
+        if compiles and name not in own and all(name in compiled.not_macros for compiled in compiles):
+            names.append(name)
+    in_constants = {name for _, expression in recipe.constants for name in param_text.names_in(expression)}
+    return tuple(name for name in names if name not in in_constants)
+
+
+def builds(info: EntryPointInfo, compiled_as: Variant, instances: Sequence[ExplicitInstance]) -> Iterator[Build]:
+    """With no binaries yet. `info` has one implementation, and `compiled_as` gave the compile its macros."""
+    (implementation,) = info.implementations
+    parameters = implementation.declaration.template_parameters
+    own = {parameter.name for parameter in parameters}
+    for name, value in info.axes.specialize(compiled_as).params:
+        is_in_effect = name not in own and name not in implementation.only_in_arguments
+        if is_in_effect and own.intersection(param_text.names_in(value)):
+            return  # That macro holds the table's template arguments, and not an instance's.
+    for instance in instances:
+        pairs = list(zip(parameters, instance.arguments, strict=True))
+        aliases = {parameter.name: _aliases(parameter, argument, implementation) for parameter, argument in pairs}
+        if variant := _variant(info, compiled_as, pairs, aliases):
+            stored = tuple((name, alias) for name, texts in aliases.items() for alias in texts)
+            yield Build(variant, instance.signature, is_explicit=True, aliases=stored)
+
+
+def _aliases(parameter: TemplateParameter, argument: TemplateArgument, implementation: Implementation) -> list[str]:
+    texts = [argument.text, argument.written]
+    if parameter.kind == "type" and argument.text in _DTYPES_OF_OTHER_TYPES:
+        texts.append(_DTYPES_OF_OTHER_TYPES[argument.text])
+    aliases = [argument_text(text, parameter, dict(implementation.spellings)) for text in texts if text]
+    return list(dict.fromkeys([*aliases, DEFAULT] if argument.is_default else aliases))
+
+
+def _variant(
+    info: EntryPointInfo,
+    compiled_as: Variant,
+    pairs: list[tuple[TemplateParameter, TemplateArgument]],
+    aliases: dict[str, list[str]],
+) -> Variant | None:
+    """None if no call could ask for it, since a param of it has labels and none for this argument."""
+    (implementation,) = info.implementations
+    by_dtype = dict(implementation.spellings)
+    dtypes_by_type = {param_text.normalized(spelling): dtype for dtype, spelling in by_dtype.items()}
+    labels = dict(info.axes.labels)
+    values: dict[str, Value] = {}
+    for parameter, argument in pairs:
+        name = parameter.name
+        if name in labels:
+            fitting = [
+                label for label, value in labels[name] if argument_text(value, parameter, by_dtype) in aliases[name]
+            ]
+            if not fitting:
+                return None
+            values[name] = fitting[0]
+        elif parameter.kind == "type" and argument.text:
+            values[name] = dtypes_by_type.get(param_text.normalized(argument.text), argument.text)
+        elif parameter.kind == "auto":
+            values[name] = _as_value(argument.written)  # Only that shows its type.
+        elif argument.text:
+            values[name] = _as_value(argument.text)
+
+    # The dtype and the size stand for the arguments that they would give, as in a variant that a table lists.
+    variant = compiled_as
+    free = [parameter for parameter, _ in pairs if parameter.name not in dict(info.axes.params)]
+    first_type = next((parameter.name for parameter in free if parameter.kind == "type"), "")
+    first_integer = next((parameter.name for parameter in free if parameter.kind in INTEGER_KINDS), "")
+    if "LUX_DTYPE" in implementation.only_in_arguments and first_type:
+        variant = variant.replace(dtype=values.pop(first_type) if values.get(first_type) in by_dtype else None)
+    if "LUX_SIZE" in implementation.only_in_arguments and info.axes.sizes:
+        size = values.get(first_integer)
+        if type(size) is int and size > 0:
+            variant = variant.replace(size_hint=values.pop(first_integer))
+    return variant.with_values(values.items())
+
+
+def _as_value(text: str) -> Value:
+    if text.removeprefix("-").isdecimal() and str(int(text)) == text:
+        return int(text)
+    return _BOOLS.get(text, text)

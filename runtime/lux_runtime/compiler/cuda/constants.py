@@ -1,0 +1,84 @@
+"""A table's `constants`. Each has a probe of its own, which writes its kind and its value into the PTX."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Mapping
+
+from ...model import param_text
+from ..text.brackets import before, inside, split
+from ..text.declarators import name_and_type
+from ..text.statement import Statement
+from ..text.tokens import spell
+
+Constant = bool | int | float
+
+_BOOL, _SIGNED, _UNSIGNED, _FLOAT = range(1, 5)
+_INTEGER_TYPES = ("char", "short", "int", "long", "long long")
+_KINDS = {
+    "bool": _BOOL,
+    "char": _SIGNED,
+    **{f"signed {name}": _SIGNED for name in _INTEGER_TYPES},
+    **{f"unsigned {name}": _UNSIGNED for name in _INTEGER_TYPES},
+    "float": _FLOAT,
+    "double": _FLOAT,
+}
+_NUMBERS = "\n".join(
+    f"template <> struct lux_number<{name}> {{ enum {{ lux_kind = {kind} }}; }};" for name, kind in _KINDS.items()
+)
+LIBRARY = f"""\
+template <class lux_T> using lux_same = lux_T;
+template <class lux_T, bool = __is_enum(lux_T)> struct lux_number {{ enum {{ lux_kind }}; }};
+template <class lux_T> struct lux_number<lux_T, true> : lux_number<__underlying_type(lux_T)> {{}};
+template <class lux_T> struct lux_number<const lux_T, false> : lux_number<lux_T> {{}};
+{_NUMBERS}
+"""
+# The value is worked out as a constant expression, so nothing that is known only at run time can pass for one.
+_REPORT = (
+    "constexpr auto lux_value = (EXPRESSION); "
+    "constexpr int lux_kind = ::lux_number<decltype(lux_value)>::lux_kind; "
+    'static_assert(lux_kind != 0, "a constant has to be a bool, an integer, an enum, a float or a double"); '
+    f"constexpr long long lux_integer = lux_kind == {_FLOAT} ? 0 : (long long)lux_value; "
+    "constexpr double lux_real = (double)lux_value; "
+    'asm volatile("// lux_constant %0 %1 %2;" ::"n"(lux_kind), "n"(lux_integer), "d"(lux_real));'
+)
+_KIND_AND_INTEGER = re.compile(r"// lux_constant (?P<kind>\d) (?P<integer>-?\d+) ")
+_DOUBLE = re.compile(r"\b0[dD](?P<bits>[0-9A-Fa-f]{16})\b")
+
+
+def report(expression: str) -> str:
+    """The body of its probe."""
+    return _REPORT.replace("EXPRESSION", expression)
+
+
+def read(probe: str) -> Constant:
+    """`probe` is its function in the PTX."""
+    ((kind, integer),) = [map(int, numbers) for numbers in _KIND_AND_INTEGER.findall(probe)]
+    if kind == _FLOAT:
+        (bits,) = _DOUBLE.findall(probe)
+        return float(struct.unpack(">d", bytes.fromhex(bits))[0])
+    if kind == _BOOL:
+        return bool(integer)
+    return integer % 2**64 if kind == _UNSIGNED else integer
+
+
+def operands(template: Statement, arguments: Mapping[str, str]) -> dict[str, str]:
+    """What stands for each of a kernel's template parameters: its argument, of the type that it has in the kernel."""
+    if template.template_start is None:
+        return {}
+    heads = [before(tokens, "=") for tokens in split(inside(template.tokens, template.template_start))]
+    texts: dict[str, str] = {}
+    for parameter, head in zip(template.template_parameters, heads, strict=True):
+        argument = arguments[parameter.name]
+        type_name = param_text.substituted(spell(name_and_type(head)[1]), texts)
+        is_pack = parameter.default == ""
+        if is_pack or head[0].text == "template":
+            texts[parameter.name] = argument
+        elif parameter.kind == "type":
+            texts[parameter.name] = f"lux_same<{argument}>"
+        elif "auto" in param_text.names_in(type_name):
+            texts[parameter.name] = f"({argument})"
+        else:
+            texts[parameter.name] = f"static_cast<{type_name}>({argument})"
+    return texts

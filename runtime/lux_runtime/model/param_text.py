@@ -1,0 +1,161 @@
+"""The text of a param or a constant: which names it uses, and what it comes to with their values filled in.
+
+It does without `re`, since a launch of an embedded kernel may come through here.
+"""
+
+from __future__ import annotations
+
+from .errors import ArgumentError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Collection, Iterator, Mapping
+
+    from .variants import Value
+
+_BEFORE_A_MEMBER = ("::", ".", "->")
+_DOUBLED_OPERATORS = frozenset("+-&|<:")  # Two of one of these mean something else with a space between them.
+_OPERATORS = frozenset("+-*/%&|^!~?=<>")
+
+
+def _is_in_a_word(character: str) -> bool:
+    return character.isalnum() or character == "_"
+
+
+def _pieces(text: str) -> Iterator[str]:
+    """Each word, each quoted literal, and each other character."""
+    start = 0
+    while start < len(text):
+        first, end = text[start], start + 1
+        if _is_in_a_word(first):
+            separators = "'" if first.isdigit() else ""
+            while end < len(text) and (_is_in_a_word(text[end]) or text[end] in separators):
+                end += 1
+        elif first in "\"'":
+            while end < len(text) and text[end] != first:
+                end += 2 if text[end] == "\\" else 1
+            end += 1
+        yield text[start:end]
+        start = end
+
+
+def _pieces_and_names(text: str) -> Iterator[tuple[str, bool]]:
+    """Each piece, and whether it is a name that could be a param's. That of a member is not."""
+    before = ""
+    for piece in _pieces(text):
+        yield piece, piece.isidentifier() and not before.endswith(_BEFORE_A_MEMBER)
+        before += piece.strip()
+
+
+def names_in(value: Value) -> list[str]:
+    if not isinstance(value, str):
+        return []
+    return [piece for piece, is_name in _pieces_and_names(value) if is_name]
+
+
+def substituted(text: str, replacements: Mapping[str, str]) -> str:
+    result = ""
+    for piece, is_name in _pieces_and_names(text):
+        new = replacements.get(piece, piece) if is_name else piece
+        would_merge = new is not piece and new[:1] in _DOUBLED_OPERATORS and result.endswith(new[:1])
+        result += f" {new}" if would_merge else new
+    return result
+
+
+def normalized(text: str) -> str:
+    """Without the spaces that C++ does not need."""
+    result, follows_a_space = "", False
+    for piece in _pieces(text):
+        if piece.isspace():
+            follows_a_space = True
+            continue
+        last, first = result[-1:], piece[0]
+        would_merge = (_is_in_a_word(last) and _is_in_a_word(first)) or (last == first and last in _DOUBLED_OPERATORS)
+        result += f" {piece}" if follows_a_space and would_merge else piece
+        follows_a_space = False
+    return result
+
+
+def is_arithmetic(text: str) -> bool:
+    """Whether it is one expression with an operator outside all brackets, as `N + 1` is and `Tile<N + 1>*` is not."""
+    outside: list[str] = []
+    opened: list[int] = []  # The place in `outside` of each bracket that is still open.
+    for piece in _pieces(normalized(text)):
+        follows_a_name = bool(outside) and outside[-1].isidentifier()
+        if piece in "([{" or (piece == "<" and follows_a_name):
+            opened.append(len(outside))
+        elif piece in ")]}":
+            while opened and outside[opened[-1]] == "<":
+                opened.pop()  # That was a comparison.
+        closes_a_template = piece == ">" and bool(opened) and outside[opened[-1]] == "<"
+        if opened and (piece in ")]}" or closes_a_template):
+            outside[opened.pop() :] = ["()"]
+        else:
+            outside.append(piece)
+    operators = [index for index, piece in enumerate(outside) if piece in _OPERATORS]
+    if not operators or "," in outside or ";" in outside:
+        return False
+    return outside[-1] not in (*_OPERATORS, "const", "volatile", "__restrict__")
+
+
+def parenthesized(text: str) -> str:
+    """The text as one operand."""
+    return f"({text})" if is_arithmetic(text) else text
+
+
+def cycle_among(named: Mapping[str, Collection[str]]) -> list[str]:
+    """Params that name each other in a ring, with the first one again at the end. Empty if there are none."""
+    cleared: set[str] = set()
+
+    def search(path: list[str]) -> list[str]:
+        for name in named[path[-1]]:
+            if name == path[-1] or name not in named or name in cleared:
+                continue
+            if name in path:
+                return [*path[path.index(name) :], name]
+            if cycle := search([*path, name]):
+                return cycle
+        cleared.add(path[-1])
+        return []
+
+    return next(filter(None, (search([name]) for name in named)), [])
+
+
+def expanded(values: Mapping[str, Value], as_operand: Callable[[str, str], str]) -> dict[str, str]:
+    """The text of each value, with the other params that it names filled in.
+
+    `as_operand` is given the name and the text of such a param, and returns what is to stand in its place.
+    Within its own value, a param's name is the source's: `Traits` may be `Traits<4>`.
+    """
+    named = {name: names_in(value) for name, value in values.items()}
+    if cycle := cycle_among(named):
+        raise ArgumentError(f"these params name each other in a cycle: {' -> '.join(cycle)}")
+    texts: dict[str, str] = {}
+
+    def text_of(name: str) -> str:
+        if name not in texts:
+            others = [other for other in named[name] if other != name and other in values]
+            operands = {other: as_operand(other, text_of(other)) for other in others}
+            texts[name] = substituted(literal(values[name]), operands)
+        return texts[name]
+
+    return {name: text_of(name) for name in values}
+
+
+def literal(value: Value) -> str:
+    """As C++ spells it."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return str(value)
+
+
+def in_cpp(
+    values: Mapping[str, Value], spellings: Mapping[str, str], template_parameters: Collection[str]
+) -> dict[str, str]:
+    """Each param as a template argument. A template parameter is a value in the text of others; any other is text."""
+
+    def as_operand(name: str, text: str) -> str:
+        text = spellings.get(text, text)
+        return parenthesized(text) if name in template_parameters else text
+
+    return expanded(values, as_operand)

@@ -1,0 +1,119 @@
+"""Which variants are one instance of a kernel, however they are spelled. Pure.
+
+Two variants count as one only where a compiler must make the same of both. Where that is in doubt, they are two.
+"""
+
+from __future__ import annotations
+
+from ..model import param_text
+from ..model.compilation import FILE_TYPES
+from ..model.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from ..model.description import Build, EntryPointInfo, Implementation
+    from ..model.signature import TemplateParameter
+    from ..model.variants import Value, Variant
+
+DEFAULT = ""  # The text of a template argument that is left to its default.
+_SYNONYMS = {
+    "unsigned": "unsigned int",
+    "signed": "int",
+    "short int": "short",
+    "long int": "long",
+    "long long int": "long long",
+    "int8_t": "signed char",
+    "int16_t": "short",
+    "int32_t": "int",
+    "uint8_t": "unsigned char",
+    "uint16_t": "unsigned short",
+    "uint32_t": "unsigned int",
+}
+_AS_NUMBERS = {"true": "1", "false": "0"}
+
+
+class Instance(Record):
+    """A variant, less all that makes no difference to one implementation."""
+
+    arguments: tuple[str, ...]  # For each template parameter. DEFAULT where it has no value.
+    context: tuple[tuple[str, str], ...]  # All else that shapes the kernel, such as its macros.
+
+
+def argument_text(value: Value, parameter: TemplateParameter, spellings: Mapping[str, str]) -> str:
+    """One text for the usual spellings of a template argument."""
+    text = param_text.normalized(param_text.literal(value))
+    if parameter.kind == "type":
+        return param_text.normalized(spellings.get(text) or _SYNONYMS.get(text, text))
+    takes_any_type = parameter.kind == "auto" or parameter.default == ""  # The second is a pack.
+    return text if takes_any_type else _AS_NUMBERS.get(text, text)
+
+
+def instance_of(info: EntryPointInfo, implementation: Implementation, variant: Variant) -> Instance:
+    specialization = info.axes.specialize(variant)
+    parameters = implementation.declaration.template_parameters
+    names = {parameter.name for parameter in parameters}
+    spellings = dict(implementation.spellings)
+
+    values: dict[str, Value] = dict(specialization.params)
+    if variant.dtype:
+        values["LUX_DTYPE"] = variant.dtype
+    if variant.size_hint:
+        values["LUX_SIZE"] = variant.size_hint
+    assigned = specialization.assign(parameters)
+    if FILE_TYPES[implementation.file_type].has_templates:
+        texts = param_text.in_cpp(values, spellings, names)
+        assigned |= {name: texts[name] for name in names & texts.keys()}
+    arguments = [
+        argument_text(assigned[parameter.name], parameter, spellings) if parameter.name in assigned else DEFAULT
+        for parameter in parameters
+    ]
+
+    others = {name: value for name, value in values.items() if name not in names}
+    in_effect = {name: value for name, value in others.items() if name not in implementation.only_in_arguments}
+    if any(name in others for value in in_effect.values() for name in param_text.names_in(value)):
+        in_effect = others
+    context = {name: _macro_text(value, name in specialization.operands) for name, value in in_effect.items()}
+    context["flags"] = f"{variant.flags} {variant.profile}"
+    if isinstance(info.block, str):
+        context["size"] = str(variant.size_hint)  # It is the block.
+    return Instance(tuple(arguments), tuple(sorted(context.items())))
+
+
+def _macro_text(value: Value, is_operand: bool) -> str:
+    """A bool is 0 or 1 as a macro, and stays a bool in an expression."""
+    return str(int(value) if isinstance(value, bool) and not is_operand else value)
+
+
+def variants_that_fit(info: EntryPointInfo, implementation: Implementation, wanted: Instance) -> list[Variant]:
+    """Those that were built and are that instance.
+
+    Where it lacks an argument that has no default, they are the explicit instances that have the rest.
+    """
+    parameters = implementation.declaration.template_parameters
+    spellings = dict(implementation.spellings)
+
+    def fits(build: Build, parameter: TemplateParameter, built: str, asked: str) -> bool:
+        if asked == DEFAULT and parameter.default is None:
+            return build.is_explicit
+        default = argument_text(_plain_default(parameter), parameter, spellings)
+        return (asked or default) == (built or default) or (parameter.name, asked) in build.aliases
+
+    by_alias = []
+    for build in implementation.builds:
+        built = instance_of(info, implementation, build.variant)
+        if built == wanted:
+            return [build.variant]
+        if built.context == wanted.context:
+            rows = zip(parameters, built.arguments, wanted.arguments, strict=True)
+            if all(fits(build, *row) for row in rows):
+                by_alias.append(build.variant)
+    return list(dict.fromkeys(by_alias))
+
+
+def _plain_default(parameter: TemplateParameter) -> str:
+    """Its default, if that names nothing. A name may mean one thing in a template's head, and another outside."""
+    default = parameter.default or ""
+    is_plain = default.lstrip("-").isdecimal() or default in ("true", "false", "float", "double", "int", "void")
+    return default if is_plain else DEFAULT
