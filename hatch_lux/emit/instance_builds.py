@@ -22,6 +22,7 @@ _DTYPES_OF_OTHER_TYPES = {
     "__half": "float16",
     "__nv_bfloat16": "bfloat16",
 }
+_TYPE = TemplateParameter("", "type")
 _BOOLS = {"true": True, "false": False}
 _MACROS_OF_AXES = ("LUX_DTYPE", "LUX_SIZE")
 
@@ -71,9 +72,9 @@ def builds(info: EntryPointInfo, compiled_as: Variant, instances: Sequence[Expli
 
 
 def _aliases(parameter: TemplateParameter, argument: TemplateArgument, implementation: Implementation) -> list[str]:
-    texts = [argument.text, argument.written]
-    if parameter.kind == "type" and argument.text in _DTYPES_OF_OTHER_TYPES:
-        texts.append(_DTYPES_OF_OTHER_TYPES[argument.text])
+    texts = [argument.text, argument.written, argument.unqualified]
+    if parameter.kind == "type":
+        texts.append(_DTYPES_OF_OTHER_TYPES.get(argument_text(argument.text, parameter, {}), ""))
     aliases = [argument_text(text, parameter, dict(implementation.spellings)) for text in texts if text]
     return list(dict.fromkeys([*aliases, DEFAULT] if argument.is_default else aliases))
 
@@ -87,7 +88,7 @@ def _variant(
     """None if no call could ask for it, since a param of it has labels and none for this argument."""
     (implementation,) = info.implementations
     by_dtype = dict(implementation.spellings)
-    dtypes_by_type = {param_text.normalized(spelling): dtype for dtype, spelling in by_dtype.items()}
+    dtypes_by_type = {argument_text(dtype, _TYPE, by_dtype): dtype for dtype in by_dtype}
     labels = dict(info.axes.labels)
     values: dict[str, Value] = {}
     for parameter, argument in pairs:
@@ -100,9 +101,10 @@ def _variant(
                 return None
             values[name] = fitting[0]
         elif parameter.kind == "type" and argument.text:
-            values[name] = dtypes_by_type.get(param_text.normalized(argument.text), argument.text)
+            text = argument_text(argument.text, parameter, {})
+            values[name] = dtypes_by_type.get(text, text)
         elif parameter.kind == "auto":
-            values[name] = _as_value(argument.written)  # Only that shows its type.
+            values[name] = _as_value(argument.written or argument.text)  # Only that shows its type.
         elif argument.text:
             values[name] = _as_value(argument.text)
 

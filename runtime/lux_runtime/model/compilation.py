@@ -134,6 +134,7 @@ class TemplateArgument(Record):
     name: str  # Its parameter's.
     text: str  # As the compiler spells it.
     written: str = ""  # As the source does, unless it is deduced or a default.
+    unqualified: str = ""  # The compiler's text without the kernel's own namespace.
     is_default: bool = False
 
 

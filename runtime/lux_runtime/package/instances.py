@@ -19,11 +19,6 @@ if TYPE_CHECKING:
 
 DEFAULT = ""  # The text of a template argument that is left to its default.
 _SYNONYMS = {
-    "unsigned": "unsigned int",
-    "signed": "int",
-    "short int": "short",
-    "long int": "long",
-    "long long int": "long long",
     "int8_t": "signed char",
     "int16_t": "short",
     "int32_t": "int",
@@ -31,6 +26,7 @@ _SYNONYMS = {
     "uint16_t": "unsigned short",
     "uint32_t": "unsigned int",
 }
+_WORDS_OF_INTEGER_TYPES = frozenset(("signed", "unsigned", "short", "long", "int"))
 _AS_NUMBERS = {"true": "1", "false": "0"}
 
 
@@ -45,9 +41,18 @@ def argument_text(value: Value, parameter: TemplateParameter, spellings: Mapping
     """One text for the usual spellings of a template argument."""
     text = param_text.normalized(param_text.literal(value))
     if parameter.kind == "type":
-        return param_text.normalized(spellings.get(text) or _SYNONYMS.get(text, text))
+        return _plain_type(param_text.normalized(spellings.get(text, text)))
     takes_any_type = parameter.kind == "auto" or parameter.default == ""  # The second is a pack.
     return text if takes_any_type else _AS_NUMBERS.get(text, text)
+
+
+def _plain_type(text: str) -> str:
+    """`long` for `signed long int`, and `int` for `int32_t`."""
+    words = text.split()
+    if not words or not _WORDS_OF_INTEGER_TYPES.issuperset(words):
+        return _SYNONYMS.get(text, text)
+    length = [word for word in words if word in ("short", "long")] or ["int"]
+    return " ".join(["unsigned", *length] if "unsigned" in words else length)
 
 
 def instance_of(info: EntryPointInfo, implementation: Implementation, variant: Variant) -> Instance:

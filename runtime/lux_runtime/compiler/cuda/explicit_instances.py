@@ -41,7 +41,9 @@ _LETTER = (
     ": lux_i < int(sizeof(__PRETTY_FUNCTION__)) ? __PRETTY_FUNCTION__[lux_i] : 0"
 )
 _LETTERS_IN_PTX = re.compile(r"// lux_letters (\d+);")
-_NAME_OF_ARGUMENT = re.compile(r"(?:^|[,;] )(\w+|<unnamed>) = ")
+# NVRTC writes `T = float, N = 4`, and nvcc `T = float; int N = 4`.
+_BETWEEN_ARGUMENTS = re.compile(r"; |, (?=(?:\w+|<unnamed>) = )")
+_NO_NAME = re.compile(r"<(?:unnamed|anonymous|template-parameter[-\d]*)>")
 _INTEGER = re.compile(r"(?:\([a-z ]+\))?\(?(?P<digits>-?\d+)[UL]*\)?")
 
 
@@ -78,7 +80,7 @@ class Instantiation(NamedTuple):
 
     def read_arguments(self, probe: str) -> tuple[TemplateArgument, ...]:
         """`probe` is its function in the PTX."""
-        by_name = _arguments_in(probe)
+        by_name = _arguments_in(probe, [parameter.name for parameter in self.template.template_parameters])
         written = self.written_arguments
         deducible = {word for tokens in self.template.parameters for word in words_of(tokens)}
         own_namespace = "".join(f"{name}::" for name in self.template.namespace)
@@ -88,8 +90,14 @@ class Instantiation(NamedTuple):
             as_written = ", ".join(written[position:] if is_pack else written[position : position + 1])
             text = by_name.get(parameter.name, as_written)  # The compiler does not list a parameter with no name.
             is_default = not text or (not as_written and parameter.name not in deducible)
-            as_written = as_written or text.removeprefix(own_namespace)
-            arguments.append(TemplateArgument(parameter.name, text, written=as_written, is_default=is_default))
+            argument = TemplateArgument(
+                name=parameter.name,
+                text=text,
+                written=as_written,
+                unqualified=text.removeprefix(own_namespace),
+                is_default=is_default,
+            )
+            arguments.append(argument)
         return tuple(arguments)
 
 
@@ -129,13 +137,17 @@ def _pointer_type(function: Statement) -> str:
     return f"void (*)({parameters.replace('__grid_constant__', '')})"
 
 
-def _arguments_in(probe: str) -> dict[str, str]:
-    """From a name such as `int f(...) [with T = float, N = 4U]`. A pack is listed once for each of its arguments."""
+def _arguments_in(probe: str, names: list[str]) -> dict[str, str]:
+    """From a name such as `int f(...) [with T = float, N = 4U]`. NVRTC lists a pack once for each argument."""
     letters = b"".join(int(four).to_bytes(4, "little") for four in _LETTERS_IN_PTX.findall(probe))
     _, _, listed = letters.rstrip(b"\0").decode(errors="replace").partition(" [with ")
-    _, *names_and_texts = _NAME_OF_ARGUMENT.split(listed.removesuffix("]"))
     texts = defaultdict(list)
-    for name, text in zip(names_and_texts[::2], names_and_texts[1::2], strict=True):
-        integer = _INTEGER.fullmatch(text)
-        texts[name].append(integer["digits"] if integer else text.replace("<unnamed>::", ""))
+    for assignment in _BETWEEN_ARGUMENTS.split(listed.removesuffix("]")):
+        declarator, _, text = assignment.partition(" = ")
+        # The type of a parameter can only name earlier ones.
+        named = [name for name in names if name in re.findall(r"\w+", declarator)]
+        if named and not _NO_NAME.search(declarator):
+            for each in text[1:-1].split(", ") if text.startswith("{") else (text,):
+                integer = _INTEGER.fullmatch(each)
+                texts[named[-1]].append(integer["digits"] if integer else each.replace("<unnamed>::", ""))
     return {name: ", ".join(each) for name, each in texts.items()}
