@@ -81,11 +81,30 @@ def test_a_batch_reads_its_headers_once(monkeypatch, tmp_path):
         (f"#ifndef K_CUH\n#define K_CUH\n{HEAVY}#endif\n", 1, [6]),
         (f"#define NDEBUG\n{HEAVY}", 1, [1] * 6),
         (f"#if __CUDA_ARCH__ > 800\n{HEAVY}#endif\n", 1, [1] * 6),
+        (f"#ifndef USE_ROCM\n{HEAVY}#endif\n", 1, [6]),
         ("#include <cstdint>\n", 1, [1] * 6),
     ],
 )
 def test_only_heavy_headers_that_come_first_are_shared_and_workers_stay_busy(head, count, lengths):
     assert [len(batch) for batch in batches.split(requests(head + KERNEL, 6), workers=count)] == lengths
+
+
+def test_only_params_that_are_macros_keep_variants_apart():
+    text = HEAVY + "template <class B, int N> __global__ void k(int* out) { constexpr int W = 1; *out = W + MACRO; }"
+    (request,) = requests(text, 1)
+    variants = [
+        request.replace(specialization=Specialization(params=values, operands=("W",)))
+        for number in (1, 2, 3)
+        for values in [(("B", "Box<W>"), ("MACRO", macro), ("N", number), ("W", number)) for macro in (1, 2)]
+    ]
+    assert [len(batch) for batch in batches.split(variants, workers=1)] == [3, 3]
+
+
+def test_a_condition_that_a_header_decides_is_left_to_each_compile():
+    text = f"{HEAVY}#ifndef CCCL_VERSION\n#include <cuda/std/array>\n#endif\n{KERNEL}"
+    (batch,) = batches.split(requests(text, 2), workers=1)
+    with batches.compiler_for(batch) as compiler:
+        assert compiler(batch[0]).data == cuda.compile(batch[0]).data
 
 
 def test_a_header_whose_guard_is_defined_already_is_not_shared():

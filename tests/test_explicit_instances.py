@@ -37,9 +37,14 @@ SOURCE = """
     }
     template __global__ void geo::fold<int, double, geo::MAX>(int*);
 
-    template <class T> __global__ void twice(T* a) {}
+    template <class T> __global__ void twice(T* a, T* b) {}
     template <class T> __global__ void twice(T* a, T b) {}
     template __global__ void twice(float*, float);
+
+    template <class T, class Sum = double> __global__ void total(T* x) {}
+    template __global__ void total(float*);
+    template <int N, class... Rest> __global__ void pack(Rest... rest) {}
+    template __global__ void pack<2>(int*, float);
 """
 
 
@@ -71,6 +76,7 @@ def test_each_is_precompiled_with_no_configuration_and_all_share_a_binary(projec
         ("fold", [{"T": "Point"}, {"T": "geo::Point", "M": "SUM"}], None),
         ("fold", [{"dtype": "int32"}, {"T": "int", "Sum": "int32"}], "int32"),
         ("fold", [{"T": "int", "Sum": "double", "M": "MAX"}, {"T": "int", "Sum": "float64", "M": "geo::MAX"}], "int32"),
+        ("pack", [{"N": 2, "Rest": "int*, float"}], "int32"),
         ("twice_2", [{"dtype": "float32"}, {}], "float32"),
     ],
 )
@@ -80,9 +86,18 @@ def test_each_spelling_gets_the_embedded_instance(project, no_jit, name, spellin
     assert dtype in (None, kernel.parameters[0].dtype)
 
 
+@pytest.mark.parametrize("named", [{}, {"T": "float32"}])
+def test_the_arrays_dtype_gets_the_embedded_instance(project, machine, monkeypatch, named):
+    driver = machine(90)
+    monkeypatch.setenv("LUX_JIT", "0")
+    project.entry("k", "total").variant(**named)(np.zeros(4, "f"), grid=1, block=1, backend="cuda")
+    assert len(driver.launches) == 1
+
+
 def test_what_the_source_does_not_instantiate_is_not_taken_for_what_it_does(project, no_jit):
     others = [("scale", {"T": "float", "N": 5}), ("scale", {"T": "short", "N": 1}), ("twice", {"T": "float"})]
-    for name, named in [*others, ("fold", {"T": "int", "Sum": "double"})]:
+    others += [("fold", {"T": "int", "Sum": "double"}), ("scale", {"T": "long long", "N": 3})]
+    for name, named in others:
         with pytest.raises(project.lux.KernelNotFound):
             project.entry("k", name).variant(**named).load("cuda")
     with pytest.raises(project.lux.ArgumentError, match=r"needs a value for N.*instantiates float32 N=4; float32 N=8"):

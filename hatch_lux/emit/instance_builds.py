@@ -73,9 +73,9 @@ def builds(info: EntryPointInfo, compiled_as: Variant, instances: Sequence[Expli
 
 def _aliases(parameter: TemplateParameter, argument: TemplateArgument, implementation: Implementation) -> list[str]:
     texts = [argument.text, argument.written, argument.unqualified]
-    if parameter.kind == "type":
-        texts.append(_DTYPES_OF_OTHER_TYPES.get(argument_text(argument.text, parameter, {}), ""))
     aliases = [argument_text(text, parameter, dict(implementation.spellings)) for text in texts if text]
+    if parameter.kind == "type" and (dtype := _DTYPES_OF_OTHER_TYPES.get(argument_text(argument.text, parameter, {}))):
+        aliases.append(dtype)  # By name, since `long` serves int64 and yet is not `long long`.
     return list(dict.fromkeys([*aliases, DEFAULT] if argument.is_default else aliases))
 
 
@@ -103,8 +103,6 @@ def _variant(
         elif parameter.kind == "type" and argument.text:
             text = argument_text(argument.text, parameter, {})
             values[name] = dtypes_by_type.get(text, text)
-        elif parameter.kind == "auto":
-            values[name] = _as_value(argument.written or argument.text)  # Only that shows its type.
         elif argument.text:
             values[name] = _as_value(argument.text)
 

@@ -81,15 +81,11 @@ class Route:
         self.candidates: Iterator[Candidate | LuxError] = iter(())
 
     def _look_for_another_spelling(self, info: EntryPointInfo) -> None:
-        from .instances import instance_of, variants_that_fit
+        from .instances import identified
 
-        instance = instance_of(info, self.implementation, self.variant)
-        fitting = variants_that_fit(info, self.implementation, instance)
-        if len(fitting) == 1:
-            self.key = self.variant = fitting[0]
-            self.builds = [build for build in self.implementation.builds if build.variant == self.variant]
-        else:
-            self.key = self.variant.replace(dtype=None, size_hint=0, params=(("instance", repr(instance)),))
+        self.key, self.builds = identified(info, self.implementation, self.variant)
+        if self.builds:
+            self.variant = self.key
 
 
 def choose(info: EntryPointInfo, wanted: Wanted, machine: Machine) -> Iterator[Route | Rejection]:
@@ -112,7 +108,8 @@ def choose(info: EntryPointInfo, wanted: Wanted, machine: Machine) -> Iterator[R
 def variant_for(info: EntryPointInfo, wanted: Wanted, implementation: Implementation) -> Variant:
     """With what the call leaves open: the arrays' dtype, then the rest of a combination, then the default dtype."""
     axes, variant = info.axes, wanted.variant
-    if variant.dtype is None and (dtype := dict(wanted.array_dtypes).get(implementation.path)):
+    dtype = dict(wanted.array_dtypes).get(implementation.path)
+    if variant.dtype is None and dtype and not _names_the_arrays_type(info, variant, implementation):
         variant = variant.replace(dtype=dtype)
     if axes.combinations:
         from .combinations import completed
@@ -121,6 +118,17 @@ def variant_for(info: EntryPointInfo, wanted: Wanted, implementation: Implementa
     if variant.dtype is None and axes.dtypes:
         variant = variant.replace(dtype=axes.dtypes[0])
     return variant
+
+
+def _names_the_arrays_type(info: EntryPointInfo, variant: Variant, implementation: Implementation) -> bool:
+    """Then their dtype would go to the next type parameter, where an explicit instance may have left the default."""
+    if info.axes.dtypes or not variant.params or not any(build.is_explicit for build in implementation.builds):
+        return False
+    listed, named = dict(info.axes.params), dict(variant.params)
+    parameters = implementation.declaration.template_parameters
+    types = [parameter for parameter in parameters if parameter.kind == "type" and parameter.name not in listed]
+    others_have_values = all(parameter.name in named or parameter.default is not None for parameter in types)
+    return len(types) > 1 and types[0].name in named and others_have_values
 
 
 def _unknown_profile(info: EntryPointInfo, wanted: Wanted) -> LuxError | None:

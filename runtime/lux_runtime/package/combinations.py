@@ -27,7 +27,9 @@ def completed(axes: Axes, variant: Variant, spellings: Mapping[str, str]) -> Var
 
     def loosely(value: Value) -> str:
         """No named value is replaced, so it does no harm to take two spellings for one."""
-        return argument_text(int(value) if isinstance(value, bool) else value, _TYPE, spellings)
+        if isinstance(value, str):
+            return argument_text(value, _TYPE, spellings)
+        return str(int(value) if isinstance(value, bool) else value)
 
     asked = {(name, loosely(value)) for name, value in named.items()}
 

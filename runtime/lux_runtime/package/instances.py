@@ -1,4 +1,4 @@
-"""Which variants are one instance of a kernel, however they are spelled. Pure.
+"""Which variants are one instance of a kernel, however they are spelled.
 
 Two variants count as one only where a compiler must make the same of both. Where that is in doubt, they are two.
 """
@@ -28,6 +28,10 @@ _SYNONYMS = {
 }
 _WORDS_OF_INTEGER_TYPES = frozenset(("signed", "unsigned", "short", "long", "int"))
 _AS_NUMBERS = {"true": "1", "false": "0"}
+_MAX_REMEMBERED = 1024
+
+# By an implementation's id. Each entry holds that implementation, so that no other can get its id.
+_remembered: dict[tuple[int, Variant], tuple[Implementation, Variant, list[Build]]] = {}
 
 
 class Instance(Record):
@@ -91,19 +95,43 @@ def _macro_text(value: Value, is_operand: bool) -> str:
     return str(int(value) if isinstance(value, bool) and not is_operand else value)
 
 
-def variants_that_fit(info: EntryPointInfo, implementation: Implementation, wanted: Instance) -> list[Variant]:
+def identified(info: EntryPointInfo, implementation: Implementation, variant: Variant) -> tuple[Variant, list[Build]]:
+    """One key for all the spellings of this variant, and its builds. If it has some, the key is their variant.
+
+    This compares it with every build, and each call on the checked path asks. So the answer is kept.
+    """
+    if known := _remembered.get((id(implementation), variant)):
+        return known[1:]
+    instance = instance_of(info, implementation, variant)
+    fitting = _variants_that_fit(info, implementation, variant, instance)
+    if len(fitting) == 1:
+        key = fitting[0]
+    else:
+        key = variant.replace(dtype=None, size_hint=0, params=(("instance", repr(instance)),))
+    builds = [build for build in implementation.builds if build.variant == key]
+    if len(_remembered) >= _MAX_REMEMBERED:
+        _remembered.clear()
+    _remembered[id(implementation), variant] = implementation, key, builds
+    return key, builds
+
+
+def _variants_that_fit(
+    info: EntryPointInfo, implementation: Implementation, variant: Variant, wanted: Instance
+) -> list[Variant]:
     """Those that were built and are that instance.
 
     Where it lacks an argument that has no default, they are the explicit instances that have the rest.
     """
     parameters = implementation.declaration.template_parameters
     spellings = dict(implementation.spellings)
+    as_given = info.axes.specialize(variant).assign(parameters)
 
     def fits(build: Build, parameter: TemplateParameter, built: str, asked: str) -> bool:
         if asked == DEFAULT and parameter.default is None:
             return build.is_explicit
         default = argument_text(_plain_default(parameter), parameter, spellings)
-        return (asked or default) == (built or default) or (parameter.name, asked) in build.aliases
+        has_alias = any((parameter.name, text) in build.aliases for text in (asked, as_given.get(parameter.name)))
+        return has_alias or (asked or default) == (built or default)
 
     by_alias = []
     for build in implementation.builds:

@@ -13,12 +13,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...model.compilation import TemplateArgument
+from ...model.signature import TemplateParameter
 from ..text.brackets import inside, split
 from ..text.statement import Statement
 from ..text.tokens import spell, word_at, words_of
 
 # `lux_spell` halves its range, so that a long name needs no deep recursion. Each comment holds four letters.
 LIBRARY = """\
+template <class lux_F> __device__ __forceinline__ lux_F lux_typed(lux_F lux_f) { return lux_f; }
 template <class lux_S> __host__ __device__ constexpr long long lux_letters(int lux_i, int lux_n) {
   return lux_n ? (lux_S::lux_at(lux_i) & 255) + 256 * lux_letters<lux_S>(lux_i + 1, lux_n - 1) : 0;
 }
@@ -60,9 +62,9 @@ class Instantiation(NamedTuple):
         return list(map(spell, split(inside(tokens, after_name)))) if word_at(tokens, after_name) == "<" else []
 
     def address(self) -> str:
-        """To be read in the template's namespace."""
-        name = self.template.name
-        return f"static_cast<{_pointer_type(self.statement)}>(&{name}<{', '.join(self.written_arguments)}>)"
+        """To be read in the template's namespace. A cast would not do, since it takes a pack for empty."""
+        name = f"{self.template.name}<{', '.join(self.written_arguments)}>"
+        return f"::lux_typed<{_pointer_type(self.statement)}>({name})"
 
     def report(self, number: int) -> tuple[str, str]:
         """The declarations and the body of the probe for its arguments. `number` makes its names unique."""
@@ -80,7 +82,7 @@ class Instantiation(NamedTuple):
 
     def read_arguments(self, probe: str) -> tuple[TemplateArgument, ...]:
         """`probe` is its function in the PTX."""
-        by_name = _arguments_in(probe, [parameter.name for parameter in self.template.template_parameters])
+        by_name = _arguments_in(probe, self.template.template_parameters)
         written = self.written_arguments
         deducible = {word for tokens in self.template.parameters for word in words_of(tokens)}
         own_namespace = "".join(f"{name}::" for name in self.template.namespace)
@@ -137,7 +139,7 @@ def _pointer_type(function: Statement) -> str:
     return f"void (*)({parameters.replace('__grid_constant__', '')})"
 
 
-def _arguments_in(probe: str, names: list[str]) -> dict[str, str]:
+def _arguments_in(probe: str, parameters: Sequence[TemplateParameter]) -> dict[str, str]:
     """From a name such as `int f(...) [with T = float, N = 4U]`. NVRTC lists a pack once for each argument."""
     letters = b"".join(int(four).to_bytes(4, "little") for four in _LETTERS_IN_PTX.findall(probe))
     _, _, listed = letters.rstrip(b"\0").decode(errors="replace").partition(" [with ")
@@ -145,9 +147,9 @@ def _arguments_in(probe: str, names: list[str]) -> dict[str, str]:
     for assignment in _BETWEEN_ARGUMENTS.split(listed.removesuffix("]")):
         declarator, _, text = assignment.partition(" = ")
         # The type of a parameter can only name earlier ones.
-        named = [name for name in names if name in re.findall(r"\w+", declarator)]
+        named = [parameter for parameter in parameters if parameter.name in re.findall(r"\w+", declarator)]
         if named and not _NO_NAME.search(declarator):
             for each in text[1:-1].split(", ") if text.startswith("{") else (text,):
-                integer = _INTEGER.fullmatch(each)
-                texts[named[-1]].append(integer["digits"] if integer else each.replace("<unnamed>::", ""))
+                integer = None if named[-1].kind == "auto" else _INTEGER.fullmatch(each)  # There `4U` is not `4`.
+                texts[named[-1].name].append(integer["digits"] if integer else each.replace("<unnamed>::", ""))
     return {name: ", ".join(each) for name, each in texts.items()}

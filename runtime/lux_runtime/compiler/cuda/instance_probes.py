@@ -32,8 +32,9 @@ class InstanceProbes:
             namespace = each.template.namespace
             parameters = self._declarations[each.template_name].parameters
             declarations, body = each.report(number)
-            yield Probe(name=name, address=each.address(), namespace=namespace, parameters=parameters)
-            yield Probe(name=name, address="", namespace=namespace, declarations=declarations, body=body)
+            optional = Probe(name=name, address="", namespace=namespace, is_optional=True)
+            yield optional._replace(address=each.address(), parameters=parameters)
+            yield optional._replace(declarations=declarations, body=body)
 
     def has(self, name: str) -> bool:
         return name in self._instantiations

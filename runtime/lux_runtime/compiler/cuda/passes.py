@@ -189,9 +189,11 @@ class Compilation:
 
     def _reword_probes(self, errors: Sequence[Error]) -> bool:
         """If only probes have failed, name their kernels another way, or go on without them."""
-        if not errors or any(error.place.path != probe.FILE for error in errors):
+        optional = {Place(probe.FILE, line) for line, each in enumerate(self.probes, 1) if each.is_optional}
+        places = [next(filter(optional.__contains__, error.instantiated_at), error.place) for error in errors]
+        if not errors or any(place.path != probe.FILE for place in places):
             return False
-        failed = {error.place.line - 1 for error in errors}
+        failed = {place.line - 1 for place in places}
         probes = []
         for index, each in enumerate(self.probes):
             if index not in failed:

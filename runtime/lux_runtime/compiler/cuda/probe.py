@@ -31,6 +31,7 @@ class Probe(NamedTuple):
     is_variable: bool = False
     is_template: bool = False
     typed_address: str = ""  # To try next. It picks the kernel out from other functions of its name.
+    is_optional: bool = False  # It is for an explicit instance, which no table asks for.
     # A probe with a body has no address. It tells more about the kernel of its name.
     body: str = ""
     declarations: str = ""  # What that body needs.
@@ -43,7 +44,7 @@ def code(probes: Sequence[Probe], own_macros: Collection[str]) -> str:
     undefined = "".join(f"#undef {name}\n" for name in sorted(names) if name in own_macros)
     functions = "".join(f"{_function(index, probe)}\n" for index, probe in enumerate(probes))
     libraries = constants.LIBRARY if any(probe.constant for probe in probes) else ""
-    libraries += explicit_instances.LIBRARY if any(probe.declarations for probe in probes) else ""
+    libraries += explicit_instances.LIBRARY if any(probe.is_optional for probe in probes) else ""
     return f'\n\n{undefined}{libraries}#line 1 "{FILE}"\n{functions}'
 
 
