@@ -21,6 +21,8 @@ FILE = "<lux>"  # The compiler's messages place the probes in this file. Probe n
 # A probe in the PTX, and what it holds.
 _FUNCTION = re.compile(r"^[^\n]*\.func lux_probe_(?P<index>\d+)\(\s*\)\s*\{.*?^\}\n", re.MULTILINE | re.DOTALL)
 _ADDRESS = re.compile(r"mov\.[ub]64\s+%\w+, (?P<symbol>[A-Za-z_$][\w$]*);")
+# Any probe. Those with a body are called `lux_report_`.
+_ANY_FUNCTION = re.compile(_FUNCTION.pattern.replace("lux_probe_", "lux_(?:probe|report)_"), _FUNCTION.flags)
 
 
 class Probe(NamedTuple):
@@ -51,7 +53,8 @@ def code(probes: Sequence[Probe], own_macros: Collection[str]) -> str:
 def _function(index: int, probe: Probe) -> str:
     reporter = "lux_variable" if probe.is_variable else "lux_kernel"
     call = probe.body or f"::{reporter}({probe.address});"
-    function = f'extern "C" __device__ __attribute__((used)) void lux_probe_{index}() {{ {call} }}'
+    function_name = f"lux_report_{index}" if probe.body else f"lux_probe_{index}"
+    function = f'extern "C" __device__ __attribute__((used)) void {function_name}() {{ {call} }}'
     function = probe.declarations + function
     for name in reversed(probe.namespace):
         function = f"namespace {name} {{{function}}}"
@@ -62,12 +65,12 @@ def strip(ptx: str) -> str:
     """The PTX without the probes."""
     if ".debug_info" in ptx:
         return ptx  # Debugging information refers to the functions, so they have to stay.
-    return _FUNCTION.sub("", ptx)
+    return _ANY_FUNCTION.sub("", ptx)
 
 
 def functions(ptx: str, probes: Sequence[Probe]) -> list[tuple[Probe, str]]:
     """Each probe with its function in the PTX."""
-    by_index = {int(function["index"]): function[0] for function in _FUNCTION.finditer(ptx)}
+    by_index = {int(function["index"]): function[0] for function in _ANY_FUNCTION.finditer(ptx)}
     return [(probes[index], by_index[index]) for index in sorted(by_index)]
 
 
@@ -86,8 +89,6 @@ def read(ptx: str, probes: Sequence[Probe]) -> tuple[tuple[Signature, ...], Vari
     variables: list[tuple[str, str, str]] = []
     for function in sorted(_FUNCTION.finditer(ptx), key=lambda function: int(function["index"])):
         probe = probes[int(function["index"])]
-        if probe.body:
-            continue
         symbol = _ADDRESS.findall(function[0])[-1]
         if probe.is_variable:
             variables.append((probe.name, symbol, probe_types.variable_dtype(function[0])))
