@@ -68,13 +68,24 @@ class Route:
     def __init__(self, info: EntryPointInfo, backend: str, implementation: Implementation, variant: Variant) -> None:
         self.backend = backend
         self.implementation = implementation
-        self.specialization = info.axes.specialize(variant)
         self.settings = info.settings(implementation, variant.profile or info.profile)
         # A profile that changes nothing for this backend can use what was built.
         self.is_as_built = variant.profile is None or self.settings == info.settings(implementation, info.profile)
         self.variant = variant.replace(profile=None) if variant.profile and self.is_as_built else variant
+        self.key = self.variant  # In the memory cache. It is the same for each spelling of one instance.
+        self.builds = [build for build in implementation.builds if build.variant == self.variant]
+        if not self.builds and info.family and not BACKENDS[backend].runs_reference:
+            self._look_for_another_spelling(info)
+        self.specialization = info.axes.specialize(self.variant)
         # Best first, and between them an error for each way that is closed. Worked out as far as it is read.
         self.candidates: Iterator[Candidate | LuxError] = iter(())
+
+    def _look_for_another_spelling(self, info: EntryPointInfo) -> None:
+        from .instances import identified
+
+        self.key, self.builds = identified(info, self.implementation, self.variant)
+        if self.builds:
+            self.variant = self.key
 
 
 def choose(info: EntryPointInfo, wanted: Wanted, machine: Machine) -> Iterator[Route | Rejection]:
@@ -95,10 +106,29 @@ def choose(info: EntryPointInfo, wanted: Wanted, machine: Machine) -> Iterator[R
 
 
 def variant_for(info: EntryPointInfo, wanted: Wanted, implementation: Implementation) -> Variant:
-    if wanted.variant.dtype is not None or not (implementation.dtype_from or info.axes.dtypes):
-        return wanted.variant
-    default = info.axes.dtypes[0] if info.axes.dtypes else None
-    return wanted.variant.replace(dtype=dict(wanted.array_dtypes).get(implementation.path, default))
+    """With what the call leaves open: the arrays' dtype, then the rest of a combination, then the default dtype."""
+    axes, variant = info.axes, wanted.variant
+    dtype = dict(wanted.array_dtypes).get(implementation.path)
+    if variant.dtype is None and dtype and not _names_the_arrays_type(info, variant, implementation):
+        variant = variant.replace(dtype=dtype)
+    if axes.combinations:
+        from .combinations import completed
+
+        variant = completed(axes, variant, dict(info.implementations[0].spellings))
+    if variant.dtype is None and axes.dtypes:
+        variant = variant.replace(dtype=axes.dtypes[0])
+    return variant
+
+
+def _names_the_arrays_type(info: EntryPointInfo, variant: Variant, implementation: Implementation) -> bool:
+    """Then their dtype would go to the next type parameter, where an explicit instance may have left the default."""
+    if info.axes.dtypes or not variant.params or not any(build.is_explicit for build in implementation.builds):
+        return False
+    listed, named = dict(info.axes.params), dict(variant.params)
+    parameters = implementation.declaration.template_parameters
+    types = [parameter for parameter in parameters if parameter.kind == "type" and parameter.name not in listed]
+    others_have_values = all(parameter.name in named or parameter.default is not None for parameter in types)
+    return len(types) > 1 and types[0].name in named and others_have_values
 
 
 def _unknown_profile(info: EntryPointInfo, wanted: Wanted) -> LuxError | None:
@@ -161,7 +191,11 @@ def _objection(info: EntryPointInfo, wanted: Wanted, route: Route, device: Devic
             "current source, and require-parity is on: run `lux verify --record`, then rebuild"
         )
     if declaration.template_parameters and (missing := route.specialization.missing(declaration.template_parameters)):
-        return ArgumentError(f"{info.label} needs a value for {', '.join(missing)}: choose with .variant(...)")
+        message = f"{info.label} needs a value for {', '.join(missing)}: choose with .variant(...)"
+        explicit = [str(info.axes.specialize(each.variant)) for each in route.implementation.builds if each.is_explicit]
+        if explicit:
+            message += f". Its source instantiates {'; '.join(dict.fromkeys(explicit))}"
+        return ArgumentError(message)
     return None
 
 
@@ -169,8 +203,7 @@ def _candidates(
     info: EntryPointInfo, wanted: Wanted, route: Route, device: DeviceFacts
 ) -> Iterator[Candidate | LuxError]:
     """Embedded machine code, then the disk cache, then embedded PTX, then a compile."""
-    implementation = route.implementation
-    builds = [build for build in implementation.builds if build.variant == route.variant]
+    implementation, builds = route.implementation, route.builds
     if builds and not builds[0].binaries:
         yield Candidate("embedded", "the embedded source", build=builds[0], key=builds[0].code)
         return
@@ -208,17 +241,11 @@ def _how_to_precompile(info: EntryPointInfo, route: Route, device: DeviceFacts) 
         return "Ship it in `source` instead"
     from json import dumps
 
-    axes, variant, lines = info.axes, route.variant, []
-    if variant.dtype and variant.dtype not in axes.dtypes:
-        lines.append(f"dtypes = {dumps([*axes.dtypes, variant.dtype])}")
-    if variant.size_hint and variant.size_hint not in axes.sizes:
-        lines.append(f"sizes = {dumps([*axes.sizes, variant.size_hint])}")
-    for name, value in variant.params:
-        listed = dict(axes.params).get(name, ())
-        if repr(value) not in map(repr, listed):
-            lines.append(f"params.{name} = {dumps([*listed, value])}")
+    from .precompile_advice import table_lines
+
+    lines = [] if route.builds else table_lines(info.axes, route.variant)
     if not route.is_as_built:
-        lines.append(f"profile = {dumps(variant.profile)}")
+        lines.append(f"profile = {dumps(route.variant.profile)}")
     configured = route.implementation.targets
     native_target = device.native_target(configured)
     if native_target and not device.rank(configured):

@@ -1,0 +1,152 @@
+"""Which variants are one instance of a kernel, however they are spelled.
+
+Two variants count as one only where a compiler must make the same of both. Where that is in doubt, they are two.
+"""
+
+from __future__ import annotations
+
+from ..model import param_text
+from ..model.compilation import FILE_TYPES
+from ..model.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from ..model.description import Build, EntryPointInfo, Implementation
+    from ..model.signature import TemplateParameter
+    from ..model.variants import Value, Variant
+
+DEFAULT = ""  # The text of a template argument that is left to its default.
+_SYNONYMS = {
+    "int8_t": "signed char",
+    "int16_t": "short",
+    "int32_t": "int",
+    "uint8_t": "unsigned char",
+    "uint16_t": "unsigned short",
+    "uint32_t": "unsigned int",
+}
+_WORDS_OF_INTEGER_TYPES = frozenset(("signed", "unsigned", "short", "long", "int"))
+_AS_NUMBERS = {"true": "1", "false": "0"}
+_MAX_REMEMBERED = 1024
+
+# By an implementation's id. Each entry holds that implementation, so that no other can get its id.
+_remembered: dict[tuple[int, Variant], tuple[Implementation, Variant, list[Build]]] = {}
+
+
+class Instance(Record):
+    """A variant, less all that makes no difference to one implementation."""
+
+    arguments: tuple[str, ...]  # For each template parameter. DEFAULT where it has no value.
+    context: tuple[tuple[str, str], ...]  # All else that shapes the kernel, such as its macros.
+
+
+def argument_text(value: Value, parameter: TemplateParameter, spellings: Mapping[str, str]) -> str:
+    """One text for the usual spellings of a template argument."""
+    text = param_text.normalized(param_text.literal(value))
+    if parameter.kind == "type":
+        return _plain_type(param_text.normalized(spellings.get(text, text)))
+    takes_any_type = parameter.kind == "auto" or parameter.default == ""  # The second is a pack.
+    return text if takes_any_type else _AS_NUMBERS.get(text, text)
+
+
+def _plain_type(text: str) -> str:
+    """`long` for `signed long int`, and `int` for `int32_t`."""
+    words = text.split()
+    if not words or not _WORDS_OF_INTEGER_TYPES.issuperset(words):
+        return _SYNONYMS.get(text, text)
+    length = [word for word in words if word in ("short", "long")] or ["int"]
+    return " ".join(["unsigned", *length] if "unsigned" in words else length)
+
+
+def instance_of(info: EntryPointInfo, implementation: Implementation, variant: Variant) -> Instance:
+    specialization = info.axes.specialize(variant)
+    parameters = implementation.declaration.template_parameters
+    names = {parameter.name for parameter in parameters}
+    spellings = dict(implementation.spellings)
+
+    values: dict[str, Value] = dict(specialization.params)
+    if variant.dtype:
+        values["LUX_DTYPE"] = variant.dtype
+    if variant.size_hint:
+        values["LUX_SIZE"] = variant.size_hint
+    assigned = specialization.assign(parameters)
+    if FILE_TYPES[implementation.file_type].has_templates:
+        texts = param_text.in_cpp(values, spellings, names)
+        assigned |= {name: texts[name] for name in names & texts.keys()}
+    arguments = [
+        argument_text(assigned[parameter.name], parameter, spellings) if parameter.name in assigned else DEFAULT
+        for parameter in parameters
+    ]
+
+    others = {name: value for name, value in values.items() if name not in names}
+    in_effect = {name: value for name, value in others.items() if name not in implementation.only_in_arguments}
+    if any(name in others for value in in_effect.values() for name in param_text.names_in(value)):
+        in_effect = others
+    context = {name: _macro_text(value, name in specialization.operands) for name, value in in_effect.items()}
+    context["flags"] = f"{variant.flags} {variant.profile}"
+    if isinstance(info.block, str):
+        context["size"] = str(variant.size_hint)  # It is the block.
+    return Instance(tuple(arguments), tuple(sorted(context.items())))
+
+
+def _macro_text(value: Value, is_operand: bool) -> str:
+    """A bool is 0 or 1 as a macro, and stays a bool in an expression."""
+    return str(int(value) if isinstance(value, bool) and not is_operand else value)
+
+
+def identified(info: EntryPointInfo, implementation: Implementation, variant: Variant) -> tuple[Variant, list[Build]]:
+    """One key for all the spellings of this variant, and its builds. If it has some, the key is their variant.
+
+    This compares it with every build, and each call on the checked path asks. So the answer is kept.
+    """
+    if known := _remembered.get((id(implementation), variant)):
+        return known[1:]
+    instance = instance_of(info, implementation, variant)
+    fitting = _variants_that_fit(info, implementation, variant, instance)
+    if len(fitting) == 1:
+        key = fitting[0]
+    else:
+        key = variant.replace(dtype=None, size_hint=0, params=(("instance", repr(instance)),))
+    builds = [build for build in implementation.builds if build.variant == key]
+    if len(_remembered) >= _MAX_REMEMBERED:
+        _remembered.clear()
+    _remembered[id(implementation), variant] = implementation, key, builds
+    return key, builds
+
+
+def _variants_that_fit(
+    info: EntryPointInfo, implementation: Implementation, variant: Variant, wanted: Instance
+) -> list[Variant]:
+    """Those that were built and are that instance.
+
+    Where it lacks an argument that has no default, they are the explicit instances that have the rest.
+    """
+    parameters = implementation.declaration.template_parameters
+    spellings = dict(implementation.spellings)
+    as_given = info.axes.specialize(variant).assign(parameters)
+
+    def fits(build: Build, parameter: TemplateParameter, built: str, asked: str) -> bool:
+        if asked == DEFAULT and parameter.default is None:
+            return build.is_explicit
+        default = argument_text(_plain_default(parameter), parameter, spellings)
+        has_alias = any((parameter.name, text) in build.aliases for text in (asked, as_given.get(parameter.name)))
+        return has_alias or (asked or default) == (built or default)
+
+    by_alias = []
+    for build in implementation.builds:
+        built = instance_of(info, implementation, build.variant)
+        if built == wanted:
+            return [build.variant]
+        if built.context == wanted.context:
+            rows = zip(parameters, built.arguments, wanted.arguments, strict=True)
+            if all(fits(build, *row) for row in rows):
+                by_alias.append(build.variant)
+    return list(dict.fromkeys(by_alias))
+
+
+def _plain_default(parameter: TemplateParameter) -> str:
+    """Its default, if that names nothing. A name may mean one thing in a template's head, and another outside."""
+    default = parameter.default or ""
+    is_plain = default.lstrip("-").isdecimal() or default in ("true", "false", "float", "double", "int", "void")
+    return default if is_plain else DEFAULT
