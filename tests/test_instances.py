@@ -242,6 +242,15 @@ def test_a_param_may_name_another(source, params):
     assert stored_numbers(compiled(BOX + source, specialization=specialization, entry_points=("k",)).data) == [10]
 
 
+def test_the_arrays_choose_the_dtype_where_only_a_param_names_it(sample, machine):
+    source = "template <class T> struct Of { using type = T; };\n__global__ void k(TRAITS::type* out) {}"
+    table = "[tool.lux.kernels.k]\ndtypes = ['float32', 'int16']\nparams.TRAITS = 'Of<LUX_DTYPE>'"
+    driver = machine(90)
+    k = sample({"kernels/k.cu": source}, EXTERNAL + ONE_TARGET + table).entry("k")
+    k(np.zeros(1, "int16"), grid=1, block=1, backend="cuda")
+    assert len(driver.launches) == 1
+
+
 def test_an_operator_that_text_would_split_is_warned_of(sample):
     table = '[tool.lux.cuda]\ntargets = []\n[tool.lux.kernels.k]\nparams = { B = "Box<W * 2>", W = "2 + 3" }'
     project = sample({"kernels/k.cu": BOX + STORE}, table)

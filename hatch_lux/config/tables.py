@@ -96,11 +96,6 @@ class KernelTable(HasBackendTables):
         axes = variant_keys.combined(self.listed_axes(), self.combinations or ())
         return dict(axes.params) | {name: tuple(dict(labels).values()) for name, labels in axes.labels}
 
-    def names_in_values(self, name: str) -> bool:
-        """Whether the value of a param or a constant names it."""
-        values = [value for listed in self.values_by_param().values() for value in listed]
-        return any(name in param_text.names_in(value) for value in (*values, *dict(self.constants).values()))
-
     @cached_property
     def _axes(self) -> Axes:
         values = self.values_by_param()

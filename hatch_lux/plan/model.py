@@ -102,7 +102,11 @@ class PlannedImplementation:
     @property
     def uses_dtype(self) -> bool:
         has_type_parameter = any(parameter.kind == "type" for parameter in self.declaration.template_parameters)
-        return has_type_parameter or self.file.mentions("LUX_DTYPE")
+        if has_type_parameter or self.file.mentions("LUX_DTYPE"):
+            return True
+        axes = self.recipe.axes
+        values = dict(axes.params) | {name: tuple(dict(labels).values()) for name, labels in axes.labels}
+        return any("LUX_DTYPE" in str(values[name]) and self.file.mentions(name) for name in values)
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def about_entry_points(entry_points: list[PlannedEntryPoint]) -> Iterator[str]:
         usage = usages[entry_point.family]
         yield from _unused_names(entry_point, usage)
         yield from _ignored_flags(entry_point)
-        if entry_point.axes.dtypes and not usage.uses_dtype and not entry_point.table.names_in_values("LUX_DTYPE"):
+        if entry_point.axes.dtypes and not usage.uses_dtype:
             yield f"warning: {entry_point.family} lists dtypes, but is no template and does not use LUX_DTYPE"
         yield from _not_precompiled(entry_point)
         yield from _operands_without_parentheses(entry_point)

@@ -110,13 +110,15 @@ class Compilation:
             if self._learn_from(report) and self._inputs(self.probes) != inputs:
                 continue
             errors = diagnostics.errors_in(output.log)
-            if self._withdraw_questions(errors) or self._define_missing_macros(errors):
+            if self._withdraw_questions(errors):
                 continue
             if output.ptx is None and (self._reword_probes(errors) or self.leave_out_more(errors)):
                 continue
             causes = self.causes(errors, output.ptx or output.log)
             if output.ptx is None or causes:
                 failure = diagnostics.failure("" if output.ptx else output.log, self.request, causes)
+                if self._define_missing_macros(failure):
+                    continue
                 raise self._with_constants_named(failure, errors)
             if compiled := self._result(output, output.ptx):
                 if self.request.is_survey:
@@ -165,10 +167,9 @@ class Compilation:
         self._questions = Questions(self._flattening.arms, possible_macros=())
         return True
 
-    def _define_missing_macros(self, errors: Sequence[Error]) -> bool:
+    def _define_missing_macros(self, failure: CompileError) -> bool:
         """The file may declare a param's name in one place, and still use it as a macro in another."""
-        in_the_files = [error.text for error in errors if error.place.path != probe.FILE]
-        missing = self.outline.only_operands.intersection(_UNDEFINED_NAME.findall("\n".join(in_the_files)))
+        missing = self.outline.only_operands.intersection(_UNDEFINED_NAME.findall(str(failure)))
         if missing:
             self._needed_macros |= missing
             self.start_from(Outline(self.request, self._answers, needed=self._needed_macros))
