@@ -36,8 +36,9 @@ class PrecompiledHeaders:
     def __init__(self, includes: str, cleanup: ExitStack) -> None:
         self._includes = includes
         self._cleanup = cleanup
-        self._preamble: _Preamble | None = None  # That of the first compile.
-        self._path: str | None = None  # None if the headers could not be precompiled.
+        # The first compile's preamble and its file, which is None if the headers could not be precompiled.
+        # A run for debugging information has its own, so the key is whether it is such a run.
+        self._precompiled: dict[bool, tuple[_Preamble, str | None]] = {}
 
     def nvrtc_pass(self, texts: Mapping[str, str], target: str, options: Sequence[str]) -> compilers.Output:
         """Like `compilers.nvrtc_pass`, which has the last word if anything fails, and has the user's line numbers."""
@@ -48,12 +49,13 @@ class PrecompiledHeaders:
             target=target,
             options=[option for option in options if not option.startswith(_VARIANT_OPTIONS)],
         )
-        if self._preamble is None:
-            self._path = self._precompile(preamble, texts)
-            self._preamble = preamble
-        if self._path and preamble == self._preamble:
+        is_debug = "-G" in options
+        if is_debug not in self._precompiled:
+            self._precompiled[is_debug] = preamble, self._precompile(preamble, texts)
+        first_preamble, path = self._precompiled[is_debug]
+        if path and preamble == first_preamble:
             macros = "".join(_as_define(option) for option in options if option.startswith(_VARIANT_OPTIONS))
-            output = preamble.compile(texts, macros + body, f"--use-pch={self._path}")
+            output = preamble.compile(texts, macros + body, f"--use-pch={path}")
             if output.ptx is not None:
                 return output
         return compilers.nvrtc_pass(texts, target, options)
