@@ -186,6 +186,32 @@ def test_untyped_fields_that_leave_the_dtype_in_doubt_ask_for_it(driver, k, x, o
     assert "I6__halfE" in driver.launches[-1].symbol
 
 
+def test_a_struct_that_is_given_as_bytes_chooses_no_dtype(driver, k):
+    k("loose")(np.zeros(24, np.uint8), threads=1)
+    assert "IfE" in driver.launches[-1].symbol
+
+
+def test_a_struct_chooses_the_dtype_of_a_template_that_was_not_precompiled(driver, sample):
+    source = "template <class T> struct P { int n; T* x; };\ntemplate <class T> __global__ void k(P<T> p) {}"
+    passed(driver, sample({"kernels/k.cu": source}, EXTERNAL).entry("k"), {"n": 1, "x": tensor(driver, "f8")})
+    assert "kIdE" in driver.launches[-1].symbol
+
+
+def test_the_run_that_shows_the_fields_sees_the_real_struct():
+    source = "struct S {\n#ifdef __CUDACC_DEBUG__\nint line;\n#endif\nint a; float* p; };\n__global__ void k(S s) {}"
+    for options, names in [((), ["a", "p"]), (("-G",), ["line", "a", "p"])]:
+        (parameter,) = compiled(source, settings=Settings(options)).signatures[0].parameters
+        assert [field.name for field in parameter.type.fields] == names
+
+
+def test_a_struct_whose_fields_cannot_be_read_keeps_its_size_and_warns(monkeypatch):
+    monkeypatch.setattr("lux_runtime.compiler.cuda.layouts.FIRST_LINE", "#error not with -G\n")
+    result = compiled("struct S { int a, b; };\n__global__ void k(S s) {}")
+    (parameter,) = result.signatures[0].parameters
+    assert (parameter.type.size, parameter.type.fields) == (8, ())
+    assert "the fields of s: S are not known" in result.notes[0] and "not with -G" in result.notes[0]
+
+
 def test_a_type_of_the_users_is_not_taken_for_a_librarys_by_its_name():
     source = """
         namespace my {

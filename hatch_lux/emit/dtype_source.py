@@ -39,7 +39,7 @@ def _own_array(planned: PlannedImplementation, builds: tuple[Build, ...]) -> str
 
 def _other_parameter(planned: PlannedImplementation, builds: tuple[Build, ...], names_of_dtype: set[str]) -> str | None:
     """An accessor, or a struct that holds arrays. A call finds the very field, since it may leave some out."""
-    if builds and (name := choosing_parameter(builds)):
+    if name := choosing_parameter(builds):
         return name
     classes = [parameter for parameter in planned.declaration.parameters if isinstance(parameter.type, Opaque)]
     templates = [each for each in classes if names_of_dtype.intersection(_template_arguments(each.type.spelling))]

@@ -8,7 +8,7 @@ from _thread import RLock
 
 from ..interop import host as host_arrays
 from ..interop import resident
-from ..interop.view import describe
+from ..interop.view import describe, held_values
 from ..launch import scope
 from ..launch.device_array import DeviceArray
 from ..model import dtypes
@@ -80,6 +80,11 @@ def owner(value: Any) -> Device | None:
         if native is not None:
             return open_device(name, native)
     return None
+
+
+def first_owner(args: tuple[Any, ...]) -> Device | None:
+    """The device of the first array that is on one, be it an argument or a field of one."""
+    return next(filter(None, map(owner, held_values(args))), None)
 
 
 def dtype_of(value: Any) -> str | None:

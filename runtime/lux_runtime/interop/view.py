@@ -8,7 +8,7 @@ from ..model import dtypes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
     from typing import Any
 
     Location = tuple[int | None, int]  # A CUDA device's ordinal; or None, and an address that tells it.
@@ -37,6 +37,18 @@ class Mismatch(Exception):
 def unwrapped(value: Any) -> Any:
     """The array within a `lux.pointer`. Anything else as it is."""
     return value.array if hasattr(type(value), "__lux_pointer__") else value
+
+
+def held_values(value: Any) -> Iterator[Any]:
+    """What a dict or a sequence holds, at any depth, in order. It may hold itself."""
+    waiting, seen = [value], set()
+    while waiting:
+        item = waiting.pop()
+        if not isinstance(item, (dict, tuple, list)):
+            yield unwrapped(item)
+        elif id(item) not in seen:
+            seen.add(id(item))
+            waiting += reversed(item.values() if isinstance(item, dict) else item)
 
 
 def describe(value: Any) -> str:

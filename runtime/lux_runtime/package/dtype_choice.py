@@ -1,14 +1,13 @@
-"""The dtype variant, where no plain array tells it: the arrays are in a struct, or complex, or the first is None."""
+"""The dtype variant that the arrays of a call choose."""
 
 from __future__ import annotations
 
 from ..backends import devices
-from ..interop.view import unwrapped
-from ..launch.composites import leaves
+from ..interop.view import held_values, unwrapped
 from ..launch.plan import slot_for
 from ..model import dtypes
 from ..model.errors import ArgumentError
-from ..model.signature import Pointer, Scalar, Strided, Struct, Vector, dtype_in, is_class
+from ..model.signature import Pointer, Scalar, Strided, Struct, Vector, dtype_in, in_order, is_class
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,8 +20,51 @@ if TYPE_CHECKING:
     Arrays = dict[str, Pointer | Strided]  # By path, in the order of their declaration.
 
 
+def dtypes_of_arrays(info: EntryPointInfo, args: tuple[Any, ...]) -> tuple[tuple[str, str], ...]:
+    """By the path of each implementation for which they choose one. The others get their default."""
+    chosen = [(each.path, _dtype(info, each, args)) for each in info.implementations if each.dtype_from]
+    return tuple([(path, dtype) for path, dtype in chosen if dtype and dtype in dtypes.SIZES])
+
+
+def _dtype(info: EntryPointInfo, implementation: Implementation, args: tuple[Any, ...]) -> str | None:
+    names = [parameter.name for parameter in in_order(implementation.declaration.parameters, info.order)]
+    arguments = dict(zip(names, args, strict=False))
+    argument = arguments.get(implementation.dtype_from or "")
+    dtype = devices.dtype_of(unwrapped(argument)) if _takes_an_array(implementation) else None
+    if dtype in dtypes.SIZES and dtype not in dtypes.PARTS:
+        return dtype  # The usual case.
+    if builds := _with_a_dtype(implementation.builds):
+        return _from_builds(info, builds, arguments)
+    if dtype is not None:
+        return _from_spelling(implementation, dtype)
+    return _from_unknown_fields(info, argument) if isinstance(argument, (dict, tuple, list)) else None
+
+
+def _takes_an_array(implementation: Implementation) -> bool:
+    """Whether `dtype_from` does. A struct may be given an array too, but that is its bytes."""
+    types = [field.type for field in implementation.parameters if field.name == implementation.dtype_from]
+    may_be_an_accessor = not implementation.builds and "<" in types[0].spelling
+    return may_be_an_accessor or all(isinstance(type_, (Pointer, Strided)) for type_ in types)
+
+
+def _from_unknown_fields(info: EntryPointInfo, struct: Any) -> str | None:
+    """No compiler has shown its fields yet. The typed ones will be checked against this choice."""
+    arrays = [value for value in held_values(struct) if getattr(value, "shape", ())]
+    array_dtypes = list(filter(None, map(devices.dtype_of, arrays)))
+    if info.axes.dtypes:
+        return _from_untyped(info, {f"array {number}": dtype for number, dtype in enumerate(array_dtypes, 1)})
+    return array_dtypes[0] if array_dtypes else None
+
+
+def _with_a_dtype(builds: Sequence[Build]) -> list[Build]:
+    return [build for build in builds if build.variant.dtype]
+
+
 def choosing_parameter(builds: Sequence[Build]) -> str | None:
     """The first parameter that has a say in the dtype, through an array of that dtype or else through any field."""
+    builds = _with_a_dtype(builds)
+    if not builds:
+        return None
     fields = [path for path in _arrays_of(builds[0]) if _is_field(path)]
     return next((path.partition(".")[0] for path in (*_following_dtype(builds), *fields)), None)
 
@@ -69,9 +111,11 @@ def _arrays_in(path: str, type_: Type) -> Iterator[tuple[str, Pointer | Strided]
             yield from _arrays_in(f"{path}[{index}]", type_.element)
 
 
-def from_builds(info: EntryPointInfo, implementation: Implementation, arguments: dict[str, Any]) -> str | None:
+def _from_builds(info: EntryPointInfo, builds: Sequence[Build], arguments: dict[str, Any]) -> str | None:
     """The first array that is given, and whose type follows the dtype, decides. None leaves it to the default."""
-    first_build = implementation.builds[0]
+    from ..launch.composites import leaves
+
+    first_build = builds[0]
     given = {
         path: value
         for field in first_build.signature.parameters
@@ -81,7 +125,7 @@ def from_builds(info: EntryPointInfo, implementation: Implementation, arguments:
     array_dtypes = {path: devices.dtype_of(unwrapped(given.get(path))) for path in arrays}
     array_dtypes = {path: dtype for path, dtype in array_dtypes.items() if dtype in dtypes.SIZES}
 
-    if path := next((path for path in _following_dtype(implementation.builds) if path in array_dtypes), None):
+    if path := next((path for path in _following_dtype(builds) if path in array_dtypes), None):
         element = arrays[path].element
         is_the_dtype_itself = isinstance(element, Scalar) and element.dtype == first_build.variant.dtype
         chosen = array_dtypes[path] if is_the_dtype_itself else _real(array_dtypes[path])
@@ -118,7 +162,7 @@ def _is_floating(dtype: str) -> bool:
     return "float" in dtype or dtype in dtypes.PARTS
 
 
-def from_spelling(implementation: Implementation, dtype: str) -> str:
+def _from_spelling(implementation: Implementation, dtype: str) -> str:
     """With nothing built. A complex array chooses a complex T for `T*`, and a real one for `complex<T>*`."""
     declaration = implementation.declaration
     spelling = next(each.type.spelling for each in declaration.parameters if each.name == implementation.dtype_from)

@@ -8,13 +8,13 @@ from ..backends import BACKENDS, check_name
 from ..launch import scope
 from ..launch.launcher import Launcher
 from ..model.errors import ArgumentError
-from .call_arrays import device_of_arrays, dtypes_of_arrays
 from .choice import Wanted
 from .loading import resolve
 from .stored import imported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Collection
     from typing import Any
 
     from ..backends.device import Device
@@ -101,7 +101,7 @@ class EntryPoint(Launcher):
             variant = variant.replace(profile=profile)
         return Wanted(
             variant=variant,
-            array_dtypes=() if variant.dtype else dtypes_of_arrays(self._info, args),
+            array_dtypes=() if variant.dtype else _array_dtypes(self._info, args),
             backend=backend,
             file_type=self._file_type,
             jit_ban=scope.jit_ban(),
@@ -120,16 +120,20 @@ class EntryPoint(Launcher):
     def _program_for(self, args: tuple[Any, ...], backend: str | None) -> Program:
         from ..launch.kernel import program_of
 
-        device = device_of_arrays(args)
+        device = _device_of_arrays(args)
         if device and backend not in (None, device.backend):
             raise ArgumentError(f"{self._info.label}: its arrays are on {device.backend}, and backend={backend!r}")
         return program_of(self._kernel(args, backend, device))
 
     def _follows_environment(self, args: tuple[Any, ...]) -> bool:
-        return device_of_arrays(args) is None
+        return _device_of_arrays(args) is None
 
     def _fields(self) -> tuple[Field, ...]:
         return self._info.implementations[0].parameters
+
+    def _parameter_names(self, some: Collection[str]) -> list[str]:
+        twins = [[field.name for field in self._info.parameters(each)] for each in self._info.implementations]
+        return next((names for names in twins if set(some) <= set(names)), twins[0])
 
     def _label(self) -> str:
         return self._info.label
@@ -144,6 +148,20 @@ class EntryPoint(Launcher):
 def _restore(module: str, name: str, variant: Variant | None) -> EntryPoint:
     entry_point: EntryPoint = imported(module)[name]
     return entry_point._with(variant) if variant else entry_point  # noqa: SLF001  (this module's own class)
+
+
+def _device_of_arrays(args: tuple[Any, ...]) -> Device | None:
+    from ..backends import devices
+
+    return devices.first_owner(args)
+
+
+def _array_dtypes(info: EntryPointInfo, args: tuple[Any, ...]) -> tuple[tuple[str, str], ...]:
+    if not args or not any(implementation.dtype_from for implementation in info.implementations):
+        return ()
+    from .dtype_choice import dtypes_of_arrays
+
+    return dtypes_of_arrays(info, args)
 
 
 def _warn_of_reference(label: str, reasons: str) -> None:

@@ -51,8 +51,10 @@ def nvrtc(files: Mapping[str, str], target: str, options: Sequence[str], first_p
     is_debug = any(option in _DEBUG_OPTIONS for option in options)
     uses_libcudacxx = any(HEAVY.search(text) for name, text in files.items() if name.startswith("lux-"))
     has_libraries = any(option.startswith("-I") for option in options)  # Any of them may use it.
-    if is_debug or not (uses_libcudacxx or has_libraries):
+    if not (uses_libcudacxx or has_libraries):
         return nvrtc_pass(files, target, options)
+    if is_debug:  # Debugging information refers to all the variables.
+        return (first_pass if first_pass and targets.is_ptx(target) else nvrtc_pass)(files, target, options)
 
     _, _, architecture = target.partition("_")
     output = (first_pass or nvrtc_pass)(files, f"compute_{architecture}", options)

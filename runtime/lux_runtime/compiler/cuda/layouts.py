@@ -6,61 +6,78 @@ That takes one more run of the compiler, with -G. It shows private, inherited an
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 from ...model.signature import Field, Pointer, Signature, Type
-from . import dwarf, dwarf_types, number_types, probe, probe_types
+from . import dwarf, dwarf_types, number_types
 from .dwarf import Attribute, Entry, Tag, Unreadable
+from .probe_types import BEFORE_THE_CLASS
 
 OPTIONS = ("-G",)
+FIRST_LINE = "#undef __CUDACC_DEBUG__\n"  # A struct must not have other fields in that run than in the real one.
+
 # nvcc names what has internal linkage after its file, with hashes that differ between the two runs.
 _RUN_HASH = re.compile(r"(?<=_GLOBAL__N__)[0-9a-f]{8}|(?<=_INTERNAL_)[0-9a-f]{8}|(?<=_cu_)[0-9a-f]{8}")
 
 
-def with_fields(signatures: tuple[Signature, ...], ptx: str, debug_ptx: Callable[[], str]) -> tuple[Signature, ...]:
-    symbols = {
-        probe._ADDRESS.findall(function[0])[-1]: probe_types.class_symbols(function[0])
-        for function in probe._FUNCTION.finditer(ptx)
-    }
-    classes = _Classes(debug_ptx)
-    completed = []
-    for signature in signatures:
-        if any(symbols.get(signature.symbol, ())):
-            parameters = tuple(map(classes.completed, signature.parameters, symbols[signature.symbol]))
-            signature = signature.replace(parameters=parameters)
-        completed.append(signature)
-    return tuple(completed)
+class Layouts:
+    """For one compile. A class whose fields cannot be read keeps just its size, and gets a warning."""
 
-
-class _Classes:
-    def __init__(self, debug_ptx: Callable[[], str]) -> None:
+    def __init__(self, class_symbols: Mapping[str, Sequence[str | None]], debug_ptx: Callable[[], str]) -> None:
+        """`class_symbols` are by a kernel's symbol. `debug_ptx` is called at most once, and raises Unreadable."""
+        self._class_symbols = class_symbols
         self._debug_ptx = debug_ptx
-        self._entries: dict[str, Entry | None] | None = None
+        self._entries: dict[str, Entry | None] | Unreadable | None = None
+        self._types: dict[tuple[str, bool], Type] = {}
+        self.warnings: list[str] = []
 
-    def completed(self, parameter: Field, symbol: str | None) -> Field:
+    def with_fields(self, signature: Signature) -> Signature:
+        symbols = self._class_symbols.get(signature.symbol, ())
+        if not any(symbols):
+            return signature
+        return signature.replace(parameters=tuple(map(self._parameter, signature.parameters, symbols)))
+
+    def _parameter(self, parameter: Field, symbol: str | None) -> Field:
         if symbol is None:
             return parameter
-        declared = parameter.type
-        if isinstance(declared, Pointer):
-            element = self._class(symbol, declared.element, is_pointed_to=True)
-            return parameter.replace(type=declared.replace(element=element))
-        return parameter.replace(type=self._class(symbol, declared, is_pointed_to=False))
+        probed = parameter.type
+        try:
+            if isinstance(probed, Pointer):
+                element = self._class(symbol, probed.element, is_pointed_to=True)
+                return parameter.replace(type=probed.replace(element=element))
+            return parameter.replace(type=self._class(symbol, probed, is_pointed_to=False))
+        except Unreadable as reason:
+            self.warnings.append(f"the fields of {parameter} are not known, so they are not checked: {reason}")
+            return parameter
 
     def _class(self, symbol: str, probed: Type, is_pointed_to: bool) -> Type:
-        mangled = "_Z" + symbol.partition(probe_types.BEFORE_THE_CLASS)[2]
-        type_ = number_types.of_a_library(mangled) or dwarf_types.class_type(
-            self._entry(symbol), mangled, is_pointed_to
-        )
+        if (symbol, is_pointed_to) not in self._types:
+            mangled = "_Z" + symbol.partition(BEFORE_THE_CLASS)[2]
+            number = number_types.of_a_library(mangled)
+            type_ = number or dwarf_types.class_type(self._entry(symbol), mangled, is_pointed_to)
+            self._types[symbol, is_pointed_to] = type_
+        type_ = self._types[symbol, is_pointed_to]
         if type_.size != probed.size:
-            raise Unreadable(f"it gives {type_.spelling} {type_.size} bytes, and sizeof gives {probed.size}")
+            raise Unreadable(f"its debugging information has {type_.size} bytes, and sizeof gives {probed.size}")
         return type_.replace(spelling=probed.spelling or type_.spelling, align=probed.align)
 
     def _entry(self, symbol: str) -> Entry | None:
         if self._entries is None:
-            self._entries = {}
-            for function in dwarf.entries(self._debug_ptx()):
-                name = function.attributes.get(Attribute.LINKAGE_NAME, "")
-                if function.tag == Tag.FUNCTION and probe_types.BEFORE_THE_CLASS in name:
-                    (pointer,) = function.with_tag(Tag.PARAMETER)
-                    self._entries[_RUN_HASH.sub("", name)] = pointer.type and pointer.type.type
+            try:
+                self._entries = _classes_in(self._debug_ptx())
+            except Unreadable as reason:
+                self._entries = reason
+        if isinstance(self._entries, Unreadable):
+            raise self._entries
         return self._entries.get(_RUN_HASH.sub("", symbol))
+
+
+def _classes_in(ptx: str) -> dict[str, Entry | None]:
+    """By the symbol of the function that takes a pointer to each."""
+    classes = {}
+    for function in dwarf.entries(ptx):
+        symbol = function.attributes.get(Attribute.LINKAGE_NAME, "")
+        if function.tag == Tag.FUNCTION and BEFORE_THE_CLASS in symbol:
+            for parameter in function.with_tag(Tag.PARAMETER):
+                classes[_RUN_HASH.sub("", symbol)] = parameter.type and parameter.type.type
+    return classes

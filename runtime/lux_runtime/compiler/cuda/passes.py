@@ -19,6 +19,7 @@ from . import (
     cuts,
     diagnostics,
     dtype_spellings,
+    dwarf,
     kernel_list,
     layouts,
     probe,
@@ -66,7 +67,7 @@ class Compilation:
     def version(self) -> str:
         raise NotImplementedError
 
-    def run_compiler(self, files: dict[str, str], options: list[str]) -> Output:
+    def run_compiler(self, files: dict[str, str], options: list[str], target: str) -> Output:
         """`options` are those that both compilers take."""
         raise NotImplementedError
 
@@ -142,8 +143,8 @@ class Compilation:
         options += [f"-I{library.folder}" for library in request.sources.libraries]
         return {**headers, **files, MAIN: main}, options
 
-    def _run(self, inputs: tuple[dict[str, str], list[str]]) -> tuple[Output, Report]:
-        output = self.run_compiler(*inputs)
+    def _run(self, inputs: tuple[dict[str, str], list[str]], target: str = "") -> tuple[Output, Report]:
+        output = self.run_compiler(*inputs, target or self.request.target)
         report, log = self._questions.read(output.log)
         log = diagnostics.tidied(stand_ins.as_written(log), self.request.sources.main, self._own_files)
         return output._replace(log=log), report
@@ -228,10 +229,11 @@ class Compilation:
         if waiting := self._instance_probes.read(probe.functions(ptx, self.probes)):
             self.probes += waiting
             return None
-        signatures = self._signatures(probed, wanted)
-        if not request.is_survey:
-            signatures = layouts.with_fields(signatures, ptx, self._debug_ptx)
-        return self._compiled(output, ptx, self._with_constants(signatures, ptx), variables, newcomers)
+        classes = layouts.Layouts({} if request.is_survey else probe.class_symbols(ptx), lambda: self._debug_ptx(ptx))
+        signatures = tuple(map(classes.with_fields, self._signatures(probed, wanted)))
+        compiled = self._compiled(output, ptx, self._with_constants(signatures, ptx), variables, newcomers)
+        warnings = [f"{request.sources.main}: warning: {warning}" for warning in dict.fromkeys(classes.warnings)]
+        return compiled.replace(notes=(*compiled.notes, *warnings))
 
     def _with_constants(self, signatures: Sequence[Signature], ptx: str) -> tuple[Signature, ...]:
         by_kernel = probe.constants_by_kernel(ptx, self.probes)
@@ -240,12 +242,19 @@ class Compilation:
             for signature in signatures
         )
 
-    def _debug_ptx(self) -> str:
+    def _debug_ptx(self, ptx: str) -> str:
         """Another run, only for the debugging information that it gives of the parameters' types."""
+        if dwarf.is_in(ptx):  # The user's own options have asked for it.
+            return ptx
         files, options = self._inputs(self.probes)
-        output, _ = self._run((files, [*options, *layouts.OPTIONS]))
+        files[MAIN] = layouts.FIRST_LINE + files[MAIN]
+        options += layouts.OPTIONS
+        _, _, architecture = self.request.target.partition("_")
+        output, _ = self._run((files, options), f"compute_{architecture}")
         if output.ptx is None:
-            raise diagnostics.failure(output.log, self.request)
+            first_error = next((error.text for error in diagnostics.errors_in(output.log)), output.log)
+            first_line, _, _ = first_error.partition("\n")
+            raise dwarf.Unreadable(f"with -G, the file does not compile ({first_line})")
         return output.ptx
 
     def _signatures(self, probed: Sequence[Signature], newcomers: Sequence[Newcomer]) -> tuple[Signature, ...]:

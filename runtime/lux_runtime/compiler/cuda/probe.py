@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ...model.compilation import Variables
 from ...model.signature import Field, Signature
-from . import constants, explicit_instances, probe_types
+from . import constants, dwarf, explicit_instances, probe_types
 from .probe_library import LIBRARY as LIBRARY
 
 FILE = "<lux>"  # The compiler's messages place the probes in this file. Probe n stands on line n + 1.
@@ -23,6 +23,12 @@ _FUNCTION = re.compile(r"^[^\n]*\.func lux_probe_(?P<index>\d+)\(\s*\)\s*\{.*?^\
 _ADDRESS = re.compile(r"mov\.[ub]64\s+%\w+, (?P<symbol>[A-Za-z_$][\w$]*);")
 # Any probe. Those with a body are called `lux_report_`.
 _ANY_FUNCTION = re.compile(_FUNCTION.pattern.replace("lux_probe_", "lux_(?:probe|report)_"), _FUNCTION.flags)
+# The comment, the declaration or the definition of a function through which a probe names a class.
+_CLASS_HEAD = rf"_Z[\w$]*?{probe_types.BEFORE_THE_CLASS}[\w$]+"
+_CLASS_FUNCTION = re.compile(
+    rf"^\t// \.\w+\t{_CLASS_HEAD}\n|^(?:\.\w+ )?\.func {_CLASS_HEAD}\s*\([^)]*\)\s*(?:;\n|\{{.*?^\}}\n)",
+    _FUNCTION.flags,
+)
 
 
 class Probe(NamedTuple):
@@ -63,15 +69,24 @@ def _function(index: int, probe: Probe) -> str:
 
 def strip(ptx: str) -> str:
     """The PTX without the probes."""
-    if ".debug_info" in ptx:
+    if dwarf.is_in(ptx):
         return ptx  # Debugging information refers to the functions, so they have to stay.
-    return _ANY_FUNCTION.sub("", ptx)
+    ptx = _ANY_FUNCTION.sub("", ptx)
+    return _CLASS_FUNCTION.sub("", ptx) if probe_types.BEFORE_THE_CLASS in ptx else ptx
 
 
 def functions(ptx: str, probes: Sequence[Probe]) -> list[tuple[Probe, str]]:
     """Each probe with its function in the PTX."""
     by_index = {int(function["index"]): function[0] for function in _ANY_FUNCTION.finditer(ptx)}
     return [(probes[index], by_index[index]) for index in sorted(by_index)]
+
+
+def class_symbols(ptx: str) -> dict[str, list[str | None]]:
+    """By each kernel's symbol, what `probe_types.class_symbols` gives."""
+    if probe_types.BEFORE_THE_CLASS not in ptx:
+        return {}
+    texts = [function[0] for function in _FUNCTION.finditer(ptx)]
+    return {_ADDRESS.findall(text)[-1]: probe_types.class_symbols(text) for text in texts}
 
 
 def constants_by_kernel(ptx: str, probes: Sequence[Probe]) -> dict[str, list[tuple[str, constants.Constant]]]:

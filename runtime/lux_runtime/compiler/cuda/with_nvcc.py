@@ -32,8 +32,8 @@ class WithNvcc(Compilation):
     def version(self) -> str:
         return toolkit.nvcc_version()
 
-    def run_compiler(self, files: dict[str, str], options: list[str]) -> Output:
-        output = nvcc.compile(files, self.request.target, [*for_nvcc(self.request), *options])
+    def run_compiler(self, files: dict[str, str], options: list[str], target: str) -> Output:
+        output = nvcc.compile(files, target, [*for_nvcc(self.request), *options])
         self._log = output.log
         return output
 

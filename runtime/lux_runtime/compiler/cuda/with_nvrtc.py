@@ -53,8 +53,8 @@ class WithNvrtc(Compilation):
     def version(self) -> str:
         return toolkit.nvrtc_version()
 
-    def run_compiler(self, files: dict[str, str], options: list[str]) -> Output:
-        return compilers.nvrtc(files, self.request.target, [*self._options, *options], self._first_pass)
+    def run_compiler(self, files: dict[str, str], options: list[str], target: str) -> Output:
+        return compilers.nvrtc(files, target, [*self._options, *options], self._first_pass)
 
     def changes(self) -> Changes:
         changes = self._host_code.changes()
