@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 from hatch_lux.config import load
-from support import ROOT, needs_nvrtc, run, write
+from support import EXTERNAL, ROOT, needs_nvrtc, run, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NO_BACKEND = {
@@ -85,7 +85,7 @@ def extension(sample):
     (source,), (table,), (python,) = (
         blocks(ROOT / "docs/migrating.md", language) for language in ("cpp", "toml", "py")
     )
-    project = sample({"csrc/rms_norm.cu": source}, table)
+    project = sample({"csrc/rms_norm.cu": source}, table.replace("[tool.lux]\n", EXTERNAL))
     project.module()
     return project, python.replace("mypkg", project.name)
 

@@ -5,8 +5,9 @@ Its attributes are public, and so fixed for good. The runtime itself works with 
 
 from __future__ import annotations
 
+from .dtypes import STRUCT_CODES
 from .record import Record
-from .signature import Field, Pointer, Struct, Texture, Type, Vector, dtype_in, is_writable
+from .signature import Field, Pointer, Scalar, Struct, Texture, Type, Vector, dtype_in, is_writable
 
 
 class Parameter(Record):
@@ -68,4 +69,6 @@ def _kind_of(type_: Type) -> str:
         return "buffer"
     if isinstance(type_, Texture) and type_.is_surface:
         return "surface"
+    if isinstance(type_, Scalar) and type_.dtype not in STRUCT_CODES:
+        return "struct"  # Complex, fp8 and 128-bit numbers have always had this kind. Their dtype tells them apart.
     return type_.kind()
