@@ -100,6 +100,26 @@ def test_a_strided_host_array_is_copied_back_without_its_gaps(driver, k):
     assert np.isnan(whole).sum() == whole.size - x.size
 
 
+def test_verify_keeps_the_strides_of_a_case(driver, sample):
+    reference = """
+        import numpy as np
+
+        def copy(x, out):
+            out[...] = x
+
+        def cases(rng, dtype):
+            yield (rng.random((4, 6), dtype).T, np.zeros((12, 4), dtype)[::-2]), {"threads": 1}
+    """
+    table = 'kernels.k.copy = {dtypes = ["float32"], reference = "PKG.checks:copy", cases = "PKG.checks:cases"}'
+    files = {"kernels/k.cu": FILES["kernels/k.cu"], "PKG/checks.py": reference}
+    package = sample(files, f'{EXTERNAL}cuda.targets = ["compute_75"]\n{table}').module()
+    assert {result.kernel: result.status for result in lux.verify(package, ["cuda"])}["k.copy"] == "pass"
+    assert struct.unpack("<8x4i", driver.launches[-1].parameters[1]) == (6, 4, -8, 1)
+    driver.kernels["copyIf"] = lambda launch: None
+    with pytest.raises(lux.ParityError, match="24 of 24 elements of out were never written"):
+        lux.verify(package, ["cuda"])
+
+
 def huge(driver, shape, strides):
     return CupyArray(as_strided(matrix(driver), shape, [4 * stride for stride in strides]))
 

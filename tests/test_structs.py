@@ -390,6 +390,40 @@ def test_a_wrong_name_is_refused(k, args, named, message):
         flat(*args, **named, threads=1)
 
 
+CASES = """
+import numpy as np
+from lux_runtime import Case, pointer
+
+def cases(rng):
+    x, out = rng.random((2, 8), np.float32)
+    yield Case(params={"n": 8, "scale": 3.0, "x": x, "out": pointer(out)}, threads=8)
+"""
+
+
+@pytest.mark.parametrize(
+    ("count", "problem"), [(8, None), (7, "of params.out were never written"), (9, "past the end of params.out")]
+)
+def test_verify_compares_the_arrays_in_a_struct(driver, verified, count, problem):
+    def scale(launch):
+        n, _, factor, x, _, out, *_ = PARAMS.unpack(launch.parameters[0])
+        driver.memory(out, count, "f")[:] = np.resize(np.float32(factor) * driver.memory(x, n, "f"), count)
+
+    driver.kernels["scale"] = scale
+    if problem is None:
+        assert [result.status for result in lux.verify(verified, ["cuda"])] == ["pass"]
+        return
+    with pytest.raises(lux.ParityError, match=problem):
+        lux.verify(verified, ["cuda"])
+
+
+@pytest.fixture(scope="module")
+def verified(sample):
+    source = SOURCE.partition("__global__ void odd")[0]
+    table = 'kernels.k.reference = "PKG.reference:scale"\nkernels.k.cases = "PKG.reference:cases"'
+    files = {"kernels/k.cu": source, "PKG/reference.py": REFERENCE + CASES}
+    return sample(files, f'{EXTERNAL}cuda.targets = ["compute_75"]\n{table}').module()
+
+
 def test_occupancy_is_asked_of_the_driver_after_opting_in(k):
     kernel = k("flat").load()
     assert [kernel.occupancy(256), kernel.occupancy((16, 16), shared=60_000)] == [8, 1]

@@ -127,7 +127,7 @@ def _as_numpy(value: Any) -> Any:
     return numpy.ndarray(value.shape, value.dtype, view.memory)
 
 
-def _for_the_reference(slot: Slot, value: Any) -> Any:
+def for_a_reference(slot: Slot, value: Any) -> Any:
     """A struct that is given in parts comes as a dict of all its fields. Those left out are zero, or None."""
     if not slot.has_parts:
         return _as_numpy(value)
@@ -135,10 +135,10 @@ def _for_the_reference(slot: Slot, value: Any) -> Any:
 
     parts = parts_of(slot, value)
     if parts is None or (parts and parts[0].key is None):
-        return _for_the_reference(parts[0].slot, value) if parts else value
+        return for_a_reference(parts[0].slot, value) if parts else value
     if isinstance(slot.parameter.type, Vector):
-        return [_for_the_reference(part.slot, part.value) for part in parts]
-    given = {part.slot.parameter.name: _for_the_reference(part.slot, part.value) for part in parts}
+        return [for_a_reference(part.slot, part.value) for part in parts]
+    given = {part.slot.parameter.name: for_a_reference(part.slot, part.value) for part in parts}
     return {member.parameter.name: _zero(member) for member in slot.members} | given
 
 
@@ -147,7 +147,7 @@ def _zero(slot: Slot) -> Any:
     if isinstance(type_, Vector):
         return [_zero(slot.members[0]) for _ in range(type_.count)]
     if slot.has_parts:
-        return _for_the_reference(slot, {})
+        return for_a_reference(slot, {})
     return 0 if isinstance(type_, (Scalar, BitField)) else None
 
 
@@ -173,7 +173,7 @@ class _HostReader(ArgumentReader):
 
 class _HostProgram(Program):
     def _bind(self, code: AuthorFunction, launch: Launch) -> Step:
-        args = list(map(_for_the_reference, self.plan.slots, launch.args))
+        args = list(map(for_a_reference, self.plan.slots, launch.args))
         options = {}
         for name in _GEOMETRY_KEYWORDS:
             sizes = getattr(launch.options, name)

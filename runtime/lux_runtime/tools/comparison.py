@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numpy
 
-from ..backends.host import run_reference
+from ..backends.host import for_a_reference, run_reference
 from ..interop import host
 from ..launch.kernel import program_of
 from ..model import dtypes
+from ..model.signature import Pointer, Strided, is_writable
+from .case_arrays import CaseArrays
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
     from ..backends.host import AuthorFunction
     from ..launch.kernel import Kernel
+    from .case_arrays import Place
 
     Tolerances = dict[str, tuple[float, float]]
 
@@ -26,38 +29,53 @@ _POISON = 0x6B  # As a float it is huge but finite, so that it survives arithmet
 
 
 def compare(
-    kernel: Kernel, reference: AuthorFunction, args: tuple[Any, ...], options: Any, tolerances: Tolerances
+    kernel: Kernel, reference: AuthorFunction, args: tuple[Any, ...], keywords: Any, tolerances: Tolerances
 ) -> tuple[float, str]:
     """The largest difference, and what is wrong, if anything is."""
+    kernel.bind(*args, **keywords)  # A case that does not fit the kernel should say so, before anything else fails.
+    plan = program_of(kernel).plan
+    case = CaseArrays(plan, args, keywords)
 
     def after_reference(inputs: Sequence[Any]) -> list[Any]:
         copies = _copies(inputs)
-        run_reference(reference, copies, options)
+        run_reference(reference, list(map(for_a_reference, plan.slots, case.arguments(copies))), case.options)
         return copies
 
-    kernel.bind(*args, **options)  # A case that does not fit the kernel should say so, before anything else fails.
-    parameters = kernel.parameters
-    outputs = [index for index, parameter in enumerate(parameters) if parameter.writable and host.is_array(args[index])]
-    expected = after_reference(args)
-    for parameter, before, after in zip(parameters, args, expected, strict=True):
-        is_output = any(before is args[index] for index in outputs)
-        if host.is_array(before) and not is_output and not _same_bits(before, after).all():
-            return 0.0, f"the reference writes {parameter.name}, which the kernel declares read-only"
-    actual = _with_guard_bands(kernel, _poisoned(after_reference, args, outputs, expected), outputs)
-    kernel(*actual, **options)
+    outputs = [index for index, place in enumerate(case.places) if is_writable(place.type)]
+    expected = after_reference(case.arrays)
+    for place, before, after in zip(case.places, case.arrays, expected, strict=True):
+        is_output = any(before is case.arrays[index] for index in outputs)
+        if not is_output and not _same_bits(before, after).all():
+            return 0.0, f"the reference writes {place.path}, which the kernel declares read-only"
+    actual = _poisoned(after_reference, case.arrays, outputs, expected)
+    # A kernel that measures its buffers would take a guard band for data. WebGPU confines it anyway.
+    if not program_of(kernel).signature.measures_arrays:
+        actual = _with_guard_bands(case.places, actual)
+    kernel(*case.arguments(actual), **case.options)
     worst = 0.0
     for index in outputs:
-        difference, problem = _compare_output(parameters[index].name, actual[index], expected[index], tolerances)
+        difference, problem = _compare_output(case.places[index].path, actual[index], expected[index], tolerances)
         worst = max(worst, difference)
         if problem:
             return worst, problem
     return worst, ""
 
 
-def _copies(args: Sequence[Any]) -> list[Any]:
+def _copies(arrays: Sequence[Any]) -> list[Any]:
     """An array that is given twice stays one array."""
-    copies = {id(value): value.copy() for value in args if host.is_array(value)}
-    return [copies.get(id(value), value) for value in args]
+    copies = {id(array): _copy(array) for array in arrays}
+    return [copies[id(array)] for array in arrays]
+
+
+def _copy(array: Any) -> Any:
+    """With the same strides, since the kernel may be told them."""
+    if array.flags.c_contiguous:
+        return array.copy()
+    start, nbytes = host.extent(array)
+    memory = numpy.full(nbytes, _POISON, numpy.uint8)
+    copy = numpy.ndarray(array.shape, array.dtype, memory, array.ctypes.data - start, array.strides)
+    copy[...] = array
+    return copy
 
 
 def _poison_like(array: Any, count: int) -> Any:
@@ -77,12 +95,12 @@ def _poisoned(
     inputs = _copies(args)
     for index in outputs:
         trial = _copies(inputs)
-        flat = trial[index].reshape(-1)
-        flat[:] = _poison_like(flat, flat.size)
+        output = trial[index]
+        output[...] = _poison_like(output, output.size).reshape(output.shape)
         try:
             with numpy.errstate(all="ignore"):
-                was_read = ~_same_bits(after_reference(trial)[index], expected[index])
-                flat[was_read] = inputs[index].reshape(-1)[was_read]
+                was_read = ~_same_bits(after_reference(trial)[index], expected[index]).reshape(output.shape)
+                output[was_read] = inputs[index][was_read]
                 result = after_reference(trial)
         except (LookupError, ValueError, OverflowError):
             continue  # The reference reads this array, and poison is no valid input.
@@ -91,18 +109,16 @@ def _poisoned(
     return inputs
 
 
-def _with_guard_bands(kernel: Kernel, inputs: list[Any], outputs: list[int]) -> list[Any]:
-    # A kernel that measures its buffers would take a guard band for data. WebGPU confines it anyway.
-    if program_of(kernel).signature.measures_arrays:
-        return inputs
-    parameters, banded = kernel.parameters, {}
-    for index in outputs:
-        if parameters[index].kind == "buffer":
-            array = inputs[index]
-            items_per_element = max(1, parameters[index].size // array.itemsize)
+def _with_guard_bands(places: list[Place], arrays: list[Any]) -> list[Any]:
+    """Behind each contiguous output. That makes it flat, so one whose shape the kernel is told gets none."""
+    with_shapes = {id(array) for place, array in zip(places, arrays, strict=True) if isinstance(place.type, Strided)}
+    banded = {}
+    for (_, type_), array in zip(places, arrays, strict=True):
+        if isinstance(type_, Pointer) and type_.writable and array.flags.c_contiguous and id(array) not in with_shapes:
+            items_per_element = max(1, type_.stride // array.itemsize)
             band = _poison_like(array, _GUARD_ELEMENTS * items_per_element)
             banded[id(array)] = numpy.concatenate([array.reshape(-1), band])
-    return [banded.get(id(value), value) for value in inputs]
+    return [banded.get(id(array), array) for array in arrays]
 
 
 def _compare_output(name: str, actual: Any, expected: Any, tolerances: Tolerances) -> tuple[float, str]:
