@@ -30,7 +30,7 @@ def variant(source, dtype, **request):
 
 
 def symbol_of(result):
-    return result.signatures[0].symbol
+    return result.signatures[-1].symbol
 
 
 def listed_names():
@@ -98,6 +98,11 @@ def test_operators_have_pytorchs_result_types_and_limits():
             id="the host casts",
         ),
         pytest.param(
+            TORCH + "__global__ void pairs(__half2*) {}\n" + COPY.replace("= *x", "= at::opmath_type<T>(*x)"),
+            "3c104Half",
+            id="a wider type beside CUDA's",
+        ),
+        pytest.param(
             TORCH + "__device__ __half raw(at::Half x) { return x; }\n" + COPY, "3c104Half", id="device code names both"
         ),
         pytest.param(
@@ -111,6 +116,18 @@ def test_a_file_that_uses_pytorchs_types_gets_them(source, spelled):
     result = variant(source, "float16")
     assert spelled in symbol_of(result)
     assert result.notes == ()
+
+
+@pytest.mark.parametrize(
+    ("special", "warning"),
+    [
+        ("template <> struct Lanes<__half> {};\n__device__ at::Half one;", "is Half here"),
+        ("using namespace at;\ntemplate <> struct Lanes<Half> {};\n__device__ __half2 two;", "is __half here"),
+    ],
+)
+def test_a_specialization_for_the_other_type_gets_a_warning(special, warning):
+    result = variant(f"{TORCH}template <class T> struct Lanes {{}};\n{special}\n{COPY}", "float16")
+    assert f"k.cu: warning: float16 {warning}" in result.notes[0]
 
 
 @pytest.mark.parametrize(

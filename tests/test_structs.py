@@ -186,6 +186,26 @@ def test_untyped_fields_that_leave_the_dtype_in_doubt_ask_for_it(driver, k, x, o
     assert "I6__halfE" in driver.launches[-1].symbol
 
 
+def test_parameters_before_a_pack_keep_their_names_and_choose_no_dtype_by_chance(driver, sample):
+    source = (
+        "struct L { void* p[2]; };\ntemplate <class T, class... A> __global__ void k(int* flag, L lists, A... more) {}"
+    )
+    table = 'kernels.k = {dtypes = ["float32", "float16"], params.A = "float, int"}'
+    k = sample({"kernels/k.cu": source}, f'{EXTERNAL}cuda.targets = ["compute_75"]\n{table}').entry("k")
+    passed(driver, k, tensor(driver, "i4"), lists={"p": [None, tensor(driver, "f2")]}, arg2=1.0, arg3=2)
+    assert "I6__halfJfiE" in driver.launches[-1].symbol
+
+
+def test_untyped_fields_choose_among_explicit_instances(driver, sample):
+    source = (
+        "struct P { void* x; };\ntemplate <class T> __global__ void k(P p) {}\ntemplate __global__ void k<double>(P);"
+    )
+    k = sample({"kernels/k.cu": source}, f'{EXTERNAL}cuda.targets = ["compute_75"]').entry("k")
+    passed(driver, k, {"x": tensor(driver, "f8")})
+    with pytest.raises(lux.ArgumentError, match=r"which of float64 to run \(p\.x is float16"):
+        k({"x": tensor(driver, "f2")}, threads=1)
+
+
 def test_a_struct_that_is_given_as_bytes_chooses_no_dtype(driver, k):
     k("loose")(np.zeros(24, np.uint8), threads=1)
     assert "IfE" in driver.launches[-1].symbol

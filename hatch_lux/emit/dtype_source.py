@@ -56,9 +56,10 @@ def _template_arguments(spelling: str) -> list[str]:
 def _follows_dtype(array: Field, builds: tuple[Build, ...]) -> bool:
     if not builds:
         return dtype_in(array.type) is None
-    return all(
-        dtype_in(parameter.type) == build.variant.dtype
+    compiled = [
+        (dtype_in(parameter.type), build.variant.dtype)
         for build in builds
         for parameter in build.signature.parameters
         if parameter.name == array.name
-    )
+    ]
+    return bool(compiled) and all(held == dtype for held, dtype in compiled)

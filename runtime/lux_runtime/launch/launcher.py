@@ -40,9 +40,6 @@ class Launcher:
     def _fields(self) -> tuple[Field, ...]:
         raise NotImplementedError
 
-    def _label(self) -> str:
-        raise NotImplementedError
-
     def _parameter_names(self, some: Collection[str]) -> list[str]:
         """In the order of a call. Where twins name their parameters differently, `some` tell which one is meant."""
         return [field.name for field in self._fields()]
@@ -57,9 +54,11 @@ class Launcher:
         from .named import arranged
 
         options = {name: value for name, value in keywords.items() if name in OPTION_NAMES}
-        guessed = arranged(self._label(), self._parameter_names(named), args, named)
+        # Only the program knows its parameters for sure. The likely ones are enough to choose it.
+        likely_names = self._parameter_names(named)[len(args) :]
+        guessed = (*args, *map(named.get, likely_names), *named.values())
         program = self._program_for(guessed, options.get("backend"))
-        names = [slot.parameter.name for slot in program.plan.slots]  # The program has the last word on its names.
+        names = [slot.parameter.name for slot in program.plan.slots]
         launch = program.check(arranged(program.plan.label, names, args, named), options)
         launch.names = tuple(names[len(args) :])
         return program, launch

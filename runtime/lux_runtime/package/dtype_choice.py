@@ -52,7 +52,8 @@ def _from_unknown_fields(info: EntryPointInfo, struct: Any) -> str | None:
     arrays = [value for value in held_values(struct) if getattr(value, "shape", ())]
     array_dtypes = list(filter(None, map(devices.dtype_of, arrays)))
     if info.axes.dtypes:
-        return _from_untyped(info, {f"array {number}": dtype for number, dtype in enumerate(array_dtypes, 1)})
+        numbered = {f"array {number}": dtype for number, dtype in enumerate(array_dtypes, 1)}
+        return _from_untyped(info.label, info.axes.dtypes, numbered)
     return array_dtypes[0] if array_dtypes else None
 
 
@@ -129,20 +130,23 @@ def _from_builds(info: EntryPointInfo, builds: Sequence[Build], arguments: dict[
         element = arrays[path].element
         is_the_dtype_itself = isinstance(element, Scalar) and element.dtype == first_build.variant.dtype
         chosen = array_dtypes[path] if is_the_dtype_itself else _real(array_dtypes[path])
-        if info.axes.dtypes != (chosen,):  # With just one dtype built, a `float*` may have had it by chance.
+        if any(
+            build.variant.dtype != chosen for build in builds
+        ):  # With one dtype, a `float*` may have had it by chance.
             return chosen
 
     def is_untyped(path: str) -> bool:
         is_reinterpreted = unwrapped(given[path]) is not given[path] and array_dtypes[path] != dtype_in(arrays[path])
         return _is_field(path) and (is_reinterpreted or isinstance(arrays[path].element, Struct))
 
-    return _from_untyped(info, {path: str(dtype) for path, dtype in array_dtypes.items() if is_untyped(path)})
+    built = dict.fromkeys([*info.axes.dtypes, *(str(build.variant.dtype) for build in builds)])
+    untyped = {path: str(dtype) for path, dtype in array_dtypes.items() if is_untyped(path)}
+    return _from_untyped(info.label, list(built), untyped)
 
 
-def _from_untyped(info: EntryPointInfo, array_dtypes: dict[str, str]) -> str | None:
+def _from_untyped(label: str, listed: Sequence[str], array_dtypes: dict[str, str]) -> str | None:
     """For fields such as `void*`. No later check would catch a wrong choice, so they must leave no doubt."""
-    listed = info.axes.dtypes
-    if not listed or not array_dtypes:
+    if not array_dtypes:
         return None
     # Integers beside a table of floats are indices, or a workspace.
     has_floats = any(map(_is_floating, listed))
@@ -153,7 +157,7 @@ def _from_untyped(info: EntryPointInfo, array_dtypes: dict[str, str]) -> str | N
         return candidates.pop()
     arrays = ", ".join(f"{path} is {dtype}" for path, dtype in array_dtypes.items())
     raise ArgumentError(
-        f"{info.label}: its arrays do not tell which of {', '.join(listed)} to run ({arrays}). "
+        f"{label}: its arrays do not tell which of {', '.join(listed)} to run ({arrays}). "
         "Choose with .variant(dtype=...)"
     )
 

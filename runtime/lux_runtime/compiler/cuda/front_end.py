@@ -79,9 +79,12 @@ def _in_the_first_setup_that_works(setups: list[Setup], run: Callable[[Setup], C
     """If none does, this raises the error of the first."""
     first, *others = setups
     try:
-        return _in_one_setup(first, run)
+        compiled = _in_one_setup(first, run)
     except CompileError as error:
         failure = error
+    else:
+        doubts = [f"{first.request.sources.main}: warning: {first.doubt}"] if first.doubt else []
+        return compiled.replace(notes=(*doubts, *compiled.notes))
     for setup in others:
         try:
             compiled = _in_one_setup(setup, run)

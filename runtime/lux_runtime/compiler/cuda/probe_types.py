@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from ...model import dtypes
@@ -46,8 +47,14 @@ def parameters(probe: str, declared: Sequence[Field]) -> tuple[Field, ...]:
     """`probe` is its function in the PTX."""
     types = _facts_in(probe)
     if len(declared) != len(types):  # There is a parameter pack, or the text does not show this kernel.
-        declared = [Field(f"arg{position}", Opaque()) for position in range(len(types))]
+        has_a_pack = any(map(_is_a_pack, declared))
+        named = list(takewhile(lambda field: has_a_pack and not _is_a_pack(field), declared))[: len(types)]
+        declared = [*named, *(Field(f"arg{position}", Opaque()) for position in range(len(named), len(types)))]
     return tuple(map(_parameter, declared, types))
+
+
+def _is_a_pack(declared: Field) -> bool:
+    return declared.type.spelling.endswith("...")
 
 
 def _parameter(declared: Field, facts: _TypeFacts) -> Field:

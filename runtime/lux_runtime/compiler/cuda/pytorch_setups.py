@@ -7,7 +7,7 @@ for `__half`, or define those names for itself. So one of its setups always has 
 from __future__ import annotations
 
 import re
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from ...model.compilation import Request
@@ -35,6 +35,12 @@ _QUALIFIED_NUMBER_TYPES = frozenset(
     f"{namespace}::{name}" for namespace in _NAMESPACES for name in (*pytorch.NUMBER_TYPES, "complex")
 )
 _OTHER_TYPES = re.compile(r"acc_type|opmath_type|\w*TensorAccessor\d*|\w+PtrTraits|TensorInfo|IndexToOffset")
+_WIDER_TYPES = ("acc_type", "opmath_type")
+_16_BIT_TYPES = {  # CUDA's names, and PyTorch's.
+    "float16": (("__half", "half"), ("Half",)),
+    "bfloat16": (("__nv_bfloat16", "nv_bfloat16"), ("BFloat16",)),
+}
+_MAX_WORDS_OF_IS_SAME = 16
 _OTHER_SIGN_OF_PYTORCHS_TYPES = re.compile(r"(?:AT|THO)_DISPATCH_\w+|(?:gpu|fast)Atomic\w+")
 _HEADERS_OF_TYPES = frozenset(header for dtype, header in pytorch.DTYPE_HEADERS.items() if dtype != "int64")
 _CUDAS_TYPE_OR_INTRINSIC = re.compile(
@@ -48,6 +54,7 @@ _TYPE_OF_A_COUNT = re.compile(r"int|long|unsigned|auto|float|double|\w+_t")
 class Setup(NamedTuple):
     request: Request
     has_pytorch_names: bool = False  # Otherwise, the stand-ins for PyTorch's headers are next to empty.
+    doubt: str = ""  # A warning that its types may not be those that the file's own build uses.
 
 
 def setups(request: Request, outline: Outline) -> list[Setup]:
@@ -63,9 +70,10 @@ def setups(request: Request, outline: Outline) -> list[Setup]:
         return [with_names, without_names]
 
     with_types = Setup(_with_defines(request, {PYTORCH_TYPES: 1}), has_pytorch_names=True)
-    if _uses_pytorchs_types(Outline(request, keep_dtype=True)):
-        return [with_types, without_names]
-    return [with_names, without_names, with_types]
+    as_written = Outline(request, keep_dtype=True)
+    if _uses_pytorchs_types(as_written):
+        return [with_types._replace(doubt=_doubt(request, as_written, has_types=True)), without_names]
+    return [with_names._replace(doubt=_doubt(request, as_written, has_types=False)), without_names, with_types]
 
 
 def with_build_macros(setup: Setup, failure: Exception) -> Setup | None:
@@ -120,9 +128,11 @@ def _has_a_choice_of_types(request: Request, outline: Outline) -> bool:
 
 def _uses_pytorchs_types(outline: Outline) -> bool:
     """`outline` must not have LUX_DTYPE expanded, since its spelling would count as a use."""
-    if not _QUALIFIED_NUMBER_TYPES.isdisjoint(host_code.device_names(outline.statements)):
+    if any(map(_is_a_type_of_pytorchs, host_code.device_names(outline.statements))):
         return True
     words = words_of(outline.tokens)
+    if any(word in _WIDER_TYPES and after == "<" for word, after in pairwise(words)):
+        return True  # PyTorch has no wider type for CUDA's 16-bit ones, so sums would be kept in 16 bits.
     if _names_cudas_types(words):
         return False
     if not _HEADERS_OF_TYPES.isdisjoint(outline.preprocessed.outside_headers):
@@ -131,6 +141,31 @@ def _uses_pytorchs_types(outline: Outline) -> bool:
         word in pytorch.NUMBER_TYPES or _OTHER_TYPES.fullmatch(word) or _OTHER_SIGN_OF_PYTORCHS_TYPES.fullmatch(word)
         for word in set(words)
     )
+
+
+def _is_a_type_of_pytorchs(qualified_name: str) -> bool:
+    namespace, _, name = qualified_name.partition("::")
+    is_an_array = namespace in (*_NAMESPACES, "detail") and bool(_OTHER_TYPES.fullmatch(name))
+    return is_an_array or qualified_name in _QUALIFIED_NUMBER_TYPES
+
+
+def _doubt(request: Request, outline: Outline, has_types: bool) -> str:
+    """A warning, if the file treats a 16-bit type of the other kind specially, and this variant's type not."""
+    words = words_of(outline.tokens)
+    heads = [each.tokens[: each.body_start] for each in outline.statements if each.is_specialization]
+    special = {word for head in heads for word in words_of(head)}
+    for index, word in enumerate(words):
+        if word in ("is_same", "is_same_v"):
+            special.update(takewhile(lambda word: word != ">", words[index : index + _MAX_WORDS_OF_IS_SAME]))
+    for dtype in usage.dtypes_of(request.specialization) & _16_BIT_TYPES.keys():
+        cudas, pytorchs = _16_BIT_TYPES[str(dtype)]
+        ours, others = (pytorchs, cudas) if has_types else (cudas, pytorchs)
+        if special.isdisjoint(ours) and not special.isdisjoint(others):
+            return (
+                f"{dtype} is {ours[0]} here, so what the file has for {others[0]} alone does not apply. "
+                f"Set {PYTORCH_TYPES} to 0 or 1 in cuda.defines to choose"
+            )
+    return ""
 
 
 def _names_cudas_types(words: list[str]) -> bool:
