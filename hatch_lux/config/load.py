@@ -68,7 +68,7 @@ def _kernel_table_conflicts(config: Config) -> Iterator[str]:
         merged = config.kernel_table(family, name)
         if own.profile and own.profile not in profiles:
             yield f"{path}.profile: unknown profile {own.profile}; {suggestion(own.profile, profiles)}"
-        if own.block == "size" and not merged.sizes:
+        if own.block == "size" and not merged.axes().sizes:
             yield f'{path}.block: "size" needs sizes'
         taken_names = (*_ARGUMENTS_OF_VARIANT, *merged.axes().flags)
         for param, _ in own.params:

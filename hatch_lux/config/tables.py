@@ -99,7 +99,7 @@ class KernelTable(HasBackendTables):
     @cached_property
     def _axes(self) -> Axes:
         values = self.values_by_param()
-        named = {name for _, expression in self.constants for name in param_text.names_in(expression)}
+        named: set[str] = set()
         for name, listed in values.items():
             named.update(other for value in listed for other in param_text.names_in(value) if other != name)
         axes = variant_keys.combined(self.listed_axes(), self.combinations or ())

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from lux_runtime.model import param_text
-
 from ..errors import suggestion
 from .tables import KernelTable
 from .variant_keys import keys_of, listed_values
@@ -18,8 +16,6 @@ def mistakes_in(own: KernelTable, merged: KernelTable, path: str) -> Iterator[st
         yield from _in_combinations(merged, where)
     if merged.combinations and own.combinations is None:
         yield from _overruled_lists(own, merged, path)
-    if own.params or own.combinations:
-        yield from _cycles(merged, path)
 
 
 def _key_of_list(name: str) -> str:
@@ -51,19 +47,3 @@ def _overruled_lists(own: KernelTable, merged: KernelTable, path: str) -> Iterat
                 f"{path}.{_key_of_list(name)}: has no effect, since each of its family's combinations gives {name}; "
                 "set combinations here too, if only to []"
             )
-
-
-def _cycles(table: KernelTable, path: str) -> Iterator[str]:
-    axes = table.axes()
-    if not axes.operands:
-        return
-    all_values = table.values_by_param()
-    for combination in axes.combinations or ((),):
-        chosen = {name: (value,) for name, value in combination if name not in dict(axes.labels)}
-        named = {
-            name: [other for value in chosen.get(name, values) for other in param_text.names_in(value)]
-            for name, values in all_values.items()
-        }
-        if cycle := param_text.cycle_among(named):
-            yield f"{path}.params.{cycle[0]}: these params name each other in a cycle: {' -> '.join(cycle)}"
-            return

@@ -58,11 +58,6 @@ def builds(info: EntryPointInfo, compiled_as: Variant, instances: Sequence[Expli
     """With no binaries yet. `info` has one implementation, and `compiled_as` gave the compile its macros."""
     (implementation,) = info.implementations
     parameters = implementation.declaration.template_parameters
-    own = {parameter.name for parameter in parameters}
-    for name, value in info.axes.specialize(compiled_as).params:
-        is_in_effect = name not in own and name not in implementation.only_in_arguments
-        if is_in_effect and own.intersection(param_text.names_in(value)):
-            return  # That macro holds the table's template arguments, and not an instance's.
     for instance in instances:
         pairs = list(zip(parameters, instance.arguments, strict=True))
         aliases = {parameter.name: _aliases(parameter, argument, implementation) for parameter, argument in pairs}

@@ -70,7 +70,8 @@ class _FamilyUsage:
 
 def _unused_names(entry_point: PlannedEntryPoint, usage: _FamilyUsage) -> Iterator[str]:
     axes = entry_point.axes
-    param_names = [name for name, _ in axes.params if name not in axes.operands]
+    in_constants = [name for _, expression in entry_point.table.constants for name in param_text.names_in(expression)]
+    param_names = [name for name, _ in axes.params if name not in (*axes.operands, *in_constants)]
     for name in (*axes.flags, *param_names):
         if not usage.uses(name):
             yield f"warning: no source of {entry_point.family} mentions {name}"
@@ -78,19 +79,22 @@ def _unused_names(entry_point: PlannedEntryPoint, usage: _FamilyUsage) -> Iterat
 
 def _operands_without_parentheses(entry_point: PlannedEntryPoint) -> Iterator[str]:
     """A param that is no template parameter is filled in as text, as a macro is."""
-    if not entry_point.axes.operands:
+    if not entry_point.axes.operands and not entry_point.table.constants:
         return
     values = entry_point.table.values_by_param()
     templates = [each.declaration.template_parameters for each in entry_point.implementations]
     as_text = values.keys() - {parameter.name for parameters in templates for parameter in parameters}
-    pairs = [(name, value) for name, listed in values.items() for value in listed]
-    for name, value in pairs:
-        for operand in sorted(as_text.intersection(param_text.names_in(value)) - {name}):
+    texts = [(f"params.{name}", value) for name, listed in values.items() for value in listed]
+    texts += [(f"constants.{name}", expression) for name, expression in entry_point.table.constants]
+    for key, value in texts:
+        for operand in sorted(as_text.intersection(param_text.names_in(value))):
+            if key == f"params.{operand}":
+                continue
             has_an_operator = any(param_text.is_arithmetic(str(each).removeprefix("-")) for each in values[operand])
             beside_an_operator = re.search(rf"[-+*/%&|^!~]\s*{operand}\b|\b{operand}\s*[-+*/%&|^?]", str(value))
             if has_an_operator and beside_an_operator:
                 yield (
-                    f"warning: {entry_point.family}: {operand} is filled into params.{name} as text, as a macro "
+                    f"warning: {entry_point.family}: {operand} is filled into {key} as text, as a macro "
                     "would be; put its value in parentheses"
                 )
 

@@ -2,34 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
-from ..model import param_text
 from ..model.compilation import Request
 from ..model.errors import CompileError
-from ..model.variants import Value, Values
+from ..model.variants import Value
 from . import nvcc_syntax
 from .options import Macro, clang_macros
 
 
-def macros_of(
-    request: Request,
-    dtype: str | None,
-    excluded: Collection[str] = (),
-    spellings: Mapping[str, str] | None = None,
-    template_parameters: Collection[str] = (),
-) -> dict[str, str]:
+def macros_of(request: Request, dtype: str | None, excluded: Collection[str] = ()) -> dict[str, str]:
     """The macros that the settings and the variant define. `dtype` is in the language's spelling.
 
     The options act first, in order, then `defines`, then the variant. A function-like macro's key has its parameters.
-    With `spellings`, which are the language's for the dtypes, a param's value may name params that are no macros.
     """
     values: dict[str, Value] = dict(request.settings.defines)
     specialization = request.specialization
     values.update(dict.fromkeys(specialization.flags, 1))
     values.update(specialization.params)
-    if spellings is not None:
-        values.update(_filled_in(specialization.params, excluded, spellings, template_parameters))
     if dtype:
         values["LUX_DTYPE"] = dtype
     if specialization.size:
@@ -39,19 +29,6 @@ def macros_of(
     return {
         macro.head: macro.body for name, macro in by_name.items() if macro.body is not None and name not in excluded
     }
-
-
-def _filled_in(
-    params: Values, not_macros: Collection[str], spellings: Mapping[str, str], template_parameters: Collection[str]
-) -> dict[str, str]:
-    def as_operand(name: str, text: str) -> str:
-        if text in spellings:
-            return spellings[text]
-        if name in template_parameters:
-            return param_text.parenthesized(text)
-        return text if name in not_macros else name  # The preprocessor knows a macro.
-
-    return param_text.expanded({name: _macro_body(value) for name, value in params}, as_operand)
 
 
 def macros_in_options(request: Request) -> dict[str, Macro]:

@@ -5,11 +5,9 @@ It does without `re`, since a launch of an embedded kernel may come through here
 
 from __future__ import annotations
 
-from .errors import ArgumentError
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection, Iterator, Mapping
+    from collections.abc import Iterator, Mapping
 
     from .variants import Value
 
@@ -103,43 +101,25 @@ def parenthesized(text: str) -> str:
     return f"({text})" if is_arithmetic(text) else text
 
 
-def cycle_among(named: Mapping[str, Collection[str]]) -> list[str]:
-    """Params that name each other in a ring, with the first one again at the end. Empty if there are none."""
-    cleared: set[str] = set()
-
-    def search(path: list[str]) -> list[str]:
-        for name in named[path[-1]]:
-            if name == path[-1] or name not in named or name in cleared:
-                continue
-            if name in path:
-                return [*path[path.index(name) :], name]
-            if cycle := search([*path, name]):
-                return cycle
-        cleared.add(path[-1])
-        return []
-
-    return next(filter(None, (search([name]) for name in named)), [])
+def elements(text: str) -> list[str]:
+    """Those of a pack: the parts between the commas that are outside all brackets."""
+    parts, depth = [""], 0
+    for piece in _pieces(text):
+        if piece in "<([{":
+            depth += 1
+        elif piece in ">)]}":
+            depth -= 1
+        if piece == "," and depth == 0:
+            parts.append("")
+        else:
+            parts[-1] += piece
+    return [part.strip() for part in parts]
 
 
-def expanded(values: Mapping[str, Value], as_operand: Callable[[str, str], str]) -> dict[str, str]:
-    """The text of each value, with the other params that it names filled in.
-
-    `as_operand` is given the name and the text of such a param, and returns what is to stand in its place.
-    Within its own value, a param's name is the source's: `Traits` may be `Traits<4>`.
-    """
-    named = {name: names_in(value) for name, value in values.items()}
-    if cycle := cycle_among(named):
-        raise ArgumentError(f"these params name each other in a cycle: {' -> '.join(cycle)}")
-    texts: dict[str, str] = {}
-
-    def text_of(name: str) -> str:
-        if name not in texts:
-            others = [other for other in named[name] if other != name and other in values]
-            operands = {other: as_operand(other, text_of(other)) for other in others}
-            texts[name] = substituted(literal(values[name]), operands)
-        return texts[name]
-
-    return {name: text_of(name) for name in values}
+def expanded(text: str, bodies: Mapping[str, str], within: tuple[str, ...] = ()) -> str:
+    """With these names filled in as macros would be. Within its own body, a name stays: `Traits` may be `Traits<4>`."""
+    names = [name for name in names_in(text) if name in bodies and name not in within]
+    return substituted(text, {name: expanded(bodies[name], bodies, (*within, name)) for name in names})
 
 
 def literal(value: Value) -> str:
@@ -149,13 +129,6 @@ def literal(value: Value) -> str:
     return str(value)
 
 
-def in_cpp(
-    values: Mapping[str, Value], spellings: Mapping[str, str], template_parameters: Collection[str]
-) -> dict[str, str]:
-    """Each param as a template argument. A template parameter is a value in the text of others; any other is text."""
-
-    def as_operand(name: str, text: str) -> str:
-        text = spellings.get(text, text)
-        return parenthesized(text) if name in template_parameters else text
-
-    return expanded(values, as_operand)
+def in_cpp(value: Value, spellings: Mapping[str, str]) -> str:
+    """The same, with a dtype as its type."""
+    return spellings.get(literal(value), literal(value))

@@ -160,6 +160,10 @@ class TemplateParameter(Record):
     kind: str  # "type" can take the dtype, "integer" and "auto" the size, and "value" is set by name only.
     default: str | None = None
 
+    @property
+    def is_pack(self) -> bool:
+        return self.default == ""
+
 
 class Declaration(Record):
     """An entry point as its text shows it, before any variant is chosen."""

@@ -108,7 +108,7 @@ class Axes(HoldsValues):
     labels: tuple[tuple[str, Values], ...] = ()  # By param, what each label stands for.
     # All have the same keys, in one order. The fields above list the values that those keys have here.
     combinations: tuple[Values, ...] = ()
-    operands: tuple[str, ...] = ()  # The params that a constant or the value of another param names.
+    operands: tuple[str, ...] = ()  # The params that the value of another param names.
 
     def combined_keys(self) -> list[str]:
         return [name for name, _ in self.combinations[0]] if self.combinations else []

@@ -45,8 +45,9 @@ def argument_text(value: Value, parameter: TemplateParameter, spellings: Mapping
     """One text for the usual spellings of a template argument."""
     text = param_text.normalized(param_text.literal(value))
     if parameter.kind == "type":
-        return _plain_type(param_text.normalized(spellings.get(text, text)))
-    takes_any_type = parameter.kind == "auto" or parameter.default == ""  # The second is a pack.
+        types = param_text.elements(text) if parameter.is_pack else [text]
+        return ",".join([_plain_type(param_text.normalized(spellings.get(each, each))) for each in types])
+    takes_any_type = parameter.kind == "auto" or parameter.is_pack
     return text if takes_any_type else _AS_NUMBERS.get(text, text)
 
 
@@ -72,8 +73,10 @@ def instance_of(info: EntryPointInfo, implementation: Implementation, variant: V
         values["LUX_SIZE"] = variant.size_hint
     assigned = specialization.assign(parameters)
     if FILE_TYPES[implementation.file_type].has_templates:
-        texts = param_text.in_cpp(values, spellings, names)
-        assigned |= {name: texts[name] for name in names & texts.keys()}
+        # A macro or a template parameter stays a name. Its value is compared in the context, or as an argument.
+        filled_in = {*implementation.only_in_arguments, "LUX_DTYPE", "LUX_SIZE"} - names
+        bodies = {name: param_text.in_cpp(value, spellings) for name, value in values.items() if name in filled_in}
+        assigned = {name: param_text.expanded(param_text.literal(value), bodies) for name, value in assigned.items()}
     arguments = [
         argument_text(assigned[parameter.name], parameter, spellings) if parameter.name in assigned else DEFAULT
         for parameter in parameters
@@ -83,16 +86,18 @@ def instance_of(info: EntryPointInfo, implementation: Implementation, variant: V
     in_effect = {name: value for name, value in others.items() if name not in implementation.only_in_arguments}
     if any(name in others for value in in_effect.values() for name in param_text.names_in(value)):
         in_effect = others
-    context = {name: _macro_text(value, name in specialization.operands) for name, value in in_effect.items()}
+    context = {
+        name: _macro_text(value, name not in implementation.only_in_arguments) for name, value in in_effect.items()
+    }
     context["flags"] = f"{variant.flags} {variant.profile}"
     if isinstance(info.block, str):
         context["size"] = str(variant.size_hint)  # It is the block.
     return Instance(tuple(arguments), tuple(sorted(context.items())))
 
 
-def _macro_text(value: Value, is_operand: bool) -> str:
-    """A bool is 0 or 1 as a macro, and stays a bool in an expression."""
-    return str(int(value) if isinstance(value, bool) and not is_operand else value)
+def _macro_text(value: Value, is_a_macro: bool) -> str:
+    """A bool is 0 or 1 as a macro, and stays a bool where it is filled in."""
+    return str(int(value) if isinstance(value, bool) and is_a_macro else value)
 
 
 def identified(info: EntryPointInfo, implementation: Implementation, variant: Variant) -> tuple[Variant, list[Build]]:

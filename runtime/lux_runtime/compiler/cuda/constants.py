@@ -4,13 +4,6 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Mapping
-
-from ...model import param_text
-from ..text.brackets import before, inside, split
-from ..text.declarators import name_and_type
-from ..text.statement import Statement
-from ..text.tokens import spell
 
 Constant = bool | int | float
 
@@ -28,7 +21,6 @@ _NUMBERS = "\n".join(
     f"template <> struct lux_number<{name}> {{ enum {{ lux_kind = {kind} }}; }};" for name, kind in _KINDS.items()
 )
 LIBRARY = f"""\
-template <class lux_T> using lux_same = lux_T;
 template <class lux_T, bool = __is_enum(lux_T)> struct lux_number {{ enum {{ lux_kind }}; }};
 template <class lux_T> struct lux_number<lux_T, true> : lux_number<__underlying_type(lux_T)> {{}};
 template <class lux_T> struct lux_number<const lux_T, false> : lux_number<lux_T> {{}};
@@ -61,24 +53,3 @@ def read(probe: str) -> Constant:
     if kind == _BOOL:
         return bool(integer)
     return integer % 2**64 if kind == _UNSIGNED else integer
-
-
-def operands(template: Statement, arguments: Mapping[str, str]) -> dict[str, str]:
-    """What stands for each of a kernel's template parameters: its argument, of the type that it has in the kernel."""
-    if template.template_start is None:
-        return {}
-    heads = [before(tokens, "=") for tokens in split(inside(template.tokens, template.template_start))]
-    texts: dict[str, str] = {}
-    for parameter, head in zip(template.template_parameters, heads, strict=True):
-        argument = arguments[parameter.name]
-        type_name = param_text.substituted(spell(name_and_type(head)[1]), texts)
-        is_pack = parameter.default == ""
-        if is_pack or head[0].text == "template":
-            texts[parameter.name] = argument
-        elif parameter.kind == "type":
-            texts[parameter.name] = f"lux_same<{argument}>"
-        elif "auto" in param_text.names_in(type_name):
-            texts[parameter.name] = f"({argument})"
-        else:
-            texts[parameter.name] = f"static_cast<{type_name}>({argument})"
-    return texts

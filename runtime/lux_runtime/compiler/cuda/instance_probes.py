@@ -15,6 +15,7 @@ from .probe import Probe
 
 class InstanceProbes:
     def __init__(self, outline: Outline, request: Request) -> None:
+        self._outline = outline
         self._request = request
         self._declarations = {kernel.declaration.name: kernel.declaration for kernel in outline.kernels}
         requested = () if request.is_survey else request.entry_points
@@ -53,7 +54,9 @@ class InstanceProbes:
                 self._arguments[probe.name] = each.read_arguments(function)
                 if self._is_requested(each):
                     arguments = {argument.name: argument.text for argument in self._arguments[probe.name]}
-                    probes += selection.constant_probes(probe.name, each.template, arguments, self._request)
+                    probes += selection.constant_probes(
+                        probe.name, each.template, arguments, self._outline, self._request
+                    )
         return probes
 
     def instances(self, signatures: Mapping[str, Signature]) -> tuple[ExplicitInstance, ...]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ...model import targets
+from ...model import param_text, targets
 from ...model.compilation import Request
 from ...model.signature import Declaration, Field
 from ..defines import macros_of
@@ -14,8 +14,9 @@ from ..text import cpp
 from ..text.doc_comments import comment_above
 from ..text.preprocessor import Preprocessor
 from ..text.statement import Statement
+from ..text.tokens import words_of
 from . import dtype_spellings, library_macros, operands, stand_ins
-from .declared_names import declared_names
+from .declared_names import declared_names, defines_a_member
 from .explicit_instances import Instantiation, instantiations
 from .parameters import parameter
 from .questions import NO_ANSWERS, Answers
@@ -36,28 +37,33 @@ class Outline:
     """Without `answers` it is a first reading, which knows no macro from a header that we do not hold."""
 
     def __init__(
-        self, request: Request, answers: Answers = NO_ANSWERS, keep_dtype: bool = False, needed: Collection[str] = ()
+        self,
+        request: Request,
+        answers: Answers = NO_ANSWERS,
+        keep_dtype: bool = False,
+        is_a_macro: Mapping[str, bool] | None = None,
     ) -> None:
         """With `keep_dtype`, LUX_DTYPE stays unexpanded, to show which parameters follow the dtype.
 
-        `needed` are params that the compiler has shown to need their macros.
+        `is_a_macro` has the params for which the compiler has shown whether they can be macros.
         """
         self._request = request
         self._answers = answers
         self._dtype = None if keep_dtype else _dtype_spelling(request)
         # A param is a macro unless a template has it, which only a first look without them can tell.
         params = {name for name, _ in request.specialization.params}
-        self._read(not_macros=params, template_parameters=())
+        self.only_operands: set[str] = set()  # Params that are neither template parameters nor macros.
+        self._read(not_macros=params)
         template_parameters = self._template_parameter_names()
-        self.only_operands = operands.without_macros(request) - template_parameters - set(needed)
+        verdicts = dict.fromkeys(operands.without_macros(request), False) | dict(is_a_macro or {})
+        self.only_operands = {name for name, is_one in verdicts.items() if not is_one} - template_parameters
         self.not_macros = (params & template_parameters) | self.only_operands
         if params != self.not_macros:
-            self._read(template_parameters | self.only_operands, template_parameters)
+            self._read(template_parameters | self.only_operands)
 
-    def _read(self, not_macros: Collection[str], template_parameters: Collection[str]) -> None:
+    def _read(self, not_macros: Collection[str]) -> None:
         request, answers = self._request, self._answers
-        spellings = dtype_spellings.spellings(request)
-        self.macros = _OWN_MACROS | macros_of(request, self._dtype, not_macros, spellings, template_parameters)
+        self.macros = _OWN_MACROS | self._with_operands_filled_in(macros_of(request, self._dtype, not_macros))
         preprocessor = Preprocessor(
             request.sources,
             _predefined_macros(request) | self.macros,
@@ -77,6 +83,24 @@ class Outline:
         templates = {each.declaration.name: each.statement for each in kernels if each.declaration.template_parameters}
         self.instantiations = list(instantiations(self.statements, templates)) if templates else []
         self.kernels = _with_instances_marked(kernels, self.instantiations)
+
+    def _with_operands_filled_in(self, macros: dict[str, str]) -> dict[str, str]:
+        """Only a param that has lost its macro is filled in, where the preprocessor would have done that."""
+        if not self.only_operands:
+            return macros
+        spellings = dtype_spellings.spellings(self._request)
+        params = dict(self._request.specialization.params)
+        bodies = {name: param_text.in_cpp(params[name], spellings) for name in self.only_operands}
+        return {head: param_text.expanded(body, bodies) for head, body in macros.items()}
+
+    def declarations_of(self, name: str, namespace: tuple[str, ...]) -> list[Statement]:
+        """The statements that declare a name for code in that namespace."""
+        visible = {"", *namespace}
+        for statement in self.statements:
+            if {"using", "namespace"} <= statement.head_words:
+                visible.update(words_of(statement.tokens))
+        in_reach = [each for each in self.statements if visible.issuperset(each.namespace)]
+        return [each for each in in_reach if name in declared_names(each) and not defines_a_member(each)]
 
     def possible_macros(self) -> Iterator[library_macros.Use]:
         return library_macros.candidates(self._unexpanded_statements, self.preprocessed)

@@ -22,6 +22,7 @@ from . import (
     dwarf,
     kernel_list,
     layouts,
+    operands,
     probe,
     questions,
     selection,
@@ -41,7 +42,6 @@ from .questions import NO_ANSWERS, Questions, Report
 
 LIBRARY = cuts.LIBRARY + probe.LIBRARY  # This comes between the prelude and the user's file.
 _UNDEFINED_FUNCTION = re.compile(r"^\.extern \.func\s+(?:\([^)]*\)\s*)?(?P<symbol>_Z\w+)", re.MULTILINE)
-_UNDEFINED_NAME = re.compile(r'identifier "(\w+)" is undefined')
 
 
 class Compilation:
@@ -52,12 +52,12 @@ class Compilation:
         self._own_files = {name for name, _ in request.sources.files}
         self._flattening = Flattening(request.sources)
         self._answers = NO_ANSWERS
-        self._needed_macros: set[str] = set()
+        self._is_a_macro: dict[str, bool] = {}
         self.start_from(first_reading)
 
     def start_from(self, outline: Outline) -> None:
         self.outline = outline
-        self.probes, self.omitted = selection.select(outline, self.request)
+        self.probes, self.omitted, self._doubts = selection.select(outline, self.request)
         self._instance_probes = InstanceProbes(outline, self.request)
         self.probes += self._instance_probes.first_probes()
         self._questions = Questions(self._flattening.arms, outline.possible_macros())
@@ -118,7 +118,7 @@ class Compilation:
             causes = self.causes(errors, output.ptx or output.log)
             if output.ptx is None or causes:
                 failure = diagnostics.failure("" if output.ptx else output.log, self.request, causes)
-                if self._define_missing_macros(failure):
+                if self._correct_macros(failure):
                     continue
                 raise self._with_constants_named(failure, errors)
             if compiled := self._result(output, output.ptx):
@@ -154,7 +154,7 @@ class Compilation:
         outline = self.outline
         while (answers := report.added_to(self._answers, outline.preprocessed.arms)) != self._answers:
             self._answers = answers
-            outline = Outline(self.request, answers, needed=self._needed_macros)
+            outline = Outline(self.request, answers, is_a_macro=self._is_a_macro)
         if outline is self.outline:
             return False
         self.start_from(outline)
@@ -168,13 +168,14 @@ class Compilation:
         self._questions = Questions(self._flattening.arms, possible_macros=())
         return True
 
-    def _define_missing_macros(self, failure: CompileError) -> bool:
-        """The file may declare a param's name in one place, and still use it as a macro in another."""
-        missing = self.outline.only_operands.intersection(_UNDEFINED_NAME.findall(str(failure)))
-        if missing:
-            self._needed_macros |= missing
-            self.start_from(Outline(self.request, self._answers, needed=self._needed_macros))
-        return bool(missing)
+    def _correct_macros(self, failure: CompileError) -> bool:
+        """Return whether another run may get past this failure. No param is corrected twice."""
+        corrections = operands.corrections(self.request, self.outline.only_operands, str(failure))
+        if corrections.keys() <= self._is_a_macro.keys():
+            return False
+        self._is_a_macro = corrections | self._is_a_macro
+        self.start_from(Outline(self.request, self._answers, is_a_macro=self._is_a_macro))
+        return True
 
     def _with_constants_named(self, failure: CompileError, errors: Sequence[Error]) -> CompileError:
         """A constant is to blame only if all else compiles."""
@@ -224,7 +225,7 @@ class Compilation:
             self._probed_newcomers.update(each.declaration.name for each in unprobed)
             for declaration, _ in unprobed:
                 self.probes.append(selection.newcomer_probe(declaration))
-                self.probes += selection.constant_probes(declaration.name, None, {}, request)
+                self.probes += selection.constant_probes(declaration.name, None, {}, self.outline, request)
             return None
         if waiting := self._instance_probes.read(probe.functions(ptx, self.probes)):
             self.probes += waiting
@@ -291,7 +292,7 @@ class Compilation:
             data=data,
             signatures=tuple(each for each in signatures if not self._instance_probes.has(each.name)),
             targets=(request.target,),
-            notes=(*warnings, *self._instance_probes.warnings()),
+            notes=(*warnings, *self._doubts, *self._instance_probes.warnings()),
             system_headers=output.system_headers,
             variables=variables,
             declarations=tuple(declarations.values()),

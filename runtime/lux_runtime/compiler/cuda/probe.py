@@ -17,6 +17,7 @@ from . import constants, dwarf, explicit_instances, probe_types
 from .probe_library import LIBRARY as LIBRARY
 
 FILE = "<lux>"  # The compiler's messages place the probes in this file. Probe n stands on line n + 1.
+_SAME_TYPE = "template <class lux_T> using lux_same = lux_T;\n"  # It makes one operand of a type such as `float*`.
 
 # A probe in the PTX, and what it holds.
 _FUNCTION = re.compile(r"^[^\n]*\.func lux_probe_(?P<index>\d+)\(\s*\)\s*\{.*?^\}\n", re.MULTILINE | re.DOTALL)
@@ -51,7 +52,8 @@ def code(probes: Sequence[Probe], own_macros: Collection[str]) -> str:
     names = {name for probe in probes for name in probe.name.partition("#")[0].split("::")}
     undefined = "".join(f"#undef {name}\n" for name in sorted(names) if name in own_macros)
     functions = "".join(f"{_function(index, probe)}\n" for index, probe in enumerate(probes))
-    libraries = constants.LIBRARY if any(probe.constant for probe in probes) else ""
+    libraries = _SAME_TYPE if "lux_same<" in functions else ""
+    libraries += constants.LIBRARY if any(probe.constant for probe in probes) else ""
     libraries += explicit_instances.LIBRARY if any(probe.is_optional for probe in probes) else ""
     return f'\n\n{undefined}{libraries}#line 1 "{FILE}"\n{functions}'
 

@@ -6,14 +6,14 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ...model import param_text
 from ...model.compilation import Request
-from ...model.signature import Declaration, TemplateParameter
-from ...model.variants import Specialization, Value
+from ...model.signature import Declaration
+from ...model.variants import Specialization
 from ..text.declarators import name_and_type
 from ..text.statement import Statement
 from ..text.tokens import spell
-from . import constants, dtype_spellings, trial
+from . import constants, trial
+from .expressions import Expressions, doubtful_constants
 from .outline import KernelDefinition, Outline
 from .probe import Probe
 
@@ -21,6 +21,7 @@ from .probe import Probe
 class Selection(NamedTuple):
     probes: list[Probe]
     omitted: list[KernelDefinition]  # Those that were not asked for. They may not even compile for this target.
+    warnings: list[str]
 
 
 def is_requested(name: str, request: Request) -> bool:
@@ -48,17 +49,21 @@ def _requested(outline: Outline, request: Request) -> list[KernelDefinition]:
 def select(outline: Outline, request: Request) -> Selection:
     kernels = selected(outline, request)
     probes = []
+    warnings = list(doubtful_constants(outline, request))
     for kernel in kernels:
-        arguments = _template_arguments(kernel, request.specialization, request)
+        expressions = Expressions(outline, request, kernel.statement)
+        arguments = expressions.arguments()
         probes.append(_kernel_probe(kernel, request.specialization, arguments))
-        probes += constant_probes(kernel.declaration.name, kernel.statement, arguments, request)
+        probes += constant_probes(kernel.declaration.name, kernel.statement, arguments, outline, request)
+        warnings += expressions.warnings
     kernels_by_name = {kernel.declaration.name: kernel for kernel in outline.kernels}
     probes += [_instance_probe(name, kernels_by_name) for name in request.entry_points if "<" in name]
     probes += [_variable_probe(name, statement) for name, statement in outline.variables()]
 
     selected_names = {kernel.declaration.name for kernel in kernels}
     others = [kernel for kernel in outline.kernels if kernel.declaration.name not in selected_names]
-    return Selection(probes, omitted=[kernel for kernel in others if not kernel.declaration.template_parameters])
+    omitted = [kernel for kernel in others if not kernel.declaration.template_parameters]
+    return Selection(probes, omitted=omitted, warnings=list(dict.fromkeys(warnings)))
 
 
 def trial_probes(outline: Outline, request: Request) -> list[Probe]:
@@ -68,7 +73,9 @@ def trial_probes(outline: Outline, request: Request) -> list[Probe]:
         parameters = kernel.declaration.template_parameters
         if request.specialization.missing(parameters):
             specialization = trial.completed(request.specialization, parameters)
-            arguments = _template_arguments(kernel, specialization, request)
+            arguments = Expressions(
+                outline, request.replace(specialization=specialization), kernel.statement
+            ).arguments()
             probes.append(_kernel_probe(kernel, specialization, arguments))
     return probes
 
@@ -79,23 +86,22 @@ def newcomer_probe(declaration: Declaration) -> Probe:
     return Probe(name=declaration.name, address=f"&{name}", parameters=declaration.parameters)
 
 
-def constant_probes(name: str, kernel: Statement | None, arguments: Mapping[str, str], request: Request) -> list[Probe]:
+def constant_probes(
+    name: str, kernel: Statement | None, arguments: Mapping[str, str], outline: Outline, request: Request
+) -> list[Probe]:
     """`arguments` are those of the kernel's template. `kernel` is None if only the compiler has seen it."""
     if not request.constants:
         return []
-    spellings = dtype_spellings.spellings(request)
-    params = param_text.in_cpp(dict(request.specialization.params), spellings, template_parameters=arguments)
-    operands = {param: param_text.parenthesized(spellings.get(text, text)) for param, text in params.items()}
+    expressions = Expressions(outline, request, kernel)
     *namespace, _ = name.split("::")
     if kernel is not None:
-        operands |= constants.operands(kernel, arguments)
         namespace = list(kernel.namespace)
     return [
         Probe(
             name=name,
             address="",
             namespace=tuple(namespace),
-            body=constants.report(param_text.substituted(expression, operands)),
+            body=constants.report(expressions.constant(expression, arguments)),
             constant=key,
         )
         for key, expression in request.constants
@@ -122,31 +128,6 @@ def _kernel_probe(kernel: KernelDefinition, specialization: Specialization, argu
         parameters=declaration.parameters,
         is_template=bool(template_parameters),
     )
-
-
-def _template_arguments(kernel: KernelDefinition, specialization: Specialization, request: Request) -> dict[str, str]:
-    """The C++ text of each, by its parameter's name. A default may refer to earlier parameters."""
-    parameters = kernel.declaration.template_parameters
-    if not parameters:
-        return {}
-    spellings = dtype_spellings.spellings(request)
-    names = {parameter.name for parameter in parameters}
-    texts = param_text.in_cpp(dict(specialization.params), spellings, template_parameters=names)
-    values = specialization.assign(parameters) | {name: texts[name] for name in names & texts.keys()}
-    arguments: dict[str, str] = {}
-    for parameter in parameters:
-        if parameter.name in values:
-            arguments[parameter.name] = _spell_argument(values[parameter.name], parameter, spellings)
-        else:
-            arguments[parameter.name] = _substituted(parameter.default or "", arguments)
-    return arguments
-
-
-def _spell_argument(value: Value, parameter: TemplateParameter, spellings: Mapping[str, str]) -> str:
-    text = param_text.literal(value)
-    if parameter.kind == "type":
-        return spellings.get(text, text)
-    return param_text.parenthesized(text)  # A `>` in it would end the arguments.
 
 
 def _substituted(text: str, template_arguments: Mapping[str, str]) -> str:

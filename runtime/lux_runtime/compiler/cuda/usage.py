@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
+from ...model import param_text
 from ...model.compilation import Request, Sources
-from ...model.variants import Specialization, Value
+from ...model.variants import Specialization
 from .. import folders, libraries
 from ..text import files
 from ..text.pieces import without_comments_and_literals
@@ -54,9 +55,10 @@ def included_headers(sources: Sources, computed_headers: Iterable[str]) -> set[s
     return headers
 
 
-def dtypes_of(specialization: Specialization) -> set[Value | None]:
-    """A param's value may be a dtype too."""
-    return {specialization.dtype, *(value for _, value in specialization.params)}
+def dtypes_of(specialization: Specialization) -> set[str | None]:
+    """A param's value may be a dtype too, or a pack of them."""
+    texts = [value for _, value in specialization.params if isinstance(value, str)]
+    return {specialization.dtype, *(element for text in texts for element in param_text.elements(text))}
 
 
 def _outside_headers(sources: Sources) -> Iterator[str]:

@@ -55,4 +55,4 @@ def compiler(request: Request) -> str:
 
 
 def _macros(request: Request) -> dict[str, str]:
-    return macros_of(request, SPELLINGS.get(request.specialization.dtype or ""), spellings=SPELLINGS)
+    return macros_of(request, SPELLINGS.get(request.specialization.dtype or ""))

@@ -52,6 +52,7 @@ class Preprocessed:
         self.outside_includes: list[OutsideInclude] = []  # Each time that one was.
         self.outside_queries: list[tuple[Token, str]] = []  # Each __has_include of such a header, with its name.
         self.own_macros: set[str] = set()  # The names that the files define.
+        self.macro_directives: dict[str, list[Piece]] = defaultdict(list)  # Each #define and #undef of a name.
         self.undefined_names: list[UndefinedName] = []
         self.readings: Counter[str] = Counter()  # For each file, how many of its inclusions gave tokens.
 
@@ -257,8 +258,10 @@ class Preprocessor:
         elif word == "define":
             self._macros.define(operands)
             self._result.own_macros.add(operands[0].text)
+            self._result.macro_directives[operands[0].text].append(piece)
         elif word == "undef":
             self._macros.undefine(operands[0].text)
+            self._result.macro_directives[operands[0].text].append(piece)
         elif word == "include":
             self._include(piece)
         elif word == "pragma":

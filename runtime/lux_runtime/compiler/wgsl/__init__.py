@@ -96,6 +96,5 @@ def _macros(request: Request, sources: Sources) -> dict[str, str]:
         dtype = "float32"
     overrides = {match["name"] for _, text in sources.files for match in _OVERRIDE.finditer(text)}
     variant_names = {"LUX_SIZE", *dict(request.specialization.params)}
-    # A macro's body may name an override, so no override is filled in as a template parameter of C++ would be.
-    macros = macros_of(request, SPELLINGS[dtype], spellings=SPELLINGS)
+    macros = macros_of(request, SPELLINGS[dtype])
     return {name: body for name, body in macros.items() if name not in overrides & variant_names}

@@ -29,9 +29,8 @@ def set_overrides(module: Module, specialization: Specialization, macros: Mappin
     values = specialization.assign(template_parameters_among(module.definitions.values()))
     names_of_variant = {"LUX_DTYPE", "LUX_SIZE", *dict(specialization.params)}
     of_variant = {name: body for name, body in macros.items() if name in names_of_variant}
-    operands = param_text.expanded(of_variant, lambda _, text: text)
     for name, given in values.items():
-        value = param_text.substituted(given, operands) if isinstance(given, str) else given
+        value = param_text.expanded(given, of_variant) if isinstance(given, str) else given
         override = module.definitions[name]
         type_name = _scalar_type(module, override.type or override.value) or "i32"
         if type_name in ("i32", "u32") and not isinstance(value, int | str):
