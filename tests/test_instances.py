@@ -50,7 +50,11 @@ dtypes = ["float32", "float64"]
 params.Traits = "Traits<64, kWidth, TWICE, LUX_DTYPE>"
 params.ACT = { relu = "relu<LUX_DTYPE>", none = "same<LUX_DTYPE>" }
 params.EDGE = "WRAP"
-constants = { team = "Traits::kThreads", bytes = "Traits::kBytes", width = "kWidth", twice = "TWICE", edge = "EDGE" }
+constants.team = "Traits::kThreads"
+constants.bytes = "Traits::kBytes"
+constants.twice = "TWICE"
+constants.edge = "EDGE"
+constants.width = "Traits::kWidth"
 reference = "PKG.reference:conv"
 """
 COMBINATIONS = 'combinations = [{ kWidth = 4, TWICE = true, ACT = "relu" }, { kWidth = 3, TWICE = false }]'
@@ -179,7 +183,6 @@ def test_a_change_to_what_a_label_stands_for_changes_the_parity_digest(sample):
         ("flags = ['F']\ncombinations = [{ F = true }]", "k.combinations[0].F: flags cannot be combined"),
         ("params.A.one = 1\ncombinations = [{ A = 'on' }]", "k.combinations[0].A: unknown label 'on'; did you mean"),
         ("params.A = {}", "k.params.A: needs at least one label"),
-        ("params = { A = 'B + 1', B = 'f<A>' }", "k.params.A: these params name each other in a cycle: A -> B -> A"),
         ("constants.n = 3", "k.constants.n: needs a C++ expression"),
         ("combinations = [{ A = 1 }]\n[tool.lux.kernels.'k.e']\nparams.A = 2", '"k.e".params.A: has no effect'),
     ],

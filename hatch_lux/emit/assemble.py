@@ -70,6 +70,10 @@ def _ships_its_source(config: Config, planned: PlannedImplementation) -> bool:
     return config.embed_sources or not has_binaries
 
 
+def _is_a_template(planned: PlannedImplementation) -> bool:
+    return FILE_TYPES[planned.file.file_type].has_templates and bool(planned.declaration.template_parameters)
+
+
 @dataclass(frozen=True)
 class _Result:
     """One compile, as all the entry points in it need it."""
@@ -109,7 +113,7 @@ class _Assembler:
     def entry_point(self, entry_point: PlannedEntryPoint, profiles: tuple[Profile, ...]) -> EntryPointInfo:
         implementations: list[Implementation] = []
         for planned in entry_point.implementations:
-            implementations.append(self.implementation(entry_point, planned, implementations))
+            implementations.append(self.implementation(entry_point, planned, implementations, profiles))
         table = entry_point.table
         return EntryPointInfo(
             family=entry_point.family,
@@ -127,7 +131,11 @@ class _Assembler:
         )
 
     def implementation(
-        self, entry_point: PlannedEntryPoint, planned: PlannedImplementation, twins: list[Implementation]
+        self,
+        entry_point: PlannedEntryPoint,
+        planned: PlannedImplementation,
+        twins: list[Implementation],
+        profiles: tuple[Profile, ...],
     ) -> Implementation:
         sources = planned.file.sources
         assert sources is not None
@@ -150,13 +158,15 @@ class _Assembler:
             verified=self.parity_record.passes(entry_point.full_name, planned.file.backend, digest),
             builds=builds,
         )
+        compiles = [result.compiled for _, each in planned.compiles if (result := self.result(each))]
+        if any(map(_is_a_template, entry_point.implementations)):
+            only_in_arguments = instance_builds.only_in_arguments(planned, compiles)
+            implementation = implementation.replace(only_in_arguments=only_in_arguments)
         if not FILE_TYPES[planned.file.file_type].has_templates:
             return implementation
-        compiles = [result.compiled for _, each in planned.compiles if (result := self.result(each))]
         implementation = implementation.replace(
             constants=planned.recipe.constants,
-            spellings=instance_builds.spellings(planned),
-            only_in_arguments=instance_builds.only_in_arguments(planned, compiles),
+            spellings=instance_builds.spellings(planned, profiles),
         )
         if any(compiled.instances for compiled in compiles):
             explicit = self.explicit_builds(entry_point, planned, implementation)

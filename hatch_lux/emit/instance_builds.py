@@ -4,54 +4,45 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from lux_runtime.model import param_text
-from lux_runtime.model.compilation import Compiled, ExplicitInstance, Request, Sources, TemplateArgument
-from lux_runtime.model.description import Build, EntryPointInfo, Implementation
+from lux_runtime.model.compilation import Compiled, ExplicitInstance, Sources, TemplateArgument
+from lux_runtime.model.description import Build, EntryPointInfo, Implementation, Profile
 from lux_runtime.model.signature import TemplateParameter
-from lux_runtime.model.variants import INTEGER_KINDS, Value, Variant
-from lux_runtime.package.instances import DEFAULT, argument_text
+from lux_runtime.model.variants import INTEGER_KINDS, MACROS_BY_AXIS, Value, Variant
+from lux_runtime.package.instances import DEFAULT, DTYPES_OF_OTHER_TYPES, argument_text
 
 from ..plan.model import PlannedImplementation
 
-# Other types that an array of the dtype fits. An instance for one of them serves it, unless the dtype's own has one.
-_DTYPES_OF_OTHER_TYPES = {
-    "char": "int8",
-    "long": "int64",
-    "long long": "int64",
-    "unsigned long": "uint64",
-    "unsigned long long": "uint64",
-    "__half": "float16",
-    "__nv_bfloat16": "bfloat16",
-}
 _TYPE = TemplateParameter("", "type")
 _BOOLS = {"true": True, "false": False}
-_MACROS_OF_AXES = ("LUX_DTYPE", "LUX_SIZE")
 
 
-def spellings(planned: PlannedImplementation) -> tuple[tuple[str, str], ...]:
+def spellings(planned: PlannedImplementation, profiles: Sequence[Profile]) -> tuple[tuple[str, str], ...]:
     """Only a template has use for them."""
-    has_templates = bool(planned.declaration.template_parameters)
-    return _spellings_in(planned.file.sources) if has_templates else ()
+    if not planned.declaration.template_parameters:
+        return ()
+    recipe = planned.recipe
+    macros = repr((recipe.settings, recipe.axes.flags, [name for name, _ in recipe.axes.params], profiles))
+    return _spellings_in(planned.file.sources, macros)
 
 
 @lru_cache(maxsize=4)
-def _spellings_in(sources: Sources) -> tuple[tuple[str, str], ...]:
+def _spellings_in(sources: Sources, macros: str) -> tuple[tuple[str, str], ...]:
     from lux_runtime.compiler.cuda import dtype_spellings
 
-    return tuple(dtype_spellings.spellings(Request("cuda", sources)).items())
+    may_be_set = dtype_spellings.PYTORCH_TYPES in macros
+    return tuple(dtype_spellings.certain_spellings(sources, may_be_set).items())
 
 
 def only_in_arguments(planned: PlannedImplementation, compiles: Sequence[Compiled]) -> tuple[str, ...]:
     own = {parameter.name for parameter in planned.declaration.template_parameters}
-    if not own:
-        return ()
     recipe = planned.recipe
     settings = repr(recipe.settings_with_profile)
-    names = [name for name in _MACROS_OF_AXES if not planned.file.mentions(name) and name not in settings]
+    names = [name for name in MACROS_BY_AXIS.values() if not planned.file.mentions(name) and name not in settings]
     for name, _ in recipe.axes.params:
-        if compiles and name not in own and all(name in compiled.not_macros for compiled in compiles):
+        if compiles and all(name in compiled.not_macros for compiled in compiles):
             names.append(name)
     in_constants = {name for _, expression in recipe.constants for name in param_text.names_in(expression)}
-    return tuple(name for name in names if name not in in_constants)
+    return tuple(name for name in names if name not in in_constants and name not in own)
 
 
 def builds(info: EntryPointInfo, compiled_as: Variant, instances: Sequence[ExplicitInstance]) -> Iterator[Build]:
@@ -69,7 +60,7 @@ def builds(info: EntryPointInfo, compiled_as: Variant, instances: Sequence[Expli
 def _aliases(parameter: TemplateParameter, argument: TemplateArgument, implementation: Implementation) -> list[str]:
     texts = [argument.text, argument.written, argument.unqualified]
     aliases = [argument_text(text, parameter, dict(implementation.spellings)) for text in texts if text]
-    if parameter.kind == "type" and (dtype := _DTYPES_OF_OTHER_TYPES.get(argument_text(argument.text, parameter, {}))):
+    if parameter.kind == "type" and (dtype := DTYPES_OF_OTHER_TYPES.get(argument_text(argument.text, parameter, {}))):
         aliases.append(dtype)  # By name, since `long` serves int64 and yet is not `long long`.
     return list(dict.fromkeys([*aliases, DEFAULT] if argument.is_default else aliases))
 

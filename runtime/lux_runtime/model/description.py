@@ -57,7 +57,7 @@ class Implementation(Record):
     verified: tuple[str, ...] = ()  # The variants that passed, as `str(Specialization)`.
     builds: tuple[Build, ...] = ()
     constants: tuple[tuple[str, str], ...] = ()  # As in `Request`.
-    spellings: tuple[tuple[str, str], ...] = ()  # By dtype, its type as a template argument in this file.
+    spellings: tuple[tuple[str, str], ...] = ()  # By dtype, its type in this file, where that is certain.
     # Those of its params, LUX_DTYPE and LUX_SIZE that shape it through its template arguments alone.
     only_in_arguments: tuple[str, ...] = ()
 

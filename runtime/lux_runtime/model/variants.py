@@ -15,6 +15,8 @@ Value = bool | int | float | str
 Values = tuple[tuple[str, Value], ...]
 
 INTEGER_KINDS = ("integer", "auto")  # The kinds of template parameter that can take the size.
+KINDS_BY_AXIS = {"dtype": ("type",), "size": INTEGER_KINDS}
+MACROS_BY_AXIS = {"dtype": "LUX_DTYPE", "size": "LUX_SIZE"}
 _FIELDS_WITH_VALUES = ("params", "defines", "labels", "combinations")
 
 
@@ -39,6 +41,7 @@ class Variant(HoldsValues):
     flags: int = 0
     params: Values = ()
     profile: str | None = None
+    only_macros: tuple[str, ...] = ()  # "dtype" or "size", if the call has named the template parameter that it fills.
 
     if not TYPE_CHECKING:
 
@@ -63,6 +66,7 @@ class Specialization(HoldsValues):
     params: Values = ()  # A labelled one has the value that its label stands for.
     labels: Values = ()  # The label of each of those.
     operands: tuple[str, ...] = ()  # As in `Axes`.
+    only_macros: tuple[str, ...] = ()  # As in `Variant`.
 
     def by_labels(self) -> Specialization:
         """As its user wrote it. That is how a reference is given it."""
@@ -84,9 +88,9 @@ class Specialization(HoldsValues):
         by_name: dict[str, Value] = {"LUX_SIZE": self.size} if self.size else {}
         by_name.update(self.params)
         values = {parameter.name: by_name[parameter.name] for parameter in parameters if parameter.name in by_name}
-        for kinds, value in ((("type",), self.dtype), (INTEGER_KINDS, self.size)):
-            free = [parameter for parameter in parameters if parameter.kind in kinds and parameter.name not in values]
-            if free and value:
+        for axis, value in (("dtype", self.dtype), ("size", self.size)):
+            free = [each for each in parameters if each.kind in KINDS_BY_AXIS[axis] and each.name not in values]
+            if free and value and axis not in self.only_macros:
                 values[free[0].name] = value
         return values
 
@@ -168,4 +172,5 @@ class Axes(HoldsValues):
             params=tuple(params.items()),
             labels=tuple(labels),
             operands=self.operands,
+            only_macros=variant.only_macros,
         )

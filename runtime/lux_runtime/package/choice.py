@@ -106,10 +106,14 @@ def choose(info: EntryPointInfo, wanted: Wanted, machine: Machine) -> Iterator[R
 
 
 def variant_for(info: EntryPointInfo, wanted: Wanted, implementation: Implementation) -> Variant:
-    """With what the call leaves open: the arrays' dtype, then the rest of a combination, then the default dtype."""
+    """With what the call leaves open: the arrays' dtype, then the rest of a combination, then the defaults."""
     axes, variant = info.axes, wanted.variant
+    if not dict(variant.params).keys() <= dict(axes.params).keys():
+        from .axis_parameters import with_named_axes
+
+        variant = with_named_axes(info, variant, implementation)
     dtype = dict(wanted.array_dtypes).get(implementation.path)
-    if variant.dtype is None and dtype and not _names_the_arrays_type(info, variant, implementation):
+    if variant.dtype is None and dtype:
         variant = variant.replace(dtype=dtype)
     if axes.combinations:
         from .combinations import completed
@@ -117,18 +121,19 @@ def variant_for(info: EntryPointInfo, wanted: Wanted, implementation: Implementa
         variant = completed(axes, variant, dict(info.implementations[0].spellings))
     if variant.dtype is None and axes.dtypes:
         variant = variant.replace(dtype=axes.dtypes[0])
+    if not variant.size_hint and axes.sizes:
+        variant = variant.replace(size_hint=axes.sizes[0])
     return variant
 
 
-def _names_the_arrays_type(info: EntryPointInfo, variant: Variant, implementation: Implementation) -> bool:
-    """Then their dtype would go to the next type parameter, where an explicit instance may have left the default."""
-    if info.axes.dtypes or not variant.params or not any(build.is_explicit for build in implementation.builds):
-        return False
-    listed, named = dict(info.axes.params), dict(variant.params)
-    parameters = implementation.declaration.template_parameters
-    types = [parameter for parameter in parameters if parameter.kind == "type" and parameter.name not in listed]
-    others_have_values = all(parameter.name in named or parameter.default is not None for parameter in types)
-    return len(types) > 1 and types[0].name in named and others_have_values
+def _ignored_axis(info: EntryPointInfo, wanted: Wanted) -> LuxError | None:
+    named = wanted.variant
+    names_an_unlisted_axis = (named.dtype and not info.axes.dtypes) or (named.size_hint and not info.axes.sizes)
+    if not names_an_unlisted_axis or not (named.params or info.axes.combinations):
+        return None
+    from .axis_parameters import ignored_axis
+
+    return ignored_axis(info, named, variant_for(info, wanted, info.implementations[0]))
 
 
 def _unknown_profile(info: EntryPointInfo, wanted: Wanted) -> LuxError | None:
@@ -143,12 +148,14 @@ def _reference_route(
 ) -> Route | Rejection:
     if isinstance(device, LuxError):
         return Rejection(backend, device)
-    if error := _unknown_profile(info, wanted):
+    if error := _unknown_profile(info, wanted) or _ignored_axis(info, wanted):
         return Rejection(backend, error)
     if info.reference is None:
         return Rejection(backend, BackendUnavailable(f"{info.label} has no `reference` in its table"))
     first = info.implementations[0]
-    route = Route(info, backend, first, variant_for(info, wanted, first).replace(profile=None))
+    # A reference gets each param that the call has named, even one that stands for an axis.
+    variant = variant_for(info, wanted, first).with_values(wanted.variant.params)
+    route = Route(info, backend, first, variant.replace(profile=None))
     route.candidates = _reference_candidates(info, route)
     return route
 
@@ -167,7 +174,11 @@ def _device_route(
     if isinstance(device, LuxError):
         return Rejection(backend, device)
     route = Route(info, backend, implementation, variant_for(info, wanted, implementation))
-    if error := _unknown_profile(info, wanted) or _objection(info, wanted, route, device):
+    if (
+        error := _unknown_profile(info, wanted)
+        or _ignored_axis(info, wanted)
+        or _objection(info, wanted, route, device)
+    ):
         return Rejection(backend, error)
     route.candidates = _candidates(info, wanted, route, device)
     return route

@@ -38,7 +38,7 @@ class EntryPoint(Launcher):
         super().__init__()
         self.__name__ = name
         self._family = family
-        # It lacks the dtype and the keys of `combinations` until they are named. Until then each call chooses them.
+        # It lacks the dtype, the size and the keys of `combinations` until they are named. Each call chooses those.
         self._chosen = variant
         self._file_type = file_type  # An EmbeddedKernel runs its own file, and none of its twins.
         self._variants: dict[Variant, EntryPoint] = {}  # All the callables of one entry point share this.
@@ -48,7 +48,7 @@ class EntryPoint(Launcher):
         return self._family.info(self.__name__)
 
     def _variant(self) -> Variant:
-        return self._chosen or self._info.axes.uncombined().replace(dtypes=()).default(self.__name__)
+        return self._chosen or self._info.axes.uncombined().replace(dtypes=(), sizes=()).default(self.__name__)
 
     def variant(self, /, **arguments: Any) -> EntryPoint:
         """Another callable, chosen by `dtype`, `size`, `flags` and params. What is not named keeps its value."""

@@ -26,6 +26,21 @@ _SYNONYMS = {
     "uint16_t": "unsigned short",
     "uint32_t": "unsigned int",
 }
+# Other types that an array of the dtype fits. An instance for one of them serves it, unless the dtype's own has one.
+DTYPES_OF_OTHER_TYPES = {
+    "char": "int8",
+    "long": "int64",
+    "long long": "int64",
+    "unsigned long": "uint64",
+    "unsigned long long": "uint64",
+    "__half": "float16",
+    "__nv_bfloat16": "bfloat16",
+    "c10::Half": "float16",
+    "at::Half": "float16",
+    "c10::BFloat16": "bfloat16",
+    "at::BFloat16": "bfloat16",
+    "int64_t": "int64",
+}
 _WORDS_OF_INTEGER_TYPES = frozenset(("signed", "unsigned", "short", "long", "int"))
 _AS_NUMBERS = {"true": "1", "false": "0"}
 _MAX_REMEMBERED = 1024
@@ -72,9 +87,11 @@ def instance_of(info: EntryPointInfo, implementation: Implementation, variant: V
     if variant.size_hint:
         values["LUX_SIZE"] = variant.size_hint
     assigned = specialization.assign(parameters)
-    if FILE_TYPES[implementation.file_type].has_templates:
+    is_template = FILE_TYPES[implementation.file_type].has_templates and bool(parameters)
+    only_in_arguments = implementation.only_in_arguments if is_template else ()
+    if is_template:
         # A macro or a template parameter stays a name. Its value is compared in the context, or as an argument.
-        filled_in = {*implementation.only_in_arguments, "LUX_DTYPE", "LUX_SIZE"} - names
+        filled_in = {*only_in_arguments, "LUX_DTYPE", "LUX_SIZE"} - names
         bodies = {name: param_text.in_cpp(value, spellings) for name, value in values.items() if name in filled_in}
         assigned = {name: param_text.expanded(param_text.literal(value), bodies) for name, value in assigned.items()}
     arguments = [
@@ -83,12 +100,10 @@ def instance_of(info: EntryPointInfo, implementation: Implementation, variant: V
     ]
 
     others = {name: value for name, value in values.items() if name not in names}
-    in_effect = {name: value for name, value in others.items() if name not in implementation.only_in_arguments}
+    in_effect = {name: value for name, value in others.items() if name not in only_in_arguments}
     if any(name in others for value in in_effect.values() for name in param_text.names_in(value)):
         in_effect = others
-    context = {
-        name: _macro_text(value, name not in implementation.only_in_arguments) for name, value in in_effect.items()
-    }
+    context = {name: _macro_text(value, name not in only_in_arguments) for name, value in in_effect.items()}
     context["flags"] = f"{variant.flags} {variant.profile}"
     if isinstance(info.block, str):
         context["size"] = str(variant.size_hint)  # It is the block.
@@ -112,7 +127,7 @@ def identified(info: EntryPointInfo, implementation: Implementation, variant: Va
     if len(fitting) == 1:
         key = fitting[0]
     else:
-        key = variant.replace(dtype=None, size_hint=0, params=(("instance", repr(instance)),))
+        key = variant.replace(dtype=None, size_hint=0, params=(("instance", repr(instance)),), only_macros=())
     builds = [build for build in implementation.builds if build.variant == key]
     if len(_remembered) >= _MAX_REMEMBERED:
         _remembered.clear()

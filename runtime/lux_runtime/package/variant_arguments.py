@@ -62,6 +62,8 @@ def _param(info: EntryPointInfo, name: str, given: Any, takes_any_type: bool) ->
     value = _checked_value(info, name, given)
     labels = dict(dict(info.axes.labels).get(name, ()))
     if labels and value not in labels:
+        if str(value) in labels:
+            raise ArgumentError(f"{info.label}: a label is a string, so write {name}={str(value)!r}")
         raise ArgumentError(f"{info.label}: {name} has no label {value!r}; it has {', '.join(labels)}")
     listed_types = set(map(type, dict(info.axes.params).get(name, ())))
     if listed_types == {bool} and type(value) is int and value in (0, 1) and not takes_any_type:

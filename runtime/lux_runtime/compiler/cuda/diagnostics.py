@@ -32,6 +32,18 @@ _NOTABLE_WARNING = re.compile(
 )
 # The compiler lists each overload that does not fit, with its source line and a caret. Ours would fill pages.
 _NOTE_ON_OUR_OVERLOAD = re.compile(r"^(?:\./)?lux_pytorch/\S+\(\d+\): note .*\n.*\n *\^\n", re.MULTILINE)
+# A probe's own line says little to a user. What it names, they have written.
+_QUOTED_PROBE = re.compile(
+    r"^ .*\blux_(?:probe|report)_\d+\(\) \{ "
+    r"(?:::lux_kernel\((?P<address>.*)\); \}+$|constexpr auto lux_value = \((?P<constant>.*?)\); constexpr int)?"
+    r".*(?:\n *\^$)?",
+    re.MULTILINE,
+)
+# These only follow from the error before them.
+_CONSEQUENCE_IN_A_PROBE = re.compile(
+    r'\n+<lux>:\d+: error: (?:an asm operand .*|no instance of function template "lux_kernel".*\n.*<error-type>.*)'
+    r"(?:\n(?:[ \t].*|.*\): note.*))*"
+)
 _CLOSING_SUMMARY = re.compile(r"\n+(?:Compilation terminated\.|\d+ [\w ]*errors? detected in.*)")
 
 
@@ -79,6 +91,11 @@ def warnings_in(log: str, own_files: Collection[str]) -> list[tuple[Place, str]]
     return [(place, text) for place, text in warnings if place.path in own_files]
 
 
+def _with_short_probes(log: str) -> str:
+    log = _CONSEQUENCE_IN_A_PROBE.sub("", log)
+    return _QUOTED_PROBE.sub(lambda probe: f"  {probe['address'] or probe['constant'] or ''}".rstrip(), log)
+
+
 def failure(log: str, request: Request, causes: Sequence[tuple[LeftOut, str]] = ()) -> CompileError:
     """The log as an error at the first place that it blames.
 
@@ -89,7 +106,7 @@ def failure(log: str, request: Request, causes: Sequence[tuple[LeftOut, str]] = 
         for each, error in causes
     ]
     if not CALL_OF_HOST_CODE.search(log):
-        parts.append(_CLOSING_SUMMARY.sub("", log))
+        parts.append(_with_short_probes(_CLOSING_SUMMARY.sub("", log)))
     message = "\n".join(parts).strip()
     if "LUX_DTYPE" in message and not request.specialization.dtype:
         message += "\nLUX_DTYPE is defined where the kernel's table lists dtypes."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ...model.compilation import Request
+from ...model.compilation import Request, Sources
 from ...model.dtypes import PARTS, SIZES
 from ...model.errors import CompileError
 from ..defines import macros_of
@@ -70,6 +70,14 @@ def spellings(request: Request) -> Mapping[str, str]:
     return _CUDAS | _THRUSTS if _header_with_thrusts(request) else _CUDAS
 
 
+def certain_spellings(sources: Sources, may_set_pytorch_types: bool) -> dict[str, str]:
+    """Those that hold for every variant of the file. Whether it gets PyTorch's types, only a compile can tell."""
+    headers = usage.included_headers(sources, computed_headers=())
+    may_get_pytorchs = may_set_pytorch_types or any(map(pytorch.is_header, headers)) or _computes_a_header(sources)
+    in_files = _CUDAS | _THRUSTS if _included_thrust(sources) else _CUDAS
+    return {dtype: text for dtype, text in in_files.items() if not may_get_pytorchs or text == _PYTORCHS[dtype]}
+
+
 def includes(request: Request) -> str:
     """The lines that precede the file, for the dtypes of this variant."""
     if has_pytorch_types(request):
@@ -102,5 +110,15 @@ def _header_with_thrusts(request: Request) -> str | None:
     """The header from which the file has thrust::complex. None unless the variant has a complex dtype."""
     if usage.dtypes_of(request.specialization).isdisjoint(PARTS):
         return None
-    included = {files.unquoted(name) for _, text in request.sources.files for name in files.header_names(text).included}
+    return _included_thrust(request.sources)
+
+
+def _computes_a_header(sources: Sources) -> bool:
+    return not all(
+        files.is_header_name(name) for _, text in sources.files for name in files.header_names(text).included
+    )
+
+
+def _included_thrust(sources: Sources) -> str | None:
+    included = {files.unquoted(name) for _, text in sources.files for name in files.header_names(text).included}
     return next((header for header in _HEADERS_WITH_THRUSTS if header in included), None)

@@ -118,7 +118,7 @@ class Expressions:
         if name in self._parameters:
             self.warnings.append(
                 f'{self._request.sources.main}: warning: in the param "{text}", {name} is the one that the source '
-                f"declares outside the kernel, and not the template parameter; write it with its :: if that is meant"
+                f"declares outside the kernel, and not the template parameter; write ::{name} if that is meant"
             )
 
 

@@ -1,0 +1,94 @@
+"""`dtype=` and `size=`, and the template parameters that they fill."""
+
+import numpy as np
+import pytest
+
+from support import EXTERNAL, needs_nvrtc
+
+pytestmark = needs_nvrtc
+
+FILES = {
+    "kernels/k.cu": """
+        template <int N, int UNROLL = 2> __global__ void sized() {}
+        template <int N, int M> __global__ void paired() {}
+        template <class T, class Sum = float> __global__ void typed(T*) {}
+        template <class T, class Sum = float> __global__ void unlisted(T*) {}
+        template <class T, int N> __global__ void given(void*) {}
+        template <int N, int M> __global__ void open() {}
+    """,
+    "kernels/k.wgsl": "@compute @workgroup_size(1) fn given() {}",
+    "kernels/own.cu": "template <class Sum> __global__ void own(LUX_DTYPE*) {}",
+    "kernels/half.cu": "#include <c10/util/Half.h>\ntemplate <class T> __global__ void half_(T*) {}",
+}
+CONFIG = """
+[tool.lux.cuda]
+targets = []
+[tool.lux.webgpu]
+validate = false
+[tool.lux.kernels.k]
+sized.sizes = [64, 128]
+sized.params.LABELLED = { 1 = 10, 2 = 20 }
+paired.combinations = [{ size = 64, M = 1 }, { size = 128, M = 3 }]
+paired.block = "size"
+typed.dtypes = ["float32", "float64"]
+given.combinations = [{ T = "float32", N = 64 }, { T = "float64", N = 128 }]
+open.sizes = [64]
+[tool.lux.kernels.own]
+dtypes = ["float32", "int32"]
+"""
+
+
+@pytest.fixture(scope="module")
+def project(sample):
+    return sample(FILES, EXTERNAL + CONFIG)
+
+
+@pytest.fixture
+def launched(machine):
+    """The symbol that a call launches."""
+    driver = machine(90)
+
+    def launch(kernel, *dtypes):
+        kernel(*(np.zeros(4, dtype) for dtype in dtypes), grid=1, backend="cuda")
+        return driver.launches[-1].symbol
+
+    return launch
+
+
+@pytest.mark.parametrize(
+    ("name", "named", "dtypes", "mangled"),
+    [
+        ("sized", {"N": 128}, [], "ILi128ELi2EE"),
+        ("sized", {"N": 0}, [], "ILi0ELi2EE"),
+        ("sized", {"N": 8, "size": 128}, [], "ILi8ELi128EE"),
+        ("open", {"N": 8}, [], "ILi8ELi64EE"),
+        ("paired", {"N": 128}, [], "ILi128ELi3EE"),
+        ("typed", {"T": "float64"}, ["float64"], "IdfE"),
+        ("typed", {"T": "const double"}, ["float64"], "IKdfE"),
+        ("unlisted", {"T": "double"}, ["float64"], "IdfE"),
+        ("given", {"N": 128, "size": 128, "dtype": "float64"}, ["float64"], "IdLi128EE"),
+    ],
+)
+def test_naming_the_parameter_of_an_axis_leaves_the_next_its_default(project, launched, name, named, dtypes, mangled):
+    assert name + mangled in launched(project.entry("k", name).variant(**named), *dtypes)
+
+
+def test_arrays_of_lux_dtype_still_choose_it(project, launched):
+    assert launched(project.entry("own").variant(Sum="float64"), "int32") == "_Z3ownIdEvPi"
+
+
+@pytest.mark.parametrize(("axis", "value"), [("size", 128), ("dtype", "float64")])
+def test_a_value_that_would_have_no_effect_is_refused(project, launched, axis, value):
+    with pytest.raises(project.lux.ArgumentError, match=f"{axis}={value!r} would have no effect"):
+        launched(project.entry("k", "given").variant(**{axis: value}), "float64")
+
+
+def test_cudas_half_is_not_taken_for_pytorchs(project, launched):
+    half = project.entry("half", "half_")
+    assert "3c104Half" in launched(half, "float16")
+    assert "6__half" in launched(half.variant(T="__half"), "float16")
+
+
+def test_a_label_that_looks_like_a_number_has_to_be_a_string(project):
+    with pytest.raises(project.lux.ArgumentError, match="write LABELLED='2'"):
+        project.entry("k", "sized").variant(LABELLED=2)
