@@ -65,7 +65,9 @@ def test_a_batch_reads_its_headers_once(monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     logs, run = [], compilers.nvrtc_pass
     monkeypatch.setattr(compilers, "nvrtc_pass", lambda *args: logs.append((output := run(*args)).log) or output)
-    (batch,) = batches.split(requests(HEAVY + KERNEL, 3), workers=1)
+    (request,) = requests(HEAVY + KERNEL.replace("LUX_SIZE", "LUX_SIZE + OWN"), 1)
+    variants = [Specialization("float32", size, params=(("OWN", own),)) for size, own in ((1, 1), (2, 1), (2, 2))]
+    (batch,) = batches.split([request.replace(specialization=variant) for variant in variants], workers=1)
     with batches.compiler_for(batch) as compiler:
         assert len({compiler(request).data for request in batch}) == 3
         assert sys.platform != "linux" or not list(tmp_path.iterdir())  # So a killed worker leaves nothing.
@@ -89,13 +91,15 @@ def test_only_heavy_headers_that_come_first_are_shared_and_workers_stay_busy(hea
     assert [len(batch) for batch in batches.split(requests(head + KERNEL, 6), workers=count)] == lengths
 
 
-def test_only_params_that_are_macros_keep_variants_apart():
-    text = HEAVY + "template <class B, int N> __global__ void k(int* out) { constexpr int W = 1; *out = W + MACRO; }"
+def test_only_macros_that_a_header_mentions_keep_variants_apart():
+    text = HEAVY + "template <class B, int N> __global__ void k(int* out) { constexpr int W = 1; *out = W + OWN; }"
     (request,) = requests(text, 1)
     variants = [
         request.replace(specialization=Specialization(params=values, operands=("W",)))
         for number in (1, 2, 3)
-        for values in [(("B", "Box<W>"), ("MACRO", macro), ("N", number), ("W", number)) for macro in (1, 2)]
+        for values in [
+            (("B", "Box<W>"), ("NDEBUG", it), ("N", number), ("OWN", number), ("W", number)) for it in (1, 2)
+        ]
     ]
     assert [len(batch) for batch in batches.split(variants, workers=1)] == [3, 3]
 

@@ -19,6 +19,7 @@ from lux_runtime.model.compilation import Compiled, Request
 from lux_runtime.model.errors import LuxError
 from lux_runtime.model.variants import Specialization, Values
 
+from .late_macros import late_macros
 from .leading_includes import leading_includes
 from .precompiled_headers import PrecompiledHeaders
 
@@ -61,21 +62,26 @@ def _batch_key(request: Request) -> Hashable:
         architecture,
         request.settings,
         specialization.flags,
-        repr(_params_that_are_macros(request)),
+        repr(_params_that_headers_may_see(request)),
         dtype_spellings.includes(request),
     )
 
 
-def _params_that_are_macros(request: Request) -> Values:
-    """Only those can change a header. A wrong guess costs only time."""
+def _params_that_headers_may_see(request: Request) -> Values:
+    """A wrong guess costs only time."""
+    macros = _macros_among_params(request)
+    early = macros - late_macros(request, macros)
+    return tuple((name, value) for name, value in request.specialization.params if name in early)
+
+
+def _macros_among_params(request: Request) -> frozenset[str]:
     specialization = request.specialization
     if not specialization.params:
-        return ()
+        return frozenset()
     # One reading of the file serves all of its variants, so it is made without their values.
     names = tuple((name, 1) for name, _ in specialization.params)
     nameless = Specialization(flags=specialization.flags, params=names, operands=specialization.operands)
-    not_macros = _not_macros(request.replace(target="", specialization=nameless))
-    return tuple((name, value) for name, value in specialization.params if name not in not_macros)
+    return frozenset(dict(names)) - _not_macros(request.replace(target="", specialization=nameless))
 
 
 @lru_cache(maxsize=16)
@@ -99,5 +105,6 @@ def compiler_for(batch: Sequence[Request]) -> Iterator[Compiler]:
         yield readers.get(batch[0].file_type).compile
         return
     with ExitStack() as cleanup:
-        headers = PrecompiledHeaders(leading_includes(batch[0]), cleanup)
+        late = {name for request in batch for name in late_macros(request, _macros_among_params(request))}
+        headers = PrecompiledHeaders(leading_includes(batch[0]), late, cleanup)
         yield partial(front_end.compile, first_pass=headers.nvrtc_pass)

@@ -1,6 +1,7 @@
 """NVRTC's precompiled headers, made by the first compile of a batch and used by all of them."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ _HEAP_BYTES = 1 << 30  # This is only address space. CUDA 13's libcu++ overflows
 _PREAMBLE_HEADER = "lux-preamble.h"
 _USER_TEXT_PREFIX = "lux-"  # The front end gives such names to the main file and to the user's headers.
 # No library looks at these macros. They can be defined after the headers, so that variants can share those.
-_VARIANT_OPTIONS = ("-DLUX_DTYPE=", "-DLUX_SIZE=")
+_MACROS_OF_AXES = ("LUX_DTYPE", "LUX_SIZE")
 _OPEN_FILES = "/proc/self/fd"
 
 
@@ -33,7 +34,9 @@ class _Preamble:
 
 
 class PrecompiledHeaders:
-    def __init__(self, includes: str, cleanup: ExitStack) -> None:
+    def __init__(self, includes: str, late_macros: Collection[str], cleanup: ExitStack) -> None:
+        """`late_macros` are the params that no header of CUDA's mentions."""
+        self._late_macros = late_macros
         self._includes = includes
         self._cleanup = cleanup
         # The first compile's preamble and its file, which is None if the headers could not be precompiled.
@@ -43,22 +46,33 @@ class PrecompiledHeaders:
     def nvrtc_pass(self, texts: Mapping[str, str], target: str, options: Sequence[str]) -> compilers.Output:
         """Like `compilers.nvrtc_pass`, which has the last word if anything fails, and has the user's line numbers."""
         prelude, library, body = texts[compilers.MAIN].partition(passes.LIBRARY)
+        text = prelude + library + self._includes
+        supplied_texts = {name: text for name, text in texts.items() if not name.startswith(_USER_TEXT_PREFIX)}
+        late_options = self._late_options(options, [text, *supplied_texts.values()])
         preamble = _Preamble(
-            text=prelude + library + self._includes,
-            supplied_texts={name: text for name, text in texts.items() if not name.startswith(_USER_TEXT_PREFIX)},
+            text=text,
+            supplied_texts=supplied_texts,
             target=target,
-            options=[option for option in options if not option.startswith(_VARIANT_OPTIONS)],
+            options=[option for option in options if option not in late_options],
         )
         is_debug = "-G" in options
         if is_debug not in self._precompiled:
             self._precompiled[is_debug] = preamble, self._precompile(preamble, texts)
         first_preamble, path = self._precompiled[is_debug]
         if path and preamble == first_preamble:
-            macros = "".join(_as_define(option) for option in options if option.startswith(_VARIANT_OPTIONS))
+            macros = "".join(map(_as_define, late_options))
             output = preamble.compile(texts, macros + body, f"--use-pch={path}")
             if output.ptx is not None:
                 return output
         return compilers.nvrtc_pass(texts, target, options)
+
+    def _late_options(self, options: Sequence[str], own_texts: list[str]) -> list[str]:
+        """Those whose macros can be defined after the headers. Our texts, or another option, may need one earlier."""
+        starts = _starts_of([*_MACROS_OF_AXES, *self._late_macros])
+        earlier = "\n".join([*own_texts, *(option for option in options if not option.startswith(starts))])
+        if any(name in earlier and re.search(rf"\b{name}\b", earlier) for name in self._late_macros):
+            starts = _starts_of(_MACROS_OF_AXES)
+        return [option for option in options if option.startswith(starts)]
 
     def _precompile(self, preamble: _Preamble, texts: Mapping[str, str]) -> str | None:
         """Return the path of the precompiled headers, or None if NVRTC made none."""
@@ -75,6 +89,10 @@ class PrecompiledHeaders:
         file = self._cleanup.enter_context(path.open("rb"))
         folder.cleanup()
         return f"{_OPEN_FILES}/{file.fileno()}"
+
+
+def _starts_of(macros: Collection[str]) -> tuple[str, ...]:
+    return tuple(f"-D{name}=" for name in macros)
 
 
 def _as_define(option: str) -> str:

@@ -38,13 +38,18 @@ def _with_named_axis(info: EntryPointInfo, variant: Variant, implementation: Imp
         value = _as_size(params[name]) if axis == "size" else _as_dtype(params[name], twin)
         if axis == "dtype" and _arrays_have_a_type_of_their_own(twin, name):
             value = None
-        if twin is implementation and value:
-            del params[name]  # The axis gives it this value again.
+        if twin is implementation and value and _is_given_back(params[name]):
+            del params[name]
             variant = variant.replace(params=tuple(params.items()))
-        elif twin is implementation:
+        elif twin is implementation and any(each.name not in params for each in _parameters_for(axis, twin)):
             variant = variant.replace(only_macros=(*variant.only_macros, axis))
         return variant.with_values([(axis, value)]) if value else variant
     return variant
+
+
+def _is_given_back(value: Value) -> bool:
+    """Whether the axis is sure to give the parameter this very value. An instance for `long` may serve int64."""
+    return argument_text(value, _TYPE, {}) not in DTYPES_OF_OTHER_TYPES
 
 
 def _named_parameter(info: EntryPointInfo, variant: Variant, implementation: Implementation, axis: str) -> str | None:
@@ -97,7 +102,7 @@ def _runs(axis: str, value: Value, params: dict[str, Value], implementation: Imp
     for parameter in _parameters_for(axis, implementation):
         text = param_text.expanded(parameter.name, bodies)
         parts = [part.strip() for part in text.replace("<", ",").replace(">", ",").split(",")]
-        if axis == "size" and value in map(_as_size, parts):
+        if axis == "size" and value in [_as_size(part) for part in parts]:
             return True
         if axis == "dtype" and (held := {_may_be_dtype(part, implementation) for part in parts} - {None}):
             return value in held

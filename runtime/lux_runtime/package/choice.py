@@ -254,7 +254,8 @@ def _how_to_precompile(info: EntryPointInfo, route: Route, device: DeviceFacts) 
 
     from .precompile_advice import table_lines
 
-    lines = [] if route.builds else table_lines(info.axes, route.variant)
+    # No table can name an axis and its template parameter apart.
+    lines = [] if route.builds or route.variant.only_macros else table_lines(info.axes, route.variant)
     if not route.is_as_built:
         lines.append(f"profile = {dumps(route.variant.profile)}")
     configured = route.implementation.targets
