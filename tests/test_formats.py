@@ -2,9 +2,11 @@
 
 import hashlib
 import importlib
+import json
 import re
 import shutil
 import struct
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,7 @@ from hatch_lux.cli import main
 from hatch_lux.config.project import Project
 from hatch_lux.emit import parity_record
 from lux_runtime.package import stored
-from support import ROOT, needs_nvrtc, on_every_backend, python
+from support import ROOT, needs_nvrtc, on_every_backend, python, run
 
 FORMATS = ROOT / "tests/formats"
 # No file in these folders may change. The digests are of each folder's names and contents.
@@ -41,6 +43,26 @@ def test_what_a_release_left_has_not_been_edited(folder):
     assert hashlib.sha256(repr(sorted(files)).encode()).hexdigest()[:16] == FROZEN[folder]
 
 
+@needs_nvrtc
+def test_released_parameters_keep_their_attributes_and_a_rebuilt_struct_gains_its_members(tmp_path):
+    release = ROOT / "tests/released/1b51e1f"
+    expected = [json.loads(line) for line in (release / "parameters.jsonl").read_text().splitlines()]
+    root = shutil.copytree(release / "shapes", tmp_path / "shapes")
+
+    def described():
+        script = (release / "describe.py").read_text()
+        return [json.loads(line) for line in run(sys.executable, "-B", "-c", script, cwd=root).splitlines()]
+
+    assert described() == expected
+    run(sys.executable, "-m", "hatch_lux", "build", cwd=root)
+    rebuilt = described()
+    for kernel, parameter in rebuilt:
+        if kernel == "compiled" and "Pair" in parameter["type"]:
+            assert [(member["name"], member["offset"]) for member in parameter["members"]] == [("a", 0), ("b", 8)]
+            parameter["members"] = []
+    assert rebuilt == expected
+
+
 def test_each_format_is_listed(kernels):
     kernel = kernels.registry("cuda").find("fill")
     assert [(it.name, it.kind, it.dtype) for it in kernel.parameters] == [
@@ -54,6 +76,26 @@ def test_each_format_is_listed(kernels):
     ]
     assert kernel.source == (FORMATS / "1/kernels/fill.cu").read_text()
     assert len(kernels.registry("metal")) == 1
+
+
+@needs_nvrtc
+def test_released_parameters_keep_their_attributes_and_a_rebuilt_struct_gains_its_members(tmp_path):
+    release = ROOT / "tests/released/1b51e1f"
+    expected = [json.loads(line) for line in (release / "parameters.jsonl").read_text().splitlines()]
+    root = shutil.copytree(release / "shapes", tmp_path / "shapes")
+
+    def described():
+        script = (release / "describe.py").read_text()
+        return [json.loads(line) for line in run(sys.executable, "-B", "-c", script, cwd=root).splitlines()]
+
+    assert described() == expected
+    run(sys.executable, "-m", "hatch_lux", "build", cwd=root)
+    rebuilt = described()
+    for kernel, parameter in rebuilt:
+        if kernel == "compiled" and "Pair" in parameter["type"]:
+            assert [(member["name"], member["offset"]) for member in parameter["members"]] == [("a", 0), ("b", 8)]
+            parameter["members"] = []
+    assert rebuilt == expected
 
 
 def test_each_format_is_listed_from_a_wheel(kernels, tmp_path, capsys):

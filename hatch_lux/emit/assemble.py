@@ -169,8 +169,9 @@ class _Assembler:
             spellings=instance_builds.spellings(planned, profiles),
         )
         if any(compiled.instances for compiled in compiles):
-            explicit = self.explicit_builds(entry_point, planned, implementation)
-            implementation = implementation.replace(builds=(*builds, *explicit))
+            builds = (*builds, *self.explicit_builds(entry_point, planned, implementation))
+            dtype_from = implementation.dtype_from or dtype_source.dtype_from(planned, builds, twins)
+            implementation = implementation.replace(builds=builds, dtype_from=dtype_from)
         return implementation
 
     def ship_sources(self, planned: PlannedImplementation, sources: Sources) -> tuple[str, ...]:

@@ -7,7 +7,6 @@ targets. `loading` tries what it offers, in order, since only a driver or a cach
 from __future__ import annotations
 
 from ..backends import AUTOMATIC, BACKENDS
-from ..model import targets
 from ..model.compilation import FILE_TYPES
 from ..model.description import Build
 from ..model.errors import ArgumentError, BackendUnavailable, KernelNotFound, LuxError
@@ -214,6 +213,8 @@ def _candidates(
     info: EntryPointInfo, wanted: Wanted, route: Route, device: DeviceFacts
 ) -> Iterator[Candidate | LuxError]:
     """Embedded machine code, then the disk cache, then embedded PTX, then a compile."""
+    from ..model import targets  # Not before a device is in use, to keep imports quick.
+
     implementation, builds = route.implementation, route.builds
     if builds and not builds[0].binaries:
         yield Candidate("embedded", "the embedded source", build=builds[0], key=builds[0].code)

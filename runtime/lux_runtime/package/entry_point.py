@@ -135,9 +135,6 @@ class EntryPoint(Launcher):
         twins = [[field.name for field in self._info.parameters(each)] for each in self._info.implementations]
         return next((names for names in twins if set(some) <= set(names)), twins[0])
 
-    def _label(self) -> str:
-        return self._info.label
-
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self._family.module, self.__name__, self._chosen)
 

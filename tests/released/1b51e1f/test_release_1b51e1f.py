@@ -205,13 +205,7 @@ def test_the_commands_keep_their_flags_and_their_json(example):
 def test_parameters_keep_their_attributes_stored_and_rebuilt(rebuilt):
     expected = [json.loads(line) for line in (HERE / "parameters.jsonl").read_text().splitlines()]
     for root in (HERE / "shapes", rebuilt):
-        described = [json.loads(line) for line in python(root, HERE / "describe.py").splitlines()]
-        for kernel, parameter in described:
-            # `members` holds a struct's fields "where known", and a new build knows those of a CUDA struct.
-            if root is rebuilt and kernel == "compiled" and "Pair" in parameter["type"]:
-                assert [member["name"] for member in parameter["members"]] == ["a", "b"]
-                parameter["members"] = []
-        assert described == expected
+        assert [json.loads(line) for line in python(root, HERE / "describe.py").splitlines()] == expected
 
 
 def test_parity_records_keep_their_digests(rebuilt):
