@@ -78,26 +78,6 @@ def test_each_format_is_listed(kernels):
     assert len(kernels.registry("metal")) == 1
 
 
-@needs_nvrtc
-def test_released_parameters_keep_their_attributes_and_a_rebuilt_struct_gains_its_members(tmp_path):
-    release = ROOT / "tests/released/1b51e1f"
-    expected = [json.loads(line) for line in (release / "parameters.jsonl").read_text().splitlines()]
-    root = shutil.copytree(release / "shapes", tmp_path / "shapes")
-
-    def described():
-        script = (release / "describe.py").read_text()
-        return [json.loads(line) for line in run(sys.executable, "-B", "-c", script, cwd=root).splitlines()]
-
-    assert described() == expected
-    run(sys.executable, "-m", "hatch_lux", "build", cwd=root)
-    rebuilt = described()
-    for kernel, parameter in rebuilt:
-        if kernel == "compiled" and "Pair" in parameter["type"]:
-            assert [(member["name"], member["offset"]) for member in parameter["members"]] == [("a", 0), ("b", 8)]
-            parameter["members"] = []
-    assert rebuilt == expected
-
-
 def test_each_format_is_listed_from_a_wheel(kernels, tmp_path, capsys):
     package = Path(kernels.__file__).parents[1]
     wheel = shutil.make_archive(tmp_path / "a-1-py3-none-any", "zip", package.parent, package.name)
@@ -160,3 +140,18 @@ def test_a_newer_format_is_a_clear_error(tmp_path, module, use):
     path.write_text(path.read_text().replace("_FORMAT = 1", "_FORMAT = 99"))
     code = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); from format1._kernels import registry; {use}"
     assert "generated in format 99, and lux_runtime" in python(code, check=False)
+
+
+@needs_nvrtc
+def test_format_2_has_structs_accessors_and_instances(monkeypatch, machine):
+    monkeypatch.syspath_prepend(FORMATS / "2")
+    driver, module = machine(90), importlib.import_module("format2._kernels.rows")
+    x = lux.to_device(np.zeros((2, 3), np.float32))
+    with lux.options(jit=False, backend="cuda"):
+        rows = module.rows.variant(WARPS=2, Mode="twice")
+        rows({"x": x, "step": -2, "kind": 1}, grid=1)
+        assert dict(rows.load().constants) == {"team": 64}
+        module.clear(lux.to_device(np.zeros(1, np.float64)), grid=1)
+    by_table, explicit = driver.launches
+    assert struct.unpack("<8x4iB3xi", by_table.parameters[0]) == (2, 3, 3, 1, 0b110, 1)
+    assert ("TraitsIfLi2ELi8EE5Twice" in by_table.symbol, explicit.symbol) == (True, "_Z5clearIdEvPT_")

@@ -7,7 +7,7 @@ import lux_runtime as lux
 
 __all__ = ["lux", "registry"]
 _FORMAT = 2
-_FAMILIES = {"cuda": "assembly fill large", "metal": "other", "webgpu": "fill layouts vulkan"}
+_FAMILIES = {"cuda": "assembly fill large rows", "metal": "other", "webgpu": "fill layouts vulkan"}
 
 
 def registry(backend: str) -> "lux.Registry":
