@@ -33,9 +33,12 @@ FROM_TENSORS = {
     "result": "out.cpu()[0]",
 }
 
-# One garbage collection takes a tenth of a first launch. Whether it falls inside depends on the count of objects made
-# so far, which is the same in each run of one program. So each round starts both checkouts at another count.
-SHIFT_COLLECTIONS = "import gc, sys\npadding = [[] for _ in range(int(float(sys.argv[2]) * gc.get_threshold()[0]))]"
+# One garbage collection takes a fifth of a first launch. Whether it falls inside depends on the collector's count just
+# before, which is the same in each run of one program. So each round sets that count anew, alike for both checkouts.
+SHIFT_COLLECTIONS = """
+import gc
+gc.collect(0)
+padding = [[] for _ in range(int(float(sys.argv[2]) * gc.get_threshold()[0]))]"""
 
 
 class Checkout:
@@ -114,7 +117,8 @@ def first_results(checkouts):
         ("import and launch on tensors", FROM_TENSORS, "small", AXPY, 5),
     ]
     for label, steps, family, source, rounds in cases:
-        code = SHIFT_COLLECTIONS + CHILD.format(**steps).replace("{family}", family)
+        shifted = {**steps, "context": steps["context"] + SHIFT_COLLECTIONS}
+        code = CHILD.format(**shifted).replace("{family}", family)
         contenders = {name: fresh_process(checkout, code, source) for name, checkout in checkouts.items()}
         times = interleaved(contenders, rounds)
         for span in ("first launch", "whole"):
