@@ -145,7 +145,10 @@ def _pack_scalar(dtype: str, value: Any) -> bytes:
         if not isinstance(number, int) or number not in (0, 1):
             raise Mismatch("a bool", describe(value if number is None else number))
         return bytes([number])
-    return struct.pack(f"<{dtypes.STRUCT_CODES[dtype]}", _integer_within(*dtypes.integer_range(dtype), value))
+    try:
+        return struct.pack(f"<{dtypes.STRUCT_CODES[dtype]}", number)
+    except struct.error:
+        raise _out_of_range(*dtypes.integer_range(dtype), value) from None
 
 
 def _pack_bits_of(size: int, value: Any) -> bytes:
@@ -156,8 +159,13 @@ def _pack_bits_of(size: int, value: Any) -> bytes:
 def _integer_within(low: int, high: int, value: Any) -> int:
     number = value if type(value) is int else _as_number(value)
     if not isinstance(number, int) or not low <= number <= high:
-        raise Mismatch(f"an integer from {low} to {high}", describe(value if number is None else number))
+        raise _out_of_range(low, high, value)
     return number
+
+
+def _out_of_range(low: int, high: int, value: Any) -> Mismatch:
+    number = _as_number(value)
+    return Mismatch(f"an integer from {low} to {high}", describe(value if number is None else number))
 
 
 def _is_laid_out_as(dtype: str, value: Any) -> bool:
