@@ -13,8 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lux_runtime as lux
+from lux_runtime.compiler.cuda import dwarf
 from lux_runtime.launch.float8 import pack_float8
 from lux_runtime.model.compilation import Settings
+from lux_runtime.model.variants import Specialization
 from stand_ins import kernels
 from stand_ins.arrays import CupyArray, Interface, Tensor, on_device
 from support import EXTERNAL, arrays, assert_close, compiled, needs_nvrtc
@@ -222,6 +224,25 @@ def test_the_run_that_shows_the_fields_sees_the_real_struct():
     for options, names in [((), ["a", "p"]), (("-G",), ["line", "a", "p"])]:
         (parameter,) = compiled(source, settings=Settings(options)).signatures[0].parameters
         assert [field.name for field in parameter.type.fields] == names
+
+
+def test_variants_share_that_run_only_where_their_struct_is_the_same(monkeypatch):
+    runs = []
+    monkeypatch.setattr(dwarf, "entries", lambda ptx, read=dwarf.entries: runs.append(ptx) or read(ptx))
+
+    def field_dtype(struct, dtype):
+        source = f"{struct}\ntemplate <class T> __global__ void k(Shared<T> s) {{}}"
+        (parameter,) = compiled(source, specialization=Specialization(dtype)).signatures[0].parameters
+        return parameter.type.fields[0].type.dtype
+
+    for field, expected, run_count in [
+        ("struct S { float a; }; template <class T> using Shared = S;", ["float32", "float32"], 1),
+        ("struct S { LUX_DTYPE a; }; template <class T> using Shared = S;", ["float32", "int32"], 2),
+        ("template <class T> struct Shared { T a; };", ["float32", "int32"], 2),
+    ]:
+        runs.clear()
+        assert [field_dtype(field, dtype) for dtype in ("float32", "int32")] == expected
+        assert len(runs) == run_count
 
 
 def test_a_struct_whose_fields_cannot_be_read_keeps_its_size_and_warns(monkeypatch):

@@ -6,9 +6,10 @@ That takes one more run of the compiler, with -G. It shows private, inherited an
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache
 
-from ...model.signature import Field, Pointer, Signature, Type
+from ...model.signature import Field, Pointer, Signature, Strided, Struct, Type, Vector
 from . import dwarf, dwarf_types, number_types
 from .dwarf import Attribute, Entry, Tag, Unreadable
 from .probe_types import BEFORE_THE_CLASS
@@ -20,15 +21,27 @@ FIRST_LINE = "#undef __CUDACC_DEBUG__\n"  # A struct must not have other fields 
 _RUN_HASH = re.compile(r"(?<=_GLOBAL__N__)[0-9a-f]{8}|(?<=_INTERNAL_)[0-9a-f]{8}|(?<=_cu_)[0-9a-f]{8}")
 
 
+_MAX_SHARED = 1024
+_shared: dict[Hashable, Type] = {}  # What earlier compiles in this process have read, by their context and the class.
+
+
 class Layouts:
     """For one compile. A class whose fields cannot be read keeps just its size, and gets a warning."""
 
-    def __init__(self, class_symbols: Mapping[str, Sequence[str | None]], debug_ptx: Callable[[], str]) -> None:
-        """`class_symbols` are by a kernel's symbol. `debug_ptx` is called at most once, and raises Unreadable."""
+    def __init__(
+        self,
+        class_symbols: Mapping[str, Sequence[str | None]],
+        debug_ptx: Callable[[], str],
+        context: Callable[[], Hashable],
+    ) -> None:
+        """`class_symbols` are by a kernel's symbol. `debug_ptx` is called at most once, and raises Unreadable.
+
+        Compiles with an equal `context` have the same classes, so the variants of a template can share one run.
+        """
         self._class_symbols = class_symbols
         self._debug_ptx = debug_ptx
+        self._context = cache(context)
         self._entries: dict[str, Entry | None] | Unreadable | None = None
-        self._types: dict[tuple[str, bool], Type] = {}
         self.warnings: list[str] = []
 
     def with_fields(self, signature: Signature) -> Signature:
@@ -51,12 +64,15 @@ class Layouts:
             return parameter
 
     def _class(self, symbol: str, probed: Type, is_pointed_to: bool) -> Type:
-        if (symbol, is_pointed_to) not in self._types:
-            mangled = "_Z" + symbol.partition(BEFORE_THE_CLASS)[2]
-            number = number_types.of_a_library(mangled)
-            type_ = number or dwarf_types.class_type(self._entry(symbol), mangled, is_pointed_to)
-            self._types[symbol, is_pointed_to] = type_
-        type_ = self._types[symbol, is_pointed_to]
+        mangled = "_Z" + symbol.partition(BEFORE_THE_CLASS)[2]
+        key = self._context(), symbol, is_pointed_to, probed.size, probed.align
+        type_ = number_types.of_a_library(mangled) or _shared.get(key)
+        if type_ is None:
+            type_ = dwarf_types.class_type(self._entry(symbol), mangled, is_pointed_to)
+            if len(_shared) >= _MAX_SHARED:
+                _shared.clear()
+            if not _points_to_a_class(type_):
+                _shared[key] = type_
         if type_.size != probed.size:
             raise Unreadable(f"its debugging information has {type_.size} bytes, and sizeof gives {probed.size}")
         return type_.replace(spelling=probed.spelling or type_.spelling, align=probed.align)
@@ -70,6 +86,15 @@ class Layouts:
         if isinstance(self._entries, Unreadable):
             raise self._entries
         return self._entries.get(_RUN_HASH.sub("", symbol))
+
+
+def _points_to_a_class(type_: Type) -> bool:
+    """DWARF describes that other class only if some code uses it, which may differ from one variant to the next."""
+    if isinstance(type_, (Pointer, Strided)):
+        return isinstance(type_.element, Struct) and type_.element.spelling != "void"
+    if isinstance(type_, Vector):
+        return _points_to_a_class(type_.element)
+    return isinstance(type_, Struct) and any(_points_to_a_class(field.type) for field in type_.fields)
 
 
 def _classes_in(ptx: str) -> dict[str, Entry | None]:

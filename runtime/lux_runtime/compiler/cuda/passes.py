@@ -7,7 +7,7 @@ It ends with a run that succeeds and has nothing more to show.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 
 from ...model import targets
@@ -92,6 +92,10 @@ class Compilation:
 
     def left_out(self) -> tuple[LeftOut, ...]:
         return ()
+
+    def context_of_classes(self) -> Hashable:
+        """All that shapes the file's classes. By default that is not known, so it is equal to no other."""
+        return object()
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -230,7 +234,9 @@ class Compilation:
         if waiting := self._instance_probes.read(probe.functions(ptx, self.probes)):
             self.probes += waiting
             return None
-        classes = layouts.Layouts({} if request.is_survey else probe.class_symbols(ptx), lambda: self._debug_ptx(ptx))
+        classes = layouts.Layouts(
+            {} if request.is_survey else probe.class_symbols(ptx), lambda: self._debug_ptx(ptx), self.context_of_classes
+        )
         signatures = tuple(map(classes.with_fields, self._signatures(probed, wanted)))
         compiled = self._compiled(output, ptx, self._with_constants(signatures, ptx), variables, newcomers)
         warnings = [f"{request.sources.main}: warning: {warning}" for warning in dict.fromkeys(classes.warnings)]

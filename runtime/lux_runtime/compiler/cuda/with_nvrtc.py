@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from ...model.compilation import LeftOut, Request
-from .. import libraries
+from .. import disk_cache, libraries
+from ..text.tokens import words_of
 from . import compilers, cuts, stand_ins, toolkit, usage
 from .compilers import Compiler, Output
 from .diagnostics import Error, Place
@@ -72,6 +73,14 @@ class WithNvrtc(Compilation):
         headers = stand_ins.headers(wanted, self._dialect)
         not_shadowed = {name: text for name, text in headers.items() if not libraries.has(own_libraries, name)}
         return stand_ins.prelude(wanted, self._dialect), not_shadowed
+
+    def context_of_classes(self) -> Hashable:
+        """The variant's macros show in the tokens and the arms of the file's own text. A library may test any."""
+        request, outline = self.request, self.outline
+        macros = outline.macros if request.sources.libraries else {}
+        own_text = words_of(outline.tokens), repr(outline.preprocessed.arms)
+        digest = disk_cache.digest(own_text, macros, self._options, self.supplied())
+        return request.sources, request.settings, request.target, digest
 
     def leave_out_more(self, errors: Sequence[Error]) -> bool:
         if not self._needs_thrust_math and any(pytorch.NEEDS_THRUST_MATH in error.text for error in errors):
