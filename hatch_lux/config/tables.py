@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from lux_runtime import backends
 from lux_runtime.model import param_text
-from lux_runtime.model.variants import Axes, Value, Values
+from lux_runtime.model.variants import Axes, Values
 
 from . import variant_keys
 from .backend_tables import BackendTable, CompilerTable, CudaTable, HasBackendTables, MetalTable, WebGpuTable
@@ -91,18 +91,13 @@ class KernelTable(HasBackendTables):
             labels=tuple((name, param.labels) for name, param in self.params if param.labels),
         )
 
-    def values_by_param(self) -> dict[str, tuple[Value, ...]]:
-        """With each label replaced by what it stands for."""
-        axes = variant_keys.combined(self.listed_axes(), self.combinations or ())
-        return dict(axes.params) | {name: tuple(dict(labels).values()) for name, labels in axes.labels}
-
     @cached_property
     def _axes(self) -> Axes:
-        values = self.values_by_param()
+        axes = variant_keys.combined(self.listed_axes(), self.combinations or ())
+        values = variant_keys.values_by_param(axes)
         named: set[str] = set()
         for name, listed in values.items():
             named.update(other for value in listed for other in param_text.names_in(value) if other != name)
-        axes = variant_keys.combined(self.listed_axes(), self.combinations or ())
         return axes.replace(operands=tuple(sorted(named & values.keys())))
 
 

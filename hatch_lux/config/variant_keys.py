@@ -63,6 +63,11 @@ def listed_values(axes: Axes) -> dict[str, tuple[Value, ...]]:
     return {name: values for name, values in listed.items() if values}
 
 
+def values_by_param(axes: Axes) -> dict[str, tuple[Value, ...]]:
+    """With each label replaced by what it stands for."""
+    return dict(axes.params) | {name: tuple(dict(labels).values()) for name, labels in axes.labels}
+
+
 def keys_of(combinations: tuple[Values, ...]) -> list[str]:
     return list(dict.fromkeys(name for combination in combinations for name, _ in combination))
 

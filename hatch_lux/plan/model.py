@@ -12,6 +12,7 @@ from lux_runtime.model.variants import Axes, Variant
 
 from ..config.backend_tables import Validate
 from ..config.tables import KernelTable
+from ..config.variant_keys import values_by_param
 from .recipe import Recipe
 
 
@@ -104,8 +105,7 @@ class PlannedImplementation:
         has_type_parameter = any(parameter.kind == "type" for parameter in self.declaration.template_parameters)
         if has_type_parameter or self.file.mentions("LUX_DTYPE"):
             return True
-        axes = self.recipe.axes
-        values = dict(axes.params) | {name: tuple(dict(labels).values()) for name, labels in axes.labels}
+        values = values_by_param(self.recipe.axes)
         return any("LUX_DTYPE" in str(values[name]) and self.file.mentions(name) for name in values)
 
 

@@ -9,6 +9,7 @@ from lux_runtime.compiler.cuda import toolkit
 from lux_runtime.model import param_text
 from lux_runtime.model.compilation import Compiled
 
+from ..config.variant_keys import values_by_param
 from .model import KernelFile, PlannedEntryPoint, PlannedImplementation
 
 # This matches a definition with __global__ that is in no line comment or directive.
@@ -81,7 +82,7 @@ def _operands_without_parentheses(entry_point: PlannedEntryPoint) -> Iterator[st
     """A param that is no template parameter is filled in as text, as a macro is."""
     if not entry_point.axes.operands and not entry_point.table.constants:
         return
-    values = entry_point.table.values_by_param()
+    values = values_by_param(entry_point.axes)
     templates = [each.declaration.template_parameters for each in entry_point.implementations]
     as_text = values.keys() - {parameter.name for parameters in templates for parameter in parameters}
     texts = [(f"params.{name}", value) for name, listed in values.items() for value in listed]
