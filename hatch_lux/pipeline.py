@@ -110,6 +110,8 @@ def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr
             errors.setdefault(path, _naming_the_variant(outcome.error, planned.request))
     for error in lost_kernels(entry_points, results.compiles):
         errors.setdefault(str(error.path), error)
+    if is_thorough:  # A build checks them as it writes the package.
+        _check_contracts(project, entry_points, results, errors)
     notes += warnings.about_compilers(results.compiles.values())
     if results.validation_note:
         notes.append(results.validation_note)
@@ -120,6 +122,16 @@ def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr
         errors=errors,
         notes=list(dict.fromkeys(notes)),
     )
+
+
+def _check_contracts(
+    project: Project, entry_points: list[PlannedEntryPoint], results: Results, errors: dict[str, LuxError]
+) -> None:
+    compiled = [each for each in entry_points if not any(twin.file.name in errors for twin in each.implementations)]
+    if with_ops := [entry_point for entry_point in compiled if entry_point.table.op]:
+        from .emit.assemble import assemble
+
+        assemble(project, with_ops, results.outcomes, ParityRecord())
 
 
 def _run(compiles: list[PlannedCompile], earlier: Results, say: Say) -> Results:

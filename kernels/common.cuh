@@ -35,6 +35,11 @@ __device__ void for_each_pack(size_t n, bool wide, size_t thread, size_t threads
   for (size_t i = packs * Pack<T>::size + thread; i < n; i += threads) visit(i, Pack<T, 1>{});
 }
 
+// The smallest team that covers `packs` with `each` for a thread, or else the whole block. It has 2 ** bits threads.
+__device__ inline int team_bits(size_t packs, unsigned each) {
+  return min(64 - __clzll((max(packs, size_t(1)) - 1) / each), 31 - __clz(blockDim.x));
+}
+
 // Combines one value from each thread of a team, and gives all of them the result. A block is cut into teams
 // of `team` neighbours, a power of two, and all its threads must call this together.
 template <class Combine>

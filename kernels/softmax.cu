@@ -50,9 +50,8 @@ __device__ void any_row(const T* x, T* out, size_t columns, unsigned member, uns
 // 32 bytes is fastest. The block must be a power of two, from 32 up: 128 suits short rows, and 512 long ones.
 template <class T = float>
 __global__ void __launch_bounds__(1024) softmax(const T* x, T* out, size_t rows, size_t columns) {
-  // The smallest team of 2 ** bits threads that can hold a row, or else the whole block.
   const size_t packs = columns / Pack<T>::size;
-  const int bits = min(64 - __clzll((max(packs, size_t(1)) - 1) / KEPT), 31 - __clz(blockDim.x));
+  const int bits = team_bits(packs, KEPT);
   const unsigned team = 1 << bits, teams = blockDim.x >> bits, member = threadIdx.x & (team - 1);
   const bool is_short = columns % Pack<T>::size == 0 && packs <= KEPT * team && starts_a_pack(x) && starts_a_pack(out);
 

@@ -1,4 +1,5 @@
 import gc
+import importlib
 import os
 import shutil
 import sys
@@ -7,6 +8,8 @@ from functools import cache
 import pytest
 from hypothesis import HealthCheck, settings
 
+from hatch_lux import pipeline
+from hatch_lux.config.project import Project
 from lux_runtime import BackendUnavailable
 from lux_runtime.backends import devices
 from support import ROOT, Sample, run
@@ -155,6 +158,34 @@ def libraries(monkeypatch):
     for name, module in modules.items():
         monkeypatch.setitem(sys.modules, name, module)
     return modules
+
+
+@pytest.fixture(scope="session")
+def op_project(sample):
+    """The kernels in tests/op_project, with their contracts."""
+    folder = ROOT / "tests/op_project"
+    files = {path.relative_to(folder).as_posix(): path.read_text() for path in folder.glob("*/*.*") if path.is_file()}
+    project = sample(files, (folder / "tables.toml").read_text())
+    project.module()
+    return project
+
+
+@pytest.fixture(scope="session")
+def ops(op_project):
+    return op_project.module("k")
+
+
+@pytest.fixture(scope="session")
+def example(tmp_path_factory):
+    """The package in example_project, for one target. A packaging test builds it whole."""
+    top = tmp_path_factory.mktemp("example")
+    for folder in ("kernels", "example_project"):
+        shutil.copytree(ROOT / folder, top / folder, ignore=shutil.ignore_patterns("_kernels", ".venv*"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LUX_CUDA_TARGETS", "compute_80")
+        pipeline.build(Project.load(top / "example_project"))
+    sys.path.insert(0, str(top / "example_project/src"))
+    return importlib.import_module("lux_example")
 
 
 @pytest.fixture(scope="session")

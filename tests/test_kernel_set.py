@@ -1,30 +1,18 @@
 """kernels/ and the example, against NumPy."""
 
 import importlib
-import shutil
-import sys
 
 import numpy as np
 import pytest
 
-from hatch_lux import pipeline
-from hatch_lux.config.project import Project
-from support import ROOT, arrays, assert_close, needs_nvrtc, on_devices, on_every_backend
+from support import arrays, assert_close, needs_nvrtc, on_devices, on_every_backend
 
 pytestmark = needs_nvrtc
 
 
 @pytest.fixture(scope="module")
-def kernels(tmp_path_factory):
-    """The example, for one target. A packaging test builds it whole."""
-    top = tmp_path_factory.mktemp("example")
-    for folder in ("kernels", "example_project"):
-        shutil.copytree(ROOT / folder, top / folder, ignore=shutil.ignore_patterns("_kernels", ".venv*"))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LUX_CUDA_TARGETS", "compute_80")
-        pipeline.build(Project.load(top / "example_project"))
-    sys.path.insert(0, str(top / "example_project/src"))
-    return importlib.import_module("lux_example._kernels")
+def kernels(example):
+    return example._kernels
 
 
 def entry(family, name=None):
@@ -36,8 +24,36 @@ def test_every_variant_matches_its_reference(kernels, backend):
     with kernels.lux.options(jit=False):
         results = kernels.lux.verify(kernels, [backend])
     untried = {result.variant.split()[0] for result in results if result.status != "pass"}
-    assert len(results) == 31
+    assert len(results) == 34
     assert untried == ({"bfloat16"} if backend == "webgpu" else set())
+
+
+@on_devices
+def test_each_contract_of_the_kernel_set_is_proved_on_drawn_shapes(kernels, backend, monkeypatch):
+    for family in kernels.registry(backend)._family_names:
+        stored = importlib.import_module(f"lux_example._kernels.{family}")._family
+        for name in stored.entry_point_names():
+            monkeypatch.setitem(stored._infos, name, stored.info(name).replace(cases=None))
+    results = [result for result in kernels.lux.verify(kernels, [backend]) if result.status == "pass"]
+    assert len({result.kernel for result in results}) == 9
+
+
+@on_every_backend
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0), (1, 1), (70_000, 2), (2, 3, 5000)])
+def test_the_examples_functions_work_for_any_size(example, kernels, backend, shape):
+    a, b = np.random.default_rng(0).standard_normal((2, *shape), dtype=np.float32)
+    rows, powers = a.reshape(np.prod(shape[:-1]), shape[-1]), np.exp(a.astype("d"))
+    with kernels.lux.options(backend=backend, jit=False):
+        assert_close(example.add(a, b), a + b)
+        assert_close(example.sum(a), a.sum(dtype="d"), 1e-3)
+        assert_close(example.softmax(a), powers / powers.sum(axis=-1, keepdims=True))
+        assert_close(example.matmul(rows[:300], rows[:130].T), rows[:300].astype("d") @ rows[:130].T, 1e-3)
+
+
+@on_devices
+def test_the_examples_add_goes_past_the_most_workgroups_of_webgpu(example, backend):
+    a = np.random.default_rng(0).random(4097 * 4096, dtype=np.float32)
+    assert (example.add(a, a, backend=backend) == 2 * a).all()
 
 
 def test_the_matrix_product_copies_asynchronously(kernels):

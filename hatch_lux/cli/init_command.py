@@ -44,17 +44,9 @@ fn scale(@builtin(global_invocation_id) id: vec3u) {
 _REFERENCE = '''\
 """What each kernel computes, in NumPy. It runs where there is no GPU, and `lux verify` compares with it."""
 
-import numpy as np
-
 
 def scale(factor, x, out, n):
     out[:n] = factor * x[:n]
-
-
-def scale_cases(rng):
-    for n in (1, 1000):
-        x = rng.standard_normal(n, dtype=np.float32)
-        yield (2.5, x, np.zeros_like(x), n), {"threads": n}
 '''
 _BUILD_SYSTEM = """\
 [build-system]
@@ -64,7 +56,11 @@ build-backend = "setuptools.build_meta"
 _KERNEL_TABLE = """\
 [tool.lux.kernels.scale]
 reference = "{references}:scale"
-cases = "{references}:scale_cases"
+
+[tool.lux.kernels.scale.op]
+inputs.x = "*n"
+outputs.out = "*n"
+threads = "n"
 """
 
 
@@ -98,7 +94,9 @@ def run(options: Namespace) -> int:
     if not build_backend.startswith(_HAVE_A_HOOK):
         print(f"{build_backend} has no hook for it: run `lux build` before each build")
     if first_kernel:
-        print(f"Install it with numpy, and wgpu or cuda-bindings. Then: from {package}._kernels.scale import scale")
+        print("Install it with numpy, and wgpu or cuda-bindings. Then:")
+        print(f"    from {package}._kernels.scale import scale")
+        print("    y = scale.op(x, factor=2.0)")
     return 0
 
 

@@ -11,6 +11,8 @@ from lux_runtime.compiler.cubin import Cubin
 from lux_runtime.model import targets
 from lux_runtime.model.compilation import FILE_TYPES
 from lux_runtime.model.description import Build, EntryPointInfo, Implementation
+from lux_runtime.ops import interface
+from lux_runtime.ops.contract.description import OpInfo
 from lux_runtime.package.stored import StoredFamily, load_families
 
 from .packages import Wheel, importable
@@ -76,6 +78,7 @@ class _Lister:
             ],
             "gpus": {name: _coverage(built, capability) for name, capability in gpus.items()},
             "guards": [guard.reason for guard in info.guards if guard.backend == file_type.backend],
+            "op": info.contract and _contract(OpInfo(info, info.contract), file_type.backend),
         }
 
     def binaries_of(self, build: Build) -> Iterator[Row]:
@@ -85,6 +88,22 @@ class _Lister:
                 self.binaries[key] = len(data), Cubin(data).registers() if data.startswith(_ELF_MAGIC) else {}
             size, registers = self.binaries[key]
             yield {"target": target, "bytes": size, "registers": registers.get(build.signature.symbol)}
+
+
+def _contract(op: OpInfo, backend: str) -> Row:
+    contract = op.contract
+    return {
+        "signature": str(interface.signature(op)),
+        "inputs": {spec.name: spec.text for spec in contract.inputs},
+        "outputs": {spec.name: spec.text for spec in contract.outputs},
+        "optional": [spec.name for spec in contract.inputs if spec.is_optional],
+        "mutates": [spec.name for spec in contract.inputs if spec.is_written],
+        "zeroed": [spec.name for spec in contract.outputs if spec.is_zeroed],
+        "values": {name: expression.text for name, expression in op.values.items()},
+        "requires": [condition.text for condition in contract.requires],
+        "launch": {name: option.expression.text for name, option in contract.options_on(backend).items()},
+        "backward": contract.backward,
+    }
 
 
 def _coverage(built: set[str], capability: int) -> str:
@@ -101,6 +120,8 @@ def _lines(row: Row) -> Iterator[str]:
     if not row["has_source"]:
         traits.append("no source")
     yield f"{row['family']}.{row['entry_point']}({', '.join(row['parameters'])})  [{', '.join(traits)}]"
+    if row["op"]:
+        yield from _contract_lines(row["op"])
     for variant in row["variants"]:
         yield f"    {variant['variant']}: {', '.join(map(_binary_text, variant['binaries'])) or 'loaded from source'}"
     for coverage, label in _COVERAGE_LABELS.items():
@@ -108,6 +129,15 @@ def _lines(row: Row) -> Iterator[str]:
             yield f"    GPUs {label}: {', '.join(gpus)}"
     for reason in row["guards"]:
         yield f"    guarded: {reason}"
+
+
+def _contract_lines(op: Row) -> Iterator[str]:
+    yield f"    op{op['signature']}"
+    texts = {key: ", ".join(op[key]) for key in ("optional", "mutates", "zeroed", "requires")}
+    texts |= {key: "; ".join(f"{name} = {text}" for name, text in op[key].items()) for key in ("values", "launch")}
+    for key, text in (*texts.items(), ("backward", op["backward"])):
+        if text:
+            yield f"        {key}: {text}"
 
 
 def _binary_text(binary: Row) -> str:

@@ -77,5 +77,10 @@ def _likelier_mistakes(name: str, as_key: Mistakes, as_table: Mistakes) -> Mista
     return as_table
 
 
-_FAMILY_SCHEMA = {**_KERNEL_TABLE.schema, "additionalProperties": _KERNEL_TABLE.schema}
+_PROPERTIES = _KERNEL_TABLE.schema["properties"]
+_FAMILY_SCHEMA = {
+    **_KERNEL_TABLE.schema,
+    "properties": {**_PROPERTIES, "op": {"anyOf": [_PROPERTIES["op"], _KERNEL_TABLE.schema]}},  # An entry point's name?
+    "additionalProperties": _KERNEL_TABLE.schema,
+}
 KERNEL_TABLES = Kind({**_FLAT_TABLES.schema, "additionalProperties": _FAMILY_SCHEMA}, _read)

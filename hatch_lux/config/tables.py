@@ -11,6 +11,7 @@ from lux_runtime.model.variants import Axes, Values
 from . import variant_keys
 from .backend_tables import BackendTable, CompilerTable, CudaTable, HasBackendTables, MetalTable, WebGpuTable
 from .kinds import key, list_of, mapping, one_of, table, text
+from .op_table import OP, OpTable
 from .values import BLOCK, DTYPE, FUNCTION, IDENTIFIER, POSITIVE_INTEGER, PROSE, TARGETS, TOLERANCE
 from .variant_keys import COMBINATIONS, EXPRESSION, PARAM, Param
 
@@ -73,6 +74,11 @@ class KernelTable(HasBackendTables):
         mapping(DTYPE, TOLERANCE),
         default=(),
         doc="For lux verify, by dtype.",
+    )
+    op: OpTable | None = key(
+        OP,
+        default=None,
+        doc="The contract that makes the kernel a function of arrays.",
     )
     cuda: CudaTable = key(table(CudaTable), default=CudaTable(), doc="CUDA options for this kernel.")
     webgpu: WebGpuTable = key(table(WebGpuTable), default=WebGpuTable(), doc="WebGPU options for this kernel.")

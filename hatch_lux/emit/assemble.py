@@ -17,6 +17,7 @@ from ..config.project import Project
 from ..plan.model import PlannedCompile, PlannedEntryPoint, PlannedImplementation
 from . import archive, dtype_source, instance_builds
 from .archive import Archive
+from .contracts import Contracts
 from .parity_record import ParityRecord
 
 
@@ -46,6 +47,7 @@ class _Shared:
     outcomes: Mapping[Request, Outcome]
     parity_record: ParityRecord
     archive: Archive
+    contracts: Contracts
 
 
 def assemble(
@@ -54,6 +56,7 @@ def assemble(
     outcomes: Mapping[Request, Outcome],
     parity_record: ParityRecord,
 ) -> tuple[list[Assembled], Archive]:
+    """Raises ConfigError if a contract does not fit its kernel."""
     by_family = defaultdict(list)
     shipped = {}
     for entry_point in entry_points:
@@ -61,8 +64,10 @@ def assemble(
         for planned in entry_point.implementations:
             if planned.file.sources and _ships_its_source(project.config, planned):
                 shipped[planned.file.name] = planned.file.sources
-    shared = _Shared(project, outcomes, parity_record, Archive(shipped.values()))
-    return [_Assembler(shared, name).assemble(members) for name, members in by_family.items()], shared.archive
+    shared = _Shared(project, outcomes, parity_record, Archive(shipped.values()), Contracts())
+    families = [_Assembler(shared, name).assemble(members) for name, members in by_family.items()]
+    shared.contracts.check()
+    return families, shared.archive
 
 
 def _ships_its_source(config: Config, planned: PlannedImplementation) -> bool:
@@ -94,6 +99,7 @@ class _Assembler:
         self.outcomes = shared.outcomes
         self.parity_record = shared.parity_record
         self.archive = shared.archive
+        self.contracts = shared.contracts
         self.family = Assembled(name)
         self.results: dict[PlannedCompile, _Result] = {}
         self.variables_ids: dict[Variables, int] = {}
@@ -115,7 +121,7 @@ class _Assembler:
         for planned in entry_point.implementations:
             implementations.append(self.implementation(entry_point, planned, implementations, profiles))
         table = entry_point.table
-        return EntryPointInfo(
+        info = EntryPointInfo(
             family=entry_point.family,
             name=entry_point.name,
             implementations=tuple(implementations),
@@ -128,7 +134,9 @@ class _Assembler:
             guards=entry_point.guards,
             profiles=profiles,
             require_parity=self.config.require_parity,
+            doc=next((each.declaration.doc for each in implementations if each.declaration.doc), ""),
         )
+        return self.contracts.added_to(info, table.op)
 
     def implementation(
         self,

@@ -56,6 +56,8 @@ class _Writer:
             reference=info.reference,
             cases=info.cases,
             tolerances=info.tolerances,
+            doc=info.doc,
+            contract=info.contract and info.contract.to_plain(),
             guards=tuple(guard.to_plain() for guard in info.guards),
             implementations=tuple(map(self.implementation, info.implementations)),
         )

@@ -1,6 +1,7 @@
 """Python literals. Whatever a user's text holds, it stays text."""
 
 import base64
+import math
 
 _WIDTH = 110
 _INDENT = 4
@@ -45,6 +46,8 @@ def plain(value: object, indent: int = 0) -> str:
         return _bracketed("(", [plain(item, inner) for item in value], ")", indent)
     if isinstance(value, str) and '"' not in value and "'" not in value:
         return f'"{repr(value)[1:-1]}"'
+    if isinstance(value, float) and math.isinf(value):
+        return repr(value).replace("inf", "1e999")
     return repr(value)
 
 
@@ -56,3 +59,8 @@ def _bracketed(opener: str, items: list[str], closer: str, indent: int) -> str:
         return opener + line + closer
     rows = [f"{' ' * (indent + _INDENT)}{item}," for item in items]
     return "\n".join((opener, *rows, " " * indent + closer))
+
+
+def method_head(name: str, parameters: list[str], returns: str) -> str:
+    rows = [f"        {parameter}," for parameter in ("self", *parameters)]
+    return "\n".join((f"    def {name}(", *rows, f"    ) -> {returns}:"))

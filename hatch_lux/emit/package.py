@@ -154,7 +154,10 @@ def _family(packed: _Packed, elsewhere: dict[str, str], runtime: str) -> str:
     summary = [f"The family {family.name}, from {', '.join(paths)}.", ""]
     for info in family.entry_points:
         summary.append(f"{info.name}({', '.join(map(str, info.implementations[0].declaration.parameters))})")
-    callables = [f"{info.name} = _family.entry_point({literals.plain(info.name)})" for info in family.entry_points]
+    callables = [
+        f"{info.name} = _family.entry_point({literals.plain(info.name)}{', has_op=True' if info.contract else ''})"
+        for info in family.entry_points
+    ]
     return _FAMILY.format(
         docstring=literals.docstring("\n".join(summary)),
         runtime=runtime,
@@ -167,13 +170,16 @@ def _family(packed: _Packed, elsewhere: dict[str, str], runtime: str) -> str:
 
 
 def _for_freezers(families: list[Assembled], parts: list[str]) -> str:
-    references = {info.reference for family in families for info in family.entry_points if info.reference}
+    entry_points = [info for family in families for info in family.entry_points]
+    functions = [info.reference for info in entry_points] + [
+        info.contract and info.contract.backward for info in entry_points
+    ]
     lines = [
         "# mypy: ignore-errors",
         '"""Never imported: freezers such as PyInstaller read it."""',
         *(f"from .. import {family.name}" for family in families),
         *(f"from . import {name}" for name in parts),
-        *sorted({f"import {reference.partition(':')[0]}" for reference in references}),
+        *sorted({f"import {function.partition(':')[0]}" for function in functions if isinstance(function, str)}),
     ]
     return "\n".join(lines) + "\n"
 

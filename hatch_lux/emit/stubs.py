@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from lux_runtime.launch import options
 from lux_runtime.model.description import EntryPointInfo, Implementation
+from lux_runtime.ops.contract.description import OpInfo
 
 from ..plan import names
-from . import literals, stub_axes
+from . import literals, op_stubs, stub_axes
 from .stub_annotations import Annotations
 
 # Imports take private names, since a kernel may be called anything.
@@ -28,23 +29,28 @@ _RETURN_TYPES = {"__call__": "None", "bind": "_t.Callable[[], None]"}
 def family(entry_points: list[EntryPointInfo], runtime: str) -> str:
     annotations = Annotations()
     classes = ["\n".join(_entry_point(info, annotations)) for info in entry_points]
-    return "\n".join((_IMPORTS.format(runtime=runtime), *annotations.definitions(), *classes))
+    imports = _IMPORTS + (op_stubs.IMPORTS if any(info.contract for info in entry_points) else "")
+    return "\n".join((imports.format(runtime=runtime), *annotations.definitions(), *classes))
 
 
 def _entry_point(info: EntryPointInfo, annotations: Annotations) -> Iterator[str]:
-    doc = next((file.declaration.doc for file in info.implementations if file.declaration.doc), "")
+    doc = info.doc
+    if info.contract:
+        yield from op_stubs.class_of(OpInfo(info, info.contract))
     yield f"class _Kernel_{info.name}(_EntryPoint):"
     if doc:
         yield f"    {literals.docstring(doc, ' ' * 4)}"
+    if info.contract:
+        yield f"    op: _Op_{info.name}"
     body = f"\n        {literals.docstring(doc, ' ' * 8)}" if doc else " ..."
     overloads = _overloads(info, annotations)
     for method, returns in _RETURN_TYPES.items():
         for parameters in overloads:
             if len(overloads) > 1:
                 yield "    @_t.overload"
-            yield _method(method, [*parameters, "**_options: _t.Unpack[_Options]"], returns) + body
+            yield literals.method_head(method, [*parameters, "**_options: _t.Unpack[_Options]"], returns) + body
     axes = list(stub_axes.keywords(info))
-    yield _method("variant", ["*", *axes] if axes else [], "_t.Self") + " ..."
+    yield literals.method_head("variant", ["*", *axes] if axes else [], "_t.Self") + " ..."
     yield f"\n{info.name}: _Kernel_{info.name}"
     yield f"{literals.docstring(doc)}\n" if doc else ""
 
@@ -57,11 +63,6 @@ def _overloads(info: EntryPointInfo, annotations: Annotations) -> list[list[str]
         if parameter_names not in by_names:
             by_names[parameter_names] = _parameters(implementation, annotations)
     return list(by_names.values())
-
-
-def _method(name: str, parameters: list[str], returns: str) -> str:
-    rows = [f"        {parameter}," for parameter in ("self", *parameters)]
-    return "\n".join((f"    def {name}(", *rows, f"    ) -> {returns}:"))
 
 
 def _parameters(implementation: Implementation, annotations: Annotations) -> list[str]:

@@ -1,6 +1,7 @@
 """From files and tables to the callables that will exist, and the compiles that they need."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from lux_runtime.model import dtypes
 from lux_runtime.model.compilation import FILE_TYPES
@@ -27,7 +28,21 @@ def plan(config: Config, files: list[KernelFile]) -> list[PlannedEntryPoint]:
 
 def configured(config: Config, files: list[KernelFile]) -> list[PlannedEntryPoint]:
     """The entry points with their tables, which are not checked yet, and with no compiles."""
-    return [_configure(config, family, name, twins) for (family, name), twins in _twins(files).items()]
+    by_name = _twins(files)
+    entry_points = [_configure(config, family, name, twins) for (family, name), twins in by_name.items()]
+    return [_without_anothers_op(config, each) if (each.family,) * 2 in by_name else each for each in entry_points]
+
+
+def _without_anothers_op(config: Config, entry_point: PlannedEntryPoint) -> PlannedEntryPoint:
+    """Where an entry point has its family's name, the family's `op` is that one's alone."""
+    table = entry_point.table
+    if (
+        entry_point.name == entry_point.family
+        or not table.op
+        or table.op is not config.kernel_table(entry_point.family).op
+    ):
+        return entry_point
+    return replace(entry_point, table=replace(table, op=None))
 
 
 def _twins(files: list[KernelFile]) -> dict[tuple[str, str], _Twins]:

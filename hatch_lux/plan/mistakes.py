@@ -36,6 +36,7 @@ def check_config(config: Config, entry_points: list[PlannedEntryPoint], files: l
     """Refuse tables and guards that do not fit the entry points."""
     mistakes = [
         *_unknown_names(config, entry_points, files),
+        *_ops_that_name_an_entry_point(config, entry_points),
         *_idle_dtype_guards(config, entry_points),
         *_unbuildable_entry_points(config, entry_points),
     ]
@@ -74,6 +75,15 @@ def _names_in(config: Config) -> Iterator[tuple[str, str]]:
     for index, guard in enumerate(config.guards):
         for name in guard.kernels:
             yield f"tool.lux.guards[{index}].kernels", name
+
+
+def _ops_that_name_an_entry_point(config: Config, entry_points: list[PlannedEntryPoint]) -> Iterator[str]:
+    for entry_point in entry_points:
+        if entry_point.name == "op" and (op := config.kernel_table(entry_point.family).op):
+            yield (
+                f"{op.path}: is the table of the entry point {entry_point.full_name}, so it cannot be a contract; "
+                f'write [tool.lux.kernels."{entry_point.family}.NAME".op]'
+            )
 
 
 def _idle_dtype_guards(config: Config, entry_points: list[PlannedEntryPoint]) -> Iterator[str]:

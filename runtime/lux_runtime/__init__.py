@@ -27,6 +27,7 @@ _HOMES = {
     "Language": "package.kernel_source",
     "LaunchError": "model.errors",
     "LuxError": "model.errors",
+    "Op": "ops.op",
     "Parameter": "model.parameter",
     "ParityError": "model.errors",
     "Registry": "package.registry",
@@ -34,6 +35,7 @@ _HOMES = {
     "compile": "package.loader",
     "kernel_cache": "backends.devices",
     "load_binary": "package.loader",
+    "op": "ops.op",
     "options": "package.options",
     "pointer": "interop.pointer",
     "to_device": "backends.devices",
@@ -59,6 +61,8 @@ if TYPE_CHECKING:
     from .model.errors import ParityError as ParityError
     from .model.parameter import Parameter as Parameter
     from .model.variants import Variant as Variant
+    from .ops.op import Op as Op
+    from .ops.op import op as op
     from .package.entry_point import EntryPoint as EntryPoint
     from .package.kernel_source import KernelSource as KernelSource
     from .package.kernel_source import Language as Language

@@ -12,6 +12,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from lux_runtime.backends.cuda import driver as drivers
+
 _DLPACK_CUDA = 2
 _DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "c": 5, "b": 6}  # ml_dtypes gives bfloat16 the kind "V".
 
@@ -21,6 +23,11 @@ def on_device(driver, array, device=0):
     copy = driver.allocate(array.nbytes, device).view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
+
+
+def _allocated(shape, dtype, device):
+    """As a library's allocator gives it: in the memory of the driver that is in place, and not cleared."""
+    return drivers.api().allocate(int(np.prod(shape)) * np.dtype(dtype).itemsize, device).view(dtype).reshape(shape)
 
 
 class Interface:
@@ -129,6 +136,11 @@ class _TorchDtype:
 _TORCH_DTYPES = {name: _TorchDtype(name) for name in "float16 float32 float64 int32 uint16 complex64".split()}
 
 
+class _TorchDevice(str):
+    type = property(lambda self: self.partition(":")[0])
+    index = property(lambda self: int(self.partition(":")[2]))
+
+
 class Tensor:
     """`oddity` is one of the ways in which a tensor's values are not where and what its attributes say."""
 
@@ -136,7 +148,8 @@ class Tensor:
         self.values, self._device, self.oddity = values, device, oddity
         self.dtype = _TORCH_DTYPES[values.dtype.name]
         self.is_cuda = device >= 0
-        self.device = f"cuda:{device}" if self.is_cuda else "cpu"
+        self.device = _TorchDevice(f"cuda:{device}" if self.is_cuda else "cpu")
+        self.requires_grad, self._version = False, 0
         self.is_nested = oddity in ("nested", "jagged")
         self.layout = {"sparse": "sparse_coo", "jagged": "jagged"}.get(oddity, "strided")
         self.itemsize, self.nbytes = values.itemsize, values.nbytes
@@ -183,6 +196,12 @@ class Tensor:
 
         return SimpleNamespace(data_ptr=data_ptr)
 
+    def clone(self, memory_format):
+        return Tensor(on_device(drivers.api(), self.values, self._device), self._device)
+
+    def zero_(self):
+        self.values[...] = 0
+
     def conj(self):
         negated = Tensor(self.values.imag, self._device, "negated")
         return SimpleNamespace(imag=negated)
@@ -223,7 +242,10 @@ class _TensorType(type):
 class Torch(_Library):
     Tensor = Tensor
     strided = "strided"
-    complex64 = _TORCH_DTYPES["complex64"]
+    contiguous_format = "contiguous"
+    complex64, float16, float32, int32 = (_TORCH_DTYPES[name] for name in ("complex64", "float16", "float32", "int32"))
+    nn = SimpleNamespace(Parameter=type("Parameter", (Tensor,), {}))
+    compiler = SimpleNamespace(is_dynamo_compiling=lambda: False)
 
     def __init__(self):
         super().__init__()
@@ -233,7 +255,25 @@ class Torch(_Library):
         self.cuda = SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=self.stream))
         for name, dtype in names.items():
             setattr(self.cuda, name, _TensorType(name, (), {"dtype": _TORCH_DTYPES[dtype], "is_cuda": True}))
-        self._C = SimpleNamespace(_cuda_getCurrentRawStream=lambda device: self.stream)
+        self.modes = []
+        self._C = SimpleNamespace(
+            _cuda_getCurrentRawStream=lambda device: self.stream,
+            _len_torch_dispatch_stack=lambda: len(self.modes),
+            _is_tracing=lambda: False,
+            _is_any_autocast_enabled=lambda: False,
+        )
+        graph = SimpleNamespace(increment_version=self._increment_version)
+        self.autograd = SimpleNamespace(forward_ad=SimpleNamespace(_current_level=-1), graph=graph)
+
+    def _increment_version(self, tensors):
+        for tensor in tensors if isinstance(tensors, tuple) else (tensors,):
+            tensor._version += 1
+
+    def is_grad_enabled(self):
+        return True
+
+    def empty(self, shape, dtype, device):
+        return Tensor(_allocated(shape, dtype.name, device.index), device.index)
 
     def zeros(self, count, dtype, device):
         self.ops_seen.append(threading.current_thread())  # A dispatch mode sees the ops of its own thread.
@@ -248,6 +288,12 @@ class CupyArray:
         self._c_contiguous = values.flags.c_contiguous
         self.data = SimpleNamespace(ptr=values.ctypes.data, device_id=device)
 
+    def copy(self, order):
+        return CupyArray(on_device(drivers.api(), self.values, self.data.device_id), self.data.device_id)
+
+    def fill(self, value):
+        self.values[...] = value
+
 
 class Cupy(_Library):
     ndarray = CupyArray
@@ -255,6 +301,17 @@ class Cupy(_Library):
     def __init__(self):
         super().__init__()
         self.cuda = SimpleNamespace(get_current_stream=lambda device: SimpleNamespace(ptr=self.stream))
+        self.cuda.Device = self._on
+        self.device = 0
+
+    @contextmanager
+    def _on(self, device):
+        outer, self.device = self.device, device
+        yield
+        self.device = outer
+
+    def empty(self, shape, dtype):
+        return CupyArray(_allocated(shape, dtype, self.device), self.device)
 
 
 class JaxArray(DLPack):

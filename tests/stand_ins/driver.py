@@ -24,6 +24,7 @@ MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
 DEFAULT_SHARED_BYTES = 48 << 10
 MAX_SHARED_BYTES = 100 << 10
+MULTIPROCESSORS = 6
 STATIC_SHARED_BYTES = 16  # Of every kernel.
 _ALLOCATION_ALIGNMENT = 256
 _ATTRIBUTES_OFFSET, _ATTRIBUTE_BYTES = 40, 72  # offsetof(CUlaunchConfig, attrs), sizeof(CUlaunchAttribute)
@@ -198,6 +199,7 @@ class StandInDriver:
             "COMPUTE_CAPABILITY_MAJOR": major,
             "COMPUTE_CAPABILITY_MINOR": minor,
             "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": MAX_SHARED_BYTES,
+            "MULTIPROCESSOR_COUNT": MULTIPROCESSORS,
         }
         return OK, attributes[key.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
 
@@ -372,6 +374,10 @@ class StandInDriver:
     def cuMemcpyHtoD(self, target, source, nbytes):
         # From pageable memory, the real one too may return before the copy has arrived.
         return self.cuMemcpyHtoDAsync(target, source, nbytes, LEGACY_STREAM)
+
+    def cuMemsetD8Async(self, target, value, nbytes, stream):
+        self.enqueue(stream, lambda: self.memory(target, nbytes).fill(value))
+        return (OK,)
 
     def cuMemcpyDtoH(self, target, source, nbytes):
         self.finish(LEGACY_STREAM)

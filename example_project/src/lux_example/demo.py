@@ -1,6 +1,7 @@
 """Shows what is embedded, runs kernels on each backend here, and saves a picture of an image pyramid."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from . import picture, pyramid
 from ._kernels import lux, registry
 from ._kernels.axpy import axpy
-from ._kernels.binary_add import add
+from .functions import add, matmul, softmax, sum
+from .reference import Array
 
 LEVELS = (0, 1, 2.5, 4)
 
@@ -33,17 +35,23 @@ def working_backends() -> list[str]:
 
 
 def compare_with_numpy(backends: list[str]) -> float:
-    n = 100_003
-    x, y = np.random.default_rng(0).standard_normal((2, n), dtype=np.float32)
-    print("\nLargest error against NumPy:")
+    a, b = np.random.default_rng(0).random((2, 301, 301), dtype=np.float32)
+    powers = np.exp(a)
+    calls: dict[str, tuple[Callable[[], Array], Array]] = {
+        "axpy": (lambda: axpy.op(a, b, a=2.0), 2 * a + b),
+        "add": (lambda: add(a, b), a + b),
+        "sum": (lambda: sum(a), np.asarray(a.sum(dtype=np.float64))),
+        "softmax": (lambda: softmax(a), powers / powers.sum(axis=1, keepdims=True)),
+        "matmul": (lambda: matmul(a, b), a @ b),
+    }
+    print("\nLargest relative error against NumPy:")
     errors = []
     for backend in backends:
-        scaled, added = np.full((2, n), np.nan, np.float32)
-        axpy(2.0, x, y, scaled, n, threads=n, backend=backend)
-        add(x, y, added, n, threads=n, backend=backend)
-        for kernel, got, expected in ((axpy, scaled, 2 * x + y), (add, added, x + y)):
-            errors.append(np.abs(got - expected).max())
-            print(f"  {kernel.__name__:5} on {backend:7} {errors[-1]:.1e}  (origin: {kernel.load(backend).origin})")
+        origin = axpy.load(backend).origin
+        for name, (call, expected) in calls.items():
+            with lux.options(backend=backend):
+                errors.append(np.abs(call() / expected - 1).max())
+            print(f"  {name:7} on {backend:7} {errors[-1]:.1e}" + (f"  (origin: {origin})" if name == "axpy" else ""))
     return float(np.max(errors))
 
 

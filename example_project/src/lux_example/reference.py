@@ -20,7 +20,8 @@ def axpy(a: float, x: Array, y: Array, out: Array, n: int) -> None:
 
 def _elementwise(operation: np.ufunc) -> Callable[[Array, Array, Array, int], None]:
     def reference(a: Array, b: Array, out: Array, n: int) -> None:
-        _first(out, n)[:] = operation(_first(a, n).astype(np.float32), _first(b, n).astype(np.float32))
+        wide = np.promote_types(out.dtype, np.float32)
+        _first(out, n)[:] = operation(_first(a, n).astype(wide), _first(b, n).astype(wide))
 
     return reference
 
@@ -38,6 +39,11 @@ def softmax(x: Array, out: Array, rows: int, columns: int) -> None:
     wide = _first(x, rows, columns).astype(np.float64)
     powers = np.exp(wide - wide.max(axis=1, keepdims=True, initial=-np.inf))
     _first(out, rows, columns)[:] = powers / powers.sum(axis=1, keepdims=True)
+
+
+def softmax_backward(out: Array, grad_out: Array, grad_x: Array, rows: int, columns: int) -> None:
+    values, gradients = (_first(array, rows, columns).astype(np.float64) for array in (out, grad_out))
+    _first(grad_x, rows, columns)[:] = values * (gradients - (values * gradients).sum(axis=1, keepdims=True))
 
 
 def matmul(a: Array, b: Array, c: Array, m: int, n: int, k: int) -> None:

@@ -12,11 +12,12 @@ class Traits(Record):
     is_automatic: bool = True  # Otherwise it runs only when it is asked for.
     runs_reference: bool = False  # It runs the author's NumPy reference, and none of the kernel's files.
     has_targets: bool = False  # Its binaries are built for generations of GPUs.
+    sizes_shared_memory: bool = False  # Its launches do. Elsewhere, only a kernel's source does.
 
 
 # In the order in which host arrays try them.
 BACKENDS = {
-    "cuda": Traits(has_targets=True),
+    "cuda": Traits(has_targets=True, sizes_shared_memory=True),
     "webgpu": Traits(),
     "metal": Traits(is_automatic=False),  # It has not run on Apple hardware.
     "host": Traits(runs_reference=True),

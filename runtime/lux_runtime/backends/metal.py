@@ -210,7 +210,7 @@ class _MetalProgram(Program):
                     staged[extent], _ = self.device.allocate(value.nbytes)
                     self.device.write(staged[extent], value.memory)
                 buffer = staged[extent]
-                if is_writable(slot.parameter.type):
+                if is_writable(slot.parameter.type) and value.writable:
                     outputs.append((buffer, value.memory))
             encoder.setBuffer_offset_atIndex_(buffer, 0, index)
         return outputs

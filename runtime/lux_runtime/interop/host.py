@@ -41,9 +41,13 @@ def extent(array: Any) -> tuple[int, int]:
     return array.ctypes.data + sum(min(reach, 0) for reach in reaches), sum(map(abs, reaches)) + array.itemsize
 
 
+def overlap(first: Any, second: Any) -> bool:
+    return bool(sys.modules["numpy"].shares_memory(first, second))
+
+
 def overlap_in_part(first: Any, second: Any) -> bool:
     """Whether two arrays share some of their elements, and do not cover the same range of memory."""
-    return extent(first) != extent(second) and bool(sys.modules["numpy"].shares_memory(first, second))
+    return extent(first) != extent(second) and overlap(first, second)
 
 
 def fill_strided(array: Any, data: Any) -> None:

@@ -1,4 +1,4 @@
-"""PyTorch's CUDA tensors. They are read directly, since the array protocols take ten times as long."""
+"""PyTorch's tensors. They are read directly, since the array protocols take ten times as long."""
 
 from __future__ import annotations
 
@@ -42,6 +42,12 @@ def _current_stream_function() -> Callable[[int], int]:
     return getattr(sys.modules["torch"]._C, "_cuda_getCurrentRawStream", _public_current_stream)  # noqa: SLF001
 
 
+def watchers() -> tuple[Callable[[], object], Callable[[], object]]:
+    """Each is true while something must see every op: a dispatch mode, or torch.jit.trace."""
+    internals = sys.modules["torch"]._C  # noqa: SLF001  (there is no public way to ask, or none that is quick)
+    return internals._len_torch_dispatch_stack, internals._is_tracing  # noqa: SLF001
+
+
 def locate(tensor: Any) -> Location | None:
     ordinal = tensor.get_device() if tensor.is_cuda else -1  # A fake CUDA tensor gives -1 too.
     return (ordinal, 0) if ordinal >= 0 else None
@@ -59,14 +65,53 @@ def _has_memory(tensor: Any) -> bool:
         return False
 
 
-def view_of(tensor: Any) -> ArrayView | None:
-    if not tensor.is_cuda:
-        return None
+def is_readable(tensor: Any) -> bool:
+    """Whether its values are at its address."""
+    return _is_dense(tensor) and _has_memory(tensor)
+
+
+def _check_readable(tensor: Any) -> None:
     if not _is_dense(tensor):
         raise Mismatch("a dense tensor with its values in memory", "a sparse, nested, conjugated or negated one")
     if not _has_memory(tensor):
         kinds = "a fake tensor, a wrapper, one whose storage was freed, or one inside a torch.func transform"
         raise Mismatch("a tensor with memory behind it", kinds)
+
+
+class _HostMemory:
+    """What NumPy makes an array of. `Tensor.numpy` would run an op, and forbid resizing the storage for good."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor = tensor
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor.data_ptr(), False),
+            "shape": tuple(tensor.shape),
+            "strides": tuple([stride * tensor.itemsize for stride in tensor.stride()]),
+            "typestr": f"|V{tensor.itemsize}",
+        }
+
+
+def as_numpy(tensor: Any) -> Any:
+    """A NumPy array over the memory of a tensor on the CPU. Raises Mismatch."""
+    import numpy
+
+    _check_readable(tensor)
+    name = dtypes.name_of(tensor.dtype)
+    try:
+        dtype = dtypes.to_numpy(name)
+    except (ImportError, AttributeError, TypeError):
+        remedy = ", unless the package ml_dtypes is installed" if name in dtypes.SIZES else ""
+        raise Mismatch("a dtype that NumPy has", f"{name}, which it lacks{remedy}") from None
+    if not tensor.nbytes:
+        return numpy.empty(tuple(tensor.shape), dtype)
+    return numpy.asarray(_HostMemory(tensor)).view(dtype)
+
+
+def view_of(tensor: Any) -> ArrayView | None:
+    if not tensor.is_cuda:
+        return None
+    _check_readable(tensor)
     itemsize = tensor.itemsize
     return ArrayView(
         address=tensor.data_ptr(),

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import sys
+from keyword import iskeyword
+
 from ..model.errors import ArgumentError
 from ..model.signature import Pointer, Scalar, Strided, Vector, dtype_in
+from .torch import watchers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,6 +15,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ..model.signature import Field
+
+_METHODS_THAT_CHANGE_A_CALL = ("register_kernel", "register_autocast", "set_kernel_enabled")
 
 
 def _schema_type(parameter: Field, position: int) -> str:
@@ -26,11 +32,17 @@ def _schema_type(parameter: Field, position: int) -> str:
     return f"{number}[]" if isinstance(parameter.type, Vector) else number
 
 
+def schema_name(name: str) -> str:
+    """PyTorch's parser and its generated code cannot take every name that C++ can."""
+    return f"{name}_" if iskeyword(name) or name in ("NoneType", "Ellipsis") else name
+
+
 def register(name: str, kernel: Callable[..., None], parameters: tuple[Field, ...], options: dict[str, Any]) -> Any:
     import torch
 
-    schema = [f"{_schema_type(parameter, position)} {parameter.name}" for position, parameter in enumerate(parameters)]
-    mutated = [each.name for each in parameters if isinstance(each.type, (Pointer, Strided)) and each.type.writable]
+    types = [_schema_type(parameter, position) for position, parameter in enumerate(parameters)]
+    names = [schema_name(parameter.name) for parameter in parameters]
+    mutated = [position for position, type_ in enumerate(types) if type_.endswith("!)")]
     if not mutated:
         raise ArgumentError(f"{name}: the kernel writes none of its arguments, so PyTorch would optimise it away")
     if "threads" not in options and "grid" not in options:
@@ -44,9 +56,51 @@ def register(name: str, kernel: Callable[..., None], parameters: tuple[Field, ..
     op = torch.library.custom_op(
         name if "::" in name else f"lux::{name}",
         launch,
-        mutates_args=mutated,
-        schema=f"({', '.join(schema)}) -> ()",
+        mutates_args=[names[position] for position in mutated],
+        schema=f"({', '.join(f'{type_} {name}' for type_, name in zip(types, names, strict=True))}) -> ()",
         **({} if contiguous is None else {"tags": (contiguous,)}),
     )
     op.register_fake(lambda *args: None)
+    _skip_dispatcher_for_plain_calls(op, kernel, types, options)
     return op
+
+
+def _skip_dispatcher_for_plain_calls(
+    op: Any, kernel: Callable[..., None], types: list[str], options: dict[str, Any]
+) -> None:
+    """PyTorch's own layers around a custom op are in Python, and cost three times as much as the launch."""
+    torch, base = sys.modules["torch"], type(op)
+    classes = {"float": float, "SymInt": int, "bool": bool, "complex": complex}
+    plain_classes = [torch.Tensor if type_.startswith("Tensor") else classes.get(type_) for type_ in types]
+    mutated = [position for position, type_ in enumerate(types) if type_.endswith("!)")]
+    fixed = {key: value for key, value in options.items() if not callable(value)}
+    computed = [(key, value) for key, value in options.items() if callable(value)]
+    is_traced, increment_version = torch.compiler.is_dynamo_compiling, torch.autograd.graph.increment_version
+    has_modes, is_jit_tracing = watchers()
+    forward_ad = torch.autograd.forward_ad
+
+    def call(self: Any, /, *args: Any, **keywords: Any) -> Any:
+        if is_traced() or keywords or has_modes() or is_jit_tracing() or list(map(type, args)) != plain_classes:
+            return base.__call__(self, *args, **keywords)
+        if not args[mutated[0]].is_cuda or forward_ad._current_level >= 0:  # noqa: SLF001  (it has no public name)
+            return base.__call__(self, *args)
+        launch_options = fixed.copy()
+        for key, function in computed:
+            launch_options[key] = function(*args)
+        try:
+            kernel(*args, **launch_options)
+        except ArgumentError:  # The dispatcher resolves a negated tensor, for one, and else raises this again.
+            return base.__call__(self, *args)
+        for position in mutated:
+            increment_version(args[position])
+        return None
+
+    def after_any_change(method: str) -> Callable[..., Any]:
+        def change(self: Any, *args: Any, **keywords: Any) -> Any:
+            self.__class__ = base  # What is registered now, only the dispatcher knows of.
+            return getattr(self, method)(*args, **keywords)
+
+        return change
+
+    changes = [name for name in _METHODS_THAT_CHANGE_A_CALL if hasattr(base, name)]
+    op.__class__ = type(base.__name__, (base,), {"__call__": call} | {name: after_any_change(name) for name in changes})

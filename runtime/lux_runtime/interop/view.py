@@ -51,6 +51,18 @@ def held_values(value: Any) -> Iterator[Any]:
             waiting += reversed(item.values() if isinstance(item, dict) else item)
 
 
+def with_replaced(value: Any, replace: Callable[[Any], Any]) -> Any:
+    """An argument with each thing that it holds put through `replace`. It must not hold itself."""
+    if unwrapped(value) is not value:
+        return type(value)(replace(value.array))
+    if isinstance(value, dict):
+        return {name: with_replaced(item, replace) for name, item in value.items()}
+    if isinstance(value, (tuple, list)):
+        items = [with_replaced(item, replace) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return replace(value)
+
+
 def describe(value: Any) -> str:
     """A few words for a value in a message, however large it is."""
     kind = type(value)

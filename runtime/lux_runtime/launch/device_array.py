@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 else:
     Array = object
 
+_USUAL_MULTIPROCESSORS = 32
+
 
 class Allocator:
     """A device, as far as arrays need it. `memory` is whatever its backend has for a buffer."""
@@ -49,6 +51,16 @@ class Allocator:
 
     def read(self, memory: Any, array: Any) -> None:
         raise NotImplementedError
+
+    def clear(self, memory: Any, nbytes: int, stream: int) -> None:
+        """Write zeros, in order with the launches of a stream, where the backend has streams."""
+        import numpy
+
+        self.write(memory, numpy.zeros(nbytes, numpy.uint8))
+
+    def multiprocessors(self) -> int:
+        """Only CUDA tells. A kernel that is sized by this number has to be right for any."""
+        return _USUAL_MULTIPROCESSORS
 
 
 class DeviceArray:

@@ -91,6 +91,9 @@ class Kernel(Launcher):
     def _fields(self) -> tuple[Field, ...]:
         return tuple([slot.parameter for slot in self._program.plan.slots])
 
+    def _label(self) -> str:
+        return self._program.info.label
+
     def _program_for(self, args: tuple[Any, ...], backend: str | None) -> Program:
         if backend not in (None, self.backend):
             label = self._program.plan.label

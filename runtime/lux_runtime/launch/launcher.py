@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from ..model.log import debug
 
 TYPE_CHECKING = False
@@ -13,7 +15,18 @@ if TYPE_CHECKING:
     from .checked import Launch
     from .program import Program
 
-_MAX_KINDS_OF_CALL = 32
+MAX_KINDS_OF_CALL = 32
+
+
+class PerInstance:
+    """For `__doc__` and `__signature__`: an instance's is what a method of it returns, and the class keeps its own."""
+
+    def __init__(self, method: str, of_the_class: Any = None) -> None:
+        self._method = method
+        self._of_the_class = of_the_class
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        return self._of_the_class if instance is None else getattr(instance, self._method)()
 
 
 class Launcher:
@@ -22,6 +35,11 @@ class Launcher:
     # `__call__` is a slot, so that a fast path can be the instance's own `__call__`, with no frame in between.
     __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., None]
+
+    __signature__ = PerInstance("_signature")
+
+    def __init_subclass__(cls) -> None:
+        cls.__doc__ = PerInstance("_help", cls.__doc__)  # type: ignore[assignment]
 
     def __init__(self) -> None:
         self._forget_fast_paths()
@@ -40,6 +58,23 @@ class Launcher:
     def _fields(self) -> tuple[Field, ...]:
         raise NotImplementedError
 
+    def _label(self) -> str:
+        raise NotImplementedError
+
+    def _comment(self) -> str:
+        """The one above the kernel in its source."""
+        return ""
+
+    def _signature(self) -> Any:
+        from .python_signature import of_launch
+
+        return of_launch(self._fields())
+
+    def _help(self) -> str:
+        from .python_signature import help_text
+
+        return help_text(self._label(), self._signature(), self._comment())
+
     def _parameter_names(self, some: Collection[str]) -> list[str]:
         """In the order of a call. Where twins name their parameters differently, `some` tell which one is meant."""
         return [field.name for field in self._fields()]
@@ -47,6 +82,10 @@ class Launcher:
     def _check(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Program, Launch]:
         from .options import NAMES as OPTION_NAMES  # Not before the first call, to keep imports quick.
 
+        if "torch" in sys.modules:
+            from .cpu_tensors import as_host_arrays
+
+            args, keywords = as_host_arrays(self._label(), (args, keywords))
         named = {name: value for name, value in keywords.items() if name not in OPTION_NAMES}
         if not named:
             program = self._program_for(args, keywords.get("backend"))
@@ -64,13 +103,19 @@ class Launcher:
         return program, launch
 
     def _checked_call(self, /, *args: Any, **keywords: Any) -> None:
+        if "torch._dynamo" in sys.modules:
+            from ..interop.tracing import is_traced, untraced
+
+            if is_traced():
+                untraced(self._checked_call)(*args, **keywords)
+                return
         program, launch = self._check(args, keywords)
         program.bind(launch)()
         self._learn(program, launch)
 
     def _learn(self, program: Program, launch: Launch) -> None:
         kind = program.kind_of_call(launch)
-        if len(self._times_seen) >= _MAX_KINDS_OF_CALL and kind not in self._times_seen:
+        if len(self._times_seen) >= MAX_KINDS_OF_CALL and kind not in self._times_seen:
             self._forget_fast_paths()
         times = self._times_seen[kind] = self._times_seen.get(kind, 0) + 1
         if times != 2:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ..model.signature import Signature
     from .checked import ArgumentReader, Geometry, Launch
     from .device_array import Allocator, DeviceArray
+    from .fast_source import LaunchWriter
     from .plan import LaunchPlan, Slot
 
     Call = Callable[..., None]
@@ -41,6 +42,7 @@ class Program:
         self.reader = reader
         # The backend's loaded object, or None once closed. It unloads with its last reference, so never mid-launch.
         self.code = code
+        self.op_plans: Any = None  # The ops that use it keep their plans here, so that those go when it does.
         self.token = object()  # Stands for this program, without keeping it or its device alive.
 
     def open_code(self) -> Any:
@@ -76,6 +78,10 @@ class Program:
         It never raises for a bad argument. It passes any call that it is not sure of to `fallback`.
         With `follows_environment`, no array chose this program: LUX_BACKEND and the current device did.
         """
+        return None
+
+    def launch_writer(self, sample: Launch) -> LaunchWriter | None:
+        """What an op writes its fast path with, if the backend generates those."""
         return None
 
     def registers(self) -> int | None:

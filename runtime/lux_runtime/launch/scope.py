@@ -35,6 +35,17 @@ def leave() -> None:
     _scope.set(outer)
 
 
+class entered:
+    def __init__(self, changes: Scope) -> None:
+        self._changes = changes
+
+    def __enter__(self) -> None:
+        enter(self._changes)
+
+    def __exit__(self, *exception: object) -> None:
+        leave()
+
+
 def preferred_backend() -> str | None:
     return current().backend or os.environ.get("LUX_BACKEND", "").strip().lower() or None
 

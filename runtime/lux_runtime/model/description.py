@@ -7,6 +7,10 @@ from .record import Record
 from .signature import Declaration, Field, Signature, in_order
 from .variants import Axes, Specialization, Variant
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .contract import Contract
+
 
 class Guard(Record):
     backend: str
@@ -86,6 +90,8 @@ class EntryPointInfo(Record):
     guards: tuple[Guard, ...] = ()
     profiles: tuple[Profile, ...] = ()
     require_parity: bool = False
+    doc: str = ""  # The comment above the kernel.
+    contract: Contract | None = None
 
     @property
     def label(self) -> str:

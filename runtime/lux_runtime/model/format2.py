@@ -32,6 +32,10 @@ def read_entry_point(description: Plain, name: str) -> EntryPointInfo:
     reader = _Reader(description, name)
     fields = dict(description["entry_points"][name])
     implementations = tuple([reader.implementation(plain) for plain in fields.pop("implementations")])
+    if "contract" in fields:
+        from .contract import Contract
+
+        fields["contract"] = Contract.from_plain(fields["contract"])
     return EntryPointInfo(
         family=description["name"],
         name=name,

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from ..model.variants import Variant
     from .stored import StoredFamily
 
+    ArrayDtypes = tuple[tuple[str, str], ...]  # As in `Wanted`.
+
 _MAX_REMEMBERED_CALLS = 1024  # Of `variant`, for each callable.
 _warned_for: set[str] = set()
 
@@ -52,6 +54,9 @@ class EntryPoint(Launcher):
 
     def variant(self, /, **arguments: Any) -> EntryPoint:
         """Another callable, chosen by `dtype`, `size`, `flags` and params. What is not named keeps its value."""
+        return self._variant_by(arguments)
+
+    def _variant_by(self, arguments: dict[str, Any]) -> EntryPoint:
         if "flags" in arguments and type(arguments["flags"]) in (list, set):
             arguments["flags"] = tuple(arguments["flags"])
         try:
@@ -79,9 +84,15 @@ class EntryPoint(Launcher):
     def _with(self, variant: Variant) -> EntryPoint:
         if known := self._variants.get(variant):
             return known
-        entry_point = EntryPoint(self._family, self.__name__, variant)
-        entry_point._variants = self._variants
+        entry_point = type(self)(self._family, self.__name__, variant, self._file_type)
+        entry_point._variants = self._variants  # noqa: SLF001  (its own class)
         return self._variants.setdefault(variant, entry_point)
+
+    @property
+    def op(self) -> Any:
+        """The kernel as a function of arrays. Only one whose table has a contract has this."""
+        table = f'[tool.lux.kernels."{self._info.label}".op]'
+        raise AttributeError(f"{self._info.label} has no op: give it a contract in {table}, or with lux.op")
 
     def load(self, backend: str | None = None, device: Any = None) -> Kernel:
         """The kernel that host arrays would run, or that of a backend or a device."""
@@ -95,23 +106,25 @@ class EntryPoint(Launcher):
 
         return explain(self._family, self._info, self._wanted((), scope.preferred_backend()))
 
-    def _wanted(self, args: tuple[Any, ...], backend: str | None) -> Wanted:
+    def _wanted(self, array_dtypes: ArrayDtypes, backend: str | None) -> Wanted:
         variant = self._variant()
         if (profile := scope.current().profile) is not None:
             variant = variant.replace(profile=profile)
         return Wanted(
             variant=variant,
-            array_dtypes=() if variant.dtype else _array_dtypes(self._info, args),
+            array_dtypes=array_dtypes,
             backend=backend,
             file_type=self._file_type,
             jit_ban=scope.jit_ban(),
         )
 
-    def _kernel(self, args: tuple[Any, ...], backend: str | None, device: Device | None) -> Kernel:
+    def _kernel(self, array_dtypes: ArrayDtypes, backend: str | None, device: Device | None) -> Kernel:
+        if device and backend not in (None, device.backend):
+            raise ArgumentError(f"{self._info.label}: its arrays are on {device.backend}, and backend={backend!r}")
         backend = device.backend if device else backend or scope.preferred_backend()
         if backend is not None:
             check_name(backend)
-        resolution = resolve(self._family, self._info, self._wanted(args, backend), device)
+        resolution = resolve(self._family, self._info, self._wanted(array_dtypes, backend), device)
         kernel = resolution.kernel_or_error()
         if backend is None and BACKENDS[kernel.backend].runs_reference:
             _warn_of_reference(self._info.label, resolution.listed_reasons())
@@ -121,15 +134,20 @@ class EntryPoint(Launcher):
         from ..launch.kernel import program_of
 
         device = _device_of_arrays(args)
-        if device and backend not in (None, device.backend):
-            raise ArgumentError(f"{self._info.label}: its arrays are on {device.backend}, and backend={backend!r}")
-        return program_of(self._kernel(args, backend, device))
+        array_dtypes = () if self._variant().dtype else _array_dtypes(self._info, args)
+        return program_of(self._kernel(array_dtypes, backend, device))
 
     def _follows_environment(self, args: tuple[Any, ...]) -> bool:
         return _device_of_arrays(args) is None
 
     def _fields(self) -> tuple[Field, ...]:
         return self._info.implementations[0].parameters
+
+    def _label(self) -> str:
+        return self._info.label
+
+    def _comment(self) -> str:
+        return self._info.doc
 
     def _parameter_names(self, some: Collection[str]) -> list[str]:
         twins = [[field.name for field in self._info.parameters(each)] for each in self._info.implementations]
@@ -153,7 +171,7 @@ def _device_of_arrays(args: tuple[Any, ...]) -> Device | None:
     return devices.first_owner(args)
 
 
-def _array_dtypes(info: EntryPointInfo, args: tuple[Any, ...]) -> tuple[tuple[str, str], ...]:
+def _array_dtypes(info: EntryPointInfo, args: tuple[Any, ...]) -> ArrayDtypes:
     if not args or not any(implementation.dtype_from for implementation in info.implementations):
         return ()
     from .dtype_choice import dtypes_of_arrays

@@ -7,7 +7,7 @@ from ..launch import scope
 from ..model.errors import ArgumentError
 
 
-class options:
+class options(scope.entered):
     """Choose the backend for host arrays, the compile profile, or whether compiling is allowed.
 
     Scopes nest: an option left out keeps the value that it has outside.
@@ -18,10 +18,4 @@ class options:
             check_name(backend)
         if not isinstance(profile, str | None) or not isinstance(jit, bool | None):
             raise ArgumentError(f"profile needs a name and jit a bool; got {profile!r} and {jit!r}")
-        self._changes = scope.Scope(backend=backend, profile=profile, jit=jit)
-
-    def __enter__(self) -> None:
-        scope.enter(self._changes)
-
-    def __exit__(self, *exception: object) -> None:
-        scope.leave()
+        super().__init__(scope.Scope(backend=backend, profile=profile, jit=jit))

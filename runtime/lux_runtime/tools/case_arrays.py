@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..interop import host
-from ..interop.view import unwrapped
+from ..interop.view import unwrapped, with_replaced
 from ..launch.composites import leaves
 from ..launch.named import arranged
 from ..launch.options import NAMES
@@ -41,15 +41,4 @@ class CaseArrays:
     def arguments(self, arrays: Sequence[Any]) -> list[Any]:
         """With these in the places of its own arrays."""
         by_id = {id(own): other for own, other in zip(self.arrays, arrays, strict=True)}
-        return [_replaced(argument, by_id) for argument in self._args]
-
-
-def _replaced(value: Any, by_id: dict[int, Any]) -> Any:
-    if unwrapped(value) is not value:
-        return type(value)(_replaced(value.array, by_id))
-    if isinstance(value, dict):
-        return {name: _replaced(item, by_id) for name, item in value.items()}
-    if isinstance(value, (tuple, list)):
-        items = [_replaced(item, by_id) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return by_id.get(id(value), value)
+        return [with_replaced(argument, lambda value: by_id.get(id(value), value)) for argument in self._args]

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 # (rtol, atol). Other dtypes must match exactly.
 TOLERANCES = {"float16": (2e-3, 1e-3), "bfloat16": (1.6e-2, 1e-2), "float32": (1e-5, 1e-6), "float64": (1e-12, 1e-13)}
-_GUARD_ELEMENTS = 4096
+GUARD_ELEMENTS = 4096
 _POISON = 0x6B  # As a float it is huge but finite, so that it survives arithmetic that NaN would hide.
 
 
@@ -45,7 +45,7 @@ def compare(
     expected = after_reference(case.arrays)
     for place, before, after in zip(case.places, case.arrays, expected, strict=True):
         is_output = any(before is case.arrays[index] for index in outputs)
-        if not is_output and not _same_bits(before, after).all():
+        if not is_output and not same_bits(before, after).all():
             return 0.0, f"the reference writes {place.path}, which the kernel declares read-only"
     actual = _poisoned(after_reference, case.arrays, outputs, expected)
     # A kernel that measures its buffers would take a guard band for data. WebGPU confines it anyway.
@@ -54,7 +54,7 @@ def compare(
     kernel(*case.arguments(actual), **case.options)
     worst = 0.0
     for index in outputs:
-        difference, problem = _compare_output(case.places[index].path, actual[index], expected[index], tolerances)
+        difference, problem = compare_output(case.places[index].path, actual[index], expected[index], tolerances)
         worst = max(worst, difference)
         if problem:
             return worst, problem
@@ -78,11 +78,11 @@ def _copy(array: Any) -> Any:
     return copy
 
 
-def _poison_like(array: Any, count: int) -> Any:
+def poison_like(array: Any, count: int) -> Any:
     return numpy.full(count * array.itemsize, _POISON, numpy.uint8).view(array.dtype)
 
 
-def _same_bits(first: Any, second: Any) -> Any:
+def same_bits(first: Any, second: Any) -> Any:
     """For each element, flattened."""
     bits = [numpy.frombuffer(array.tobytes(), numpy.uint8).reshape(-1, array.itemsize) for array in (first, second)]
     return (bits[0] == bits[1]).all(axis=1)
@@ -96,15 +96,15 @@ def _poisoned(
     for index in outputs:
         trial = _copies(inputs)
         output = trial[index]
-        output[...] = _poison_like(output, output.size).reshape(output.shape)
+        output[...] = poison_like(output, output.size).reshape(output.shape)
         try:
             with numpy.errstate(all="ignore"):
-                was_read = ~_same_bits(after_reference(trial)[index], expected[index]).reshape(output.shape)
+                was_read = ~same_bits(after_reference(trial)[index], expected[index]).reshape(output.shape)
                 output[was_read] = inputs[index][was_read]
                 result = after_reference(trial)
         except (LookupError, ValueError, OverflowError):
             continue  # The reference reads this array, and poison is no valid input.
-        if all(_same_bits(result[other], expected[other]).all() for other in outputs):
+        if all(same_bits(result[other], expected[other]).all() for other in outputs):
             inputs = trial
     return inputs
 
@@ -116,18 +116,18 @@ def _with_guard_bands(places: list[Place], arrays: list[Any]) -> list[Any]:
     for (_, type_), array in zip(places, arrays, strict=True):
         if isinstance(type_, Pointer) and type_.writable and array.flags.c_contiguous and id(array) not in with_shapes:
             items_per_element = max(1, type_.stride // array.itemsize)
-            band = _poison_like(array, _GUARD_ELEMENTS * items_per_element)
+            band = poison_like(array, GUARD_ELEMENTS * items_per_element)
             banded[id(array)] = numpy.concatenate([array.reshape(-1), band])
     return [banded.get(id(array), array) for array in arrays]
 
 
-def _compare_output(name: str, actual: Any, expected: Any, tolerances: Tolerances) -> tuple[float, str]:
+def compare_output(name: str, actual: Any, expected: Any, tolerances: Tolerances) -> tuple[float, str]:
     want = expected.reshape(-1)
     got, band = numpy.split(actual.reshape(-1), [want.size])
-    overwritten = ~_same_bits(band, _poison_like(band, band.size))
+    overwritten = ~same_bits(band, poison_like(band, band.size))
     if overwritten.any():
         return 0.0, f"{overwritten.sum()} elements were written past the end of {name}"
-    unwritten = _same_bits(got, _poison_like(got, got.size)) & ~_same_bits(got, want)
+    unwritten = same_bits(got, poison_like(got, got.size)) & ~same_bits(got, want)
     if unwritten.any():
         count = f"{unwritten.sum()} of {got.size} elements"
         return 0.0, f"{count} of {name} were never written, from [{unwritten.argmax()}]"

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from ..model.variants import Variant
     from ..package.stored import StoredFamily
 
+    # For each case: its name, its largest difference, and what is wrong with it, if anything is.
+    Comparisons = Iterator[tuple[str, tuple[float, str]]]
+
 
 class Case:
     """One launch for `verify`: host arguments and launch options, as in a call."""
@@ -93,8 +96,8 @@ def _run_entry_point(family: StoredFamily, info: EntryPointInfo, backends: list[
 
 
 def _try(family: StoredFamily, info: EntryPointInfo, variant: Variant, untried: Result) -> Result:
-    if not info.reference or not info.cases:
-        return untried.replace(detail="it needs a reference and cases in its table")
+    if not info.reference or not (info.cases or info.contract):
+        return untried.replace(detail="it needs a reference and cases in its table, or a reference and an op")
     wanted = Wanted(
         variant=variant.replace(profile=scope.current().profile), backend=untried.backend, jit_ban=scope.jit_ban()
     )
@@ -105,29 +108,61 @@ def _try(family: StoredFamily, info: EntryPointInfo, variant: Variant, untried: 
         return untried.replace(detail=str(error))
     except LuxError as error:
         return untried.replace(status="fail", detail=str(error))
-    specialization = info.axes.specialize(variant).by_labels()
-    reference, cases = AuthorFunction(info.reference, specialization), AuthorFunction(info.cases, specialization)
     try:
-        return _run_cases(kernel, info, reference, cases, dtype, untried)
+        if info.cases:
+            comparisons, lack = _given_cases(kernel, info, variant, dtype), f"{info.cases} gave no cases"
+        else:
+            comparisons, lack = _drawn_cases(kernel, info, variant), "no shape that was drawn is one for this variant"
+        return _verdict(comparisons, untried.replace(detail=lack), program_of(kernel).device.name)
     except Exception as error:  # The author's cases and reference run in here.
         return untried.replace(status="fail", detail=f"{type(error).__name__}: {error}")
 
 
-def _run_cases(
-    kernel: Kernel, info: EntryPointInfo, reference: AuthorFunction, cases: AuthorFunction, dtype: Any, untried: Result
-) -> Result:
+def _verdict(comparisons: Comparisons, untried: Result, device_name: str) -> Result:
+    differences = []
+    for case, (difference, problem) in comparisons:
+        differences.append(difference)
+        if problem:
+            return untried.replace(status="fail", error=max(differences), detail=f"{case}: {problem}")
+    return untried.replace(status="pass", error=max(differences), detail=device_name) if differences else untried
+
+
+def _author_function(info: EntryPointInfo, variant: Variant, path: str | None) -> AuthorFunction:
+    return AuthorFunction(str(path), info.axes.specialize(variant).by_labels())
+
+
+def _tolerances(info: EntryPointInfo) -> dict[str, tuple[float, float]]:
+    from .comparison import TOLERANCES
+
+    return TOLERANCES | {name: (rtol, atol) for name, rtol, atol in info.tolerances}
+
+
+def _given_cases(kernel: Kernel, info: EntryPointInfo, variant: Variant, dtype: Any) -> Comparisons:
     import numpy
 
-    from .comparison import TOLERANCES, compare
+    from .comparison import compare
 
-    tolerances = TOLERANCES | {name: (rtol, atol) for name, rtol, atol in info.tolerances}
-    worst, count = 0.0, 0
-    for count, case in enumerate(cases.call((), dtype=dtype, rng=numpy.random.default_rng(0)), 1):
+    reference, cases = (_author_function(info, variant, path) for path in (info.reference, info.cases))
+    for number, case in enumerate(cases.call((), dtype=dtype, rng=numpy.random.default_rng(0)), 1):
         args, options = case if isinstance(case, tuple) else (case.args, case.options)
-        difference, problem = compare(kernel, reference, tuple(args), options, tolerances)
-        worst = max(worst, difference)
-        if problem:
-            return untried.replace(status="fail", error=worst, detail=f"case {count}: {problem}")
-    if not count:
-        return untried.replace(detail=f"{cases.path} gave no cases")
-    return untried.replace(status="pass", error=worst, detail=program_of(kernel).device.name)
+        yield f"case {number}", compare(kernel, reference, tuple(args), options, _tolerances(info))
+
+
+def _drawn_cases(kernel: Kernel, info: EntryPointInfo, variant: Variant) -> Comparisons:
+    import numpy
+
+    from ..ops.contract.description import OpInfo
+    from ..ops.contract.plan import make_plan
+    from .drawn_calls import Drawer
+    from .op_comparison import compare
+
+    assert info.contract is not None
+    op, program, rng = OpInfo(info, info.contract), program_of(kernel), numpy.random.default_rng(0)
+    reference = _author_function(info, variant, info.reference)
+    for values in Drawer(op, variant, make_plan(op, program), rng).calls():
+        shapes = [f"{name} of shape {layout.shape}" for name, layout in values.layouts.items()]
+        case = ", ".join([*shapes, *(f"{name}={scalar!r}" for name, scalar in values.scalars.items())])
+        try:
+            yield case, compare(program, reference, values, rng, _tolerances(info))
+        except Exception as error:
+            yield case, (0.0, f"{type(error).__name__}: {error}")

@@ -108,6 +108,13 @@ class CudaDevice(Device):
             call("cuCtxSynchronize")
             call("cuMemcpyDtoH", array.ctypes.data, memory, array.nbytes)
 
+    def clear(self, memory: int, nbytes: int, stream: int) -> None:
+        with self.context:
+            call("cuMemsetD8Async", memory, 0, nbytes, stream)
+
+    def multiprocessors(self) -> int:
+        return self.context.device_attribute("MULTIPROCESSOR_COUNT")
+
 
 def _load_error(status: Any, compiled: Compiled, path: str) -> LuxError:
     """BackendUnavailable where another binary might load."""

@@ -8,22 +8,20 @@ from functools import partial
 from ...interop import cuda_arrays, resident
 from ...interop.view import SAME_FOR_ONE_DTYPE, ArrayView, unwrapped
 from ...launch.checked import check_argument
+from ...launch.fast_source import NoFastPath
 from ...launch.values import struct_code
 from ...model import dtypes
 from ...model.signature import BitField, Strided, is_class
 from . import driver
-from .fast_source import NoFastPath
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
     from ...launch.composites import Part
+    from ...launch.fast_source import Attributes, Source
     from ...launch.plan import Slot
     from ...launch.program import Program
-    from .fast_source import Source
-
-    Attributes = dict[str, str | None]  # As `Source.write_checks` takes them.
 
 
 class ArgumentWriter:
@@ -34,6 +32,7 @@ class ArgumentWriter:
         self.is_empty = is_empty
         self.current_streams: dict[object, str] = {}  # An expression for each library among the arrays.
         self._values: list[tuple[int, str, str]] = []
+        self._arrays: dict[str, Attributes] = {}  # Those that have been read, by their variables.
         self._shared_bytes: dict[int, list[str]] = {}  # By offset, what each bit-field adds to that byte.
 
     def values(self) -> list[tuple[int, str, str]]:
@@ -58,6 +57,12 @@ class ArgumentWriter:
             self._write_parts(name, offset, argument, parts_of(slot, argument) or [])
         else:
             raise NoFastPath
+
+    def write_number(self, expression: str, slot: Slot, offset: int, number: Any) -> None:
+        if type(number) is int and (code := struct_code(slot.parameter.type, number)):
+            self._values.append((offset, code, expression))  # Nothing but an integer can be packed so.
+        else:
+            self.write(self.source.variable(expression), slot, offset, number)
 
     def _write_value(self, name: str, slot: Slot, offset: int, argument: Any) -> None:
         source, type_ = self.source, slot.parameter.type
@@ -101,25 +106,34 @@ class ArgumentWriter:
         self.source.write_checks(checks, self._write_array(name, offset, array, view))
 
     def _write_array(self, name: str, offset: int, array: Any, view: ArrayView) -> Attributes:
+        attributes = self._arrays.get(name) or self.read_array(name, array, view)
+        self._values.append((offset, "Q", str(attributes["address"])))
+        return attributes
+
+    def read_array(self, name: str, array: Any, view: ArrayView, is_new: bool = False) -> Attributes:
         if view.is_numpy:
             raise NoFastPath
         library = resident if resident.place_of(array) else cuda_arrays.reader_for(array)
         reader = library.fast_reader(array)
         if reader is None:
             raise NoFastPath
-        address = f"p{offset}"
+        address = f"p{len(self._arrays)}"
         words = {key: self.source.constant(value) for key, value in reader.values.items()}
         words |= {"array": name, "device": str(self.ordinal)}
         attributes: Attributes = {key: expression.format(**words) for key, expression in reader.attributes.items()}
         assigned = f"({address} := {attributes['address']})"
-        self.source.conditions += [reader.guard.format(**words), reader.address_guard.format(address=assigned, **words)]
+        if is_new:
+            self.source.conditions.append(f"{assigned} is not None")
+        else:
+            self.source.conditions.append(reader.guard.format(**words))
+            self.source.conditions.append(reader.address_guard.format(address=assigned, **words))
         attributes |= dict.fromkeys(SAME_FOR_ONE_DTYPE)
         attributes["address"] = address
-        if driver.device_count() == 1:
+        if is_new or driver.device_count() == 1:
             attributes["device"] = None
-        self._values.append((offset, "Q", address))
         if view.stream:
             self.current_streams[view.stream.current] = reader.stream.format(**words)
+        self._arrays[name] = attributes
         return attributes
 
     def _write_strided(self, name: str, slot: Slot, type_: Strided, offset: int, array: Any, view: ArrayView) -> None:

@@ -21,25 +21,29 @@ from functools import lru_cache, partial
 from ...interop import cuda_objects
 from ...launch import scope
 from ...launch.checked import default_block
+from ...launch.fast_source import LaunchWriter, NoFastPath
 from ...model.signature import triple
 from . import driver, launch_buffer
 from .fast_arguments import ArgumentWriter
-from .fast_source import NoFastPath, Source
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
+    from ...interop.view import ArrayView
     from ...launch.checked import Launch
+    from ...launch.fast_source import Attributes
+    from ...launch.plan import Slot
     from ...launch.program import Call, Program
     from .function import Function
 
 # Holding `module` keeps it loaded, should another thread close the kernel meanwhile.
 # Each launch takes a buffer from the pool for itself, so that no thread sees another's arguments.
 _TEMPLATE = """\
-def launch({parameters} *more, {keywords}, **rest):
+def launch({parameters}):
     try:
-        if {has_no_others} and {conditions} and (module := program.code) is not None:
+        if {conditions} and (module := program.code) is not None:
             memory, arguments = buffer = pool.pop() if pool else new_buffer()
             pack(memory, 0, {values})
         else:
@@ -47,45 +51,44 @@ def launch({parameters} *more, {keywords}, **rest):
     except Exception:
         arguments = None
     if arguments is None:
-        if not (more or rest or {last_argument} is ABSENT):
-            return fallback({names}{forwarded})
-        return fallback(*present({names}), *more, {forwarded}, **rest)
+        {declining}
+    {before}
     if status := driver_launch(*arguments):
         recover(status, buffer)
     pool.append(buffer)
+    {after}
 """
 _ABSENT = object()  # The default of each argument, so that a call with too few reaches the checked path.
 _SIZE_OPTIONS = ("threads", "grid", "block")
 
 
-def generate(
-    program: Program, function: Function, sample: Launch, fallback: Call, follows_environment: bool
-) -> Call | None:
-    writer = _Writer(program, function, sample)
+def generate(writer: CudaWriter, fallback: Call, follows_environment: bool) -> Call | None:
+    """For a plain launch, whose arguments are the kernel's."""
+    sample = writer.sample
+    positional = [f"a{position}" for position in range(len(sample.args) - len(sample.names))]
+    writer.conditions.append(f"not more and len(rest) == {len(sample.names)}" if sample.names else "not (more or rest)")
+    names = positional + [writer.variable(f"rest[{writer.constant(name)}]") for name in sample.names]
     try:
-        writer.write_arguments()
-        writer.write_options()
+        for name, slot, argument in zip(names, writer.program.plan.slots, sample.args, strict=True):
+            writer.write_argument(name, slot, slot.offset, argument)
+        writer.write_options(follows_environment)
     except NoFastPath:
         return None
-    writer.write_environment(follows_environment)
-    plan = program.plan
-    namespace = {
-        **writer.constants,
-        "program": program,
-        "pool": [],
-        "new_buffer": partial(launch_buffer.new, plan, function.pointer, sample.geometry),
-        "pack": struct.Struct(writer.layout).pack_into,
-        "driver_launch": function.driver_launch(),
-        "recover": function.recover,
-        "fallback": fallback,
-        "ABSENT": _ABSENT,
-        "present": lambda *values: [value for value in values if value is not _ABSENT],
-    }
-    exec(_compiled(writer.source()), namespace)
-    fast_path: Call = namespace["launch"]
-    # The interpreter tunes a code object to one namespace, so kernels with equal source must not share one.
-    fast_path.__code__ = fast_path.__code__.replace()
-    return fast_path
+    writer.constants |= {"fallback": fallback, "ABSENT": _ABSENT, "present": _present}
+    by_position = [*(f"{name}=ABSENT" for name in positional), "/"] if positional else []
+    by_name = [f"{name}=None" for name in sample.options.given]
+    given = "".join(f"{name}, " for name in positional)
+    forwarded = ", ".join(f"{name}={name}" for name in sample.options.given)
+    declining = [
+        f"if not (more or rest or {positional[-1] if positional else 'None'} is ABSENT):",
+        f"    return fallback({given}{forwarded})",
+        f"return fallback(*present({given}), *more, {forwarded}, **rest)",
+    ]
+    return writer.function(", ".join((*by_position, "*more", *by_name, "**rest")), declining, before=[], after=[])
+
+
+def _present(*values: Any) -> list[Any]:
+    return [value for value in values if value is not _ABSENT]
 
 
 @lru_cache(maxsize=256)
@@ -97,44 +100,57 @@ def _is_constant(expression: str) -> bool:
     return not any(character.isalpha() for character in expression)
 
 
-class _Writer(Source):
+class CudaWriter(LaunchWriter):
     """Adds the launch options and the environment to what the arguments need."""
 
     def __init__(self, program: Program, function: Function, sample: Launch) -> None:
         super().__init__()
         self.program = program
-        self.function = function
         self.sample = sample
         self.ordinal: int = program.device.native
-        self.positional_count = len(sample.args) - len(sample.names)
-        self.layout = ""  # The format that packs the values.
-        self.values: list[str] = []
-        self.current_streams: list[str] = []
+        self._function = function
+        self._arguments = ArgumentWriter(self, program, sample.options.is_empty)
+        self._config_layout = ""
+        self._config_values: list[str] = []
 
-    def write_arguments(self) -> None:
-        writer = ArgumentWriter(self, self.program, self.sample.options.is_empty)
-        names = [f"a{position}" for position in range(self.positional_count)]
-        names += [self.variable(f"rest[{self.constant(name)}]") for name in self.sample.names]
-        for name, slot, argument in zip(names, self.program.plan.slots, self.sample.args, strict=True):
-            writer.write(name, slot, slot.offset, argument)
-        self.layout, self.values = launch_buffer.parameter_layout(self.program.plan, writer.values())
-        self.current_streams = list(writer.current_streams.values())
+    def read_array(self, name: str, array: Any, view: ArrayView, is_new: bool = False) -> Attributes:
+        return self._arguments.read_array(name, array, view, is_new)
 
-    def source(self) -> str:
-        names = [f"a{position}" for position in range(self.positional_count)]
-        options, named_count = self.sample.options.given, len(self.sample.names)
-        return _TEMPLATE.format(
-            parameters="".join(f"{name}=ABSENT, " for name in names) + ("/," if names else ""),
-            keywords=", ".join(f"{name}=None" for name in options),
-            has_no_others=f"not more and len(rest) == {named_count}" if named_count else "not (more or rest)",
+    def write_argument(self, name: str, slot: Slot, offset: int, argument: Any) -> None:
+        self._arguments.write(name, slot, offset, argument)
+
+    def write_number(self, expression: str, slot: Slot, offset: int, number: Any) -> None:
+        self._arguments.write_number(expression, slot, offset, number)
+
+    def function(
+        self, parameters: str, declining: list[str], before: list[str], after: list[str]
+    ) -> Callable[..., Any]:
+        plan, function = self.program.plan, self._function
+        layout, values = launch_buffer.parameter_layout(plan, self._arguments.values())
+        source = _TEMPLATE.format(
+            parameters=parameters,
             conditions=" and ".join(self.conditions),
-            values=", ".join(self.values),
-            last_argument=names[-1] if names else "None",
-            names="".join(f"{name}, " for name in names),
-            forwarded=", ".join(f"{name}={name}" for name in options),
+            values=", ".join(values + self._config_values),
+            declining="\n        ".join(declining),
+            before="\n    ".join(before),
+            after="\n    ".join(after),
         )
+        namespace = {
+            **self.constants,
+            "program": self.program,
+            "pool": [],
+            "new_buffer": partial(launch_buffer.new, plan, function.pointer, self.sample.geometry),
+            "pack": struct.Struct(layout + self._config_layout).pack_into,
+            "driver_launch": function.driver_launch(),
+            "recover": function.recover,
+        }
+        exec(_compiled(source), namespace)
+        fast_path: Call = namespace["launch"]
+        # The interpreter tunes a code object to one namespace, so kernels with equal source must not share one.
+        fast_path.__code__ = fast_path.__code__.replace()
+        return fast_path
 
-    def write_options(self) -> None:
+    def write_options(self, follows_environment: bool) -> None:
         options, geometry = self.sample.options, self.sample.geometry
         sizes = {}
         for name, value in options.given.items():
@@ -157,6 +173,7 @@ class _Writer(Source):
         varying = {key: None if _is_constant(source) else source for key, source in attributes.items()}
         self.write_checks(self.program.plan.checks_with(options.cluster), varying)
         self.write_config([*grid, *block, shared], self.stream(is_given=geometry.stream is not None))
+        self.write_environment(follows_environment)
 
     def write_same_option(self, name: str, value: Any) -> None:
         """The option must be as in the sample. Its class counts too, since 2 == 2.0 and 1 == True."""
@@ -204,16 +221,17 @@ class _Writer(Source):
     def shared_bytes(self) -> str:
         """Only the checked path opts in to more shared memory."""
         self.conditions.append(
-            f"type(shared) is int and 0 <= shared <= {self.constant(self.function)}.allowed_shared_bytes"
+            f"type(shared) is int and 0 <= shared <= {self.constant(self._function)}.allowed_shared_bytes"
         )
         return "shared"
 
     def stream(self, is_given: bool) -> str:
         if is_given:
             return f"{self.constant(cuda_objects.stream_handle)}(stream)"
-        if len(self.current_streams) > 1:
+        current_streams = self._arguments.current_streams.values()
+        if len(current_streams) > 1:
             raise NoFastPath  # The libraries' streams need ordering.
-        return next(iter(self.current_streams), "0")
+        return next(iter(current_streams), "0")
 
     def write_config(self, sizes: list[str], stream: str) -> None:
         """The constant sizes at the end go as one value, since each value has its cost."""
@@ -221,9 +239,8 @@ class _Writer(Source):
         while varying_count and sizes[varying_count - 1].isdecimal():
             varying_count -= 1
         constant_sizes = [int(size) for size in sizes[varying_count:]]
-        layout, constants = launch_buffer.config_layout(varying_count, constant_sizes)
-        self.layout += layout
-        self.values += [*sizes[:varying_count], repr(constants), stream]
+        self._config_layout, constants = launch_buffer.config_layout(varying_count, constant_sizes)
+        self._config_values = [*sizes[:varying_count], repr(constants), stream]
 
     def write_environment(self, follows_environment: bool) -> None:
         """What chose this program, other than the arguments, must be as it was."""

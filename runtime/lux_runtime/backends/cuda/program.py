@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ...model.description import KernelInfo
     from ...model.signature import Field, Signature
     from .context import Context, Owned
+    from .fast_path import CudaWriter
     from .launch_buffer import LaunchBuffer
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -126,8 +127,13 @@ class CudaProgram(Program):
     def fast_path(self, sample: Launch, fallback: Call, follows_environment: bool) -> Call | None:
         from .fast_path import generate
 
+        return generate(self.launch_writer(sample), fallback, follows_environment)
+
+    def launch_writer(self, sample: Launch) -> CudaWriter:
+        from .fast_path import CudaWriter
+
         self._function.opt_in(sample.geometry)  # An empty sample has not done so.
-        return generate(self, self._function, sample, fallback, follows_environment)
+        return CudaWriter(self, self._function, sample)
 
     def _bind(self, code: Owned, launch: Launch) -> Step:
         self._function.opt_in(launch.geometry)

@@ -40,8 +40,8 @@ class Staging:
             key = host.extent(value.top), writable, value.is_surface, len(value.levels)
             make = partial(self._texture, value)
         else:
-            key = host.extent(value.memory), writable
-            make = partial(self._buffer, value.memory, writable)
+            key = host.extent(value.memory), writable, writable and value.writable
+            make = partial(self._buffer, value.memory, writable and value.writable)
         if key not in self._resources:
             self._resources[key] = make()
         return self._resources[key]
@@ -50,10 +50,10 @@ class Staging:
         for copy in self._copies_back:
             copy()
 
-    def _buffer(self, array: Any, writable: bool) -> Any:
+    def _buffer(self, array: Any, is_output: bool) -> Any:
         buffer, _ = self._device.allocate(array.nbytes)
         self._device.write(buffer, array)
-        if writable:
+        if is_output:
             self._copies_back.append(partial(self._device.read, buffer, array))
         return buffer
 

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from ...launch.checks import TESTS
+from .checks import TESTS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
-    from ...launch.checks import Check
+    from ..interop.view import ArrayView
+    from .checks import Check
+    from .plan import Slot
+
+    # By the names of ArrayView: an expression for each that can vary, and None for each that is as in the sample.
+    Attributes = dict[str, str | None]
 
 _MAX_SMALL_INT = 2**30 - 1  # Python compares larger ones slowly, and a launch of that size has time to be checked.
 
@@ -49,8 +54,7 @@ class Source:
         else:
             self.conditions.append(f"type({name}) is {self.constant(cls)}")
 
-    def write_checks(self, checks: Iterable[Check], attributes: dict[str, str | None]) -> None:
-        """`attributes` has an expression for each that can vary, and None for each that is as in the sample."""
+    def write_checks(self, checks: Iterable[Check], attributes: Attributes) -> None:
         for check in checks:
             if check.attribute not in attributes:
                 raise NoFastPath
@@ -63,3 +67,29 @@ class Source:
             operand = min(check.operand, _MAX_SMALL_INT) if check.test == "is at most" else check.operand
             words = {"function": self.constant(function)} if "{function}" in source else {}
             self.conditions.append(source.format(value=f"({value})", operand=self.constant(operand), **words))
+
+
+class LaunchWriter(Source):
+    """A backend's part of a fast path. Its caller says where the arguments come from. Methods raise NoFastPath."""
+
+    def read_array(self, name: str, array: Any, view: ArrayView, is_new: bool = False) -> Attributes:
+        """Require the variable `name` to hold an array like this one. One that was just made is sure to."""
+        raise NotImplementedError
+
+    def write_argument(self, name: str, slot: Slot, offset: int, argument: Any) -> None:
+        """Check the variable `name`, which is like `argument`, and put it into the parameter block."""
+        raise NotImplementedError
+
+    def write_number(self, expression: str, slot: Slot, offset: int, number: Any) -> None:
+        """Likewise, for a value that no caller has given."""
+        raise NotImplementedError
+
+    def write_options(self, follows_environment: bool) -> None:
+        """Each option of the sample must be in a variable of its name, and each array that is not new be read."""
+        raise NotImplementedError
+
+    def function(
+        self, parameters: str, declining: list[str], before: list[str], after: list[str]
+    ) -> Callable[..., Any]:
+        """The lines of `declining` run if a condition fails, and must return. The others run around the launch."""
+        raise NotImplementedError

@@ -1,0 +1,67 @@
+"""An op's contract: the shapes of its arrays, and how all else in a launch follows from them."""
+
+from __future__ import annotations
+
+from .record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    # An operator or a function's name, then its operands. docs/formats.md lists the nodes.
+    Node = tuple[Any, ...]
+
+
+class Expression(Record):
+    text: str  # As its author wrote it. It is only ever shown.
+    tree: Node
+
+
+class ArraySpec(Record):
+    """An input or an output."""
+
+    name: str
+    text: str  # Its shape, as its author wrote it.
+    axes: tuple[Node, ...] = ()
+    dtype: str | None = None  # Only if the table states one.
+    is_optional: bool = False
+    is_written: bool = False
+    is_zeroed: bool = False
+
+    @property
+    def star(self) -> int | None:
+        """The index of the axis that stands for any number of axes."""
+        return next((index for index, axis in enumerate(self.axes) if axis[0] == "star"), None)
+
+
+class NamedExpression(Record):
+    name: str
+    expression: Expression
+    backend: str = ""  # For a launch option that holds on one backend only.
+
+
+class Contract(Record):
+    inputs: tuple[ArraySpec, ...] = ()
+    outputs: tuple[ArraySpec, ...] = ()
+    values: tuple[NamedExpression, ...] = ()
+    scalars: tuple[tuple[str, Any], ...] = ()  # Each with its default.
+    requires: tuple[Expression, ...] = ()
+    options: tuple[NamedExpression, ...] = ()
+    backward: str | None = None
+
+    @property
+    def arrays(self) -> tuple[ArraySpec, ...]:
+        return (*self.inputs, *self.outputs)
+
+    def axis_names(self) -> list[str]:
+        """Those that get their lengths from the inputs."""
+        names = [axis[1] for spec in self.inputs for axis in spec.axes if axis[0] in ("name", "star")]
+        return list(dict.fromkeys(names))
+
+    def options_on(self, backend: str) -> dict[str, NamedExpression]:
+        shared = {option.name: option for option in self.options if not option.backend}
+        own = {option.name: option for option in self.options if option.backend == backend}
+        if "threads" in own or "grid" in own:  # Either takes the place of both.
+            shared.pop("threads", None)
+            shared.pop("grid", None)
+        return shared | own

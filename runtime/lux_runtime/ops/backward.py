@@ -1,0 +1,78 @@
+"""An author's `backward` function: what it needs, and the checks of what it returns. It serves every framework."""
+
+from __future__ import annotations
+
+import inspect
+from pkgutil import resolve_name
+
+from ..interop.view import describe
+from ..model.errors import ArgumentError, KernelNotFound
+from .contract.axes import differ
+from .contract.description import python_name
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import Any
+
+    from .contract.description import OpInfo
+
+
+def gradient_name(output: str) -> str:
+    return f"grad_{output}"
+
+
+def no_backward(op: OpInfo) -> ArgumentError:
+    return ArgumentError(f"{op.label} cannot be differentiated, since its contract has no `backward`")
+
+
+class Backward:
+    def __init__(self, op: OpInfo, function: Callable[..., Any] | str | None) -> None:
+        self._op = op
+        self._function = _imported(function) if isinstance(function, str) else function
+        self._keywords = self._needed() if self._function else {}  # By keyword, the name that it stands for.
+        # Only these arrays are kept for the backward pass.
+        self.saved = [name for name in op.specs if name in self._keywords.values()]
+
+    def _needed(self) -> dict[str, str]:
+        assert self._function is not None
+        op = self._op
+        gradients = [gradient_name(spec.name) for spec in op.contract.outputs]
+        offered = {python_name(name): name for name in (*op.specs, *(each.name for each in op.scalars), *gradients)}
+        parameters = inspect.signature(self._function).parameters.values()
+        if any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters):
+            return offered
+        for parameter in parameters:
+            is_offered = parameter.name in offered and parameter.kind != parameter.POSITIONAL_ONLY
+            if not is_offered and parameter.default is parameter.empty:
+                problem = f"its backward, {op.contract.backward}, takes {parameter}"
+                raise ArgumentError(f"{op.label}: {problem}. It can be given these by name: {', '.join(offered)}")
+        return {parameter.name: offered[parameter.name] for parameter in parameters if parameter.name in offered}
+
+    def gradients(self, values: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
+        """Those of the inputs that `shapes` has. None stands for one that the author says has no gradient."""
+        if self._function is None:
+            raise no_backward(self._op)
+        returned = self._function(**{keyword: values.get(name) for keyword, name in self._keywords.items()})
+        source = f"{self._op.label}: its backward, {self._op.contract.backward},"
+        inputs = [spec.name for spec in self._op.contract.inputs]
+        if not isinstance(returned, dict):
+            raise ArgumentError(f"{source} needs to return a dict by the inputs' names; got {describe(returned)}")
+        for name in returned.keys() - inputs:
+            raise ArgumentError(f"{source} returned {name!r}, which is not one of the inputs ({', '.join(inputs)})")
+        for name, shape in shapes.items():
+            if name not in returned:
+                raise ArgumentError(f"{source} returned no gradient for {name}. If it has none, return None for it")
+            given = getattr(returned[name], "shape", None)
+            if returned[name] is not None and (given is None or differ(given, shape)):
+                got = describe(returned[name]) if given is None else f"shape {tuple(given)}"
+                raise ArgumentError(f"{source} needs to return shape {tuple(shape)} for {name}; got {got}")
+        return {name: returned[name] for name in shapes}
+
+
+def _imported(path: str) -> Callable[..., Any]:
+    try:
+        function: Callable[..., Any] = resolve_name(path)
+    except (ImportError, AttributeError) as error:
+        raise KernelNotFound(f"cannot import {path}: {error}") from error
+    return function

@@ -1,0 +1,131 @@
+"""Which dtype each array of an op must have, and which arrays choose the dtype variant."""
+
+from __future__ import annotations
+
+from ...model import dtypes
+from ...model.errors import ArgumentError
+from ...model.signature import Opaque, Pointer, dtype_in
+from .places import Binding
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from ...model.contract import ArraySpec, Contract
+    from ...model.description import EntryPointInfo
+    from ...model.signature import Type
+    from ...model.variants import Variant
+    from .places import Place
+
+_COMPLEX = {part: whole for whole, part in dtypes.PARTS.items()}
+
+
+def is_floating(dtype: str) -> bool:
+    return "float" in dtype or dtype in dtypes.PARTS
+
+
+def _element_spelling(type_: Type) -> str:
+    return type_.spelling.replace("const ", "").rstrip("* ")
+
+
+def _real(dtype: str | None) -> str | None:
+    return dtypes.PARTS.get(dtype or "", dtype)
+
+
+def _is_untyped(type_: Type, variant_dtype: str | None) -> bool:
+    """`void*`, or a pointer to a class that has the size of the variant's numbers, such as `cutlass::half_t`."""
+    if not isinstance(type_, Pointer) or dtype_in(type_):
+        return False
+    if isinstance(type_.element, Opaque):
+        return _element_spelling(type_) == "void"
+    return type_.stride in (0, dtypes.SIZES.get(variant_dtype or ""))
+
+
+class DtypeRules:
+    def __init__(self, entry_point: EntryPointInfo, contract: Contract, binding: Binding) -> None:
+        self._entry_point = entry_point
+        self._binding = binding
+        self._implementation = entry_point.implementations[0]
+        builds = self._implementation.builds
+        by_parameters = {build.signature.parameters: binding for build in builds[:1]}
+        for build in builds:
+            if build.signature.parameters not in by_parameters:
+                by_parameters[build.signature.parameters] = Binding(contract, build.signature.parameters)
+        self._built = [(build.variant, by_parameters[build.signature.parameters]) for build in builds]
+        self._has_variants = bool(entry_point.axes.dtypes or self._implementation.dtype_from)
+        # The arrays that have the variant's dtype. True for one that holds complex numbers of it.
+        self.followers = {spec.name: self._holds_pairs(spec) for spec in contract.arrays if self._follows(spec)}
+
+    def _in_each_build(self, place: Place) -> list[tuple[Variant, str | None]]:
+        built = [(variant, binding.places.get(place.path)) for variant, binding in self._built]
+        return [(variant, dtype_in(there.type)) for variant, there in built if there]
+
+    def _follows(self, spec: ArraySpec) -> bool:
+        if spec.dtype or not self._has_variants:
+            return False
+        places = self._binding.places_of(spec.name)
+        default = next(iter(self._entry_point.axes.dtypes), None)
+        if not places or _is_untyped(places[0].type, default):
+            return default is not None
+        return self._has_the_variants_dtype(places[0])
+
+    def _has_the_variants_dtype(self, place: Place) -> bool:
+        built = [(variant.dtype, dtype) for variant, dtype in self._in_each_build(place) if variant.dtype]
+        if any(_real(dtype) != _real(variant_dtype) for variant_dtype, dtype in built):
+            return False
+        if len(set(built)) > 1 or (built and not place.is_parameter):
+            return True
+        # One build cannot tell `T*` from `float*`, but the text can.
+        chooser = self._binding.places.get(self._implementation.dtype_from or "")
+        return chooser is not None and _element_spelling(chooser.type) == _element_spelling(place.type)
+
+    def _holds_pairs(self, spec: ArraySpec) -> bool:
+        built = [row for place in self._binding.places_of(spec.name)[:1] for row in self._in_each_build(place)]
+        return any(dtype in dtypes.PARTS and variant.dtype not in dtypes.PARTS for variant, dtype in built)
+
+    def may_vary(self, place: Place) -> bool:
+        """Whether a scalar may be of another kind in another variant."""
+        templates = self._implementation.declaration.template_parameters
+        is_a_template_parameter = any(place.type.spelling == parameter.name for parameter in templates)
+        return is_a_template_parameter or len({dtype for _, dtype in self._in_each_build(place)}) > 1
+
+    def chosen_by(self, label: str, array_dtypes: Mapping[str, str]) -> str | None:
+        """The dtype variant that these arrays choose: that of the first one that has the variant's dtype."""
+        name = next((name for name in self.followers if name in array_dtypes), None)
+        if name is None:
+            return None
+        dtype = str(_real(array_dtypes[name])) if self.followers[name] else array_dtypes[name]
+        listed = self._entry_point.axes.dtypes
+        # A template for floats will most likely compile for integers too, and then give nonsense.
+        if listed and all(is_floating(dtype) != is_floating(each) for each in listed):
+            raise ArgumentError(f"{label}: {name} needs to be of {' or '.join(listed)}; got {array_dtypes[name]}")
+        return dtype
+
+    def _as_the_variant(self, spec: ArraySpec, variant_dtype: str | None) -> str | None:
+        if spec.name not in self.followers or variant_dtype is None:
+            return None
+        return _COMPLEX.get(variant_dtype) if self.followers[spec.name] else variant_dtype
+
+    def with_no_kernel(self, spec: ArraySpec, variant: Variant) -> str | None:
+        """The array's dtype, where the builds leave no doubt of it. Otherwise only a loaded kernel can tell."""
+        if known := spec.dtype or self._as_the_variant(spec, variant.dtype):
+            return known
+        places = self._binding.places_of(spec.name)
+        if not self._built:
+            return dtype_in(places[0].type) if places else None
+        built = [row for place in places[:1] for row in self._in_each_build(place)]
+        found = {dtype for each, dtype in built if each.dtype == variant.dtype}
+        types_named = [pair for pair in variant.params if isinstance(pair[1], str)]
+        all_are_built = all(any(pair in each.params for each, _ in built) for pair in types_named)
+        return found.pop() if len(found) == 1 and all_are_built else None
+
+    def in_signature(self, spec: ArraySpec, binding: Binding, variant_dtype: str | None) -> str | None:
+        """The array's dtype for a loaded kernel. The host may not know a type, and then has that of the first build."""
+        types = [place.type for place in binding.places_of(spec.name)]
+        built = [place.type for place in self._binding.places_of(spec.name)]
+        return (
+            spec.dtype
+            or next(filter(None, map(dtype_in, types)), None)
+            or self._as_the_variant(spec, variant_dtype)
+            or next(filter(None, map(dtype_in, built)), None)
+        )

@@ -1,0 +1,133 @@
+"""What the trees of a contract mean: as values for the checked path, and as Python source for a fast path.
+
+Each operator is stated once, with both its function and its source.
+"""
+
+from __future__ import annotations
+
+import operator
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import Any
+
+    from ...model.contract import Node
+
+MAX_BITS = 256  # Of a power or a shift. A larger one is a mistake, and could take for ever to work out.
+ATTRIBUTES = ("stride", "itemsize", "alignment", "is none")  # Their first operand is an array's name.
+_LEAVES = ("name", "star", *ATTRIBUTES)
+
+
+def _ceil_div(dividend: Any, divisor: Any) -> Any:
+    return -(-dividend // divisor)
+
+
+def _log2(number: Any) -> int:
+    if number < 1:
+        raise ValueError(f"log2({number}) is not defined")
+    return operator.index(number).bit_length() - 1
+
+
+def _next_power_of_2(number: Any) -> int:
+    return 1 << max(operator.index(number) - 1, 0).bit_length()
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if isinstance(base, int) and isinstance(exponent, int) and (base.bit_length() - 1) * exponent > MAX_BITS:
+        raise OverflowError(f"{base} ** {exponent} has more than {MAX_BITS} bits")
+    return base**exponent
+
+
+def _shift_left(number: Any, bits: Any) -> Any:
+    if bits > MAX_BITS:
+        raise OverflowError(f"{number} << {bits} has more than {MAX_BITS} bits")
+    return number << bits
+
+
+# A source of None calls the function. It never needs parentheses of its own.
+OPERATORS: dict[str, tuple[Callable[..., Any], str | None]] = {
+    "+": (operator.add, "{} + {}"),
+    "-": (operator.sub, "{} - {}"),
+    "*": (operator.mul, "{} * {}"),
+    "/": (operator.truediv, "{} / {}"),
+    "//": (operator.floordiv, "{} // {}"),
+    "%": (operator.mod, "{} % {}"),
+    "**": (_power, None),
+    "<<": (_shift_left, None),
+    ">>": (operator.rshift, "{} >> {}"),
+    "&": (operator.and_, "{} & {}"),
+    "|": (operator.or_, "{} | {}"),
+    "==": (operator.eq, "{} == {}"),
+    "!=": (operator.ne, "{} != {}"),
+    "<": (operator.lt, "{} < {}"),
+    "<=": (operator.le, "{} <= {}"),
+    ">": (operator.gt, "{} > {}"),
+    ">=": (operator.ge, "{} >= {}"),
+    "negative": (operator.neg, "-{}"),
+    "not": (operator.not_, "not {}"),
+    "min": (min, "min({}, {})"),
+    "max": (max, "max({}, {})"),
+    "ceil_div": (_ceil_div, "-(-{} // {})"),
+    "log2": (_log2, None),
+    "next_power_of_2": (_next_power_of_2, None),
+}
+# These do not always evaluate each operand.
+_BRANCHES = {"and": "{} and {}", "or": "{} or {}", "if": "{1} if {0} else {2}"}
+
+
+def evaluate(tree: Node, leaf_value: Callable[[Node], Any]) -> Any:
+    kind, *operands = tree
+    if kind == "literal":
+        return operands[0]
+    if kind in _LEAVES:
+        return leaf_value(tree)
+    if kind == "and":
+        return evaluate(operands[0], leaf_value) and evaluate(operands[1], leaf_value)
+    if kind == "or":
+        return evaluate(operands[0], leaf_value) or evaluate(operands[1], leaf_value)
+    if kind == "if":
+        condition, if_true, if_false = operands
+        return evaluate(if_true if evaluate(condition, leaf_value) else if_false, leaf_value)
+    values = [evaluate(operand, leaf_value) for operand in operands]
+    if kind == "list":
+        return tuple(values)
+    function, _ = OPERATORS[kind]
+    return function(*values)
+
+
+def source_of(tree: Node, leaf_source: Callable[[Node], str], constant: Callable[[Any], str]) -> str:
+    """None of the author's text is in it: `leaf_source` gives the names, and `constant` the literals."""
+    kind, *operands = tree
+    if kind == "literal":
+        return f"({constant(operands[0])})"
+    if kind in _LEAVES:
+        return f"({leaf_source(tree)})"
+    sources = [source_of(operand, leaf_source, constant) for operand in operands]
+    if kind == "list":
+        return f"({', '.join(sources)},)"
+    if kind in _BRANCHES:
+        return f"({_BRANCHES[kind].format(*sources)})"
+    function, source = OPERATORS[kind]
+    return f"({source.format(*sources)})" if source else f"{constant(function)}({', '.join(sources)})"
+
+
+def nodes_in(tree: Node) -> Iterator[Node]:
+    yield tree
+    if tree[0] not in ("literal", *_LEAVES):
+        for operand in tree[1:]:
+            yield from nodes_in(operand)
+
+
+def leaves_in(tree: Node) -> list[Node]:
+    """The names and the attributes of arrays that it reads."""
+    return list(dict.fromkeys([node for node in nodes_in(tree) if node[0] in _LEAVES]))
+
+
+def leaf_text(leaf: Node) -> str:
+    kind, name, *axis = leaf
+    if kind in ("name", "star"):
+        return str(name)
+    if kind == "is none":
+        return f"({name} is None)"
+    return f"{name}.stride({axis[0]})" if axis else f"{name}.{kind}"

@@ -1,0 +1,9 @@
+"""The keys of an op's table."""
+
+from ...backends import BACKENDS
+
+SIZE_OPTIONS = ("threads", "grid", "block", "cluster")
+OPTIONS = (*SIZE_OPTIONS, "shared", "cooperative")
+LISTS_OF_ARRAYS = {"optional": "inputs", "mutates": "inputs", "zeroed": "outputs"}  # And what each may list.
+KEYS = ("inputs", "outputs", *LISTS_OF_ARRAYS, "values", "scalars", "requires", *OPTIONS, "backward", *BACKENDS)
+FUNCTION_PATH = r"^[^\W\d][\w.]*:[^\W\d][\w.]*$"

@@ -1,0 +1,180 @@
+"""The mistakes of a contract in itself: names that are unknown, taken twice or unused, and values of the wrong kind."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from ...model.errors import ArgumentError
+from . import signature_mistakes, table
+from .description import OpInfo, python_name
+from .expressions import ATTRIBUTES, leaf_text, leaves_in
+from .keys import SIZE_OPTIONS
+from .kinds import INTEGERS, NUMBERS, WORDS, WrongKind, kind_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection, Iterator
+    from typing import Any
+
+    from ...model.contract import ArraySpec, Contract, Node
+    from ...model.description import EntryPointInfo
+    from .places import Binding
+
+_OPTIONS_OF_A_CALL = ("stream", "backend")
+_MAX_SIZES = 3
+_MAX_CHAIN = 64  # Of values that each need the one before.
+
+
+def checked(entry_point: EntryPointInfo, given: dict[str, Any]) -> tuple[Contract, list[str]]:
+    """The contract of a table, and all of its mistakes. Each begins with its key."""
+    contract, unread = table.read(given)
+    op = OpInfo(entry_point, contract)
+    names = _Names(op)
+    mistakes = [*unread, *names.mistakes(), *signature_mistakes.in_every_signature(op, names.kinds)]
+    if not unread:  # What could not be read may have used something.
+        mistakes += _unused(op)
+    return contract, list(dict.fromkeys(mistakes))
+
+
+def check_binding(op: OpInfo, binding: Binding, where: str) -> None:
+    """For a signature that the build may not have seen."""
+    if mistakes := list(signature_mistakes.in_binding(op, binding, where, _Names(op).kinds)):
+        raise ArgumentError("\n  ".join((f"{op.label}: its contract does not fit this variant:", *mistakes)))
+
+
+class _Names:
+    def __init__(self, op: OpInfo) -> None:
+        self.op = op
+        self.axes = op.contract.axis_names()
+        self.stars = {axis[1] for spec in op.contract.inputs for axis in spec.axes if axis[0] == "star"}
+        self.kinds = dict.fromkeys(op.kernel_names, "number") | dict.fromkeys(self.axes, "int")
+        self.kinds |= {scalar.name: "list" if scalar.is_list else scalar.kind for scalar in op.scalars}
+        self.kinds |= dict.fromkeys(op.specs, "array")
+        for name, expression in op.values.items():
+            try:
+                self.kinds.setdefault(name, kind_of(expression.tree, self.kinds))
+            except WrongKind:
+                self.kinds[name] = "number"
+
+    def mistakes(self) -> Iterator[str]:
+        contract = self.op.contract
+        yield from self._taken_twice()
+        if not any(spec.is_written for spec in contract.arrays):
+            yield "outputs: the op writes nothing; give it an output, or list an input in `mutates`"
+        for spec in contract.arrays:
+            yield from self._in_shape(spec)
+        yield from self._in_values()
+        for condition in contract.requires:
+            yield from self._in_expression("requires", condition.tree, NUMBERS, "a condition")
+        for option in contract.options:
+            key = f"{option.backend}.{option.name}".lstrip(".")
+            yield from self._in_option(key, option.name, option.expression.tree)
+
+    def _taken_twice(self) -> Iterator[str]:
+        op, contract = self.op, self.op.contract
+        groups = {
+            "an input": [spec.name for spec in contract.inputs],
+            "an output": [spec.name for spec in contract.outputs],
+            "an axis": self.axes,
+            "a value": list(op.values),
+            "a scalar": [name for name, _ in contract.scalars],
+            "a constant": sorted(op.constants),
+        }
+        for name, count in Counter(name for names in groups.values() for name in names).items():
+            if count > 1:
+                meanings = [meaning for meaning, names in groups.items() if name in names]
+                advice = ". To write into an input, list it in `mutates`" if meanings[1] == "an output" else ""
+                yield f"{name}: is both {' and '.join(meanings)}; rename one{advice}"
+        keywords = Counter(map(python_name, [argument.name for argument in op.arguments] + groups["an output"]))
+        for name in keywords:
+            if name in _OPTIONS_OF_A_CALL:
+                yield f'{name}: is an option of every op. Call it something else, and set values.{name} = "that name"'
+            elif keywords[name] > 1 and name.endswith("_"):
+                yield f"{name}: is also what Python calls {name[:-1]}; rename one"
+
+    def _in_shape(self, spec: ArraySpec) -> Iterator[str]:
+        is_input = spec in self.op.contract.inputs
+        key = f"{'inputs' if is_input else 'outputs'}.{spec.name}"
+        for axis in spec.axes:
+            if axis[0] == "star" and axis[1] not in self.stars:
+                yield f"{key}: no input has *{axis[1]}"
+            elif axis[0] == "name" and axis[1] in self.stars and is_input:
+                yield f"{key}: {axis[1]} is one axis here, and *{axis[1]} elsewhere; rename one"
+            else:
+                yield from self._in_expression(key, axis, INTEGERS, "an integer")
+        if any(map(self.op.reads_layouts, spec.axes)):
+            yield f"{key}: a shape cannot depend on a stride or an alignment, which a tracer does not know"
+
+    def _in_values(self) -> Iterator[str]:
+        later, depths = set(self.op.values), dict[str, int]()
+        for name, expression in self.op.values.items():
+            used = [leaf[1] for leaf in leaves_in(expression.tree) if leaf[0] == "name"]
+            for other in later.intersection(used) - {*self.axes, *self.op.specs}:
+                yield f"values.{name}: uses {other}, which must come before it"
+            later.discard(name)
+            depths[name] = 1 + max((depths.get(other, 0) for other in used), default=0)
+            if depths[name] == _MAX_CHAIN + 1:
+                yield f"values.{name}: ends a chain of more than {_MAX_CHAIN} values, which is the limit"
+            yield from self._in_expression(f"values.{name}", expression.tree, WORDS, "")
+        for name in self.op.chosen_params:
+            if self.kinds[name] not in (*NUMBERS, "str"):
+                yield f"{name}: chooses the variant, and so cannot be {WORDS[self.kinds[name]]}"
+            for other in sorted(self.op.kernel_names_in(("name", name))):
+                yield f"values.{name}: chooses the variant, and so cannot depend on {other}, which the variant gives"
+
+    def _in_option(self, key: str, name: str, tree: Node) -> Iterator[str]:
+        is_list = tree[0] == "list" and name in SIZE_OPTIONS
+        if is_list and len(tree) - 1 > _MAX_SIZES:
+            yield f"{key}: has {len(tree) - 1} sizes, and can have {_MAX_SIZES}"
+        for item in tree[1:] if is_list else (tree,):
+            yield from self._in_expression(key, item, INTEGERS, "a bool" if name == "cooperative" else "an integer")
+
+    def _in_expression(self, key: str, tree: Node, allowed: Collection[str], wanted: str) -> Iterator[str]:
+        for leaf in leaves_in(tree):
+            if mistake := self._in_leaf(leaf):
+                yield f"{key}: {mistake}"
+        try:
+            kind = kind_of(tree, self.kinds)
+        except WrongKind as error:
+            yield f"{key}: {error}"
+            return
+        if kind not in allowed:
+            advice = "; divide with // or ceil_div" if kind == "float" else ""
+            yield f"{key}: needs {wanted}, and is {WORDS[kind]}{advice}"
+
+    def _in_leaf(self, leaf: Node) -> str | None:
+        operator, name = leaf[:2]
+        if operator not in ATTRIBUTES:
+            known = [each for each in self.kinds if each.isidentifier()]
+            return None if name in self.kinds else f"unknown name {name}; {table.nearest(name, known)}"
+        spec = self.op.specs.get(name)
+        if spec is None:
+            return f"unknown array {name} in {leaf_text(leaf)}; {table.nearest(name, self.op.specs)}"
+        if operator == "stride" and not -len(spec.axes) <= leaf[2] < len(spec.axes):
+            return f'{leaf_text(leaf)} is out of range for the shape "{spec.text}"'
+        if operator == "is none" and not spec.is_optional:
+            return f"{name} is never None, since it is not listed in `optional`"
+        return None
+
+
+def _unused(op: OpInfo) -> Iterator[str]:
+    contract = op.contract
+    bindings = [binding for _, _, binding in signature_mistakes.bindings(op)]
+    if any(binding.has_hidden_fields(contract) for binding in bindings):
+        return
+    fillers = {name for binding in bindings for name in (*binding.fillers.values(), *binding.ambiguous)}
+    roots: list[Node] = [("name", name) for name in (*fillers, *op.chosen_params)]
+    roots += [axis for spec in contract.arrays for axis in spec.axes]
+    roots += [each.tree for each in (*contract.requires, *(option.expression for option in contract.options))]
+    used = {leaf[1] for leaf in op.reached_from(roots) if leaf[0] == "name"}
+    unfilled = [place for binding in bindings for place in binding.places.values() if place.path not in binding.fillers]
+    hints = list(dict.fromkeys([*(place.name for place in unfilled), *dict(op.entry_point.axes.params)]))
+    for key, names in (("values", op.values), ("scalars", dict(contract.scalars)), ("inputs", _input_names(contract))):
+        for name in names:
+            if name not in used:
+                hint = f"; {table.nearest(name, hints)}" if hints else ""
+                yield f"{key}.{name}: nothing uses it, and no parameter, field or param has its name{hint}"
+
+
+def _input_names(contract: Contract) -> list[str]:
+    return [spec.name for spec in contract.inputs]

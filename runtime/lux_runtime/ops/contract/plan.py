@@ -1,0 +1,146 @@
+"""`OpPlan`: a contract compiled for one loaded kernel, as plain data."""
+
+from __future__ import annotations
+
+from ...backends import BACKENDS
+from ...launch.plan import ABOUT_ELEMENTS, LaunchPlan
+from ...model.contract import Expression
+from ...model.errors import ArgumentError
+from ...model.record import Record
+from ...model.signature import Opaque, Pointer, Strided, Vector
+from .description import MULTIPROCESSORS
+from .places import Binding
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import Any
+
+    from ...launch.plan import Slot
+    from ...launch.program import Program
+    from ...model.signature import Field
+    from .description import OpInfo
+
+_ONE_BLOCK = Expression("1", ("literal", 1))
+
+
+class OpPlan(Record):
+    launch: LaunchPlan  # The kernel's own, less the checks that the contract's take the place of.
+    binding: Binding
+    slots: dict[str, tuple[Slot, int]]  # By path, each with its offset in the parameter block.
+    numbers: dict[str, str]  # By path, the name that fills each place that takes no array.
+    dtypes: dict[str, str]  # By array.
+    known: dict[str, Any]  # The values of `OpInfo.kernel_names`.
+    conditions: tuple[Expression, ...]  # Those of `requires` that need one of those.
+    options: dict[str, Expression]
+
+    def arguments(self, numbers: dict[str, Any], arrays: dict[str, Any], empty: Callable[..., Any]) -> tuple[Any, ...]:
+        """Those of the launch. A buffer's binding cannot be null, so it gets an empty array in place of None."""
+        by_path = dict(numbers)
+        for path, name in self.binding.arrays.items():
+            is_bound = path in self.slots and self.slots[path][0].parameter.binding
+            by_path[path] = empty((0,), self.dtypes[name]) if is_bound and name not in arrays else arrays.get(name)
+        return self.binding.arguments(by_path)
+
+
+def make_plan(op: OpInfo, program: Program) -> OpPlan:
+    binding = Binding(op.contract, [_parameter(op, slot.parameter) for slot in program.plan.slots])
+    _check(op, program, binding)
+    specialization = program.info.specialization
+    known = {
+        **dict(specialization.params),
+        **dict(program.signature.constants),
+        MULTIPROCESSORS: program.device.multiprocessors(),
+    }
+    slots = tuple([_under_contract(op, binding, slot, slot.parameter.name) for slot in program.plan.slots])
+    late_conditions = [each for each in op.contract.requires if each not in op.early_conditions]
+    return OpPlan(
+        launch=program.plan.replace(label=f"{op.label} on {program.device.backend}", slots=slots),
+        binding=binding,
+        slots=dict(pair for slot in slots for pair in _by_path(slot, slot.parameter.name, slot.offset)),
+        numbers={place.path: place.name for place in binding.unfilled_parameters()}
+        | {path: name for path, name in binding.fillers.items() if path not in binding.arrays},
+        dtypes=_dtypes(op, binding, specialization.dtype),
+        known=known,
+        conditions=tuple([each for each in late_conditions if op.kernel_names_in(each.tree) <= known.keys()]),
+        options=_options(op, program, known),
+    )
+
+
+def _parameter(op: OpInfo, parameter: Field) -> Field:
+    """The host may not know a variant's struct. Its fields then have the names that they have in the first build."""
+    built = next((each for each in op.binding.parameters if each.name == parameter.name), parameter)
+    return built if isinstance(parameter.type, Opaque) and parameter.name not in op.binding.places else parameter
+
+
+def _check(op: OpInfo, program: Program, binding: Binding) -> None:
+    """The build has checked the contract against the signatures that it compiled."""
+    built = [build.signature for file in op.entry_point.implementations for build in file.builds]
+    if binding.has_hidden_fields(op.contract):
+        raise ArgumentError(f"{op.label}: no compiler has told the fields of its struct, so it cannot run on the host")
+    if program.signature not in built and not BACKENDS[program.device.backend].runs_reference:
+        from .mistakes import check_binding
+
+        check_binding(op, binding, program.info.path)
+
+
+def _dtypes(op: OpInfo, binding: Binding, variant_dtype: str | None) -> dict[str, str]:
+    found = {}
+    for spec in op.contract.arrays:
+        dtype = op.dtypes.in_signature(spec, binding, variant_dtype)
+        if dtype is None:
+            raise ArgumentError(f'{op.label}: {spec.name} has no dtype; state one, as in "float32: {spec.text}"')
+        found[spec.name] = dtype
+    return found
+
+
+def _options(op: OpInfo, program: Program, known: dict[str, Any]) -> dict[str, Expression]:
+    backend = program.device.backend
+    traits = BACKENDS[backend]
+    options = op.contract.options_on(backend)
+    if traits.runs_reference:
+        # A reference is told the geometry only if it asks. It gets that of the first twin, if that can be had.
+        if not any(option.backend == backend for option in options.values()):
+            options = op.contract.options_on(op.entry_point.implementations[0].backend)
+        usable = [name for name in ("threads", "grid", "block") if name in options]
+        usable = [name for name in usable if op.kernel_names_in(options[name].expression.tree) <= known.keys()]
+        has_a_size = "threads" in usable or "grid" in usable
+        return {name: options[name].expression for name in usable} if has_a_size else {"grid": _ONE_BLOCK}
+    if program.signature.fixed_block and "block" in options and not options["block"].backend:
+        del options["block"]  # The source's comes first, as it does before the `block` of a kernel's table.
+    if not traits.sizes_shared_memory:
+        options.pop("shared", None)
+    return {name: option.expression for name, option in options.items()}
+
+
+def _under_contract(op: OpInfo, binding: Binding, slot: Slot, path: str) -> Slot:
+    """An op checks the dtype and the layout of an array itself, and its contract says what is written."""
+    type_ = slot.parameter.type
+    if isinstance(type_, Vector) and slot.members:  # All of its elements have one slot.
+        paths = [f"{path}[{index}]" for index in range(type_.count)]
+        filled = [each for each in paths if any(array_path.startswith(each) for array_path in binding.arrays)]
+        return slot.replace(members=(_under_contract(op, binding, slot.members[0], (filled or paths)[0]),))
+    if slot.members:
+        members = [_under_contract(op, binding, each, f"{path}.{each.parameter.name}") for each in slot.members]
+        return slot.replace(members=tuple(members))
+    if path not in binding.arrays or not isinstance(type_, (Pointer, Strided)):
+        return slot
+    spec = op.specs[binding.arrays[path]]
+    waived = ["writable"]
+    if isinstance(type_, Pointer):
+        waived += ["is_contiguous", *(ABOUT_ELEMENTS if spec.dtype else ("dtype",))]
+    return slot.replace(
+        parameter=slot.parameter.replace(type=type_.replace(writable=spec.is_written)),
+        checks=tuple([check for check in slot.checks if check.attribute not in waived]),
+    )
+
+
+def _by_path(slot: Slot, path: str, offset: int) -> Iterator[tuple[str, tuple[Slot, int]]]:
+    yield path, (slot, offset)
+    type_ = slot.parameter.type
+    for member in slot.members:
+        if not isinstance(type_, Vector):
+            yield from _by_path(member, f"{path}.{member.parameter.name}", offset + member.offset)
+        elif member.members or isinstance(member.parameter.type, (Pointer, Strided)):
+            for index in range(type_.count):
+                yield from _by_path(member, f"{path}[{index}]", offset + index * type_.stride)

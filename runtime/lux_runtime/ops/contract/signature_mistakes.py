@@ -1,0 +1,145 @@
+"""The mistakes of a contract that show beside a kernel's signatures."""
+
+from __future__ import annotations
+
+from ...model import dtypes
+from ...model.signature import Opaque, Pointer, Sampler, Scalar, Strided, Texture, Vector, dtype_in
+from .array_dtypes import is_floating
+from .description import kind_of_type
+from .expressions import nodes_in
+from .kinds import INTEGERS, NUMBERS, WORDS
+from .places import Binding
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping
+
+    from ...model.contract import ArraySpec, Node
+    from ...model.description import Implementation
+    from ...model.signature import Signature
+    from .description import OpInfo
+    from .places import Place
+
+_DIVISIONS = ("//", "ceil_div", ">>")
+
+
+def bindings(op: OpInfo) -> Iterator[tuple[Implementation, Signature | None, Binding]]:
+    """One for each signature that was built. A file with no builds has one for its text."""
+    for implementation in op.entry_point.implementations:
+        builds = implementation.builds
+        distinct = {(each.signature.parameters, each.signature.fixed_block): each.signature for each in builds}
+        for signature in distinct.values():
+            yield implementation, signature, Binding(op.contract, signature.parameters)
+        if not builds:
+            yield implementation, None, Binding(op.contract, implementation.parameters)
+
+
+def in_every_signature(op: OpInfo, kinds: Mapping[str, str]) -> Iterator[str]:
+    for implementation, signature, binding in bindings(op):
+        yield from in_binding(op, binding, implementation.path, kinds)
+        yield from _in_options(op, implementation, signature, binding)
+    for spec in op.contract.arrays:
+        types = [place.type for place in op.binding.places_of(spec.name)]
+        is_unknown = not types or any(isinstance(type_, Pointer) and type_.element == Opaque() for type_ in types)
+        if (
+            not is_unknown
+            and spec.name not in op.dtypes.followers
+            and not op.dtypes.in_signature(spec, op.binding, None)
+        ):
+            advice = f'state one, as in "float32: {spec.text}"'
+            yield f"{_key(op, spec)}: has no dtype, since its type is {types[0].spelling or 'not known'}; {advice}"
+
+
+def _key(op: OpInfo, spec: ArraySpec) -> str:
+    return f"{'inputs' if spec in op.contract.inputs else 'outputs'}.{spec.name}"
+
+
+def _described(place: Place, where: str) -> str:
+    return f"{place.path} ({place.type.spelling or dtype_in(place.type) or 'of unknown type'}, in {where})"
+
+
+def in_binding(op: OpInfo, binding: Binding, where: str, kinds: Mapping[str, str]) -> Iterator[str]:
+    for name, paths in binding.ambiguous.items():
+        candidates = [name, *paths] if name in binding.places else paths
+        yield f'{name}: may mean {" or ".join(candidates)} in {where}; fill each field by its path: values."{paths[0]}"'
+    for path, name in binding.fillers.items():
+        yield from _in_place(op, binding, binding.places[path], kinds.get(name, "number"), where)
+    if not binding.has_hidden_fields(op.contract):
+        yield from _unfilled(op, binding, where)
+
+
+def _unfilled(op: OpInfo, binding: Binding, where: str) -> Iterator[str]:
+    arguments = [scalar.name for scalar in op.scalars]
+    for place in binding.unfilled_parameters():
+        if place.takes_an_array:
+            yield f"inputs: the array {_described(place, where)} has no shape; list it in `inputs` or `outputs`"
+        elif isinstance(place.type, (Texture, Sampler)):
+            yield f"inputs: an op has no way to pass {_described(place, where)}"
+        elif place.name not in arguments:
+            yield f"values: nothing fills {_described(place, where)}"
+    for parameter in filter(binding.is_untouched, binding.parameters):
+        yield f"values: nothing fills any field of {parameter.name} in {where}; name some in `values` or `scalars`"
+    for spec in op.contract.arrays:
+        if spec.is_written and not binding.places_of(spec.name):
+            yield f"{_key(op, spec)}: no parameter or field in {where} has its name; give it to one in `values`"
+
+
+def _in_place(op: OpInfo, binding: Binding, place: Place, kind: str, where: str) -> Iterator[str]:
+    name = binding.fillers[place.path]
+    if isinstance(place.type, Opaque):  # Only the launch can tell what it takes.
+        return
+    if place.takes_an_array:
+        allowed: tuple[str, ...] = ("array",) if binding.parameters[0].binding else ("array", "NoneType")
+    elif isinstance(place.type, Vector):
+        allowed = ("list",)
+    else:
+        allowed = INTEGERS if kind_of_type(place.type) in ("bool", "int") else NUMBERS
+    if kind not in allowed:
+        yield f"{name}: is {WORDS[kind]}, and so cannot fill {_described(place, where)}"
+    elif kind == "array":
+        yield from _in_array(op, op.specs[binding.arrays[place.path]], place, where)
+    elif isinstance(place.type, Vector) and name in op.values:
+        tree = op.values[name].tree
+        if tree[0] == "list" and len(tree) - 1 != place.type.count:
+            yield f"values.{name}: has {len(tree) - 1} items, and {_described(place, where)} has {place.type.count}"
+
+
+def _in_array(op: OpInfo, spec: ArraySpec, place: Place, where: str) -> Iterator[str]:
+    key, type_, there = _key(op, spec), place.type, _described(place, where)
+    assert isinstance(type_, (Pointer, Strided))
+    if spec.is_written and not type_.writable:
+        yield f"{key}: is to be written, and {there} is read-only"
+    own_dtype = dtype_in(type_)
+    # Integers and vectors often stand for raw memory. A float is just that.
+    is_plain = isinstance(type_, Strided) or (isinstance(type_.element, Scalar) and is_floating(own_dtype or ""))
+    if spec.dtype and own_dtype and is_plain and own_dtype not in (spec.dtype, dtypes.PARTS.get(spec.dtype)):
+        yield f"{key}: is stated to be {spec.dtype}, and {there} holds {own_dtype}"
+    has_fixed_rank = isinstance(type_, Strided) and type_.rank_at is None
+    if isinstance(type_, Strided) and has_fixed_rank and (spec.star is not None or len(spec.axes) != len(type_.shape)):
+        yield f'{key}: has the shape "{spec.text}", and {there} takes just {len(type_.shape)} axes'
+
+
+def _in_options(op: OpInfo, file: Implementation, signature: Signature | None, binding: Binding) -> Iterator[str]:
+    options = op.contract.options_on(file.backend)
+    if ("threads" in options) == ("grid" in options):
+        yield f"grid: give either `threads` (how many in all) or `grid` (how many blocks), for {file.backend}"
+    if file is not op.entry_point.implementations[0] and not file.constants:
+        needed: list[Node] = [("name", name) for name in binding.fillers.values()]
+        needed += [options[name].expression.tree for name in ("threads", "grid") if name in options]
+        needed += [axis for spec in op.contract.arrays for axis in spec.axes]
+        for name in sorted(op.kernel_names_in(*needed) & op.constants):
+            yield f"{name}: is a constant, and {file.path} has none; set {file.backend}.grid or .threads without it"
+    if signature and signature.fixed_block and "grid" in options and "block" in options:
+        grid, block = options["grid"], options["block"].expression
+        sizes = [item[1:] for item in (block.tree[1:] if block.tree[0] == "list" else (block.tree,))]
+        is_the_same = [*sizes, (1,), (1,)][:3] == [(size,) for size in signature.fixed_block]
+        if not is_the_same and not grid.backend and _divides(op, grid.expression.tree):
+            yield (
+                f"grid: seems to count blocks of {block.text}, and {file.path} fixes its block at "
+                f"{signature.fixed_block}; give `threads` in its place, or set {file.backend}.grid"
+            )
+
+
+def _divides(op: OpInfo, tree: Node) -> bool:
+    values = [op.values[leaf[1]].tree for leaf in op.reached_from([tree]) if leaf[0] == "name" and leaf[1] in op.values]
+    return any(node[0] in _DIVISIONS for each in (tree, *values) for node in nodes_in(each))

@@ -1,0 +1,1 @@
+"""Ops in JAX. These modules are imported when an op first gets one of its arrays."""

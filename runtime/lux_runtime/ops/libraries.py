@@ -1,0 +1,194 @@
+"""What an op needs of an array library: to read, make, copy and clear its arrays. A call has one library."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import ExitStack, nullcontext
+
+from ..backends import devices
+from ..interop import cuda_objects, host, resident
+from ..interop.view import describe
+from ..launch.device_array import DeviceArray
+from ..model import dtypes
+from ..model.errors import ArgumentError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from contextlib import AbstractContextManager
+    from typing import Any
+
+    from ..backends.device import Device
+    from ..interop.view import ArrayView
+    from ..launch.fast_source import Source
+    from .contract.description import OpInfo
+    from .kernels import KernelsOn
+
+    Shape = tuple[int, ...]
+
+
+class Library:
+    """On one device."""
+
+    device: Device | None = None  # None for host arrays.
+    has_current_stream = False  # Then `stream=` makes that stream current. Otherwise it goes to the launch.
+
+    def owns(self, value: Any) -> bool:
+        raise NotImplementedError
+
+    def check_owns(self, label: str, arrays: Mapping[str, Any], first: str) -> None:
+        """`first` is the array that it was chosen by."""
+        for name, array in arrays.items():
+            if not self.owns(array):
+                need = f"to be of the library and on the device of {first}, which is {describe(arrays[first])}"
+                raise ArgumentError(f"{label}: {name} needs {need}; got {describe(array)}")
+
+    def view(self, array: Any) -> ArrayView:
+        """Raises Mismatch."""
+        raise NotImplementedError
+
+    def empty(self, shape: Shape, dtype: str) -> Any:
+        raise NotImplementedError
+
+    def copy(self, array: Any) -> Any:
+        """A contiguous one, in new memory."""
+        raise NotImplementedError
+
+    def clear(self, array: Any, stream: int = 0) -> None:
+        """It is given what `argument` made of an array."""
+        raise NotImplementedError
+
+    def using(self, stream: Any) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def argument(self, array: Any, lengths: Shape, is_written: bool) -> Any:
+        """What the launch is given for an array. `lengths` are those of its axes in the contract."""
+        return array
+
+    def finish(self, array: Any, argument: Any) -> None:
+        """For each of the caller's arrays that the launch has written."""
+
+    def write_conditions(
+        self, source: Source, op: OpInfo, kernels: KernelsOn, arrays: Mapping[str, tuple[str, Any]]
+    ) -> None:
+        """What else must hold on a fast path. `arrays` has the variable and the sample of each, by name."""
+
+    def empty_source(self, source: Source, lengths: list[str], dtype: str) -> str:
+        """A fast path's expression for `empty`."""
+        return f"{source.constant(self.empty)}({tuple_source(lengths)}, {source.constant(dtype)})"
+
+    def finish_source(self, source: Source, variables: list[str]) -> list[str]:
+        """A fast path's lines for `finish`."""
+        return []
+
+
+def tuple_source(items: list[str]) -> str:
+    return f"({''.join(f'{item}, ' for item in items)})"
+
+
+class NumpyArrays(Library):
+    """A GPU gets copies of them anyway, so a kernel and a reference always see them contiguous."""
+
+    def owns(self, value: Any) -> bool:
+        return host.is_array(value)
+
+    def view(self, array: Any) -> ArrayView:
+        return host.view_of(array)
+
+    def empty(self, shape: Shape, dtype: str) -> Any:
+        import numpy
+
+        return numpy.empty(shape, dtypes.to_numpy(dtype))
+
+    def copy(self, array: Any) -> Any:
+        return array  # `argument` copies it.
+
+    def clear(self, array: Any, stream: int = 0) -> None:
+        array[...] = 0
+
+    def argument(self, array: Any, lengths: Shape, is_written: bool) -> Any:
+        argument = sys.modules["numpy"].ascontiguousarray(array).reshape(lengths)
+        argument.flags.writeable = is_written  # So an input is not copied back, nor changed by a reference.
+        return argument
+
+    def finish(self, array: Any, argument: Any) -> None:
+        if not array.flags.c_contiguous:
+            array[...] = argument.reshape(array.shape)
+
+
+class DeviceArrays(Library):
+    device: Device
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+
+    def owns(self, value: Any) -> bool:
+        return resident.place_of(value) == (self.device.backend, self.device.native)
+
+    def view(self, array: Any) -> ArrayView:
+        view = resident.view_of(array, self.device.backend)
+        assert view is not None
+        return view
+
+    def empty(self, shape: Shape, dtype: str) -> Any:
+        nbytes = dtypes.SIZES[dtype]
+        for length in shape:
+            nbytes *= length
+        memory, owner = self.device.allocate(nbytes)
+        return DeviceArray(self.device, memory, dtypes.to_numpy(dtype), shape, owner)
+
+    def copy(self, array: Any) -> Any:
+        return array  # It is contiguous. If it is not aligned, the launch says so.
+
+    def clear(self, array: Any, stream: int = 0) -> None:
+        if array.nbytes:
+            self.device.clear(resident.memory_of(array), array.nbytes, stream)
+
+
+class CupyArrays(Library):
+    has_current_stream = True
+
+    def __init__(self, ordinal: int) -> None:
+        self.device = devices.open_device("cuda", ordinal)
+        self._cupy = sys.modules["cupy"]
+        self._ordinal = ordinal
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, self._cupy.ndarray) and value.data.device_id == self._ordinal
+
+    def view(self, array: Any) -> ArrayView:
+        from ..interop import cupy
+
+        return cupy.view_of(array)
+
+    def empty(self, shape: Shape, dtype: str) -> Any:
+        with self._cupy.cuda.Device(self._ordinal):
+            return self._cupy.empty(shape, dtypes.to_numpy(dtype))
+
+    def copy(self, array: Any) -> Any:
+        with self._cupy.cuda.Device(self._ordinal):
+            return array.copy(order="C")
+
+    def clear(self, array: Any, stream: int = 0) -> None:
+        with self._cupy.cuda.Device(self._ordinal):
+            array.fill(0)
+
+    def using(self, stream: Any) -> AbstractContextManager[Any]:
+        cuda, handle = self._cupy.cuda, cuda_objects.stream_handle(stream)
+        with ExitStack() as stack:
+            stack.enter_context(cuda.Device(self._ordinal))
+            if hasattr(cuda.Stream, "from_external"):
+                stack.enter_context(cuda.Stream.from_external(_Foreign(handle)))
+            else:  # Before CuPy 14.
+                stack.enter_context(cuda.ExternalStream(handle))
+            return stack.pop_all()
+
+
+class _Foreign:
+    """A stream's handle, in the form that every library takes."""
+
+    def __init__(self, handle: int) -> None:
+        self._handle = handle
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self._handle

@@ -1,0 +1,167 @@
+"""An op's checked path: one call, from its arrays to its result, or to an error that names the cause."""
+
+from __future__ import annotations
+
+from itertools import combinations
+
+from ..interop import host
+from ..interop.view import Mismatch, describe
+from ..launch.checked import check_argument, check_call, check_geometry
+from ..launch.options import LaunchOptions
+from ..model import dtypes
+from ..model.errors import ArgumentError
+from .contract import layouts
+from .contract.layouts import Layout
+from .contract.values import CallValues
+from .interface import as_result
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ..interop.view import ArrayView
+    from ..launch.checked import Launch
+    from ..model.contract import ArraySpec
+    from .contract.description import OpInfo
+    from .interface import Call
+    from .kernels import KernelsOn
+    from .libraries import Library
+
+
+class Run:
+    """One call. Nothing is allocated, copied or written until its shapes, dtypes and sizes have passed."""
+
+    def __init__(self, op: OpInfo, kernels: KernelsOn, call: Call, library: Library) -> None:
+        self.op = op
+        self.kernels = kernels
+        self.call = call
+        self.library = library
+        self.launch: Launch | None = None  # Once there has been one, of some threads.
+        self.views = {name: self._view(name, array) for name, array in call.arrays.items()}
+        self.arrays = dict(call.arrays)  # In the end, with the copies in their places and the outputs that were made.
+        self.copied: set[str] = set()
+        as_contiguous = {name: Layout(str(view.dtype), view.shape) for name, view in self.views.items()}
+        self.values = CallValues(op, as_contiguous, call.scalars, kernels)
+
+    def _view(self, name: str, array: Any) -> ArrayView:
+        try:
+            view = self.library.view(array)
+            if view.dtype not in dtypes.SIZES:
+                raise Mismatch("an array of numbers", describe(array))
+            if self.op.specs[name].is_written and not view.writable:
+                raise Mismatch("a writable array", "a read-only one")
+        except Mismatch as mismatch:
+            raise ArgumentError(f"{self.op.label}: {name} {mismatch}") from None
+        return view
+
+    def result(self) -> Any:
+        self.values.check_shapes()
+        self._check_overlaps()
+        self._fit_layouts()
+        self.values.check_with_no_kernel()
+        if self.values.writes_nothing():
+            self._make_outputs()
+        else:
+            self._launch()
+        return as_result([self.arrays[spec.name] for spec in self.op.contract.outputs])
+
+    def _fit_layouts(self) -> None:
+        """So far, each array has been taken as contiguous. That is how a host array or a copy will be."""
+        fitted = {name: self._layout(self.op.specs[name], view) for name, view in self.views.items()}
+        if self.library.device is not None:
+            self.values = self.values.with_layouts(fitted)
+
+    def _layout(self, spec: ArraySpec, view: ArrayView) -> Layout:
+        strides = None
+        if view.has_whole_strides and spec.name not in self.copied:
+            strides = layouts.fitted_strides(*self.op.stride_rule(spec), view.shape, view.element_strides)
+        if strides is not None:
+            return Layout(str(view.dtype), view.shape, strides, layouts.alignment_of(view.address or 0))
+        if spec.is_written:
+            free_axes = ", ".join(map(str, sorted(self.op.free_axes[spec.name])))
+            need = f"contiguous but for the strides of its axes {free_axes}" if free_axes else "contiguous"
+            raise ArgumentError(
+                f"{self.op.label}: {spec.name} is written, so it needs to be {need}, with no element twice; "
+                f"got shape {view.shape} with strides of {view.byte_strides} bytes"
+            )
+        self.copied.add(spec.name)
+        return Layout(str(view.dtype), view.shape)
+
+    def _check_overlaps(self) -> None:
+        for (first, first_view), (second, second_view) in combinations(self.views.items(), 2):
+            written = [name for name in (second, first) if self.op.specs[name].is_written]
+            if written and _overlap(first_view, second_view):
+                other = first if written[0] == second else second
+                raise ArgumentError(f"{self.op.label}: {written[0]} is written, and so must not overlap {other}")
+
+    def _misaligned_inputs(self) -> set[str]:
+        plan, found = self.values.plan, set()
+        for path, name in plan.binding.arrays.items():
+            address = self.views[name].address if name in self.views and name not in self.copied else None
+            checks = plan.slots[path][0].checks if address and not self.op.specs[name].is_written else ()
+            if any(check.attribute == "address" and address % check.operand for check in checks):
+                found.add(name)
+        return found
+
+    def _launch(self) -> None:
+        while misaligned := self._misaligned_inputs():
+            self.copied |= misaligned
+            self._fit_layouts()  # Their strides change, and with those maybe the variant.
+        values, plan, program = self.values, self.values.plan, self.kernels.program
+        values.check_dtypes(plan.dtypes)
+        values.check_conditions(plan.conditions)
+        numbers = values.numbers()
+        self._check_numbers(numbers)
+        options = values.options()
+        if self.call.stream is not None and not self.library.has_current_stream:
+            options["stream"] = self.call.stream
+        launch_options = LaunchOptions(plan.launch.label, options)
+        stream = check_geometry(plan.launch, program.reader, launch_options).stream or 0
+
+        self.arrays |= {name: self.library.copy(self.arrays[name]) for name in self.copied}
+        self._make_outputs()
+        arguments = self._arguments()
+        launch = check_call(
+            plan.launch, program.reader, plan.arguments(numbers, arguments, self.library.empty), options
+        )
+        for spec in self.op.contract.outputs:
+            if spec.is_zeroed or launch_options.is_empty:  # No output is ever left as its memory was.
+                self.library.clear(arguments[spec.name], stream)
+        program.bind(launch)()
+        for name, array in self.call.arrays.items():
+            if self.op.specs[name].is_written:
+                self.library.finish(array, arguments[name])
+        self.launch = None if launch_options.is_empty else launch
+
+    def _check_numbers(self, by_path: dict[str, Any]) -> None:
+        plan = self.values.plan
+        for path, number in by_path.items():
+            if path in plan.slots:
+                slot, _ = plan.slots[path]
+                try:
+                    check_argument(self.kernels.program.reader, slot, number)
+                except Mismatch as mismatch:
+                    name = plan.numbers[path]
+                    subject = path if name == slot.parameter.name else f"{path}, which is {name},"
+                    raise ArgumentError(f"{plan.launch.label}: {subject} {mismatch}") from None
+
+    def _make_outputs(self) -> None:
+        for spec in self.op.contract.outputs:
+            if spec.name not in self.arrays:
+                self.arrays[spec.name] = self.library.empty(self.values.shape(spec), self.values.dtype(spec))
+
+    def _arguments(self) -> dict[str, Any]:
+        specs = [self.op.specs[name] for name in self.arrays]
+        return {
+            spec.name: self.library.argument(self.arrays[spec.name], self.values.lengths(spec), spec.is_written)
+            for spec in specs
+        }
+
+
+def _overlap(first: ArrayView, second: ArrayView) -> bool:
+    if first.is_numpy:
+        return host.overlap(first.memory, second.memory)
+    if first.address is None or second.address is None:
+        return first.memory is second.memory and bool(first.nbytes)
+    in_bytes = [((*view.shape, view.itemsize), (*view.byte_strides, 1), 1) for view in (first, second)]
+    return layouts.may_overlap(second.address - first.address, *in_bytes)

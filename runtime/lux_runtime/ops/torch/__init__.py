@@ -1,0 +1,1 @@
+"""Ops in PyTorch. These modules are imported when an op first gets a tensor."""

@@ -1,0 +1,102 @@
+"""An op under PyTorch's autograd. Whatever cannot be differentiated is an error, and never a silent zero."""
+
+from __future__ import annotations
+
+import torch
+
+from ...interop.tracing import is_traced, untraced
+from ...launch import scope
+from ...model.errors import ArgumentError
+from ..backward import gradient_name
+from ..interface import as_outputs
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from ..runner import Runner
+
+# ruff: noqa: SLF001  (`torch.library.register_autograd` refuses ops that mutate, and drops forward-mode tangents)
+
+
+class Autograd:
+    def __init__(self, runner: Runner, overload: Any) -> None:
+        self._runner = runner
+        self._op = runner.op
+        self._overload = overload
+        self._inputs = runner.op.contract.inputs
+        name = overload.__name__.partition(".")[0]
+        self._function = self._function_class(name, forward=self._forward_and_save)
+        # torch.func needs the two steps apart, which makes each call slower.
+        self._transformable = self._function_class(name, forward=self._forward, setup_context=self._save)
+        self._transformable.generate_vmap_rule = True
+
+    def _function_class(self, name: str, **methods: Callable[..., Any]) -> Any:
+        methods |= {"backward": self._backward, "jvp": self._jvp}
+        return type(name, (torch.autograd.Function,), {key: staticmethod(each) for key, each in methods.items()})
+
+    def entrance(self) -> Callable[..., Any]:
+        """What a call goes through. The transforms of torch.func must see a Function before the dispatcher does."""
+        mutates = any(spec.is_written for spec in self._inputs)
+        if torch._C._are_functorch_transforms_active() and not mutates:
+            return self._transformable.apply  # type: ignore[no-any-return]
+        return self._overload  # type: ignore[no-any-return]
+
+    def kernel(self, *args: Any) -> Any:
+        if is_traced():
+            return untraced(self.kernel)(*args)
+        tensors = [tensor for tensor in args[: len(self._inputs)] if tensor is not None]
+        forward_ad = torch.autograd.forward_ad
+        if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(each).tangent is not None for each in tensors):
+            self._jvp()
+        if not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)):
+            return self._below_autograd(args)
+        self._check_mutated(args)
+        return self._function.apply(*args)
+
+    def _check_mutated(self, args: tuple[Any, ...]) -> None:
+        """What an op writes into an input has no gradient. Only an author's `backward` can say that this is right."""
+        for spec, tensor in zip(self._inputs, args, strict=False):
+            if not spec.is_written or tensor is None:
+                continue
+            could_have_a_gradient = tensor.is_floating_point() or tensor.is_complex()
+            if tensor.requires_grad or (could_have_a_gradient and not self._op.contract.backward):
+                raise ArgumentError(
+                    f"{self._op.label} writes into {spec.name}, which cannot be differentiated, and an input requires "
+                    "a gradient. Call it under torch.no_grad(), or detach the inputs"
+                )
+
+    def _below_autograd(self, args: tuple[Any, ...]) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return self._overload(*args)
+
+    def _forward(self, *args: Any) -> Any:
+        return self._overload(*args)
+
+    def _forward_and_save(self, context: Any, *args: Any) -> Any:
+        result = self._below_autograd(args)
+        self._save(context, args, result)
+        return result
+
+    def _save(self, context: Any, args: tuple[Any, ...], result: Any) -> None:
+        values = dict(zip([argument.name for argument in self._op.arguments], args, strict=True))
+        values |= zip([spec.name for spec in self._op.contract.outputs], as_outputs(result), strict=True)
+        context.save_for_backward(*[values[name] for name in self._runner.backward.saved])
+        context.scalars = {scalar.name: values[scalar.name] for scalar in self._op.scalars}
+        context.shapes = [getattr(values[spec.name], "shape", None) for spec in self._inputs]
+        context.scope = scope.current()  # The backward pass runs later, and maybe in another thread.
+
+    def _backward(self, context: Any, *output_gradients: Any) -> tuple[Any, ...]:
+        if is_traced():
+            return untraced(self._backward)(context, *output_gradients)  # type: ignore[no-any-return]
+        backward = self._runner.backward
+        values = context.scalars | dict(zip(backward.saved, context.saved_tensors, strict=True))
+        values |= zip([gradient_name(spec.name) for spec in self._op.contract.outputs], output_gradients, strict=True)
+        inputs = zip(self._inputs, context.shapes, context.needs_input_grad, strict=False)
+        with scope.entered(context.scope):
+            gradients = backward.gradients(values, {spec.name: shape for spec, shape, is_needed in inputs if is_needed})
+        return tuple([gradients.get(argument.name) for argument in self._op.arguments])
+
+    def _jvp(self, *_: Any) -> None:
+        raise ArgumentError(f"{self._op.label} cannot be differentiated in forward mode")

@@ -1,0 +1,50 @@
+"""What torch.compile traces in place of an op's call: a call of its operator.
+
+It really runs the functions that are marked as constant, once, while it traces. That is when the operator is
+registered. They take an op's key, which is a string, so that the graph is guarded by it.
+"""
+
+from __future__ import annotations
+
+import torch
+
+from ..interface import by_name
+from .operator import into_given_outputs, operator_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from ...package.entry_point import EntryPoint
+    from ..runner import Runner
+
+
+def _describe(runner_with: Callable[[str], Runner], key: str) -> tuple[Any, ...]:
+    runner = runner_with(key)
+    operator, contract = operator_of(runner), runner.op.contract
+    outputs = tuple([spec.name for spec in contract.outputs])
+    return runner.interface, len(contract.inputs), outputs, operator.namespace, operator.name
+
+
+def _choose_variant(variant_with: Callable[..., EntryPoint], key: str, arguments: dict[str, Any]) -> EntryPoint:
+    return variant_with(key, arguments)
+
+
+_described = torch.compiler.assume_constant_result(_describe)
+traced_variant: Callable[..., EntryPoint] = torch.compiler.assume_constant_result(_choose_variant)
+
+
+def traced_call(
+    op: Any, runner_with: Callable[[str], Runner], key: str, args: tuple[Any, ...], keywords: dict[str, Any]
+) -> Any:
+    interface, input_count, outputs, namespace, name = _described(runner_with, key)
+    given = by_name(interface, args, keywords)
+    values = [given[argument] for argument in interface[1]]
+    inputs = [value for value in values[:input_count] if value is not None]
+    has_only_tensors = len(inputs) > 0 and all(isinstance(value, torch.Tensor) for value in inputs)
+    has_plain_scalars = not any(isinstance(value, torch.Tensor) for value in values[input_count:])
+    if not (has_only_tensors and has_plain_scalars and given.get("stream") is None and given.get("backend") is None):
+        return torch.compiler.disable(op.__call__)(*args, **keywords)
+    result = getattr(getattr(torch.ops, namespace), name).default(*values)
+    return into_given_outputs(interface[0], outputs, given, result)

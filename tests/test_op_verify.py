@@ -1,0 +1,62 @@
+"""`lux verify` on shapes that it draws from a contract."""
+
+import pytest
+
+import lux_runtime as lux
+from lux_runtime.tools import parity
+from support import EXTERNAL, needs_nvrtc, on_devices
+
+pytestmark = needs_nvrtc
+
+# Each is a kernel's body, in WGSL and in CUDA, and what is said of it. The reference is out = x + 1.
+FAULTY = {
+    "overrun": ("if (i <= n) { out[i] = x[min(i, n - 1)] + 1; }", "elements were written outside of out"),
+    "short": ("if (i < n && i < 100) { out[i] = x[i] + 1; }", "of out were never written"),
+    "stray_read": ("if (i < n) { out[i] = x[i] + 1 + x[n] * 1e-30f; }", "elements differ"),
+    "scribble": ("if (i < n) { out[i] = x[i] + 1; x[i] = 0; }", "the kernel writes x, which is not in `mutates`"),
+    "adding": ("if (i < n) { out[i] += x[i] + 1; }", "the reference reads out or leaves some of it unwritten"),
+}
+WGSL = """
+@group(0) @binding(0) var<storage, read_write> x: array<f32>;
+@group(0) @binding(1) var<storage, read_write> out: array<f32>;
+@group(0) @binding(2) var<uniform> n: u32;
+"""
+TABLES = f"""{EXTERNAL}cuda.targets = ["compute_75"]
+[tool.lux.kernels.k]
+reference = "PKG.reference:plus_one"
+op = {{ inputs.x = "n", outputs.out = "n", threads = "n" }}
+adding.reference = "PKG.reference:add_to"
+"""
+REFERENCES = "def plus_one(x, out, n):\n    out[:] = x + 1\n\n\ndef add_to(x, out, n):\n    out += x + 1\n"
+
+
+@on_devices
+def test_right_contracts_pass_for_each_variant_that_their_values_choose(op_project, backend):
+    results = lux.verify(op_project.module(), [backend])
+    passed = [result.kernel for result in results if result.status == "pass"]
+    if backend == "cuda":
+        assert (len(passed), passed.count("k.conv"), len(results)) == (22, 8, 23)
+    else:
+        assert passed == ["k.square", "k.add_bias", "k.accumulate", "k.histogram"]
+
+
+@on_devices
+def test_a_kernel_that_breaks_its_contract_fails(sample, backend):
+    head = "@compute @workgroup_size(64) fn {}(@builtin(global_invocation_id) id: vec3u) {{ let i = id.x; {} }}\n"
+    if backend == "cuda":
+        head = "__global__ void {}(float* x, float* out, unsigned n) {{ unsigned i = blockIdx.x * 256 + threadIdx.x; {} }}\n"
+    kernels = "".join(head.format(name, body) for name, (body, _) in FAULTY.items())
+    source = {"kernels/k.cu": kernels} if backend == "cuda" else {"kernels/k.wgsl": WGSL + kernels}
+    project = sample({**source, "PKG/reference.py": REFERENCES}, TABLES)
+    details = {result.kernel: result.detail for result in parity.run(project.module().__name__, [backend])}
+    for name, (_, problem) in FAULTY.items():
+        assert problem in details[f"k.{name}"] and details[f"k.{name}"].startswith("x of shape (")
+
+
+@pytest.mark.webgpu
+def test_a_contract_that_no_drawn_shape_meets_is_untried(sample):
+    source = WGSL + "@compute @workgroup_size(64) fn adding() { out[n] = x[n]; }"
+    tables = TABLES.replace('threads = "n"', 'threads = "n", requires = "n > 10000000"')
+    project = sample({"kernels/k.wgsl": source, "PKG/reference.py": REFERENCES}, tables)
+    (result,) = lux.verify(project.module())
+    assert (result.status, result.detail) == ("untried", "no shape that was drawn is one for this variant")

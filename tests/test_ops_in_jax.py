@@ -1,0 +1,171 @@
+"""Ops in the real JAX: on the CPU, where the references run, and on a GPU."""
+
+import os
+import re
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lux_runtime as lux
+from support import CUDA, WEBGPU, assert_close, needs_nvrtc, run
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Other tests share the GPU.
+jax = pytest.importorskip("jax")
+jnp = jax.numpy
+pytestmark = [pytest.mark.frameworks, needs_nvrtc]
+SQUARE = {"inputs": {"x": "*n"}, "outputs": {"out": "*n"}, "scalars": {"factor": 1.0}, "threads": "n"}
+eagerly_and_under_jit = pytest.mark.parametrize("prepare", [lambda function: function, jax.jit], ids=["eager", "jit"])
+
+
+@pytest.fixture(params=["cpu", CUDA])
+def normal(request):
+    rng = np.random.default_rng(0)
+    with jax.default_device(jax.devices(request.param)[0]), jax.default_matmul_precision("highest"):
+        yield lambda *shape: jnp.asarray(rng.standard_normal(shape, np.float32))
+
+
+@eagerly_and_under_jit
+def test_an_op_returns_jaxs_arrays(ops, normal, prepare):
+    function = prepare(lambda x, bias: ops.largest.op(ops.square.op(ops.add_bias.op(x.T, bias), 2.0)))
+    for shape in [(5, 3, 2)] * 4 + [(5, 0), (700, 1)]:
+        x, bias = normal(*shape), normal(shape[0])
+        value, where = function(x, bias)
+        assert isinstance(value, jax.Array) and (value.devices(), where.dtype) == (x.devices(), jnp.int32)
+        assert_close(value, (2 * (x.T + bias) ** 2).max(axis=-1))
+        assert (where == abs(x.T + bias).argmax(axis=-1)).all()
+
+
+@eagerly_and_under_jit
+def test_structs_vectors_zeroed_outputs_and_other_dtypes(ops, example, normal, prepare):
+    x, weight = normal(2, 3, 16), normal(3, 2)
+    for _ in range(4):
+        expected = ops.conv.op(np.asarray(x), np.asarray(weight), activate=True, backend="host")
+        assert_close(prepare(partial(ops.conv.op, activate=True))(x, np.asarray(weight)), expected)
+        assert_close(
+            prepare(partial(ops.lengths.op, origin=(1, 2.0)))(weight), jnp.hypot(*(weight - jnp.array([1, 2])).T)
+        )
+        values = abs(x).astype("int32")
+        assert (
+            prepare(lambda values: ops.histogram.op(values, 9))(values) == jnp.bincount(values.ravel(), length=9)
+        ).all()
+    narrow = x.astype("bfloat16")
+    assert (prepare(example.add)(narrow, narrow) == 2 * narrow).all()
+
+
+@eagerly_and_under_jit
+def test_grad_and_vmap(ops, normal, prepare):
+    def ours(x, bias):
+        return ops.largest.op(ops.square.op(ops.add_bias.op(x, bias), 3.0))[0].sum() + ops.add_bias.op(x)[0, 0]
+
+    def theirs(x, bias):
+        return (3 * (x + bias) ** 2).max(axis=-1).sum() + x[0, 0]
+
+    x, bias = normal(3, 4, 5), normal(5)
+    for transform in (
+        lambda function: jax.vmap(function, (1, None)),
+        lambda function: jax.vmap(jax.grad(function, (0, 1)), (0, None)),
+        lambda function: jax.grad(lambda *args: jax.vmap(jax.checkpoint(function), (0, None))(*args).sum(), 1),
+    ):
+        jax.tree.map(assert_close, prepare(transform(ours))(x, bias), transform(theirs)(x, bias))
+    assert_close(prepare(jax.grad(jax.grad(ops.square.op)))(bias[0]), 2)
+    values = jnp.array([[0, 0, 1], [2, 2, 2]])
+    assert prepare(jax.vmap(lambda row: ops.histogram.op(row, 3)))(values).tolist() == [[2, 1, 0], [0, 0, 3]]
+
+
+def test_a_small_network_trains_as_it_does_with_jaxs_softmax(example, normal):
+    x, targets, start = normal(32, 8), jax.nn.softmax(normal(32, 5)), [normal(8, 16), normal(16, 5)]
+
+    def losses(softmax):
+        def loss_of(weights):
+            return -(targets * jnp.log(softmax(jnp.tanh(x @ weights[0]) @ weights[1]))).sum(1).mean()
+
+        step, weights, found = jax.jit(jax.value_and_grad(loss_of)), start, []
+        for _ in range(20):
+            loss, gradients = step(weights)
+            weights = [weight - 0.2 * gradient for weight, gradient in zip(weights, gradients, strict=True)]
+            found.append(float(loss))
+        return found
+
+    ours = losses(example.softmax)
+    assert_close(ours, losses(jax.nn.softmax), 1e-4)
+    assert ours[-1] < 0.7 * ours[0]
+
+
+def test_the_compiled_program_is_one_call_with_no_copy(example, normal):
+    text = jax.jit(example.softmax).lower(normal(64, 64)).compile().as_text()
+    assert re.findall(r"= \S+ ([\w-]+)\(", text) == ["parameter", "custom-call"]
+
+
+def test_what_cannot_be_differentiated_is_an_error_and_never_zero(ops, normal):
+    x, with_no_backward = normal(4), lux.op(ops.square, **SQUARE)
+    with pytest.raises(lux.ArgumentError, match="its contract has no `backward`"):
+        jax.grad(lambda x: (with_no_backward(x) + x).sum())(x)
+    with pytest.raises(lux.ArgumentError, match="returned no gradient for x"):
+        jax.grad(lambda x: lux.op(ops.square, **SQUARE, backward=dict)(x).sum())(x)
+    with pytest.raises(TypeError, match="forward-mode"):
+        jax.jvp(ops.square.op, (x,), (x,))
+    assert_close(jax.grad(lambda y: (with_no_backward(x) * y).sum())(x), x * x)
+    assert_close(jax.grad(lambda x: (ops.histogram.op(x.astype("int32") * 0, 4) * x).sum())(x), [4, 0, 0, 0])
+
+
+def test_a_bad_call_is_refused_while_it_is_traced(ops, normal):
+    x = normal(2, 3, 4)
+    for call, message in (
+        (lambda x: ops.add_bias.op(x, x[0, :, 0]), "the axis columns is 4 in x"),
+        (lambda x: ops.add_bias.op(x, x[0, 0].astype("float16")), "bias needs to be of float32, like x"),
+        (lambda x: ops.conv.op(x, x[0, :, :1]), "requires 2 <= taps <= 4"),
+        (lambda x: ops.square.op(x, x[0, 0, 0]), "nor be traced or differentiated"),
+        (lambda x: ops.square.op(x, out=x + 1), "JAX's arrays cannot be changed"),
+        (lambda x: ops.accumulate.op(x, x + 1), "JAX's arrays cannot be changed"),
+    ):
+        with pytest.raises(lux.ArgumentError, match=message):
+            jax.eval_shape(call, x)
+
+
+def test_an_error_while_it_runs_comes_out_of_jax(ops, normal):
+    with pytest.raises((RuntimeError, ValueError), match="columns needs an integer from -32768 to 32767"):
+        jax.block_until_ready(jax.jit(ops.largest.op)(normal(1, 40_000)))
+
+
+@pytest.mark.parametrize("backend", [None, WEBGPU])
+def test_on_the_cpu_the_reference_runs_unless_a_backend_is_asked_for(ops, op_project, monkeypatch, backend):
+    reference = __import__(f"{op_project.name}.reference", fromlist=["square"])
+    monkeypatch.setattr(reference, "square", lambda x, out, factor, n: out.fill(-1))
+    with lux.options(backend=backend):
+        assert (
+            ops.square.op(jax.device_put(np.full(2, 3, "f"), jax.devices("cpu")[0])).tolist()
+            == [9 if backend else -1] * 2
+        )
+
+
+def test_a_process_ends_cleanly_with_calls_still_running(op_project):
+    code = """
+        import jax
+        from PKG._kernels.k import square
+        function = jax.jit(lambda x: square.op(jax.numpy.sort(x)))
+        results = [function(jax.numpy.ones(300_000)) for _ in range(5)]
+        print("done")
+    """
+    assert op_project.python(code).split()[-1] == "done"
+
+
+def test_our_offsets_are_those_of_xlas_own_header(tmp_path):
+    from lux_runtime.ops.jax import xla_api
+
+    facts = {
+        "offsetof(XLA_FFI_CallFrame, attrs.attrs) + 8": xla_api._FRAME.size,
+        "sizeof(XLA_FFI_Metadata_Extension)": xla_api._EXTENSION.size,
+        "sizeof(XLA_FFI_Buffer)": xla_api._BUFFER.size,
+        "offsetof(XLA_FFI_Metadata, api_version.major_version)": xla_api._METADATA_VERSION_AT,
+        "offsetof(XLA_FFI_Metadata, traits)": xla_api._METADATA_TRAITS_AT,
+        "offsetof(XLA_FFI_Api, XLA_FFI_Error_Create)": xla_api._ERROR_CREATE_AT,
+        "offsetof(XLA_FFI_Api, XLA_FFI_Stream_Get)": xla_api._STREAM_GET_AT,
+    }
+    short = {"bfloat": "BF", "complex": "C", "float": "F", "uint": "U", "int": "S", "bool": "PRED", "_": ""}
+    for code, dtype in xla_api._DTYPES.items():
+        facts["XLA_FFI_DataType_" + re.sub("|".join(short), lambda match: short[match[0]], dtype).upper()] = code
+    lines = [f'_Static_assert({fact} == {value}, "");' for fact, value in facts.items()]
+    (tmp_path / "facts.c").write_text("\n".join(['#include "xla/ffi/api/c_api.h"', *lines]))
+    assert "error" not in run("gcc", "-fsyntax-only", "-I", Path(jax.ffi.include_dir()), tmp_path / "facts.c")
