@@ -103,7 +103,7 @@ def test_what_cannot_be_differentiated_is_an_error_and_never_zero(ops, normal):
     with pytest.raises(lux.ArgumentError, match="its contract has no `backward`"):
         jax.grad(lambda x: (with_no_backward(x) + x).sum())(x)
     with pytest.raises(lux.ArgumentError, match="returned no gradient for x"):
-        jax.grad(lambda x: lux.op(ops.square, **SQUARE, backward=dict)(x).sum())(x)
+        jax.grad(lambda x: lux.op(ops.square, **SQUARE, backward=lambda grad_out: {})(x).sum())(x)
     with pytest.raises(TypeError, match="forward-mode"):
         jax.jvp(ops.square.op, (x,), (x,))
     assert_close(jax.grad(lambda y: (with_no_backward(x) * y).sum())(x), x * x)

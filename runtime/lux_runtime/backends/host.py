@@ -6,6 +6,7 @@ from ..interop import host, resident
 from ..interop.view import Mismatch, describe, unwrapped
 from ..launch.checked import ArgumentReader
 from ..launch.images import host_image
+from ..launch.launcher import untraced
 from ..launch.plan import make_plan, without_cuda_options
 from ..launch.program import Program
 from ..model.errors import BackendUnavailable, KernelNotFound, LaunchError
@@ -70,6 +71,7 @@ class AuthorFunction:
         return self._function()(*args, **self.accepted(self.keywords | more, len(args)))
 
 
+@untraced
 def run_reference(reference: AuthorFunction, args: Sequence[Any], options: dict[str, Any]) -> None:
     returned = reference.call(args, **{name: options.get(name) for name in _GEOMETRY_KEYWORDS})
     if host.is_array(returned) and not any(returned is value or returned.base is value for value in args):

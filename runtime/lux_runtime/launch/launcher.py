@@ -9,13 +9,30 @@ from ..model.log import debug
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection
-    from typing import Any
+    from typing import Any, TypeVar
 
     from ..model.signature import Field
     from .checked import Launch
     from .program import Program
 
+    Function = TypeVar("Function", bound=Callable[..., Any])
+
 MAX_KINDS_OF_CALL = 32
+
+
+def untraced(function: Function) -> Function:
+    """Under torch.compile, a call of it ends the graph and runs as it is. Dynamo could not trace what it does."""
+
+    def wrapper(*args: Any, **keywords: Any) -> Any:
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            return sys.modules["torch"].compiler.disable(function)(*args, **keywords)
+        return function(*args, **keywords)
+
+    wrapper.__code__ = wrapper.__code__.replace()  # Dynamo limits how often it compiles one code object.
+    for name in ("__name__", "__qualname__", "__module__", "__doc__"):  # As `functools.wraps`, which is slow to import.
+        setattr(wrapper, name, getattr(function, name))
+    vars(wrapper)["__wrapped__"] = function
+    return wrapper  # type: ignore[return-value]
 
 
 class PerInstance:
@@ -102,13 +119,8 @@ class Launcher:
         launch.names = tuple(names[len(args) :])
         return program, launch
 
+    @untraced
     def _checked_call(self, /, *args: Any, **keywords: Any) -> None:
-        if "torch._dynamo" in sys.modules:
-            from ..interop.tracing import is_traced, untraced
-
-            if is_traced():
-                untraced(self._checked_call)(*args, **keywords)
-                return
         program, launch = self._check(args, keywords)
         program.bind(launch)()
         self._learn(program, launch)
@@ -126,6 +138,7 @@ class Launcher:
         except Exception as error:  # The kernel has run, and the checked path can run it again.
             debug("%s: no fast path: %r", program.plan.label, error)
 
+    @untraced
     def bind(self, /, *args: Any, **keywords: Any) -> Callable[[], None]:
         """Check the arguments once, and return a function that launches with them. It keeps them alive."""
         program, launch = self._check(args, keywords)

@@ -6,7 +6,7 @@ import sys
 
 from ..backends import BACKENDS, check_name
 from ..launch import scope
-from ..launch.launcher import Launcher
+from ..launch.launcher import Launcher, untraced
 from ..model.errors import ArgumentError
 from .choice import Wanted
 from .loading import resolve
@@ -67,12 +67,14 @@ class EntryPoint(Launcher):
 
         return self._with(changed(self._info, self._variant(), arguments))
 
+    @untraced
     def _remembered(self, /, **arguments: Any) -> EntryPoint:
         """The first call puts a cache in this method's place. That is written in C, and tells 1 from 1.0 and True."""
         from functools import lru_cache
 
         from .variant_arguments import can_be_a_key, changed
 
+        @untraced
         def choose(**arguments: Any) -> EntryPoint:
             if not all(map(can_be_a_key, arguments.values())):
                 raise TypeError
@@ -94,12 +96,14 @@ class EntryPoint(Launcher):
         table = f'[tool.lux.kernels."{self._info.label}".op]'
         raise AttributeError(f"{self._info.label} has no op: give it a contract in {table}, or with lux.op")
 
+    @untraced
     def load(self, backend: str | None = None, device: Any = None) -> Kernel:
         """The kernel that host arrays would run, or that of a backend or a device."""
         from ..backends import devices
 
         return self._kernel((), backend, None if device is None else devices.default_device(backend, device))
 
+    @untraced
     def explain(self) -> str:
         """What would run here for host arrays, and why each other choice would not. It loads kernels to know."""
         from .explain import explain

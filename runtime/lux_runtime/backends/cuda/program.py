@@ -6,6 +6,7 @@ from ...launch.checked import placed_values
 from ...launch.checks import Check
 from ...launch.device_array import DeviceArray
 from ...launch.images import is_on_host
+from ...launch.launcher import untraced
 from ...launch.plan import make_plan
 from ...launch.program import Program
 from ...model import dtypes
@@ -157,6 +158,7 @@ class CudaProgram(Program):
     def _ordered_step(self, launch: Launch, placed: list[Placed], streams: Streams) -> Step:
         from .staging import Staging
 
+        @untraced
         def step() -> None:
             stream, others = streams.choose()
             with self._context, Staging(stream) as staging:

@@ -10,6 +10,7 @@ from ...interop.view import ArrayView, Mismatch
 from ...launch.checked import argument_error
 from ...launch.checks import Check
 from ...launch.images import HostImage
+from ...launch.launcher import untraced
 from ...launch.plan import make_plan, without_cuda_options
 from ...launch.program import Program
 from ...model.errors import LaunchError
@@ -75,7 +76,7 @@ class WebGpuProgram(Program):
 
     def _bind(self, code: Pipeline, launch: Launch) -> Step:
         values = [self._to_bind(slot, value) for slot, value in zip(self.plan.slots, launch.values, strict=True)]
-        return partial(self.dispatch, code, values, launch.geometry.grid)
+        return partial(untraced(self.dispatch), code, values, launch.geometry.grid)
 
     def _to_bind(self, slot: Slot, value: Any) -> Any:
         pointer = slot.parameter.type

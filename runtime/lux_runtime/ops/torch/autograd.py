@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import torch
 
-from ...interop.tracing import is_traced, untraced
 from ...launch import scope
+from ...launch.launcher import untraced
 from ...model.errors import ArgumentError
 from ..backward import gradient_name
 from ..interface import as_outputs
@@ -43,9 +43,8 @@ class Autograd:
             return self._transformable.apply  # type: ignore[no-any-return]
         return self._overload  # type: ignore[no-any-return]
 
+    @untraced
     def kernel(self, *args: Any) -> Any:
-        if is_traced():
-            return untraced(self.kernel)(*args)
         tensors = [tensor for tensor in args[: len(self._inputs)] if tensor is not None]
         forward_ad = torch.autograd.forward_ad
         if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(each).tangent is not None for each in tensors):
@@ -87,9 +86,8 @@ class Autograd:
         context.shapes = [getattr(values[spec.name], "shape", None) for spec in self._inputs]
         context.scope = scope.current()  # The backward pass runs later, and maybe in another thread.
 
+    @untraced
     def _backward(self, context: Any, *output_gradients: Any) -> tuple[Any, ...]:
-        if is_traced():
-            return untraced(self._backward)(context, *output_gradients)  # type: ignore[no-any-return]
         backward = self._runner.backward
         values = context.scalars | dict(zip(backward.saved, context.saved_tensors, strict=True))
         values |= zip([gradient_name(spec.name) for spec in self._op.contract.outputs], output_gradients, strict=True)

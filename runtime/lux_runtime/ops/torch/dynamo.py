@@ -6,6 +6,8 @@ registered. They take an op's key, which is a string, so that the graph is guard
 
 from __future__ import annotations
 
+from types import ModuleType
+
 import torch
 
 from ..interface import by_name
@@ -27,12 +29,22 @@ def _describe(runner_with: Callable[[str], Runner], key: str) -> tuple[Any, ...]
     return runner.interface, len(contract.inputs), outputs, operator.namespace, operator.name
 
 
-def _choose_variant(variant_with: Callable[..., EntryPoint], key: str, arguments: dict[str, Any]) -> EntryPoint:
-    return variant_with(key, arguments)
+def _choose_variant(variant_with: Callable[..., EntryPoint], key: str, arguments: dict[str, Any]) -> str:
+    variant = variant_with(key, arguments)
+    name = f"variant_{id(variant)}"
+    setattr(_variants, name, variant)
+    return name
 
 
 _described = torch.compiler.assume_constant_result(_describe)
-traced_variant: Callable[..., EntryPoint] = torch.compiler.assume_constant_result(_choose_variant)
+_chosen_variant = torch.compiler.assume_constant_result(_choose_variant)
+# Dynamo can call an object only if it can find it again, to guard it. So a variant reaches it by way of this module.
+_variants = ModuleType("variants")
+
+
+def traced_variant(variant_with: Callable[..., EntryPoint], key: str, arguments: dict[str, Any]) -> EntryPoint:
+    variant: EntryPoint = getattr(_variants, _chosen_variant(variant_with, key, arguments))
+    return variant
 
 
 def traced_call(

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 
 from ...interop.torch_op import schema_name
-from ...interop.tracing import is_traced, untraced
+from ...launch.launcher import untraced
 from ...model import dtypes
 from ...model.errors import ArgumentError
 from ..contract.layouts import Layout
@@ -97,9 +97,8 @@ class Operator:
         library.check_owns(self.op.label, call.arrays, first)
         return call, library
 
+    @untraced
     def _kernel(self, *args: Any) -> Any:
-        if is_traced():
-            return untraced(self._kernel)(*args)
         result = self.runner.run_fast(args, {})
         if result is not NotImplemented:
             return result
@@ -118,9 +117,8 @@ class Operator:
             [first.new_empty(values.shape(each), dtype=getattr(torch, values.dtype(each))) for each in outputs]
         )
 
+    @untraced
     def _autocast(self, device_type: str, *args: Any) -> Any:
-        if is_traced():
-            return untraced(self._autocast)(device_type, *args)
         named = dict(zip([argument.name for argument in self.op.arguments], args, strict=True))
         given = {name: dtypes.name_of(value.dtype) for name, value in named.items() if isinstance(value, torch.Tensor)}
         narrow_dtype = dtypes.name_of(torch.get_autocast_dtype(device_type))
