@@ -88,6 +88,11 @@ def built(name, files, family, config=""):
     return importlib.import_module(f"{name}._kernels.{family}")
 
 
+def report(times):
+    for name, microseconds in times.items():
+        print(f"  {name:38} {microseconds:7.2f} us")
+
+
 def verdict(label, ratio, at_most=None, at_least=None):
     met = ratio <= at_most if at_most else ratio >= at_least
     target = f"at most {at_most}" if at_most else f"at least {at_least}"

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-from harness import AXPY, ROOT, SCRATCH, built, interleaved, timed, verdict
+from harness import AXPY, ROOT, SCRATCH, built, interleaved, report, timed, verdict
 
 N = 1024
 FILES = {"kernels/axpy.cu": AXPY, "kernels/axpy.wgsl": (ROOT / "example_project/kernels/axpy.wgsl").read_text()}
@@ -25,11 +25,6 @@ __global__ void by_accessors(float a, const Matrix x, const Matrix y, Matrix out
 }}
 """
 axpy = built("launches", FILES, "axpy").axpy
-
-
-def report(times):
-    for name, microseconds in times.items():
-        print(f"  {name:38} {microseconds:7.2f} us")
 
 
 def triton_axpy():
