@@ -2,6 +2,7 @@
 
 python run.py demo           build the example's wheel, install it in a clean environment, and run it
 python run.py test [ARGS]    run the tests, with pytest's arguments
+python run.py frameworks     run the tests of PyTorch and JAX, after installing both, which may take gigabytes
 python run.py lint           run ruff, import-linter and mypy
 python run.py coverage       after `test --cov`: hold the code that CI cannot run for real to its floor
 """
@@ -10,12 +11,14 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 TOOLS = ROOT / ".tools"
 BIN = "Scripts" if sys.platform == "win32" else "bin"
 COVERAGE_FLOOR = 90  # Percent.
+PYTEST = "pytest", "--numprocesses=auto", "--maxprocesses=4"
 
 
 def call(*command: str | Path, **environment: str) -> None:
@@ -54,12 +57,28 @@ def set_up_development() -> None:
     uv("pip", "install", "--quiet", "--python", environment, "-r", "requirements.lock", "-e", ".")
 
 
+def set_up_frameworks() -> Path:
+    """They get a folder of their own, so that no other test sees them. pip's settings may offer a CPU build."""
+    folder = TOOLS / "frameworks"
+    pins = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["dependency-groups"]["frameworks"]
+    installed = folder / "installed.txt"
+    if not installed.exists() or installed.read_text().split() != pins:
+        shutil.rmtree(folder, ignore_errors=True)
+        call(sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--target", folder, *pins)
+        installed.write_text("\n".join(pins))
+    return folder
+
+
 def main(command: str = "", *arguments: str) -> None:
     if command == "demo":
         demo()
     elif command == "test":
         set_up_development()
-        in_development("pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", *arguments)
+        in_development(*PYTEST, "--dist=loadfile", *arguments)
+    elif command == "frameworks":
+        set_up_development()
+        files = [str(path) for path in sorted(ROOT.glob("tests/test_ops_in_*.py"))]
+        in_development(*PYTEST, *files, *arguments, PYTHONPATH=str(set_up_frameworks()))
     elif command == "lint":
         set_up_development()
         in_development("ruff", "check")

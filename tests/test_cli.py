@@ -153,3 +153,13 @@ def test_init_overwrites_nothing(lux, tmp_path):
     assert "exists, so no first kernel is added" in lux("init", tmp_path, "--from", "git+https://example.org/hatch-lux")
     assert (tmp_path / "kernels/scale.cu").read_text() == AXPY_CU
     assert lux("build", tmp_path, "--json")["entry_points"] == 1
+
+
+@pytest.mark.webgpu
+def test_init_writes_an_op_that_verifies(lux, tmp_path, monkeypatch):
+    write(tmp_path, {"pyproject.toml": '[project]\nname = "first_op"', "first_op/__init__.py": ""})
+    assert "y = scale.op(x, factor=2.0)" in lux("init", tmp_path, "--from", "git+https://example.org/hatch-lux")
+    monkeypatch.setenv("LUX_CUDA_TARGETS", "none")
+    lux("build", tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "1 passed" in lux("verify", "first_op", "--backend", "webgpu")

@@ -65,7 +65,7 @@ def test_the_same_wheel_runs_on_webgpu_with_compiling_forbidden(demo):
 
 @needs_nvrtc
 @pytest.mark.packaging
-@pytest.mark.parametrize("name", ["calling", "loader", "portability"])
+@pytest.mark.parametrize("name", ["calling", "loader", "ops", "portability"])
 def test_the_manuals_examples_run(demo, name):
     """Those fenced as `python`. Those fenced as `py` need an NVIDIA GPU, or a project of the reader's."""
     examples = blocks(ROOT / f"docs/{name}.md", "python")

@@ -142,6 +142,15 @@ def test_a_newer_format_is_a_clear_error(tmp_path, module, use):
     assert "generated in format 99, and lux_runtime" in python(code, check=False)
 
 
+@on_every_backend
+def test_format_2_has_a_contract(monkeypatch, backend):
+    monkeypatch.syspath_prepend(FORMATS / "2")
+    op = importlib.import_module("format2._kernels.fill").fill.op
+    assert (op(99, backend=backend).tolist(), op(2, high=6, backend=backend).tolist()) == ([5] * 99, [7, 7])
+    with pytest.raises(lux.ArgumentError, match=re.escape("requires 0 <= n < 2 ** 20")):
+        op(1 << 20)
+
+
 @needs_nvrtc
 def test_format_2_has_structs_accessors_and_instances(monkeypatch, machine):
     monkeypatch.syspath_prepend(FORMATS / "2")

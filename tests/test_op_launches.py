@@ -1,7 +1,9 @@
 """What the driver is given for an op, on the checked path and on the fast one."""
 
+import gc
 import itertools
 import struct
+import weakref
 
 import numpy as np
 import pytest
@@ -88,6 +90,23 @@ def test_an_input_that_is_not_aligned_for_its_type_is_copied(ops, driver, wrap):
         op(wrap(flat[start : start + 8].reshape(4, 2)))
         address = struct.unpack("Q", driver.launches[-1].parameters[0])[0]
         assert (address % 8, driver.memory(address, 8, "f")[0]) == (0, start)
+
+
+@with_each_library
+def test_no_array_outlives_its_call_in_a_cycle(ops, driver, wrap):
+    """PyTorch's CUDA graphs count on that, and so does anyone who is short of memory."""
+    entry_point = Family(vars(ops)).entry_point("square", has_op=True)
+    gc.disable()
+    try:
+        for _ in range(3):
+            x = wrap(counting(driver, 4))
+            out = entry_point.op(x)
+            entry_point(x, out, 1.0, 4, threads=4)
+            references = weakref.ref(x), weakref.ref(out)
+            del x, out
+            assert [reference() for reference in references] == [None, None]
+    finally:
+        gc.enable()
 
 
 def test_an_expression_can_read_an_arrays_alignment(ops, driver):

@@ -11,7 +11,7 @@ pytestmark = needs_nvrtc
 # Each is a kernel's body, in WGSL and in CUDA, and what is said of it. The reference is out = x + 1.
 FAULTY = {
     "overrun": ("if (i <= n) { out[i] = x[min(i, n - 1)] + 1; }", "elements were written outside of out"),
-    "short": ("if (i < n && i < 100) { out[i] = x[i] + 1; }", "of out were never written"),
+    "partial": ("if (i < n && i < 100) { out[i] = x[i] + 1; }", "of out were never written"),
     "stray_read": ("if (i < n) { out[i] = x[i] + 1 + x[n] * 1e-30f; }", "elements differ"),
     "scribble": ("if (i < n) { out[i] = x[i] + 1; x[i] = 0; }", "the kernel writes x, which is not in `mutates`"),
     "adding": ("if (i < n) { out[i] += x[i] + 1; }", "the reference reads out or leaves some of it unwritten"),

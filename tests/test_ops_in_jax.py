@@ -14,7 +14,7 @@ from support import CUDA, WEBGPU, assert_close, needs_nvrtc, run
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Other tests share the GPU.
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
-pytestmark = [pytest.mark.frameworks, needs_nvrtc]
+pytestmark = needs_nvrtc
 SQUARE = {"inputs": {"x": "*n"}, "outputs": {"out": "*n"}, "scalars": {"factor": 1.0}, "threads": "n"}
 eagerly_and_under_jit = pytest.mark.parametrize("prepare", [lambda function: function, jax.jit], ids=["eager", "jit"])
 

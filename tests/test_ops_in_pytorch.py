@@ -9,7 +9,7 @@ import lux_runtime as lux
 from support import CUDA, WEBGPU, needs_nvrtc
 
 torch = pytest.importorskip("torch")
-pytestmark = [pytest.mark.frameworks, needs_nvrtc, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
+pytestmark = [needs_nvrtc, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 close = torch.testing.assert_close
 SQUARE = {"inputs": {"x": "*n"}, "outputs": {"out": "*n"}, "scalars": {"factor": 1.0}, "threads": "n"}
 REPEATS = range(4)  # The third call takes the fast path.
@@ -323,8 +323,8 @@ def test_a_plain_launch_runs_inside_torch_compile(ops, randn, compiled):
         close(function(x), 4 * x.sin() ** 4 + 1)
 
 
-def test_numpy_arrays_and_options_end_the_graph_and_run(ops, compiled):
-    function = compiled(lambda x: ops.square.op(x + 1, backend="host") + 1, fullgraph=False)
+def test_numpy_arrays_and_options_end_the_graph_and_run(ops):
+    function = torch.compile(lambda x: ops.square.op(x + 1, backend="host") + 1, backend="aot_eager")
     assert function(np.ones(2, "f")).tolist() == function(torch.ones(2)).tolist() == [5, 5]
 
 

@@ -30,6 +30,13 @@ conv(bytes(64), z=1, threads=1)
 conv({"n": 4.0}, 1j, threads=1)  # wrong
 conv({"m": 4}, 1j, threads=1)  # wrong
 conv({"window": {"tap": 1}}, 1j, threads=1)  # wrong
+total: np.ndarray[tuple[int], np.dtype[np.float32]] = axpy.op(x, y=x, a=2.0, out=x)
+shape: tuple[int, ...] = axpy.op(lux.to_device(x), lux.to_device(x), 2).shape
+lux.op(axpy, inputs={"x": "n", "y": "n"}, outputs={"out": "n"}, threads="n")(x, x, 1.0)
+axpy.op(x, x)  # wrong
+axpy.op(x, x, 2.0, x)  # wrong
+axpy.op(x, x, 2.0, threads=4)  # wrong
+axpy.op(x, x, 2.0).numpy()  # wrong
 axpy(2.0, x, x, x, count=4, threads=4)  # wrong
 axpy(2.0, x, x, 4, threads=4)  # wrong
 axpy(2.0, x, x, x, 4.0, threads=4)  # wrong
@@ -52,6 +59,7 @@ WRONG = {number for number, line in enumerate(USE.split("\n"), 1) if line.endswi
 @pytest.fixture(scope="module")
 def project(sample):
     table = '[tool.lux.kernels."other.tile"]\ndtypes = ["float32"]\nflags = ["RELU"]\nparams.STAGES = [2]'
+    table += '\n[tool.lux.kernels.axpy.op]\ninputs = { x = "n", y = "n" }\noutputs.out = "n"\nthreads = "n"'
     project = sample({**AXPY, "kernels/other.cu": OTHER}, ONE_TARGET + table)
     project.write({"PKG/use.py": USE.replace("PKG", project.name), "PKG/reference.py": ""})
     project.build()

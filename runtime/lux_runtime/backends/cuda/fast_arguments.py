@@ -8,7 +8,7 @@ from functools import partial
 from ...interop import cuda_arrays, resident
 from ...interop.view import SAME_FOR_ONE_DTYPE, ArrayView, unwrapped
 from ...launch.checked import check_argument
-from ...launch.fast_source import NoFastPath
+from ...launch.fast_source import LaunchWriter, NoFastPath
 from ...launch.values import struct_code
 from ...model import dtypes
 from ...model.signature import BitField, Strided, is_class
@@ -19,14 +19,14 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ...launch.composites import Part
-    from ...launch.fast_source import Attributes, Source
+    from ...launch.fast_source import Attributes
     from ...launch.plan import Slot
     from ...launch.program import Program
 
 
-class ArgumentWriter:
-    def __init__(self, source: Source, program: Program, is_empty: bool) -> None:
-        self.source = source
+class ArgumentWriter(LaunchWriter):
+    def __init__(self, program: Program, is_empty: bool) -> None:
+        super().__init__()
         self.reader = program.reader
         self.ordinal: int = program.device.native
         self.is_empty = is_empty
@@ -39,12 +39,12 @@ class ArgumentWriter:
         """Each with its offset and its code of the struct module. Whatever has none is zero."""
         return self._values + [(offset, "B", " | ".join(bits)) for offset, bits in self._shared_bytes.items()]
 
-    def write(self, name: str, slot: Slot, offset: int, argument: Any) -> None:
+    def write_argument(self, name: str, slot: Slot, offset: int, argument: Any) -> None:
         """`name` is the variable that holds an argument, or a part of one, which is like `argument`."""
         checked = check_argument(self.reader, slot, argument, self.is_empty)
         type_ = slot.parameter.type
         if argument is None:
-            self.source.conditions.append(f"{name} is None")
+            self.conditions.append(f"{name} is None")
         elif isinstance(checked, ArrayView):
             self._write_pointer(name, slot, offset, argument, checked)
         elif type(checked) is bytes:
@@ -62,23 +62,23 @@ class ArgumentWriter:
         if type(number) is int and (code := struct_code(slot.parameter.type, number)):
             self._values.append((offset, code, expression))  # Nothing but an integer can be packed so.
         else:
-            self.write(self.source.variable(expression), slot, offset, number)
+            self.write_argument(self.variable(expression), slot, offset, number)
 
     def _write_value(self, name: str, slot: Slot, offset: int, argument: Any) -> None:
-        source, type_ = self.source, slot.parameter.type
-        source.require_class(name, type(argument))
+        type_ = slot.parameter.type
+        self.require_class(name, type(argument))
         if code := struct_code(type_, argument):
             self._values.append((offset, code, name))
             return
         if is_class(type_) and isinstance(argument, ctypes.Structure):  # Its class tells its layout.
             packed = f"bytes({name})"
         elif is_class(type_) and type(argument).__name__ == "void":  # A NumPy record's dtype tells its layout.
-            source.conditions.append(f"{name}.dtype == {source.constant(argument.dtype)}")
+            self.conditions.append(f"{name}.dtype == {self.constant(argument.dtype)}")
             packed = f"{name}.tobytes()"
         else:
-            packed = f"{source.constant(partial(check_argument, self.reader, slot))}({name})"
+            packed = f"{self.constant(partial(check_argument, self.reader, slot))}({name})"
         if isinstance(type_, BitField):
-            packed = source.variable(packed)
+            packed = self.variable(packed)
             for index in range(slot.size):
                 self._shared_bytes.setdefault(offset + index, []).append(f"{packed}[{index}]")
         else:
@@ -86,24 +86,23 @@ class ArgumentWriter:
 
     def _write_parts(self, name: str, offset: int, argument: Any, parts: list[Part]) -> None:
         """With as many keys as the sample, and each of the sample's among them, a dict has no other."""
-        source = self.source
-        source.require_class(name, type(argument))
-        source.conditions.append(f"len({name}) == {len(argument)}")
+        self.require_class(name, type(argument))
+        self.conditions.append(f"len({name}) == {len(argument)}")
         for part in parts:
             if part.key is None:
                 part_name = name
             elif isinstance(part.key, int) and part.key >= len(argument):  # What a short `dim3` is filled with.
-                part_name = source.variable(source.constant(part.value))
+                part_name = self.variable(self.constant(part.value))
             else:
-                part_name = source.variable(f"{name}[{source.constant(part.key)}]")
-            self.write(part_name, part.slot, offset + part.offset, part.value)
+                part_name = self.variable(f"{name}[{self.constant(part.key)}]")
+            self.write_argument(part_name, part.slot, offset + part.offset, part.value)
 
     def _write_pointer(self, name: str, slot: Slot, offset: int, argument: Any, view: ArrayView) -> None:
         checks, array = slot.checks, unwrapped(argument)
         if array is not argument:
-            self.source.require_class(name, type(argument))
-            checks, name = slot.pointer_checks(), self.source.variable(f"{name}.array")
-        self.source.write_checks(checks, self._write_array(name, offset, array, view))
+            self.require_class(name, type(argument))
+            checks, name = slot.pointer_checks(), self.variable(f"{name}.array")
+        self.write_checks(checks, self._write_array(name, offset, array, view))
 
     def _write_array(self, name: str, offset: int, array: Any, view: ArrayView) -> Attributes:
         attributes = self._arrays.get(name) or self.read_array(name, array, view)
@@ -118,15 +117,15 @@ class ArgumentWriter:
         if reader is None:
             raise NoFastPath
         address = f"p{len(self._arrays)}"
-        words = {key: self.source.constant(value) for key, value in reader.values.items()}
+        words = {key: self.constant(value) for key, value in reader.values.items()}
         words |= {"array": name, "device": str(self.ordinal)}
         attributes: Attributes = {key: expression.format(**words) for key, expression in reader.attributes.items()}
         assigned = f"({address} := {attributes['address']})"
         if is_new:
-            self.source.conditions.append(f"{assigned} is not None")
+            self.conditions.append(f"{assigned} is not None")
         else:
-            self.source.conditions.append(reader.guard.format(**words))
-            self.source.conditions.append(reader.address_guard.format(address=assigned, **words))
+            self.conditions.append(reader.guard.format(**words))
+            self.conditions.append(reader.address_guard.format(address=assigned, **words))
         attributes |= dict.fromkeys(SAME_FOR_ONE_DTYPE)
         attributes["address"] = address
         if is_new or driver.device_count() == 1:
@@ -138,14 +137,13 @@ class ArgumentWriter:
 
     def _write_strided(self, name: str, slot: Slot, type_: Strided, offset: int, array: Any, view: ArrayView) -> None:
         """For arrays of the sample's rank."""
-        source = self.source
         attributes = self._write_array(name, offset + type_.address_at, array, view)
-        shape = source.variable(str(attributes["shape"]))
-        all_strides = source.variable(str(attributes["element_strides"]))
-        source.conditions.append(f"len({shape}) == len({all_strides}) == {view.rank}")
-        sizes = [source.variable(f"{shape}[{axis}]") for axis in range(view.rank)]
-        strides = [source.variable(f"{all_strides}[{axis}]") for axis in range(view.rank)]
-        source.write_checks(slot.checks, attributes | {"shape": shape} | _layout_attributes(sizes, strides))
+        shape = self.variable(str(attributes["shape"]))
+        all_strides = self.variable(str(attributes["element_strides"]))
+        self.conditions.append(f"len({shape}) == len({all_strides}) == {view.rank}")
+        sizes = [self.variable(f"{shape}[{axis}]") for axis in range(view.rank)]
+        strides = [self.variable(f"{all_strides}[{axis}]") for axis in range(view.rank)]
+        self.write_checks(slot.checks, attributes | {"shape": shape} | _layout_attributes(sizes, strides))
 
         code = dtypes.STRUCT_CODES[type_.index_dtype]
         held_sizes = [size for size, fixed in zip(sizes, type_.shape, strict=False) if fixed is None]

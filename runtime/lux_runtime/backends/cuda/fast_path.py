@@ -21,7 +21,7 @@ from functools import lru_cache, partial
 from ...interop import cuda_objects
 from ...launch import scope
 from ...launch.checked import default_block
-from ...launch.fast_source import LaunchWriter, NoFastPath
+from ...launch.fast_source import NoFastPath
 from ...model.signature import triple
 from . import driver, launch_buffer
 from .fast_arguments import ArgumentWriter
@@ -31,10 +31,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from ...interop.view import ArrayView
     from ...launch.checked import Launch
-    from ...launch.fast_source import Attributes
-    from ...launch.plan import Slot
     from ...launch.program import Call, Program
     from .function import Function
 
@@ -100,33 +97,22 @@ def _is_constant(expression: str) -> bool:
     return not any(character.isalpha() for character in expression)
 
 
-class CudaWriter(LaunchWriter):
+class CudaWriter(ArgumentWriter):
     """Adds the launch options and the environment to what the arguments need."""
 
     def __init__(self, program: Program, function: Function, sample: Launch) -> None:
-        super().__init__()
+        super().__init__(program, sample.options.is_empty)
         self.program = program
         self.sample = sample
-        self.ordinal: int = program.device.native
         self._function = function
-        self._arguments = ArgumentWriter(self, program, sample.options.is_empty)
         self._config_layout = ""
         self._config_values: list[str] = []
-
-    def read_array(self, name: str, array: Any, view: ArrayView, is_new: bool = False) -> Attributes:
-        return self._arguments.read_array(name, array, view, is_new)
-
-    def write_argument(self, name: str, slot: Slot, offset: int, argument: Any) -> None:
-        self._arguments.write(name, slot, offset, argument)
-
-    def write_number(self, expression: str, slot: Slot, offset: int, number: Any) -> None:
-        self._arguments.write_number(expression, slot, offset, number)
 
     def function(
         self, parameters: str, declining: list[str], before: list[str], after: list[str]
     ) -> Callable[..., Any]:
         plan, function = self.program.plan, self._function
-        layout, values = launch_buffer.parameter_layout(plan, self._arguments.values())
+        layout, values = launch_buffer.parameter_layout(plan, self.values())
         source = _TEMPLATE.format(
             parameters=parameters,
             conditions=" and ".join(self.conditions),
@@ -228,7 +214,7 @@ class CudaWriter(LaunchWriter):
     def stream(self, is_given: bool) -> str:
         if is_given:
             return f"{self.constant(cuda_objects.stream_handle)}(stream)"
-        current_streams = self._arguments.current_streams.values()
+        current_streams = self.current_streams.values()
         if len(current_streams) > 1:
             raise NoFastPath  # The libraries' streams need ordering.
         return next(iter(current_streams), "0")

@@ -15,20 +15,20 @@ from lux_runtime.launch import Options as _Options
 class _Kernel_k(_EntryPoint):
     def __call__(
         self,
+        /,
         a: _b.float | _t.SupportsFloat,
         b: _Array | None,
         c: _t.Any,
         d: _t.Any,
-        /,
         **_options: _t.Unpack[_Options],
     ) -> None: ...
     def bind(
         self,
+        /,
         a: _b.float | _t.SupportsFloat,
         b: _Array | None,
         c: _t.Any,
         d: _t.Any,
-        /,
         **_options: _t.Unpack[_Options],
     ) -> _t.Callable[[], None]: ...
     def variant(

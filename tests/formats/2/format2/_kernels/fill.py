@@ -11,7 +11,7 @@ from lux_runtime.family import Family as _Family
 _FORMAT = 2
 _family = _Family(globals())
 
-fill = _family.entry_point("fill")
+fill = _family.entry_point("fill", has_op=True)
 
 # The rest is data, which is read when a kernel is first used.
 
@@ -96,6 +96,58 @@ _DESCRIPTION = {
             "reference": "format2:fill",
             "cases": "format2:cases",
             "tolerances": (("float32", 1e-06, 1e-06),),
+            "doc": "Fills out.",
+            "contract": {
+                "outputs": (
+                    {
+                        "name": "out",
+                        "text": "max(n, 1)",
+                        "axes": (("max", ("name", "n"), ("literal", 1)),),
+                        "is_written": True,
+                    },
+                ),
+                "values": (
+                    {
+                        "name": "pair",
+                        "expression": {
+                            "text": "[0, high if out.itemsize == 4 and out.stride(0) == 1 else -1]",
+                            "tree": (
+                                "list",
+                                ("literal", 0),
+                                (
+                                    "if",
+                                    (
+                                        "and",
+                                        ("==", ("itemsize", "out"), ("literal", 4)),
+                                        ("==", ("stride", "out", 0), ("literal", 1)),
+                                    ),
+                                    ("name", "high"),
+                                    ("negative", ("literal", 1)),
+                                ),
+                            ),
+                        },
+                    },
+                ),
+                "scalars": (("high", 4),),
+                "requires": (
+                    {
+                        "text": "0 <= n < 2 ** 20",
+                        "tree": (
+                            "and",
+                            ("<=", ("literal", 0), ("name", "n")),
+                            ("<", ("name", "n"), ("**", ("literal", 2), ("literal", 20))),
+                        ),
+                    },
+                ),
+                "options": (
+                    {"name": "threads", "expression": {"text": "n", "tree": ("name", "n")}},
+                    {
+                        "name": "grid",
+                        "expression": {"text": "ceil_div(n, 64)", "tree": ("ceil_div", ("name", "n"), ("literal", 64))},
+                        "backend": "webgpu",
+                    },
+                ),
+            },
             "guards": ({"backend": "cuda", "reason": "a sample", "targets": ("sm_120",), "dtypes": ("int32",)},),
             "implementations": (
                 {
@@ -109,6 +161,7 @@ _DESCRIPTION = {
                     "template_parameters": (("T", "type", None),),
                     "dtype_from": "out",
                     "digest": "a265a91ce98e3e71",
+                    "only_in_arguments": ("LUX_DTYPE",),
                     "builds": ((0, {}), (1, {"symbol": "_Z4fillIiEvPT_4int2j", "types": (6, 3, 4)})),
                 },
                 {
@@ -175,6 +228,25 @@ _DESCRIPTION = {
             "path": "kernels/fill.cu",
             "files": ("kernels/fill.cu", "kernels/gain.h"),
             "include_dirs": ("kernels",),
+            "spellings": (
+                ("float16", "__half"),
+                ("bfloat16", "__nv_bfloat16"),
+                ("float32", "float"),
+                ("float64", "double"),
+                ("int8", "signed char"),
+                ("int16", "short"),
+                ("int32", "int"),
+                ("int64", "long long"),
+                ("uint8", "unsigned char"),
+                ("uint16", "unsigned short"),
+                ("uint32", "unsigned int"),
+                ("uint64", "unsigned long long"),
+                ("bool", "bool"),
+                ("complex64", "::cuda::std::complex<float>"),
+                ("complex128", "::cuda::std::complex<double>"),
+                ("float8_e4m3fn", "__nv_fp8_e4m3"),
+                ("float8_e5m2", "__nv_fp8_e5m2"),
+            ),
         },
         {
             "file_type": "wgsl",

@@ -11,24 +11,51 @@ import typing as _t
 from lux_runtime import Array as _Array
 from lux_runtime import EntryPoint as _EntryPoint
 from lux_runtime.launch import Options as _Options
+from lux_runtime import Op as _Op
+
+_A = _t.TypeVar("_A", bound=_Array)
+
+class _Op_fill(_Op):
+    """fill.op(n: int, high: int = 4, *, out=None, stream=None, backend=None) -> Array[max(n, 1)]
+
+    Fills out.
+
+    Requires 0 <= n < 2 ** 20.
+    """
+    def __call__(
+        self,
+        n: _b.int | _t.SupportsIndex,
+        high: _b.int | _t.SupportsIndex = ...,
+        *,
+        out: _t.Any | None = ...,
+        stream: _b.object = ...,
+        backend: _b.str | None = ...,
+    ) -> _t.Any:
+        """fill.op(n: int, high: int = 4, *, out=None, stream=None, backend=None) -> Array[max(n, 1)]
+
+        Fills out.
+
+        Requires 0 <= n < 2 ** 20.
+        """
 
 class _Kernel_fill(_EntryPoint):
     """Fills out."""
+    op: _Op_fill
     def __call__(
         self,
+        /,
         out: _Array | None,
         pair: _t.Any,
         n: _b.int | _t.SupportsIndex,
-        /,
         **_options: _t.Unpack[_Options],
     ) -> None:
         """Fills out."""
     def bind(
         self,
+        /,
         out: _Array | None,
         pair: _t.Any,
         n: _b.int | _t.SupportsIndex,
-        /,
         **_options: _t.Unpack[_Options],
     ) -> _t.Callable[[], None]:
         """Fills out."""

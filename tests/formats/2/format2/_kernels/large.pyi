@@ -15,14 +15,14 @@ from lux_runtime.launch import Options as _Options
 class _Kernel_large(_EntryPoint):
     def __call__(
         self,
-        arg0: _Array | None,
         /,
+        out: _Array | None,
         **_options: _t.Unpack[_Options],
     ) -> None: ...
     def bind(
         self,
-        arg0: _Array | None,
         /,
+        out: _Array | None,
         **_options: _t.Unpack[_Options],
     ) -> _t.Callable[[], None]: ...
     def variant(
@@ -38,14 +38,14 @@ large: _Kernel_large
 class _Kernel_unbuilt(_EntryPoint):
     def __call__(
         self,
-        out: _Array | None,
         /,
+        out: _Array | None,
         **_options: _t.Unpack[_Options],
     ) -> None: ...
     def bind(
         self,
-        out: _Array | None,
         /,
+        out: _Array | None,
         **_options: _t.Unpack[_Options],
     ) -> _t.Callable[[], None]: ...
     def variant(

@@ -15,6 +15,7 @@ from lux_runtime.launch import Options as _Options
 class _Kernel_k(_EntryPoint):
     def __call__(
         self,
+        /,
         first: _b.float | _t.SupportsFloat,
         three: _t.Any,
         matrix: _t.Any,
@@ -33,11 +34,11 @@ class _Kernel_k(_EntryPoint):
         canvas: _t.Any,
         source: _t.Any,
         smooth_: _t.Any,
-        /,
         **_options: _t.Unpack[_Options],
     ) -> None: ...
     def bind(
         self,
+        /,
         first: _b.float | _t.SupportsFloat,
         three: _t.Any,
         matrix: _t.Any,
@@ -56,7 +57,6 @@ class _Kernel_k(_EntryPoint):
         canvas: _t.Any,
         source: _t.Any,
         smooth_: _t.Any,
-        /,
         **_options: _t.Unpack[_Options],
     ) -> _t.Callable[[], None]: ...
     def variant(

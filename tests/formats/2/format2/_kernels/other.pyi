@@ -15,14 +15,14 @@ from lux_runtime.launch import Options as _Options
 class _Kernel_other(_EntryPoint):
     def __call__(
         self,
-        x: _Array,
         /,
+        x: _Array,
         **_options: _t.Unpack[_Options],
     ) -> None: ...
     def bind(
         self,
-        x: _Array,
         /,
+        x: _Array,
         **_options: _t.Unpack[_Options],
     ) -> _t.Callable[[], None]: ...
     def variant(

@@ -15,24 +15,24 @@ from lux_runtime.launch import Options as _Options
 class _Kernel_vulkan(_EntryPoint):
     def __call__(
         self,
+        /,
         a: _b.float | _t.SupportsFloat,
         shift: _t.Any,
         mix_: _t.Any,
         items: _Array,
         Out: _Array,
         n: _b.int | _t.SupportsIndex,
-        /,
         **_options: _t.Unpack[_Options],
     ) -> None: ...
     def bind(
         self,
+        /,
         a: _b.float | _t.SupportsFloat,
         shift: _t.Any,
         mix_: _t.Any,
         items: _Array,
         Out: _Array,
         n: _b.int | _t.SupportsIndex,
-        /,
         **_options: _t.Unpack[_Options],
     ) -> _t.Callable[[], None]: ...
     def variant(

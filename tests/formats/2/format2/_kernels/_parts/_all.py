@@ -8,6 +8,7 @@ from .. import fill
 from .. import large
 from .. import layouts
 from .. import other
+from .. import rows
 from .. import vulkan
 from . import gain_h_0f57a724
 from . import sm_90_ccece69a3e511724_6149ca5b
