@@ -98,9 +98,12 @@ def test_each_mistake_is_named_with_its_key(ops, changes, message):
 def test_a_grid_that_counts_other_blocks_than_a_twin_has_is_a_mistake(ops):
     table = {"inputs": {"x": "n"}, "outputs": {"out": "n"}, "grid": "ceil_div(n, 128)", "block": 128}
     with pytest.raises(
-        lux.ArgumentError, match=r"seems to count blocks of 128, and kernels/k\.wgsl fixes its block at \(64, 1, 1\)"
+        lux.ArgumentError,
+        match=r"seems to count blocks of \(128, 1, 1\), and kernels/k\.wgsl fixes its block at \(64, 1, 1\)",
     ):
         lux.op(ops.square, **table)
+    with pytest.raises(lux.ArgumentError, match=r"seems to count blocks of \(256, 1, 1\)"):
+        lux.op(ops.square, inputs={"x": "n"}, outputs={"out": "n"}, grid="ceil_div(n, 256)")
     assert lux.op(ops.square, **table, webgpu={"threads": "n"})(np.ones(3, "f"), 2, backend="host").tolist() == [2] * 3
 
 
@@ -140,7 +143,10 @@ def test_a_twin_must_fit_the_contract_too(sample):
     files = AXPY | {
         "kernels/axpy.wgsl": AXPY["kernels/axpy.wgsl"].replace("n: i32", "count: i32").replace(".n", ".count")
     }
-    assert "nothing fills count (i32, in kernels/axpy.wgsl)" in build_error(sample(files, HEAD + AXPY_OP))
+    files["kernels/axpy.cu"] = AXPY_CU.replace("float* out", "double* out")
+    message = build_error(sample(files, HEAD + AXPY_OP))
+    assert "nothing fills count (i32, in kernels/axpy.wgsl)" in message
+    assert "outputs.out: is of float64 in kernels/axpy.cu, and of float32 in kernels/axpy.wgsl" in message
 
 
 @pytest.mark.parametrize("table", ["[tool.lux.kernels.k.op]\nblock = 32", '[tool.lux.kernels."k.op"]\nblock = 32'])
@@ -186,7 +192,7 @@ def test_lux_list_shows_contracts(op_project, capsys):
         "    op(total: Array[*n], x: Array[*n], *, stream=None, backend=None) -> None\n        mutates: total\n"
         in shown
     )
-    assert "launch: grid = [batch, dim]; block = team; shared = smem" in shown
+    assert "launch: grid = [batch, dim]; block = team; shared = smem" in shown and "fields left zero: p.unused" in shown
     assert main(["list", f"{op_project.name}._kernels", "--json"]) == 0
     rows = {row["entry_point"]: row["op"] for row in json.loads(capsys.readouterr().out)["kernels"]}
     assert (rows["conv"]["requires"], rows["rotate"]) == (["2 <= taps <= 4"], None)
@@ -252,3 +258,39 @@ def test_an_expression_means_what_it_does_in_python_on_both_paths(text, a, b):
     assert outcome(lambda: expressions.evaluate(tree, lambda leaf: names[leaf[1]])) == expected
     source = expressions.source_of(tree, lambda leaf: leaf[1], constant)
     assert outcome(lambda: eval(source, names)) == expected
+
+
+@pytest.fixture(scope="module")
+def typed(sample):
+    """Its builds suggest that `mean` has the dtype of `x`, and that `packed` is always of int8. Neither is so."""
+    source = """
+        template <class T> struct Sum { using type = float; };
+        template <> struct Sum<double> { using type = double; };
+        template <int BITS> struct Word { using type = signed char; };
+        template <> struct Word<16> { using type = int; };
+        template <class T, int BITS, class U = typename Sum<T>::type>
+        __global__ void k(const T* x, U* mean, typename Word<BITS>::type* packed, int n) {}
+    """
+    table = """
+        [tool.lux.kernels.k]
+        dtypes = ["float32", "float64"]
+        params.BITS = [4, 8]
+        reference = "builtins:print"
+        op = { inputs.x = "n", outputs = { mean = "n", packed = "n" }, scalars.BITS = 4, grid = 1, shared = "mean.itemsize" }
+    """
+    return sample({"kernels/k.cu": source}, HEAD + table).entry("k")
+
+
+def test_an_output_has_the_dtype_of_the_variant_that_runs_and_no_guess(typed, machine):
+    driver, x = machine(90), lux.to_device(np.zeros(3, "e"))
+    for empty_or_not in (lux.to_device(np.zeros(0, "e")), x, x, x):
+        assert [output.dtype for output in typed.op(empty_or_not, 16)] == [np.float32, np.int32]
+    assert [launch.shared for launch in driver.launches] == [4, 4, 4]
+    with pytest.raises(lux.BackendUnavailable, match="only a compiler can tell the dtype of mean for float16 BITS=4"):
+        typed.op(np.zeros(3, "e"), backend="host")
+
+
+def test_a_call_cannot_overrule_a_variant_that_was_named(typed):
+    with pytest.raises(lux.ArgumentError, match="this variant has BITS=8, and the call needs 4"):
+        typed.variant(BITS=8).op(np.zeros(3, "f"), backend="host")
+    assert len(typed.variant(BITS=8).op(np.zeros(3, "f"), 8, backend="host")) == 2

@@ -109,6 +109,22 @@ def test_no_array_outlives_its_call_in_a_cycle(ops, driver, wrap):
         gc.enable()
 
 
+def test_only_a_stride_that_the_kernel_is_told_may_be_any(ops, driver):
+    def passed_as_they_are(x, **changes):
+        values = {"x_row": "columns", "out_row": "columns", "has_bias": 0} | changes.pop("values", {})
+        arrays = {"inputs": {"x": "rows columns", "bias": "rows columns"}, "outputs": {"out": "rows columns"}}
+        lux.op(ops.add_bias, **arrays, values=values, threads="rows", **changes)(Tensor(x), Tensor(x))
+        return [address == x.ctypes.data for address in driver.launches[-1].values("QQQiiiii")[1:3]]
+
+    x, told = counting(driver, 3, 8)[:, :4], {"x_row": "x.stride(0)"}
+    assert passed_as_they_are(x, requires="x.stride(0) % 4 == 0") == [False, False]
+    assert passed_as_they_are(x, values={"has_bias": "x.stride(0) > 100"}) == [False, False]
+    assert passed_as_they_are(x, values=told) == [True, False]
+    assert passed_as_they_are(x, values=told, requires="bias.stride(0) == x.stride(0)") == [True, True]
+    assert passed_as_they_are(x, values=told, requires="x.alignment >= 16") == [True, False]
+    assert passed_as_they_are(x[:, 1:], values=told, requires="x.alignment >= 16") == [False, False]
+
+
 def test_an_expression_can_read_an_arrays_alignment(ops, driver):
     table = {"inputs": {"x": "n"}, "outputs": {"out": "n"}, "threads": "n"}
     op, flat = lux.op(ops.square, **table, values={"factor": "x.alignment"}), counting(driver, 99)

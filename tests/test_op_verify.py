@@ -60,3 +60,26 @@ def test_a_contract_that_no_drawn_shape_meets_is_untried(sample):
     project = sample({"kernels/k.wgsl": source, "PKG/reference.py": REFERENCES}, tables)
     (result,) = lux.verify(project.module())
     assert (result.status, result.detail) == ("untried", "no shape that was drawn is one for this variant")
+
+
+@pytest.mark.webgpu
+def test_drawn_calls_meet_many_conditions_and_vary_a_scalar_that_has_a_default(sample):
+    source = (
+        WGSL
+        + "@compute @workgroup_size(1) fn k(@builtin(workgroup_id) id: vec3u) { out[id.x] = x[id.x] + f32(1 + n - n); }"
+    )
+    table = """
+        [tool.lux.kernels.k]
+        reference = "PKG.reference:k"
+        [tool.lux.kernels.k.op]
+        inputs.x = "a b c d e"
+        outputs.out = "a b c d e"
+        scalars.n = 1
+        requires = ["a == 3 and b == 2 and c == 5", "d == e and 16 <= d <= 32"]
+        grid = "min(a * b * c * d * e, 65535)"
+    """
+    project = sample(
+        {"kernels/k.wgsl": source, "PKG/reference.py": "def k(x, out, n):\n    out[:] = x + n\n"}, EXTERNAL + table
+    )
+    (result,) = parity.run(project.module().__name__)
+    assert result.detail.startswith("x of shape (3, 2, 5, ") and "n=2: " in result.detail

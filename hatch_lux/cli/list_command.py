@@ -100,6 +100,11 @@ def _contract(op: OpInfo, backend: str) -> Row:
         "mutates": [spec.name for spec in contract.inputs if spec.is_written],
         "zeroed": [spec.name for spec in contract.outputs if spec.is_zeroed],
         "values": {name: expression.text for name, expression in op.values.items()},
+        "fields_left_zero": [
+            path
+            for path, place in op.binding.places.items()
+            if not place.is_parameter and path not in op.binding.fillers
+        ],
         "requires": [condition.text for condition in contract.requires],
         "launch": {name: option.expression.text for name, option in contract.options_on(backend).items()},
         "backward": contract.backward,
@@ -133,11 +138,11 @@ def _lines(row: Row) -> Iterator[str]:
 
 def _contract_lines(op: Row) -> Iterator[str]:
     yield f"    op{op['signature']}"
-    texts = {key: ", ".join(op[key]) for key in ("optional", "mutates", "zeroed", "requires")}
+    texts = {key: ", ".join(op[key]) for key in ("optional", "mutates", "zeroed", "requires", "fields_left_zero")}
     texts |= {key: "; ".join(f"{name} = {text}" for name, text in op[key].items()) for key in ("values", "launch")}
     for key, text in (*texts.items(), ("backward", op["backward"])):
         if text:
-            yield f"        {key}: {text}"
+            yield f"        {key.replace('_', ' ')}: {text}"
 
 
 def _binary_text(binary: Row) -> str:

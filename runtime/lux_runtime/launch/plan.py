@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 ADDRESS_BYTES = 8
 _SLOT_ALIGNMENT = 8
 ABOUT_ELEMENTS = ("dtype", "fields", "number_dtype", "record_bytes", "row_length")
-_DEFAULT_BLOCKS = ((256, 1, 1), (16, 16, 1), (8, 8, 4))
+DEFAULT_BLOCKS = ((256, 1, 1), (16, 16, 1), (8, 8, 4))
 
 
 class Slot(Record):
@@ -119,9 +119,9 @@ def slot_for(
 
 
 def _default_blocks(given: tuple[int, ...], max_threads: int) -> tuple[Triple, ...]:
-    if not given and max_threads >= _DEFAULT_BLOCKS[0][0]:
-        return _DEFAULT_BLOCKS
-    return (triple(given or (max_threads,)),) * len(_DEFAULT_BLOCKS)
+    if not given and max_threads >= DEFAULT_BLOCKS[0][0]:
+        return DEFAULT_BLOCKS
+    return (triple(given or (max_threads,)),) * len(DEFAULT_BLOCKS)
 
 
 def without_cuda_options(backend: str) -> tuple[Check, ...]:

@@ -56,6 +56,12 @@ def variants_of(kernel: Any) -> Variants:
     raise ArgumentError(f"lux.op needs a kernel of the same package as that `lux`; got {describe(kernel)}")
 
 
+def _check_agrees(label: str, named: dict[str, Any], params: dict[str, Any]) -> None:
+    for name, value in params.items():
+        if named.get(name, value) != value:
+            raise ArgumentError(f"{label}: this variant has {name}={named[name]!r}, and the call needs {value!r}")
+
+
 class _OfEntryPoint(Variants):
     def __init__(self, entry_point: EntryPoint, only_backend: str | None = None) -> None:
         self.info = entry_point._info
@@ -63,6 +69,8 @@ class _OfEntryPoint(Variants):
         self.identity = repr(entry_point._chosen) if entry_point._chosen else ""
         self._entry_point = entry_point
         self._only_backend = only_backend
+        defaults = self.info.axes.uncombined().default(self.info.name).params
+        self._named = dict(pair for pair in entry_point._variant().params if pair not in defaults)
 
     def _by_file(self, dtype: str | None) -> tuple[tuple[str, str], ...]:
         files = [file for file in self.info.implementations if file.dtype_from or self.info.axes.dtypes]
@@ -74,6 +82,8 @@ class _OfEntryPoint(Variants):
 
     def program(self, dtype: str | None, params: dict[str, Any], backend: str | None, device: Device | None) -> Program:
         entry_point = self._entry_point.variant(**params) if params else self._entry_point
+        if self._named:
+            _check_agrees(self.info.label, self._named, dict(entry_point._variant().params))
         return program_of(entry_point._kernel(self._by_file(dtype), backend or self._only_backend, device))
 
 
@@ -104,11 +114,7 @@ class _OfKernel(Variants):
         return self.info.axes.default(self.info.name)
 
     def program(self, dtype: str | None, params: dict[str, Any], backend: str | None, device: Device | None) -> Program:
-        loaded_with = dict(self.variant(dtype).params)
-        for name, value in params.items():
-            if value != loaded_with[name]:
-                problem = f"it is loaded with {name}={loaded_with[name]!r}, and this call needs {value!r}"
-                raise ArgumentError(f"{self.info.label}: {problem}")
+        _check_agrees(self.info.label, dict(self.variant(dtype).params), params)
         return self._kernel._program_for((), backend)
 
 

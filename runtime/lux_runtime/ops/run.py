@@ -58,6 +58,9 @@ class Run:
         self.values.check_shapes()
         self._check_overlaps()
         self._fit_layouts()
+        if misaligned := self.values.inputs_to_realign():
+            self.copied |= misaligned
+            self._fit_layouts()
         self.values.check_with_no_kernel()
         if self.values.writes_nothing():
             self._make_outputs()

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from math import prod
+from math import inf, log2, prod
 from typing import TYPE_CHECKING, Any
 
 from ..model import dtypes
 from ..model.errors import ArgumentError
-from ..model.signature import Vector
-from ..ops.contract.expressions import nodes_in
+from ..model.signature import Scalar, Vector
+from ..ops.contract.expressions import conjuncts, nodes_in
 from ..ops.contract.layouts import Layout, fitted_strides
 from ..ops.contract.values import CallValues
 
@@ -19,14 +19,41 @@ if TYPE_CHECKING:
 
     from ..model.contract import ArraySpec
     from ..model.variants import Variant
-    from ..ops.contract.description import Argument, OpInfo
+    from ..ops.contract.description import OpInfo
     from ..ops.contract.plan import OpPlan
 
 COUNT = 12
-_MAX_ATTEMPTS = 4000
+_MAX_ATTEMPTS = 1500  # For one call.
+_ATTEMPTS_TO_RESTART = 300
 _MAX_ELEMENTS = 1 << 17  # Of one array.
 # On and beside the usual sizes of vectors, warps and blocks.
-_LENGTHS = (1, 2, 3, 4, 5, 7, 8, 16, 31, 32, 33, 64, 100, 127, 128, 129, 255, 256, 257, 520, 1024, 1031, 4099)
+_LENGTHS = (
+    1,
+    2,
+    3,
+    4,
+    5,
+    7,
+    8,
+    16,
+    31,
+    32,
+    33,
+    64,
+    100,
+    127,
+    128,
+    129,
+    255,
+    256,
+    257,
+    512,
+    520,
+    1024,
+    1031,
+    4096,
+    4099,
+)
 _PADDINGS = (0, 0, 1, 8)  # Of an axis whose stride the kernel is told.
 
 
@@ -54,74 +81,88 @@ class Drawer:
         mentioned = [each for each in (*literals, *dict(variant.params).values()) if type(each) is int]
         near = {length for number in mentioned for length in (number - 1, number, number + 1, 2 * number, 3 * number)}
         self._lengths = sorted({*_LENGTHS, *(length for length in near if 0 < length <= _MAX_ELEMENTS)})
+        self._scalars = {argument.name: argument for argument in op.scalars}
+        self._names = [*self._scalars, *op.contract.axis_names()]
+        conditions = (*op.early_conditions, *plan.conditions)
+        self._conditions = [part for condition in conditions for part in conjuncts(condition.tree)]
 
     def calls(self) -> Iterator[CallValues]:
         """Those that meet `requires` and choose this variant. Each has a layout for its outputs too."""
-        count = 0
-        for _ in range(_MAX_ATTEMPTS):
-            try:
-                values = self._draw(with_optional_inputs=count % 2 == 0)
-            except ArgumentError:
-                continue
+        for number in range(COUNT):
+            values = self._search(with_optional_inputs=number % 2 == 0) or self._search(number % 2 == 1)
             if values is not None:
                 yield values
-                count += 1
-            if count == COUNT:
+            elif number == 0:
                 return
+
+    def _search(self, with_optional_inputs: bool) -> CallValues | None:
+        """One name is drawn anew at a time, and kept unless that is worse. Chance alone seldom meets many conditions."""
+        drawn = {name: self._draw(name) for name in self._names}
+        least = inf
+        for attempt in range(1, _MAX_ATTEMPTS):
+            changed = self._names if attempt % _ATTEMPTS_TO_RESTART == 0 else [self._choice(self._names or [""])]
+            trial = drawn | {name: self._draw(name) for name in changed if name}
+            try:
+                values, distance = self._tried(trial, with_optional_inputs)
+            except ArgumentError:
+                values, distance = None, inf
+            if not distance:
+                return values
+            if distance <= least or changed is self._names:
+                drawn, least = trial, distance
+        return None
 
     def _choice(self, choices: Any) -> Any:
         return choices[self._rng.integers(len(choices))]
 
-    def _length(self, name: str) -> int:
+    def _draw(self, name: str) -> Any:
         """An axis or a scalar that is a param must have the variant's value."""
-        fixed = dict(self._variant.params).get(name) if name in self._op.chosen_params else None
-        return fixed if type(fixed) is int else int(self._choice(self._lengths))
+        params, argument = dict(self._variant.params), self._scalars.get(name)
+        if name in self._op.chosen_params and name in params:
+            return params[name]
+        if argument is None:
+            return self._choice(self._lengths)
+        if not argument.is_list:
+            return self._number(argument.kind, argument.default)
+        type_ = None if argument.has_default else self._op.binding.places[name].type
+        defaults = [None] * type_.count if isinstance(type_, Vector) else argument.default
+        return tuple([self._number(argument.kind, default) for default in defaults])
 
-    def _scalar(self, argument: Argument) -> Any:
-        params = dict(self._variant.params)
-        if argument.name in self._op.chosen_params and argument.name in params:
-            return params[argument.name]
-        if argument.kind == "bool" and not argument.is_list:
+    def _number(self, kind: str, default: Any) -> Any:
+        """The default, or a value near it. A kernel that ignores a scalar would pass with the default alone."""
+        if kind == "bool":
             return self._choice((False, True))
-        if argument.has_default:
-            return argument.default
-        type_ = self._op.binding.places[argument.name].type
-        numbers = [self._number(argument) for _ in range(type_.count if isinstance(type_, Vector) else 1)]
-        return tuple(numbers) if argument.is_list else numbers[0]
+        if kind == "str":
+            labels = [label for _, label in self._variant.params if isinstance(label, str)]
+            return self._choice((default, *labels))
+        if default is None:
+            return self._choice({"int": self._lengths, "number": (2, 3)}.get(kind, (0.5, 1.5, 2.0)))
+        is_integer = kind == "int" or (kind == "number" and type(default) is int)
+        return self._choice((default, default + 1) if is_integer else (default, default / 2 or 0.5))
 
-    def _number(self, argument: Argument) -> int | float:
-        if argument.kind in ("float", "complex"):
-            return float(self._choice((0.5, 1.5, 2.0)))
-        return self._length(argument.name) if argument.kind == "int" else 2
-
-    def _draw(self, with_optional_inputs: bool) -> CallValues | None:
-        op = self._op
-        scalars = {argument.name: self._scalar(argument) for argument in op.scalars}
-        lengths = {name: self._length(name) for name in op.contract.axis_names()}
+    def _tried(self, drawn: dict[str, Any], with_optional_inputs: bool) -> tuple[CallValues, float]:
+        """The call, and how far it is from being one that can be used."""
+        op, scalars = self._op, {name: drawn[name] for name in self._scalars}
         inputs = [spec for spec in op.contract.inputs if with_optional_inputs or not spec.is_optional]
         # An axis that is an expression gets its length once the named ones have theirs.
-        named = {spec.name: Layout(self._plan.dtypes[spec.name], _named_lengths(spec, lengths)) for spec in inputs}
-        kernels = _Loaded(self._variant, self._plan)
-        unchecked = CallValues(op, named, scalars, kernels)
+        named = {spec.name: Layout(self._plan.dtypes[spec.name], _named_lengths(spec, drawn)) for spec in inputs}
+        unchecked = CallValues(op, named, scalars, _Loaded(self._variant, self._plan))
         shapes = {spec.name: unchecked.lengths(spec) for spec in (*inputs, *op.contract.outputs)}
-        if any(prod(shape) > _MAX_ELEMENTS for shape in shapes.values()):
-            return None
-        layouts = {name: self._layout(op.specs[name], shape) for name, shape in shapes.items()}
-        values = CallValues(op, layouts, scalars, kernels)
-        values.check_conditions((*op.early_conditions, *self._plan.conditions))
+        values = unchecked.with_layouts({name: self._layout(op.specs[name], shape) for name, shape in shapes.items()})
         params = dict(self._variant.params)
-        is_this_variant = all(params.get(name, value) == value for name, value in values.params.items())
-        return values if is_this_variant and not values.writes_nothing() and self._fit_their_types(values) else None
+        failures = [not values.of(condition, "") for condition in self._conditions]
+        failures += [params.get(name, value) != value for name, value in values.params.items()]
+        failures += [values.writes_nothing(), *self._overflows(values)]
+        excess = max(prod(shape) for shape in shapes.values()) / _MAX_ELEMENTS
+        return values, sum(failures) + (log2(excess) / 64 if excess > 1 else 0)
 
-    def _fit_their_types(self, values: CallValues) -> bool:
+    def _overflows(self, values: CallValues) -> Iterator[bool]:
         """A call with too large a number is refused, and so proves nothing."""
         for path, number in values.numbers().items():
-            dtype = getattr(self._plan.binding.places[path].type, "dtype", None) or ""
-            if "int" in dtype and dtype in dtypes.SIZES:
-                low, high = dtypes.integer_range(dtype)
-                if not low <= number <= high:
-                    return False
-        return True
+            type_ = self._plan.binding.places[path].type
+            if isinstance(type_, Scalar) and "int" in type_.dtype:
+                low, high = dtypes.integer_range(type_.dtype)
+                yield not low <= number <= high
 
     def _layout(self, spec: ArraySpec, shape: tuple[int, ...]) -> Layout:
         strides: list[int] = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...model import dtypes
+from ...model import dtypes, param_text
 from ...model.errors import ArgumentError
 from ...model.signature import Opaque, Pointer, dtype_in
 from .places import Binding
@@ -32,13 +32,17 @@ def _real(dtype: str | None) -> str | None:
     return dtypes.PARTS.get(dtype or "", dtype)
 
 
+def _is_void(type_: Type) -> bool:
+    if not isinstance(type_, Pointer) or dtype_in(type_):
+        return False
+    return _element_spelling(type_) == "void" if isinstance(type_.element, Opaque) else not type_.stride
+
+
 def _is_untyped(type_: Type, variant_dtype: str | None) -> bool:
     """`void*`, or a pointer to a class that has the size of the variant's numbers, such as `cutlass::half_t`."""
     if not isinstance(type_, Pointer) or dtype_in(type_):
         return False
-    if isinstance(type_.element, Opaque):
-        return _element_spelling(type_) == "void"
-    return type_.stride in (0, dtypes.SIZES.get(variant_dtype or ""))
+    return _is_void(type_) or type_.stride == dtypes.SIZES.get(variant_dtype or "")
 
 
 class DtypeRules:
@@ -106,18 +110,39 @@ class DtypeRules:
             return None
         return _COMPLEX.get(variant_dtype) if self.followers[spec.name] else variant_dtype
 
-    def with_no_kernel(self, spec: ArraySpec, variant: Variant) -> str | None:
-        """The array's dtype, where the builds leave no doubt of it. Otherwise only a loaded kernel can tell."""
-        if known := spec.dtype or self._as_the_variant(spec, variant.dtype):
-            return known
+    def _template_parameters_in(self, place: Place) -> set[str]:
+        templates = self._implementation.declaration.template_parameters
+        return {parameter.name for parameter in templates} & set(param_text.names_in(place.type.spelling))
+
+    def by_declaration(self, spec: ArraySpec, variant: Variant) -> str | None:
+        """The array's dtype where no compiler could find another: it is stated, a `void*`, or the dtype's own `T*`."""
         places = self._binding.places_of(spec.name)
-        if not self._built:
-            return dtype_in(places[0].type) if places else None
-        built = [row for place in places[:1] for row in self._in_each_build(place)]
-        found = {dtype for each, dtype in built if each.dtype == variant.dtype}
-        types_named = [pair for pair in variant.params if isinstance(pair[1], str)]
-        all_are_built = all(any(pair in each.params for each, _ in built) for pair in types_named)
-        return found.pop() if len(found) == 1 and all_are_built else None
+        if spec.dtype or not places or spec.name not in self.followers:
+            return spec.dtype
+        is_plainly_the_dtype = _element_spelling(places[0].type) in self._dtype_parameters(variant)
+        return self._as_the_variant(spec, variant.dtype) if is_plainly_the_dtype or _is_void(places[0].type) else None
+
+    def _dtype_parameters(self, variant: Variant) -> list[str]:
+        """The template parameter that the dtype fills, if there is one."""
+        templates = self._implementation.declaration.template_parameters
+        assigned = self._entry_point.axes.specialize(variant.replace(dtype="float32")).assign(templates)
+        return [name for name, value in assigned.items() if value == "float32" and name not in dict(variant.params)]
+
+    def as_built(self, spec: ArraySpec, variant: Variant) -> str | None:
+        """The array's dtype, if just this variant was built. Otherwise only a loaded kernel can tell."""
+        built = [row for place in self._binding.places_of(spec.name)[:1] for row in self._in_each_build(place)]
+        return next((dtype for each, dtype in built if each == variant), None)
+
+    def likely(self, spec: ArraySpec, variant: Variant) -> str | None:
+        """A guess that is good enough to cast an input by, since the call checks it."""
+        in_first_build = self.in_signature(spec, self._binding, variant.dtype)
+        return self.as_built(spec, variant) or self._as_the_variant(spec, variant.dtype) or in_first_build
+
+    def needs_a_compiler(self, spec: ArraySpec, variant: Variant) -> bool:
+        """Whether it is of a template's type, which the host cannot work out for a variant that was not built."""
+        names = {name for place in self._binding.places_of(spec.name) for name in self._template_parameters_in(place)}
+        is_known = self.by_declaration(spec, variant) or self.as_built(spec, variant)
+        return not is_known and bool(names - {*self._dtype_parameters(variant)})
 
     def in_signature(self, spec: ArraySpec, binding: Binding, variant_dtype: str | None) -> str | None:
         """The array's dtype for a loaded kernel. The host may not know a type, and then has that of the first build."""

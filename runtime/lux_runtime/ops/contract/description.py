@@ -8,12 +8,12 @@ from ...model import dtypes
 from ...model.record import Record
 from ...model.signature import BitField, Opaque, Scalar, Strided, Vector
 from .array_dtypes import DtypeRules
-from .expressions import leaves_in
+from .expressions import computed_from, conjuncts, leaves_in
 from .places import Binding
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
     from typing import Any
 
     from ...model.contract import ArraySpec, Contract, Node
@@ -75,7 +75,8 @@ class OpInfo:
         own_names = {*self.specs, *contract.axis_names(), *self.values, *(scalar.name for scalar in self.scalars)}
         # The names that only a loaded kernel has values for.
         self.kernel_names = {*self.constants, *dict(entry_point.axes.params), MULTIPROCESSORS} - own_names
-        self.free_axes = {spec.name: self._free_axes(spec) for spec in contract.arrays}
+        told_strides = self._told_strides()
+        self.free_axes = {spec.name: self._free_axes(spec, told_strides) for spec in contract.arrays}
         self.early_conditions = tuple([each for each in contract.requires if not self.kernel_names_in(each.tree)])
 
     def _scalars(self) -> Iterator[Argument]:
@@ -118,14 +119,32 @@ class OpInfo:
         yield from (each.expression.tree for each in (*contract.values, *contract.options))
         yield from (condition.tree for condition in contract.requires)
 
-    def _free_axes(self, spec: ArraySpec) -> frozenset[int]:
+    def _told_strides(self) -> set[Node]:
+        """Those that reach the kernel, or that `requires` says are equal to one that does."""
+        fillers = [*self.binding.fillers.values(), *self.chosen_params]
+        if self.binding.has_hidden_fields(self.contract):
+            fillers += self.values
+        told = {stride for name in fillers for stride in self._strides_in(("name", name))}
+        equations = [part for each in self.contract.requires for part in conjuncts(each.tree) if part[0] == "=="]
+        for _, *sides in (*equations, *reversed(equations)):  # A chain may be written from either end.
+            strides = [self._strides_in(side) for side in sides]
+            if any(each and each <= told for each in strides):
+                told = told.union(*strides)
+        return told
+
+    def _strides_in(self, tree: Node) -> set[Node]:
+        leaves = self.reached_from([tree], follow=computed_from)
+        in_range = [
+            leaf for leaf in leaves if leaf[0] == "stride" and leaf[1] in self.specs and self.specs[leaf[1]].axes
+        ]
+        return {(name, axis % len(self.specs[name].axes)) for _, name, axis in in_range}
+
+    def _free_axes(self, spec: ArraySpec, told_strides: set[Node]) -> frozenset[int]:
         """The axes that may have any stride, since the kernel is told it."""
-        count = len(spec.axes)
         types = [place.type for place in self.binding.places_of(spec.name)]
         if types and all(isinstance(type_, Strided) and not type_.order for type_ in types):
-            return frozenset(range(count))
-        leaves = [leaf for tree in self.trees() for leaf in leaves_in(tree)]
-        return frozenset(leaf[2] % count for leaf in leaves if leaf[:2] == ("stride", spec.name) and count)
+            return frozenset(range(len(spec.axes)))
+        return frozenset(axis for name, axis in told_strides if name == spec.name)
 
     def stride_rule(self, spec: ArraySpec) -> tuple[int | None, int, frozenset[int], bool]:
         """The arguments of `fitted_strides` that are the same for every call."""
@@ -135,15 +154,15 @@ class OpInfo:
         """Whether its value can differ between arrays of one shape."""
         return any(leaf[0] in ("stride", "alignment") for leaf in self.reached_from([tree]))
 
-    def reached_from(self, trees: Iterable[Node]) -> list[Node]:
+    def reached_from(self, trees: Iterable[Node], follow: Callable[[Node], Iterable[Node]] = leaves_in) -> list[Node]:
         """The leaves that these trees read, themselves or through values and the shapes of outputs."""
-        waiting = [leaf for tree in trees for leaf in leaves_in(tree)]
+        waiting = [leaf for tree in trees for leaf in follow(tree)]
         reached: dict[Node, None] = {}
         while waiting:
             leaf = waiting.pop()
             if leaf not in reached:
                 reached[leaf] = None
-                waiting += [inner for tree in self._needed_for(leaf) for inner in leaves_in(tree)]
+                waiting += [inner for tree in self._needed_for(leaf) for inner in follow(tree)]
         return list(reached)
 
     def _needed_for(self, leaf: Node) -> tuple[Node, ...]:

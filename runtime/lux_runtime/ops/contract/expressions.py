@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 MAX_BITS = 256  # Of a power or a shift. A larger one is a mistake, and could take for ever to work out.
 ATTRIBUTES = ("stride", "itemsize", "alignment", "is none")  # Their first operand is an array's name.
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=", "not")
 _LEAVES = ("name", "star", *ATTRIBUTES)
 
 
@@ -124,6 +125,16 @@ def leaves_in(tree: Node) -> list[Node]:
     return list(dict.fromkeys([node for node in nodes_in(tree) if node[0] in _LEAVES]))
 
 
+def computed_from(tree: Node) -> Iterator[Node]:
+    """The leaves that its value is a function of, and not just a choice by: those in no comparison or condition."""
+    kind, *operands = tree
+    if kind in _LEAVES:
+        yield tree
+    elif kind not in ("literal", "%", "&", *COMPARISONS):
+        for operand in operands[1:] if kind == "if" else operands:
+            yield from computed_from(operand)
+
+
 def leaf_text(leaf: Node) -> str:
     kind, name, *axis = leaf
     if kind in ("name", "star"):
@@ -131,3 +142,8 @@ def leaf_text(leaf: Node) -> str:
     if kind == "is none":
         return f"({name} is None)"
     return f"{name}.stride({axis[0]})" if axis else f"{name}.{kind}"
+
+
+def conjuncts(tree: Node) -> list[Node]:
+    """The conditions that `and` joins."""
+    return [part for operand in tree[1:] for part in conjuncts(operand)] if tree[0] == "and" else [tree]

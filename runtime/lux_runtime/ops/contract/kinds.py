@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .expressions import ATTRIBUTES, leaf_text
+from .expressions import ATTRIBUTES, COMPARISONS, leaf_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +23,6 @@ WORDS = {
     "array": "an array",
     "NoneType": "None",
 }
-_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=", "not")
 _ON_INTEGERS = ("<<", ">>", "&", "|", "ceil_div", "log2", "next_power_of_2")
 
 
@@ -55,7 +54,7 @@ def kind_of(tree: Node, kinds: Mapping[str, str]) -> str:
 def _result(operator: str, operands: list[str]) -> str:
     if operator == "list":
         return "list"
-    if operator in _COMPARISONS:
+    if operator in COMPARISONS:
         return "bool"
     if operator == "/" or "float" in operands:
         return "float"

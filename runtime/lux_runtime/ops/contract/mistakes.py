@@ -119,7 +119,11 @@ class _Names:
         for name in self.op.chosen_params:
             if self.kinds[name] not in (*NUMBERS, "str"):
                 yield f"{name}: chooses the variant, and so cannot be {WORDS[self.kinds[name]]}"
-            for other in sorted(self.op.kernel_names_in(("name", name))):
+            outputs = [spec.name for spec in self.op.contract.outputs]
+            sizes = [
+                leaf for leaf in self.op.reached_from([("name", name)]) if leaf[0] == "itemsize" and leaf[1] in outputs
+            ]
+            for other in (*sorted(self.op.kernel_names_in(("name", name))), *map(leaf_text, sizes)):
                 yield f"values.{name}: chooses the variant, and so cannot depend on {other}, which the variant gives"
 
     def _in_option(self, key: str, name: str, tree: Node) -> Iterator[str]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from ...backends import BACKENDS
 from ...launch.plan import ABOUT_ELEMENTS, LaunchPlan
 from ...model.contract import Expression
-from ...model.errors import ArgumentError
+from ...model.errors import ArgumentError, BackendUnavailable
 from ...model.record import Record
 from ...model.signature import Opaque, Pointer, Strided, Vector
+from ...model.variants import Variant
 from .description import MULTIPROCESSORS
 from .places import Binding
 
@@ -60,7 +61,7 @@ def make_plan(op: OpInfo, program: Program) -> OpPlan:
         slots=dict(pair for slot in slots for pair in _by_path(slot, slot.parameter.name, slot.offset)),
         numbers={place.path: place.name for place in binding.unfilled_parameters()}
         | {path: name for path, name in binding.fillers.items() if path not in binding.arrays},
-        dtypes=_dtypes(op, binding, specialization.dtype),
+        dtypes=_dtypes(op, program, binding),
         known=known,
         conditions=tuple([each for each in late_conditions if op.kernel_names_in(each.tree) <= known.keys()]),
         options=_options(op, program, known),
@@ -84,10 +85,16 @@ def _check(op: OpInfo, program: Program, binding: Binding) -> None:
         check_binding(op, binding, program.info.path)
 
 
-def _dtypes(op: OpInfo, binding: Binding, variant_dtype: str | None) -> dict[str, str]:
-    found = {}
+def _dtypes(op: OpInfo, program: Program, binding: Binding) -> dict[str, str]:
+    chosen, found = program.info.specialization, {}
+    flags = sum(1 << op.entry_point.axes.flags.index(flag) for flag in chosen.flags if op.entry_point.axes.flags)
+    variant = Variant(op.entry_point.name, chosen.dtype, chosen.size, flags, chosen.params)
     for spec in op.contract.arrays:
-        dtype = op.dtypes.in_signature(spec, binding, variant_dtype)
+        dtype = op.dtypes.in_signature(spec, binding, variant.dtype)
+        is_on_the_host = BACKENDS[program.device.backend].runs_reference
+        if is_on_the_host and spec in op.contract.outputs and op.dtypes.needs_a_compiler(spec, variant):
+            problem = f"only a compiler can tell the dtype of {spec.name} for {chosen}, which was not precompiled"
+            raise BackendUnavailable(f"{op.label} cannot run on the host: {problem}")
         if dtype is None:
             raise ArgumentError(f'{op.label}: {spec.name} has no dtype; state one, as in "float32: {spec.text}"')
         found[spec.name] = dtype

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from ...launch.plan import DEFAULT_BLOCKS
 from ...model import dtypes
-from ...model.signature import Opaque, Pointer, Sampler, Scalar, Strided, Texture, Vector, dtype_in
+from ...model.signature import Opaque, Pointer, Sampler, Scalar, Strided, Texture, Vector, dtype_in, triple
 from .array_dtypes import is_floating
 from .description import kind_of_type
 from .expressions import nodes_in
@@ -38,9 +39,10 @@ def in_every_signature(op: OpInfo, kinds: Mapping[str, str]) -> Iterator[str]:
     for implementation, signature, binding in bindings(op):
         yield from in_binding(op, binding, implementation.path, kinds)
         yield from _in_options(op, implementation, signature, binding)
+    yield from _between_twins(op)
     for spec in op.contract.arrays:
         types = [place.type for place in op.binding.places_of(spec.name)]
-        is_unknown = not types or any(isinstance(type_, Pointer) and type_.element == Opaque() for type_ in types)
+        is_unknown = not types or isinstance(getattr(types[0], "element", types[0]), Opaque)
         if (
             not is_unknown
             and spec.name not in op.dtypes.followers
@@ -48,6 +50,21 @@ def in_every_signature(op: OpInfo, kinds: Mapping[str, str]) -> Iterator[str]:
         ):
             advice = f'state one, as in "float32: {spec.text}"'
             yield f"{_key(op, spec)}: has no dtype, since its type is {types[0].spelling or 'not known'}; {advice}"
+
+
+def _between_twins(op: OpInfo) -> Iterator[str]:
+    """One call has to give one result, wherever it runs."""
+    first, *twins = op.entry_point.implementations
+    for twin in twins:
+        for build in twin.builds:
+            binding = Binding(op.contract, build.signature.parameters)
+            for spec in op.contract.arrays:
+                ours = spec.dtype or op.dtypes.as_built(spec, build.variant)
+                theirs = (
+                    op.dtypes.in_signature(spec, binding, build.variant.dtype) if binding.places_of(spec.name) else ours
+                )
+                if ours and theirs != ours:
+                    yield f"{_key(op, spec)}: is of {ours} in {first.path}, and of {theirs} in {twin.path}"
 
 
 def _key(op: OpInfo, spec: ArraySpec) -> str:
@@ -129,15 +146,29 @@ def _in_options(op: OpInfo, file: Implementation, signature: Signature | None, b
         needed += [axis for spec in op.contract.arrays for axis in spec.axes]
         for name in sorted(op.kernel_names_in(*needed) & op.constants):
             yield f"{name}: is a constant, and {file.path} has none; set {file.backend}.grid or .threads without it"
-    if signature and signature.fixed_block and "grid" in options and "block" in options:
-        grid, block = options["grid"], options["block"].expression
-        sizes = [item[1:] for item in (block.tree[1:] if block.tree[0] == "list" else (block.tree,))]
-        is_the_same = [*sizes, (1,), (1,)][:3] == [(size,) for size in signature.fixed_block]
-        if not is_the_same and not grid.backend and _divides(op, grid.expression.tree):
+    grid = options.get("grid")
+    if signature and signature.fixed_block and grid and not grid.backend and _divides(op, grid.expression.tree):
+        meant = _block_that_is_meant(op, file)
+        if meant not in (None, signature.fixed_block):
             yield (
-                f"grid: seems to count blocks of {block.text}, and {file.path} fixes its block at "
+                f"grid: seems to count blocks of {meant}, and {file.path} fixes its block at "
                 f"{signature.fixed_block}; give `threads` in its place, or set {file.backend}.grid"
             )
+
+
+def _block_that_is_meant(op: OpInfo, file: Implementation) -> tuple[int, ...] | str | None:
+    """The one that a grid for all backends was most likely written for. Its text, if it varies."""
+    first = op.entry_point.implementations[0]
+    if block := op.contract.options_on(first.backend).get("block"):
+        tree = block.expression.tree
+        items = tree[1:] if tree[0] == "list" else (tree,)
+        is_constant = all(item[0] == "literal" for item in items)
+        return triple([item[1] for item in items]) if is_constant else block.expression.text
+    if file is first:
+        return None
+    configured = op.entry_point.block
+    fixed = first.builds[0].signature.fixed_block if first.builds else ()
+    return fixed or (configured if isinstance(configured, str) else triple(configured or DEFAULT_BLOCKS[0]))
 
 
 def _divides(op: OpInfo, tree: Node) -> bool:

@@ -140,8 +140,15 @@ class CallValues:
             raise ArgumentError(f"{self.op.label}: {problem} in {this}")
 
     def dtype(self, spec: ArraySpec) -> str:
-        """What it must have. The kernel is loaded only if nothing else tells."""
-        return self.op.dtypes.with_no_kernel(spec, self.variant) or self.plan.dtypes[spec.name]
+        """What it must have. The kernel is loaded only if nothing else tells for certain."""
+        rules = self.op.dtypes
+        if "plan" in vars(self):
+            return self.plan.dtypes[spec.name]
+        return (
+            rules.by_declaration(spec, self.variant)
+            or rules.as_built(spec, self.variant.with_values(self.params.items()))
+            or self.plan.dtypes[spec.name]
+        )
 
     def check_dtypes(self, wanted: Mapping[str, str | None]) -> None:
         followers = [name for name in self.op.dtypes.followers if name in self.layouts]
@@ -152,8 +159,12 @@ class CallValues:
                 raise ArgumentError(f"{self.op.label}: {name} needs to be of {wanted[name]}{like}; got {layout.dtype}")
 
     def _check_known_dtypes(self) -> None:
-        rules = self.op.dtypes
-        self.check_dtypes({name: rules.with_no_kernel(self.op.specs[name], self.variant) for name in self.layouts})
+        self.check_dtypes({name: self._known_dtype(self.op.specs[name]) for name in self.layouts})
+
+    def _known_dtype(self, spec: ArraySpec) -> str | None:
+        """With no value worked out."""
+        declared = self.op.dtypes.by_declaration(spec, self.variant)
+        return declared or (None if self.op.chosen_params else self.op.dtypes.as_built(spec, self.variant))
 
     def check_with_no_kernel(self) -> None:
         """All that can be checked before a variant is chosen, which may have to be compiled."""
@@ -166,6 +177,16 @@ class CallValues:
         self._check_known_dtypes()
         if is_concrete(*self._known.values()):
             self.check_conditions([each for each in self.op.early_conditions if not self.op.reads_layouts(each.tree)])
+
+    def inputs_to_realign(self) -> set[str]:
+        """Those of each false condition that reads an alignment. A caller has no say in that, and a copy may meet it."""
+        names = set()
+        for condition in self.op.early_conditions:
+            leaves = self.op.reached_from([condition.tree])
+            aligned = {leaf[1] for leaf in leaves if leaf[0] == "alignment" and not self.op.specs[leaf[1]].is_written}
+            if aligned and not self.of(condition.tree, condition.text):
+                names |= aligned & self.layouts.keys()
+        return names
 
     def check_conditions(self, conditions: Iterable[Expression]) -> None:
         for condition in conditions:

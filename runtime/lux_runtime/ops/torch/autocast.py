@@ -16,7 +16,7 @@ def casts(op: OpInfo, kernels: KernelsOn, array_dtypes: Mapping[str, str], narro
     """By input, the dtype that it is cast to. `narrow_dtype` is autocast's."""
     variant = kernels.variant(_common_dtype(op, array_dtypes, narrow_dtype))
     castable = [name for name, dtype in array_dtypes.items() if dtype in _CASTABLE and not op.specs[name].is_written]
-    wanted = {name: op.dtypes.with_no_kernel(op.specs[name], variant) for name in castable}
+    wanted = {name: op.dtypes.likely(op.specs[name], variant) for name in castable}
     return {name: dtype for name, dtype in wanted.items() if dtype in _CASTABLE and dtype != array_dtypes[name]}
 
 

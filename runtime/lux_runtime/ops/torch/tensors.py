@@ -30,9 +30,12 @@ if TYPE_CHECKING:
 
 # ruff: noqa: SLF001  (PyTorch has no public way to ask these things, or none that is quick)
 
+_BACKENDS = {"cuda": "cuda"}  # By the type of a PyTorch device.
+
 
 def device_of(torch_device: Any) -> Device | None:
-    return devices.open_device("cuda", torch_device.index) if torch_device.type == "cuda" else None
+    backend = _BACKENDS.get(torch_device.type)
+    return devices.open_device(backend, torch_device.index) if backend else None
 
 
 class Tensors(Library):
@@ -42,7 +45,7 @@ class Tensors(Library):
         self._torch = sys.modules["torch"]
         self.torch_device = device
         self._on_host = NumpyArrays() if device.type == "cpu" else None
-        self.has_current_stream = device.type == "cuda"
+        self.has_current_stream = device.type in _BACKENDS
 
     def run(self, runner: Runner, call: Call) -> Any:
         self.device = device_of(self.torch_device)  # Not earlier, since a fake tensor's device need not exist.
