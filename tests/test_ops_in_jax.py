@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import lux_runtime as lux
-from support import CUDA, WEBGPU, assert_close, needs_nvrtc, run
+from support import CUDA, EXTERNAL, WEBGPU, assert_close, needs_nvrtc, run
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Other tests share the GPU.
 jax = pytest.importorskip("jax")
@@ -138,6 +138,51 @@ def test_on_the_cpu_the_reference_runs_unless_a_backend_is_asked_for(ops, op_pro
             ops.square.op(jax.device_put(np.full(2, 3, "f"), jax.devices("cpu")[0])).tolist()
             == [9 if backend else -1] * 2
         )
+
+
+def test_gradients_under_shard_map(op_project):
+    code = """
+        import jax, numpy as np
+        from jax.sharding import PartitionSpec as P
+        from PKG._kernels.k import add_bias, square
+        mesh = jax.make_mesh((4,), ("rows",), axis_types=(jax.sharding.AxisType.Auto,))
+        x, bias = np.arange(24, dtype="f").reshape(8, 3), np.ones(3, "f")
+        part = lambda x, bias: jax.lax.psum(square.op(add_bias.op(x, bias)).sum(), "rows")
+        gradient = jax.grad(jax.shard_map(part, mesh=mesh, in_specs=(P("rows"), P()), out_specs=P()), (0, 1))
+        for function in (gradient, jax.jit(gradient)):
+            of_x, of_bias = function(x, bias)
+            print(np.allclose(of_x, 2 * (x + bias)) and np.allclose(of_bias, 2 * (x + bias).sum(0)))
+    """
+    printed = op_project.python(code, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=4)
+    assert printed.split()[-2:] == ["True", "True"]
+
+
+def test_one_backward_serves_complex_numbers_and_names_the_outputs_that_have_gradients(sample):
+    source = """
+        #include <complex>
+        using Z = std::complex<float>;
+        __global__ void k(const Z* x, Z* out, float* size, Z by) {}
+    """
+    files = {
+        "kernels/k.cu": source,
+        "PKG/reference.py": "def k(x, out, size, by):\n    out[:], size[:] = x * by, abs(x)",
+    }
+    kernel = sample(files, f'{EXTERNAL}cuda.targets = ["compute_75"]\nkernels.k.reference = "PKG.reference:k"').entry(
+        "k"
+    )
+    shapes = {"inputs": {"x": "n"}, "outputs": {"out": "n", "size": "n"}, "threads": "n"}
+    op = lux.op(kernel, **shapes, backward=lambda by, grad_out: {"x": grad_out * by.conjugate()})
+    with jax.default_device(jax.devices("cpu")[0]):
+        x = jnp.array([1 + 2j, 3 - 1j])
+        ours, theirs = (
+            jax.grad(lambda x, f=f: (f(x) ** 2).real.sum())(x)
+            for f in (lambda x: op(x, 2 + 1j)[0], lambda x: x * (2 + 1j))
+        )
+        assert_close(ours, theirs)
+        with pytest.raises(
+            lux.ArgumentError, match="size cannot be differentiated, since its `backward` does not take grad_size"
+        ):
+            jax.grad(lambda x: op(x, 1j)[1].sum())(x)
 
 
 def test_a_process_ends_cleanly_with_calls_still_running(op_project):

@@ -161,6 +161,42 @@ def test_an_op_that_overwrites_a_saved_tensor_gets_pytorchs_error(ops, randn):
                 loss.backward()
 
 
+def test_so_does_one_under_a_tracer_or_a_transform(ops, randn, compiled):
+    def loss_of(weight, saved):
+        loss = (weight * saved).sum()
+        ops.accumulate.op(saved, torch.ones_like(saved))
+        return loss
+
+    for function in (compiled(loss_of), torch.func.grad(lambda weight, saved: loss_of(weight, saved.clone()))):
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            function(randn(4, requires_grad=True), randn(4)).sum().backward()
+
+
+def test_an_output_whose_gradient_is_not_named_has_none(ops, randn):
+    op = lux.op(
+        ops.conv,
+        inputs={"x_ptr": "batch dim length", "weight_ptr": "dim WIDTH"},
+        outputs={"out_ptr": "batch dim length", "bias_ptr": "dim"},
+        zeroed="bias_ptr",
+        values={"VECTOR": "length % 8 == 0"},
+        grid=["batch", "dim"],
+        block="team",
+        shared="smem",
+        backward=lambda x_ptr, bias_ptr, grad_out_ptr: {"x_ptr": grad_out_ptr * x_ptr * bias_ptr[:, None]},
+    )
+    x = randn(1, 2, 3, requires_grad=True)
+    out, statistic = op(x, randn(2, 2))
+    assert (out.requires_grad, statistic.requires_grad) == (True, False)
+    with pytest.raises(lux.ArgumentError, match="cannot be differentiated twice"):
+        torch.autograd.grad(out.sum(), x, create_graph=True)[0].sum().backward()
+
+
+def test_an_op_with_no_input_is_refused_where_pytorch_would_miss_it(ops, randn):
+    close(ops.ramp.op(2.0, 3, out=randn(3)).cpu(), torch.tensor([0.0, 2, 4]))
+    with pytest.raises(lux.ArgumentError, match="has no input"):
+        ops.ramp.op(2.0, 3, out=2 * randn(3, requires_grad=True))
+
+
 def test_a_given_output_gets_a_gradient_too(ops, randn):
     x, out = randn(4, requires_grad=True), randn(4)
     assert ops.square.op(x, out=out) is out
@@ -216,6 +252,32 @@ def test_a_compiled_op_chooses_variants_mutates_and_fills_given_outputs(ops, ran
         function(x, randn(5, 6), total, out)
 
 
+def test_torch_func_and_variants_that_change_inside_a_compiled_function(ops, randn, compiled):
+    x = randn(2, 3, 8)
+    close(compiled(torch.func.grad(lambda x: ops.square.op(x).sum()))(x), 2 * x)
+    function = compiled(lambda x, weight: ops.conv.variant(WIDTH=weight.shape[1]).op(x, weight), dynamic=True)
+    for weight in (randn(3, 2), randn(3, 3)):
+        close(function(x, weight), ops.conv.op(x, weight))
+
+
+def test_a_second_process_gets_its_own_backward_from_a_warm_cache(op_project, device, tmp_path):
+    code = """
+        import sys, torch
+        from PKG._kernels import lux
+        from PKG._kernels.k import add_bias, square
+        backward = lambda grad_out: {{"x": add_bias.op({factor} * grad_out)}}
+        op = lux.op(square, inputs={{"x": "n"}}, outputs={{"out": "n"}}, threads="n", backward=backward)
+        x = torch.ones(1, device="{device}", requires_grad=True)
+        torch.compile(lambda x: op(x, 1.0), fullgraph=True)(x).backward()
+        print(x.grad.item())
+    """
+    if device == "cpu":
+        pytest.skip("that cache is Inductor's, which takes too long on a CPU")
+    for factor in (2.0, 5.0):
+        printed = op_project.python(code.format(factor=factor, device=device), TORCHINDUCTOR_CACHE_DIR=tmp_path)
+        assert printed.split()[-1] == str(factor)
+
+
 def test_a_compiled_function_tells_one_op_from_another(ops, randn, compiled):
     function, x = compiled(lambda op, x: op(x) + 1), randn(2, 3)
     close((function(ops.square.op, x), function(ops.add_bias.op, x)), (x * x + 1, x + 1))
@@ -242,6 +304,7 @@ def test_vmap_and_the_gradients_of_torch_func(ops, randn):
     close(vmap(vmap(ops.add_bias.op, in_dims=(None, 0)), in_dims=(0, None))(x, biases), x[:, None] + biases[:, None])
     close(vmap(ops.largest.op)(x)[0], x.amax(2))
     close(vmap(torch.func.grad(lambda row: ops.square.op(row).sum()))(x), 2 * x)
+    close(torch.func.grad(lambda x: vmap(ops.square.op)(x).sum())(x), 2 * x)
     close(torch.autograd.grad(vmap(ops.square.op)(x.requires_grad_()).sum(), x)[0], 2 * x)
     totals = torch.zeros_like(biases)
     vmap(lambda total, row: ops.accumulate.op(total, row) or total)(totals, biases)
@@ -254,11 +317,16 @@ def test_vmap_keeps_the_members_of_a_batch_apart(ops, device):
     assert torch.func.vmap(lambda row: ops.histogram.op(row, 3))(values).tolist() == [[2, 1, 0], [0, 0, 3]]
 
 
-def test_jit_trace_records_the_op(ops, randn):
+def test_tracers_record_the_op(ops, randn):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
     for _ in REPEATS:
         ops.square.op(randn(4))
     x = randn(4)
     close(torch.jit.trace(lambda x: ops.square.op(x), randn(4))(x), x * x)
+    close(make_fx(lambda x: ops.square.op(x), pre_dispatch=True)(randn(4))(x), x * x)
+    close(torch.func.functionalize(ops.square.op)(x), x * x)
+    close(torch.func.grad(lambda weight: (weight * ops.square.op(x)).sum())(x), x * x)
 
 
 @pytest.mark.parametrize("how", ["eager", "compiled"])

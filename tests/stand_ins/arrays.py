@@ -259,6 +259,8 @@ class Torch(_Library):
         self._C = SimpleNamespace(
             _cuda_getCurrentRawStream=lambda device: self.stream,
             _len_torch_dispatch_stack=lambda: len(self.modes),
+            _is_torch_function_mode_enabled=lambda: False,
+            _are_functorch_transforms_active=lambda: False,
             _is_tracing=lambda: False,
             _is_any_autocast_enabled=lambda: False,
         )

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
     from .view import Location
 
+# ruff: noqa: SLF001  (PyTorch has no public way to ask some things, or none that is quick)
+
 # `isinstance(tensor, torch.cuda.FloatTensor)` tests the dtype and the dispatch key at once. The key tells a CUDA
 # tensor from a CPU one, and also from a sparse, nested or negated one. That takes a third of the time of asking.
 _TENSOR_TYPES = {
@@ -39,13 +41,24 @@ def _public_current_stream(device: int) -> int:
 
 def _current_stream_function() -> Callable[[int], int]:
     """PyTorch's private function is ten times as fast as its public one."""
-    return getattr(sys.modules["torch"]._C, "_cuda_getCurrentRawStream", _public_current_stream)  # noqa: SLF001
+    return getattr(sys.modules["torch"]._C, "_cuda_getCurrentRawStream", _public_current_stream)
 
 
-def watchers() -> tuple[Callable[[], object], Callable[[], object]]:
-    """Each is true while something must see every op: a dispatch mode, or torch.jit.trace."""
-    internals = sys.modules["torch"]._C  # noqa: SLF001  (there is no public way to ask, or none that is quick)
-    return internals._len_torch_dispatch_stack, internals._is_tracing  # noqa: SLF001
+def watch_test() -> Callable[[], object]:
+    """A function that is true while something must see every op: a mode, a tracer, a transform or forward-mode AD."""
+    torch = sys.modules["torch"]
+    internals, forward_ad = torch._C, torch.autograd.forward_ad
+    has_dispatch_modes = internals._len_torch_dispatch_stack
+    has_function_modes = internals._is_torch_function_mode_enabled
+    is_jit_tracing = internals._is_tracing
+    has_transforms = internals._are_functorch_transforms_active
+
+    def is_watched() -> object:
+        if has_dispatch_modes() or has_function_modes() or is_jit_tracing() or has_transforms():
+            return True
+        return forward_ad._current_level >= 0
+
+    return is_watched
 
 
 def locate(tensor: Any) -> Location | None:

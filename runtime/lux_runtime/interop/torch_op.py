@@ -7,7 +7,7 @@ from keyword import iskeyword
 
 from ..model.errors import ArgumentError
 from ..model.signature import Pointer, Scalar, Strided, Vector, dtype_in
-from .torch import watchers
+from .torch import watch_test
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -76,13 +76,12 @@ def _skip_dispatcher_for_plain_calls(
     fixed = {key: value for key, value in options.items() if not callable(value)}
     computed = [(key, value) for key, value in options.items() if callable(value)]
     is_traced, increment_version = torch.compiler.is_dynamo_compiling, torch.autograd.graph.increment_version
-    has_modes, is_jit_tracing = watchers()
-    forward_ad = torch.autograd.forward_ad
+    is_watched = watch_test()
 
     def call(self: Any, /, *args: Any, **keywords: Any) -> Any:
-        if is_traced() or keywords or has_modes() or is_jit_tracing() or list(map(type, args)) != plain_classes:
+        if is_traced() or keywords or is_watched() or list(map(type, args)) != plain_classes:
             return base.__call__(self, *args, **keywords)
-        if not args[mutated[0]].is_cuda or forward_ad._current_level >= 0:  # noqa: SLF001  (it has no public name)
+        if not args[mutated[0]].is_cuda:
             return base.__call__(self, *args)
         launch_options = fixed.copy()
         for key, function in computed:

@@ -33,6 +33,11 @@ class Backward:
         self._keywords = self._needed() if self._function else {}  # By keyword, the name that it stands for.
         # Only these arrays are kept for the backward pass.
         self.saved = [name for name in op.specs if name in self._keywords.values()]
+        outputs = [spec.name for spec in op.contract.outputs] if self._function else []
+        self.outputs_with_no_gradient = [name for name in outputs if gradient_name(name) not in self._keywords.values()]
+        if len(self.outputs_with_no_gradient) == len(outputs) > 0:
+            wanted = " or ".join(map(gradient_name, outputs))
+            raise ArgumentError(f"{op.label}: its backward, {op.contract.backward}, needs to take {wanted}")
 
     def _needed(self) -> dict[str, str]:
         assert self._function is not None

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import sys
 from _weakref import ref
+from itertools import count
 
-from ..launch.launcher import PerInstance
+from ..launch.launcher import PerInstance, untraced
 from ..package.entry_point import EntryPoint
 
 TYPE_CHECKING = False
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 # ruff: noqa: SLF001  (they are this module's own classes, and an attribute would be a public name for good)
 
 _modules = sys.modules
-_numbers = iter(range(sys.maxsize))
+_numbers = count()
 _by_key: dict[str, ref[Op]] = {}  # torch.compile can hand a function an op's key, which is a string, and not the op.
 
 
@@ -115,6 +116,7 @@ class Op:
         return f"<op {self._runner().op.entry_point.label}{self._signature()}>"
 
 
+@untraced
 def op(kernel: EntryPoint | Kernel | EmbeddedKernel, /, **table: Any) -> Op:
     """An op of any kernel. The keywords are the keys of an op's table, and `backward` may be the function itself."""
     made = Op(kernel, table)

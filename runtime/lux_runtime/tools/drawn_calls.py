@@ -96,7 +96,7 @@ class Drawer:
                 return
 
     def _search(self, with_optional_inputs: bool) -> CallValues | None:
-        """One name is drawn anew at a time, and kept unless that is worse. Chance alone seldom meets many conditions."""
+        """Chance seldom meets many conditions. So one name is drawn anew at a time, and kept unless that is worse."""
         drawn = {name: self._draw(name) for name in self._names}
         least = inf
         for attempt in range(1, _MAX_ATTEMPTS):

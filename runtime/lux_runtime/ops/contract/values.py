@@ -179,7 +179,7 @@ class CallValues:
             self.check_conditions([each for each in self.op.early_conditions if not self.op.reads_layouts(each.tree)])
 
     def inputs_to_realign(self) -> set[str]:
-        """Those of each false condition that reads an alignment. A caller has no say in that, and a copy may meet it."""
+        """Those whose alignment a false condition reads. A caller has no say in that, and a copy may meet it."""
         names = set()
         for condition in self.op.early_conditions:
             leaves = self.op.reached_from([condition.tree])

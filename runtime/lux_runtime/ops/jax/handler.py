@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from .xla_api import Buffer
 
 TARGET = __name__.removesuffix(".ops.jax.handler")  # Each copy of the runtime has its own.
+_COMPLEX = "a complex number"  # JSON has none. No scalar can have this name.
 _MAX_REMEMBERED = 4096
 _lock = threading.Lock()
 _runners: dict[str, Runner] = {}  # Compiled programs refer to them by name, so they stay for good.
@@ -48,7 +49,7 @@ def attribute_for(runner: Runner, scalars: dict[str, Any], inputs: list[str]) ->
             _names[runner] = "::".join(free_name(runner, lambda *name: "::".join(name) in _runners))
             _runners[_names[runner]] = runner
     described = {"op": _names[runner], "inputs": inputs, "scalars": scalars, "scope": scope.current().to_plain()}
-    return json.dumps(described, default=lambda number: {"real": number.real, "imag": number.imag})
+    return json.dumps(described, default=lambda number: {_COMPLEX: [number.real, number.imag]})
 
 
 def backend_for_cpu(runner: Runner, call_scope: scope.Scope) -> str | None:
@@ -61,7 +62,9 @@ class _Site:
     """One call in a compiled program."""
 
     def __init__(self, attribute: bytes) -> None:
-        described = json.loads(attribute, object_hook=lambda each: complex(**each) if _is_complex(each) else each)
+        described = json.loads(
+            attribute, object_hook=lambda each: complex(*each[_COMPLEX]) if _COMPLEX in each else each
+        )
         if described["op"] not in _runners:
             raise KernelNotFound(f"{described['op']} has not been called with JAX's arrays in this process")
         self.runner = _runners[described["op"]]
@@ -74,10 +77,6 @@ class _Site:
         with scope.entered(self.scope):
             if self.runner.run_fast((), keywords) is NotImplemented:
                 self.runner.run(self.runner.read_call((), keywords), library)
-
-
-def _is_complex(table: dict[str, Any]) -> bool:
-    return table.keys() == {"real", "imag"} and all(type(part) is float for part in table.values())
 
 
 _site = lru_cache(_MAX_REMEMBERED)(_Site)

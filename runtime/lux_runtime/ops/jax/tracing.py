@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import lru_cache
 
 import jax
 
@@ -12,7 +12,6 @@ from ...launch import scope
 from ...model import dtypes
 from ...model.errors import ArgumentError
 from ..backward import gradient_name, no_backward
-from ..contract.array_dtypes import is_floating
 from ..contract.layouts import Layout
 from ..contract.values import CallValues
 from ..interface import as_result
@@ -21,7 +20,7 @@ from . import handler
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Iterable
     from typing import Any
 
     from ...backends.device import Device
@@ -29,6 +28,8 @@ if TYPE_CHECKING:
     from ..runner import Runner
 
     Arrays = dict[str, Any]
+
+_MAX_REMEMBERED = 1024
 
 
 class JaxArrays(Library):
@@ -47,13 +48,31 @@ def call(runner: Runner, given: Call, library: JaxArrays) -> Any:
         raise ArgumentError(f"{op.label}: with JAX's arrays it runs on XLA's stream, and takes no stream=")
     inputs = {name: jax.numpy.asarray(array) for name, array in given.arrays.items()}
     with scope.entered(scope.Scope(backend=given.backend)):
-        results = _results(runner, given, inputs)
-        forward = partial(_ffi_call, handler.attribute_for(runner, given.scalars, list(inputs)), list(inputs), results)
-        if not any(is_floating(dtypes.name_of(result.dtype)) for result in results):
-            return as_result(forward(jax.lax.stop_gradient(inputs)))
-        if op.contract.backward is None:
-            return as_result(_without_gradient(runner, forward)(inputs))
-        return as_result(_with_gradient(runner, given, inputs, forward)(inputs))
+        attribute = handler.attribute_for(runner, given.scalars, list(inputs))
+        types = tuple([(name, jax.ShapeDtypeStruct(array.shape, array.dtype)) for name, array in inputs.items()])
+        results = tuple(_results(runner, given, inputs))
+        function = _function(runner, attribute, tuple(given.scalars.items()), scope.current(), types, results)
+    return as_result(function(_varying_alike(inputs, like=inputs.values())))
+
+
+def _varying_alike(arrays: Any, like: Iterable[Any]) -> Any:
+    """Under `shard_map`, a type tells the mesh's axes that a value varies along. A call must have those of all inputs.
+
+    For the inputs, this must be outside of the VJP, so that JAX sums their gradients along the axes that are added.
+    """
+    axes = frozenset().union(*map(_varying_axes, like))
+
+    def varying(array: Any) -> Any:
+        missing = axes - _varying_axes(array)
+        return jax.lax.pcast(array, tuple(missing), to="varying") if missing else array
+
+    return jax.tree.map(varying, arrays) if axes else arrays
+
+
+def _varying_axes(array: Any) -> frozenset[Any]:
+    type_ = jax.typeof(array)
+    manual = getattr(type_, "manual_axis_type", None)
+    return frozenset(manual.varying if manual else type_.vma)
 
 
 def _likely_device(inputs: Arrays) -> Device | None:
@@ -82,55 +101,86 @@ def _results(runner: Runner, call: Call, inputs: Arrays) -> list[Any]:
     return results
 
 
-def _ffi_call(attribute: str, names: list[str], results: list[Any], inputs: Arrays) -> list[Any]:
-    # One launch for each member of a batch. A contract does not say that a kernel keeps its rows apart.
-    function = jax.ffi.ffi_call(handler.TARGET, results, vmap_method="sequential")
-    return list(function(*[inputs[name] for name in names], call=attribute))
+@lru_cache(_MAX_REMEMBERED)
+def _function(
+    runner: Runner,
+    attribute: str,
+    scalars: tuple[tuple[str, Any], ...],
+    call_scope: scope.Scope,
+    types: tuple[tuple[str, Any], ...],
+    results: tuple[Any, ...],
+) -> Any:
+    """From a dict of the inputs to a list of the outputs. It is kept, so that an eager call is compiled just once."""
 
+    def forward(inputs: Arrays) -> list[Any]:
+        # One launch for each member of a batch. A contract does not say that a kernel keeps its rows apart.
+        ffi_call = jax.ffi.ffi_call(handler.TARGET, list(results), vmap_method="sequential")
+        outputs = ffi_call(*[inputs[name] for name, _ in types], call=attribute)
+        return list(_varying_alike(list(outputs), like=inputs.values()))
 
-def _without_gradient(runner: Runner, forward: Callable[[Arrays], list[Any]]) -> Any:
     def refuse(primals: Any, tangents: Any) -> None:
         raise no_backward(runner.op)
 
-    function = jax.custom_jvp(lambda inputs: forward(inputs))
-    function.defjvp(refuse)
-    return function
+    if not any(map(_is_inexact, results)):
+        return jax.jit(lambda inputs: forward(jax.lax.stop_gradient(inputs)))
+    if runner.op.contract.backward is None:
+        function = jax.custom_jvp(forward)
+        function.defjvp(refuse)
+    else:
+        function = jax.custom_vjp(forward)
+        vjp = _Vjp(runner, function, dict(scalars), call_scope, dict(types))
+        function.defvjp(vjp.forward, vjp.backward, symbolic_zeros=True)
+    return jax.jit(function)
 
 
-def _with_gradient(runner: Runner, call: Call, samples: Arrays, forward: Callable[[Arrays], list[Any]]) -> Any:
-    output_names = [spec.name for spec in runner.op.contract.outputs]
-    types = {name: jax.ShapeDtypeStruct(array.shape, array.dtype) for name, array in samples.items()}
-    scalars, call_scope = call.scalars, scope.current()
-    function = jax.custom_vjp(lambda inputs: forward(inputs))
+class _Vjp:
+    """A `backward` follows PyTorch for complex numbers, and JAX's cotangents are the conjugates of those."""
 
-    def forward_and_save(primals: Arrays) -> tuple[list[Any], Any]:
+    def __init__(
+        self, runner: Runner, function: Any, scalars: dict[str, Any], call_scope: scope.Scope, types: Arrays
+    ) -> None:
+        self._runner = runner
+        self._function = function
+        self._scalars = scalars
+        self._scope = call_scope
+        self._types = types
+        self._outputs = [spec.name for spec in runner.op.contract.outputs]
+
+    def forward(self, primals: Arrays) -> tuple[list[Any], Any]:
         inputs = {name: primal.value for name, primal in primals.items()}
-        outputs = function(inputs)
-        arrays = inputs | dict(zip(output_names, outputs, strict=True))
-        saved = {name: arrays[name] for name in runner.backward.saved if name in arrays}
+        outputs = self._function(inputs)
+        arrays = inputs | dict(zip(self._outputs, outputs, strict=True))
+        saved = {name: arrays[name] for name in self._runner.backward.saved if name in arrays}
         # The keys of a dict are not traced, so these reach the backward pass as they are.
-        wanted = {name: None for name, primal in primals.items() if primal.perturbed and _is_inexact(types[name])}
+        wanted = {name: None for name, primal in primals.items() if primal.perturbed and _is_inexact(primal.value)}
         return outputs, (saved, wanted)
 
-    def backward(residuals: Any, cotangents: list[Any]) -> tuple[Arrays]:
-        saved, wanted = residuals
-        values = scalars | saved | dict(zip(map(gradient_name, output_names), map(_as_array, cotangents), strict=True))
-        with scope.entered(call_scope):
-            gradients = runner.backward.gradients(values, {name: types[name].shape for name in wanted})
-        found = {name: each.astype(types[name].dtype) for name, each in gradients.items() if each is not None}
-        return ({name: found.get(name) for name in types},)
-
-    function.defvjp(forward_and_save, backward, symbolic_zeros=True)
-    return function
+    def backward(self, residuals: Any, cotangents: list[Any]) -> tuple[Arrays]:
+        backward, (saved, wanted) = self._runner.backward, residuals
+        values = self._scalars | saved
+        given = [each for each in cotangents if _is_inexact(each) and not _is_zero(each)]
+        for name, cotangent in zip(self._outputs, cotangents, strict=True):
+            if not _is_inexact(cotangent):
+                continue
+            if _is_zero(cotangent):
+                values[gradient_name(name)] = _varying_alike(jax.numpy.zeros(cotangent.shape, cotangent.dtype), given)
+            elif name in backward.outputs_with_no_gradient:
+                problem = f"{name} cannot be differentiated, since its `backward` does not take {gradient_name(name)}"
+                raise ArgumentError(f"{self._runner.op.label}: {problem}")
+            else:
+                values[gradient_name(name)] = cotangent.conj()
+        with scope.entered(self._scope):
+            gradients = backward.gradients(values, {name: self._types[name].shape for name in wanted})
+        found = {
+            name: each.conj().astype(self._types[name].dtype) for name, each in gradients.items() if each is not None
+        }
+        return (dict.fromkeys(self._types) | _varying_alike(found, like=given),)
 
 
 def _is_inexact(array: Any) -> bool:
     return bool(jax.numpy.issubdtype(array.dtype, jax.numpy.inexact))
 
 
-def _as_array(cotangent: Any) -> Any:
-    """That of an output that was not used is zeros, and that of integers is None."""
-    if not _is_inexact(cotangent):
-        return None
-    is_symbolic = isinstance(cotangent, jax.custom_derivatives.SymbolicZero)
-    return jax.numpy.zeros(cotangent.shape, cotangent.dtype) if is_symbolic else cotangent
+def _is_zero(cotangent: Any) -> bool:
+    """As that of an output that nothing has used."""
+    return isinstance(cotangent, jax.custom_derivatives.SymbolicZero)

@@ -9,9 +9,10 @@ from __future__ import annotations
 from types import ModuleType
 
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from ..interface import by_name
-from .operator import into_given_outputs, operator_of
+from .operator import into_given_outputs, operator_named, operator_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def _describe(runner_with: Callable[[str], Runner], key: str) -> tuple[Any, ...]
     runner = runner_with(key)
     operator, contract = operator_of(runner), runner.op.contract
     outputs = tuple([spec.name for spec in contract.outputs])
-    return runner.interface, len(contract.inputs), outputs, operator.namespace, operator.name
+    return runner.interface, len(contract.inputs), outputs, bool(contract.backward), operator.namespace, operator.name
 
 
 def _choose_variant(variant_with: Callable[..., EntryPoint], key: str, arguments: dict[str, Any]) -> str:
@@ -36,6 +37,16 @@ def _choose_variant(variant_with: Callable[..., EntryPoint], key: str, arguments
     return name
 
 
+def _call_with_backward(namespace: str, name: str, *values: Any) -> Any:
+    """It stands in the graph as a Python function, which keeps that graph out of AOTAutograd's cache on disk.
+
+    That cache knows an operator only by its name. It would give another process a `backward` that is out of date, and
+    one whose own operators that process has not registered. Inductor's own cache still works.
+    """
+    return operator_named(namespace, name).autograd.call(*values)
+
+
+torch.compiler.allow_in_graph(_call_with_backward)
 _described = torch.compiler.assume_constant_result(_describe)
 _chosen_variant = torch.compiler.assume_constant_result(_choose_variant)
 # Dynamo can call an object only if it can find it again, to guard it. So a variant reaches it by way of this module.
@@ -43,14 +54,17 @@ _variants = ModuleType("variants")
 
 
 def traced_variant(variant_with: Callable[..., EntryPoint], key: str, arguments: dict[str, Any]) -> EntryPoint:
-    variant: EntryPoint = getattr(_variants, _chosen_variant(variant_with, key, arguments))
+    constants = {
+        name: guard_scalar(value) if isinstance(value, (int, float)) else value for name, value in arguments.items()
+    }
+    variant: EntryPoint = getattr(_variants, _chosen_variant(variant_with, key, constants))
     return variant
 
 
 def traced_call(
     op: Any, runner_with: Callable[[str], Runner], key: str, args: tuple[Any, ...], keywords: dict[str, Any]
 ) -> Any:
-    interface, input_count, outputs, namespace, name = _described(runner_with, key)
+    interface, input_count, outputs, has_backward, namespace, name = _described(runner_with, key)
     given = by_name(interface, args, keywords)
     values = [given[argument] for argument in interface[1]]
     inputs = [value for value in values[:input_count] if value is not None]
@@ -58,5 +72,8 @@ def traced_call(
     has_plain_scalars = not any(isinstance(value, torch.Tensor) for value in values[input_count:])
     if not (has_only_tensors and has_plain_scalars and given.get("stream") is None and given.get("backend") is None):
         return torch.compiler.disable(op.__call__)(*args, **keywords)
-    result = getattr(getattr(torch.ops, namespace), name).default(*values)
+    if has_backward and torch.is_grad_enabled():
+        result = _call_with_backward(namespace, name, *values)
+    else:
+        result = getattr(getattr(torch.ops, namespace), name).default(*values)
     return into_given_outputs(interface[0], outputs, given, result)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...launch import scope
+from ...model.errors import ArgumentError
 from .tensors import device_of
 
 TYPE_CHECKING = False
@@ -16,8 +17,10 @@ if TYPE_CHECKING:
 
 def call(runner: Runner, given: Call, library: Tensors) -> Any:
     has_an_input = any(spec.name in given.arrays for spec in runner.op.contract.inputs)
-    if not has_an_input or library.is_plain(given):
+    if library.is_plain(given) and not (has_an_input and library.is_autocasting()):
         return library.run(runner, given)
+    if not has_an_input:
+        raise ArgumentError(f"{runner.op.label} has no input, so PyTorch can neither trace it nor differentiate it")
     from .operator import operator_of
 
     # The operator has no such arguments, so the backend goes by the scope, and the stream is made current.

@@ -42,6 +42,11 @@ def operator_of(runner: Runner) -> Operator:
         return _operators[runner]
 
 
+def operator_named(namespace: str, name: str) -> Operator:
+    with _lock:
+        return next(each for each in _operators.values() if (each.namespace, each.name) == (namespace, name))
+
+
 def into_given_outputs(label: str, names: Sequence[str], given: dict[str, Any], result: Any) -> Any:
     """The operator makes all of its outputs. torch.compile traces this too."""
     outputs = []
@@ -64,9 +69,9 @@ class Operator:
         library = self._library = torch.library.Library(self.namespace, "FRAGMENT")
         library.define(self.name + self._schema(), tags=(torch.Tag.pt2_compliant_tag,))
         self.overload = getattr(getattr(torch.ops, self.namespace), self.name).default
-        self._autograd = Autograd(runner, self.overload)
+        self.autograd = Autograd(runner, self.overload)
         library.impl(self.name, self._kernel, "CompositeExplicitAutograd")
-        library.impl(self.name, self._autograd.kernel, "Autograd")
+        library.impl(self.name, self.autograd.kernel, "Autograd")
         for device_type, key in _AUTOCAST_KEYS.items():
             library.impl(self.name, partial(self._autocast, device_type), key)
         torch.library.register_fake(self.overload, self._fake, lib=library)
@@ -88,7 +93,7 @@ class Operator:
     def call(self, call: Call) -> Any:
         args = [call.arrays.get(spec.name) for spec in self.op.contract.inputs] + list(call.scalars.values())
         names = [spec.name for spec in self.op.contract.outputs]
-        return into_given_outputs(self.op.label, names, call.arrays, self._autograd.entrance()(*args))
+        return into_given_outputs(self.op.label, names, call.arrays, self.autograd.call(*args))
 
     def _read(self, args: tuple[Any, ...]) -> tuple[Call, Tensors]:
         call = self.runner.read_call(args, {})

@@ -52,17 +52,18 @@ class Tensors(Library):
         return runner.run(call, self)
 
     def is_plain(self, call: Call) -> bool:
-        """Whether PyTorch has no use for seeing this call."""
+        """Whether PyTorch has no use for seeing this call, autocast apart."""
         torch, given = self._torch, call.arrays.values()
-        if any(watcher() for watcher in tensors.watchers()) or torch.autograd.forward_ad._current_level >= 0:
-            return False
-        if torch._C._is_any_autocast_enabled():
+        if tensors.watch_test()():
             return False
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given):
             return False
         return all(
             type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensors.is_readable(tensor) for tensor in given
         )
+
+    def is_autocasting(self) -> bool:
+        return bool(self._torch._C._is_any_autocast_enabled())
 
     def write_conditions(
         self, source: Source, op: OpInfo, kernels: KernelsOn, arrays: Mapping[str, tuple[str, Any]]
@@ -71,12 +72,11 @@ class Tensors(Library):
         torch, samples = self._torch, {name: sample for name, (_, sample) in arrays.items()}
         if any(type(sample) not in (torch.Tensor, torch.nn.Parameter) for sample in samples.values()):
             raise NoFastPath
-        watchers = list(tensors.watchers())
+        watchers = [tensors.watch_test()]
         sample_dtypes = {name: dtypes.name_of(sample.dtype) for name, sample in samples.items()}
         if any(casts(op, kernels, sample_dtypes, narrow) for narrow in ("float16", "bfloat16")):
             watchers.append(torch._C._is_any_autocast_enabled)
         source.conditions += [f"not {source.constant(watcher)}()" for watcher in watchers]
-        source.conditions.append(f"{source.constant(torch.autograd.forward_ad)}._current_level < 0")
         requires_grad = " or ".join(f"{variable}.requires_grad" for variable, _ in arrays.values())
         source.conditions.append(f"not (({requires_grad}) and {source.constant(torch.is_grad_enabled)}())")
 
