@@ -4,14 +4,17 @@ import os
 import shutil
 import sys
 from functools import cache
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from hatch_lux import pipeline
+from hatch_lux.compile import native_launcher
 from hatch_lux.config.project import Project
 from lux_runtime import BackendUnavailable
 from lux_runtime.backends import devices
+from lux_runtime.backends.cuda.native import loading
 from support import ROOT, Sample, run
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
@@ -38,6 +41,9 @@ def pytest_collection_modifyitems(items):
 
 def pytest_addoption(parser):
     parser.addoption("--require", action="append", default=[], choices=list(_BACKENDS), help="fail, and never skip")
+    parser.addoption(
+        "--launcher", choices=["python", "native"], help="of every CUDA kernel that a test does not choose for"
+    )
 
 
 @cache
@@ -85,6 +91,39 @@ def _a_users_machine(tmp_path_factory):
         patch.delenv("CUDA_HOME", raising=False)
         patch.delenv("CUDA_PATH", raising=False)
         yield
+
+
+@pytest.fixture(scope="session")
+def make_function(_a_users_machine):
+    """The native launcher. With LAUNCHER_UNDER_TEST, it is that build of it."""
+    try:
+        processor = loading._processor()
+    except BackendUnavailable as error:
+        pytest.skip(str(error))
+    path = os.environ.get("LAUNCHER_UNDER_TEST")
+    return loading.load(Path(path).read_bytes() if path else native_launcher.binaries()[processor])
+
+
+def _use_launcher(name, request, patch):
+    """For every kernel of `lux_runtime`, whatever it was built with."""
+    launcher = request.getfixturevalue("make_function") if name == "native" else "a test has chosen it"
+    patch.setattr(loading, "_of_package", lambda package: launcher)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _chosen_launcher(_a_users_machine, request):
+    with pytest.MonkeyPatch.context() as patch:
+        if name := request.config.getoption("launcher"):
+            patch.setenv("LUX_CUDA_LAUNCHER", name)
+            _use_launcher(name, request, patch)
+        yield
+
+
+@pytest.fixture(params=["python", "native"])
+def launcher(request, monkeypatch):
+    """The test runs with each."""
+    _use_launcher(request.param, request, monkeypatch)
+    return request.param
 
 
 @pytest.fixture

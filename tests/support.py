@@ -1,6 +1,7 @@
 """Small projects and kernels that many tests share."""
 
 import importlib
+import inspect
 import itertools
 import os
 import re
@@ -111,6 +112,10 @@ def run(*command, cwd=None, check=True, **environment):
 
 def python(code, **environment):
     return run(sys.executable, "-c", dedent(code), **environment)
+
+
+def launcher_of(fast_path):
+    return "native" if inspect.isbuiltin(fast_path) else "python"
 
 
 def arrays(n, dtype=np.float32):

@@ -13,7 +13,7 @@ import lux_runtime as lux
 from stand_ins import kernels
 from stand_ins.arrays import ODDITIES, CupyArray, DLPack, Interface, Tensor, TensorSubclass, odd_tensor, on_device
 from stand_ins.kernels import POINT
-from support import AXPY_WGSL, EXTERNAL, needs_nvrtc
+from support import AXPY_WGSL, EXTERNAL, launcher_of, needs_nvrtc
 
 # A fast path may look at a fake tensor before the checked path refuses it.
 pytestmark = pytest.mark.filterwarnings("ignore:Accessing the data pointer of FakeTensor")
@@ -102,7 +102,7 @@ def cuda_arrays(driver):
 
 
 @pytest.fixture
-def cuda_outcome(machine, libraries):
+def cuda_outcome(machine, libraries, launcher):
     driver = machine(90, 90)
 
     def outcome(kernel, call):
@@ -169,7 +169,7 @@ def test_on_cuda_each_single_change_agrees_with_a_first_call(stand_in_module, cu
 
 @needs_nvrtc
 @pytest.mark.parametrize("options", STARTS, ids=str)
-def test_on_cuda_a_call_that_repeats_takes_the_fast_path(stand_in_module, cuda_outcome, options, monkeypatch):
+def test_on_cuda_a_call_that_repeats_takes_the_fast_path(stand_in_module, cuda_outcome, launcher, options, monkeypatch):
     """Without this, the tests above could pass with no fast path at all."""
     driver, outcome = cuda_outcome
     for name, make in CUDA_CALLS.items():
@@ -180,6 +180,7 @@ def test_on_cuda_a_call_that_repeats_takes_the_fast_path(stand_in_module, cuda_o
                 patch.setattr(lux.kernel_cache("cuda", 0), "get", None)  # The checked path would look there.
                 assert outcome(kernel, call) == launches[0] == launches[1]
             assert len(launches[0]) == 1
+            assert launcher_of(kernel.__call__) == launcher
 
 
 @pytest.mark.webgpu

@@ -16,7 +16,7 @@ from lux_runtime.ops.contract import layouts
 from lux_runtime.ops.run import Run
 from stand_ins.arrays import CupyArray, Tensor, on_device
 from stand_ins.driver import MULTIPROCESSORS
-from support import needs_nvrtc
+from support import launcher_of, needs_nvrtc
 
 pytestmark = needs_nvrtc
 with_each_library = pytest.mark.parametrize("wrap", [Tensor, CupyArray])
@@ -24,7 +24,7 @@ CONV = "<3i?3xI4x5Q"
 
 
 @pytest.fixture
-def driver(machine, libraries):
+def driver(machine, libraries, launcher):
     return machine(90)
 
 
@@ -46,7 +46,9 @@ def counting(driver, *shape, dtype="f", device=0):
 
 
 @with_each_library
-def test_a_call_that_repeats_takes_the_fast_path_whatever_its_sizes(ops, driver, libraries, checked_calls, wrap):
+def test_a_call_that_repeats_takes_the_fast_path_whatever_its_sizes(
+    ops, driver, libraries, checked_calls, launcher, wrap
+):
     op = fresh(ops, "square")
     for library in ("torch", "cupy"):
         libraries[library].stream = 77
@@ -56,7 +58,7 @@ def test_a_call_that_repeats_takes_the_fast_path_whatever_its_sizes(ops, driver,
         launch = driver.launches[-1]
         assert launch.values("QQfi") == [x.values.ctypes.data, out.values.ctypes.data, 0.5, 2 * n]
         assert (type(out), out.shape, launch.grid[0], launch.stream) == (wrap, (2, n), -(-2 * n // 256), 77)
-    assert len(checked_calls) == 2
+    assert (len(checked_calls), launcher_of(op._fast_path)) == (2, launcher)
 
 
 @with_each_library

@@ -9,6 +9,7 @@ from .kinds import key, mapping, one_of
 from .values import AUTO_OR_BOOL, COMPILER_OPTIONS, CONSTANT, IDENTIFIER, TARGETS
 
 Validate = str | bool  # True, False or "auto".
+LAUNCHER = one_of("python", "native")
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,11 @@ class ProjectCudaTable(CudaTable):
         one_of("12", "13"),
         default=None,
         doc="The NVRTC that the build asks its frontend for.",
+    )
+    launcher: str = key(
+        LAUNCHER,
+        default="python",
+        doc='"native" embeds a small C module, which makes repeated calls cheaper.',
     )
 
 

@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from lux_runtime.backends import BACKENDS
 
 from ..errors import suggestion
 from . import variant_mistakes
+from .backend_tables import LAUNCHER
 from .kinds import Mistakes, key_path
 from .model import CONFIG, Config
 from .pyproject import HOOK_TABLES, MAIN_TABLE, TomlTable, lookup
@@ -32,7 +34,8 @@ def load(document: TomlTable) -> tuple[Config, Mistakes]:
             merged = _merge(merged, given, path, mistakes)
     already_reported: Mistakes = []
     config: Config = CONFIG.read(merged, MAIN_TABLE, already_reported)
-    config = _with_environment(config, mistakes)
+    config = _with_targets_from_environment(config, mistakes)
+    config = _with_launcher_from_environment(config, mistakes)
     mistakes += _kernel_table_conflicts(config)
     mistakes += _guard_conflicts(config)
     return config, mistakes
@@ -50,7 +53,14 @@ def _merge(first: TomlTable, second: TomlTable, path: str, mistakes: Mistakes) -
     return merged
 
 
-def _with_environment(config: Config, mistakes: Mistakes) -> Config:
+def _with_launcher_from_environment(config: Config, mistakes: Mistakes) -> Config:
+    setting = os.environ.get("LUX_CUDA_LAUNCHER", "").strip().lower()
+    if not setting:
+        return config
+    return replace(config, cuda=replace(config.cuda, launcher=LAUNCHER.read(setting, "LUX_CUDA_LAUNCHER", mistakes)))
+
+
+def _with_targets_from_environment(config: Config, mistakes: Mistakes) -> Config:
     setting = os.environ.get("LUX_CUDA_TARGETS", "").strip()
     if not setting:
         return config

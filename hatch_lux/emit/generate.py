@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from lux_runtime.model.compilation import Request
 
+from ..compile import native_launcher
 from ..compile.outcomes import Outcome
 from ..config.project import Project
 from ..plan.model import PlannedEntryPoint
@@ -21,7 +22,8 @@ def generate(
     parity_record: ParityRecord,
 ) -> Receipt:
     families, headers = assemble(project, entry_points, outcomes, parity_record)
-    texts = package(families, headers, bundled=project.config.runtime == "bundled")
+    launchers = native_launcher.binaries() if project.config.cuda.launcher == "native" else {}
+    texts = package(families, headers, launchers, bundled=project.config.runtime == "bundled")
     output.write(project.output, texts)
     return Receipt(outputs=list(texts), summary=_summary(families, texts))
 

@@ -3,10 +3,12 @@
 import json
 import zlib
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import resources
 from importlib.resources.abc import Traversable
 
+from lux_runtime.backends.cuda.native import loading
 from lux_runtime.compiler import disk_cache
 from lux_runtime.compiler.cuda.stand_ins import header_files
 from lux_runtime.package.stored import FORMAT
@@ -69,6 +71,13 @@ from {runtime}.doctor import main
 if __name__ == "__main__":
     sys.exit(main(__package__ or "", sys.argv[1:]))
 '''
+_LAUNCHER = '''\
+"""The native launcher, a C module for Linux, compressed. It is loaded when a call on CUDA first repeats."""
+
+VERSION = {version}
+BINARIES = {{
+{binaries}}}
+'''
 # This takes the place of the runtime's module of that name, and of the header files that it reads.
 _HEADER_FILES_MODULE = "header_files.py"
 _HEADER_FILES = '''\
@@ -97,8 +106,8 @@ class _Packed:
     stored_keys: dict[str, str]
 
 
-def package(families: list[Assembled], headers: Archive, bundled: bool) -> dict[str, str]:
-    """By path below the package."""
+def package(families: list[Assembled], headers: Archive, launchers: dict[str, bytes], bundled: bool) -> dict[str, str]:
+    """By path below the package. `launchers` has the native launcher for each processor, or is empty."""
     runtime = ".lux" if bundled else "lux_runtime"
     compressed_headers = headers.compressed() if headers.texts else b""
     packed = [_packed(family, compressed_headers) for family in families]
@@ -112,7 +121,11 @@ def package(families: list[Assembled], headers: Archive, bundled: bool) -> dict[
         modules[f"{each.family.name}.pyi"] = stubs.family(each.family.entry_points, runtime)
     modules |= {f"_parts/{name}.py": _content(content) for name, content in parts.items()}
     modules["_parts/__init__.py"] = '"""Headers that families share, and binaries that are large."""\n'
-    modules["_parts/_all.py"] = _for_freezers(families, list(parts))
+    part_names = list(parts)
+    if launchers:
+        modules[f"_parts/{loading.PART}.py"] = _launcher(launchers)
+        part_names.append(loading.PART)
+    modules["_parts/_all.py"] = _for_freezers(families, part_names)
     modules["__init__.py"] = _index(families, bundled)
     modules["__main__.py"] = _MAIN.format(runtime=runtime)
     texts = {path: _HEAD + text for path, text in modules.items()}
@@ -143,9 +156,17 @@ def _part_name(key: str) -> str:
     return f"{readable}_{disk_cache.digest(key)[:8]}"
 
 
+def _rows(content: Mapping[str, str | bytes]) -> str:
+    return "".join(f"    {literals.plain(key)}: {literals.triple_quoted(value)},\n" for key, value in content.items())
+
+
 def _content(content: Content) -> str:
-    rows = [f"    {literals.plain(key)}: {literals.triple_quoted(value)},\n" for key, value in content.items()]
-    return f"_CONTENT = {{\n{''.join(rows)}}}\n"
+    return f"_CONTENT = {{\n{_rows(content)}}}\n"
+
+
+def _launcher(binaries: dict[str, bytes]) -> str:
+    compressed = {processor: zlib.compress(binary) for processor, binary in binaries.items()}
+    return _LAUNCHER.format(version=loading.VERSION, binaries=_rows(compressed))
 
 
 def _family(packed: _Packed, elsewhere: dict[str, str], runtime: str) -> str:

@@ -16,6 +16,7 @@ from pathlib import Path
 import lux_runtime
 from lux_runtime.compiler import disk_cache, folders
 
+from ..compile import native_launcher
 from ..config.project import Project
 
 _TOOLS = ("pathspec", "backports-zstd", "cuda-bindings", "cuda-pathfinder", "wgpu", "cffi", "pycparser", "rendercanvas")
@@ -29,7 +30,7 @@ _KEY_LENGTH = 16
 
 def keep(project: Project) -> Path:
     """Return a folder for sys.path that holds the tools. It is made unless an equal one exists."""
-    own_files = _own_files()
+    own_files = _own_files() | _launcher_files(project)
     installed_files = _installed_files()
     library_files, library_digests = _library_files(project)
     installed_places = sorted(str(place) for place, _ in installed_files)
@@ -59,6 +60,15 @@ def _own_files() -> dict[Path, bytes]:
             if path.is_file() and path.suffix != ".pyc":
                 contents[path.relative_to(package.parent)] = path.read_bytes()
     return contents
+
+
+def _launcher_files(project: Project) -> dict[Path, bytes]:
+    """The native launcher, ready made. Its compiler is too large to keep."""
+    if project.config.cuda.launcher != "native":
+        return {}
+    top = Path(__file__).parents[2]
+    binaries = native_launcher.binaries().items()
+    return {native_launcher.ready_path(processor).relative_to(top): binary for processor, binary in binaries}
 
 
 def _installed_files() -> list[tuple[Path, Path]]:

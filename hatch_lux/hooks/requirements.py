@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from ..compile import workers
+from ..compile import native_launcher, workers
 from ..config.project import Project
 from ..plan import discover
 from ..plan.precompilers import PRECOMPILERS
@@ -20,6 +20,8 @@ def needed(project: Project) -> list[str]:
             requirements += precompiler.requirements(project.config, settings)
     if any(recipe.validate for recipes in by_file_type.values() for recipe in recipes):
         requirements.append("wgpu>=0.33")
+    if project.config.cuda.launcher == "native":
+        requirements.append(native_launcher.REQUIREMENT)
     if workers.scheduler_address():
         requirements.append("distributed")
     return requirements

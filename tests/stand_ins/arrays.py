@@ -141,8 +141,42 @@ class _TorchDevice(str):
     index = property(lambda self: int(self.partition(":")[2]))
 
 
+def _describe_tensor(tensor, out):
+    """As PyTorch's `dltensor_from_py_object_no_sync`. The tensor keeps its shape and its strides alive."""
+    try:
+        sizes = ctypes.c_int64 * len(tensor.shape)
+        tensor.described = out[0] = _DLTensor(
+            data=tensor.data_ptr(),
+            device_type=_DLPACK_CUDA,
+            device_id=tensor.get_device(),
+            ndim=len(tensor.shape),
+            bits=8 * tensor.itemsize,
+            lanes=1,
+            shape=sizes(*tensor.shape),
+            strides=sizes(*tensor.stride()),
+        )
+    except (RuntimeError, AttributeError):
+        return -1
+    return 0
+
+
+class ExchangeApi(ctypes.Structure):
+    _Describe = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(_DLTensor))
+    _NAME = b"dlpack_exchange_api"
+    _fields_ = [("version", ctypes.c_uint32 * 2), ("others", ctypes.c_void_p * 4), ("describe", _Describe)]
+
+    def __init__(self, version=(1, 3), describe=_describe_tensor):
+        super().__init__(version=version, describe=self._Describe(describe))
+        self.capsule = _new_capsule(ctypes.addressof(self), self._NAME, None)
+
+
+_EXCHANGE_API = ExchangeApi()
+
+
 class Tensor:
     """`oddity` is one of the ways in which a tensor's values are not where and what its attributes say."""
+
+    __dlpack_c_exchange_api__ = _EXCHANGE_API.capsule
 
     def __init__(self, values, device=0, oddity=None):
         self.values, self._device, self.oddity = values, device, oddity

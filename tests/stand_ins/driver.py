@@ -87,6 +87,16 @@ def _read_attributes(config):
     return attributes
 
 
+def _storing(function):
+    """As C has it: the result goes where the argument points."""
+
+    def store(place):
+        status, place[0] = function()
+        return status
+
+    return store
+
+
 def _is_valid(launch, function):
     cluster = launch.attributes.get("CLUSTER_DIMENSION", (1, 1, 1))
     limits = function.attributes
@@ -117,7 +127,15 @@ class StandInDriver:
         self._capture_mode = _CAPTURE_MODES.CU_STREAM_CAPTURE_MODE_GLOBAL
         self._handles = itertools.count(1000)
         self._queues = defaultdict(deque)
-        self._launch_function = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(self._launch)
+        place_of_a_context = ctypes.POINTER(ctypes.c_void_p)
+        self._c_functions = {
+            b"cuLaunchKernelEx": ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(self._launch),
+            b"cuCtxGetCurrent": ctypes.CFUNCTYPE(ctypes.c_int, place_of_a_context)(_storing(self.cuCtxGetCurrent)),
+            b"cuCtxPopCurrent": ctypes.CFUNCTYPE(ctypes.c_int, place_of_a_context)(_storing(self.cuCtxPopCurrent)),
+            b"cuCtxPushCurrent": ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(
+                lambda context: self.cuCtxPushCurrent(context)[0]
+            ),
+        }
 
     def __getattr__(self, name):
         """Types and constants are the real ones. A name that the real driver lacks is an AttributeError."""
@@ -274,9 +292,9 @@ class StandInDriver:
     # Launches.
 
     def cuGetProcAddress(self, name, version, flags):
-        if name != b"cuLaunchKernelEx":
+        if name not in self._c_functions:
             return Status.CUDA_ERROR_NOT_FOUND, None, None
-        return OK, ctypes.cast(self._launch_function, ctypes.c_void_p).value, None
+        return OK, ctypes.cast(self._c_functions[name], ctypes.c_void_p).value, None
 
     def _launch(self, config_address, handle, parameters, extra):
         function = self.objects.get(handle)

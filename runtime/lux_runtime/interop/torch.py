@@ -44,21 +44,25 @@ def _current_stream_function() -> Callable[[int], int]:
     return getattr(sys.modules["torch"]._C, "_cuda_getCurrentRawStream", _public_current_stream)
 
 
-def watch_test() -> Callable[[], object]:
-    """A function that is true while something must see every op: a mode, a tracer, a transform or forward-mode AD."""
+def watchers() -> tuple[Callable[[], object], ...]:
+    """Each is true while something must see every op: a mode, a tracer, a transform or forward-mode AD."""
     torch = sys.modules["torch"]
     internals, forward_ad = torch._C, torch.autograd.forward_ad
-    has_dispatch_modes = internals._len_torch_dispatch_stack
-    has_function_modes = internals._is_torch_function_mode_enabled
-    is_jit_tracing = internals._is_tracing
-    has_transforms = internals._are_functorch_transforms_active
+    return (
+        internals._len_torch_dispatch_stack,
+        internals._is_torch_function_mode_enabled,
+        internals._is_tracing,
+        internals._are_functorch_transforms_active,
+        lambda: forward_ad._current_level >= 0,
+    )
 
-    def is_watched() -> object:
-        if has_dispatch_modes() or has_function_modes() or is_jit_tracing() or has_transforms():
-            return True
-        return forward_ad._current_level >= 0
 
-    return is_watched
+def watch_test() -> Callable[[], object]:
+    """A function that is true while any of the watchers is."""
+    has_dispatch_modes, has_function_modes, is_jit_tracing, has_transforms, is_in_forward_mode = watchers()
+    return lambda: (
+        has_dispatch_modes() or has_function_modes() or is_jit_tracing() or has_transforms() or is_in_forward_mode()
+    )
 
 
 def locate(tensor: Any) -> Location | None:
@@ -162,7 +166,9 @@ def _tensor_type(dtype: str) -> Any:
 
 
 def fast_reader(sample: Any) -> FastReader:
-    tensor = sys.modules["torch"].Tensor
+    torch = sys.modules["torch"]
+    tensor = torch.Tensor
+    is_plain = type(sample) in (tensor, torch.nn.Parameter)  # A subclass may have its own answers.
     tensor_type = _tensor_type(dtypes.name_of(sample.dtype))
     if tensor_type is None:
         guard = "isinstance({array}, {cls}) and {array}.dtype is {dtype} and {array}.is_cuda and {is_dense}({array})"
@@ -180,6 +186,7 @@ def fast_reader(sample: Any) -> FastReader:
             "element_strides": "{array}.stride()",
         },
         stream="{current_stream}({device})",
+        exchange_api=getattr(tensor, "__dlpack_c_exchange_api__", None) if is_plain else None,
         values={
             "cls": tensor,
             "has_tensor_type": tensor_type and tensor_type.__instancecheck__,  # As `isinstance`, less its look-up.

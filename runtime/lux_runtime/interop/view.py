@@ -241,12 +241,14 @@ class FastReader:
         values: dict[str, Any],
         stream: str = "",
         address_guard: str = "{address} is not None",
+        exchange_api: Any = None,
     ) -> None:
         self.guard = guard  # True only for an array that gives a view, of the sample's library and dtype.
         self.attributes = attributes  # By the names of ArrayView. `element_strides` has only those that are whole.
         self.values = values
         self.stream = stream  # The library's current stream on `{device}`.
         self.address_guard = address_guard  # The rest of the guard. It must evaluate `{address}` first, and once.
+        self.exchange_api = exchange_api  # The capsule of DLPack's C exchange API, for arrays of the sample's class.
 
 
 def fields_of(dtype: Any) -> RecordFields | None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from ..model.log import debug
 from .checks import TESTS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
-    from typing import Any
+    from typing import Any, TypeVar
 
     from ..interop.view import ArrayView
     from .checks import Check
@@ -15,12 +16,24 @@ if TYPE_CHECKING:
 
     # By the names of ArrayView: an expression for each that can vary, and None for each that is as in the sample.
     Attributes = dict[str, str | None]
+    Writer = TypeVar("Writer")
+    Made = TypeVar("Made")
 
 _MAX_SMALL_INT = 2**30 - 1  # Python compares larger ones slowly, and a launch of that size has time to be checked.
 
 
 class NoFastPath(Exception):
     pass
+
+
+def first_made(writers: Iterable[Writer], make: Callable[[Writer], Made]) -> Made | None:
+    """What `make` gives for the first writer that can serve."""
+    for writer in writers:
+        try:
+            return make(writer)
+        except NoFastPath as reason:
+            debug("no fast path from %s: %r", type(writer).__name__, reason)
+    return None
 
 
 class Source:
@@ -41,6 +54,8 @@ class Source:
 
     def variable(self, expression: str) -> str:
         """A name for the value of an expression, which is evaluated here, once."""
+        if expression.isidentifier():
+            return expression
         name = f"v{len(self.conditions)}"
         self._assignments[name] = len(self.conditions), f"({name} := {expression})"
         self.conditions.append(f"({name} := {expression}) is not ...")
@@ -53,6 +68,12 @@ class Source:
             self.conditions[index] = f"type{assignment} is {self.constant(cls)}"
         else:
             self.conditions.append(f"type({name}) is {self.constant(cls)}")
+
+    def axes(self, attributes: Attributes, key: str, rank: int) -> list[str]:
+        """Require an array to have this rank. It gives an expression for each of its "shape" or "element_strides"."""
+        numbers = self.variable(str(attributes[key]))
+        self.conditions.append(f"len({numbers}) == {rank}")
+        return [f"{numbers}[{axis}]" for axis in range(rank)]
 
     def write_checks(self, checks: Iterable[Check], attributes: Attributes) -> None:
         for check in checks:
@@ -88,8 +109,11 @@ class LaunchWriter(Source):
         """Each option of the sample must be in a variable of its name, and each array that is not new be read."""
         raise NotImplementedError
 
-    def function(
-        self, parameters: str, declining: list[str], before: list[str], after: list[str]
+    def op_function(
+        self, fallback: Callable[..., Any] | None, before: list[str], after: list[str], result: str
     ) -> Callable[..., Any]:
-        """The lines of `declining` run if a condition fails, and must return. The others run around the launch."""
+        """A function of `args` and `keywords`. What it declines goes to `fallback`, or gives NotImplemented.
+
+        `before` and `after` are expressions that are evaluated around the launch.
+        """
         raise NotImplementedError

@@ -142,7 +142,7 @@ class Launcher:
     def bind(self, /, *args: Any, **keywords: Any) -> Callable[[], None]:
         """Check the arguments once, and return a function that launches with them. It keeps them alive."""
         program, launch = self._check(args, keywords)
-        return program.bind(launch)
+        return program.bind_for_reuse(launch)
 
     def torch_op(self, name: str, **options: Any) -> Any:
         """Register a `torch.library` custom op. A launch option may be a function of the kernel's arguments."""

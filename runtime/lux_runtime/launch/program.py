@@ -10,7 +10,7 @@ from .checked import check_call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
     from typing import Any
 
     from ..model.description import KernelInfo
@@ -60,6 +60,10 @@ class Program:
         code = self.open_code()
         return _do_nothing if launch.options.is_empty else self._bind(code, launch)
 
+    def bind_for_reuse(self, launch: Launch) -> Step:
+        """As `bind`, for a launch that is worth making quick."""
+        return self.bind(launch)
+
     def _bind(self, code: Any, launch: Launch) -> Step:
         raise NotImplementedError
 
@@ -80,8 +84,12 @@ class Program:
         """
         return None
 
-    def launch_writer(self, sample: Launch) -> LaunchWriter | None:
-        """What an op writes its fast path with, if the backend generates those."""
+    def launch_writers(self, sample: Launch) -> Sequence[LaunchWriter]:
+        """What an op can write its fast path with, if the backend generates those. The best comes first."""
+        return ()
+
+    def launcher(self) -> str | None:
+        """Which one runs its fast paths, in words, if the backend has more than one."""
         return None
 
     def registers(self) -> int | None:

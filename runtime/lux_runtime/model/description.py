@@ -126,3 +126,4 @@ class KernelInfo(Record):
     order: tuple[str, ...] = ()  # The parameter names of the entry point's first implementation.
     specialization: Specialization = Specialization()
     nbytes: int = 0  # Of the code that it was loaded from.
+    package: str = ""  # The generated one that it is from, if any.

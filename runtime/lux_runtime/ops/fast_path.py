@@ -15,7 +15,7 @@ from itertools import combinations
 
 from ..interop import cuda_objects
 from ..launch import scope
-from ..launch.fast_source import NoFastPath
+from ..launch.fast_source import NoFastPath, first_made
 from .contract import layouts
 from .contract.expressions import source_of
 
@@ -49,11 +49,8 @@ def kind_of_call(run: Run, launch: Launch) -> object:
 
 def generate(run: Run, launch: Launch, interface: Interface, fallback: FastPath | None) -> FastPath | None:
     """It passes what it declines to `fallback`. With none, it returns NotImplemented."""
-    source = run.kernels.program.launch_writer(launch)
-    try:
-        return _OpWriter(run, launch, interface, source).function(fallback) if source else None
-    except NoFastPath:
-        return None
+    writers = run.kernels.program.launch_writers(launch)
+    return first_made(writers, lambda source: _OpWriter(run, launch, interface, source).function(fallback))
 
 
 class _OpWriter:
@@ -70,7 +67,8 @@ class _OpWriter:
         self.stars: dict[str, list[str]] = {}  # The lengths that each stands for.
         self.attributes: dict[str, Attributes] = {}  # By array.
         self.shapes: dict[str, list[str]] = {}
-        self.strides: dict[str, str] = {}  # For an array that has free axes: what `fitted_strides` gave.
+        # For an array that has free axes: whether it is contiguous, and else what `fitted_strides` gave.
+        self.strides: dict[str, tuple[str, str]] = {}
 
     def function(self, fallback: FastPath | None) -> FastPath:
         source, contract, call = self.source, self.op.contract, self.sample.call
@@ -102,8 +100,7 @@ class _OpWriter:
         written = [self.given[spec.name] for spec in specs if spec.is_written]
         after = self.library.finish_source(source, written) if written else []
         result = ", ".join(self.given[spec.name] for spec in contract.outputs) or "None"
-        otherwise = f"{source.constant(fallback)}(args, keywords)" if fallback else "NotImplemented"
-        return source.function("args, keywords", [f"return {otherwise}"], before, [*after, f"return {result}"])
+        return source.op_function(fallback, before, after, result)
 
     def read_arguments(self) -> None:
         source, call = self.source, self.sample.call
@@ -138,18 +135,17 @@ class _OpWriter:
         attributes = source.read_array(self.given[name], self.sample.call.arrays[name], self.sample.views[name])
         if attributes["device"] is not None:  # It may fill nothing, and so have no check of a launch.
             source.conditions.append(f"{attributes['device']} == {source.constant(self.sample.views[name].device)}")
-        shape = source.variable(str(attributes["shape"]))
-        source.conditions.append(f"len({shape}) == {self.sample.views[name].rank}")
-        self.shapes[name] = [f"{shape}[{axis}]" for axis in range(self.sample.views[name].rank)]
+        self.shapes[name] = source.axes(attributes, "shape", self.sample.views[name].rank)
         fits = str(attributes["is_contiguous"])
         if self.op.free_axes[name]:
+            is_contiguous = source.variable(fits)
             fitted_strides = source.constant(partial(layouts.fitted_strides, *self.op.stride_rule(spec)))
-            fits = f"{fitted_strides}({shape}, tuple({attributes['element_strides']}))"
+            fitted = f"{fitted_strides}({attributes['shape']}, tuple({attributes['element_strides']}))"
+            fits = source.variable(f"({is_contiguous} or {fitted})")
+            if name not in self.sample.copied:
+                self.strides[name] = is_contiguous, fits
         if name in self.sample.copied:
             attributes = self.copy(spec, fits)
-        elif self.op.free_axes[name]:
-            self.strides[name] = source.variable(fits)
-            source.conditions.append(self.strides[name])
         else:
             source.conditions.append(fits)
         self.attributes[name] = attributes
@@ -196,14 +192,19 @@ class _OpWriter:
             return self.named(name)
         spec = self.op.specs[name]
         is_none = spec.is_optional and name not in self.sample.arrays
-        if kind == "stride" and name in self.strides:
-            return f"{self.strides[name]}[{leaf[2]}]"
         if kind == "stride" and not is_none:
-            later_axes = spec.axes[leaf[2] % len(spec.axes) + 1 :]
-            return " * ".join(length for axis in later_axes for length in self.lengths(axis)) or "1"
+            return self.stride(spec, leaf[2])
         if kind == "alignment" and name in self.sample.call.arrays and name not in self.sample.copied:
             return f"{self.source.constant(layouts.alignment_of)}({self.attributes[name]['address']})"
         return self.source.constant(self.sample.values.of(leaf, name))  # It is the same for all calls of this kind.
+
+    def stride(self, spec: ArraySpec, index: int) -> str:
+        later_axes = spec.axes[index % len(spec.axes) + 1 :]
+        if_contiguous = " * ".join(length for axis in later_axes for length in self.lengths(axis)) or "1"
+        if spec.name not in self.strides:
+            return if_contiguous
+        is_contiguous, fitted = self.strides[spec.name]
+        return f"{if_contiguous} if {is_contiguous} else {fitted}[{index}]"
 
     def named(self, name: str) -> str:
         if name in self.names:

@@ -65,7 +65,7 @@ def _check_agrees(label: str, named: dict[str, Any], params: dict[str, Any]) -> 
 class _OfEntryPoint(Variants):
     def __init__(self, entry_point: EntryPoint, only_backend: str | None = None) -> None:
         self.info = entry_point._info
-        self.package = entry_point._family.module.rpartition(".")[0]
+        self.package = entry_point._family.package
         self.identity = repr(entry_point._chosen) if entry_point._chosen else ""
         self._entry_point = entry_point
         self._only_backend = only_backend

@@ -33,6 +33,8 @@ def explain(family: StoredFamily, info: EntryPointInfo, wanted: Wanted) -> str:
     if wanted.backend:
         outcome += f" ({wanted.backend} was asked for)"
     lines = [f"  {backend}: {verdicts[backend]}" for backend in BACKENDS]
+    if resolution and resolution.kernel and (launcher := program_of(resolution.kernel).launcher()):
+        lines.append(f"  launcher: {launcher}")
     return "\n".join((f"{info.label} ({specialization}) {outcome}", *lines))
 
 

@@ -65,6 +65,8 @@ def _load(source: KernelSource, device: Device) -> Program:
 
 
 class _SourceContents:
+    package = ""
+
     def __init__(self, source: KernelSource) -> None:
         self._source = source
         self._binary = b""

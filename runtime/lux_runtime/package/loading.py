@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     class Contents(Protocol):
         """Where an entry point's text and binaries are: a generated module, or a KernelSource."""
 
+        package: str  # The generated one, or an empty string.
+
         def sources(self, implementation: Implementation, /) -> Sources | None: ...
 
         def binary(self, key: str, /) -> bytes: ...
@@ -168,5 +170,6 @@ def _load(
         order=info.order,
         specialization=route.specialization.by_labels(),
         nbytes=0 if origin == "reference" else len(compiled.data),
+        package=contents.package,
     )
     return device.load(compiled, signature, kernel_info)

@@ -51,6 +51,7 @@ class StoredFamily:
 
     def __init__(self, namespace: Namespace, read_module: ReadModule = imported) -> None:
         self.module: str = namespace["__name__"]
+        self.package = self.module.rpartition(".")[0]
         self._version: int = namespace["_FORMAT"]
         _check_format(self.module, self._version)
         self._namespace = namespace
@@ -77,8 +78,7 @@ class StoredFamily:
     def _content(self, key: str) -> Any:
         namespace = self._namespace
         if key not in namespace["_CONTENT"]:
-            package = self.module.rpartition(".")[0]
-            namespace = self._read_module(f"{package}._parts.{namespace['_ELSEWHERE'][key]}")
+            namespace = self._read_module(f"{self.package}._parts.{namespace['_ELSEWHERE'][key]}")
         return namespace["_CONTENT"][key]
 
     def binary(self, key: str) -> bytes:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ..backends import ON_GPUS, devices
+from ..backends.cuda.native import loading as native_launcher
 from ..compiler import disk_cache, metal
 from ..compiler.cuda import toolkit
 from ..model import VERSION
@@ -79,6 +80,8 @@ def _finding(name: str, check: Callable[[], str]) -> Finding:
 def report(package: str | None = None, as_json: bool = False) -> str:
     """With a generated package, also where each of its kernels would run."""
     checks = findings()
+    if package:
+        checks.append(Finding(name="launcher", ok=True, detail=native_launcher.describe(package)))
     families = load_families(package) if package else []
     kernels = [EntryPoint(family, name).explain() for family in families for name in family.entry_point_names()]
     if as_json:

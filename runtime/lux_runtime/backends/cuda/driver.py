@@ -93,8 +93,12 @@ def device_at(address: int) -> int | None:
     return int(ordinal) if int(memory_type) == int(api().CUmemorytype.CU_MEMORYTYPE_DEVICE) else None
 
 
+def address_of(name: str) -> int:
+    """Of a function as it is in CUDA 12, to be called with no binding in between."""
+    return int(call("cuGetProcAddress", name.encode(), 12000, 0)[0])
+
+
 @cache
 def launch_function() -> Any:
     """cuLaunchKernelEx, to be called with four prepared pointers. That halves the cost of the binding."""
-    address = call("cuGetProcAddress", b"cuLaunchKernelEx", 12000, 0)[0]
-    return _ReturnsStatus(int(address))
+    return _ReturnsStatus(address_of("cuLaunchKernelEx"))

@@ -18,6 +18,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from ...interop.view import FastReader
     from ...launch.composites import Part
     from ...launch.fast_source import Attributes
     from ...launch.plan import Slot
@@ -120,11 +121,13 @@ class ArgumentWriter(LaunchWriter):
         words = {key: self.constant(value) for key, value in reader.values.items()}
         words |= {"array": name, "device": str(self.ordinal)}
         attributes: Attributes = {key: expression.format(**words) for key, expression in reader.attributes.items()}
+        if not is_new:
+            self.conditions.append(reader.guard.format(**words))
+        attributes = self.read_attributes(name, reader, attributes, array, view)
         assigned = f"({address} := {attributes['address']})"
         if is_new:
             self.conditions.append(f"{assigned} is not None")
         else:
-            self.conditions.append(reader.guard.format(**words))
             self.conditions.append(reader.address_guard.format(address=assigned, **words))
         attributes |= dict.fromkeys(SAME_FOR_ONE_DTYPE)
         attributes["address"] = address
@@ -135,15 +138,18 @@ class ArgumentWriter(LaunchWriter):
         self._arrays[name] = attributes
         return attributes
 
+    def read_attributes(
+        self, name: str, reader: FastReader, attributes: Attributes, array: Any, view: ArrayView
+    ) -> Attributes:
+        """A launcher may have a quicker way to these than their expressions."""
+        return attributes
+
     def _write_strided(self, name: str, slot: Slot, type_: Strided, offset: int, array: Any, view: ArrayView) -> None:
         """For arrays of the sample's rank."""
         attributes = self._write_array(name, offset + type_.address_at, array, view)
-        shape = self.variable(str(attributes["shape"]))
-        all_strides = self.variable(str(attributes["element_strides"]))
-        self.conditions.append(f"len({shape}) == len({all_strides}) == {view.rank}")
-        sizes = [self.variable(f"{shape}[{axis}]") for axis in range(view.rank)]
-        strides = [self.variable(f"{all_strides}[{axis}]") for axis in range(view.rank)]
-        self.write_checks(slot.checks, attributes | {"shape": shape} | _layout_attributes(sizes, strides))
+        sizes = [self.variable(size) for size in self.axes(attributes, "shape", view.rank)]
+        strides = [self.variable(stride) for stride in self.axes(attributes, "element_strides", view.rank)]
+        self.write_checks(slot.checks, attributes | _layout_attributes(sizes, strides))
 
         code = dtypes.STRUCT_CODES[type_.index_dtype]
         held_sizes = [size for size, fixed in zip(sizes, type_.shape, strict=False) if fixed is None]

@@ -59,29 +59,13 @@ _ABSENT = object()  # The default of each argument, so that a call with too few 
 _SIZE_OPTIONS = ("threads", "grid", "block")
 
 
-def generate(writer: CudaWriter, fallback: Call, follows_environment: bool) -> Call | None:
-    """For a plain launch, whose arguments are the kernel's."""
-    sample = writer.sample
-    positional = [f"a{position}" for position in range(len(sample.args) - len(sample.names))]
-    writer.conditions.append(f"not more and len(rest) == {len(sample.names)}" if sample.names else "not (more or rest)")
-    names = positional + [writer.variable(f"rest[{writer.constant(name)}]") for name in sample.names]
-    try:
-        for name, slot, argument in zip(names, writer.program.plan.slots, sample.args, strict=True):
-            writer.write_argument(name, slot, slot.offset, argument)
-        writer.write_options(follows_environment)
-    except NoFastPath:
-        return None
-    writer.constants |= {"fallback": fallback, "ABSENT": _ABSENT, "present": _present}
-    by_position = [*(f"{name}=ABSENT" for name in positional), "/"] if positional else []
-    by_name = [f"{name}=None" for name in sample.options.given]
-    given = "".join(f"{name}, " for name in positional)
-    forwarded = ", ".join(f"{name}={name}" for name in sample.options.given)
-    declining = [
-        f"if not (more or rest or {positional[-1] if positional else 'None'} is ABSENT):",
-        f"    return fallback({given}{forwarded})",
-        f"return fallback(*present({given}), *more, {forwarded}, **rest)",
-    ]
-    return writer.function(", ".join((*by_position, "*more", *by_name, "**rest")), declining, before=[], after=[])
+def generate(writer: CudaWriter, fallback: Call, follows_environment: bool) -> Call:
+    """For a plain launch, whose arguments are the kernel's. Raises NoFastPath."""
+    names = writer.read_arguments()
+    for name, slot, argument in zip(names, writer.program.plan.slots, writer.sample.args, strict=True):
+        writer.write_argument(name, slot, slot.offset, argument)
+    writer.write_options(follows_environment)
+    return writer.launch_function(fallback)
 
 
 def _present(*values: Any) -> list[Any]:
@@ -108,9 +92,40 @@ class CudaWriter(ArgumentWriter):
         self._config_layout = ""
         self._config_values: list[str] = []
 
-    def function(
+    def _positional(self) -> list[str]:
+        return [f"a{position}" for position in range(len(self.sample.args) - len(self.sample.names))]
+
+    def read_arguments(self) -> list[str]:
+        """The variable of each argument of a plain launch. Each option has a variable of its name."""
+        names = self.sample.names
+        self.conditions.append(f"not more and len(rest) == {len(names)}" if names else "not (more or rest)")
+        return self._positional() + [self.variable(f"rest[{self.constant(name)}]") for name in names]
+
+    def launch_function(self, fallback: Call) -> Call:
+        positional, options = self._positional(), self.sample.options.given
+        self.constants |= {"fallback": fallback, "ABSENT": _ABSENT, "present": _present}
+        by_position = [*(f"{name}=ABSENT" for name in positional), "/"] if positional else []
+        by_name = [f"{name}=None" for name in options]
+        given = "".join(f"{name}, " for name in positional)
+        forwarded = ", ".join(f"{name}={name}" for name in options)
+        declining = [
+            f"if not (more or rest or {positional[-1] if positional else 'None'} is ABSENT):",
+            f"    return fallback({given}{forwarded})",
+            f"return fallback(*present({given}), *more, {forwarded}, **rest)",
+        ]
+        parameters = ", ".join((*by_position, "*more", *by_name, "**rest"))
+        return self._python_function(parameters, declining, before=[], after=[])
+
+    def op_function(
+        self, fallback: Callable[..., Any] | None, before: list[str], after: list[str], result: str
+    ) -> Callable[..., Any]:
+        otherwise = f"{self.constant(fallback)}(args, keywords)" if fallback else "NotImplemented"
+        return self._python_function("args, keywords", [f"return {otherwise}"], before, [*after, f"return {result}"])
+
+    def _python_function(
         self, parameters: str, declining: list[str], before: list[str], after: list[str]
     ) -> Callable[..., Any]:
+        """The lines of `declining` run if a condition fails, and must return. The others run around the launch."""
         plan, function = self.program.plan, self._function
         layout, values = launch_buffer.parameter_layout(plan, self.values())
         source = _TEMPLATE.format(

@@ -81,7 +81,14 @@ class Function:
         if status in _WRONG_CONTEXT_STATUSES:
             status = self._launch_in_context(*buffer[1])
         if status:
-            raise LaunchError(f"{self._label}: the launch failed: {driver.explain(status)}")
+            self.fail(status)
+
+    def fail(self, status: int) -> None:
+        raise LaunchError(f"{self._label}: the launch failed: {driver.explain(status)}")
+
+    def handles(self) -> tuple[int, int]:
+        """The driver's, of its context and of itself."""
+        return int(self._context.handle), int(self._handle)
 
     def launch(self, buffer: LaunchBuffer) -> None:
         if status := self.driver_launch()(*buffer[1]):

@@ -26,9 +26,11 @@ if TYPE_CHECKING:
 # A CUlaunchConfig is seven sizes (the grid, the block and the shared memory), the stream, and the attributes.
 _SIZE_COUNT = 7
 _CONFIG_HEAD = f"{_SIZE_COUNT}I4xQ"
+_STREAM_AT = 32
 _CONFIG_HEAD_BYTES = 40
 _CONFIG_TAIL = "QI4x"
 _CONFIG_BYTES = 56
+_ATTRIBUTE_BYTES = 72
 _ATTRIBUTE_COOPERATIVE = 2
 _ATTRIBUTE_CLUSTER_DIMENSION = 4
 
@@ -38,32 +40,36 @@ def as_pointer(address: int) -> Any:
     return ctypes.c_void_p.from_param(address)
 
 
-def _attributes(geometry: Geometry) -> list[bytes]:
+def attribute_bytes(geometry: Geometry) -> bytes:
     attributes = []
     if geometry.cooperative:
         attributes.append(struct.pack("<I4xi60x", _ATTRIBUTE_COOPERATIVE, 1))
     if geometry.cluster:
         attributes.append(struct.pack("<I4x3I52x", _ATTRIBUTE_CLUSTER_DIMENSION, *triple(geometry.cluster)))
-    return attributes
+    return b"".join(attributes)
+
+
+def parameter_offsets(plan: LaunchPlan) -> list[int]:
+    """In the order in which the kernel was compiled."""
+    return sorted([slot.offset for slot in plan.slots])
 
 
 def new(plan: LaunchPlan, function: Any, geometry: Geometry) -> LaunchBuffer:
     """A buffer with its attributes and its pointers in place. The parameters, sizes and stream are yet to come."""
-    attributes = _attributes(geometry)
-    attribute_bytes = b"".join(attributes)
+    attributes = attribute_bytes(geometry)
     config_at = plan.parameter_bytes
     attributes_at = config_at + _CONFIG_BYTES
-    pointers_at = attributes_at + len(attribute_bytes)
+    pointers_at = attributes_at + len(attributes)
     memory = bytearray(pointers_at + ADDRESS_BYTES * len(plan.slots))  # A ctypes array would need a new class.
     base = ctypes.addressof(ctypes.c_char.from_buffer(memory))
     struct.pack_into(
-        f"<{_CONFIG_TAIL}{len(attribute_bytes)}s{len(plan.slots)}Q",
+        f"<{_CONFIG_TAIL}{len(attributes)}s{len(plan.slots)}Q",
         memory,
         config_at + _CONFIG_HEAD_BYTES,
         base + attributes_at,
-        len(attributes),
-        attribute_bytes,
-        *sorted([base + slot.offset for slot in plan.slots]),
+        len(attributes) // _ATTRIBUTE_BYTES,
+        attributes,
+        *[base + offset for offset in parameter_offsets(plan)],
     )
     return memory, (as_pointer(base + config_at), function, as_pointer(base + pointers_at), None)
 
@@ -85,6 +91,21 @@ def config_layout(varying_count: int, constant_sizes: Sequence[int]) -> tuple[st
     """The head of the config for a fast path: the sizes that vary, one value for the rest, then the stream."""
     constants = struct.pack(f"<{_SIZE_COUNT - varying_count}I4x", *constant_sizes)
     return f"{varying_count}I{len(constants)}sQ", constants
+
+
+def config_values(plan: LaunchPlan, sizes: Sequence[str], stream: str) -> list[tuple[int, str, str]]:
+    """The head of the config for the native launcher: the offset, the code and the expression of each value."""
+    placed_sizes = [(plan.parameter_bytes + 4 * index, "I", size) for index, size in enumerate(sizes)]
+    return [*placed_sizes, stream_value(plan, stream)]
+
+
+def stream_value(plan: LaunchPlan, stream: str) -> tuple[int, str, str]:
+    return plan.parameter_bytes + _STREAM_AT, "Q", stream
+
+
+def up_to_stream(plan: LaunchPlan, buffer: LaunchBuffer) -> bytes:
+    """The parameters and the sizes."""
+    return bytes(buffer[0][: plan.parameter_bytes + _STREAM_AT])
 
 
 def filled(

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from .context import Context, Owned
     from .fast_path import CudaWriter
     from .launch_buffer import LaunchBuffer
+    from .native.writer import NativeWriter
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK_Z = 64
@@ -126,25 +127,67 @@ class CudaProgram(Program):
         return known[matches[0]] if matches else (name, "uint8")  # A bare binary lists none.
 
     def fast_path(self, sample: Launch, fallback: Call, follows_environment: bool) -> Call | None:
+        from ...launch.fast_source import first_made
         from .fast_path import generate
 
-        return generate(self.launch_writer(sample), fallback, follows_environment)
+        return first_made(self.launch_writers(sample), lambda writer: generate(writer, fallback, follows_environment))
 
-    def launch_writer(self, sample: Launch) -> CudaWriter:
+    def launch_writers(self, sample: Launch) -> list[CudaWriter]:
         from .fast_path import CudaWriter
 
         self._function.opt_in(sample.geometry)  # An empty sample has not done so.
-        return CudaWriter(self, self._function, sample)
+        return [*self._native_writers(sample), CudaWriter(self, self._function, sample)]
 
-    def _bind(self, code: Owned, launch: Launch) -> Step:
-        self._function.opt_in(launch.geometry)
+    def _native_writers(self, sample: Launch) -> list[NativeWriter]:
+        """One, or none."""
+        from .native import loading
+
+        launcher = loading.launcher_for(self.info.package)
+        if isinstance(launcher, str):
+            return []
+        from .native.writer import NativeWriter
+
+        return [NativeWriter(launcher, self, self._function, sample)]
+
+    def launcher(self) -> str:
+        from .native import loading
+
+        return loading.describe(self.info.package)
+
+    def bind_for_reuse(self, launch: Launch) -> Step:
+        from ...launch.fast_source import first_made
+
+        step = self.bind(launch)
+        if launch.options.is_empty:
+            return step
+        placed, streams, is_direct = self._placed(launch)
+        if not is_direct:
+            return step
+
+        def natively(writer: NativeWriter) -> Step:
+            block = launch_buffer.up_to_stream(self.plan, self._buffer(launch, placed, stream=0))
+            if streams.libraries:
+                stream = f"{writer.constant(streams.libraries[0])}({self._context.ordinal})"
+            else:
+                stream = writer.constant(streams.choose()[0])
+            return writer.bound_function(block, stream, fallback=step)
+
+        return first_made(self._native_writers(launch), natively) or step
+
+    def _placed(self, launch: Launch) -> tuple[list[Placed], Streams, bool]:
+        """Its values, its streams, and whether it has nothing to copy and no streams to order."""
         placed = placed_values(self.plan, launch)
         values = [value for _, _, value in placed]
         streams = Streams(launch.geometry.stream, values, self._context.ordinal)
-        if streams.need_ordering or any(map(is_on_host, values)):
-            step = self._ordered_step(launch, placed, streams)
-        else:
+        return placed, streams, not (streams.need_ordering or any(map(is_on_host, values)))
+
+    def _bind(self, code: Owned, launch: Launch) -> Step:
+        self._function.opt_in(launch.geometry)
+        placed, streams, is_direct = self._placed(launch)
+        if is_direct:
             step = self._direct_step(launch, placed, streams)
+        else:
+            step = self._ordered_step(launch, placed, streams)
         vars(step)["module"] = code  # So that closing the kernel does not unload it.
         return step
 

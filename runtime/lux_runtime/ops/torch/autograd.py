@@ -72,6 +72,9 @@ class Autograd:
 
     @untraced
     def kernel(self, *args: Any) -> Any:
+        result = self._runner.run_fast(args, {})  # It takes only calls that nothing below here has a use for.
+        if result is not NotImplemented:
+            return result
         tensors, forward_ad = self._tensors(args), torch.autograd.forward_ad
         if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(each).tangent is not None for each in tensors):
             self._jvp()

@@ -72,7 +72,7 @@ class Tensors(Library):
         torch, samples = self._torch, {name: sample for name, (_, sample) in arrays.items()}
         if any(type(sample) not in (torch.Tensor, torch.nn.Parameter) for sample in samples.values()):
             raise NoFastPath
-        watchers = [tensors.watch_test()]
+        watchers = list(tensors.watchers())
         sample_dtypes = {name: dtypes.name_of(sample.dtype) for name, sample in samples.items()}
         if any(casts(op, kernels, sample_dtypes, narrow) for narrow in ("float16", "bfloat16")):
             watchers.append(torch._C._is_any_autocast_enabled)

@@ -1,0 +1,83 @@
+"""Compiles the native launcher for each processor, with the C compiler in the package ziglang."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from importlib import metadata
+from pathlib import Path
+
+from lux_runtime.backends.cuda.native.loading import PROCESSORS
+from lux_runtime.compiler import disk_cache
+
+from ..errors import BuildError
+
+ZIG_VERSION = "0.17.1"  # Pinned, so that every build gives the same bytes.
+REQUIREMENT = f"ziglang=={ZIG_VERSION}"
+SOURCES = Path(__file__).with_name("launcher")
+# It names no C library. `memcpy` and `memset` come from whichever the process has.
+_OPTIONS = "-std=c11 -O2 -s -shared -fPIC -fvisibility=hidden -nostdlib -ffreestanding -fno-stack-protector".split()
+_MISSING_COMPILER = (
+    'cuda.launcher = "native" needs a C compiler: pip install {requirement}{found}. '
+    "To build without the native launcher, set LUX_CUDA_LAUNCHER=python"
+)
+
+
+def binaries() -> dict[str, bytes]:
+    """By processor."""
+    return {processor: _binary(processor) for processor in PROCESSORS}
+
+
+def ready_path(processor: str) -> Path:
+    """Where a copy of the build's tools that lacks the compiler has the binary."""
+    return SOURCES / f"{_key(processor)}.so"
+
+
+def _key(processor: str) -> str:
+    # A checkout on Windows may have other line ends.
+    texts = [(SOURCES / name).read_text("utf-8") for name in ("launcher.c", "foreign.h")]
+    return disk_cache.digest("launcher", texts, ZIG_VERSION, _OPTIONS, processor)
+
+
+def _binary(processor: str) -> bytes:
+    if ready_path(processor).is_file():
+        return ready_path(processor).read_bytes()
+    binary = disk_cache.get(_key(processor))
+    if binary is None:
+        binary = _compile(processor)
+        disk_cache.put(_key(processor), binary)
+    return binary
+
+
+def _check_compiler() -> None:
+    try:
+        version = metadata.version("ziglang")
+    except metadata.PackageNotFoundError:
+        raise BuildError(_MISSING_COMPILER.format(requirement=REQUIREMENT, found="")) from None
+    if version != ZIG_VERSION:
+        raise BuildError(_MISSING_COMPILER.format(requirement=REQUIREMENT, found=f" (this is {version})"))
+
+
+def _compile(processor: str) -> bytes:
+    _check_compiler()
+    with tempfile.TemporaryDirectory(prefix="lux-") as folder:
+        output = Path(folder, "launcher.so")
+        command = [sys.executable, "-m", "ziglang", "cc", f"--target={processor}-linux-none", *_OPTIONS]
+        done = subprocess.run(
+            [*command, SOURCES / "launcher.c", "-o", output],
+            cwd=folder,
+            env=_environment(folder),
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+        if done.returncode:
+            raise BuildError(f"the native launcher did not compile for {processor}:\n{done.stderr}")
+        return output.read_bytes()
+
+
+def _environment(folder: str) -> dict[str, str]:
+    """The compiler keeps nothing outside the folder, and is found where this process finds it."""
+    caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), folder)
+    return {**os.environ, **caches, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}

@@ -1,0 +1,138 @@
+"""A fast path for the native launcher: the conditions and the values of a Python one, assembled."""
+
+from __future__ import annotations
+
+import struct
+
+from ....launch.fast_source import NoFastPath
+from .. import driver, launch_buffer
+from ..fast_path import CudaWriter
+from .assembler import MAX_AXES, Assembler, as_words
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from ....interop.view import ArrayView, FastReader
+    from ....launch.checked import Launch
+    from ....launch.fast_source import Attributes
+    from ....launch.program import Call, Program, Step
+    from ..function import Function
+
+# As `Driver` in the launcher has them.
+_DRIVER_FUNCTIONS = ("cuLaunchKernelEx", "cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent")
+_READ_FROM_TENSORS = ("address", "device", "nbytes", "is_contiguous")
+
+
+def _decline(*args: Any, **keywords: Any) -> Any:
+    return NotImplemented
+
+
+class NativeWriter(CudaWriter):
+    def __init__(self, make_function: Callable[..., Any], program: Program, function: Function, sample: Launch) -> None:
+        super().__init__(program, function, sample)
+        self._make_function = make_function
+
+    # Reading
+
+    def read_arguments(self) -> list[str]:
+        sample = self.sample
+        positional_count = len(sample.args) - len(sample.names)
+        self.conditions.append(f"len(args) == {positional_count}")
+        self.conditions.append(f"len(keywords) == {len(sample.names) + len(sample.options.given)}")
+        for name in sample.options.given:
+            self.conditions.append(f"({name} := keywords[{self.constant(name)}]) is not ...")
+        places = [f"args[{position}]" for position in range(positional_count)]
+        places += [f"keywords[{self.constant(name)}]" for name in sample.names]
+        return [self.variable(place) for place in places]
+
+    def read_attributes(
+        self, name: str, reader: FastReader, attributes: Attributes, array: Any, view: ArrayView
+    ) -> Attributes:
+        """With DLPack's exchange API, one call of C gives them all."""
+        if not (reader.exchange_api and self._reads_alike(reader.exchange_api, array, view)):
+            return attributes
+        tensor = f"t{len(self.conditions)}"
+        self.conditions.append(f"type({name}) is {self.constant(type(array))}")
+        self.conditions.append(f"({tensor} := read_tensor({self.constant(reader.exchange_api)}, {name}))")
+        return attributes | {key: f"{tensor}_{key}" for key in _READ_FROM_TENSORS} | {"tensor": tensor}
+
+    def _reads_alike(self, api: Any, array: Any, view: ArrayView) -> bool:
+        """Whether the API is of a version that we know, and says of the sample what its attributes do."""
+        assembler = Assembler({"api": api})
+        assembler.require("(t := read_tensor(api, args[0]))")
+        assembler.returns("t_address, t_device, t_nbytes, t_is_contiguous, t_rank")
+        read = self._finished(assembler, _decline)(array)
+        return bool(read == (view.address, view.device, view.nbytes, view.is_contiguous, view.rank))
+
+    def axes(self, attributes: Attributes, key: str, rank: int) -> list[str]:
+        tensor = attributes.get("tensor")
+        if tensor is None or rank > MAX_AXES:
+            return super().axes(attributes, key, rank)
+        self.conditions.append(f"{tensor}_rank == {rank}")
+        return [f"{tensor}_{key}{axis}" for axis in range(rank)]
+
+    # Functions
+
+    def write_config(self, sizes: list[str], stream: str) -> None:
+        self._values += launch_buffer.config_values(self.program.plan, sizes, stream)
+
+    def launch_function(self, fallback: Call) -> Call:
+        return self._launching([], fallback, before=[], after=[], result="None")
+
+    def op_function(
+        self, fallback: Callable[..., Any] | None, before: list[str], after: list[str], result: str
+    ) -> Callable[..., Any]:
+        unpacking = ["(keywords := args[1])", "(args := args[0])"]
+        return self._launching(unpacking, fallback or _decline, before, after, result)
+
+    def bound_function(self, block: bytes, stream: str, fallback: Step) -> Step:
+        """It launches with this block, on the stream that the expression gives. Its fallback keeps all alive."""
+        assembler = Assembler({**self.constants, "block": block})
+        assembler.require("not (args or keywords)")
+        assembler.write(0, f"{len(block)}s", "block")
+        assembler.write(*launch_buffer.stream_value(self.program.plan, stream))
+        self._launch(assembler, before=[])
+        assembler.returns("None")
+        return self._finished(assembler, fallback)
+
+    def _launching(
+        self, first: list[str], fallback: Callable[..., Any], before: list[str], after: list[str], result: str
+    ) -> Callable[..., Any]:
+        assembler = Assembler({**self.constants, "program": self.program})
+        for expression in first:
+            assembler.evaluate(expression)
+        for condition in self.conditions:
+            assembler.require(condition)
+        assembler.require("program.code is not None")  # Its register keeps the module loaded until the call ends.
+        for value in self.values():
+            assembler.write(*value)
+        self._launch(assembler, before)
+        for expression in after:
+            assembler.evaluate(expression)
+        assembler.returns(result)
+        return self._finished(assembler, fallback)
+
+    def _launch(self, assembler: Assembler, before: list[str]) -> None:
+        assembler.accept()
+        for expression in before:
+            assembler.evaluate(expression)
+        assembler.define("fail", self._function.fail)
+        assembler.evaluate("(status := launch_kernel()) and fail(status)")
+
+    def _finished(self, assembler: Assembler, fallback: Callable[..., Any]) -> Callable[..., Any]:
+        plan = self.program.plan
+        addresses = [*map(driver.address_of, _DRIVER_FUNCTIONS), *self._function.handles()]
+        try:
+            function: Callable[..., Any] = self._make_function(
+                *assembler.finish(),
+                plan.parameter_bytes,
+                as_words(launch_buffer.parameter_offsets(plan)),
+                launch_buffer.attribute_bytes(self.sample.geometry),
+                struct.pack(f"<{len(addresses)}Q", *addresses),
+                fallback,
+            )
+        except ValueError as error:  # It is past one of the launcher's limits.
+            raise NoFastPath(str(error)) from None
+        return function
