@@ -1,5 +1,6 @@
-"""Builds the C++ peers of ops.py, with nvcc and g++. `python compiled_peers.py FOLDER` does so ahead, with no GPU."""
+"""Builds the C++ peers of launchers.py, with nvcc and g++. `python compiled_peers.py FOLDER` needs no GPU."""
 
+import ctypes
 import importlib
 import subprocess
 import sys
@@ -38,11 +39,14 @@ def build(folder):
 
 
 def load(folder):
-    """The pybind11 module, the namespace of the C++ ops, and the tvm-ffi module."""
+    """The pybind11 module, the namespace of the C++ ops, the tvm-ffi module, and the loop in C++."""
     if not (folder / "tvm_peer.so").exists():
         build(folder)
     sys.path.insert(0, str(folder))
-    return importlib.import_module("pytorch_peer"), torch.ops.peer, tvm_ffi.load_module(str(folder / "tvm_peer.so"))
+    extension = importlib.import_module("pytorch_peer")
+    loop = ctypes.CDLL(extension.__file__).time_launches
+    loop.restype, loop.argtypes = ctypes.c_double, [ctypes.c_void_p] * 3 + [ctypes.c_int] * 2
+    return extension, torch.ops.peer, tvm_ffi.load_module(str(folder / "tvm_peer.so")), loop
 
 
 if __name__ == "__main__":

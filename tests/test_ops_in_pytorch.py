@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import lux_runtime as lux
+from stand_ins.plans import DECLINED, Bench
 from support import CUDA, WEBGPU, needs_nvrtc
 
 torch = pytest.importorskip("torch")
@@ -502,3 +503,17 @@ def test_cupys_arrays_give_cupys_arrays_on_its_stream(ops):
         assert (type(current), current.tolist(), given.tolist()) == (cupy.ndarray, expected, expected)
         wide = x.astype("f")[:, 3:20]
         assert (ops.add_bias.op(wide, wide[0]) == wide + wide[0]).all()
+
+
+def test_the_native_launcher_reads_a_tensor_as_its_attributes_say(make_function, device):
+    if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+        pytest.skip("this PyTorch has no exchange API")
+    read = Bench(make_function).reading(torch.Tensor.__dlpack_c_exchange_api__)
+    for dtype in (torch.float16, torch.bool, torch.complex128, torch.float8_e4m3fn):
+        whole = torch.empty(2, 3, 4, dtype=dtype, device=device)
+        views = [whole, whole[1], whole[:, :1], whole[:1, :1], whole[..., ::2], whole.permute(2, 1, 0), whole[0, 0, 1]]
+        for view in [*views, whole[:0].mT, whole[:1].expand(5, 3, 4), whole.as_strided((1, 4, 1), (99, 1, 7))]:
+            address, _, *others = read(view)
+            assert address == view.data_ptr()
+            assert others == [view.nbytes, view.is_contiguous(), view.ndim, tuple(view.shape), view.stride()]
+    assert read(torch.eye(2, device=device).to_sparse()) is DECLINED

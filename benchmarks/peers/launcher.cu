@@ -1,7 +1,14 @@
-// What both C++ peers of ops.py call.
-#include "../../example_project/kernels/axpy.cu"
+// What both C++ peers of launchers.py call.
+#include "../launch.cu"
+#include "conv.cu"
 
 extern "C" int launch_axpy(float a, const float* x, const float* y, float* out, int n, void* stream) {
   if (n > 0) axpy<<<(n + 255) / 256, 256, 0, static_cast<cudaStream_t>(stream)>>>(a, x, y, out, n);
+  return cudaGetLastError();
+}
+
+extern "C" int launch_conv(const ConvParams* p, void* stream) {
+  const dim3 grid(p->batch, p->dim);
+  if (p->elements > 0) conv<<<grid, p->threads_per_row, 0, static_cast<cudaStream_t>(stream)>>>(*p);
   return cudaGetLastError();
 }

@@ -1,9 +1,12 @@
-// axpy as a pybind11 extension and as a TORCH_LIBRARY op, with the checks that an op makes.
+// A pybind11 extension and TORCH_LIBRARY ops, with the checks that an op makes.
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
 #include <torch/extension.h>
 
+#include "conv.h"
+
 extern "C" int launch_axpy(float a, const float* x, const float* y, float* out, int n, void* stream);
+extern "C" int launch_conv(const ConvParams* p, void* stream);
 
 static void check(const at::Tensor& tensor, const at::Tensor& first) {
   TORCH_CHECK(tensor.is_cuda() && tensor.device() == first.device(), "needs to be on the device of x");
@@ -31,7 +34,46 @@ static at::Tensor axpy_new(const at::Tensor& x, const at::Tensor& y, double a) {
   return out;
 }
 
-PYBIND11_MODULE(pytorch_peer, module) { module.def("axpy_new", &axpy_new); }
+static void check_strided(const at::Tensor& tensor, const at::Tensor& first, int64_t rank) {
+  TORCH_CHECK(tensor.is_cuda() && tensor.device() == first.device(), "needs to be on the device of x");
+  TORCH_CHECK(tensor.scalar_type() == at::kFloat && tensor.dim() == rank, "needs float32, of another rank");
+}
+
+static int narrow(int64_t number) {
+  TORCH_CHECK(number <= INT_MAX, "a size is too large");
+  return number;
+}
+
+static at::Tensor conv(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias) {
+  check_strided(x, x, 3), check_strided(weight, x, 2);
+  ConvParams p{};
+  p.batch = narrow(x.size(0)), p.dim = narrow(x.size(1)), p.length = narrow(x.size(2)), p.taps = narrow(weight.size(1));
+  TORCH_CHECK(weight.size(0) == p.dim && 2 <= p.taps && p.taps <= 4, "weight has a wrong shape");
+  if ((p.has_bias = bias.has_value())) {
+    check_strided(*bias, x, 1);
+    TORCH_CHECK(bias->size(0) == p.dim, "bias has a wrong shape");
+    p.bias = bias->const_data_ptr<float>(), p.bias_stride = narrow(bias->stride(0));
+  }
+  at::Tensor out = at::empty_like(x);
+  p.x = x.const_data_ptr<float>(), p.weight = weight.const_data_ptr<float>(), p.out = out.data_ptr<float>();
+  p.x_batch_stride = narrow(x.stride(0)), p.x_dim_stride = narrow(x.stride(1)), p.x_length_stride = narrow(x.stride(2));
+  p.weight_dim_stride = narrow(weight.stride(0)), p.weight_tap_stride = narrow(weight.stride(1));
+  p.out_batch_stride = narrow(out.stride(0)), p.out_dim_stride = narrow(out.stride(1));
+  p.out_length_stride = narrow(out.stride(2));
+  p.elements = narrow(x.numel()), p.rows = p.batch * p.dim, p.row_bytes = narrow(x.size(2) * x.itemsize());
+  p.padding = p.taps - 1, p.padded_length = p.length + p.padding, p.last = p.length - 1;
+  p.chunks = (p.length + 127) / 128, p.tail = p.length % 128, p.even_taps = p.taps + p.taps % 2;
+  p.threads_per_row = std::min(p.chunks * 128, 256), p.scale = 1;
+  const c10::cuda::CUDAGuard guard(x.device());
+  TORCH_CHECK(launch_conv(&p, c10::cuda::getCurrentCUDAStream().stream()) == 0, "the launch failed");
+  return out;
+}
+
+PYBIND11_MODULE(pytorch_peer, module) {
+  module.def("axpy_into", &axpy_into);
+  module.def("axpy_new", &axpy_new);
+  module.def("conv", &conv);
+}
 
 TORCH_LIBRARY(peer, library) {
   library.def("axpy_into(float a, Tensor x, Tensor y, Tensor(a!) out, int n) -> ()");

@@ -149,10 +149,9 @@ static Value call(const Value *registers, const uint32_t *operands, uint32_t cou
 }
 
 static Value look_up(PyObject *(*get)(PyObject *, PyObject *), Value holder, Value key) {
-  if (holder.kind != OBJECT) return FAILED;
-  PyObject *key_object = to_object(key);
-  if (!key_object) return FAILED;
-  PyObject *result = get(holder.object, key_object);
+  PyObject *holder_object = to_object(holder), *key_object = to_object(key);
+  PyObject *result = holder_object && key_object ? get(holder_object, key_object) : NULL;
+  Py_DecRef(holder_object);
   Py_DecRef(key_object);
   return from_object(result);
 }
