@@ -14,12 +14,11 @@ import pytest
 
 from hatch_lux.compile import native_launcher
 from lux_runtime.backends.cuda.native import assembler as assembling
-from lux_runtime.backends.cuda.native.assembler import Assembler
 from lux_runtime.launch.fast_source import NoFastPath
 from stand_ins.arrays import ExchangeApi, Tensor
-from stand_ins.plans import BLOCK_BYTES, DECLINED, Bench
+from stand_ins.plans import BLOCK_BYTES, DECLINED, Bench, assembler_with
 
-EDGES = [sign * 2**bits + step for bits in (7, 8, 31, 32, 63, 64) for sign in (1, -1) for step in (-1, 0, 1)]
+EDGES = [sign * 2**bits + step for bits in (7, 8, 31, 32, 62, 63, 64) for sign in (1, -1) for step in (-1, 0, 1)]
 FLOATS = [0.0, -0.0, 0.1, -2.5, 65520.0, 3.4028235e38, 3.4028236e38, 1e-46, 1e300, math.inf, math.nan]
 VALUES = [*range(-3, 4), 256, *EDGES, *FLOATS, True, False, None, "a", (1, 2), np.int32(3), np.float32(0.5)]
 BINARY = "+ - * / // % >> & | == != < <= > >= and or".split()
@@ -37,7 +36,7 @@ FORMS += [
 # Repeating a text or a tuple 2**31 times would fill the memory.
 NUMBERS = [value for value in VALUES if not isinstance(value, (str, tuple))]
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, about overflow.
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::SyntaxWarning")  # Overflow, and `2 is None`.
 
 
 @pytest.fixture
@@ -69,7 +68,7 @@ def test_each_operator_gives_what_python_does(bench, form):
 
 def random_expression(chance, depth):
     if not depth or chance.random() < 0.2:
-        return f"args[{chance.randrange(3)}]"
+        return chance.choice(["args[0]", "args[1]", "args[2]", "args[0]", "(2)", "True"])
     form = chance.choice([form for form in FORMS if form != "({}, {})"])
     return form.format(*[random_expression(chance, depth - 1) for _ in range(form.count("{}"))])
 
@@ -78,14 +77,17 @@ def test_any_expression_gives_what_python_does(bench):
     chance = random.Random(0)
     for source in [random_expression(chance, depth=3) for _ in range(1000)]:
         function, code = bench.evaluating(source), compile(source, "", "eval")
+        as_condition = bench.requiring(source)
         for args in [chance.choices(NUMBERS, k=3) for _ in range(10)]:
-            assert repr(function(*args)) == repr(in_python(code, args)), (source, args)
+            expected = in_python(code, args)
+            assert repr(function(*args)) == repr(expected), (source, args)
+            assert (as_condition(*args) is None) == bool(expected is not DECLINED and expected), (source, args)
 
 
 @pytest.mark.parametrize("source", ["(args and (a := 1), a)", "[1]", "args ** 2", "len(args, key=1)", "unknown"])
 def test_what_the_assembler_does_not_know_has_no_native_fast_path(source):
     with pytest.raises(NoFastPath):
-        Assembler({}).evaluate(source)
+        assembler_with().evaluate(source)
 
 
 @pytest.mark.parametrize("code", "efdbhiqBHIQ?")
@@ -132,11 +134,11 @@ def test_other_threads_can_run_while_the_driver_has_the_launch(bench):
 
 def every_instruction(bench):
     """It declines a text, fails for -1 once it has launched, and else gives a tuple."""
-    plan = Assembler({"api": bench.exchange_api.capsule, "held": bench})
+    plan = assembler_with(api=bench.exchange_api.capsule, held=bench)
     plan.require("type(args[0]) is int and (t := read_tensor(api, held))")
     plan.require("(n := max(min(args[0], 1000), -5) * 3 // 2 % 7 & 7 | -t_rank + 2 - 1) is not None")
     plan.require("len(keywords) == 1 != 0 < 1 <= 1 > 0 >= 0 and (not n or n) and (wide := args[0] * args[0] * 2.0)")
-    for offset, code, source in [(0, "q", "n"), (8, "f", "0.5"), (12, "e", "0.5"), (16, "Q", "keywords['seed']")]:
+    for offset, code, source in [(0, "q", "n"), (8, "f", "n / 2"), (12, "e", "n"), (16, "Q", "keywords['seed']")]:
         plan.write(offset, code, source)
     plan.accept()
     plan.returns("launch_kernel(), held.block if n else None, 1 / (args[0] + 1), wide, t_address")
@@ -145,7 +147,7 @@ def every_instruction(bench):
 
 def test_a_million_calls_leak_no_reference_and_no_memory(bench):
     plan = every_instruction(bench)
-    assert {opcode for opcode, _, _ in plan._instructions} == set(assembling.OPCODES)
+    assert {each.opcode for each in plan.instructions} == set(assembling.OPCODES)
     function, large, seed, text = bench.function(plan), 2**62, 2**64 - 1, "text"
 
     def rounds(count):
@@ -188,21 +190,23 @@ def words(*numbers):
     return assembling.as_words([assembling.OPCODES.index(each) if type(each) is str else each for each in numbers])
 
 
-RETURNS = "RETURN", 0, 0, 1
+RETURNS = "RETURN", 0, 0, 1, 0
 DAMAGE = {
-    "an opcode is unknown": {0: words(99, 0, 0, 0, *RETURNS)},
-    "too few operands, or too many": {0: words("CALL", 2, 0, 0, *RETURNS)},
-    "an operand is missing": {0: words("RETURN", 0, 2**32 - 1, 1)},
+    "an opcode is unknown": {0: words(99, 0, 0, 0, 0, *RETURNS)},
+    "a condition is unknown": {0: words("RETURN", 0, 0, 1, 3)},
+    "it has too many instructions": {0: words(*RETURNS) * 2049},
+    "too few operands, or too many": {0: words("CALL", 2, 0, 0, 0, *RETURNS)},
+    "an operand is missing": {0: words("RETURN", 0, 2**32 - 1, 1, 0)},
     "an operand is no register": {1: words(0, 0, 5)},
-    "a target is no variable": {0: words("MOVE", 0, 0, 1, *RETURNS)},
-    "a jump leads to no later instruction": {0: words("JUMP_IF", 0, 0, 1, *RETURNS)},
-    "a size is no constant": {0: words("WRITE_BYTES", 0, 0, 3, *RETURNS), 1: words(0, 0, 2)},
-    "a value lies outside the block": {0: words("WRITE_BYTES", BLOCK_BYTES + 33, 0, 3, *RETURNS)},
+    "a target is no variable": {0: words("MOVE", 0, 0, 1, 0, *RETURNS)},
+    "a jump leads to no later instruction": {0: words("JUMP_IF", 0, 0, 1, 0, *RETURNS)},
+    "a size is no constant": {0: words("WRITE_BYTES", 0, 0, 3, 0, *RETURNS), 1: words(0, 0, 2)},
+    "a value lies outside the block": {0: words("WRITE_BYTES", BLOCK_BYTES + 33, 0, 3, 0, *RETURNS)},
     "it does not end by returning": {0: b""},
     "it has too few registers": {3: 2},
     "it has too many registers": {3: -1},
-    "the block has a wrong size": {4: 2**20},
-    "a parameter lies outside the block": {5: words(BLOCK_BYTES + 1)},
+    "the block has a wrong size": {4: bytes(32)},
+    "a parameter lies outside the block": {5: words(BLOCK_BYTES + 40)},
     "a part is cut short": {6: bytes(71)},
     "a function of the driver is missing": {7: bytes(48)},
 }
@@ -210,7 +214,7 @@ DAMAGE = {
 
 @pytest.mark.parametrize("fault", DAMAGE)
 def test_a_damaged_plan_is_refused(bench, fault):
-    whole = bench.parts((words(*RETURNS), words(0, 0, 0), (8,), 5))
+    whole = bench.parts((words(*RETURNS), words(0, 0, 0), (8,), 5, bytes(BLOCK_BYTES + 40)))
     assert bench.make_function(*whole)() == 8
     with pytest.raises(ValueError, match=f"the plan is refused: .*{fault}"):
         bench.make_function(*[DAMAGE[fault].get(index, part) for index, part in enumerate(whole)])

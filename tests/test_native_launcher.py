@@ -239,7 +239,19 @@ def test_the_sanitizers_find_nothing_in_it(tmp_path):
     files = ["tests/test_native_instructions.py", "tests/test_fast_path.py", "tests/test_op_launches.py"]
     chosen = "(instructions and not million) or (native and (any_sequence or no_call_hands))"
     said = run(
-        *(sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--capture=sys", "--durations=12", "-k", chosen, *files),
+        *(
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "-p",
+            "no:cacheprovider",
+            "--capture=sys",
+            "--durations=12",
+            "-k",
+            chosen,
+            *files,
+        ),
         cwd=ROOT,
         LAUNCHER_UNDER_TEST=built,
         LD_PRELOAD=" ".join(libraries),

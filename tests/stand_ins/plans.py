@@ -7,9 +7,13 @@ from lux_runtime.backends.cuda.native.assembler import MAX_AXES, Assembler, as_w
 
 from .arrays import ExchangeApi, _DLTensor
 
-BLOCK_BYTES = 24
+BLOCK_BYTES, CONFIG_HEAD_BYTES = 24, 40
 DECLINED = type("Declined", (), {})()
 _POINTER = ctypes.c_void_p
+
+
+def assembler_with(**constants):
+    return Assembler(constants, bytes(BLOCK_BYTES + CONFIG_HEAD_BYTES))
 
 
 class Bench:
@@ -34,19 +38,25 @@ class Bench:
     def parts(self, assembled):
         """The arguments of `make_function`."""
         driver = struct.pack("<6Q", *self.addresses, 0, 0)
-        return *assembled, BLOCK_BYTES, as_words([0]), b"", driver, lambda *args, **keywords: DECLINED
+        return *assembled, as_words([0]), b"", driver, lambda *args, **keywords: DECLINED, False
 
     def function(self, assembler):
         return self.make_function(*self.parts(assembler.finish()))
 
     def evaluating(self, source, **constants):
-        assembler = Assembler(constants)
+        assembler = assembler_with(**constants)
         assembler.returns(source)
+        return self.function(assembler)
+
+    def requiring(self, source):
+        assembler = assembler_with()
+        assembler.require(source)
+        assembler.returns("None")
         return self.function(assembler)
 
     def launching(self, values, after="status", **constants):
         """`values` has a code and an expression for each offset."""
-        assembler = Assembler(constants)
+        assembler = assembler_with(**constants)
         for offset, (code, source) in values.items():
             assembler.write(offset, code, source)
         assembler.accept()

@@ -15,7 +15,7 @@ typedef struct PyObject {
 
 typedef struct {
   const char *name;
-  PyObject *(*function)(PyObject *self, PyObject *args, PyObject *keywords);
+  void *function;
   int flags;
   const char *doc;
 } PyMethodDef;
@@ -30,17 +30,15 @@ typedef struct {
   void *slots, *traverse, *clear, *free;
 } PyModuleDef;
 
-enum { METH_VARARGS = 1, METH_KEYWORDS = 2 };
+enum { METH_VARARGS = 1, METH_KEYWORDS = 2, METH_FASTCALL = 0x80 };
 
-extern PyObject _Py_NoneStruct;
-extern PyObject PyBool_Type, PyFloat_Type, PyLong_Type, PyTuple_Type;
-extern PyObject *PyExc_Exception, *PyExc_ValueError;
+extern PyObject _Py_NoneStruct, _Py_TrueStruct, _Py_FalseStruct;
+extern PyObject PyFloat_Type, PyLong_Type, PyTuple_Type;
+extern PyObject *PyExc_Exception, *PyExc_TypeError, *PyExc_ValueError;
 
-void Py_IncRef(PyObject *);
-void Py_DecRef(PyObject *);
+void _Py_Dealloc(PyObject *);
 PyObject *Py_BuildValue(const char *format, ...);
 int PyArg_ParseTuple(PyObject *, const char *format, ...);
-PyObject *PyBool_FromLong(long);
 int PyBytes_AsStringAndSize(PyObject *, char **, Py_ssize_t *);
 PyObject *PyCFunction_NewEx(PyMethodDef *, PyObject *self, PyObject *module);
 void *PyCapsule_GetPointer(PyObject *, const char *name);
@@ -59,7 +57,6 @@ void *PyMem_Calloc(size_t, size_t);
 void PyMem_Free(void *);
 PyObject *PyModuleDef_Init(PyModuleDef *);
 PyObject *PyObject_Call(PyObject *, PyObject *args, PyObject *keywords);
-PyObject *PyObject_CallFunctionObjArgs(PyObject *, ...);
 PyObject *PyObject_GetAttr(PyObject *, PyObject *name);
 PyObject *PyObject_GetItem(PyObject *, PyObject *key);
 int PyObject_IsTrue(PyObject *);
@@ -67,6 +64,18 @@ Py_ssize_t PyObject_Size(PyObject *);
 PyObject *PyTuple_GetItem(PyObject *, Py_ssize_t);
 PyObject *PyTuple_New(Py_ssize_t);
 int PyTuple_SetItem(PyObject *, Py_ssize_t, PyObject *);
+// This joined the stable ABI in 3.12, just as 3.11 has it.
+PyObject *PyObject_Vectorcall(PyObject *, PyObject *const *args, size_t count, PyObject *names);
+
+// References are counted in place, as in any extension for 3.11. Later versions allow for that.
+static inline PyObject *Py_NewRef(PyObject *object) {
+  object->references++;
+  return object;
+}
+
+static inline void Py_XDECREF(PyObject *object) {
+  if (object && --object->references == 0) _Py_Dealloc(object);
+}
 
 // DLPack 1, and its C exchange API.
 

@@ -7,10 +7,12 @@
 // Until ACCEPT, a condition that fails or an exception declines the call, which then goes to the fallback.
 #include "foreign.h"
 
+// A call keeps all that it needs on the stack, so a plan has limits.
 enum {
-  MAX_REGISTERS = 2048,         // A call keeps its registers,
-  MAX_PARAMETER_BYTES = 32768,  // its parameter block
-  MAX_PARAMETERS = 1024,        // and a pointer to each parameter on the stack.
+  MAX_INSTRUCTIONS = 2048,
+  MAX_REGISTERS = 2048,
+  MAX_PARAMETERS = 1024,
+  MAX_BLOCK_BYTES = 32768,
   MAX_CALL_ARGUMENTS = 4,
   MAX_AXES = 8,  // Of a tensor, as far as READ_TENSOR gives their lengths and strides.
 };
@@ -21,7 +23,6 @@ enum {
   X(MOVE, 1, 1, 1)                                                                                              \
   X(JUMP_IF, 1, 1, 0)     /* To the instruction `target`, which is a later one. */                              \
   X(JUMP_UNLESS, 1, 1, 0)                                                                                       \
-  X(REQUIRE, 1, 1, 0)                                                                                           \
   X(ACCEPT, 0, 0, 0)                                                                                            \
   X(RETURN, 1, 1, 0)                                                                                            \
   X(NOT, 1, 1, 1)                                                                                               \
@@ -32,7 +33,7 @@ enum {
   X(ATTRIBUTE, 2, 2, 1)                                                                                         \
   X(TUPLE, 0, MAX_REGISTERS, 1)                                                                                 \
   X(CALL, 1, 1 + MAX_CALL_ARGUMENTS, 1)                                                                         \
-  /* These are calls of an operator's function, which is spared if the arguments and the result fit 64 bits. */ \
+  /* These are calls of an operator's function, which is spared if the arguments and the result fit 63 bits. */ \
   X(NEGATE, 2, 2, 1)                                                                                            \
   X(ADD, 3, 3, 1)                                                                                               \
   X(SUBTRACT, 3, 3, 1)                                                                                          \
@@ -72,117 +73,121 @@ typedef struct {
   uint32_t opcode;
   uint32_t target;
   uint32_t first_operand, operand_count;  // In the plan's list of operands, each of which is a register.
+  enum { ANY, MUST_BE_TRUE, MUST_BE_FALSE } condition;  // On its result, if it has just one.
 } Instruction;
 
 // Values
 
-// A value of all zeros is the integer 0.
-typedef struct {
-  enum { INTEGER, BOOLEAN, OBJECT } kind;
-  union {
-    int64_t number;
-    PyObject *object;  // A reference of its own. It is NULL only in the result of an instruction that failed.
-  };
-} Value;
+// An even value is an integer of 63 bits, doubled. An odd one is the address of an object, plus 1.
+// It holds no reference. An object is kept by the plan, by the caller, or by the frame until the call ends.
+typedef int64_t Value;
 
-static const Value FAILED = {.kind = OBJECT, .object = NULL};
+static const Value FAILED = 1;  // A null pointer.
 
-static Value integer(int64_t number) { return (Value){.kind = INTEGER, .number = number}; }
+static bool is_integer(Value value) { return !(value & 1); }
 
-static Value boolean(bool truth) { return (Value){.kind = BOOLEAN, .number = truth}; }
+static int64_t number_of(Value value) { return value >> 1; }
 
-static bool has_failed(Value value) { return value.kind == OBJECT && !value.object; }
+static PyObject *object_of(Value value) { return (PyObject *)(value - 1); }
 
-static void release(Value value) {
-  if (value.kind == OBJECT) Py_DecRef(value.object);
+static Value integer(int64_t number) {
+  Value value;
+  return __builtin_add_overflow(number, number, &value) ? FAILED : value;
 }
 
-static Value copy(Value value) {
-  if (value.kind == OBJECT) Py_IncRef(value.object);
-  return value;
-}
+static Value object(PyObject *address) { return (Value)address + 1; }
 
-// It takes over the reference.
-static Value from_object(PyObject *object) {
-  if (!object || (object->type != &PyLong_Type && object->type != &PyBool_Type)) {
-    return (Value){.kind = OBJECT, .object = object};
-  }
+static Value boolean(bool truth) { return object(truth ? &_Py_TrueStruct : &_Py_FalseStruct); }
+
+static Value from_object(PyObject *address) {
+  if (!address || address->type != &PyLong_Type) return object(address);
   int overflow;
-  int64_t number = PyLong_AsLongLongAndOverflow(object, &overflow);
-  if (overflow) return (Value){.kind = OBJECT, .object = object};
-  Value value = object->type == &PyBool_Type ? boolean(number) : integer(number);
-  Py_DecRef(object);
-  return value;
+  Value value = integer(PyLong_AsLongLongAndOverflow(address, &overflow));
+  return overflow || value == FAILED ? object(address) : value;
 }
 
 // A new reference, or NULL.
 static PyObject *to_object(Value value) {
-  if (value.kind == OBJECT) return copy(value).object;
-  return value.kind == INTEGER ? PyLong_FromLongLong(value.number) : PyBool_FromLong(value.number);
+  return is_integer(value) ? PyLong_FromLongLong(number_of(value)) : Py_NewRef(object_of(value));
 }
 
-static PyObject *class_of(Value value) {
-  if (value.kind == OBJECT) return value.object->type;
-  return value.kind == INTEGER ? &PyLong_Type : &PyBool_Type;
-}
+static PyObject *class_of(Value value) { return is_integer(value) ? &PyLong_Type : object_of(value)->type; }
 
 // 1, 0, or -1 for an exception.
-static int truth_of(Value value) { return value.kind == OBJECT ? PyObject_IsTrue(value.object) : value.number != 0; }
+static int truth_of(Value value) {
+  if (value == boolean(true)) return 1;
+  if (value == boolean(false)) return 0;
+  return is_integer(value) ? value != 0 : PyObject_IsTrue(object_of(value));
+}
 
-static void assign(Value *target, Value value) {
-  release(*target);
-  *target = value;
+// The state of one call.
+typedef struct {
+  Value *registers;
+  PyObject **kept;  // The references that it must release. An instruction adds one at most, and runs once at most.
+  size_t kept_count;
+  char *block;
+  bool is_accepted;
+} Frame;
+
+// The value of a new reference, or of NULL.
+static Value keep(Frame *frame, PyObject *reference) {
+  if (reference) frame->kept[frame->kept_count++] = reference;
+  return from_object(reference);
 }
 
 // What only Python can do
 
-static Value call(const Value *registers, const uint32_t *operands, uint32_t count) {
-  PyObject *objects[1 + MAX_CALL_ARGUMENTS] = {NULL};  // The function, and its arguments up to the first NULL.
-  PyObject *result = NULL;
+static Value call(Frame *frame, const uint32_t *operands, uint32_t count) {
+  PyObject *objects[1 + MAX_CALL_ARGUMENTS];  // The function, and its arguments.
   uint32_t made = 0;
-  while (made < count && (objects[made] = to_object(registers[operands[made]]))) made++;
-  if (made == count) {
-    result = PyObject_CallFunctionObjArgs(objects[0], objects[1], objects[2], objects[3], objects[4], NULL);
-  }
-  while (made) Py_DecRef(objects[--made]);
-  return from_object(result);
+  while (made < count && (objects[made] = to_object(frame->registers[operands[made]]))) made++;
+  PyObject *result = made == count ? PyObject_Vectorcall(objects[0], objects + 1, count - 1, NULL) : NULL;
+  while (made) Py_XDECREF(objects[--made]);
+  return keep(frame, result);
 }
 
-static Value look_up(PyObject *(*get)(PyObject *, PyObject *), Value holder, Value key) {
+static Value look_up(Frame *frame, PyObject *(*get)(PyObject *, PyObject *), Value holder, Value key) {
   PyObject *holder_object = to_object(holder), *key_object = to_object(key);
   PyObject *result = holder_object && key_object ? get(holder_object, key_object) : NULL;
-  Py_DecRef(holder_object);
-  Py_DecRef(key_object);
-  return from_object(result);
+  Py_XDECREF(holder_object);
+  Py_XDECREF(key_object);
+  return keep(frame, result);
+}
+
+static Value item_of(Frame *frame, Value holder, Value key) {
+  if (class_of(holder) == &PyTuple_Type && is_integer(key) && key >= 0) {
+    return from_object(PyTuple_GetItem(object_of(holder), number_of(key)));  // The tuple keeps it.
+  }
+  return look_up(frame, PyObject_GetItem, holder, key);
 }
 
 static Value length_of(Value value) {
-  Py_ssize_t length = value.kind == OBJECT ? PyObject_Size(value.object) : -1;
+  Py_ssize_t length = is_integer(value) ? -1 : PyObject_Size(object_of(value));
   return length < 0 ? FAILED : integer(length);
 }
 
-static Value make_tuple(const Value *registers, const uint32_t *operands, uint32_t count) {
+static Value make_tuple(Frame *frame, const uint32_t *operands, uint32_t count) {
   PyObject *tuple = PyTuple_New(count);
   for (uint32_t index = 0; tuple && index < count; index++) {
-    PyObject *item = to_object(registers[operands[index]]);
+    PyObject *item = to_object(frame->registers[operands[index]]);
     if (!item || PyTuple_SetItem(tuple, index, item)) {
-      Py_DecRef(tuple);
+      Py_XDECREF(tuple);
       return FAILED;
     }
   }
-  return from_object(tuple);
+  return keep(frame, tuple);
 }
 
 // Short cuts
 
-// It fails, with no exception, where Python must work it out.
-static Value calculate(uint32_t opcode, int64_t left, int64_t right) {
-  int64_t result;
+// It fails, with no exception, where Python must work it out. No sum of two 63-bit numbers can overflow.
+static inline Value calculate(uint32_t opcode, int64_t left, int64_t right) {
+  int64_t product;
   switch (opcode) {
-    case NEGATE: return left == INT64_MIN ? FAILED : integer(-left);
-    case ADD: return __builtin_add_overflow(left, right, &result) ? FAILED : integer(result);
-    case SUBTRACT: return __builtin_sub_overflow(left, right, &result) ? FAILED : integer(result);
-    case MULTIPLY: return __builtin_mul_overflow(left, right, &result) ? FAILED : integer(result);
+    case NEGATE: return integer(-left);
+    case ADD: return integer(left + right);
+    case SUBTRACT: return integer(left - right);
+    case MULTIPLY: return __builtin_mul_overflow(left, right, &product) ? FAILED : integer(product);
     // C rounds a quotient towards zero, and Python rounds it down.
     case FLOOR_DIVIDE: return right <= 0 ? FAILED : integer(left / right - (left % right < 0));
     case MODULO: return right <= 0 ? FAILED : integer(left % right + (left % right < 0 ? right : 0));
@@ -200,52 +205,50 @@ static Value calculate(uint32_t opcode, int64_t left, int64_t right) {
   }
 }
 
-static Value operate(uint32_t opcode, const Value *registers, const uint32_t *operands, uint32_t count) {
-  Value left = registers[operands[1]], right = registers[operands[count - 1]];
-  Value result = left.kind == INTEGER && right.kind == INTEGER ? calculate(opcode, left.number, right.number) : FAILED;
-  return has_failed(result) ? call(registers, operands, count) : result;
+static inline Value operate(Frame *frame, uint32_t opcode, const uint32_t *operands, uint32_t count) {
+  Value left = frame->registers[operands[1]], right = frame->registers[operands[count - 1]];
+  Value result = is_integer(left | right) ? calculate(opcode, number_of(left), number_of(right)) : FAILED;
+  return result == FAILED ? call(frame, operands, count) : result;
 }
 
 // False, with no exception, where Python must pack it. Both processors are little-endian.
 static bool write_number(uint32_t opcode, char *place, Value value, int64_t size) {
   if (opcode == WRITE_FLOAT && class_of(value) == &PyFloat_Type) {
-    double wide = PyFloat_AsDouble(value.object);
+    double wide = PyFloat_AsDouble(object_of(value));
     if (size == sizeof(double)) return __builtin_memcpy(place, &wide, sizeof wide);
     if (size != sizeof(float) || !(__builtin_fabs(wide) <= __FLT_MAX__)) return false;
     float narrow = (float)wide;
     return __builtin_memcpy(place, &narrow, sizeof narrow);
   }
-  if ((opcode != WRITE_SIGNED && opcode != WRITE_UNSIGNED) || value.kind == OBJECT) return false;
-  int64_t number = value.number;
-  bool is_signed = opcode == WRITE_SIGNED;
-  if (!is_signed && number < 0) return false;
-  if (size == 8) return __builtin_memcpy(place, &number, 8);
-  if (size == 4 && number == (is_signed ? (int64_t)(int32_t)number : (int64_t)(uint32_t)number)) {
-    return __builtin_memcpy(place, &number, 4);
+  if (opcode != WRITE_SIGNED && opcode != WRITE_UNSIGNED) return false;
+  if (size == 1 && (value == boolean(true) || value == boolean(false))) {
+    *place = value == boolean(true);
+    return true;
   }
-  if (size == 1 && (number == 0 || number == 1)) return __builtin_memcpy(place, &number, 1);  // As for a bool.
-  return false;
+  int64_t number = number_of(value);
+  bool is_signed = opcode == WRITE_SIGNED;
+  if (!is_integer(value) || (!is_signed && number < 0)) return false;
+  if (size == 8) return __builtin_memcpy(place, &number, 8);
+  bool fits_32_bits = number == (is_signed ? (int64_t)(int32_t)number : (int64_t)(uint32_t)number);
+  return size == 4 && fits_32_bits && __builtin_memcpy(place, &number, 4);
 }
 
-static bool write_value(uint32_t opcode, char *place, const Value *registers, const uint32_t *operands) {
-  int64_t size = registers[operands[2]].number;
-  if (write_number(opcode, place, registers[operands[1]], size)) return true;
-  Value packed = call(registers, operands, 2);
-  if (packed.kind != OBJECT || has_failed(packed)) return false;
+static bool write_value(Frame *frame, uint32_t opcode, char *place, const uint32_t *operands) {
+  int64_t size = number_of(frame->registers[operands[2]]);
+  if (write_number(opcode, place, frame->registers[operands[1]], size)) return true;
+  Value packed = call(frame, operands, 2);
   char *bytes;
   Py_ssize_t length;
-  bool fits = PyBytes_AsStringAndSize(packed.object, &bytes, &length) == 0 && length == size;
-  if (fits) __builtin_memcpy(place, bytes, (size_t)size);
-  release(packed);
-  return fits;
+  if (packed == FAILED || is_integer(packed) || PyBytes_AsStringAndSize(object_of(packed), &bytes, &length)) return false;
+  return length == size && __builtin_memcpy(place, bytes, (size_t)size);
 }
 
 static bool read_tensor(Value *fields, Value capsule, Value array) {
-  if (capsule.kind != OBJECT || array.kind != OBJECT) return false;
-  const DLPackExchangeAPI *api = PyCapsule_GetPointer(capsule.object, "dlpack_exchange_api");
+  if (is_integer(capsule) || is_integer(array)) return false;
+  const DLPackExchangeAPI *api = PyCapsule_GetPointer(object_of(capsule), "dlpack_exchange_api");
   if (!api || api->major_version != 1 || !api->dltensor_from_py_object_no_sync) return false;
   DLTensor tensor;
-  if (api->dltensor_from_py_object_no_sync(array.object, &tensor) || (tensor.rank && !tensor.strides)) return false;
+  if (api->dltensor_from_py_object_no_sync(object_of(array), &tensor) || (tensor.rank && !tensor.strides)) return false;
 
   int64_t count = 1, nbytes;
   bool is_contiguous = true;
@@ -253,37 +256,39 @@ static bool read_tensor(Value *fields, Value capsule, Value array) {
     int64_t length = tensor.shape[axis], stride = tensor.strides[axis];
     is_contiguous &= length == 1 || stride == count;
     if (__builtin_mul_overflow(count, length, &count)) return false;
-    if (axis < MAX_AXES) {
-      assign(&fields[LENGTHS + axis], integer(length));
-      assign(&fields[STRIDES + axis], integer(stride));
-    }
+    if (axis >= MAX_AXES) continue;
+    fields[LENGTHS + axis] = integer(length);
+    fields[STRIDES + axis] = integer(stride);
+    if (fields[LENGTHS + axis] == FAILED || fields[STRIDES + axis] == FAILED) return false;
   }
   int64_t itemsize = (tensor.dtype_bits * tensor.dtype_lanes + 7) / 8;
-  int64_t address = (int64_t)((uintptr_t)tensor.data + tensor.byte_offset);
-  if (__builtin_mul_overflow(count, itemsize, &nbytes) || address < 0) return false;
-  assign(&fields[ADDRESS], integer(address));
-  assign(&fields[DEVICE], integer(tensor.device_id));
-  assign(&fields[NBYTES], integer(nbytes));
-  assign(&fields[IS_CONTIGUOUS], boolean(is_contiguous || !count));
-  assign(&fields[RANK], integer(tensor.rank));
-  return true;
+  if (__builtin_mul_overflow(count, itemsize, &nbytes)) return false;
+  fields[ADDRESS] = integer((int64_t)((uintptr_t)tensor.data + tensor.byte_offset));
+  fields[DEVICE] = integer(tensor.device_id);
+  fields[NBYTES] = integer(nbytes);
+  fields[IS_CONTIGUOUS] = boolean(is_contiguous || !count);
+  fields[RANK] = integer(tensor.rank);
+  return fields[ADDRESS] != FAILED && fields[NBYTES] != FAILED;
 }
 
 // Plans
+
+// The block is the parameters, and then the sizes and the stream of a CUlaunchConfig.
+enum { CONFIG_HEAD_BYTES = offsetof(CUlaunchConfig, attributes) };
 
 // It never changes, so any number of threads can run it. It points into the arguments of `make_function`.
 typedef struct {
   const Instruction *instructions;
   const uint32_t *operands;
+  const char *first_block;  // It has the values that are the same in every call.
   const uint32_t *parameter_offsets;
   const char *attributes;
-  size_t instruction_count, operand_count, parameter_count, attribute_count;
-  size_t parameter_bytes;  // The block is this many bytes, and then a CUlaunchConfig.
+  size_t instruction_count, operand_count, block_bytes, parameter_count, attribute_count;
   Driver driver;
   PyObject *fallback;
   // The registers begin with the constants. Then come the call's tuple, and its dict or None.
   size_t register_count, constant_count;
-  Value constants[];  // They borrow their objects.
+  Value constants[];
 } Plan;
 
 static int launch(const Plan *plan, char *block) {
@@ -293,7 +298,7 @@ static int launch(const Plan *plan, char *block) {
     parameters[index] = block + plan->parameter_offsets[index];
   }
   CUlaunchConfig config = {.attributes = plan->attributes, .attribute_count = (uint32_t)plan->attribute_count};
-  __builtin_memcpy(&config, block + plan->parameter_bytes, offsetof(CUlaunchConfig, attributes));
+  __builtin_memcpy(&config, block + plan->block_bytes - CONFIG_HEAD_BYTES, CONFIG_HEAD_BYTES);
 
   void *thread = PyEval_SaveThread();  // The driver blocks while its queue is full.
   void *current = NULL;
@@ -308,89 +313,107 @@ static int launch(const Plan *plan, char *block) {
   return status;
 }
 
-// The call's result. NULL if an instruction has failed, which need not have raised an exception.
-static PyObject *execute(const Plan *plan, Value *registers, char *block, bool *is_accepted) {
-  for (size_t next = 0;;) {
-    const Instruction step = plan->instructions[next++];
-    const uint32_t *operands = plan->operands + step.first_operand;
 #define OPERAND(index) registers[operands[index]]
+#define OPERATOR(opcode) \
+  case opcode: result = operate(frame, opcode, operands, step->operand_count); break
+
+// The call's result. NULL if an instruction or a condition has failed, which need not have raised an exception.
+static PyObject *execute(const Plan *plan, Frame *frame) {
+  Value *registers = frame->registers;
+  for (const Instruction *next = plan->instructions;;) {
+    const Instruction *step = next++;
+    const uint32_t *operands = plan->operands + step->first_operand;
     Value result;
     int truth;
-    switch (step.opcode) {
+    switch (step->opcode) {
       case JUMP_IF:
       case JUMP_UNLESS:
         if ((truth = truth_of(OPERAND(0))) < 0) return NULL;
-        if (truth == (step.opcode == JUMP_IF)) next = step.target;
-        continue;
-      case REQUIRE:
-        if (truth_of(OPERAND(0)) <= 0) return NULL;
+        if (truth == (step->opcode == JUMP_IF)) next = plan->instructions + step->target;
         continue;
       case ACCEPT:
-        *is_accepted = true;
+        frame->is_accepted = true;
         continue;
       case RETURN:
         return to_object(OPERAND(0));
       case READ_TENSOR:
-        if (!read_tensor(&registers[step.target], OPERAND(0), OPERAND(1))) return NULL;
+        if (!read_tensor(&registers[step->target], OPERAND(0), OPERAND(1))) return NULL;
         continue;
       case WRITE_BYTES:
       case WRITE_FLOAT:
       case WRITE_SIGNED:
       case WRITE_UNSIGNED:
-        if (!write_value(step.opcode, block + step.target, registers, operands)) return NULL;
+        if (!write_value(frame, step->opcode, frame->block + step->target, operands)) return NULL;
         continue;
-      case MOVE: result = copy(OPERAND(0)); break;
+      case MOVE: result = OPERAND(0); break;
       case NOT: result = (truth = truth_of(OPERAND(0))) < 0 ? FAILED : boolean(!truth); break;
-      case IS: result = boolean(OPERAND(0).kind == OPERAND(1).kind && OPERAND(0).number == OPERAND(1).number); break;
-      case HAS_CLASS: result = boolean(OPERAND(1).kind == OBJECT && class_of(OPERAND(0)) == OPERAND(1).object); break;
+      case IS: result = boolean(OPERAND(0) == OPERAND(1)); break;
+      case HAS_CLASS: result = boolean(object(class_of(OPERAND(0))) == OPERAND(1)); break;
       case LENGTH: result = length_of(OPERAND(0)); break;
-      case ITEM: result = look_up(PyObject_GetItem, OPERAND(0), OPERAND(1)); break;
-      case ATTRIBUTE: result = look_up(PyObject_GetAttr, OPERAND(0), OPERAND(1)); break;
-      case TUPLE: result = make_tuple(registers, operands, step.operand_count); break;
-      case CALL: result = call(registers, operands, step.operand_count); break;
-      case LAUNCH: result = integer(launch(plan, block)); break;
-      default: result = operate(step.opcode, registers, operands, step.operand_count);
+      case ITEM: result = item_of(frame, OPERAND(0), OPERAND(1)); break;
+      case ATTRIBUTE: result = look_up(frame, PyObject_GetAttr, OPERAND(0), OPERAND(1)); break;
+      case TUPLE: result = make_tuple(frame, operands, step->operand_count); break;
+      case CALL: result = call(frame, operands, step->operand_count); break;
+      case LAUNCH: result = integer(launch(plan, frame->block)); break;
+      // Each has a case of its own, so that the compiler resolves the switch in `calculate`.
+      OPERATOR(NEGATE); OPERATOR(ADD); OPERATOR(SUBTRACT); OPERATOR(MULTIPLY); OPERATOR(FLOOR_DIVIDE); OPERATOR(MODULO);
+      OPERATOR(BIT_AND); OPERATOR(BIT_OR); OPERATOR(MIN); OPERATOR(MAX);
+      OPERATOR(EQUAL); OPERATOR(NOT_EQUAL); OPERATOR(LESS); OPERATOR(AT_MOST); OPERATOR(GREATER); OPERATOR(AT_LEAST);
+      default: __builtin_unreachable();  // The plan was checked.
     }
-    if (has_failed(result)) return NULL;
-    assign(&registers[step.target], result);
+    if (result == FAILED) return NULL;
+    if (step->condition != ANY && truth_of(result) != (step->condition == MUST_BE_TRUE)) return NULL;
+    registers[step->target] = result;
   }
 }
 
-// Not inlined, so that its arrays have left the stack before a fallback runs.
-__attribute__((noinline)) static PyObject *run(const Plan *plan, PyObject *args, PyObject *keywords, bool *is_accepted) {
+// The call's result, or NULL. With no exception, the call is declined.
+// It is not inlined, so that its arrays have left the stack before a fallback runs.
+__attribute__((noinline)) static PyObject *run(const Plan *plan, PyObject *args, PyObject *keywords) {
   Value registers[plan->register_count];
   Value *variables = registers + plan->constant_count;
-  size_t variable_count = plan->register_count - plan->constant_count;
   __builtin_memcpy(registers, plan->constants, plan->constant_count * sizeof(Value));
-  __builtin_memset(variables, 0, variable_count * sizeof(Value));
-  variables[0] = copy((Value){.kind = OBJECT, .object = args});
-  variables[1] = copy((Value){.kind = OBJECT, .object = keywords ? keywords : &_Py_NoneStruct});
-  uint64_t block[(plan->parameter_bytes + sizeof(CUlaunchConfig)) / sizeof(uint64_t)];
-  __builtin_memset(block, 0, sizeof block);
+  __builtin_memset(variables, 0, (plan->register_count - plan->constant_count) * sizeof(Value));
+  variables[0] = object(args);
+  variables[1] = object(keywords ? keywords : &_Py_NoneStruct);
+  uint64_t block[plan->block_bytes / sizeof(uint64_t)];
+  __builtin_memcpy(block, plan->first_block, sizeof block);
+  PyObject *kept[plan->instruction_count];
 
-  PyObject *result = execute(plan, registers, (char *)block, is_accepted);
-  for (size_t index = 0; index < variable_count; index++) release(variables[index]);
-  return result;
+  Frame frame = {.registers = registers, .kept = kept, .block = (char *)block};
+  PyObject *result = execute(plan, &frame);
+  while (frame.kept_count) Py_XDECREF(kept[--frame.kept_count]);
+  if (result) return result;
+  if (frame.is_accepted) {
+    return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_ValueError, "the plan is damaged: it failed after it accepted");
+  }
+  if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception)) PyErr_Clear();
+  return NULL;
 }
 
 // `self` is a tuple of the plan's capsule and all that it points into. So the garbage collector sees those.
-static PyObject *fast_path(PyObject *self, PyObject *args, PyObject *keywords) {
-  const Plan *plan = PyCapsule_GetPointer(PyTuple_GetItem(self, 0), NULL);
-  bool is_accepted = false;
-  PyObject *result = run(plan, args, keywords, &is_accepted);
-  if (result) return result;
-  if (PyErr_Occurred()) {
-    if (is_accepted || !PyErr_ExceptionMatches(PyExc_Exception)) return NULL;
-    PyErr_Clear();
-  }
-  if (is_accepted) return PyErr_Format(PyExc_ValueError, "the plan is damaged: it failed after it took the call");
-  return PyObject_Call(plan->fallback, args, keywords);
+static const Plan *plan_in(PyObject *self) { return PyCapsule_GetPointer(PyTuple_GetItem(self, 0), NULL); }
+
+// A kernel's fast path, which is called as the kernel is.
+static PyObject *run_launch(PyObject *self, PyObject *args, PyObject *keywords) {
+  const Plan *plan = plan_in(self);
+  PyObject *result = run(plan, args, keywords);
+  return result || PyErr_Occurred() ? result : PyObject_Call(plan->fallback, args, keywords);
+}
+
+// An op's, which is given the tuple and the dict of a call.
+static PyObject *run_op(PyObject *self, PyObject *const *given, Py_ssize_t count) {
+  if (count != 2) return PyErr_Format(PyExc_TypeError, "an op's fast path takes a tuple and a dict");
+  const Plan *plan = plan_in(self);
+  PyObject *result = run(plan, given[0], given[1]);
+  return result || PyErr_Occurred() ? result : PyObject_Vectorcall(plan->fallback, given, 2, NULL);
 }
 
 // Why running an instruction would not be safe, or NULL.
 static const char *fault_in_instruction(const Plan *plan, size_t index) {
   const Instruction step = plan->instructions[index];
   if (step.opcode >= OPCODE_COUNT) return "an opcode is unknown";
+  if (step.condition > MUST_BE_FALSE) return "a condition is unknown";
   if (step.operand_count < FORMS[step.opcode].least || step.operand_count > FORMS[step.opcode].most) {
     return "an instruction has too few operands, or too many";
   }
@@ -403,10 +426,9 @@ static const char *fault_in_instruction(const Plan *plan, size_t index) {
   if (is_jump && (target <= index || target >= plan->instruction_count)) return "a jump leads to no later instruction";
   if (step.opcode >= WRITE_BYTES && step.opcode <= WRITE_UNSIGNED) {
     size_t size_at = plan->operands[step.first_operand + 2];
-    if (size_at >= plan->constant_count || plan->constants[size_at].kind != INTEGER) return "a size is no constant";
-    int64_t size = plan->constants[size_at].number;
-    int64_t room = (int64_t)(plan->parameter_bytes + offsetof(CUlaunchConfig, attributes)) - (int64_t)target;
-    if (size < 0 || size > room) return "a value lies outside the block";
+    if (size_at >= plan->constant_count || !is_integer(plan->constants[size_at])) return "a size is no constant";
+    int64_t size = number_of(plan->constants[size_at]);
+    if (size < 0 || (size_t)size + target > plan->block_bytes) return "a value lies outside the block";
   }
   return NULL;
 }
@@ -415,13 +437,16 @@ static const char *fault_in_plan(const Plan *plan) {
   const Driver *driver = &plan->driver;
   if (plan->register_count < plan->constant_count + 2) return "it has too few registers";
   if (plan->register_count > MAX_REGISTERS) return "it has too many registers";
-  if (plan->parameter_bytes > MAX_PARAMETER_BYTES || plan->parameter_bytes % 8) return "the block has a wrong size";
+  if (plan->instruction_count > MAX_INSTRUCTIONS) return "it has too many instructions";
+  if (plan->block_bytes < CONFIG_HEAD_BYTES || plan->block_bytes > MAX_BLOCK_BYTES || plan->block_bytes % 8) {
+    return "the block has a wrong size";
+  }
   if (plan->parameter_count > MAX_PARAMETERS) return "it has too many parameters";
   if (!driver->cuLaunchKernelEx || !driver->cuCtxGetCurrent || !driver->cuCtxPushCurrent || !driver->cuCtxPopCurrent) {
     return "a function of the driver is missing";
   }
   for (size_t index = 0; index < plan->parameter_count; index++) {
-    if (plan->parameter_offsets[index] > plan->parameter_bytes) return "a parameter lies outside the block";
+    if (plan->parameter_offsets[index] >= plan->block_bytes) return "a parameter lies outside the block";
   }
   for (size_t index = 0; index < plan->operand_count; index++) {
     if (plan->operands[index] >= plan->register_count) return "an operand is no register";
@@ -447,30 +472,29 @@ static const void *items_in(PyObject *bytes, size_t item_size, size_t *count) {
 
 static void free_plan(PyObject *capsule) { PyMem_Free(PyCapsule_GetPointer(capsule, NULL)); }
 
-static PyObject *make_function(PyObject *module, PyObject *args, PyObject *keywords) {
-  static PyMethodDef definition = {"launch", fast_path, METH_VARARGS | METH_KEYWORDS, NULL};
-  PyObject *instructions, *operands, *constants, *offsets, *attributes, *driver, *fallback;
-  Py_ssize_t register_count, parameter_bytes;
-  if (!PyArg_ParseTuple(args, "SSO!nnSSSO", &instructions, &operands, &PyTuple_Type, &constants, &register_count,
-                        &parameter_bytes, &offsets, &attributes, &driver, &fallback)) {
+static PyObject *make_function(PyObject *module, PyObject *args) {
+  static PyMethodDef for_launch = {"launch", run_launch, METH_VARARGS | METH_KEYWORDS, NULL};
+  static PyMethodDef for_op = {"launch", run_op, METH_FASTCALL, NULL};
+  PyObject *instructions, *operands, *constants, *block, *offsets, *attributes, *driver, *fallback;
+  Py_ssize_t register_count;
+  int is_op;
+  if (!PyArg_ParseTuple(args, "SSOnSSSSOp", &instructions, &operands, &constants, &register_count, &block, &offsets,
+                        &attributes, &driver, &fallback, &is_op)) {
     return NULL;
   }
-  if (constants->type != &PyTuple_Type) return PyErr_Format(PyExc_ValueError, "the constants must be a plain tuple");
+  if (constants->type != &PyTuple_Type) return PyErr_Format(PyExc_TypeError, "the constants must be a tuple");
   size_t constant_count = (size_t)PyObject_Size(constants), driver_count;
   Plan *plan = PyMem_Calloc(1, sizeof(Plan) + constant_count * sizeof(Value));
   if (!plan) return PyErr_NoMemory();
   for (size_t index = 0; index < constant_count; index++) {
-    PyObject *constant = PyTuple_GetItem(constants, (Py_ssize_t)index);
-    Py_IncRef(constant);
-    plan->constants[index] = from_object(constant);
-    release(plan->constants[index]);
+    plan->constants[index] = from_object(PyTuple_GetItem(constants, (Py_ssize_t)index));
   }
   plan->constant_count = constant_count;
   plan->register_count = (size_t)register_count;
-  plan->parameter_bytes = (size_t)parameter_bytes;
   plan->fallback = fallback;
   plan->instructions = items_in(instructions, sizeof(Instruction), &plan->instruction_count);
   plan->operands = items_in(operands, sizeof(uint32_t), &plan->operand_count);
+  plan->first_block = items_in(block, 1, &plan->block_bytes);
   plan->parameter_offsets = items_in(offsets, sizeof(uint32_t), &plan->parameter_count);
   plan->attributes = items_in(attributes, CU_LAUNCH_ATTRIBUTE_BYTES, &plan->attribute_count);
   const Driver *addresses = items_in(driver, sizeof(Driver), &driver_count);
@@ -487,15 +511,15 @@ static PyObject *make_function(PyObject *module, PyObject *args, PyObject *keywo
   }
   PyObject *self = Py_BuildValue("NO", capsule, args);
   if (!self) return NULL;
-  PyObject *function = PyCFunction_NewEx(&definition, self, NULL);
-  Py_DecRef(self);
+  PyObject *function = PyCFunction_NewEx(is_op ? &for_op : &for_launch, self, NULL);
+  Py_XDECREF(self);
   return function;
 }
 
 static PyMethodDef methods[] = {
-    {"make_function", make_function, METH_VARARGS | METH_KEYWORDS,
-     "make_function(instructions, operands, constants, register_count, parameter_bytes, parameter_offsets, "
-     "attributes, driver, fallback)"},
+    {"make_function", make_function, METH_VARARGS,
+     "make_function(instructions, operands, constants, register_count, block, parameter_offsets, attributes, driver, "
+     "fallback, is_op)"},
     {NULL, NULL, 0, NULL},
 };
 

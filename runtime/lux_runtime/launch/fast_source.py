@@ -43,6 +43,7 @@ class Source:
         self.constants: dict[str, Any] = {}
         self.conditions: list[str] = []
         self._assignments: dict[str, tuple[int, str]] = {}  # By variable: its condition's index, and its source.
+        self._classes: dict[str, type] = {}  # By variable, the one that is required already.
 
     def constant(self, value: Any) -> str:
         """An expression for a value. Only integers are written as text."""
@@ -63,6 +64,9 @@ class Source:
 
     def require_class(self, name: str, cls: type) -> None:
         """A variable is tested where it is assigned. That spares a condition for each of a struct's many fields."""
+        if self._classes.get(name) is cls:
+            return
+        self._classes[name] = cls
         if name in self._assignments:
             index, assignment = self._assignments.pop(name)
             self.conditions[index] = f"type{assignment} is {self.constant(cls)}"

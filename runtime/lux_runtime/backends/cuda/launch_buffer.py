@@ -103,9 +103,9 @@ def stream_value(plan: LaunchPlan, stream: str) -> tuple[int, str, str]:
     return plan.parameter_bytes + _STREAM_AT, "Q", stream
 
 
-def up_to_stream(plan: LaunchPlan, buffer: LaunchBuffer) -> bytes:
-    """The parameters and the sizes."""
-    return bytes(buffer[0][: plan.parameter_bytes + _STREAM_AT])
+def varying_bytes(plan: LaunchPlan) -> int:
+    """Of the part that changes between launches: the parameters, the sizes and the stream."""
+    return plan.parameter_bytes + _CONFIG_HEAD_BYTES
 
 
 def filled(

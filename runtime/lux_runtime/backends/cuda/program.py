@@ -165,7 +165,8 @@ class CudaProgram(Program):
             return step
 
         def natively(writer: NativeWriter) -> Step:
-            block = launch_buffer.up_to_stream(self.plan, self._buffer(launch, placed, stream=0))
+            memory, _ = self._buffer(launch, placed, stream=0)
+            block = bytes(memory[: launch_buffer.varying_bytes(self.plan)])
             if streams.libraries:
                 stream = f"{writer.constant(streams.libraries[0])}({self._context.ordinal})"
             else:

@@ -10,17 +10,18 @@ import ast
 import builtins
 import operator
 import struct
+from contextlib import contextmanager
 
 from ....launch.fast_source import NoFastPath
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable, Iterator, Mapping
     from typing import Any
 
 # In the order of launcher.c.
 OPCODES = """
-    MOVE JUMP_IF JUMP_UNLESS REQUIRE ACCEPT RETURN NOT IS HAS_CLASS LENGTH ITEM ATTRIBUTE TUPLE CALL
+    MOVE JUMP_IF JUMP_UNLESS ACCEPT RETURN NOT IS HAS_CLASS LENGTH ITEM ATTRIBUTE TUPLE CALL
     NEGATE ADD SUBTRACT MULTIPLY FLOOR_DIVIDE MODULO BIT_AND BIT_OR MIN MAX
     EQUAL NOT_EQUAL LESS AT_MOST GREATER AT_LEAST
     READ_TENSOR WRITE_BYTES WRITE_FLOAT WRITE_SIGNED WRITE_UNSIGNED LAUNCH
@@ -52,6 +53,7 @@ _OPERATORS: dict[type, tuple[Callable[..., Any], str]] = {
     ast.GtE: (operator.ge, "AT_LEAST"),
     ast.In: (lambda item, items: item in items, "CALL"),
 }
+_FOLDED = ("NEGATE", "ADD", "SUBTRACT", "MULTIPLY")  # Of constant integers, these are worked out here.
 # By the code of the struct module. The launcher leaves any other to that module.
 _WRITES = {
     **dict.fromkeys("fd", "WRITE_FLOAT"),
@@ -60,17 +62,30 @@ _WRITES = {
 }
 
 
+_CONDITIONS = {None: 0, True: 1, False: 2}
+
+
+class Instruction:
+    def __init__(self, opcode: str, operands: tuple[int, ...], target: int, has_result: bool) -> None:
+        self.opcode = opcode
+        self.operands = operands
+        self.target = target  # A register if it has a result. Otherwise an offset, or the index of an instruction.
+        self.has_result = has_result
+        self.must_be: bool | None = None  # The call is declined unless its result has this truth.
+
+
 class Assembler:
     """Until `finish`, the registers of variables count up from 0, and those of constants down from -1."""
 
-    def __init__(self, constants: Mapping[str, Any]) -> None:
+    def __init__(self, constants: Mapping[str, Any], block: bytes) -> None:
+        self.instructions: list[Instruction] = []
+        self._block = bytearray(block)
         self._named_constants = dict(constants)
         self._constants: list[Any] = []
         self._constant_registers: dict[object, int] = {}
         self._variables = {"args": 0, "keywords": 1}  # The call's tuple, and its dict or None.
         self._variable_count = len(self._variables)
-        self._instructions: list[tuple[str, int, tuple[int, ...]]] = []  # The opcode, the target and the operands.
-        self._immediate_targets: set[int] = set()  # The instructions whose target is no register.
+        self._last_landing = 0  # The index of the last instruction that a jump leads to.
 
     # Statements
 
@@ -78,16 +93,19 @@ class Assembler:
         self._named_constants[name] = value
 
     def require(self, source: str) -> None:
-        self._require(_parsed(source))
+        self._require(_parsed(source), True)
 
     def evaluate(self, source: str) -> int:
         return self._value(_parsed(source))
 
     def write(self, offset: int, code: str, source: str) -> None:
         """As `struct.pack_into` would, in the block."""
-        packer = struct.Struct(f"<{code}")
-        operands = self._constant(packer.pack), self.evaluate(source), self._constant(packer.size)
-        self._statement(_WRITES.get(code, "WRITE_BYTES"), *operands, target=offset)
+        packer, value = struct.Struct(f"<{code}"), self.evaluate(source)
+        if value < 0:
+            packer.pack_into(self._block, offset, self._constants[~value])
+        else:
+            operands = self._constant(packer.pack), value, self._constant(packer.size)
+            self._statement(_WRITES.get(code, "WRITE_BYTES"), *operands, target=offset)
 
     def accept(self) -> None:
         self._statement("ACCEPT")
@@ -95,20 +113,21 @@ class Assembler:
     def returns(self, source: str) -> None:
         self._statement("RETURN", self.evaluate(source))
 
-    def finish(self) -> tuple[bytes, bytes, tuple[Any, ...], int]:
-        """The instructions, their operands, the constants, and the number of registers."""
+    def finish(self) -> tuple[bytes, bytes, tuple[Any, ...], int, bytes]:
+        """The instructions, their operands, the constants, the number of registers, and the block to begin with."""
         first_variable = len(self._constants)
 
         def place(register: int) -> int:
             return ~register if register < 0 else first_variable + register
 
         words: list[int] = []
-        all_operands: list[int] = []
-        for index, (opcode, target, operands) in enumerate(self._instructions):
-            placed_target = target if index in self._immediate_targets else place(target)
-            words += OPCODES.index(opcode), placed_target, len(all_operands), len(operands)
-            all_operands += map(place, operands)
-        return as_words(words), as_words(all_operands), tuple(self._constants), first_variable + self._variable_count
+        operands: list[int] = []
+        for each in self.instructions:
+            target = place(each.target) if each.has_result else each.target
+            words += OPCODES.index(each.opcode), target, len(operands), len(each.operands), _CONDITIONS[each.must_be]
+            operands += map(place, each.operands)
+        register_count = first_variable + self._variable_count
+        return as_words(words), as_words(operands), tuple(self._constants), register_count, bytes(self._block)
 
     # Registers and instructions
 
@@ -125,29 +144,56 @@ class Assembler:
 
     def _compute(self, opcode: str, *operands: int, into: int | None = None) -> int:
         target = self._new_registers() if into is None else into
-        self._instructions.append((opcode, target, operands))
+        self.instructions.append(Instruction(opcode, operands, target, has_result=True))
         return target
 
-    def _statement(self, opcode: str, *operands: int, target: int = 0) -> int:
-        """It returns the instruction's index."""
-        index = len(self._instructions)
-        self._immediate_targets.add(index)
-        self._instructions.append((opcode, target, operands))
-        return index
+    def _statement(self, opcode: str, *operands: int, target: int = 0) -> Instruction:
+        self.instructions.append(Instruction(opcode, operands, target, has_result=False))
+        return self.instructions[-1]
 
-    def _land(self, jump: int) -> None:
-        """Make a jump lead to the instruction that comes next."""
-        opcode, _, operands = self._instructions[jump]
-        self._instructions[jump] = opcode, len(self._instructions), operands
+    def _land(self, *jumps: Instruction) -> None:
+        """Make jumps lead to the instruction that comes next."""
+        for jump in jumps:
+            jump.target = self._last_landing = len(self.instructions)
+
+    # Conditions
+
+    def _require(self, node: ast.expr, truth: bool) -> None:
+        match node:
+            case ast.UnaryOp(ast.Not(), operand):
+                self._require(operand, not truth)
+            case ast.Compare(value, [ast.IsNot()], [ast.Constant(builtins.Ellipsis)]) if truth:
+                self._value(value)  # That is how a fast path assigns a variable.
+            case ast.Compare(left, [ast.IsNot()], [right]):
+                self._require(ast.Compare(left, [ast.Is()], [right]), not truth)
+            case ast.BoolOp(operation, values) if isinstance(operation, ast.And) == truth:
+                for value in values:
+                    self._require(value, truth)
+            case ast.BoolOp(_, values):
+                self._require_any(values, truth)
+            case _:
+                self._require_register(self._value(node), truth)
+
+    def _require_any(self, values: list[ast.expr], truth: bool) -> None:
+        first, *others, last = values
+        opcode = "JUMP_IF" if truth else "JUMP_UNLESS"
+        jumps = [self._statement(opcode, self._value(first))]
+        with self._branch():
+            jumps += [self._statement(opcode, self._value(value)) for value in others]
+            self._require(last, truth)
+        self._land(*jumps)
+
+    def _require_register(self, register: int, truth: bool) -> None:
+        """The instruction that has just worked it out can check it too, unless a jump may have passed over that."""
+        if register < 0 and self._constants[~register] is truth:
+            return
+        last = self.instructions[-1] if self._last_landing < len(self.instructions) else None
+        is_just_made = last and last.has_result and last.target == register and last.opcode != "READ_TENSOR"
+        if not (last and is_just_made and last.must_be is None):
+            self._compute("MOVE", register)
+        self.instructions[-1].must_be = truth
 
     # Expressions
-
-    def _require(self, node: ast.expr) -> None:
-        if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
-            for condition in node.values:
-                self._require(condition)
-        else:
-            self._statement("REQUIRE", self._value(node))
 
     def _value(self, node: ast.expr) -> int:  # noqa: C901  (one case for each kind of expression)
         """The register that has it."""
@@ -220,43 +266,48 @@ class Assembler:
         if type(operation) not in _OPERATORS:
             raise NoFastPath
         function, opcode = _OPERATORS[type(operation)]
+        constants = [self._constants[~operand] for operand in operands if operand < 0]
+        if opcode in _FOLDED and list(map(type, constants)) == [int] * len(operands):
+            return self._constant(function(*constants))
         return self._compute(opcode, self._constant(function), *operands)
 
     # Branches
 
-    def _in_branch(self, node: ast.expr) -> int:
+    @contextmanager
+    def _branch(self) -> Iterator[None]:
         """What a branch assigns is unknown after it, since it may not have run."""
         before = dict(self._variables)
-        register = self._value(node)
+        yield
         self._variables = {name: place for name, place in self._variables.items() if before.get(name) == place}
-        return register
 
     def _comparisons(self, first: ast.expr, comparisons: list[ast.cmpop], others: list[ast.expr]) -> int:
         left, right = self._value(first), self._value(others[0])
         result, jumps = self._operate(comparisons[0], left, right), []
-        for comparison, other in zip(comparisons[1:], others[1:], strict=True):
-            jumps.append(self._statement("JUMP_UNLESS", result))
-            left, right = right, self._in_branch(other)
-            self._compute("MOVE", self._operate(comparison, left, right), into=result)
-        for jump in jumps:
-            self._land(jump)
+        with self._branch():
+            for comparison, other in zip(comparisons[1:], others[1:], strict=True):
+                jumps.append(self._statement("JUMP_UNLESS", result))
+                left, right = right, self._value(other)
+                self._compute("MOVE", self._operate(comparison, left, right), into=result)
+        self._land(*jumps)
         return result
 
     def _first_that_decides(self, values: list[ast.expr], jump_opcode: str) -> int:
         result, jumps = self._compute("MOVE", self._value(values[0])), []
-        for value in values[1:]:
-            jumps.append(self._statement(jump_opcode, result))
-            self._compute("MOVE", self._in_branch(value), into=result)
-        for jump in jumps:
-            self._land(jump)
+        with self._branch():
+            for value in values[1:]:
+                jumps.append(self._statement(jump_opcode, result))
+                self._compute("MOVE", self._value(value), into=result)
+        self._land(*jumps)
         return result
 
     def _choice(self, condition: ast.expr, if_true: ast.expr, if_false: ast.expr) -> int:
         past_true = self._statement("JUMP_UNLESS", self._value(condition))
-        result = self._compute("MOVE", self._in_branch(if_true))
+        with self._branch():
+            result = self._compute("MOVE", self._value(if_true))
         past_false = self._statement("JUMP_IF", self._constant(True))
         self._land(past_true)
-        self._compute("MOVE", self._in_branch(if_false), into=result)
+        with self._branch():
+            self._compute("MOVE", self._value(if_false), into=result)
         self._land(past_false)
         return result
 

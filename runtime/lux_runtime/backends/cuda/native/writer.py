@@ -54,13 +54,13 @@ class NativeWriter(CudaWriter):
         if not (reader.exchange_api and self._reads_alike(reader.exchange_api, array, view)):
             return attributes
         tensor = f"t{len(self.conditions)}"
-        self.conditions.append(f"type({name}) is {self.constant(type(array))}")
+        self.require_class(name, type(array))
         self.conditions.append(f"({tensor} := read_tensor({self.constant(reader.exchange_api)}, {name}))")
         return attributes | {key: f"{tensor}_{key}" for key in _READ_FROM_TENSORS} | {"tensor": tensor}
 
     def _reads_alike(self, api: Any, array: Any, view: ArrayView) -> bool:
         """Whether the API is of a version that we know, and says of the sample what its attributes do."""
-        assembler = Assembler({"api": api})
+        assembler = Assembler({"api": api}, self._empty_block())
         assembler.require("(t := read_tensor(api, args[0]))")
         assembler.returns("t_address, t_device, t_nbytes, t_is_contiguous, t_rank")
         read = self._finished(assembler, _decline)(array)
@@ -79,30 +79,27 @@ class NativeWriter(CudaWriter):
         self._values += launch_buffer.config_values(self.program.plan, sizes, stream)
 
     def launch_function(self, fallback: Call) -> Call:
-        return self._launching([], fallback, before=[], after=[], result="None")
+        return self._finished(self._assembled(before=[], after=[], result="None"), fallback)
 
     def op_function(
         self, fallback: Callable[..., Any] | None, before: list[str], after: list[str], result: str
     ) -> Callable[..., Any]:
-        unpacking = ["(keywords := args[1])", "(args := args[0])"]
-        return self._launching(unpacking, fallback or _decline, before, after, result)
+        return self._finished(self._assembled(before, after, result), fallback or _decline, is_op=True)
 
     def bound_function(self, block: bytes, stream: str, fallback: Step) -> Step:
         """It launches with this block, on the stream that the expression gives. Its fallback keeps all alive."""
-        assembler = Assembler({**self.constants, "block": block})
+        assembler = Assembler(self.constants, block)
         assembler.require("not (args or keywords)")
-        assembler.write(0, f"{len(block)}s", "block")
         assembler.write(*launch_buffer.stream_value(self.program.plan, stream))
         self._launch(assembler, before=[])
         assembler.returns("None")
         return self._finished(assembler, fallback)
 
-    def _launching(
-        self, first: list[str], fallback: Callable[..., Any], before: list[str], after: list[str], result: str
-    ) -> Callable[..., Any]:
-        assembler = Assembler({**self.constants, "program": self.program})
-        for expression in first:
-            assembler.evaluate(expression)
+    def _empty_block(self) -> bytes:
+        return bytes(launch_buffer.varying_bytes(self.program.plan))
+
+    def _assembled(self, before: list[str], after: list[str], result: str) -> Assembler:
+        assembler = Assembler({**self.constants, "program": self.program}, self._empty_block())
         for condition in self.conditions:
             assembler.require(condition)
         assembler.require("program.code is not None")  # Its register keeps the module loaded until the call ends.
@@ -112,7 +109,7 @@ class NativeWriter(CudaWriter):
         for expression in after:
             assembler.evaluate(expression)
         assembler.returns(result)
-        return self._finished(assembler, fallback)
+        return assembler
 
     def _launch(self, assembler: Assembler, before: list[str]) -> None:
         assembler.accept()
@@ -121,17 +118,17 @@ class NativeWriter(CudaWriter):
         assembler.define("fail", self._function.fail)
         assembler.evaluate("(status := launch_kernel()) and fail(status)")
 
-    def _finished(self, assembler: Assembler, fallback: Callable[..., Any]) -> Callable[..., Any]:
+    def _finished(self, assembler: Assembler, fallback: Callable[..., Any], is_op: bool = False) -> Callable[..., Any]:
         plan = self.program.plan
         addresses = [*map(driver.address_of, _DRIVER_FUNCTIONS), *self._function.handles()]
         try:
             function: Callable[..., Any] = self._make_function(
                 *assembler.finish(),
-                plan.parameter_bytes,
                 as_words(launch_buffer.parameter_offsets(plan)),
                 launch_buffer.attribute_bytes(self.sample.geometry),
                 struct.pack(f"<{len(addresses)}Q", *addresses),
                 fallback,
+                is_op,
             )
         except ValueError as error:  # It is past one of the launcher's limits.
             raise NoFastPath(str(error)) from None
