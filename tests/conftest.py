@@ -80,7 +80,7 @@ def _a_users_machine(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("LUX_")]:
             patch.delenv(name)
-        patch.setenv("LUX_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("LUX_CACHE_DIR", os.environ.get("CACHE_FOR_TESTS") or str(tmp_path_factory.mktemp("cache")))
         folders = os.environ["PATH"].split(os.pathsep)
         for index, folder in enumerate(folders):
             if shutil.which("nvcc", path=folder):

@@ -52,7 +52,7 @@ def in_python(source, args):
 
 
 def test_the_runtime_and_the_launcher_have_the_same_instructions():
-    source = (native_launcher.SOURCES / "launcher.c").read_text()
+    source = (native_launcher.SOURCES / "plan.h").read_text()
     assert re.findall(r"^  X\((\w+),", source, re.MULTILINE) == assembling.OPCODES
     assert f"MAX_AXES = {assembling.MAX_AXES}," in source
 

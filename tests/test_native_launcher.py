@@ -229,7 +229,7 @@ def test_the_tools_that_an_editable_install_keeps_need_no_compiler(native, binar
 
 
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
-def test_the_sanitizers_find_nothing_in_it(tmp_path):
+def test_the_sanitizers_find_nothing_in_it(tmp_path, stand_in_module, op_project):
     """The tests that compare it with Python and with the checked path run again, on a build with both."""
     built = tmp_path / "launcher.so"
     options = "-std=c11 -O1 -g -shared -fPIC -fsanitize=address,undefined -fno-sanitize-recover=all".split()
@@ -247,17 +247,16 @@ def test_the_sanitizers_find_nothing_in_it(tmp_path):
             "-p",
             "no:cacheprovider",
             "--capture=sys",
-            "--durations=12",
             "-k",
             chosen,
             *files,
         ),
         cwd=ROOT,
+        CACHE_FOR_TESTS=os.environ["LUX_CACHE_DIR"],  # It has the two fixtures' kernels. NVRTC would be slow there.
         LAUNCHER_UNDER_TEST=built,
         LD_PRELOAD=" ".join(libraries),
         ASAN_OPTIONS="detect_leaks=0:malloc_context_size=0",  # Python frees little when it exits.
         PYTHONMALLOC="malloc",
     )
-    print(said)
     assert " passed" in said
     assert "skipped" not in said

@@ -35,7 +35,7 @@ def ready_path(processor: str) -> Path:
 
 def _key(processor: str) -> str:
     # A checkout on Windows may have other line ends.
-    texts = [(SOURCES / name).read_text("utf-8") for name in ("launcher.c", "foreign.h")]
+    texts = [path.read_text("utf-8") for path in sorted(SOURCES.glob("*.[ch]"))]
     return disk_cache.digest("launcher", texts, ZIG_VERSION, _OPTIONS, processor)
 
 

@@ -1,5 +1,6 @@
 // What the launcher uses of CPython, DLPack and the CUDA driver. All three keep these stable.
 // They are declared here so that the build needs no headers, and no C library, for either processor.
+#pragma once
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>

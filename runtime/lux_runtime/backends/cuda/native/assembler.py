@@ -1,4 +1,4 @@
-"""Turns the Python source of a fast path into the launcher's instructions, which launcher.c explains.
+"""Turns the Python source of a fast path into the launcher's instructions, which its plan.h lists.
 
 It knows only the part of Python that fast paths are written in, and raises NoFastPath for the rest.
 Each value gets a register of its own, and jumps only lead forward.
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Mapping
     from typing import Any
 
-# In the order of launcher.c.
+# In the order of plan.h.
 OPCODES = """
     MOVE JUMP_IF JUMP_UNLESS ACCEPT RETURN NOT IS HAS_CLASS LENGTH ITEM ATTRIBUTE TUPLE CALL
     NEGATE ADD SUBTRACT MULTIPLY FLOOR_DIVIDE MODULO BIT_AND BIT_OR MIN MAX
