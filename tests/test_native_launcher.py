@@ -145,6 +145,14 @@ def test_other_tensors_are_not_asked_for_theirs(native, driver, monkeypatch):
     assert asked == []
 
 
+def test_a_parameter_takes_the_fast_path_of_a_tensor(native, driver, libraries, monkeypatch):
+    axpy, parameter = native.entry("axpy"), libraries["torch"].nn.Parameter(on_device(driver, np.zeros(8, "f")))
+    assert launcher_after_repeats(axpy, driver) == "native"
+    monkeypatch.setattr(lux.kernel_cache("cuda", 0), "get", None)
+    axpy(2.0, parameter, parameter, parameter, 8, threads=8)
+    assert driver.launches[-1].values("fQQQi")[1] == parameter.data_ptr()
+
+
 def test_a_bound_launch_follows_the_current_stream_and_outlives_its_kernel(native, driver, libraries):
     x = Tensor(on_device(driver, np.zeros(8, "f")))
     with native.entry("axpy").load("cuda") as kernel:

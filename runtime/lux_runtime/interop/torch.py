@@ -168,7 +168,6 @@ def _tensor_type(dtype: str) -> Any:
 def fast_reader(sample: Any) -> FastReader:
     torch = sys.modules["torch"]
     tensor = torch.Tensor
-    is_plain = type(sample) in (tensor, torch.nn.Parameter)  # A subclass may have its own answers.
     tensor_type = _tensor_type(dtypes.name_of(sample.dtype))
     if tensor_type is None:
         guard = "isinstance({array}, {cls}) and {array}.dtype is {dtype} and {array}.is_cuda and {is_dense}({array})"
@@ -186,7 +185,8 @@ def fast_reader(sample: Any) -> FastReader:
             "element_strides": "{array}.stride()",
         },
         stream="{current_stream}({device})",
-        exchange_api=getattr(tensor, "__dlpack_c_exchange_api__", None) if is_plain else None,
+        exchange_api=getattr(tensor, "__dlpack_c_exchange_api__", None),
+        plain_classes=(tensor, torch.nn.Parameter),
         values={
             "cls": tensor,
             "has_tensor_type": tensor_type and tensor_type.__instancecheck__,  # As `isinstance`, less its look-up.

@@ -242,13 +242,15 @@ class FastReader:
         stream: str = "",
         address_guard: str = "{address} is not None",
         exchange_api: Any = None,
+        plain_classes: tuple[type, ...] = (),
     ) -> None:
         self.guard = guard  # True only for an array that gives a view, of the sample's library and dtype.
         self.attributes = attributes  # By the names of ArrayView. `element_strides` has only those that are whole.
         self.values = values
         self.stream = stream  # The library's current stream on `{device}`.
         self.address_guard = address_guard  # The rest of the guard. It must evaluate `{address}` first, and once.
-        self.exchange_api = exchange_api  # The capsule of DLPack's C exchange API, for arrays of the sample's class.
+        self.exchange_api = exchange_api  # The capsule of DLPack's C exchange API, if the library has that.
+        self.plain_classes = plain_classes  # Those that it may read. A subclass may have its own answers.
 
 
 def fields_of(dtype: Any) -> RecordFields | None:

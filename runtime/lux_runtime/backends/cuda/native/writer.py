@@ -51,15 +51,16 @@ class NativeWriter(CudaWriter):
         self, name: str, reader: FastReader, attributes: Attributes, array: Any, view: ArrayView
     ) -> Attributes:
         """With DLPack's exchange API, one call of C gives them all."""
-        if not (reader.exchange_api and self._reads_alike(reader.exchange_api, array, view)):
+        if type(array) not in reader.plain_classes or not self._reads_alike(reader.exchange_api, array, view):
             return attributes
         tensor = f"t{len(self.conditions)}"
-        self.require_class(name, type(array))
+        if self._classes.get(name) not in reader.plain_classes:
+            self.conditions.append(" or ".join(f"type({name}) is {self.constant(cls)}" for cls in reader.plain_classes))
         self.conditions.append(f"({tensor} := read_tensor({self.constant(reader.exchange_api)}, {name}))")
         return attributes | {key: f"{tensor}_{key}" for key in _READ_FROM_TENSORS} | {"tensor": tensor}
 
     def _reads_alike(self, api: Any, array: Any, view: ArrayView) -> bool:
-        """Whether the API is of a version that we know, and says of the sample what its attributes do."""
+        """Whether there is an API, of a version that we know, that says of the sample what its attributes do."""
         assembler = Assembler({"api": api}, self._empty_block())
         assembler.require("(t := read_tensor(api, args[0]))")
         assembler.returns("t_address, t_device, t_nbytes, t_is_contiguous, t_rank")
