@@ -14,6 +14,8 @@ import pytest
 
 from hatch_lux.compile import native_launcher
 from lux_runtime.backends.cuda.native import assembler as assembling
+from lux_runtime.backends.cuda.native import loading
+from lux_runtime.compiler import disk_cache
 from lux_runtime.launch.fast_source import NoFastPath
 from stand_ins.arrays import ExchangeApi, Tensor
 from stand_ins.plans import BLOCK_BYTES, DECLINED, Bench, assembler_with
@@ -55,6 +57,12 @@ def test_the_runtime_and_the_launcher_have_the_same_instructions():
     source = (native_launcher.SOURCES / "plan.h").read_text()
     assert re.findall(r"^  X\((\w+),", source, re.MULTILINE) == assembling.OPCODES
     assert f"MAX_AXES = {assembling.MAX_AXES}," in source
+
+
+def test_a_change_to_the_launcher_is_noticed():
+    """An external runtime meets the launchers of older wheels. If instructions act otherwise now, raise the version."""
+    sources = [path.read_text("utf-8") for path in sorted(native_launcher.SOURCES.glob("*.[ch]"))]
+    assert (loading.VERSION, disk_cache.digest(sources)[:12]) == (1, "9e690555465f")
 
 
 @pytest.mark.parametrize("form", [form for form in FORMS if form.count("{}") <= 2])
