@@ -32,6 +32,7 @@ _FEATURES = (
     "subgroup",
     "subgroup-barrier",
     "float32-filterable",
+    "texture-format16bit-norm",
     "texture-adapter-specific-format-features",
 )
 _COPY_ALIGNMENT = 4
