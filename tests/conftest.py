@@ -15,7 +15,9 @@ from hatch_lux.config.project import Project
 from lux_runtime import BackendUnavailable
 from lux_runtime.backends import devices
 from lux_runtime.backends.cuda.native import loading
-from support import ROOT, Sample, run
+from lux_runtime.family import Family
+from lux_runtime.launch import shared
+from support import AXPY, AXPY_TABLE, CUDA, EXTERNAL, ONE_TARGET, ROOT, WEBGPU, Sample, run
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -177,15 +179,32 @@ def machine(monkeypatch, cold_cache):
         monkeypatch.setattr(driver, "api", lambda: made)
         monkeypatch.setattr(device, "_devices", {})
         monkeypatch.setattr(devices, "_unavailable", {})
+        monkeypatch.setattr(devices, "_settled", {})
         forget()
         return made
 
+    real_ones = {*device._devices.values()} & {*shared.devices_in_use}
+    shared.devices_in_use -= real_ones
     yield install
     for opened in device._devices.values():
+        opened.empty_cache()
+        shared.devices_in_use.discard(opened)
         for kernel in list(opened.cache._kernels.values()):
             kernel.close()  # While the stand-in is there to take its handles back.
+    shared.devices_in_use |= real_ones
     gc.collect()
     forget()
+
+
+@pytest.fixture(params=[CUDA, WEBGPU, "host", "stand-in"])
+def anywhere(request):
+    """The name of each backend. The last is CUDA with the stand-in driver."""
+    if request.param != "stand-in":
+        return request.param
+    from stand_ins import kernels
+
+    kernels.install(request.getfixturevalue("machine")(80))
+    return "cuda"
 
 
 @pytest.fixture
@@ -207,6 +226,17 @@ def op_project(sample):
     project = sample(files, (folder / "tables.toml").read_text())
     project.module()
     return project
+
+
+@pytest.fixture(scope="session")
+def axpy_project(sample):
+    return sample(AXPY, EXTERNAL + ONE_TARGET + AXPY_TABLE)
+
+
+@pytest.fixture
+def twins(axpy_project):
+    """axpy for every backend. It has seen no call."""
+    return Family(vars(axpy_project.module("axpy"))).entry_point("axpy")
 
 
 @pytest.fixture(scope="session")

@@ -154,7 +154,7 @@ def test_our_own_arrays_are_cleared_on_the_stream_of_the_launch(ops, driver, che
     kept = []  # To free one would wait for the device.
     for _ in range(4):
         kept.append(op(values, 4, stream=55))
-        memory = driver.memory(kept[-1].__lux_array__[2], 4, "i")
+        memory = driver.memory(kept[-1].native, 4, "i")
         assert memory.all()
         driver.finish(55)
         assert (memory.any(), driver.launches[-1].stream) == (False, 55)

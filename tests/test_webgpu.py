@@ -4,6 +4,7 @@ import gc
 import os
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -120,7 +121,9 @@ def test_bind_groups_are_reused_and_go_with_their_buffers(monkeypatch):
 def test_limits_are_named_before_the_dispatch():
     kernel, (x, y, out) = wgsl(AXPY_WGSL), arrays(8)
     with pytest.raises(lux.ArgumentError, match=r"max-compute-workgroups-per-dimension of \d+"):
-        kernel(2.0, 8, x, y, out, threads=256 * 2**31)
+        kernel(2.0, 8, x, y, out, grid=(1, 2**31))
+    with pytest.raises(lux.ArgumentError, match="a u32 must count the threads along x"):
+        kernel(2.0, 8, x, y, out, threads=2**32)
     with pytest.raises(lux.ArgumentError, match=r"fixes the block at \(256, 1, 1\)"):
         kernel(2.0, 8, x, y, out, threads=8, block=128)
     with pytest.raises(lux.ArgumentError, match="stream= is for CUDA"):
@@ -229,3 +232,108 @@ def test_devices_that_are_dropped_are_freed_and_wgpu_is_patched_once(sample):
         use(new_device())
     gc.collect()
     assert ([device() for device in dropped], len(patches)) == ([None] * 5, 1)
+
+
+PLACES = """
+    struct Ids { @builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) local: u32, }
+    alias Named = Ids;
+    @group(0) @binding(0) var<storage, read_write> lux_out: array<vec4u>;
+    @group(0) @binding(2) var<uniform> last: u32;
+    @group(0) @binding(1) var<storage, read_write> unused: array<u32>;
+    var<workgroup> first: u32;
+    @compute @workgroup_size(1) fn other() { unused[0] = 1u; }
+    @compute @workgroup_size(2)
+    fn main(ids: Named, @builtin(global_invocation_id) id: vec3u, @builtin(num_workgroups) all: vec3<u32>,) {
+        if ids.local == 0 { first = id.x; }
+        workgroupBarrier();
+        lux_out[id.y * all.x * 2 + id.x] = vec4(first + ids.local, ids.group.x, all.x * all.y, last);
+    }
+"""
+
+
+def test_a_grid_past_the_limit_along_x_sees_the_ids_of_one_dispatch(device):
+    kernel = lux.compile(lux.KernelSource.from_string(PLACES, "wgsl", entry_point="main"), device)
+    for groups in (65535, 65536, 2 * 65535 + 7):
+        x = np.tile(np.arange(2 * groups), 2)
+        expected = np.stack(np.broadcast_arrays(x, x // 2, 2 * groups, 9), axis=1)
+        direct, captured = (lux.to_device(np.full(expected.shape, 77, "I"), device=device) for _ in range(2))
+        kernel(direct, 9, grid=(groups, 2))
+        with lux.capture() as steps:
+            kernel(captured, 9, grid=(groups, 2))
+        steps()
+        assert (direct.numpy() == expected).all() and (captured.numpy() == expected).all()
+
+
+def test_a_grid_can_be_read_from_the_device(device):
+    kernel, (x, y, out) = wgsl(AXPY_WGSL, device), arrays(1024)
+    grids = lux.to_device(np.array([[1, 1, 1], [2, 1, 1]], "I"), device=device)
+    own = device.create_buffer_with_data(data=np.array([3, 1, 1], "I"), usage="INDIRECT")
+    on_device = [lux.to_device(array, device=device) for array in (x, y, out)]
+
+    def written(run):
+        on_device[2].fill(np.nan)
+        run()
+        count = np.isfinite(on_device[2].numpy()).sum()
+        assert_close(on_device[2].numpy()[:count], (2 * x + y)[:count])
+        return count
+
+    for grid, count in [(grids[0], 256), (grids[1], 512), (own, 768)] * 3:
+        assert written(partial(kernel, 2.0, 1024, *on_device, grid=grid)) == count
+    with lux.capture() as steps:
+        kernel(2.0, 1024, *on_device, grid=grids[1])
+    grids[1].write([4, 1, 1])
+    assert written(steps) == 1024
+
+    unfit = {"three values of uint32": grids, "INDIRECT": upload(device, x), "same wgpu": lux.zeros(3, "I", "host")}
+    for message, grid in unfit.items():
+        with pytest.raises(lux.ArgumentError, match=f"grid needs .*{message}"):
+            kernel(2.0, 1024, *on_device, grid=grid)
+    with pytest.raises(lux.ArgumentError, match="grid needs a buffer of its own"):
+        kernel(2.0, 1024, *on_device, grid=on_device[2].view("I")[:3])
+    own.destroy()
+    with pytest.raises(lux.LaunchError, match="destroyed"):
+        kernel(2.0, 1024, *on_device, grid=own)
+
+
+def test_a_replay_with_a_destroyed_buffer_is_an_exception(device, axpy):
+    x, y, out = arrays(8)
+    buffers = [upload(device, array) for array in (x, y, out)]
+    with lux.capture() as steps:
+        axpy(2.0, *buffers, 8)
+    steps()
+    assert_close(download(device, buffers[2]), 2 * x + y)
+    buffers[0].destroy()
+    with pytest.raises(lux.LaunchError, match="destroyed"):
+        steps()
+
+
+def test_a_device_array_whose_buffer_was_destroyed_gives_exceptions(device):
+    array = lux.zeros(8, "f", device=device)
+    array.native.destroy()
+    for use in (array.copy, array.numpy, partial(array.fill, 0), partial(array.fill, 1), partial(array.write, [0] * 8)):
+        with pytest.raises(lux.LaunchError, match="destroyed"):
+            use()
+
+
+def test_an_adapter_can_be_chosen_and_our_device_had():
+    import wgpu
+
+    adapter = wgpu.gpu.request_adapter_sync()
+    first, second = (lux.zeros(2, "I", device=adapter) for _ in range(2))
+    assert first.device is second.device is not lux.default_device("webgpu")
+    assert first.device.adapter is adapter
+    ours = lux.to_device(np.array([3, 4], "f"), "webgpu")
+    assert list(download(lux.default_device("webgpu"), ours.native)) == [3, 4]
+
+
+def test_the_default_adapter_can_be_named(monkeypatch):
+    import wgpu
+
+    from lux_runtime.backends.webgpu import adapters
+
+    for adapter in wgpu.gpu.enumerate_adapters_sync():
+        monkeypatch.setenv("LUX_WEBGPU_ADAPTER", adapter.summary.upper())
+        assert adapters._default_adapter().summary == adapter.summary
+    monkeypatch.setenv("LUX_WEBGPU_ADAPTER", "abacus")
+    with pytest.raises(lux.BackendUnavailable, match=r"'abacus'. The adapters are: .+"):
+        adapters.default_device()

@@ -15,6 +15,7 @@ _HOMES = {
     "Array": "launch.device_array",
     "BackendUnavailable": "model.errors",
     "Binary": "package.registry",
+    "Capture": "launch.capture",
     "Case": "tools.parity",
     "CompileError": "model.errors",
     "DeviceArray": "launch.device_array",
@@ -32,22 +33,35 @@ _HOMES = {
     "ParityError": "model.errors",
     "Registry": "package.registry",
     "Variant": "model.variants",
+    "capture": "launch.capture",
     "compile": "package.loader",
+    "default_device": "backends.devices",
+    "empty": "backends.arrays",
+    "empty_cache": "backends.arrays",
     "kernel_cache": "backends.devices",
     "load_binary": "package.loader",
     "op": "ops.op",
     "options": "package.options",
     "pointer": "interop.pointer",
-    "to_device": "backends.devices",
+    "synchronize": "backends.devices",
+    "to_device": "backends.arrays",
     "verify": "tools.parity",
+    "zeros": "backends.arrays",
 }
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     # Freezers such as PyInstaller find the lazy modules through these imports too.
+    from .backends.arrays import empty as empty
+    from .backends.arrays import empty_cache as empty_cache
+    from .backends.arrays import to_device as to_device
+    from .backends.arrays import zeros as zeros
+    from .backends.devices import default_device as default_device
     from .backends.devices import kernel_cache as kernel_cache
-    from .backends.devices import to_device as to_device
+    from .backends.devices import synchronize as synchronize
     from .interop.pointer import pointer as pointer
+    from .launch.capture import Capture as Capture
+    from .launch.capture import capture as capture
     from .launch.device_array import Array as Array
     from .launch.device_array import DeviceArray as DeviceArray
     from .launch.kernel import Kernel as Kernel

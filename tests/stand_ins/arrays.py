@@ -287,6 +287,7 @@ class Torch(_Library):
         names = {"HalfTensor": "float16", "FloatTensor": "float32", "DoubleTensor": "float64", "IntTensor": "int32"}
         self.FloatTensor = _TensorType("FloatTensor", (), {"dtype": _TORCH_DTYPES["float32"], "is_cuda": False})
         self.cuda = SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=self.stream))
+        self.cuda.is_initialized = lambda: False  # Otherwise a capture would need the real dispatch modes.
         for name, dtype in names.items():
             setattr(self.cuda, name, _TensorType(name, (), {"dtype": _TORCH_DTYPES[dtype], "is_cuda": True}))
         self.modes = []

@@ -11,6 +11,7 @@ import re
 import struct
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
+from functools import partialmethod
 
 import numpy as np
 from cuda.bindings import driver as real
@@ -128,6 +129,10 @@ class StandInDriver(Images):
         self._capture_mode = _CAPTURE_MODES.CU_STREAM_CAPTURE_MODE_GLOBAL
         self._handles = itertools.count(1000)
         self._queues = defaultdict(deque)
+        self._graphs_begun = {}  # Stream: the work that it has captured.
+        self.graph_launches = []  # The stream of each.
+        self.waits = 0  # Of the host, for the device.
+        self.max_bytes = 1 << 28  # Of all allocations together.
         place_of_a_context = ctypes.POINTER(ctypes.c_void_p)
         self._c_functions = {
             b"cuLaunchKernelEx": ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(self._launch),
@@ -162,9 +167,13 @@ class StandInDriver(Images):
         raise AssertionError(f"illegal address {address:#x}")
 
     def enqueue(self, stream, work):
-        self._queues[int(stream) or LEGACY_STREAM].append(work)
+        if int(stream) in self._graphs_begun:
+            self._graphs_begun[int(stream)].append(work)
+        else:
+            self._queues[int(stream) or LEGACY_STREAM].append(work)
 
     def finish(self, stream):
+        self.waits += 1
         queue = self._queues[int(stream) or LEGACY_STREAM]
         while queue:
             queue.popleft()()
@@ -336,7 +345,7 @@ class StandInDriver(Images):
         return (OK,)
 
     def cuStreamIsCapturing(self, stream):
-        return OK, real.CUstreamCaptureStatus(int(self.is_capturing))
+        return OK, real.CUstreamCaptureStatus(int(self.is_capturing or int(stream) in self._graphs_begun))
 
     def cuThreadExchangeStreamCaptureMode(self, mode):
         previous, self._capture_mode = self._capture_mode, mode
@@ -361,13 +370,36 @@ class StandInDriver(Images):
         self.enqueue(stream, wait)
         return (OK,)
 
-    cuEventDestroy = _destroy
+    def cuStreamCreate(self, flags):
+        return OK, real.CUstream(self._new("stream"))
+
+    cuEventDestroy = cuStreamDestroy = _destroy
+
+    # Graphs. One is the list of its work.
+
+    def cuStreamBeginCapture(self, stream, mode):
+        self._graphs_begun[int(stream)] = []
+        return (OK,)
+
+    def cuStreamEndCapture(self, stream):
+        return OK, self._new(self._graphs_begun.pop(int(stream)))
+
+    def cuGraphInstantiate(self, graph, flags):
+        return OK, self._new(list(self.objects[graph]))
+
+    def cuGraphLaunch(self, graph, stream):
+        self.graph_launches.append(int(stream))
+        for work in self.objects[graph]:
+            self.enqueue(stream, work)
+        return (OK,)
+
+    cuGraphDestroy = cuGraphExecDestroy = _destroy
 
     # Memory.
 
     def cuMemAlloc(self, nbytes):
         self._unsafe_during_capture()
-        if not 0 < nbytes < 1 << 28:
+        if not 0 < nbytes < self.max_bytes - sum(data.nbytes for _, data in self.allocations.values()):
             return Status.CUDA_ERROR_OUT_OF_MEMORY, None
         return OK, self.allocate(nbytes, self.contexts[-1]).ctypes.data
 
@@ -394,8 +426,20 @@ class StandInDriver(Images):
         # From pageable memory, the real one too may return before the copy has arrived.
         return self.cuMemcpyHtoDAsync(target, source, nbytes, LEGACY_STREAM)
 
-    def cuMemsetD8Async(self, target, value, nbytes, stream):
-        self.enqueue(stream, lambda: self.memory(target, nbytes).fill(value))
+    def _memset(self, dtype, target, value, count, stream):
+        if target % np.dtype(dtype).itemsize:
+            return (Status.CUDA_ERROR_INVALID_VALUE,)
+        self.enqueue(stream, lambda: self.memory(target, count, dtype).fill(value))
+        return (OK,)
+
+    cuMemsetD8Async = partialmethod(_memset, np.uint8)
+    cuMemsetD16Async = partialmethod(_memset, np.uint16)
+    cuMemsetD32Async = partialmethod(_memset, np.uint32)
+
+    def cuMemcpyDtoDAsync(self, target, source, nbytes, stream):
+        if abs(target - source) < nbytes:
+            return (Status.CUDA_ERROR_INVALID_VALUE,)  # The real one gives no error, and no sure result.
+        self.enqueue(stream, lambda: np.copyto(self.memory(target, nbytes), self.memory(source, nbytes)))
         return (OK,)
 
     def cuMemcpyDtoH(self, target, source, nbytes):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..launch.device_array import Allocator
+from ..launch.allocator import Allocator
 from ..launch.memory_cache import DeviceCache
 
 TYPE_CHECKING = False
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class Device(Allocator):
+    is_always_the_default = True  # Whether a backend that has given it for no device in particular always will.
+
     def __init__(self, native: Any, name: str) -> None:
         super().__init__(native, name)
         self.cache = DeviceCache()

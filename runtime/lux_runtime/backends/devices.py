@@ -1,18 +1,17 @@
-"""Opening devices, finding the one that an array is on, and copying an array to one."""
+"""Opening devices, and finding the one that an array is on."""
 
 from __future__ import annotations
 
-import copyreg
 import os
 from _thread import RLock
 
 from ..interop import host as host_arrays
 from ..interop import resident
-from ..interop.view import describe, held_values
-from ..launch import scope
-from ..launch.device_array import DeviceArray
+from ..interop.view import held_values
+from ..launch import capture, scope
+from ..launch.shared import devices_in_use
 from ..model import dtypes
-from ..model.errors import ArgumentError, BackendUnavailable
+from ..model.errors import BackendUnavailable, LaunchError
 from . import AUTOMATIC, BACKENDS, check_name
 
 TYPE_CHECKING = False
@@ -36,6 +35,7 @@ _NEVER_ON_A_DEVICE = frozenset((bool, int, float, complex, tuple, list, dict, by
 _lock = RLock()
 _modules: dict[str, Backend] = {}
 _unavailable: dict[str, str] = {}  # Looking for a driver is slow, and the answer holds for the process.
+_settled: dict[tuple[str | None, int | None], Device] = {}  # What `device_for` will always give, by its arguments.
 
 
 def _renew_lock() -> None:
@@ -46,6 +46,7 @@ def _renew_lock() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
+    os.register_at_fork(after_in_child=lambda: _settled.clear())
 
 
 def _module(name: str) -> Backend:
@@ -98,11 +99,23 @@ def dtype_of(value: Any) -> str | None:
     return cuda_arrays.dtype_of(value)
 
 
-def default_device(backend: str | None, wanted: Any = None) -> Device:
+def device_for(backend: str | None, wanted: Any = None) -> Device:
     """The device that is asked for, or else the first that host arrays could run on."""
+    if backend is None and wanted is None:
+        backend = scope.preferred_backend()
+    try:
+        return _settled[backend, wanted]
+    except (KeyError, TypeError):
+        device = _look_for_device(backend, wanted)
+    if type(wanted) is int or (wanted is None and device.is_always_the_default):
+        _settled[backend, wanted] = device
+    return device
+
+
+def _look_for_device(backend: str | None, wanted: Any) -> Device:
     if wanted is not None and backend is None:
         backend = "cuda" if isinstance(wanted, int) else "webgpu"
-    if backend := backend or scope.preferred_backend():
+    if backend:
         return open_device(backend, wanted)
     reasons = []
     for name in AUTOMATIC:
@@ -115,27 +128,22 @@ def default_device(backend: str | None, wanted: Any = None) -> Device:
 
 def kernel_cache(backend: str | None = None, device: Any = None) -> KernelCache:
     """The memory cache that the runtime uses for a device."""
-    return default_device(backend, device).cache
+    return device_for(backend, device).cache
 
 
-def to_device(array: Any, backend: str | None = None, device: Any = None) -> DeviceArray:
-    """Copy a host array to a backend: by default, the one that host arrays would run on."""
-    import numpy
-
-    if owner(array) is not None:
-        raise ArgumentError(f"to_device needs a host array; got {describe(array)}, which kernels take as it is")
-    try:
-        values = numpy.asarray(array, order="C")
-    except ValueError as error:
-        raise ArgumentError(f"to_device needs an array: {error}") from None
-    if values.dtype.hasobject or not values.dtype.isnative or values.dtype.kind in "SU":
-        raise ArgumentError(f"to_device needs plain numbers in this machine's byte order; got dtype {values.dtype}")
-    target = default_device(backend, device)
-    memory, memory_owner = target.allocate(values.nbytes)
-    if values.nbytes:
-        target.write(memory, values)
-    return DeviceArray(target, memory, values.dtype, values.shape, memory_owner)
+def default_device(backend: str | None = None) -> Any:
+    """Where host arrays run, as `device=` takes it: a CUDA ordinal, or the wgpu device that the runtime has made."""
+    return device_for(backend).native
 
 
-# A device array is pickled and copied by its values. A copy of its address would dangle.
-copyreg.pickle(DeviceArray, lambda array: (to_device, (array.numpy(), array.backend)))
+def synchronize() -> None:
+    """Wait for the work on every device that is in use. Raises LaunchError for the first where some has failed."""
+    capture.refuse("a wait for the device")
+    errors = []
+    for device in list(devices_in_use):
+        try:
+            device.synchronize()
+        except Exception as error:  # That of another copy of the runtime is of another class.
+            errors.append(error)
+    if errors:
+        raise LaunchError(str(errors[0])) from errors[0]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from ..interop import host, resident
-from ..interop.view import Mismatch, describe, unwrapped
+from ..interop.view import Mismatch, describe, unwrapped, with_replaced
 from ..launch.checked import ArgumentReader
 from ..launch.images import host_image
 from ..launch.launcher import untraced
@@ -11,7 +13,7 @@ from ..launch.plan import make_plan, without_cuda_options
 from ..launch.program import Program
 from ..model.errors import BackendUnavailable, KernelNotFound, LaunchError
 from ..model.signature import BitField, Sampler, Scalar, Vector, is_value
-from .device import Device
+from .host_memory import HostMemoryDevice
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,12 +22,14 @@ if TYPE_CHECKING:
 
     from ..interop.view import ArrayView
     from ..launch.checked import Launch
+    from ..launch.images import HostImage
     from ..launch.plan import Slot
     from ..launch.program import Step
     from ..model.compilation import Compiled
     from ..model.description import KernelInfo
     from ..model.signature import Signature
     from ..model.variants import Specialization
+    from .device import Device
 
 _GEOMETRY_KEYWORDS = ("threads", "grid", "block")
 
@@ -78,17 +82,17 @@ def run_reference(reference: AuthorFunction, args: Sequence[Any], options: dict[
         raise LaunchError(f"{reference.path} returned a new array; a reference writes into its arguments")
 
 
-class HostDevice(Device):
+class HostDevice(HostMemoryDevice):
     backend = "host"
 
     def allocate(self, nbytes: int) -> tuple[bytearray, None]:
-        return bytearray(nbytes), None
+        try:
+            return bytearray(nbytes), None
+        except MemoryError:
+            raise LaunchError(f"{self.name} cannot allocate {nbytes:,} bytes") from None
 
-    def write(self, memory: bytearray, array: Any) -> None:
-        memory[:] = array.tobytes()
-
-    def read(self, memory: bytearray, array: Any) -> None:
-        host.fill(array, memory)
+    def bytes_of(self, memory: bytearray, nbytes: int) -> memoryview:
+        return memoryview(memory)[:nbytes]
 
     def load(self, compiled: Compiled, signature: Signature, info: KernelInfo) -> Program:
         """Its code is the path of the reference."""
@@ -119,25 +123,34 @@ def device_of(value: Any) -> None:
 
 
 def _as_numpy(value: Any) -> Any:
-    """An array from `lux.to_device` on the host, or in a `lux.pointer`, as a NumPy array. Anything else as it is."""
+    """A device array on the host, or in a `lux.pointer`, as a NumPy array. Anything else as it is."""
     value = unwrapped(value)
     view = resident.view_of(value, HostDevice.backend)
     if view is None:
         return value
     import numpy
 
-    return numpy.ndarray(value.shape, value.dtype, view.memory)
+    return numpy.ndarray(value.shape, value.dtype, view.memory, view.offset)
+
+
+def _as_it_is_now(value: Any) -> Any:
+    """A kernel gets a value's bytes when it is bound or captured. A reference must not see later changes either."""
+    return with_replaced(value, lambda item: item.copy() if _is_numpy_memory(item) else item)
+
+
+def _is_numpy_memory(value: Any) -> bool:
+    return host.is_array(value) or type(value).__name__ == "void"
 
 
 def for_a_reference(slot: Slot, value: Any) -> Any:
     """A struct that is given in parts comes as a dict of all its fields. Those left out are zero, or None."""
     if not slot.has_parts:
-        return _as_numpy(value)
+        return _as_it_is_now(value) if is_value(slot.parameter.type) else _as_numpy(value)
     from ..launch.composites import parts_of
 
     parts = parts_of(slot, value)
     if parts is None or (parts and parts[0].key is None):
-        return for_a_reference(parts[0].slot, value) if parts else value
+        return for_a_reference(parts[0].slot, value) if parts else _as_it_is_now(value)
     if isinstance(slot.parameter.type, Vector):
         return [for_a_reference(part.slot, part.value) for part in parts]
     given = {part.slot.parameter.name: for_a_reference(part.slot, part.value) for part in parts}
@@ -157,14 +170,18 @@ class _HostReader(ArgumentReader):
     def array(self, value: Any) -> ArrayView | None:
         if value is None:
             return None
-        array = _as_numpy(value)
-        if not host.is_array(array):
+        view = host.view_of(value) if host.is_array(value) else resident.view_of(value, HostDevice.backend)
+        if view is None:
             raise Mismatch("a NumPy array", describe(value))
-        return host.view_of(array)
+        return view
 
-    def image(self, slot: Slot, value: Any) -> None:
-        if not isinstance(slot.parameter.type, Sampler) and host_image(slot, value) is None:
+    def image(self, slot: Slot, value: Any) -> HostImage | None:
+        if isinstance(slot.parameter.type, Sampler):
+            return None
+        image = host_image(slot, value)
+        if image is None:
             raise Mismatch("a NumPy image", describe(value))
+        return image
 
     def value(self, slot: Slot, value: Any) -> None:
         """A reference takes any value for a parameter whose type is not known."""
@@ -180,4 +197,6 @@ class _HostProgram(Program):
         for name in _GEOMETRY_KEYWORDS:
             sizes = getattr(launch.options, name)
             options[name] = sizes[0] if len(sizes) == 1 else sizes or None
-        return lambda: run_reference(code, args, options)
+        step = partial(run_reference, code, args, options)
+        vars(step)["launch"] = launch  # Its device arrays must not go back to the pool.
+        return step

@@ -13,7 +13,7 @@ from ..launch.plan import make_plan, without_cuda_options
 from ..launch.program import Program
 from ..model.errors import BackendUnavailable, CompileError, KernelNotFound, LaunchError
 from ..model.signature import Field, Opaque, Struct, is_writable
-from .device import Device
+from .host_memory import HostMemoryDevice
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ..model.compilation import Compiled
     from ..model.description import KernelInfo
     from ..model.signature import Signature
+    from .device import Device
 
 _STORAGE_MODE_SHARED = 0
 _PIPELINE_OPTION_ARGUMENT_INFO = 1
@@ -33,6 +34,7 @@ _ARGUMENT_TYPE_BUFFER = 0
 _ARGUMENT_ACCESS_READ_ONLY = 0
 _COMMAND_BUFFER_STATUS_ERROR = 5
 _MAX_INLINE_BYTES = 4096
+_IS_ALIGNED = Check("first_byte", "is a multiple of", 16, "a slice that starts at a multiple of 16 bytes", "{value}")
 
 _devices: dict[tuple[int, Any], MetalDevice] = {}  # By process too: a child must not use its parent's.
 
@@ -56,7 +58,7 @@ def device_of(value: Any) -> None:
     return None
 
 
-class MetalDevice(Device):
+class MetalDevice(HostMemoryDevice):
     backend = "metal"
 
     def __init__(self, native: Any) -> None:
@@ -69,11 +71,8 @@ class MetalDevice(Device):
             raise LaunchError(f"{self.name} cannot allocate {nbytes:,} bytes")
         return buffer, None
 
-    def write(self, memory: Any, array: Any) -> None:
-        memory.contents().as_buffer(array.nbytes)[:] = array.tobytes()
-
-    def read(self, memory: Any, array: Any) -> None:
-        host.fill(array, memory.contents().as_buffer(array.nbytes))
+    def bytes_of(self, memory: Any, nbytes: int) -> memoryview:
+        return memoryview(memory.contents().as_buffer(nbytes))
 
     def load(self, compiled: Compiled, signature: Signature, info: KernelInfo) -> Program:
         library = self._binary_library(compiled.data) if compiled.targets else self._source_library(compiled, info.path)
@@ -101,6 +100,7 @@ class MetalDevice(Device):
             max_threads=max_threads,
             array_checks=lambda _: (
                 Check("device", "equals", self.native, "an array on this Metal device", "another"),
+                _IS_ALIGNED,
             ),
             geometry_checks=(*without_cuda_options(self.backend), block_fits),
         )
@@ -212,5 +212,5 @@ class _MetalProgram(Program):
                 buffer = staged[extent]
                 if is_writable(slot.parameter.type) and value.writable:
                     outputs.append((buffer, value.memory))
-            encoder.setBuffer_offset_atIndex_(buffer, 0, index)
+            encoder.setBuffer_offset_atIndex_(buffer, value.offset, index)
         return outputs

@@ -1,17 +1,19 @@
-"""Arrays that speak DLPack."""
+"""DLPack: reading the arrays of others, and handing ours over."""
 
 from __future__ import annotations
 
 import ctypes
 import struct
 
+from ..model import dtypes
 from .view import LEGACY_STREAM, ArrayView, Stream
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_CUDA_DEVICE_TYPES = (2, 13)  # Device memory and managed memory.
+CUDA_DEVICE_TYPE = 2
+_CUDA_DEVICE_TYPES = (CUDA_DEVICE_TYPE, 13)  # Managed memory too.
 _DTYPES = {
     0: "int{bits}",
     1: "uint{bits}",
@@ -27,7 +29,8 @@ _DTYPES = {
 _DO_NOT_SYNCHRONIZE = -1
 _VERSIONED_HEAD = "<24xQ"  # The version, the context and the deleter, then the flags.
 _READ_ONLY_FLAG = 1
-_TENSOR = "<QiiiBBHQQQ"
+_TENSOR_HEAD = "<QiiiBBH"  # The data, the device's type and ordinal, the rank, and the dtype's code, bits and lanes.
+_TENSOR = f"{_TENSOR_HEAD}QQQ"  # Then the shape, the strides and the offset.
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -68,14 +71,19 @@ def _read(layout: str, address: int) -> tuple[Any, ...]:
     return struct.unpack(layout, ctypes.string_at(address, struct.calcsize(layout)))
 
 
-def read_capsule(capsule: Any) -> ArrayView:
-    """The capsule stays unconsumed in the view, so dropping the view releases the tensor."""
+def _tensor_in(capsule: Any) -> tuple[int, int]:
+    """The address of its DLTensor, and its flags."""
     name = _capsule_name(capsule)
     address = _capsule_pointer(capsule, name)
-    flags = 0
-    if name == b"dltensor_versioned":
-        (flags,) = _read(_VERSIONED_HEAD, address)
-        address += struct.calcsize(_VERSIONED_HEAD)
+    if name != b"dltensor_versioned":
+        return address, 0
+    (flags,) = _read(_VERSIONED_HEAD, address)
+    return address + struct.calcsize(_VERSIONED_HEAD), flags
+
+
+def read_capsule(capsule: Any) -> ArrayView:
+    """The capsule stays unconsumed in the view, so dropping the view releases the tensor."""
+    address, flags = _tensor_in(capsule)
     data, _, device, ndim, code, bits, lanes, shape, strides, byte_offset = _read(_TENSOR, address)
     itemsize = bits * lanes // 8
     return ArrayView(
@@ -88,3 +96,39 @@ def read_capsule(capsule: Any) -> ArrayView:
         writable=not flags & _READ_ONLY_FLAG,
         memory=capsule,
     )
+
+
+class _Outline:
+    """What NumPy makes an array of that has a view's shape and itemsize. Nothing may read that array."""
+
+    def __init__(self, view: ArrayView) -> None:
+        self.view = view
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (view.address or view.itemsize, False),  # NumPy takes no null pointer.
+            "shape": view.shape,
+            "typestr": "<c16" if view.itemsize == 16 else f"<u{view.itemsize}",
+        }
+
+
+def capsule_of(view: ArrayView, max_version: tuple[int, int] | None) -> Any:
+    """For a contiguous array on CUDA. It keeps the view alive.
+
+    A consumer may release it in any thread, and while the interpreter goes down, so its deleter must be C.
+    NumPy has one. So NumPy exports an outline of the array, and the device and the dtype are written over that.
+    """
+    import numpy
+
+    bits = 8 * view.itemsize
+    code = next((code for code, name in _DTYPES.items() if name.format(bits=bits) == view.dtype), None)
+    if code is None or view.dtype not in dtypes.SIZES:
+        raise BufferError(f"DLPack has no {view.dtype}: view the array as uint8")
+    outline: Any = numpy.asarray(_Outline(view))
+    try:
+        capsule = outline.__dlpack__(max_version=max_version)
+    except TypeError:  # Before NumPy 2.1. A consumer must take the old kind of capsule too.
+        capsule = outline.__dlpack__()
+    address = view.address if view.nbytes else 0
+    head = struct.pack(_TENSOR_HEAD, address, CUDA_DEVICE_TYPE, view.device, view.rank, code, bits, 1)
+    ctypes.memmove(_tensor_in(capsule)[0], head, len(head))
+    return capsule

@@ -1,46 +1,67 @@
-"""Arrays from `lux.to_device`.
+"""Device arrays.
 
-Each bundled runtime has a DeviceArray class of its own. They know each other's arrays by `__lux_array__`,
-whose layout is fixed for good: (backend, device, memory, dtype, shape, nbytes).
-`device` and `memory` are the backend's own values. Memory that is an integer is an address.
+Each bundled runtime has a DeviceArray class of its own. They know each other's arrays by `__lux_resident__`, a tuple
+to which a later release may only add:
+
+    backend, device, memory, dtype, shape, nbytes, offset, is_last, is_ordered
+
+`device` and `memory` are the backend's own values. Memory that is an integer is the array's address. In any other,
+the array begins at `offset`. `is_last` says that no other array's bytes follow it there. `is_ordered` says that all
+work on it is ordered with CUDA's default stream. The first release has `__lux_array__`, with the first six.
 """
 
 from __future__ import annotations
 
-from .view import ArrayView, FastReader, fields_of
+from .view import ArrayView, FastReader, Stream, fields_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_DEFAULT_STREAM = Stream(is_default=True)
+
+
+def _described(value: Any) -> Any:
+    if described := getattr(value, "__lux_resident__", None):
+        return described
+    described = getattr(value, "__lux_array__", None)
+    return described and (*described, 0, True, True)
+
 
 def place_of(value: Any) -> tuple[str, Any] | None:
     """The backend and the device, if the value is such an array."""
-    described = getattr(value, "__lux_array__", None)
+    described = _described(value)
     return (described[0], described[1]) if described else None
-
-
-def memory_of(value: Any) -> Any:
-    """None unless the value is such an array."""
-    described = getattr(value, "__lux_array__", None)
-    return described[2] if described else None
 
 
 def view_of(value: Any, backend: str) -> ArrayView | None:
     """None unless the value is such an array, on this backend."""
-    described = getattr(value, "__lux_array__", None)
+    described = _described(value)
     if not described or described[0] != backend:
         return None
-    _, device, memory, dtype, shape, _ = described
+    _, device, memory, dtype, shape, _, offset, is_last, is_ordered, *_ = described
+    has_address = isinstance(memory, int)
     return ArrayView(
-        address=memory if isinstance(memory, int) else None,
+        address=memory if has_address else None,
         device=device,
         dtype=dtype,
         itemsize=value.dtype.itemsize,
         shape=shape,
+        stream=_DEFAULT_STREAM if has_address and is_ordered else None,
         fields=fields_of(value.dtype),
         memory=memory,
+        offset=offset,
+        is_last=is_last,
+        array=value,
     )
+
+
+def overlap(first: ArrayView, second: ArrayView) -> bool:
+    """Whether two contiguous arrays on one device share a byte."""
+    if first.address is None and first.memory is not second.memory:
+        return False
+    one, other = first.address or first.offset, second.address or second.offset
+    return max(one, other) < min(one + first.nbytes, other + second.nbytes)
 
 
 def _element_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -48,11 +69,12 @@ def _element_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def fast_reader(sample: Any) -> FastReader:
+    described = "{array}.__lux_resident__" if hasattr(sample, "__lux_resident__") else "{array}.__lux_array__"
     return FastReader(
-        guard="type({array}) is {cls} and {array}.dtype is {dtype} and {array}.__lux_array__[0] == {backend}",
+        guard="type({array}) is {cls} and {array}.dtype is {dtype} and {array}.backend == {backend}",
         attributes={
-            "address": "{array}.__lux_array__[2]",
-            "device": "{array}.__lux_array__[1]",
+            "address": f"{described}[2]",
+            "device": f"{described}[1]",
             "is_contiguous": "True",
             "nbytes": "{array}.nbytes",
             "shape": "{array}.shape",

@@ -65,6 +65,14 @@ def watch_test() -> Callable[[], object]:
     )
 
 
+def is_watched_in_a_capture() -> bool:
+    """By anything but the guard that `lux.capture` has set."""
+    count_modes, *others = watchers()
+    mode_at = getattr(sys.modules["torch"]._C, "_get_dispatch_stack_at", None)
+    modes = [mode_at(index) for index in range(count_modes())] if mode_at else []  # type: ignore[call-overload]
+    return not all(hasattr(mode, "is_lux_guard") for mode in modes) or any(watcher() for watcher in others)
+
+
 def locate(tensor: Any) -> Location | None:
     ordinal = tensor.get_device() if tensor.is_cuda else -1  # A fake CUDA tensor gives -1 too.
     return (ordinal, 0) if ordinal >= 0 else None

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 
 LEGACY_STREAM = 1  # Stream 0, as the driver, DLPack and the array interface all name it.
+WORD_BYTES = 4
 
 
 class Mismatch(Exception):
@@ -82,7 +83,7 @@ def describe(value: Any) -> str:
 class Stream:
     """How a launch is ordered with the other work on a CUDA array. Each library has one of these ways."""
 
-    __slots__ = ("announce", "current", "must_finish", "pending")
+    __slots__ = ("announce", "current", "is_default", "must_finish", "pending")
 
     def __init__(
         self,
@@ -91,17 +92,22 @@ class Stream:
         pending: Callable[[], int | None] | None = None,
         announce: Callable[[int], object] | None = None,
         must_finish: bool = False,
+        is_default: bool = False,
     ) -> None:
         self.current = current  # Gives the library's current stream on a device. A launch goes there by default.
         self.pending = pending  # Gives the stream that may still be working on the array.
         self.announce = announce  # Tells the library the launch's stream, so that it makes that stream wait.
         self.must_finish = must_finish  # The library cannot wait for a launch, so the call does before it returns.
+        self.is_default = is_default  # The array belongs to the default stream, wherever the launch goes.
 
 
 class ArrayView:
     """The checks of a LaunchPlan read these attributes by name. One that is None is not known, or does not apply."""
 
-    __slots__ = ("address", "device", "dtype", "fields", "itemsize", "memory", "shape", "stream", "strides", "writable")
+    __slots__ = (
+        "address", "array", "device", "dtype", "fields", "is_last", "itemsize", "memory", "offset", "shape", "stream",
+        "strides", "writable",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -116,6 +122,9 @@ class ArrayView:
         stream: Stream | None = None,
         fields: RecordFields | None = None,
         memory: Any = None,
+        offset: int = 0,
+        is_last: bool = True,
+        array: Any = None,
     ) -> None:
         self.address = address  # None for a host array, which is copied, and for a backend that has no addresses.
         self.device = device  # The backend's own value for it.
@@ -127,6 +136,9 @@ class ArrayView:
         self.stream = stream
         self.fields = fields
         self.memory = memory  # What holds the values: a NumPy array, a backend's buffer, or a DLPack capsule.
+        self.offset = offset  # The bytes before it in a backend's buffer.
+        self.is_last = is_last  # Whether no other array's bytes follow it there.
+        self.array = array  # If this is given, the view keeps it alive.
 
     @property
     def is_numpy(self) -> bool:
@@ -204,6 +216,21 @@ class ArrayView:
     @property
     def nonzero_bytes(self) -> int | None:
         return self.nbytes or None
+
+    @property
+    def padded_bytes(self) -> int | None:
+        """As `nonzero_bytes`, in whole 32-bit words."""
+        return self.nbytes + -self.nbytes % WORD_BYTES or None
+
+    @property
+    def first_byte(self) -> int | None:
+        """Its offset, if it has any bytes."""
+        return self.offset if self.nbytes else None
+
+    @property
+    def shares_last_word(self) -> bool:
+        """Whether its last 32-bit word holds bytes of the array that it was cut from."""
+        return not self.is_last and bool((self.offset + self.nbytes) % WORD_BYTES and self.nbytes)
 
     @property
     def record_bytes(self) -> int | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..interop import host
-from ..interop.view import ArrayView, Mismatch, unwrapped
+from ..interop.view import ArrayView, Mismatch, describe, unwrapped
 from ..model.errors import ArgumentError
 from ..model.signature import BitField, Pointer, Sampler, Strided, Texture, triple
 from .checks import TESTS
@@ -31,6 +31,7 @@ class Geometry:
         self.grid_x, self.grid_y, self.grid_z = self.grid
         block_x, block_y, self.block_z = self.block
         self.threads_per_block = block_x * block_y * self.block_z
+        self.grid_array = options.grid_array  # If there is one, only the device knows the grid.
         self.shared = options.shared
         self.stream = options.stream
         self.cooperative = options.cooperative
@@ -95,6 +96,9 @@ class ArgumentReader:
 
     def stream(self, value: Any) -> Any:
         return value
+
+    def grid_array(self, value: Any) -> Any:
+        raise Mismatch("one to three integers, since only WebGPU can read a grid from the device", describe(value))
 
 
 def check_call(plan: LaunchPlan, reader: ArgumentReader, args: tuple[Any, ...], given: dict[str, Any]) -> Launch:
@@ -177,6 +181,11 @@ def check_geometry(plan: LaunchPlan, reader: ArgumentReader, options: LaunchOpti
             geometry.stream = reader.stream(geometry.stream)
         except Mismatch as mismatch:
             raise ArgumentError(f"{plan.label}: stream {mismatch}") from None
+    if geometry.grid_array is not None:
+        try:
+            geometry.grid_array = reader.grid_array(geometry.grid_array)
+        except Mismatch as mismatch:
+            raise ArgumentError(f"{plan.label}: grid {mismatch}") from None
     return geometry
 
 

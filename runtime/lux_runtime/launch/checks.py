@@ -6,6 +6,7 @@ the message. A fast path is generated from the same check, through its test's so
 
 from __future__ import annotations
 
+from ..interop.view import WORD_BYTES
 from ..model import dtypes
 from ..model.record import Record
 from ..model.signature import Pointer, Strided, Vector, dtype_in, is_class, is_value, is_writable
@@ -132,13 +133,18 @@ def _element_checks(pointer: Pointer) -> Iterator[Check]:
             allowed.append(f"complex{8 * stride}")
         if dtype in dtypes.PARTS:  # They may come as pairs of real numbers, or as raw memory.
             allowed += [dtypes.PARTS[dtype], "uint8", "int64", "uint64"]
-        if pointer.spelling.removeprefix("const ") == "char*":  # C's name for bytes.
+        if points_to_chars(pointer):
             allowed.append("uint8")
-        yield Check("dtype", "is one of", tuple(allowed), f"an array of {dtype}")
+        yield Check("dtype", "is one of", (*allowed, *pointer.packed), f"an array of {(*pointer.packed, dtype)[0]}")
     if takes_records and stride:
         yield Check("record_bytes", "equals", stride, f"records of {stride} bytes", "records of {value}")
     if isinstance(pointer.element, Vector) and pointer.element.count == 3 and stride == 4 * lane_size:
         yield _ROWS_OF_FOUR
+
+
+def points_to_chars(pointer: Pointer) -> bool:
+    """That is C's name for bytes, of either sign."""
+    return pointer.spelling.removeprefix("const ") == "char*"
 
 
 def _array_dtype(pointer: Pointer) -> str | None:
@@ -151,6 +157,9 @@ def _size_checks(pointer: Pointer, is_bound: bool) -> Iterator[Check]:
     stride, min_bytes = pointer.stride, pointer.min_bytes
     # C++ code may read a plain array through a vector pointer, and handle what is left over by itself.
     may_have_a_tail = _array_dtype(pointer) not in (None, *dtypes.PARTS) and not is_bound
+    if pointer.packed and stride == WORD_BYTES:  # Its last word is padded.
+        yield Check("padded_bytes", "is at least", min_bytes, f"at least {min_bytes} bytes")
+        return
     if stride > 1 and not may_have_a_tail:
         yield Check("nbytes", "is a multiple of", stride, f"whole elements of {stride} bytes", "{value} bytes")
     if min_bytes:

@@ -1,14 +1,29 @@
-"""Arrays that stay on a device, for programs that have no array library there."""
+"""Arrays that stay on a device. They are storage for kernels, and have no arithmetic."""
 
 from __future__ import annotations
 
-from ..interop.view import LEGACY_STREAM
+import sys
+
+from ..interop import resident
+from ..interop.view import LEGACY_STREAM, Mismatch, describe
 from ..model import dtypes
 from ..model.errors import ArgumentError
+from ..model.signature import Scalar
+from . import capture
+from .array_types import array_type, dtype_of, lengths_of, size_of
+from .pool import Lease
+from .values import pack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Protocol
+    from collections.abc import Iterator, Sequence
+    from typing import Any, Protocol, SupportsIndex
+
+    from ..interop.view import ArrayView
+    from .allocator import Allocator
+    from .array_types import ArrayType
+
+    Shape = SupportsIndex | Sequence[SupportsIndex]
 
     class _Shaped(Protocol):
         @property
@@ -29,89 +44,202 @@ if TYPE_CHECKING:
 else:
     Array = object
 
-_USUAL_MULTIPROCESSORS = 32
-
-
-class Allocator:
-    """A device, as far as arrays need it. `memory` is whatever its backend has for a buffer."""
-
-    backend: str
-    has_cuda_addresses = False  # Whether `memory` is an address that other CUDA libraries can use.
-
-    def __init__(self, native: Any, name: str) -> None:
-        self.native = native  # The backend's own value for the device.
-        self.name = name
-
-    def allocate(self, nbytes: int) -> tuple[Any, object]:
-        """The memory, and an object that frees it when dropped."""
-        raise NotImplementedError
-
-    def write(self, memory: Any, array: Any) -> None:
-        raise NotImplementedError
-
-    def read(self, memory: Any, array: Any) -> None:
-        raise NotImplementedError
-
-    def clear(self, memory: Any, nbytes: int, stream: int) -> None:
-        """Write zeros, in order with the launches of a stream, where the backend has streams."""
-        import numpy
-
-        self.write(memory, numpy.zeros(nbytes, numpy.uint8))
-
-    def multiprocessors(self) -> int:
-        """Only CUDA tells. A kernel that is sized by this number has to be right for any."""
-        return _USUAL_MULTIPROCESSORS
-
 
 class DeviceArray:
-    """Made by `to_device` and `Kernel.variable`. On CUDA, PyTorch and CuPy take it without a copy."""
+    """A C-contiguous array on a device. `lux.empty`, `lux.zeros`, `lux.to_device` and ops make them.
+
+    NumPy reads one by a copy. On CUDA, PyTorch, CuPy and JAX take it without a copy.
+    """
+
+    dtype: Any
+    shape: tuple[int, ...]
+    size: int
+    nbytes: int
+    _is_ordered = True  # Whether all work on it is ordered with the default stream.
 
     def __init__(
-        self, device: Allocator, memory: Any, dtype: Any, shape: tuple[int, ...], owner: object = None
+        self,
+        device: Allocator,
+        memory: Any,
+        type_: ArrayType,
+        owner: object = None,
+        offset: int = 0,
+        is_last: bool = True,
     ) -> None:
+        self.dtype, name, self.shape, self.size, self.nbytes = type_
         self.backend = device.backend
-        self.dtype = dtype
-        self.shape = shape
-        self.size = 1
-        for length in shape:
-            self.size *= length
-        self.nbytes: int = self.size * dtype.itemsize
         self._device = device
-        self._memory = memory
         self._owner = owner
-        # Every copy of the runtime reads this, so its layout is fixed for good. See `interop.resident`.
-        self.__lux_array__ = device.backend, device.native, memory, dtypes.name_of(dtype), shape, self.nbytes
+        # Every copy of the runtime reads this. See `interop.resident`.
+        self.__lux_resident__ = (
+            device.backend, device.native, memory, name, self.shape, self.nbytes, offset, is_last, self._is_ordered,
+        )  # fmt: skip
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def device(self) -> Any:
+        """As `lux.empty` takes it: a CUDA ordinal, or a wgpu device."""
+        return self._device.native
+
+    def _view(self) -> ArrayView:
+        view = resident.view_of(self, self.backend)
+        assert view is not None
+        return view
+
+    # Views
+
+    def reshape(self, *shape: Any) -> DeviceArray:
+        """The same memory in another shape, in which one length may be -1."""
+        lengths = lengths_of(shape[0] if len(shape) == 1 else shape)
+        known = size_of(tuple([length for length in lengths if length != -1]))
+        if lengths.count(-1) == 1 and known and not self.size % known:
+            lengths = tuple([self.size // known if length == -1 else length for length in lengths])
+        if min(lengths, default=0) < 0 or size_of(lengths) != self.size:
+            raise ArgumentError(f"an array of shape {self.shape} cannot be reshaped to {lengths}")
+        return self._part(0, array_type(lengths, self.dtype))
+
+    def view(self, dtype: Any) -> DeviceArray:
+        """The same bytes as another dtype. As in NumPy, the last axis changes its length to fit."""
+        dtype, shape = dtype_of(dtype), self.shape
+        if dtype.itemsize != self.dtype.itemsize:
+            if not shape or not dtype.itemsize or shape[-1] * self.dtype.itemsize % dtype.itemsize:
+                raise ArgumentError(f"the last axis of {self.dtype}{list(shape)} holds no whole number of {dtype}")
+            shape = (*shape[:-1], shape[-1] * self.dtype.itemsize // dtype.itemsize)
+        view = self._view()
+        if past := (view.address or view.offset) % dtype.alignment:
+            need = f"to start at a multiple of {dtype.alignment} bytes"
+            raise ArgumentError(f"a view as {dtype} needs {need}; this slice starts {past} past one")
+        return self._part(0, array_type(shape, dtype))
+
+    def __getitem__(self, index: SupportsIndex | slice) -> DeviceArray:
+        """A view of one item of the first axis, or of several in a row."""
+        if not self.shape:
+            raise IndexError("an array with no axes cannot be indexed")
+        length, item_shape = self.shape[0], self.shape[1:]
+        if isinstance(index, slice):
+            items = range(length)[index]
+            if items.step != 1:
+                raise ArgumentError(f"a device array is contiguous, so a slice needs a step of 1; got {items.step}")
+            first, shape = items.start, (len(items), *item_shape)
+        else:
+            first, shape = _position(index, length), item_shape
+        return self._part(first * size_of(item_shape) * self.dtype.itemsize, array_type(shape, self.dtype))
+
+    def _part(self, start: int, type_: ArrayType) -> DeviceArray:
+        view, nbytes = self._view(), type_[-1]
+        is_last = view.is_last and start + nbytes == self.nbytes
+        if self._device.has_cuda_addresses:
+            return type(self)(self._device, view.memory + start, type_, self._owner, 0, is_last)
+        return type(self)(self._device, view.memory, type_, self._owner, view.offset + start, is_last)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a device array with no axes has no length and no truth: read it with .numpy()")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[DeviceArray]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __eq__(self, other: object) -> bool:
+        """Python would compare by identity, and so call `flags[0] == 1` false whatever it holds."""
+        if isinstance(other, (int, float, complex)):
+            raise TypeError("a device array cannot be compared with a number: read it with .numpy()")
+        return NotImplemented
+
+    __hash__ = object.__hash__
+
+    # Work on the device
+
+    def fill(self, value: Any) -> None:
+        """Set each element. A number is checked as a kernel's scalar is."""
+        element = _element_bytes(value, self.dtype)
+        if self.nbytes:
+            self._device.submit(self._device.fill_command(self._view(), element))
+
+    def copy(self) -> DeviceArray:
+        """In new memory on the same device."""
+        return copy_of(self._device, self)
+
+    def write(self, values: Any) -> None:
+        """Replace the content with as many values of the same dtype. Python numbers take the dtype.
+
+        From an array on the same device, that is a copy on the device.
+        """
+        if resident.place_of(values) == (self.backend, self.device):
+            self._check_holds(values)
+            _copy(self._device, self, values)
+            return
+        import numpy
+
+        capture.refuse("a copy from the host", "write before each replay, or from a device array")
+        array = numpy.asarray(values, order="C")
+        if not hasattr(values, "dtype"):
+            array = _converted_if_exact(array, self.dtype)
+        self._check_holds(array)
+        if self.nbytes:
+            self._device.upload(self._view(), array)
+
+    def _check_holds(self, array: Any) -> None:
+        # Bytes stand for a struct, whose fields only the kernel knows.
+        is_struct_as_bytes = self.dtype == "uint8" and array.dtype.names
+        if not (array.dtype == self.dtype or is_struct_as_bytes) or array.nbytes != self.nbytes:
+            raise ArgumentError(f"write needs {self.size} values of {self.dtype}; got {array.size} of {array.dtype}")
+
+    # Reading
 
     def numpy(self) -> Any:
         """A copy on the host, once the launches so far have finished."""
         import numpy
 
+        capture.refuse("a read of a device array", "read it after a replay")
         array = numpy.empty(self.shape, self.dtype)
         if self.nbytes:
-            self._device.read(self._memory, array)
+            self._device.download(self._view(), array)
         return array
 
-    def write(self, values: Any) -> None:
-        """Replace the content with as many values of the same dtype. Python numbers take the dtype."""
-        import numpy
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if copy is False:
+            raise ValueError("NumPy cannot read a device array without a copy")
+        return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
 
-        array = numpy.asarray(values, order="C")
-        if not hasattr(values, "dtype"):
-            array = _converted_if_exact(array, self.dtype)
-        # Bytes stand for a struct, whose fields only the kernel knows.
-        is_struct_as_bytes = self.dtype == numpy.uint8 and array.dtype.names
-        if not (array.dtype == self.dtype or is_struct_as_bytes) or array.nbytes != self.nbytes:
-            raise ArgumentError(f"write needs {self.size} values of {self.dtype}; got {array.size} of {array.dtype}")
-        if self.nbytes:
-            self._device.write(self._memory, array)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It is pickled and copied by its values, through the public `to_device`. A copied address would dangle."""
+        runtime = sys.modules[__name__.removesuffix(".launch.device_array")]
+        return runtime.to_device, (self.numpy(), self.backend)
+
+    def __repr__(self) -> str:
+        return f"<DeviceArray {self.dtype}{list(self.shape)} on {self._device.name}>"
+
+    # For other libraries
+
+    def _export(self) -> Any:
+        """Its memory, for code whose use of it is not seen here."""
+        capture.refuse("what another library does with a device array", "hand it over before or after the block")
+        if isinstance(self._owner, Lease):
+            self._device.pool.let_go(self._owner.block)
+        return self._view().memory
+
+    @property
+    def native(self) -> Any:
+        """Its address on CUDA. On WebGPU, the buffer that holds it, from `offset` on."""
+        return self._export()
+
+    @property
+    def offset(self) -> int:
+        """The bytes that lie before it in `native`. On CUDA there are none."""
+        return self._view().offset
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if not self._device.has_cuda_addresses:
             raise AttributeError(f"this array is on {self.backend}")
+        address = self._export()
         return {
             "version": 3,
-            "data": (self._memory, False),
+            "data": (address if self.nbytes else 0, False),
             "stream": LEGACY_STREAM,
             "shape": self.shape,
             "typestr": self.dtype.str,
@@ -119,11 +247,97 @@ class DeviceArray:
             "strides": None,
         }
 
-    def __len__(self) -> int:
-        return self.shape[0]
+    def __dlpack_device__(self) -> tuple[int, int]:
+        from ..interop.dlpack import CUDA_DEVICE_TYPE
 
-    def __repr__(self) -> str:
-        return f"<DeviceArray {self.dtype}{list(self.shape)} on {self._device.name}>"
+        if not self._device.has_cuda_addresses:
+            raise BufferError(f"only an array on CUDA has DLPack, and this one is on {self.backend}: use numpy.asarray")
+        return CUDA_DEVICE_TYPE, self.device
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        from ..interop.dlpack import capsule_of
+
+        if self.__dlpack_device__() != tuple(dl_device or self.__dlpack_device__()):
+            raise BufferError(f"this array is on {self._device.name}, and DLPack cannot move it")
+        if copy:
+            return self.copy().__dlpack__(stream=stream, max_version=max_version)
+        self._export()
+        capsule = capsule_of(self._view(), max_version)
+        self._device.make_stream_wait(stream or 0)
+        return capsule
+
+    @property
+    def __lux_array__(self) -> tuple[Any, ...]:
+        """For a kernel of the first release. That knows neither slices, nor captures, nor the pool."""
+        memory, view = self._export(), self._view()
+        if isinstance(memory, bytearray):
+            memory = memoryview(memory)[view.offset : view.offset + self.nbytes]
+        elif view.address is None and (view.offset or not view.is_last):
+            raise ArgumentError(f"a package built with the first hatch-lux takes no slice on {self.backend}: copy it")
+        return self.backend, self.device, memory, view.dtype, self.shape, self.nbytes
+
+
+class BorrowedArray(DeviceArray):
+    """Over another library's memory. That library orders the work on it."""
+
+    _is_ordered = False
+
+
+def new_array(device: Allocator, type_: ArrayType) -> DeviceArray:
+    """From the pool, with whatever its memory held."""
+    lease = device.pool.take(device.block_size(type_[-1]), device.allocate)
+    return DeviceArray(device, lease.block.memory, type_, lease)
+
+
+def copy_of(device: Allocator, array: Any) -> DeviceArray:
+    """The array may be of any copy of the runtime."""
+    copy = new_array(device, array_type(array.shape, array.dtype))
+    _copy(device, copy, array)
+    return copy
+
+
+def _copy(device: Allocator, target: Any, source: Any) -> None:
+    target_view, source_view = (resident.view_of(array, device.backend) for array in (target, source))
+    assert target_view is not None and source_view is not None
+    is_one_buffer = target_view.address is None and target_view.memory is source_view.memory
+    if not target.nbytes:
+        return
+    if is_one_buffer or resident.overlap(target_view, source_view):
+        _copy(device, target, copy_of(device, source))
+    else:
+        device.submit(device.copy_command(target_view, source_view))
+
+
+def _position(index: Any, length: int) -> int:
+    has_axes = bool(getattr(index, "shape", None))
+    if isinstance(index, bool) or has_axes or not hasattr(index, "__index__"):
+        raise ArgumentError(f"a device array takes one integer or one slice, for its first axis; got {describe(index)}")
+    if not -length <= index.__index__() < length:
+        raise IndexError(f"index {index} is out of range for an axis of {length}")
+    return int(index.__index__() % length)
+
+
+def _element_bytes(value: Any, dtype: Any) -> bytes:
+    import numpy
+
+    name = dtypes.name_of(dtype)
+    try:
+        if name in dtypes.SIZES:
+            return pack(Scalar(dtype=name, size=dtype.itemsize), value)
+        element = numpy.zeros((), dtype)
+        element[()] = value
+        return element.tobytes()
+    except Mismatch as mismatch:
+        raise ArgumentError(f"fill {mismatch}") from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ArgumentError(f"fill needs one value of {dtype}: {error}") from None
 
 
 def _converted_if_exact(array: Any, dtype: Any) -> Any:

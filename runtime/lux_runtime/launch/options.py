@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from ..interop import resident
 from ..model.errors import ArgumentError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any, Literal, SupportsIndex, TypedDict
+
+    from .device_array import Array
 
     Triple = tuple[int, int, int]
     Sizes = SupportsIndex | Sequence[SupportsIndex] | None
@@ -16,7 +19,7 @@ if TYPE_CHECKING:
         """For generated stubs."""
 
         threads: Sizes
-        grid: Sizes
+        grid: Sizes | Array
         block: Sizes
         shared: SupportsIndex | None
         stream: object
@@ -36,7 +39,9 @@ class LaunchOptions:
             raise ArgumentError(f"{label}: unknown option {min(unknown)!r}; the options are {', '.join(NAMES)}")
         self.given = given
         self.threads = _sizes(label, "threads", given.get("threads"), least=0)
-        self.grid = _sizes(label, "grid", given.get("grid"), least=0)
+        grid = given.get("grid")
+        self.grid_array = grid if resident.place_of(grid) or hasattr(grid, "map_state") else None
+        self.grid = _sizes(label, "grid", grid, least=0) if self.grid_array is None else (1,)
         self.block = _sizes(label, "block", given.get("block"), least=1)
         self.cluster = _sizes(label, "cluster", given.get("cluster"), least=1)
         self.stream = given.get("stream")

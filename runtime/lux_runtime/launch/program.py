@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from ..interop.view import unwrapped
-from ..model.errors import BackendUnavailable, KernelNotFound, LaunchError
+from ..interop.view import Mismatch, unwrapped
+from ..model.errors import ArgumentError, BackendUnavailable, KernelNotFound, LaunchError
 from ..model.signature import Strided
-from . import scope
-from .checked import check_call
+from . import capture, scope
+from .checked import argument_error, check_call
+from .shared import open_captures
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,8 +16,9 @@ if TYPE_CHECKING:
 
     from ..model.description import KernelInfo
     from ..model.signature import Signature
+    from .allocator import Allocator
     from .checked import ArgumentReader, Geometry, Launch
-    from .device_array import Allocator, DeviceArray
+    from .device_array import DeviceArray
     from .fast_source import LaunchWriter
     from .plan import LaunchPlan, Slot
 
@@ -56,9 +58,20 @@ class Program:
         return check_call(self.plan, self.reader, args, options)
 
     def bind(self, launch: Launch) -> Step:
-        """A function that runs the launch. It keeps the code and the arguments alive."""
+        """A function that runs the launch, or adds it to a capture. It keeps the code and the arguments alive."""
         code = self.open_code()
-        return _do_nothing if launch.options.is_empty else self._bind(code, launch)
+        if launch.options.is_empty:
+            return _do_nothing
+        run = self._bind(code, launch)
+
+        def step() -> None:
+            if open_captures and (open_capture := capture.current()):
+                self._check_can_be_captured(launch)
+                open_capture.add(self.device, self._command(code, launch))
+            else:
+                run()
+
+        return step
 
     def bind_for_reuse(self, launch: Launch) -> Step:
         """As `bind`, for a launch that is worth making quick."""
@@ -66,6 +79,21 @@ class Program:
 
     def _bind(self, code: Any, launch: Launch) -> Step:
         raise NotImplementedError
+
+    def _command(self, code: Any, launch: Launch) -> Any:
+        """The launch as a command of its device."""
+        return self._bind(code, launch)
+
+    def _check_can_be_captured(self, launch: Launch) -> None:
+        from .images import is_on_host
+
+        if launch.options.stream is not None:
+            raise ArgumentError(f"{self.plan.label}: lux.capture cannot keep stream=: its steps run in one order")
+        for position, value in enumerate(launch.values):
+            parts = [part for _, _, part in value.resources] if hasattr(value, "resources") else [value]
+            if any(map(is_on_host, parts)):
+                need = "to be on the device, since lux.capture cannot keep a copy from the host"
+                raise argument_error(self.plan, position, Mismatch(need, "a host array; see lux.to_device"))
 
     def kind_of_call(self, launch: Launch) -> object:
         """Calls that one fast path can serve have the same kind."""

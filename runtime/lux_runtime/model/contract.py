@@ -53,6 +53,13 @@ class Contract(Record):
     def arrays(self) -> tuple[ArraySpec, ...]:
         return (*self.inputs, *self.outputs)
 
+    def array_behind(self, name: str) -> str | None:
+        """The array that a name stands for: itself, or the one that is its value, as in `values.x_ptr = "x"`."""
+        for value in reversed(self.values):
+            if value.name == name and value.expression.tree[0] == "name":
+                name = value.expression.tree[1]
+        return name if any(spec.name == name for spec in self.arrays) else None
+
     def axis_names(self) -> list[str]:
         """Those that get their lengths from the inputs."""
         names = [axis[1] for spec in self.inputs for axis in spec.axes if axis[0] in ("name", "star")]

@@ -78,7 +78,7 @@ class Pointer(Type, kw_only=True):
     writable: bool = False
     stride: int = 0  # Bytes from one element to the next. 0 where it is not known, or the elements differ.
     min_bytes: int = 0
-    packed: str = ""  # For a buffer of 32-bit words: the 8- or 16-bit dtype that they hold, if one is known.
+    packed: tuple[str, ...] = ()  # For a buffer of 32-bit words: the 8- or 16-bit dtypes that they may hold.
 
     @property
     def record_fields(self) -> tuple[Field, ...]:

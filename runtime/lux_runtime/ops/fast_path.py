@@ -86,6 +86,9 @@ class _OpWriter:
         self.write_overlaps(specs)
         self.write_contract()
         source.write_options(follows_environment=False)
+        if "stream" in self.options and self.sample.allocates:
+            check = source.constant(partial(self.library.check_can_allocate, self.op.label))
+            source.conditions.append(f"{check}(stream) is None")
         # Last, so that a call that is declined has most likely allocated nothing.
         for spec in contract.outputs:
             if spec.name not in call.arrays:

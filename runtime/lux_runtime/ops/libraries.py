@@ -8,13 +8,14 @@ from contextlib import ExitStack, nullcontext
 from ..backends import devices
 from ..interop import cuda_objects, host, resident
 from ..interop.view import describe
-from ..launch.device_array import DeviceArray
+from ..launch.array_types import array_type
+from ..launch.device_array import copy_of, new_array
 from ..model import dtypes
 from ..model.errors import ArgumentError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Collection, Mapping
     from contextlib import AbstractContextManager
     from typing import Any
 
@@ -57,6 +58,17 @@ class Library:
     def clear(self, array: Any, stream: int = 0) -> None:
         """It is given what `argument` made of an array."""
         raise NotImplementedError
+
+    def check_can_allocate(self, label: str, stream: Any) -> None:
+        """For a call whose `stream=` goes to the launch."""
+
+    def check_can_be_captured(self, label: str, copied: Collection[str]) -> None:
+        """`copied` are the inputs that the call would copy."""
+        if self.device is None:
+            raise ArgumentError(f"{label}: lux.capture cannot keep a call on host arrays; see lux.to_device")
+        if copied:
+            name = min(copied)
+            raise ArgumentError(f"{label}: lux.capture cannot keep the copy of {name} that its layout or address needs")
 
     def using(self, stream: Any) -> AbstractContextManager[Any]:
         return nullcontext()
@@ -131,18 +143,29 @@ class DeviceArrays(Library):
         return view
 
     def empty(self, shape: Shape, dtype: str) -> Any:
-        nbytes = dtypes.SIZES[dtype]
-        for length in shape:
-            nbytes *= length
-        memory, owner = self.device.allocate(nbytes)
-        return DeviceArray(self.device, memory, dtypes.to_numpy(dtype), shape, owner)
+        return new_array(self.device, array_type(shape, dtype))
 
     def copy(self, array: Any) -> Any:
-        return array  # It is contiguous. If it is not aligned, the launch says so.
+        return copy_of(self.device, array)
 
     def clear(self, array: Any, stream: int = 0) -> None:
         if array.nbytes:
-            self.device.clear(resident.memory_of(array), array.nbytes, stream)
+            self.device.clear(self.view(array), stream)
+
+    def check_can_allocate(self, label: str, stream: Any) -> None:
+        if self.device.is_in_a_graph_capture(cuda_objects.stream_handle(stream)):
+            raise ArgumentError(
+                f"{label}: its stream is being captured into a graph, which could not keep a new device array alive. "
+                "Give each output, or use lux.capture"
+            )
+
+    def check_can_be_captured(self, label: str, copied: Collection[str]) -> None:
+        """Its copies are commands too."""
+
+
+class BorrowedArrays(DeviceArrays):
+    def copy(self, array: Any) -> Any:
+        return array  # It is contiguous. If it is not aligned, the launch says so.
 
 
 class CupyArrays(Library):

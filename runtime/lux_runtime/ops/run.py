@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from itertools import combinations
 
-from ..interop import host
+from ..interop import host, resident
 from ..interop.view import Mismatch, describe
+from ..launch import capture
 from ..launch.checked import check_argument, check_call, check_geometry
 from ..launch.options import LaunchOptions
 from ..model import dtypes
@@ -121,6 +122,7 @@ class Run:
         launch_options = LaunchOptions(plan.launch.label, options)
         stream = check_geometry(plan.launch, program.reader, launch_options).stream or 0
 
+        self._check_can_be_kept(options)
         self.arrays |= {name: self.library.copy(self.arrays[name]) for name in self.copied}
         self._make_outputs()
         arguments = self._arguments()
@@ -129,12 +131,37 @@ class Run:
         )
         for spec in self.op.contract.outputs:
             if spec.is_zeroed or launch_options.is_empty:  # No output is ever left as its memory was.
-                self.library.clear(arguments[spec.name], stream)
+                self._clear(spec.name, arguments[spec.name], stream)
         program.bind(launch)()
         for name, array in self.call.arrays.items():
             if self.op.specs[name].is_written:
                 self.library.finish(array, arguments[name])
         self.launch = None if launch_options.is_empty else launch
+
+    def _check_can_be_kept(self, options: dict[str, Any]) -> None:
+        """By a capture: ours, or that of the call's stream."""
+        if capture.current():
+            if self.call.stream is not None:
+                raise ArgumentError(f"{self.op.label}: lux.capture cannot keep stream=: its steps run in one order")
+            self.library.check_can_be_captured(self.op.label, self.copied)
+        if "stream" in options and self.allocates:
+            self.library.check_can_allocate(self.op.label, options["stream"])
+
+    @property
+    def allocates(self) -> bool:
+        return bool(self.copied) or any(spec.name not in self.call.arrays for spec in self.op.contract.outputs)
+
+    def _clear(self, name: str, argument: Any, stream: int) -> None:
+        device = self.library.device
+        if device is None or not capture.current():
+            self.library.clear(argument, stream)
+            return
+        view = self.library.view(argument)  # The library's own way would run now.
+        if not view.is_contiguous:
+            raise ArgumentError(f"{self.op.label}: lux.capture can clear {name} only if it is contiguous")
+        if view.nbytes:
+            view.array = argument
+            device.submit(device.fill_command(view, b"\0"))
 
     def _check_numbers(self, by_path: dict[str, Any]) -> None:
         plan = self.values.plan
@@ -165,6 +192,6 @@ def _overlap(first: ArrayView, second: ArrayView) -> bool:
     if first.is_numpy:
         return host.overlap(first.memory, second.memory)
     if first.address is None or second.address is None:
-        return first.memory is second.memory and bool(first.nbytes)
+        return resident.overlap(first, second)
     in_bytes = [((*view.shape, view.itemsize), (*view.byte_strides, 1), 1) for view in (first, second)]
     return layouts.may_overlap(second.address - first.address, *in_bytes)

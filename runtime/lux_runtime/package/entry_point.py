@@ -101,7 +101,7 @@ class EntryPoint(Launcher):
         """The kernel that host arrays would run, or that of a backend or a device."""
         from ..backends import devices
 
-        return self._kernel((), backend, None if device is None else devices.default_device(backend, device))
+        return self._kernel((), backend, None if device is None else devices.device_for(backend, device))
 
     @untraced
     def explain(self) -> str:

@@ -160,6 +160,10 @@ def _load(
     explanation: str,
 ) -> Program:
     signature = contents.signature_in(compiled, route.implementation)
+    if any(parameter.binding for parameter in signature.parameters):
+        from .packed_arrays import with_packed_dtypes
+
+        signature = with_packed_dtypes(signature, info, route.variant)
     kernel_info = KernelInfo(
         label=info.label or signature.name,
         entry_point=info.name or signature.name,

@@ -6,6 +6,7 @@ import numpy
 
 from ..backends.host import for_a_reference, run_reference
 from ..interop import host
+from ..interop.view import WORD_BYTES
 from ..launch.kernel import program_of
 from ..model import dtypes
 from ..model.signature import Pointer, Strided, is_writable
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
     from ..backends.host import AuthorFunction
     from ..launch.kernel import Kernel
+    from ..model.signature import Type
     from .case_arrays import Place
 
     Tolerances = dict[str, tuple[float, float]]
@@ -54,6 +56,7 @@ def compare(
     kernel(*case.arguments(actual), **case.options)
     worst = 0.0
     for index in outputs:
+        forgive_padding(case.places[index].type, actual[index], expected[index].size)
         difference, problem = compare_output(case.places[index].path, actual[index], expected[index], tolerances)
         worst = max(worst, difference)
         if problem:
@@ -80,6 +83,13 @@ def _copy(array: Any) -> Any:
 
 def poison_like(array: Any, count: int) -> Any:
     return numpy.full(count * array.itemsize, _POISON, numpy.uint8).view(array.dtype)
+
+
+def forgive_padding(type_: Type, banded: Any, size: int) -> None:
+    """A shader may write all of a packed array's last word. So the poison after its `size` elements is put back."""
+    if isinstance(type_, Pointer) and type_.packed:
+        padding = banded.reshape(-1)[size:][: -size * banded.itemsize % WORD_BYTES // banded.itemsize]
+        padding[...] = poison_like(banded, padding.size)
 
 
 def same_bits(first: Any, second: Any) -> Any:

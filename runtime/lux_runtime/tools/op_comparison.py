@@ -17,7 +17,7 @@ from ..model.signature import Strided
 from ..ops.contract.array_dtypes import is_floating
 from ..ops.contract.layouts import Layout, contiguous_strides
 from ..ops.libraries import NumpyArrays
-from .comparison import GUARD_ELEMENTS, compare_output, poison_like, same_bits
+from .comparison import GUARD_ELEMENTS, compare_output, forgive_padding, poison_like, same_bits
 
 if TYPE_CHECKING:
     from ..backends.host import AuthorFunction
@@ -47,6 +47,8 @@ def compare(
     _launch(program, values, placed)
     worst = 0.0
     for name, each in placed.items():
+        for place in values.plan.binding.places_of(name):
+            forgive_padding(values.plan.slots[place.path][0].parameter.type, each.buffer, each.extent)
         if stray_count := each.stray_count():
             return worst, f"{stray_count} elements were written outside of {name}"
         if not op.specs[name].is_written and not same_bits(each.array, start[name]).all():
@@ -98,8 +100,8 @@ class _Placed:
         self._shape = layout.shape
         self._strides = layout.strides or contiguous_strides(layout.shape)
         distance = sum((length - 1) * stride for length, stride in zip(self._shape, self._strides, strict=True))
-        extent = distance + 1 if content.size else 0
-        self.buffer = poison_like(content, extent + (GUARD_ELEMENTS if has_a_band else 0))
+        self.extent = distance + 1 if content.size else 0
+        self.buffer = poison_like(content, self.extent + (GUARD_ELEMENTS if has_a_band else 0))
         self.array = self._within(self.buffer)
         self.array[...] = content
 

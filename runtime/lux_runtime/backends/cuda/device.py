@@ -8,23 +8,26 @@ from weakref import WeakValueDictionary
 from ...model import targets
 from ...model.errors import ArgumentError, BackendUnavailable, CompileError, LaunchError, LuxError
 from ..device import Device
-from . import driver
+from . import driver, streams
 from .context import Context, Owned
 from .driver import call
 from .program import CudaProgram
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Sequence
     from typing import Any
 
-    from ...launch.program import Program
+    from ...interop.view import ArrayView
+    from ...launch.program import Program, Step
     from ...model.compilation import Compiled
     from ...model.description import KernelInfo
     from ...model.signature import Signature
+    from .commands import Command
 
 _MAX_NAME_BYTES = 128
 _MAX_LOG_BYTES = 4096
+_SMALLEST_BLOCK = 512
 
 _devices: dict[int, CudaDevice] = {}
 if hasattr(os, "register_at_fork"):
@@ -53,6 +56,7 @@ class CudaDevice(Device):
         self.max_shared_bytes = self.context.device_attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         model = call("cuDeviceGetName", _MAX_NAME_BYTES, self.context.device_handle).partition(b"\0")[0].decode()
         super().__init__(ordinal, f"{model} (cuda:{ordinal}, sm_{self.capability})")
+        self.is_always_the_default = driver.device_count() == 1
         # The kernels of one binary share its module, and so its device variables.
         self._modules: WeakValueDictionary[bytes, Owned] = WeakValueDictionary()
 
@@ -93,8 +97,15 @@ class CudaDevice(Device):
         if not nbytes:
             return 0, None
         with self.context:
-            pointer = call("cuMemAlloc", nbytes)
+            status, pointer = driver.api().cuMemAlloc(nbytes)
+        if status:
+            raise LaunchError(f"{self.name} cannot allocate {nbytes:,} bytes: {driver.explain(status)}")
         return int(pointer), Owned(self.context, pointer, "cuMemFree")
+
+    def block_size(self, nbytes: int) -> int:
+        """Eight sizes between two powers of two, so at most an eighth is wasted."""
+        step = _SMALLEST_BLOCK if nbytes < 8 * _SMALLEST_BLOCK else 1 << (nbytes.bit_length() - 4)
+        return nbytes + -nbytes % step
 
     def write(self, memory: int, array: Any) -> None:
         with self.context:
@@ -108,9 +119,54 @@ class CudaDevice(Device):
             call("cuCtxSynchronize")
             call("cuMemcpyDtoH", array.ctypes.data, memory, array.nbytes)
 
-    def clear(self, memory: int, nbytes: int, stream: int) -> None:
+    def upload(self, view: ArrayView, array: Any) -> None:
+        self.write(view.memory, array)
+
+    def download(self, view: ArrayView, array: Any) -> None:
+        self.read(view.memory, array)
+
+    def fill_command(self, view: ArrayView, element: bytes) -> Command:
+        from . import commands
+
+        return commands.fill(view, element)
+
+    def copy_command(self, target: ArrayView, source: ArrayView) -> Command:
+        from . import commands
+
+        return commands.copy(target, source)
+
+    def replay_of(self, captured: Sequence[Command], /) -> Step:
+        from . import commands
+
+        return commands.replay_of(self.context, captured)
+
+    def run(self, command: Command) -> None:
         with self.context:
-            call("cuMemsetD8Async", memory, 0, nbytes, stream)
+            command.enqueue(0)
+
+    def clear(self, view: ArrayView, stream: int) -> None:
+        if not streams.is_other(stream):
+            super().clear(view, stream)
+            return
+        if view.stream:
+            streams.wait_for_default(self.context, stream)
+        with self.context:
+            call("cuMemsetD8Async", view.address, 0, view.nbytes, stream)
+        if view.stream:
+            streams.make_default_wait(self.context, stream)
+
+    def make_stream_wait(self, stream: int) -> None:
+        streams.wait_for_default(self.context, stream)
+
+    def is_in_a_graph_capture(self, stream: int) -> bool:
+        with self.context:
+            return streams.is_other(stream) and streams.is_capturing(stream)
+
+    def synchronize(self) -> None:
+        with self.context:
+            (status,) = driver.api().cuCtxSynchronize()
+        if status:
+            raise LaunchError(f"work on {self.name} has failed: {driver.explain(status)}")
 
     def multiprocessors(self) -> int:
         return self.context.device_attribute("MULTIPROCESSOR_COUNT")

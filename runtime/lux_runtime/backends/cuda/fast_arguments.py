@@ -32,6 +32,7 @@ class ArgumentWriter(LaunchWriter):
         self.ordinal: int = program.device.native
         self.is_empty = is_empty
         self.current_streams: dict[object, str] = {}  # An expression for each library among the arrays.
+        self.has_device_arrays = False
         self._values: list[tuple[int, str, str]] = []
         self._arrays: dict[str, Attributes] = {}  # Those that have been read, by their variables.
         self._shared_bytes: dict[int, list[str]] = {}  # By offset, what each bit-field adds to that byte.
@@ -133,7 +134,9 @@ class ArgumentWriter(LaunchWriter):
         attributes["address"] = address
         if is_new or driver.device_count() == 1:
             attributes["device"] = None
-        if view.stream:
+        if view.stream and view.stream.is_default:
+            self.has_device_arrays = True
+        elif view.stream:
             self.current_streams[view.stream.current] = reader.stream.format(**words)
         self._arrays[name] = attributes
         return attributes

@@ -22,9 +22,11 @@ from ...interop import cuda_objects
 from ...launch import scope
 from ...launch.checked import default_block
 from ...launch.fast_source import NoFastPath
+from ...launch.shared import open_captures
 from ...model.signature import triple
 from . import driver, launch_buffer
 from .fast_arguments import ArgumentWriter
+from .streams import make_default_wait, wait_for_default
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -91,6 +93,7 @@ class CudaWriter(ArgumentWriter):
         self._function = function
         self._config_layout = ""
         self._config_values: list[str] = []
+        self._stream_to_order: str | None = None  # Its variable, if device arrays may be used on another than theirs.
 
     def _positional(self) -> list[str]:
         return [f"a{position}" for position in range(len(self.sample.args) - len(self.sample.names))]
@@ -127,6 +130,7 @@ class CudaWriter(ArgumentWriter):
     ) -> Callable[..., Any]:
         """The lines of `declining` run if a condition fails, and must return. The others run around the launch."""
         plan, function = self.program.plan, self._function
+        before, after = self.with_stream_order(before, after)
         layout, values = launch_buffer.parameter_layout(plan, self.values())
         source = _TEMPLATE.format(
             parameters=parameters,
@@ -173,7 +177,10 @@ class CudaWriter(ArgumentWriter):
         }
         varying = {key: None if _is_constant(source) else source for key, source in attributes.items()}
         self.write_checks(self.program.plan.checks_with(options.cluster), varying)
-        self.write_config([*grid, *block, shared], self.stream(is_given=geometry.stream is not None))
+        stream = self.stream(is_given=geometry.stream is not None)
+        if self.has_device_arrays and stream != "0":
+            stream = self._stream_to_order = self.variable(stream)
+        self.write_config([*grid, *block, shared], stream)
         self.write_environment(follows_environment)
 
     def write_same_option(self, name: str, value: Any) -> None:
@@ -234,6 +241,14 @@ class CudaWriter(ArgumentWriter):
             raise NoFastPath  # The libraries' streams need ordering.
         return next(iter(current_streams), "0")
 
+    def with_stream_order(self, before: list[str], after: list[str]) -> tuple[list[str], list[str]]:
+        """The expressions around the launch, and around those what orders it with the default stream."""
+        stream, context = self._stream_to_order, self._function.context
+        if stream is None:
+            return before, after
+        wait, hand_back = (self.constant(partial(order, context)) for order in (wait_for_default, make_default_wait))
+        return [f"{stream} and {wait}({stream})", *before], [f"{stream} and {hand_back}({stream})", *after]
+
     def write_config(self, sizes: list[str], stream: str) -> None:
         """The constant sizes at the end go as one value, since each value has its cost."""
         varying_count = len(sizes)
@@ -244,7 +259,8 @@ class CudaWriter(ArgumentWriter):
         self._config_values = [*sizes[:varying_count], repr(constants), stream]
 
     def write_environment(self, follows_environment: bool) -> None:
-        """What chose this program, other than the arguments, must be as it was."""
+        """What chose this program, other than the arguments, must be as it was. A capture takes the checked path."""
+        self.conditions.append(f"not {self.constant(open_captures)}")
         self.conditions.append(f"{self.constant(scope.current)}() is {self.constant(scope.current())}")
         if not follows_environment:
             return

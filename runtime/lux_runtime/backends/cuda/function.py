@@ -25,7 +25,7 @@ class Function:
 
     def __init__(self, context: Context, module: Owned, symbol: str, label: str, device_shared_bytes: int) -> None:
         """The context must be current."""
-        self._context = context
+        self.context = context
         self._label = label
         status, self._handle = driver.api().cuModuleGetFunction(module.handle, symbol.encode())
         if status:
@@ -42,7 +42,7 @@ class Function:
         return int(call("cuFuncGetAttribute", _attribute_key(name), self._handle))
 
     def _set_attribute(self, name: str, value: int) -> None:
-        with self._context:
+        with self.context:
             call("cuFuncSetAttribute", self._handle, _attribute_key(name), value)
 
     def opt_in(self, geometry: Geometry) -> None:
@@ -62,7 +62,7 @@ class Function:
         if threads > self.max_threads or shared > self.max_dynamic_shared_bytes:
             return 0
         self.opt_in(geometry)
-        with self._context:
+        with self.context:
             return int(call("cuOccupancyMaxActiveBlocksPerMultiprocessor", self._handle, threads, shared))
 
     def driver_launch(self) -> Callable[..., int]:
@@ -70,10 +70,10 @@ class Function:
 
         If our context is current now, it most likely will be later too, so launches do not ask again.
         """
-        return driver.launch_function() if self._context.is_current() else self._launch_in_context
+        return driver.launch_function() if self.context.is_current() else self._launch_in_context
 
     def _launch_in_context(self, *arguments: Any) -> int:
-        with self._context:
+        with self.context:
             return int(driver.launch_function()(*arguments))
 
     def recover(self, status: int, buffer: LaunchBuffer) -> None:
@@ -88,7 +88,7 @@ class Function:
 
     def handles(self) -> tuple[int, int]:
         """The driver's, of its context and of itself."""
-        return int(self._context.handle), int(self._handle)
+        return int(self.context.handle), int(self._handle)
 
     def launch(self, buffer: LaunchBuffer) -> None:
         if status := self.driver_launch()(*buffer[1]):

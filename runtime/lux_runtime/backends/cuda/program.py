@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from ...launch.checked import placed_values
 from ...launch.checks import Check
-from ...launch.device_array import DeviceArray
 from ...launch.images import is_on_host
 from ...launch.launcher import untraced
 from ...launch.plan import make_plan
@@ -15,17 +14,19 @@ from ...model.signature import Pointer, Strided
 from . import driver, launch_buffer
 from .arguments import CudaReader, address_bytes
 from .function import Function
-from .streams import Streams
+from .streams import Streams, make_default_wait, wait_for_default
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ...launch.allocator import Allocator
     from ...launch.checked import Geometry, Launch, Placed
-    from ...launch.device_array import Allocator
+    from ...launch.device_array import DeviceArray
     from ...launch.plan import LaunchPlan
     from ...launch.program import Call, Step
     from ...model.compilation import Variables
     from ...model.description import KernelInfo
     from ...model.signature import Field, Signature
+    from .commands import Command
     from .context import Context, Owned
     from .fast_path import CudaWriter
     from .launch_buffer import LaunchBuffer
@@ -108,6 +109,9 @@ class CudaProgram(Program):
         return self._function.occupancy(geometry)
 
     def variable(self, name: str) -> DeviceArray:
+        from ...launch.array_types import array_type
+        from ...launch.device_array import DeviceArray
+
         module = self.open_code()
         symbol, dtype_name = self._find_variable(name)
         with self._context:
@@ -116,7 +120,7 @@ class CudaProgram(Program):
             listed = f"; it has {', '.join(full for full, _, _ in self._variables)}" if self._variables else ""
             raise KernelNotFound(f"{self.plan.label} has no device variable {name!r}{listed}")
         dtype = dtypes.to_numpy(dtype_name)
-        return DeviceArray(self.device, int(address), dtype, (nbytes // dtype.itemsize,), owner=module)
+        return DeviceArray(self.device, int(address), array_type(nbytes // dtype.itemsize, dtype), owner=module)
 
     def _find_variable(self, name: str) -> tuple[str, str]:
         """Its symbol and its dtype. A namespace may be left out where that is not ambiguous."""
@@ -161,7 +165,7 @@ class CudaProgram(Program):
         if launch.options.is_empty:
             return step
         placed, streams, is_direct = self._placed(launch)
-        if not is_direct:
+        if not is_direct or streams.may_leave_the_default:
             return step
 
         def natively(writer: NativeWriter) -> Step:
@@ -179,18 +183,26 @@ class CudaProgram(Program):
         """Its values, its streams, and whether it has nothing to copy and no streams to order."""
         placed = placed_values(self.plan, launch)
         values = [value for _, _, value in placed]
-        streams = Streams(launch.geometry.stream, values, self._context.ordinal)
+        streams = Streams(launch.geometry.stream, values, self._context)
         return placed, streams, not (streams.need_ordering or any(map(is_on_host, values)))
 
     def _bind(self, code: Owned, launch: Launch) -> Step:
         self._function.opt_in(launch.geometry)
         placed, streams, is_direct = self._placed(launch)
-        if is_direct:
-            step = self._direct_step(launch, placed, streams)
-        else:
-            step = self._ordered_step(launch, placed, streams)
-        vars(step)["module"] = code  # So that closing the kernel does not unload it.
-        return step
+        if not is_direct:
+            return self._ordered_step(launch, placed, streams)
+        step = self._direct_step(launch, placed, streams)
+        return self._in_order_with_default(step, streams) if streams.may_leave_the_default else step
+
+    def _command(self, code: Owned, launch: Launch) -> Command:
+        from .commands import Command
+
+        placed = placed_values(self.plan, launch)
+
+        def enqueue(stream: int) -> None:
+            self._function.launch(self._buffer(launch, placed, stream))
+
+        return Command(enqueue, [value for _, _, value in placed], kept=(code, launch))
 
     def _buffer(self, launch: Launch, placed: list[Placed], stream: int) -> LaunchBuffer:
         packed = [
@@ -213,6 +225,16 @@ class CudaProgram(Program):
                 staging.copy_back()
 
         return step
+
+    def _in_order_with_default(self, step: Step, streams: Streams) -> Step:
+        @untraced
+        def ordered() -> None:
+            stream, _ = streams.choose()
+            wait_for_default(self._context, stream)
+            step()
+            make_default_wait(self._context, stream)
+
+        return ordered
 
     def _direct_step(self, launch: Launch, placed: list[Placed], streams: Streams) -> Step:
         """With nothing to copy and no streams to order, a launch is one driver call on a buffer made beforehand."""

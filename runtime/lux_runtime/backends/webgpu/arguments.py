@@ -10,6 +10,7 @@ from ...launch.checked import ArgumentReader
 from ...launch.images import host_image
 from ...model.signature import Texture
 from . import internals
+from .commands import Range
 from .pipeline import texel_type
 from .staging import SCALAR_TYPES, texture_format
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from ...launch.plan import Slot
 
 SAME_DEVICE = "to be on the same wgpu device as the launch"
+_GRID_BYTES = 12
 
 
 class WebGpuReader(ArgumentReader):
@@ -46,6 +48,18 @@ class WebGpuReader(ArgumentReader):
         if not has_that_type or "_2d<" not in texture.spelling:
             raise Mismatch("a wgpu texture, or a 2D image of that type", f"an image of {texture_format(image)}")
         return image
+
+    def grid_array(self, value: Any) -> Range:
+        if isinstance(value, wgpu.GPUBuffer):
+            if not value.usage & wgpu.BufferUsage.INDIRECT or value.size < _GRID_BYTES:
+                raise Mismatch("a buffer with INDIRECT usage, that begins with three u32", f"another, of {value.size}")
+            return Range(self._resource(value, wgpu.GPUBuffer), 0, _GRID_BYTES)
+        view = resident.view_of(value, "webgpu")
+        if view is None or view.device is not self._device:
+            raise Mismatch(SAME_DEVICE, "an array that is elsewhere")
+        if (view.dtype, view.nbytes) != ("uint32", _GRID_BYTES):
+            raise Mismatch("three values of uint32", f"{view.size} of {view.dtype}")
+        return Range(view.memory, view.offset, _GRID_BYTES)
 
     def _resource(self, value: Any, *classes: type) -> Any:
         if not isinstance(value, classes):

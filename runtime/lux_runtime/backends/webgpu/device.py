@@ -2,63 +2,50 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import wgpu
 
 from ...interop import host
-from ...interop.view import describe
-from ...model.errors import ArgumentError, BackendUnavailable, LaunchError
+from ...interop.view import WORD_BYTES, describe
+from ...model.errors import ArgumentError, LaunchError
 from ..device import Device
-from . import aborts, internals, pipeline
+from . import aborts, adapters, encoding, internals, pipeline
+from .byte_copies import ByteCopies
+from .commands import has_its_words, words_of
 from .program import WebGpuProgram
 from .submit import Submitter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import Any
 
-    from ...launch.program import Program
+    from ...interop.view import ArrayView
+    from ...launch.program import Program, Step
     from ...model.compilation import Compiled
     from ...model.description import KernelInfo
     from ...model.signature import Signature
+    from .commands import Command
 
-# Arrays belong to a device, so the default one cannot be made anew when a later kernel needs another feature.
-_FEATURES = (
-    "shader-f16",
-    "shader-f64",
-    "shader-i16",
-    "shader-int64",
-    "shader-float32-atomic",
-    "shader-int64-atomic-all-ops",
-    "subgroup",
-    "subgroup-barrier",
-    "float32-filterable",
-    "texture-format16bit-norm",
-    "texture-adapter-specific-format-features",
-)
-_COPY_ALIGNMENT = 4
+_USAGE = "STORAGE|COPY_SRC|COPY_DST|INDIRECT"
 
 
 def device_for(wanted: Any) -> Device:
     internals.check_process()
-    native = internals.shared_device(_request_device) if wanted is None else wanted
+    if wanted is None:
+        native = internals.shared_device(wgpu, adapters.default_device)
+    elif isinstance(wanted, wgpu.GPUAdapter):
+        native = internals.shared_device(wanted, partial(adapters.device_on, wanted))
+    else:
+        native = wanted
     if not isinstance(native, wgpu.GPUDevice):
-        raise ArgumentError(f"a WebGPU device is a wgpu.GPUDevice; got {describe(wanted)}")
+        raise ArgumentError(f"a WebGPU device is a wgpu.GPUDevice or a wgpu.GPUAdapter; got {describe(wanted)}")
     # Ours is kept on wgpu's device and nowhere else, so that the two are freed together, with their kernels.
     by_runtime: dict[type, Device] = vars(native).setdefault("_lux_devices", {})
     if WebGpuDevice not in by_runtime:
         by_runtime[WebGpuDevice] = WebGpuDevice(native)
     return by_runtime[WebGpuDevice]
-
-
-def _request_device() -> Any:
-    try:
-        adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")
-        return adapter.request_device_sync(required_features=[name for name in _FEATURES if name in adapter.features])
-    except (RuntimeError, wgpu.GPUError):
-        raise BackendUnavailable(
-            "wgpu finds no adapter: install your GPU's driver, or on Linux Mesa's, which also runs on a CPU "
-            "(apt install mesa-vulkan-drivers)"
-        ) from None
 
 
 class WebGpuDevice(Device):
@@ -67,6 +54,7 @@ class WebGpuDevice(Device):
     def __init__(self, native: Any) -> None:
         super().__init__(native, native.adapter.summary)
         self._submitter = Submitter(native)
+        self._byte_copies = ByteCopies(native)
 
     def describe(self) -> str:
         return f"{self.name}; wgpu {wgpu.__version__}"
@@ -76,27 +64,68 @@ class WebGpuDevice(Device):
         aborts.try_in_child_process(compiled, signature, info.path)
         shader = pipeline.shader(self.native, compiled, info.path)
         loaded = pipeline.create(self.native, shader, compiled, signature, info.path)
-        return WebGpuProgram(self, self._submitter, loaded, signature, info)
+        return WebGpuProgram(self, self._submitter, loaded, compiled, signature, info)
 
     def allocate(self, nbytes: int) -> tuple[Any, None]:
         limit = self.native.limits["max-buffer-size"]
         if nbytes > limit:
             raise ArgumentError(f"an array of {nbytes:,} bytes is over the max-buffer-size of {self.name}, {limit:,}")
-        size = max(_COPY_ALIGNMENT, nbytes + -nbytes % _COPY_ALIGNMENT)
+        internals.check_process()
         try:
-            return self.native.create_buffer(size=size, usage="STORAGE|COPY_SRC|COPY_DST"), None
+            return self.native.create_buffer(size=self.block_size(nbytes), usage=_USAGE), None
         except wgpu.GPUError as error:
             raise LaunchError(f"{self.name} cannot allocate {nbytes:,} bytes: {error}") from None
 
-    def write(self, memory: Any, array: Any) -> None:
+    def block_size(self, nbytes: int) -> int:
+        """No more than it must have, since `arrayLength` tells a kernel the size of a buffer."""
+        return nbytes + -nbytes % WORD_BYTES or WORD_BYTES
+
+    def write(self, memory: Any, array: Any, offset: int = 0) -> None:
+        """The rest of its last word is cleared."""
         internals.check_process()
         data = host.as_bytes(array)
-        whole = array.nbytes - array.nbytes % _COPY_ALIGNMENT
+        whole = array.nbytes - array.nbytes % WORD_BYTES
         if whole:
-            self.native.queue.write_buffer(memory, 0, data[:whole])
+            self.native.queue.write_buffer(memory, offset, data[:whole])
         if whole < array.nbytes:
-            self.native.queue.write_buffer(memory, whole, data[whole:].tobytes().ljust(_COPY_ALIGNMENT, b"\0"))
+            self.native.queue.write_buffer(memory, offset + whole, data[whole:].tobytes().ljust(WORD_BYTES, b"\0"))
 
     def read(self, memory: Any, array: Any) -> None:
         internals.check_process()
         host.fill(array, self.native.queue.read_buffer(memory))
+
+    def upload(self, view: ArrayView, array: Any) -> None:
+        if has_its_words(view):
+            self.write(view.memory, array, view.offset)
+        else:
+            self.run(self._byte_copies.write(view, host.as_bytes(array)))
+
+    def download(self, view: ArrayView, array: Any) -> None:
+        internals.check_process()
+        words = words_of(view)
+        host.fill(array, self.native.queue.read_buffer(*words)[view.offset - words.offset :])
+
+    def fill_command(self, view: ArrayView, element: bytes) -> Command:
+        return self._byte_copies.fill(view, element)
+
+    def copy_command(self, target: ArrayView, source: ArrayView) -> Command:
+        return self._byte_copies.copy(target, source)
+
+    def run(self, command: Command) -> None:
+        internals.check_process()
+        try:
+            self._submitter.run(command.steps)
+        except wgpu.GPUError as error:
+            raise encoding.launch_error(f"{command.label} on {self.backend}", error) from None
+
+    def replay_of(self, commands: Sequence[Command], /) -> Step:
+        from .replay import Replay
+
+        return Replay(self.native, commands)
+
+    def synchronize(self) -> None:
+        try:
+            self.native.queue.submit([])  # A write waits for the next submit.
+            self.native.queue.on_submitted_work_done_sync()
+        except (RuntimeError, wgpu.GPUError) as error:
+            raise LaunchError(f"work on {self.name} has failed: {error}") from None

@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import weakref
 
-from ...interop import resident
 from ...interop.view import ArrayView, Mismatch, unwrapped
 from ...launch import scope
 from ...launch.checked import check_argument, check_geometry
 from ...launch.images import is_on_host
 from ...launch.options import LaunchOptions
+from ...launch.shared import open_captures
 from ...launch.values import pack
 from ...model.errors import ArgumentError
+from .commands import resource_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from ...launch.options import Triple
     from ...launch.plan import Slot
     from ...launch.program import Call, Program
+    from .commands import Range
 
 _MAX_GRIDS = 64
 
@@ -43,7 +45,7 @@ def remembering(program: Program, dispatch: Callable[..., None], sample: Launch,
 
     def fast_path(*args: Any, **keywords: Any) -> None:
         program = weak_program()
-        code = program and program.code
+        code = None if open_captures else program and program.code
         arguments, options = _by_position(names, args, keywords) if names else (args, keywords)
         if program and code and scope.current() is sample_scope and list(map(type, arguments)) == sample_classes:
             try:
@@ -71,12 +73,12 @@ class _Unlike(Exception):
 
 class _Memory:
     def __init__(self, sample: Launch) -> None:
-        # For each slot, None if it is a uniform, and else the resources that have passed.
-        self._passed: list[weakref.WeakSet[Any] | None] = [
-            None if type(value) is bytes else weakref.WeakSet() for value in sample.values
+        # For each slot, None if it is a uniform. Else the arguments that have passed, with what is bound for each.
+        self._passed: list[dict[int, tuple[Any, Any]] | None] = [
+            None if type(value) is bytes else {} for value in sample.values
         ]
         self._dtypes = [getattr(argument, "dtype", None) for argument in sample.args]
-        self._grids: dict[str, Triple] = {}
+        self._grids: dict[str, Triple | Range] = {}
 
     def values(self, program: Program, args: tuple[Any, ...]) -> list[Any]:
         values = []
@@ -84,20 +86,21 @@ class _Memory:
             if passed is None:
                 values.append(pack(slot.parameter.type, argument))
                 continue
-            if argument not in passed:
-                _check_resource(program, slot, argument, dtype)
-                passed.add(argument)
-            values.append(resident.memory_of(argument) or argument)
+            if id(argument) not in passed:
+                _remember(passed, argument, _checked_resource(program, slot, argument, dtype))
+            _, resource = passed[id(argument)]
+            values.append(resource or argument)
         return values
 
-    def grid(self, program: Program, given: dict[str, Any]) -> Triple:
+    def grid(self, program: Program, given: dict[str, Any]) -> Triple | Range:
         key = repr(given)  # Equality would not do, since 8 == 8.0 and 1 == True.
         if grid := self._grids.get(key):
             return grid
         options = LaunchOptions(program.plan.label, given)
         if options.is_empty or given.get("backend") not in (None, program.device.backend):
             raise _Unlike
-        grid = check_geometry(program.plan, program.reader, options).grid
+        geometry = check_geometry(program.plan, program.reader, options)
+        grid = geometry.grid_array or geometry.grid
         if len(self._grids) >= _MAX_GRIDS:
             self._grids.clear()
         if all(map(_is_told_by_its_repr, given.values())):
@@ -105,12 +108,22 @@ class _Memory:
         return grid
 
 
-def _check_resource(program: Program, slot: Slot, argument: Any, sample_dtype: Any) -> None:
+def _checked_resource(program: Program, slot: Slot, argument: Any, sample_dtype: Any) -> Any:
     if getattr(argument, "dtype", None) is not sample_dtype:
         raise _Unlike  # Another dtype may choose another variant.
     checked = check_argument(program.reader, slot, argument)
-    if isinstance(checked, ArrayView) and not checked.nbytes:
+    if not isinstance(checked, ArrayView):
+        return checked
+    if not checked.nbytes:
         raise _Unlike
+    return resource_for(checked)
+
+
+def _remember(passed: dict[int, tuple[Any, Any]], argument: Any, resource: Any) -> None:
+    """For as long as the argument lives. If it is the resource itself, it must not be held."""
+    key = id(argument)
+    watcher = weakref.ref(argument, lambda _: passed.pop(key, None))
+    passed[key] = watcher, None if resource is argument else resource
 
 
 def _is_told_by_its_repr(value: Any) -> bool:

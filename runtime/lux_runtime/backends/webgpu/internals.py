@@ -15,14 +15,16 @@ from weakref import WeakSet
 import wgpu
 
 from ...model.errors import BackendUnavailable
+from .commands import Copy, Range
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
     from contextlib import AbstractContextManager
     from typing import Any, Protocol
 
-    from ...launch.options import Triple
+    from .commands import Clear
+    from .encoding import Bound
 
     class DestroyListener(Protocol):
         def destroying(self, handle: Any) -> AbstractContextManager[None]:
@@ -39,11 +41,14 @@ def check_process() -> None:
         raise BackendUnavailable('WebGPU was used before this process forked; use multiprocessing\'s "spawn"')
 
 
-def shared_device(request: Callable[[], Any]) -> Any:
-    """One default device serves all copies of the runtime, so that they can pass arrays to one another."""
-    if "_lux_device" not in vars(wgpu):
-        vars(wgpu).setdefault("_lux_device", request())
-    return vars(wgpu)["_lux_device"]
+def shared_device(holder: Any, request: Callable[[], Any]) -> Any:
+    """One device serves all copies of the runtime, so that they can pass arrays to one another.
+
+    `holder` is wgpu's module for the default device, or else an adapter.
+    """
+    if "_lux_device" not in vars(holder):
+        vars(holder).setdefault("_lux_device", request())
+    return vars(holder)["_lux_device"]
 
 
 def device_of_resource(resource: Any) -> Any:
@@ -91,20 +96,42 @@ class NativeApi:
     def write_buffer(self, device: Any, buffer: Any, data: bytes) -> None:
         self._raising.wgpuQueueWriteBuffer(device.queue._internal, buffer._internal, 0, data, len(data))
 
-    def submit(self, device: Any, pipeline: Any, groups: list[Any], grid: Triple) -> None:
+    def submit(self, device: Any, passes: Sequence[list[Bound] | Clear | Copy]) -> None:
         # An encoder keeps its errors until it is finished, so the calls before that need not look for any.
-        bare, raising, null = self._bare, self._raising, self._null
-        encoder = bare.wgpuDeviceCreateCommandEncoder(device._internal, null)
-        compute = bare.wgpuCommandEncoderBeginComputePass(encoder, null)
+        bare, raising = self._bare, self._raising
+        encoder = bare.wgpuDeviceCreateCommandEncoder(device._internal, self._null)
         try:
-            bare.wgpuComputePassEncoderSetPipeline(compute, pipeline._internal)
-            for index, group in enumerate(groups):
-                bare.wgpuComputePassEncoderSetBindGroup(compute, index, group._internal, 0, null)
-            bare.wgpuComputePassEncoderDispatchWorkgroups(compute, *grid)
-            raising.wgpuComputePassEncoderEnd(compute)
-            commands = raising.wgpuCommandEncoderFinish(encoder, null)
+            for each in passes:
+                if isinstance(each, list):
+                    self._encode_pass(encoder, each)
+                    continue
+                target = each.target.buffer._internal, each.target.offset, each.target.size
+                if isinstance(each, Copy):
+                    source = each.source.buffer._internal, each.source.offset
+                    raising.wgpuCommandEncoderCopyBufferToBuffer(encoder, *source, *target)
+                else:
+                    raising.wgpuCommandEncoderClearBuffer(encoder, *target)
+            commands = raising.wgpuCommandEncoderFinish(encoder, self._null)
             raising.wgpuQueueSubmit(device.queue._internal, 1, [commands])
             bare.wgpuCommandBufferRelease(commands)
         finally:
-            bare.wgpuComputePassEncoderRelease(compute)
             bare.wgpuCommandEncoderRelease(encoder)
+
+    def _encode_pass(self, encoder: Any, dispatches: list[Bound]) -> None:
+        bare, null = self._bare, self._null
+        compute = bare.wgpuCommandEncoderBeginComputePass(encoder, null)
+        try:
+            last_pipeline = None
+            for pipeline, groups, grid in dispatches:
+                if pipeline is not last_pipeline:
+                    bare.wgpuComputePassEncoderSetPipeline(compute, pipeline._internal)
+                    last_pipeline = pipeline
+                for index, group in enumerate(groups):
+                    bare.wgpuComputePassEncoderSetBindGroup(compute, index, group._internal, 0, null)
+                if isinstance(grid, Range):
+                    bare.wgpuComputePassEncoderDispatchWorkgroupsIndirect(compute, grid.buffer._internal, grid.offset)
+                else:
+                    bare.wgpuComputePassEncoderDispatchWorkgroups(compute, *grid)
+            self._raising.wgpuComputePassEncoderEnd(compute)
+        finally:
+            bare.wgpuComputePassEncoderRelease(compute)

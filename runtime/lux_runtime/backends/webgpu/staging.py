@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ...interop.view import ArrayView
-    from ...launch.device_array import Allocator
+    from ...launch.allocator import Allocator
     from ...model.signature import Field
 
 SCALAR_TYPES = {"float32": "f32", "int32": "i32", "uint32": "u32"}

@@ -1,4 +1,4 @@
-"""Bind groups and dispatches.
+"""Steps that run at once.
 
 Bind groups are cached only where wgpu's internals tell us of a destroyed buffer. Otherwise they are made anew for
 each dispatch, which makes wgpu check the buffers.
@@ -11,18 +11,16 @@ from _thread import RLock
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from . import internals
+from . import encoding, internals
+from .commands import Dispatch, object_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
     from typing import Any
 
-    from ...launch.options import Triple
+    from .commands import Clear, Copy, Resources
     from .pipeline import Pipeline
-
-    Binding = tuple[int, ...]  # (group, binding)
-    Resources = Sequence[tuple[Binding, Any]]
 
 _MAX_CACHED = 256
 
@@ -50,34 +48,33 @@ class Submitter:
                     self._cache.pop(key, None)
             yield
 
-    def dispatch(
-        self, pipeline: Pipeline, resources: Resources, uniforms: dict[Binding, bytearray], grid: Triple
-    ) -> None:
-        """Each dispatch has its own submit. Within one, all would see the last values written to a uniform buffer."""
+    def run(self, steps: Sequence[Dispatch | Clear | Copy]) -> None:
+        """Each step has its own submit. Within one, all would see the last values written to a uniform buffer."""
+        for step in steps:
+            if isinstance(step, Dispatch):
+                self._dispatch(*step)
+            else:  # The public way, in which wgpu looks for a destroyed buffer.
+                encoding.submit(self._device, [step])
+
+    def _dispatch(self, pipeline: Pipeline, resources: Resources, uniforms: Any, grid: Any) -> None:
         with self._lock:
-            groups = self._bind_groups(pipeline, resources)
+            passes = [[encoding.Bound(pipeline.native, self._bind_groups(pipeline, resources), grid)]]
             for binding, data in uniforms.items():
                 if pipeline.uniform_contents.get(binding) != data:
                     self._write(pipeline.uniform_buffers[binding], bytes(data))
                     pipeline.uniform_contents[binding] = data
             if self._native:
-                self._native.submit(self._device, pipeline.native, groups, grid)
+                self._native.submit(self._device, passes)
             else:
-                self._submit(pipeline.native, groups, grid)
+                encoding.submit(self._device, passes)
 
     def _bind_groups(self, pipeline: Pipeline, resources: Resources) -> list[Any]:
         key = (pipeline.native.uid, *[resource.uid for _, resource in resources])
         if cached := self._cache.get(key):
             return cached.bind_groups
-        entries: list[list[dict[str, Any]]] = [[] for _ in pipeline.layouts]
-        for (group, binding), resource in (*resources, *pipeline.uniform_buffers.items()):
-            entries[group].append({"binding": binding, "resource": resource})
-        groups = [
-            self._device.create_bind_group(layout=layout, entries=group_entries)
-            for layout, group_entries in zip(pipeline.layouts, entries, strict=True)
-        ]
+        groups = encoding.bind_groups(self._device, pipeline, [*resources, *pipeline.uniform_buffers.items()])
         if self._native:
-            self._remember(key, groups, pipeline, [resource for _, resource in resources])
+            self._remember(key, groups, pipeline, [object_of(resource) for _, resource in resources])
         return groups
 
     def _remember(self, key: tuple[int, ...], groups: list[Any], pipeline: Pipeline, resources: list[Any]) -> None:
@@ -93,13 +90,3 @@ class Submitter:
             self._native.write_buffer(self._device, buffer, data)
         else:
             self._device.queue.write_buffer(buffer, 0, data)
-
-    def _submit(self, pipeline: Any, groups: list[Any], grid: Triple) -> None:
-        encoder = self._device.create_command_encoder()
-        compute = encoder.begin_compute_pass()
-        compute.set_pipeline(pipeline)
-        for index, group in enumerate(groups):
-            compute.set_bind_group(index, group)
-        compute.dispatch_workgroups(*grid)
-        compute.end()
-        self._device.queue.submit([encoder.finish()])

@@ -28,6 +28,10 @@ def _element_spelling(type_: Type) -> str:
     return type_.spelling.replace("const ", "").rstrip("* ")
 
 
+def _held_dtype(type_: Type) -> str | None:
+    return type_.packed[0] if isinstance(type_, Pointer) and type_.packed else dtype_in(type_)
+
+
 def _real(dtype: str | None) -> str | None:
     return dtypes.PARTS.get(dtype or "", dtype)
 
@@ -150,7 +154,7 @@ class DtypeRules:
         built = [place.type for place in self._binding.places_of(spec.name)]
         return (
             spec.dtype
-            or next(filter(None, map(dtype_in, types)), None)
+            or next(filter(None, map(_held_dtype, types)), None)
             or self._as_the_variant(spec, variant_dtype)
             or next(filter(None, map(dtype_in, built)), None)
         )

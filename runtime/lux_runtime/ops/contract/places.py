@@ -45,14 +45,6 @@ def _places_in(path: str, name: str, type_: Type) -> Iterator[Place]:
         yield from _places_in(*part)
 
 
-def array_behind(contract: Contract, name: str) -> str | None:
-    """The array that a name stands for: itself, or the one that is its value, as in `values.x_ptr = "x"`."""
-    for value in reversed(contract.values):
-        if value.name == name and value.expression.tree[0] == "name":
-            name = value.expression.tree[1]
-    return name if any(spec.name == name for spec in contract.arrays) else None
-
-
 class Binding:
     """A contract beside the parameters of one signature."""
 
@@ -65,7 +57,7 @@ class Binding:
         self.ambiguous: dict[str, list[str]] = {}  # By name, the paths that it might mean.
         self._fill(contract)
         # By path, the array that goes there.
-        self.arrays = {path: array for path, name in self.fillers.items() if (array := array_behind(contract, name))}
+        self.arrays = {path: array for path, name in self.fillers.items() if (array := contract.array_behind(name))}
         self._filled_wholes = {path[:end] for path in self.fillers for end, mark in enumerate(path) if mark in ".["}
 
     def _fill(self, contract: Contract) -> None:
@@ -78,7 +70,7 @@ class Binding:
             if not place.is_parameter and place.path not in self.fillers:
                 fields_by_name.setdefault(place.name, []).append(place)
         for name in names:
-            is_array = name in nulls or array_behind(contract, name) is not None
+            is_array = name in nulls or contract.array_behind(name) is not None
             paths = [field.path for field in fields_by_name.get(name, ()) if field.takes_an_array == is_array]
             if len(paths) == 1 and name not in self.fillers:
                 self.fillers[paths[0]] = name
@@ -90,6 +82,9 @@ class Binding:
 
     def places_of(self, array: str) -> list[Place]:
         return [self.places[path] for path, name in self.arrays.items() if name == array]
+
+    def parameters_of(self, array: str) -> list[Field]:
+        return [parameter for parameter in self.parameters if self.arrays.get(parameter.name) == array]
 
     def is_untouched(self, parameter: Field) -> bool:
         """Whether it is a struct that has fields, none of which is filled."""

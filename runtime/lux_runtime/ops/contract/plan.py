@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from ...backends import BACKENDS
+from ...launch.checks import checks_of
 from ...launch.plan import ABOUT_ELEMENTS, LaunchPlan
 from ...model.contract import Expression
 from ...model.errors import ArgumentError, BackendUnavailable
 from ...model.record import Record
 from ...model.signature import Opaque, Pointer, Strided, Vector
 from ...model.variants import Variant
+from ...package.packed_arrays import packed_with
 from .description import MULTIPROCESSORS
 from .places import Binding
 
@@ -133,6 +135,10 @@ def _under_contract(op: OpInfo, binding: Binding, slot: Slot, path: str) -> Slot
     if path not in binding.arrays or not isinstance(type_, (Pointer, Strided)):
         return slot
     spec = op.specs[binding.arrays[path]]
+    packed = packed_with(slot.parameter, spec.dtype)
+    if packed != slot.parameter:
+        of_the_backend = slot.checks[len(tuple(checks_of(slot.parameter))) :]
+        slot, type_ = slot.replace(parameter=packed, checks=(*checks_of(packed), *of_the_backend)), packed.type
     waived = ["writable"]
     if isinstance(type_, Pointer):
         waived += ["is_contiguous", *(ABOUT_ELEMENTS if spec.dtype else ("dtype",))]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ...launch.plan import DEFAULT_BLOCKS
 from ...model import dtypes
 from ...model.signature import Opaque, Pointer, Sampler, Scalar, Strided, Texture, Vector, dtype_in, triple
+from ...package.packed_arrays import packed_with
 from .array_dtypes import is_floating
 from .description import kind_of_type
 from .expressions import nodes_in
@@ -63,7 +64,8 @@ def _between_twins(op: OpInfo) -> Iterator[str]:
                 theirs = (
                     op.dtypes.in_signature(spec, binding, build.variant.dtype) if binding.places_of(spec.name) else ours
                 )
-                if ours and theirs != ours:
+                is_packed = any(packed_with(field, ours) != field for field in binding.parameters_of(spec.name))
+                if ours and theirs != ours and not is_packed:
                     yield f"{_key(op, spec)}: is of {ours} in {first.path}, and of {theirs} in {twin.path}"
 
 

@@ -18,10 +18,11 @@ import numpy
 from ...backends import devices
 from ...backends.cuda import driver
 from ...launch import scope
-from ...launch.device_array import DeviceArray
+from ...launch.array_types import array_type
+from ...launch.device_array import BorrowedArray
 from ...model import dtypes
 from ...model.errors import KernelNotFound
-from ..libraries import DeviceArrays, NumpyArrays
+from ..libraries import BorrowedArrays, NumpyArrays
 from ..names import free_name
 from .xla_api import Frame, Handler, XlaError
 
@@ -90,8 +91,8 @@ def _on_cuda(frame: Frame) -> None:
         return
     ordinal = 0 if driver.device_count() == 1 else driver.device_at(address)
     device = devices.open_device("cuda", driver.current_device() if ordinal is None else ordinal)
-    arrays = [DeviceArray(device, buffer.address, _numpy_dtype(buffer.dtype), buffer.shape) for buffer in buffers]
-    _site(frame.attribute()).run(DeviceArrays(device), arrays, stream=frame.stream())
+    arrays = [BorrowedArray(device, buffer.address, array_type(buffer.shape, buffer.dtype)) for buffer in buffers]
+    _site(frame.attribute()).run(BorrowedArrays(device), arrays, stream=frame.stream())
 
 
 def _host_array(buffer: Buffer) -> Any:

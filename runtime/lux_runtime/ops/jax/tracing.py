@@ -8,7 +8,7 @@ import jax
 
 from ...backends import devices
 from ...interop import host
-from ...launch import scope
+from ...launch import capture, scope
 from ...model import dtypes
 from ...model.errors import ArgumentError
 from ..backward import gradient_name, no_backward
@@ -41,6 +41,7 @@ class JaxArrays(Library):
 
 def call(runner: Runner, given: Call, library: JaxArrays) -> Any:
     op = runner.op
+    capture.refuse(f"a call of {op.label} on JAX's arrays", "use jax.jit")
     for name in given.arrays:
         if op.specs[name].is_written:
             raise ArgumentError(f"{op.label} would write into {name}, and JAX's arrays cannot be changed")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ...launch import scope
+from ...interop import torch as tensors
+from ...launch import capture, scope
 from ...model.errors import ArgumentError
 from .tensors import device_of
 
@@ -17,8 +18,11 @@ if TYPE_CHECKING:
 
 def call(runner: Runner, given: Call, library: Tensors) -> Any:
     has_an_input = any(spec.name in given.arrays for spec in runner.op.contract.inputs)
-    if library.is_plain(given) and not (has_an_input and library.is_autocasting()):
+    is_captured = capture.current() is not None
+    is_watched = tensors.is_watched_in_a_capture() if is_captured else tensors.watch_test()()
+    if not is_watched and library.is_plain(given) and not (has_an_input and library.is_autocasting()):
         return library.run(runner, given)
+    capture.refuse(f"a call of {runner.op.label} that PyTorch must see", "use plain tensors, no_grad and no autocast")
     if not has_an_input:
         raise ArgumentError(f"{runner.op.label} has no input, so PyTorch can neither trace it nor differentiate it")
     from .operator import operator_of

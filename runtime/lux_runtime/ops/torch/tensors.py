@@ -52,10 +52,8 @@ class Tensors(Library):
         return runner.run(call, self)
 
     def is_plain(self, call: Call) -> bool:
-        """Whether PyTorch has no use for seeing this call, autocast apart."""
+        """Whether its tensors give PyTorch no use for seeing this call."""
         torch, given = self._torch, call.arrays.values()
-        if tensors.watch_test()():
-            return False
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given):
             return False
         return all(
@@ -68,7 +66,7 @@ class Tensors(Library):
     def write_conditions(
         self, source: Source, op: OpInfo, kernels: KernelsOn, arrays: Mapping[str, tuple[str, Any]]
     ) -> None:
-        """Those of `is_plain`. Autocast matters only if it would cast one of these."""
+        """Nothing watches, and the call is plain. Autocast matters only if it would cast one of these."""
         torch, samples = self._torch, {name: sample for name, (_, sample) in arrays.items()}
         if any(type(sample) not in (torch.Tensor, torch.nn.Parameter) for sample in samples.values()):
             raise NoFastPath

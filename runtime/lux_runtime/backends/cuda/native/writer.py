@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 
 from ....launch.fast_source import NoFastPath
+from ....launch.shared import open_captures
 from .. import driver, launch_buffer
 from ..fast_path import CudaWriter
 from .assembler import MAX_AXES, Assembler, as_words
@@ -89,8 +90,8 @@ class NativeWriter(CudaWriter):
 
     def bound_function(self, block: bytes, stream: str, fallback: Step) -> Step:
         """It launches with this block, on the stream that the expression gives. Its fallback keeps all alive."""
-        assembler = Assembler(self.constants, block)
-        assembler.require("not (args or keywords)")
+        assembler = Assembler({**self.constants, "open_captures": open_captures}, block)
+        assembler.require("not (args or keywords or open_captures)")
         assembler.write(*launch_buffer.stream_value(self.program.plan, stream))
         self._launch(assembler, before=[])
         assembler.returns("None")
@@ -100,6 +101,7 @@ class NativeWriter(CudaWriter):
         return bytes(launch_buffer.varying_bytes(self.program.plan))
 
     def _assembled(self, before: list[str], after: list[str], result: str) -> Assembler:
+        before, after = self.with_stream_order(before, after)
         assembler = Assembler({**self.constants, "program": self.program}, self._empty_block())
         for condition in self.conditions:
             assembler.require(condition)

@@ -1,0 +1,94 @@
+"""Work on a CUDA device as commands, and the graph that replays them."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+
+from ...interop.view import ArrayView
+from ...launch.launcher import untraced
+from ...model.errors import LaunchError
+from . import driver
+from .context import Owned
+from .driver import call
+from .streams import Streams
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    from ...launch.program import Step
+    from .context import Context
+
+_MEMSET_BYTES = (4, 2, 1)
+
+
+class Command:
+    def __init__(self, enqueue: Callable[[int], None], values: list[Any], kept: object = None) -> None:
+        self.enqueue = enqueue  # Puts the work on a stream. The context must be current.
+        self.views = [value for value in values if isinstance(value, ArrayView)]
+        self.kept = kept
+
+
+def fill(view: ArrayView, element: bytes) -> Command:
+    address, nbytes = int(view.address or 0), view.nbytes
+
+    def enqueue(stream: int) -> None:
+        for width in _MEMSET_BYTES:
+            unit = (element * width)[:width]
+            if unit * len(element) == element * width and not (address | nbytes) % width:
+                call(f"cuMemsetD{8 * width}Async", address, int.from_bytes(unit, "little"), nbytes // width, stream)
+                return
+        # No memset is that wide. So the first element is set by its bytes, and each copy doubles what is done.
+        for index, byte in enumerate(element):
+            call("cuMemsetD8Async", address + index, byte, 1, stream)
+        done = len(element)
+        while done < nbytes:
+            call("cuMemcpyDtoDAsync", address + done, address, min(done, nbytes - done), stream)
+            done *= 2
+
+    return Command(enqueue, [view])
+
+
+def copy(target: ArrayView, source: ArrayView) -> Command:
+    def enqueue(stream: int) -> None:
+        call("cuMemcpyDtoDAsync", target.address, source.address, target.nbytes, stream)
+
+    return Command(enqueue, [target, source])
+
+
+def replay_of(context: Context, commands: Sequence[Command]) -> Step:
+    """One graph. It goes to a stream, and is ordered with others, as one launch on all of its arrays would be."""
+    with context:
+        graph = Owned(context, _instantiated(commands), "cuGraphExecDestroy")
+    streams = Streams(None, [view for command in commands for view in command.views], context)
+
+    @untraced
+    def replay() -> None:
+        stream, others = streams.choose()
+        with context:
+            streams.before_launch(stream, others)
+            call("cuGraphLaunch", graph.handle, stream)
+            streams.after_launch(stream, others)
+
+    vars(replay)["commands"] = commands  # The graph holds only addresses.
+    return replay
+
+
+def _instantiated(commands: Sequence[Command]) -> Any:
+    """The commands are captured on a stream that nothing else knows, in a mode that disturbs no other thread."""
+    api = driver.api()
+    with ExitStack() as cleanup:
+        stream = call("cuStreamCreate", api.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        cleanup.callback(api.cuStreamDestroy, stream)
+        call("cuStreamBeginCapture", stream, api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        try:
+            for command in commands:
+                command.enqueue(int(stream))
+        finally:
+            status, graph = api.cuStreamEndCapture(stream)
+            if not status:
+                cleanup.callback(api.cuGraphDestroy, graph)
+        if status:
+            raise LaunchError(f"lux.capture could not make a CUDA graph: {driver.explain(status)}")
+        return call("cuGraphInstantiate", graph, 0)

@@ -1,0 +1,85 @@
+"""Work on a WebGPU device, as plain data. A command is a list of these steps, and what must stay alive for them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ...interop.view import WORD_BYTES
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+    from ...interop.view import ArrayView
+    from ...launch.options import Triple
+    from .pipeline import Pipeline
+
+    Binding = tuple[int, ...]  # (group, binding)
+    Resources = Sequence[tuple[Binding, Any]]
+
+
+class Range(NamedTuple):
+    """Some whole words of a buffer."""
+
+    buffer: Any
+    offset: int
+    size: int
+
+    @property
+    def uid(self) -> tuple[int, int, int]:
+        """As each of wgpu's objects has one."""
+        return self.buffer.uid, self.offset, self.size
+
+
+class Dispatch(NamedTuple):
+    pipeline: Pipeline
+    resources: Resources  # Each is one of wgpu's objects, or a Range.
+    uniforms: Mapping[Binding, bytes | bytearray]
+    grid: Triple | Range  # A Range holds the three numbers on the device.
+
+
+class Clear(NamedTuple):
+    target: Range
+
+
+class Copy(NamedTuple):
+    target: Range
+    source: Range
+
+
+class Command(NamedTuple):
+    label: str  # For messages.
+    steps: Sequence[Dispatch | Clear | Copy]
+    kept: object = None
+
+
+def padded(nbytes: int) -> int:
+    return nbytes + -nbytes % WORD_BYTES
+
+
+def words_of(view: ArrayView) -> Range:
+    """Those that hold any of the view's bytes."""
+    start = view.offset - view.offset % WORD_BYTES
+    return Range(view.memory, start, padded(view.offset + view.nbytes) - start)
+
+
+def has_its_words(view: ArrayView) -> bool:
+    """Whether those hold nothing of another array."""
+    return not (view.offset % WORD_BYTES or view.shares_last_word)
+
+
+def resource_for(view: ArrayView) -> Any:
+    """The buffer itself, unless the view is a slice of it."""
+    words = words_of(view)
+    return view.memory if words.size == view.memory.size else words
+
+
+def object_of(resource: Any) -> Any:
+    return resource.buffer if type(resource) is Range else resource
+
+
+def resources_in(step: Dispatch | Clear | Copy) -> list[Any]:
+    """wgpu's objects, of those that a caller may have given."""
+    if not isinstance(step, Dispatch):
+        return [each.buffer for each in step]
+    grids = [step.grid.buffer] if isinstance(step.grid, Range) else []
+    return grids + [object_of(resource) for _, resource in step.resources]

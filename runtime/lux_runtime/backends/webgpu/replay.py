@@ -1,0 +1,102 @@
+"""The commands of a capture, as one submit.
+
+WebGPU cannot submit a command buffer twice, so each replay encodes its steps anew. All else is made once: the bind
+groups, and buffers that hold the uniforms of every dispatch.
+"""
+
+from __future__ import annotations
+
+from _thread import RLock
+from contextlib import contextmanager
+
+import wgpu
+
+from ...launch.launcher import untraced
+from ...model.errors import LaunchError
+from . import encoding, internals
+from .commands import Dispatch, Range, resources_in
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+    from typing import Any
+
+    from .commands import Clear, Command, Copy
+
+_LABEL = "lux.capture"
+_UNIFORM_BUFFER_BYTES = 1 << 20  # A new buffer is begun past this.
+_MAPPABLE = wgpu.BufferUsage.MAP_READ | wgpu.BufferUsage.MAP_WRITE
+
+
+class Replay:
+    def __init__(self, device: Any, commands: Sequence[Command]) -> None:
+        self._device = device
+        self._commands = commands
+        self._steps = [step for command in commands for step in command.steps]
+        resources = {resource for step in self._steps for resource in resources_in(step)}
+        self._mappable = [each for each in resources if isinstance(each, wgpu.GPUBuffer) and each.usage & _MAPPABLE]
+        self._handles = set(map(internals.handle_of, resources))
+        self._lock = RLock()
+        self._has_lost_a_resource = False
+        self._native = internals.native_api(device)
+        if self._native:
+            internals.destroy_listeners.add(self)
+        try:
+            self._uniforms = _uniform_ranges(device, self._steps)
+            self._passes = self._bound()
+        except wgpu.GPUError as error:
+            raise encoding.launch_error(_LABEL, error) from None
+
+    @contextmanager
+    def destroying(self, handle: Any) -> Iterator[None]:
+        with self._lock:
+            self._has_lost_a_resource |= handle in self._handles
+            yield
+
+    def _bound(self) -> list[list[encoding.Bound] | Clear | Copy]:
+        """A solver repeats a few dispatches, so equal ones share their bind groups."""
+        made: dict[tuple[Any, ...], list[Any]] = {}
+        steps: list[encoding.Bound | Clear | Copy] = []
+        for step in self._steps:
+            if not isinstance(step, Dispatch):
+                steps.append(step)
+                continue
+            uniforms = [(binding, self._uniforms[bytes(data)]) for binding, data in step.uniforms.items()]
+            resources = [*step.resources, *uniforms]
+            key = (step.pipeline, *[resource.uid for _, resource in resources])
+            if key not in made:
+                made[key] = encoding.bind_groups(self._device, step.pipeline, resources)
+            steps.append(encoding.Bound(step.pipeline.native, made[key], step.grid))
+        return encoding.in_passes(steps)
+
+    @untraced
+    def __call__(self) -> None:
+        internals.check_process()
+        with self._lock:
+            if self._has_lost_a_resource:
+                raise LaunchError(f"{_LABEL}: one of its buffers or textures has been destroyed")
+            if any(buffer.map_state != "unmapped" for buffer in self._mappable):
+                raise LaunchError(f"{_LABEL}: one of its buffers is mapped")
+            try:
+                if self._native:
+                    self._native.submit(self._device, self._passes)
+                else:  # Only new bind groups make wgpu look for a destroyed buffer.
+                    encoding.submit(self._device, self._bound())
+            except wgpu.GPUError as error:
+                raise encoding.launch_error(_LABEL, error) from None
+
+
+def _uniform_ranges(device: Any, steps: Sequence[Dispatch | Clear | Copy]) -> dict[bytes, Range]:
+    """By their content."""
+    alignment = device.limits["min-uniform-buffer-offset-alignment"]
+    contents = {bytes(data) for step in steps if isinstance(step, Dispatch) for data in step.uniforms.values()}
+    ranges: dict[bytes, Range] = {}
+    while contents:
+        data, offsets = bytearray(), {}
+        while contents and len(data) < _UNIFORM_BUFFER_BYTES:
+            content = contents.pop()
+            offsets[content] = len(data)
+            data += content + bytes(-len(content) % alignment)
+        buffer = device.create_buffer_with_data(data=data, usage="UNIFORM")
+        ranges |= {content: Range(buffer, offset, len(content)) for content, offset in offsets.items()}
+    return ranges
