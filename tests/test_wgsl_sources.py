@@ -75,7 +75,7 @@ def test_the_preprocessor_has_includes_macros_and_conditions(sample):
         ("#if 1\n", "k.wgsl:1: #if has no #endif"),
         ("#else\n", "k.wgsl:1: #else has no #if"),
         ("#if 1 +\n#endif\n", "k.wgsl:1: an expression ends too soon"),
-        ("#import x\n", "k.wgsl:1: unknown directive #import"),
+        ("#export x\n", "k.wgsl:1: unknown directive #export"),
         ("\n\n#error say so\n", "k.wgsl:3: #error say so"),
         ("fn open() {\n", "k.wgsl:1: this fn never ends"),
         (

@@ -92,5 +92,5 @@ class _Gatherer:
 
         include_dirs = (*self._include_dirs, file.folder)
         if not file_type.has_libraries:
-            return Search(self.tree, include_dirs).gather(file.name, macro_sets)
+            return Search(self.tree, include_dirs, has_imports=file_type.has_imports).gather(file.name, macro_sets)
         return Search(self.tree, include_dirs, _ROOT, libraries=tuple(self.contents)).gather(file.name, macro_sets)

@@ -9,7 +9,7 @@ from functools import cache
 
 from ..model.compilation import Library, Sources
 from ..model.errors import CompileError
-from .text import files
+from .text import files, imports
 
 # Gives each set of macros that a file will be compiled with. It is called only where a macro may name a header.
 MacroSets = Callable[[], Iterable[Mapping[str, str]]]
@@ -96,12 +96,14 @@ class Search:
         include_dirs: Sequence[str],
         last_resort: str | None = None,
         libraries: Sequence[Library] = (),
+        has_imports: bool = False,
     ) -> None:
         """`last_resort` is a folder for the quoted names that no other folder has, and no library."""
         self._tree = tree
         self._include_dirs = tuple(include_dirs)
         self._last_resort = last_resort
         self._libraries = libraries
+        self._has_imports = has_imports
         self._texts: dict[str, str] = {}
         self._uses_last_resort = False
         self._has_computed_include = False
@@ -109,14 +111,14 @@ class Search:
 
     def gather(self, main: str, macro_sets: MacroSets) -> Sources:
         """`main` with every header that some variant could include, so both arms of an #if."""
-        self._add([main])
+        self._add([main], main)
         while self._has_computed_include or self._used_libraries:
             names = self._names_beyond_the_text(self._sources(main), macro_sets)
             library_count = len(self._used_libraries)
             headers = {self._find(spelled, includer) for includer, spelled in names}
             new_headers = [header for header in headers if header and header not in self._texts]
             if new_headers:
-                self._add(sorted(new_headers))
+                self._add(sorted(new_headers), main)
             elif len(self._used_libraries) == library_count:
                 break
         return self._sources(main)
@@ -127,7 +129,7 @@ class Search:
         from .libraries import headers_asked_for
 
         all_macros = list(macro_sets())
-        names = computed_names(sources, all_macros) if self._has_computed_include else []
+        names = computed_names(sources, all_macros, self._has_imports) if self._has_computed_include else []
         bodies = {body for macros in all_macros for body in macros.values()}
         return names + [(sources.main, name) for name in headers_asked_for(sources, bodies)]
 
@@ -143,7 +145,7 @@ class Search:
             libraries=tuple(library for library in self._libraries if library in self._used_libraries),
         )
 
-    def _add(self, names: list[str]) -> None:
+    def _add(self, names: list[str], main: str) -> None:
         """These files, and the headers that they name."""
         first = names[0]
         for _ in range(files.MAX_INCLUDE_DEPTH + 2):
@@ -152,6 +154,8 @@ class Search:
                 return
             self._texts |= new_files
             names = [header for includer in new_files for header in self._headers_of(includer)]
+            if self._has_imports:
+                names += [header for text in new_files.values() for header in self._imports_of(text, main)]
         raise CompileError.at(first, None, f"includes nest deeper than the limit of {files.MAX_INCLUDE_DEPTH}")
 
     def _find(self, spelled: str, includer: str) -> str | None:
@@ -179,6 +183,12 @@ class Search:
         name = tree.look_in(self._last_resort, tree.path_of(self._last_resort), header)
         self._uses_last_resort |= name is not None
         return name
+
+    def _imports_of(self, text: str, main: str) -> Iterator[str]:
+        """An import means the same file wherever it stands, so it is looked for from the kernel's file."""
+        for spelled in imports.headers_in(text):
+            if header := self._find(spelled, main):
+                yield header
 
     def _headers_of(self, includer: str) -> Iterator[str]:
         names = files.header_names(self._texts[includer])

@@ -17,6 +17,7 @@ class FileType(Record):
     magic: tuple[bytes, ...] = ()  # How a binary file begins. Empty for text.
     needs_target: bool = False  # Only a compiler can tell its signatures, and that must be given a target.
     has_libraries: bool = False  # Its compiler can be given folders of headers to search.
+    has_imports: bool = False  # Its files may have `#import name`.
     has_templates: bool = False  # Its compiler instantiates templates, and works out `constants`.
     is_compiled: bool = False  # It is a finished binary, and so has no variants.
     dtypes: tuple[str, ...] = tuple(SIZES)
@@ -36,7 +37,11 @@ FILE_TYPES = {
     ),
     "ptx": FileType(language="ptx", backend="cuda", suffixes=(".ptx",), is_compiled=True),
     "wgsl": FileType(
-        language="wgsl", backend="webgpu", suffixes=(".wgsl",), dtypes=("float32", "float16", "int32", "uint32")
+        language="wgsl",
+        backend="webgpu",
+        suffixes=(".wgsl",),
+        has_imports=True,
+        dtypes=("float32", "float16", "int32", "uint32"),
     ),
     "spirv": FileType(
         language="spirv", backend="webgpu", suffixes=(".spv",), magic=(b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")

@@ -112,7 +112,8 @@ def _gather(
     on_disk = tree.Tree(locate)
     on_disk.texts[name] = text
     last_resort = current_folder if FILE_TYPES[file_type].has_libraries else None
-    return tree.Search(on_disk, portable_names, last_resort).gather(name, macro_sets), other_options
+    search = tree.Search(on_disk, portable_names, last_resort, has_imports=FILE_TYPES[file_type].has_imports)
+    return search.gather(name, macro_sets), other_options
 
 
 def _current_folder() -> str:

@@ -18,12 +18,12 @@ MAX_TEXT_BYTES = 16 << 20
 MAX_BINARY_BYTES = 256 << 20
 MAX_INCLUDE_DEPTH = 100
 
-_GAP = r"(?>(?:[ \t\f\v]+|/\*[^*]{0,200}+\*/)*)"  # Blanks and short comments.
+GAP = r"(?>(?:[ \t\f\v]+|/\*[^*]{0,200}+\*/)*)"  # Blanks and short comments.
 _HEADER_NAME = r'"[^"\n]+"|<[^>\n]+>'
 _HEADER_NAME_PATTERN = re.compile(_HEADER_NAME)
 # The name keeps its quotes or angle brackets. One that has neither is a macro's.
-_INCLUDE_ANYWHERE = re.compile(rf"#{_GAP}include\b{_GAP}(?P<name>{_HEADER_NAME}|\w+)")
-INCLUDE = re.compile(rf"^{_GAP}{_INCLUDE_ANYWHERE.pattern}", re.MULTILINE)
+_INCLUDE_ANYWHERE = re.compile(rf"#{GAP}include\b{GAP}(?P<name>{_HEADER_NAME}|\w+)")
+INCLUDE = re.compile(rf"^{GAP}{_INCLUDE_ANYWHERE.pattern}", re.MULTILINE)
 _STRING_MACRO = re.compile(rf"#[ \t]*define[ \t]+\w+[ \t]+(?P<name>{_HEADER_NAME})")
 _QUERY = re.compile(rf"__has_include\s*\(\s*(?P<name>{_HEADER_NAME})")
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
+from . import imports
 from .tokens import Token, scan, word_at
 
 # Groups are atomic rather than possessive, since Python gets possessive ones wrong before 3.11.5.
@@ -52,11 +53,14 @@ class Piece:
 
 
 @lru_cache(maxsize=512)
-def pieces(text: str, file: str) -> tuple[Piece, ...]:
+def pieces(text: str, file: str, has_imports: bool = False) -> tuple[Piece, ...]:
     """Their texts, joined, are the file's."""
+    spans = list(_spans(text))
+    if has_imports:
+        spans = [part for span in spans for part in imports.split(text, *span)]
     found = []
     line = 1
-    for start, end, is_directive in _spans(text):
+    for start, end, is_directive in spans:
         found.append(Piece(text, file, (start, end), line, is_directive))
         line += text.count("\n", start, end)
     return tuple(found)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ...model.compilation import Sources
 from ...model.errors import CompileError
-from . import conditions, files
+from . import conditions, files, imports
 from .brackets import closing, inside
 from .macros import Macros
 from .pieces import Piece, pieces
@@ -25,6 +25,7 @@ OPENING_CONDITIONALS = ("if", "ifdef", "ifndef")
 CONTINUING_CONDITIONALS = ("elif", "elifdef", "elifndef", "else")
 _CONDITIONAL_PREFIXES = ("if", "el", "endif")
 _IGNORED_DIRECTIVES = ("", "warning", "line")
+_DECLARATION_ENDS = (";", "}")
 
 Place = tuple[str, int]  # Of a directive: its file, and its offset there.
 
@@ -58,7 +59,10 @@ class Preprocessed:
 
 
 def preprocess(sources: Sources, defines: Mapping[str, str], *, lenient: bool, modular: bool = False) -> list[Token]:
-    """With `modular`, a header that would only repeat its own declarations needs no include guard."""
+    """`modular` is for WGSL.
+
+    It adds Vello's `#import` and `#enable`, and a header that would only repeat its own declarations needs no guard.
+    """
     return Preprocessor(sources, defines, lenient=lenient, modular=modular).run().tokens
 
 
@@ -118,12 +122,17 @@ class Preprocessor:
 
     def _read_file(self, name: str) -> None:
         output_start = len(self._result.tokens)
-        is_at_module_scope = self._brace_depth == 0
+        is_between_declarations = self._is_between_declarations()
         self._open_files.append(name)
-        self._result.readings[name] += self._read_pieces(pieces(self._headers.read(name), name))
+        self._result.readings[name] += self._read_pieces(pieces(self._headers.read(name), name, self._is_modular))
         self._open_files.pop()
-        if self._is_modular and is_at_module_scope:
+        # A file that holds only a part of a declaration, such as a type or an attribute, counts each time.
+        if self._is_modular and is_between_declarations and self._is_between_declarations():
             self._drop_if_repeated(name, output_start)
+
+    def _is_between_declarations(self) -> bool:
+        output = self._result.tokens
+        return self._brace_depth == 0 and (not output or output[-1].text in _DECLARATION_ENDS)
 
     def _read_pieces(self, file: Sequence[Piece]) -> bool:
         """Return whether any code was read."""
@@ -142,7 +151,7 @@ class Preprocessor:
                 open_parentheses += words.count("(") - words.count(")")
                 has_code = has_code or bool(words)
             else:
-                if open_parentheses <= 0 or piece.directive == "include":
+                if open_parentheses <= 0 or piece.directive in ("include", "import"):
                     self._emit(unexpanded)
                     unexpanded, open_parentheses = [], 0
                 self._run_directive(piece)
@@ -185,6 +194,9 @@ class Preprocessor:
             arms.pop()
         elif arms[-1].directive.text == "else":
             self._complain(directive.error(f"#{word} after #else"))
+        elif self._is_modular and word == "else" and word_at(piece.operands, 0) in OPENING_CONDITIONALS:
+            opening = piece.operands[0].text
+            self._complain(directive.error(f"#else takes no condition; write #el{opening} for `#else {opening}`"))
         else:
             arms[-1] = self._enter_arm(piece, is_eligible=arms[-1].state is _State.WAITING)
 
@@ -263,7 +275,11 @@ class Preprocessor:
             self._macros.undefine(operands[0].text)
             self._result.macro_directives[operands[0].text].append(piece)
         elif word == "include":
-            self._include(piece)
+            self._include(piece, self._header_name(piece, operands), includer=piece.file)
+        elif word == "import" and self._is_modular:
+            self._import(piece)
+        elif word == "enable" and self._is_modular:
+            self._enable(piece)
         elif word == "pragma":
             self._run_pragma(piece)
         elif word == "error":
@@ -280,10 +296,28 @@ class Preprocessor:
             case ["pop_macro", "(", quoted_name, ")"]:
                 self._macros.pop(files.unquoted(quoted_name))
 
-    def _include(self, piece: Piece) -> None:
+    def _import(self, piece: Piece) -> None:
+        operands = piece.operands
+        if len(operands) == 1 and imports.is_name(operands[0].text):
+            self._include(piece, imports.header_for(operands[0].text), includer=self._main)
+            return
+        message = (
+            f"cannot read `{spell(piece.tokens)}`: #import takes one plain name, and means shared/NAME.wgsl. "
+            "Paths and modules, such as naga_oil's and Bevy's, are not supported: use #include \"FILE\""
+        )
+        self._complain(piece.tokens[1].error(message))
+
+    def _enable(self, piece: Piece) -> None:
+        """It is WGSL's own `enable`, behind a `#`."""
+        statement = piece.tokens[1:]
+        if statement[-1].text == ";":
+            self._emit(statement)
+        else:
+            self._complain(statement[0].error("#enable needs a semicolon at its end"))
+
+    def _include(self, piece: Piece, spelled: str, includer: str) -> None:
         directive = piece.tokens[1]
-        spelled = self._header_name(piece, piece.operands)
-        name = self._headers.find(spelled, piece.file)
+        name = self._headers.find(spelled, includer)
         self._include_count += 1
         if name is None:
             self._result.outside_headers[files.unquoted(spelled)] = None

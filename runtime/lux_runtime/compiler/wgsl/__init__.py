@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ...model.compilation import FILE_TYPES, Compiled, Request, Sources
 from ...model.signature import Declaration, Signature
@@ -14,6 +14,7 @@ from ..reading import is_current as is_current
 from ..reading import reads
 from ..text.doc_comments import comment_above
 from ..text.preprocessor import preprocess
+from ..text.tokens import Token, word_at
 from .comments import without_comments
 from .module import Module
 from .overrides import set_overrides
@@ -86,7 +87,17 @@ def _read(request: Request, lenient: bool = False) -> Module:
     files = tuple((name, without_comments(text)) for name, text in request.sources.files)
     sources = request.sources.replace(files=files)
     tokens = preprocess(sources, _macros(request, sources), lenient=lenient, modular=True)
+    if not lenient:
+        _refuse_stray_directives(tokens)
     return parse(tokens, lenient=lenient)
+
+
+def _refuse_stray_directives(tokens: Sequence[Token]) -> None:
+    """WGSL has no `#` of its own."""
+    for index, token in enumerate(tokens):
+        if token.text == "#":
+            directive = f"#{word_at(tokens, index + 1)}"
+            raise token.error(f"cannot read {directive} here: of all directives, only #import may stand within a line")
 
 
 def _macros(request: Request, sources: Sources) -> dict[str, str]:
