@@ -4,10 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import combinations
 
 from lux_runtime.compiler.cuda import toolkit
 from lux_runtime.model import param_text
 from lux_runtime.model.compilation import Compiled
+from lux_runtime.model.signature import Field, in_order
 
 from ..config.variant_keys import values_by_param
 from .model import KernelFile, PlannedEntryPoint, PlannedImplementation
@@ -40,6 +42,7 @@ def about_entry_points(entry_points: list[PlannedEntryPoint]) -> Iterator[str]:
         usage = usages[entry_point.family]
         yield from _unused_names(entry_point, usage)
         yield from _ignored_flags(entry_point)
+        yield from _swapped_parameters(entry_point)
         if entry_point.axes.dtypes and not usage.uses_dtype:
             yield f"warning: {entry_point.family} lists dtypes, but is no template and does not use LUX_DTYPE"
         yield from _not_precompiled(entry_point)
@@ -107,6 +110,33 @@ def _ignored_flags(entry_point: PlannedEntryPoint) -> Iterator[str]:
         ignoring = [file for file in files if not file.mentions(flag)]
         if 0 < len(ignoring) < len(files):
             yield f"warning: {ignoring[0].name} ignores the flag {flag}, which its twin uses"
+
+
+def _swapped_parameters(entry_point: PlannedEntryPoint) -> Iterator[str]:
+    """Twins whose names differ take a call's arguments by position. A name at two positions shows that to be wrong."""
+    order = tuple(_names(entry_point.implementations[0].declaration.parameters))
+    twins = [
+        (implementation.file.name, in_order(implementation.declaration.parameters, order))
+        for implementation in entry_point.implementations
+        if implementation.is_compute
+    ]
+    for (path, parameters), (twin_path, twin_parameters) in combinations(twins, 2):
+        names, twin_names = _names(parameters), _names(twin_parameters)
+        if len(names) != len(twin_names):
+            continue
+        moved = [name for index, name in enumerate(names) if name in twin_names and name != twin_names[index]]
+        if moved:
+            yield (
+                f"warning: the twins of {entry_point.full_name} take {', '.join(moved)} at different positions, "
+                "so one call would give them different arguments:\n"
+                f"  {path}: {entry_point.name}({', '.join(map(str, parameters))})\n"
+                f"  {twin_path}: {entry_point.name}({', '.join(map(str, twin_parameters))})\n"
+                "Give the parameters the same names in all twins, or else put them in the same order."
+            )
+
+
+def _names(parameters: tuple[Field, ...]) -> list[str]:
+    return [parameter.name for parameter in parameters]
 
 
 def _not_precompiled(entry_point: PlannedEntryPoint) -> Iterator[str]:
