@@ -4,6 +4,7 @@ import codecs
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from importlib.util import cache_from_source
 from pathlib import Path
 
 from ..errors import ConfigError
@@ -99,6 +100,8 @@ def _tidy(folder: Path, names: list[str]) -> None:
     Python trusts bytecode by its source's size and the second of its change, and a quick rebuild can keep both.
     """
     modules = {(folder / name).with_suffix("") for name in names}
+    for module in modules:  # With PYTHONPYCACHEPREFIX, the bytecode is in a tree of its own.
+        Path(cache_from_source(f"{module}.py")).unlink(missing_ok=True)
     innermost_first = sorted({module.parent for module in modules}, reverse=True)
     for parent in innermost_first:
         for bytecode in (parent / "__pycache__").glob("*.pyc"):

@@ -1,7 +1,7 @@
 """Keeps an editable install's kernels current. A copy of this file is installed, and imported at start-up.
 
-It does nothing until the generated package is imported. Then it compares the inputs with the stamp of the
-last build, and builds again if any changed. It imports nothing that start-up has not.
+It does nothing until the generated package or one of its families is imported or reloaded. Then it compares the
+inputs with the stamp of the last build, and builds again if any changed. It imports nothing that start-up has not.
 """
 
 import os
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 STAMP = os.path.join("__pycache__", "lux-inputs")  # No wheel, sdist or commit takes that folder.
 _REBUILD = "import sys; sys.path.insert(0, sys.argv[1]); from hatch_lux.hooks.editable import main; main(*sys.argv[2:])"
+_NOT_FAMILIES = ("lux", "_parts", "__main__")
 
 
 def stamp(paths: list[str]) -> bytes:
@@ -39,19 +40,23 @@ class Watcher:
         self.root = root
         self.output = output
         self.tools = tools
+        self._imported_stamp: bytes | None = None  # Of the build that this process last imported from.
 
-    def is_current(self) -> bool:
+    def _recorded_stamp(self) -> bytes | None:
         try:
             with open(os.path.join(self.output, STAMP), "rb") as file:
-                recorded = file.read()
-            os.stat(os.path.join(self.output, "__init__.py"))
+                return file.read()
         except OSError:
+            return None
+
+    def is_current(self) -> bool:
+        recorded = self._recorded_stamp()
+        if recorded is None or not os.path.exists(os.path.join(self.output, "__init__.py")):
             return False
         fields = os.fsdecode(recorded).split("\0")
         return recorded == stamp(paths=fields[::2])
 
     def rebuild(self) -> None:
-        import importlib
         import subprocess
 
         command = [sys.executable, "-P", "-c", _REBUILD, self.tools, self.root, self.module, self.output]
@@ -61,13 +66,56 @@ class Watcher:
             if not os.path.isdir(self.tools):
                 message += f"\nThe build tools in {self.tools} are gone: install again."
             raise ImportError(message, name=self.module)
-        importlib.invalidate_caches()
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
+        if self._is_family(name):
+            self._update()
+            return None  # The usual finders know the package's folder by now.
         if name != self.module:
             return None
         from importlib.util import spec_from_file_location
 
-        if not self.is_current():
-            self.rebuild()
+        self._update()
         return spec_from_file_location(name, os.path.join(self.output, "__init__.py"))
+
+    def _is_family(self, name: str) -> bool:
+        package, _, last_name = name.rpartition(".")
+        return package == self.module and last_name not in _NOT_FAMILIES
+
+    def _update(self) -> None:
+        if not self.is_current():
+            self._keep_parts_in_families()
+            self.rebuild()
+        recorded = self._recorded_stamp()
+        if recorded != self._imported_stamp:  # The build may have been another process's.
+            self._imported_stamp = recorded
+            self._keep_parts_in_families()
+            self._forget_earlier_build()
+
+    def _keep_parts_in_families(self) -> None:
+        """A family reads its parts on first use. Those that are imported must not get another build's, or none."""
+        from importlib import import_module
+
+        for name in filter(self._is_family, list(sys.modules)):
+            namespace = getattr(sys.modules[name], "__dict__", {})
+            for key, part_name in namespace.get("_ELSEWHERE", {}).items():
+                if key in namespace["_CONTENT"]:
+                    continue
+                try:
+                    part = import_module(f"{self.module}._parts.{part_name}")
+                except ImportError:
+                    continue  # Another process has rebuilt the package. The family says so if it needs the part.
+                namespace["_CONTENT"][key] = vars(part)["_CONTENT"][key]
+
+    def _forget_earlier_build(self) -> None:
+        import importlib
+
+        importlib.invalidate_caches()
+        # A header's part keeps its name when its text changes.
+        for name in list(sys.modules):
+            if name.startswith(f"{self.module}._parts."):
+                del sys.modules[name]
+        # The package lists the families for its registry.
+        package = sys.modules.get(self.module)
+        if package and package.__spec__ and package.__spec__.loader:
+            package.__spec__.loader.exec_module(package)
