@@ -17,7 +17,7 @@ from .emit import receipt
 from .emit.parity_record import ParityRecord
 from .emit.receipt import Summary
 from .errors import BuildError
-from .plan import discover, surveys, warnings
+from .plan import discover, optional_variants, surveys, warnings
 from .plan.entry_points import plan
 from .plan.gather import gather
 from .plan.model import KernelFile, PlannedCompile, PlannedEntryPoint
@@ -99,12 +99,17 @@ def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr
 
     errors: dict[str, LuxError] = {file.name: file.error for file in files if file.error}
     notes = [*warnings.about_files(files), *warnings.about_entry_points(entry_points)]
+    entry_points, about_optional_variants = optional_variants.settle(entry_points, results.compiles, results.errors)
+    notes += about_optional_variants
     for planned in compiles:
         path, outcome = planned.request.sources.main, results.outcomes[planned.request]
         notes += outcome.notes
         if outcome.compiled:
             notes += outcome.compiled.notes
-        if outcome.error and planned.request.may_fail and not is_thorough:
+        if planned.request.is_optional and not planned.request.is_survey:
+            continue  # Its failure has a warning already.
+        is_forgiven = planned.request.is_optional or (planned.request.may_fail and not is_thorough)
+        if outcome.error and is_forgiven:
             notes.append(f"{path}: warning: it does not compile as it stands:\n{outcome.error}")
         elif outcome.error:
             errors.setdefault(path, _naming_the_variant(outcome.error, planned.request))

@@ -194,7 +194,7 @@ def test_any_kernel_can_be_given_a_contract(backend):
 @pytest.mark.webgpu
 def test_an_embedded_kernel_keeps_its_backend_as_an_op(op_project):
     op = lux.op(op_project.find("webgpu", "k", "square"), inputs={"x": "n"}, outputs={"out": "n"}, threads="n")
-    with lux.options(backend="host"), pytest.raises(lux.BackendUnavailable, match="WGSL"):
+    with lux.options(backend="host"), pytest.raises(lux.BackendUnavailable, match=r"k\.wgsl"):
         op(normal(3, dtype="d"), 1.0)
 
 

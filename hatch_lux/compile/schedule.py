@@ -6,7 +6,7 @@ from functools import cached_property
 
 from lux_runtime.compiler import cached, readers
 from lux_runtime.model.compilation import Compiled, Request
-from lux_runtime.model.errors import BackendUnavailable
+from lux_runtime.model.errors import BackendUnavailable, LuxError
 
 from ..config.backend_tables import Validate
 from ..errors import BuildError
@@ -22,8 +22,12 @@ class Results:
 
     @cached_property
     def compiles(self) -> dict[Request, Compiled]:
-        """Those that succeeded."""
-        return {request: outcome.compiled for request, outcome in self.outcomes.items() if outcome.compiled}
+        """Those that succeeded, and that validation did not refuse."""
+        return {request: each.compiled for request, each in self.outcomes.items() if each.compiled and not each.error}
+
+    @cached_property
+    def errors(self) -> dict[Request, LuxError]:
+        return {request: outcome.error for request, outcome in self.outcomes.items() if outcome.error}
 
     def followed_by(self, later: "Results") -> "Results":
         return Results(

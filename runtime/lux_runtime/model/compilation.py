@@ -21,6 +21,11 @@ class FileType(Record):
     has_templates: bool = False  # Its compiler instantiates templates, and works out `constants`.
     is_compiled: bool = False  # It is a finished binary, and so has no variants.
     dtypes: tuple[str, ...] = tuple(SIZES)
+    # Those of `dtypes` that a file need not compile with, each with the feature that it asks of a device.
+    optional_dtypes: tuple[tuple[str, str], ...] = ()
+
+    def is_optional(self, dtype: str | None) -> bool:
+        return dtype in dict(self.optional_dtypes)
 
 
 # In order of preference, where one family has an entry point in two files for one backend.
@@ -41,7 +46,8 @@ FILE_TYPES = {
         backend="webgpu",
         suffixes=(".wgsl",),
         has_imports=True,
-        dtypes=("float32", "float16", "int32", "uint32"),
+        dtypes=("float32", "float16", "float64", "int32", "uint32"),
+        optional_dtypes=(("float64", "shader-f64"),),
     ),
     "spirv": FileType(
         language="spirv", backend="webgpu", suffixes=(".spv",), magic=(b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
@@ -122,8 +128,13 @@ class Request(Record):
 
     @property
     def may_fail(self) -> bool:
-        """No table asks for this compile, so a build can do without it."""
-        return self.is_survey or self.only_instances
+        """Whether a build can do without this compile."""
+        return self.is_survey or self.only_instances or self.is_optional
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether it is for a dtype that its file need not compile with."""
+        return FILE_TYPES[self.file_type].is_optional(self.specialization.dtype)
 
 
 class LeftOut(Record):

@@ -194,6 +194,8 @@ def _objection(info: EntryPointInfo, wanted: Wanted, route: Route, device: Devic
     for guard in info.guards:
         if guard.covers(route.backend, dtype) and (not guard.targets or device.rank(guard.targets)):
             return BackendUnavailable(f"{info.label} is guarded off {guard.backend}: {guard.reason}")
+    if file_type.is_optional(dtype) and not route.builds and (error := _optional_dtype_objection(info, wanted, route)):
+        return error
     needs_parity = info.require_parity and wanted.backend is None
     if needs_parity and not (route.is_as_built and str(route.specialization) in route.implementation.verified):
         return BackendUnavailable(
@@ -206,6 +208,17 @@ def _objection(info: EntryPointInfo, wanted: Wanted, route: Route, device: Devic
         if explicit:
             message += f". Its source instantiates {'; '.join(dict.fromkeys(explicit))}"
         return ArgumentError(message)
+    return None
+
+
+def _optional_dtype_objection(info: EntryPointInfo, wanted: Wanted, route: Route) -> LuxError | None:
+    """For a variant that was not built. Its file may never have been meant for this dtype."""
+    implementation = route.implementation
+    lack = f"{implementation.path} was built with no variant {route.specialization}"
+    if route.variant in info.axes.variants(info.name):
+        return BackendUnavailable(f"{lack}, though its table lists one; `lux check` says why")
+    if wanted.backend is None:
+        return BackendUnavailable(f"{lack}; list it in its table, or ask for backend={route.backend!r} to compile it")
     return None
 
 

@@ -77,7 +77,7 @@ def parse_number(text: str) -> Number:
         return int(digits, base=0)
     if "x" in text:
         return float.fromhex(_HEX_FLOAT_SUFFIX.sub(r"\g<exponent>", text))
-    return float(text.rstrip("fh"))
+    return float(text.removesuffix("lf").rstrip("fh"))
 
 
 class Arithmetic:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ...model.compilation import FILE_TYPES, Compiled, Request, Sources
+from ...model.errors import CompileError
 from ...model.signature import Declaration, Signature
 from ..bindings import SPELLINGS
 from ..defines import macros_of
@@ -15,6 +16,7 @@ from ..reading import reads
 from ..text.doc_comments import comment_above
 from ..text.preprocessor import preprocess
 from ..text.tokens import Token, word_at
+from . import double_precision
 from .comments import without_comments
 from .module import Module
 from .overrides import set_overrides
@@ -29,6 +31,16 @@ _STAGE_ATTRIBUTE = re.compile(r"@\s*(?:compute|vertex|fragment)\b")
 
 @reads("WGSL")
 def declarations(request: Request) -> tuple[Declaration, ...]:
+    try:
+        return _declarations(request)
+    except CompileError:
+        if not request.is_optional:
+            raise
+    # The file has its entry points for the other dtypes all the same.
+    return _declarations(request.replace(specialization=request.specialization.replace(dtype=None)))
+
+
+def _declarations(request: Request) -> tuple[Declaration, ...]:
     if _is_header(request):
         return ()
     module = _read(request)
@@ -51,6 +63,8 @@ def compile(request: Request) -> Compiled:
     module = _read(request)
     set_overrides(module, request.specialization, macros(request))
     signatures = tuple(_signatures(module, request))
+    if request.specialization.dtype == "float64":
+        double_precision.check(module, [module.definitions[signature.name] for signature in signatures])
     extensions = set(module.extensions)
     if request.specialization.dtype == "float16":
         extensions.add("f16")

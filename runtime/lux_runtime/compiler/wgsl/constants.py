@@ -16,6 +16,7 @@ _BUILT_IN_FUNCTIONS: dict[str, Callable[..., Number]] = {
     "u32": int,
     "f16": float,
     "f32": float,
+    "f64": float,
     "bool": bool,
     "abs": abs,
     "min": min,
@@ -70,7 +71,7 @@ class Constants:
             raise name.error(f"{name.text} has no constant value")
         if name.text not in self._values:
             value = self._evaluate(definition.value, name)
-            is_float = spell(definition.type) in ("f16", "f32")
+            is_float = spell(definition.type) in ("f16", "f32", "f64")
             self._values[name.text] = float(value) if is_float else value
         return self._values[name.text]
 

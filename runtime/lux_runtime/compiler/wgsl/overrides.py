@@ -11,7 +11,7 @@ from ..text.expressions import parse_number
 from ..text.tokens import Token, spell, tokenize, words_of
 from .module import Definition, Module
 
-_SCALAR_TYPES = ("i32", "u32", "f32", "f16", "bool")
+_SCALAR_TYPES = ("i32", "u32", "f32", "f16", "f64", "bool")
 _INTEGER_SUFFIXES = {"i": "i32", "u": "u32"}
 _FLOAT_SUFFIXES = {"f": "f32", "h": "f16"}
 
@@ -70,6 +70,8 @@ def _scalar_type(module: Module, tokens: Sequence[Token]) -> str | None:
             return type_name
         if token.is_number:
             is_float = isinstance(parse_number(word), float)
+            if is_float and word.endswith("lf"):
+                return "f64"
             suffixes = _FLOAT_SUFFIXES if is_float else _INTEGER_SUFFIXES
             if word[-1] in suffixes:
                 return suffixes[word[-1]]

@@ -84,7 +84,7 @@ def _free_names(definition: Definition) -> set[str]:
             scopes.open_brace()
         elif word == "}":
             scopes.close_brace(index)
-        elif word == "for" and (loop_end := _end_of_loop(tokens, index)) is not None:
+        elif word == "for" and (loop_end := end_of_loop(tokens, index)) is not None:
             scopes.open_loop(loop_end)
         elif word == ";" and new_local:
             scopes.add_local(new_local)
@@ -101,7 +101,7 @@ def _free_names(definition: Definition) -> set[str]:
     return free_names
 
 
-def _end_of_loop(tokens: Sequence[Token], for_index: int) -> int | None:
+def end_of_loop(tokens: Sequence[Token], for_index: int) -> int | None:
     """The index of the brace that closes the body of a `for`. It is None if the loop is malformed."""
     if word_at(tokens, for_index + 1) != "(":
         return None

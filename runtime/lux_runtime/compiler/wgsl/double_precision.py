@@ -1,0 +1,154 @@
+"""Refuses the built-in functions that have no f64 form.
+
+wgpu accepts `exp(x)` for an f64, though SPIR-V defines it for 16 and 32 bits only. The driver then gives nonsense,
+with no error. So we follow the types far enough to tell where an argument may be an f64.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import ChainMap
+from collections.abc import Sequence
+
+from ..text.brackets import closing, find, inside, split
+from ..text.tokens import Token, word_at
+from .module import Definition, Module
+from .parser import read_attributes
+from .usage import Usage, end_of_loop
+
+_WITHOUT_F64 = frozenset(
+    {
+        *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
+        *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+        *("exp", "exp2", "log", "log2", "pow", "degrees", "radians"),
+    }
+)
+_OTHER_NUMBER_TYPE = re.compile(r"f16|f32|[iu](?:32|64)|bool|(?:vec\d|mat\dx\d)[fhiu]")
+_TEMPLATES = re.compile(r"vec\d|mat\dx\d|array|bitcast")
+_F64 = "f64"
+
+# What a value is made of, past any vector, array or pointer: _F64, the name of a struct, or None for all else.
+_Element = str | None
+
+
+def check(module: Module, entry_points: Sequence[Definition]) -> None:
+    usage = Usage(module)
+    used = {definition.name: definition for each in entry_points for definition in usage.used_by(each)}
+    for definition in used.values():
+        _Checker(module).check(definition)
+
+
+class _Checker:
+    """It errs towards f64: an expression counts as one if any operand is, unless that is converted."""
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._locals: ChainMap[str, _Element] = ChainMap()
+
+    def check(self, definition: Definition) -> None:
+        if definition.kind == "fn":
+            self._locals.update(self._members(definition))
+        tokens = definition.value
+        declaration_start = None  # A name comes into scope only at the end of its own declaration.
+        loop_ends = set()  # A `for` has a scope of its own, which closes with that of its body.
+        for index, token in enumerate(tokens):
+            if token.text == "{":
+                self._locals = self._locals.new_child()
+            elif token.text == "for" and (loop_end := end_of_loop(tokens, index)):
+                self._locals = self._locals.new_child()
+                loop_ends.add(loop_end)
+            elif token.text == "}":
+                self._locals = self._locals.parents.parents if index in loop_ends else self._locals.parents
+            elif token.text in ("let", "var", "const"):
+                declaration_start = index + 1
+            elif token.text == ";" and declaration_start:
+                self._declare(tokens[declaration_start:index])
+                declaration_start = None
+            elif self._lacks_f64(tokens, index) and self.of_expression(inside(tokens, index + 1)) == _F64:
+                name = token.text
+                raise token.error(f"WebGPU has no {name} for f64: write your own, or convert, as in {name}(f32(x))")
+
+    def _lacks_f64(self, tokens: Sequence[Token], index: int) -> bool:
+        name = tokens[index].text
+        return name in _WITHOUT_F64 and name not in self._module.definitions and word_at(tokens, index + 1) == "("
+
+    def _declare(self, tokens: Sequence[Token]) -> None:
+        """`tokens` is `name: type = value`, with whichever parts it has."""
+        if word_at(tokens, 0) == "<":  # var<function>
+            tokens = tokens[find(tokens, ">", templates=False, default=0) + 1 :]
+        equals_index = find(tokens, "=", templates=False, default=len(tokens))
+        type_, value = tokens[2:equals_index], tokens[equals_index + 1 :]
+        self._locals[word_at(tokens, 0)] = self._of_type(type_) if type_ else self.of_expression(value)
+
+    def _members(self, definition: Definition) -> dict[str, _Element]:
+        """A function's parameters, or a struct's members."""
+        members = {}
+        for member in split(inside(definition.value, 0)):
+            _, name_index = read_attributes(member, 0)
+            members[word_at(member, name_index)] = self._of_type(member[name_index + 2 :])
+        return members
+
+    def _of_type(self, tokens: Sequence[Token]) -> _Element:
+        for token in tokens:
+            definition = self._module.definitions.get(token.text)
+            if token.text == _F64 or (definition and definition.kind == "struct"):
+                return token.text
+            if definition and definition.kind == "alias":
+                return self._of_type(definition.value)
+        return None
+
+    def of_expression(self, tokens: Sequence[Token]) -> _Element:
+        elements = []
+        index = 0
+        while index < len(tokens):
+            element, index = self._read_operand(tokens, index)
+            while word_at(tokens, index) in ("[", "."):
+                if tokens[index].text == "[":
+                    index = closing(tokens, index) + 1
+                else:
+                    element = self._of_member(element, word_at(tokens, index + 1))
+                    index += 2
+            elements.append(element)
+        return _F64 if _F64 in elements else next(filter(None, elements), None)
+
+    def _read_operand(self, tokens: Sequence[Token], start: int) -> tuple[_Element, int]:
+        """Its element, and the index that follows it. An operator is read as an operand that has none."""
+        token = tokens[start]
+        if token.text == "(":
+            return self.of_expression(inside(tokens, start)), closing(tokens, start) + 1
+        if token.is_number:
+            return (_F64 if token.text.endswith("lf") else None), start + 1
+        if _TEMPLATES.fullmatch(token.text) and word_at(tokens, start + 1) == "<":
+            arguments_index = closing(tokens, start + 1) + 1
+            end = closing(tokens, arguments_index) if word_at(tokens, arguments_index) == "(" else arguments_index - 1
+            return self._of_type(inside(tokens, start + 1)), end + 1
+        if token.text.isidentifier() and word_at(tokens, start + 1) == "(":
+            return self._of_call(token, inside(tokens, start + 1)), closing(tokens, start + 1) + 1
+        return self._of_name(token.text), start + 1
+
+    def _of_call(self, name: Token, arguments: Sequence[Token]) -> _Element:
+        definition = self._module.definitions.get(name.text)
+        if definition and definition.kind == "fn":
+            head = definition.value[: find(definition.value, "{", templates=False, default=0)]
+            return self._of_type(head[closing(head, 0) + 1 :])
+        if definition or name.text == _F64 or _OTHER_NUMBER_TYPE.fullmatch(name.text):
+            return self._of_type([name])
+        if name.text == "select":  # Its condition has no part in its type.
+            choices = split(arguments, templates=False)[:2]
+            return next(filter(None, map(self.of_expression, choices)), None)
+        return None if name.text == "arrayLength" else self.of_expression(arguments)
+
+    def _of_name(self, name: str) -> _Element:
+        if name in self._locals:
+            return self._locals[name]
+        definition = self._module.definitions.get(name)
+        if definition is None or definition.kind not in ("var", "const", "override"):
+            return None
+        if definition.type:
+            return self._of_type(definition.type)
+        return _Checker(self._module).of_expression(definition.value)
+
+    def _of_member(self, element: _Element, member: str) -> _Element:
+        if element is None or element == _F64:
+            return element
+        return self._members(self._module.definitions[element]).get(member)
