@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ...model.compilation import FILE_TYPES, Compiled, Request, Sources
+from ...model.errors import CompileError
 from ...model.signature import Declaration, Signature
 from ..bindings import SPELLINGS
 from ..defines import macros_of
@@ -14,6 +15,8 @@ from ..reading import is_current as is_current
 from ..reading import reads
 from ..text.doc_comments import comment_above
 from ..text.preprocessor import preprocess
+from ..text.tokens import Token, word_at
+from . import double_precision
 from .comments import without_comments
 from .module import Module
 from .overrides import set_overrides
@@ -28,6 +31,16 @@ _STAGE_ATTRIBUTE = re.compile(r"@\s*(?:compute|vertex|fragment)\b")
 
 @reads("WGSL")
 def declarations(request: Request) -> tuple[Declaration, ...]:
+    try:
+        return _declarations(request)
+    except CompileError:
+        if not request.is_optional:
+            raise
+    # The file has its entry points for the other dtypes all the same.
+    return _declarations(request.replace(specialization=request.specialization.replace(dtype=None)))
+
+
+def _declarations(request: Request) -> tuple[Declaration, ...]:
     if _is_header(request):
         return ()
     module = _read(request)
@@ -50,6 +63,8 @@ def compile(request: Request) -> Compiled:
     module = _read(request)
     set_overrides(module, request.specialization, macros(request))
     signatures = tuple(_signatures(module, request))
+    if request.specialization.dtype == "float64":
+        double_precision.check(module, [module.definitions[signature.name] for signature in signatures])
     extensions = set(module.extensions)
     if request.specialization.dtype == "float16":
         extensions.add("f16")
@@ -86,7 +101,17 @@ def _read(request: Request, lenient: bool = False) -> Module:
     files = tuple((name, without_comments(text)) for name, text in request.sources.files)
     sources = request.sources.replace(files=files)
     tokens = preprocess(sources, _macros(request, sources), lenient=lenient, modular=True)
+    if not lenient:
+        _refuse_stray_directives(tokens)
     return parse(tokens, lenient=lenient)
+
+
+def _refuse_stray_directives(tokens: Sequence[Token]) -> None:
+    """WGSL has no `#` of its own."""
+    for index, token in enumerate(tokens):
+        if token.text == "#":
+            directive = f"#{word_at(tokens, index + 1)}"
+            raise token.error(f"cannot read {directive} here: of all directives, only #import may stand within a line")
 
 
 def _macros(request: Request, sources: Sources) -> dict[str, str]:
