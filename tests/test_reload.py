@@ -81,3 +81,20 @@ def test_a_rebuild_leaves_no_bytecode_that_python_would_trust(tmp_path, monkeypa
     bytecode = py_compile.compile(str(folder / "a.py"))
     output.write(folder, {"a.py": f"{output.BANNER}\nx = 2"})
     assert not os.path.exists(bytecode)
+
+
+@pytest.mark.webgpu
+def test_a_reload_follows_a_twins_new_order_though_the_file_that_runs_is_unchanged(sample):
+    wgsl = """
+        @group(0) @binding(0) var<storage, read_write> x: array<u32>;
+        @group(0) @binding(1) var<storage, read_write> y: array<u32>;
+        @compute @workgroup_size(1) fn k() { x[0] = 1; y[0] = 2; }
+    """
+    config = '[tool.lux]\nruntime = "external"\ncuda.targets = []\nwebgpu.validate = false'
+    project = sample({"kernels/k.wgsl": wgsl}, config)
+    for parameters, expected in (("unsigned* x, unsigned* y", [1, 2]), ("unsigned* y, unsigned* x", [2, 1])):
+        project.write({"kernels/k.cu": f"__global__ void k({parameters}) {{}}"})
+        project.build()
+        first, second = np.zeros((2, 1), np.uint32)
+        importlib.reload(project.module("k")).k(first, second, threads=1, backend="webgpu")
+        assert [first[0], second[0]] == expected

@@ -184,3 +184,12 @@ def test_such_a_function_may_have_other_arguments():
         { let v = f32(v); _ = exp(v); }
     """
     assert "shader-f64" in compile_with_f64(statements).signatures[0].features
+
+
+@pytest.mark.webgpu
+@pytest.mark.filterwarnings("ignore:.*runs on its NumPy reference")
+def test_a_variant_that_was_not_validated_gives_way_if_it_does_not_compile(sample):
+    config = EXTERNAL + "webgpu.validate = false\n" + TABLE.replace("NAME", "mistyped").replace("DTYPES", BOTH)
+    kernel = sample(FILES, config).entry("mistyped")
+    assert "runs on host" in kernel.variant(dtype="float64").explain()
+    check_result(kernel)

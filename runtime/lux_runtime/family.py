@@ -17,6 +17,7 @@ class Family(StoredFamily):
         super().__init__(namespace)
         earlier = namespace.get("_family")
         if isinstance(earlier, Family):
+            self.reloads = earlier.reloads + 1
             earlier._leave(namespace)  # noqa: SLF001  (its own class)
 
     def _leave(self, namespace: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from ..backends import AUTOMATIC, BACKENDS
 from ..model.compilation import FILE_TYPES
 from ..model.description import Build
-from ..model.errors import ArgumentError, BackendUnavailable, KernelNotFound, LuxError
+from ..model.errors import ArgumentError, BackendUnavailable, CompileError, KernelNotFound, LuxError
 from ..model.record import Record
 from ..model.variants import Variant
 
@@ -78,6 +78,13 @@ class Route:
         self.specialization = info.axes.specialize(self.variant)
         # Best first, and between them an error for each way that is closed. Worked out as far as it is read.
         self.candidates: Iterator[Candidate | LuxError] = iter(())
+
+    def rejection(self, error: LuxError) -> Rejection:
+        """For an error in loading it. A build with no adapter may ship an optional variant that does not compile."""
+        is_optional = FILE_TYPES[self.implementation.file_type].is_optional(self.variant.dtype)
+        if is_optional and self.builds and isinstance(error, CompileError):
+            error = BackendUnavailable(f"its variant {self.specialization} does not compile: {error}")
+        return Rejection(self.backend, error)
 
     def _look_for_another_spelling(self, info: EntryPointInfo) -> None:
         from .instances import identified

@@ -84,7 +84,7 @@ def resolve(family: StoredFamily, info: EntryPointInfo, wanted: Wanted, device: 
                 break
             except LuxError as error:
                 # Its traceback would hold the caller's frames, and so its arrays, until a garbage collection.
-                offer = Rejection(offer.backend, error.with_traceback(None))
+                offer = offer.rejection(error.with_traceback(None))
         debug("%s: not on %s: %s", info.label, offer.backend, offer.error)
         resolution.rejections.append(offer)
         if offer.is_final:
@@ -93,8 +93,8 @@ def resolve(family: StoredFamily, info: EntryPointInfo, wanted: Wanted, device: 
 
 
 def _kernel(family: StoredFamily, info: EntryPointInfo, route: Route, device: Device) -> Kernel:
-    # The digest keeps a module that was rebuilt and reloaded from finding its old kernels.
-    key = route.key.replace(name=f"{family.module}.{info.name}@{route.implementation.digest}")
+    # A module that was rebuilt and reloaded must not find its old kernels. The digest covers only the file that runs.
+    key = route.key.replace(name=f"{family.module}.{info.name}@{route.implementation.digest}#{family.reloads}")
     return device.cache.get_or_load(key, lambda: load_program(family, info, route, device))
 
 

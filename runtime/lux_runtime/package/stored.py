@@ -52,6 +52,7 @@ class StoredFamily:
     def __init__(self, namespace: Namespace, read_module: ReadModule = imported) -> None:
         self.module: str = namespace["__name__"]
         self.package = self.module.rpartition(".")[0]
+        self.reloads = 0
         self._version: int = namespace["_FORMAT"]
         _check_format(self.module, self._version)
         self._namespace = namespace
