@@ -1,8 +1,9 @@
-"""PTX: entry points, parameter sizes and the target."""
+"""PTX: entry points, parameter sizes, the target, and the text of each function."""
 
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from ..model.compilation import Compiled, Request
 from ..model.signature import Declaration, Field, Opaque, Pointer, Scalar, Signature, Type, triple
@@ -20,6 +21,12 @@ _ENTRY_POINT = re.compile(
     r"(?:\((?P<parameters>[^(){};]*+)\))?"
     r"(?P<directives>[^{;()]{0,500}+)\{"
 )
+_FUNCTION_HEAD = re.compile(
+    r"\.(?P<kind>entry|func)\s++(?:\([^(){};]*+\)\s*+)?(?P<symbol>[\w$%]++)\s*+"
+    r"(?:\((?P<parameters>[^(){};]*+)\))?"
+    r"[^{;()]{0,500}+\{"
+)
+_BRACE = re.compile(r"[{}]")
 _REQUIRED_BLOCK = re.compile(r"\.reqntid\s+(?P<sizes>[\d\s,]+)")
 
 # The parts of a parameter, such as `.param .align 8 .b8 name[72]`.
@@ -27,6 +34,12 @@ _ALIGN = re.compile(r"\.align\s+(?P<bytes>[1-9]\d{0,3})\b")
 _TYPE = re.compile(r"\.(?P<kind>[bsuf])(?P<bits>8|16|32|64|128)\b")
 _DECLARATOR = re.compile(r"(?<![.\w$%])(?P<name>[A-Za-z_$%][\w$]*+)\s*+(?:\[\s*(?P<count>\d+)\s*\])?\s*$")
 _MAX_QUOTED_LENGTH = 80
+
+
+class Function(NamedTuple):
+    is_kernel: bool
+    parameter_names: list[str]
+    body: str  # With no comments.
 
 
 @reads("PTX")
@@ -48,6 +61,30 @@ def version(text: str) -> str | None:
 
 def entry_symbols(text: str) -> list[str]:
     return [match["symbol"] for match in _ENTRY_POINT.finditer(text)]
+
+
+def functions(text: str) -> dict[str, Function]:
+    """The kernels and the device functions that a compiler's output defines, by symbol."""
+    code = _COMMENT_OR_STRING.sub(" ", text)
+    by_symbol = {}
+    for head in _FUNCTION_HEAD.finditer(code):
+        declarators = map(_DECLARATOR.search, (head["parameters"] or "").split(","))
+        by_symbol[head["symbol"]] = Function(
+            is_kernel=head["kind"] == "entry",
+            parameter_names=[declarator["name"] for declarator in declarators if declarator],
+            body=_block_from(code, head.end()),
+        )
+    return by_symbol
+
+
+def _block_from(code: str, start: int) -> str:
+    """The text up to the brace that closes the one before `start`."""
+    depth = 1
+    for brace in _BRACE.finditer(code, start):
+        depth += 1 if brace[0] == "{" else -1
+        if not depth:
+            return code[start : brace.start()]
+    return code[start:]
 
 
 def read(text: str) -> tuple[str, tuple[Signature, ...]]:

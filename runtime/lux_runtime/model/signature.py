@@ -104,6 +104,13 @@ class Strided(Type, kw_only=True):
 class Texture(Type, kw_only=True):
     is_surface: bool = False  # A CUDA surface, or a WebGPU storage texture.
     writable: bool = False
+    # What a CUDA kernel's code does with the handle. Each has its default where the code does not show it.
+    # A shader's texture needs none of them, since its spelling tells.
+    dimension: str = ""  # In WGSL's words, such as "3d" or "2d_array". "linear" is for `tex1Dfetch`.
+    sample_type: str = ""  # What a read of a texture gives: "f32", "i32" or "u32".
+    access_bytes: int = 0  # The size of each read and write of a surface.
+    is_gathered: bool = False
+    is_unused: bool = False
 
 
 class Sampler(Type):

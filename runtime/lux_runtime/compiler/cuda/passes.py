@@ -20,6 +20,7 @@ from . import (
     diagnostics,
     dtype_spellings,
     dwarf,
+    image_types,
     kernel_list,
     layouts,
     operands,
@@ -238,6 +239,7 @@ class Compilation:
             {} if request.is_survey else probe.class_symbols(ptx), lambda: self._debug_ptx(ptx), self.context_of_classes
         )
         signatures = tuple(map(classes.with_fields, self._signatures(probed, wanted)))
+        signatures = image_types.with_uses(signatures, ptx)
         compiled = self._compiled(output, ptx, self._with_constants(signatures, ptx), variables, newcomers)
         warnings = [f"{request.sources.main}: warning: {warning}" for warning in dict.fromkeys(classes.warnings)]
         return compiled.replace(notes=(*compiled.notes, *warnings))
