@@ -1,10 +1,10 @@
-"""NumPy arrays as textures and surfaces."""
+"""NumPy arrays as textures and surfaces: the rules that every backend has. Each GPU's backend adds its formats."""
 
 from __future__ import annotations
 
 from ..interop import host
 from ..interop.view import ArrayView, Mismatch
-from ..model.signature import Texture
+from ..model.signature import Texture, triple
 from .checked import check_view
 
 TYPE_CHECKING = False
@@ -13,20 +13,45 @@ if TYPE_CHECKING:
 
     from .plan import Slot
 
-_DTYPES = ("float32", "int32", "uint32")
+# The dimensions that an array can have, each with its axes before the channels. The likeliest comes first.
+AXES = {
+    "2d": ("rows", "columns"),
+    "3d": ("depth", "rows", "columns"),
+    "2d_array": ("layers", "rows", "columns"),
+    "1d": ("columns",),
+}
+# The dtypes that a texture can have, by what a read gives. As floats, 8- and 16-bit integers are normalised.
+_READABLE_AS = {
+    "f32": ("floats", ("uint8", "int8", "uint16", "int16", "float16", "float32")),
+    "i32": ("signed integers", ("int8", "int16", "int32")),
+    "u32": ("unsigned integers", ("uint8", "uint16", "uint32")),
+}
+_DTYPES = ("uint8", "int8", "uint16", "int16", "float16", "float32", "int32", "uint32")
 _CHANNEL_AXES = ((), (1,), (2,), (4,))
 
 
 class HostImage:
-    """An image to be copied to the device for a launch. Each level is (rows, columns), or has channels too."""
+    """An image to be copied to the device for a launch. Each level has the axes of `dimension`, then any channels."""
 
-    def __init__(self, levels: list[Any], texture: Texture) -> None:
+    def __init__(self, levels: list[Any], texture: Texture, dimension: str = "2d") -> None:
         self.levels = levels
         self.top = levels[0]
+        self.texture = texture
+        self.dimension = dimension
         self.dtype: str = self.top.dtype.name
-        self.height, self.width, self.channels = (*self.top.shape, 1)[:3]
+        self.width, self.height, self.depth = self.size_of(self.top)
+        self.channels: int = (*self.top.shape, 1)[len(AXES[dimension])]
+        self.texel_bytes: int = self.channels * self.top.itemsize
         self.is_surface = texture.is_surface
         self.writable = texture.writable
+
+    def __str__(self) -> str:
+        return f"an image of {self.dtype} with shape {self.top.shape}"
+
+    def size_of(self, level: Any) -> tuple[int, int, int]:
+        """Its width, its height, and its depth or layers. Those that it lacks are 1."""
+        lengths = level.shape[: len(AXES[self.dimension])]
+        return triple(lengths[::-1])
 
 
 def host_image(slot: Slot, value: Any) -> HostImage | None:
@@ -38,24 +63,66 @@ def host_image(slot: Slot, value: Any) -> HostImage | None:
     levels = list(value) if has_levels else [value]
     if not levels or not all(map(host.is_array, levels)):
         return None
-    top = levels[0]
-    if top.ndim < 2 or top.shape[2:] not in _CHANNEL_AXES or not top.size:
-        raise Mismatch("an image of shape (rows, columns), with 1, 2 or 4 channels", f"shape {top.shape}")
-    max_levels = max(top.shape[:2]).bit_length()
-    if len(levels) > max_levels:
-        raise Mismatch(f"at most {max_levels} levels", f"{len(levels)}")
     for index, level in enumerate(levels):
         view = host.view_of(level)
         check_view(slot.checks, view)
-        if view.dtype not in _DTYPES or level.dtype != top.dtype:
-            raise Mismatch("an image of float32, int32 or uint32", f"{view.dtype}")
-        rows, columns = (max(1, length >> index) for length in top.shape[:2])
-        shape = (rows, columns, *top.shape[2:])
-        if level.shape != shape:
-            raise Mismatch(f"shape {shape} at level {index}", f"{level.shape}")
-    return HostImage(levels, texture)
+        if view.dtype not in _DTYPES:
+            raise Mismatch(f"an image of {_one_of(_DTYPES)}", f"{view.dtype}")
+        if level.dtype != levels[0].dtype:
+            raise Mismatch(f"{levels[0].dtype} at level {index}, as at level 0", f"{view.dtype}")
+    return HostImage(levels, texture, _fitting_dimension(levels, texture))
+
+
+def dimension_of(texture: Texture) -> str:
+    """Empty if it is not known. A shader's texture has it in its name: "3d" for `texture_storage_3d<...>`."""
+    name, _, _ = texture.spelling.partition("<")
+    if name.startswith("texture_"):
+        return name.removeprefix("texture_").removeprefix("storage_")
+    return texture.dimension
+
+
+def check_readable_as(sample_type: str, image: HostImage) -> None:
+    words, dtypes = _READABLE_AS[sample_type]
+    if image.dtype not in dtypes:
+        raise Mismatch(f"an image of {_one_of(dtypes)}, since the kernel reads {words}", image.dtype)
 
 
 def is_on_host(value: object) -> bool:
     """Whether a launch's value is a NumPy array or image, which a GPU's backend has to copy."""
     return isinstance(value, HostImage) or (isinstance(value, ArrayView) and value.is_numpy)
+
+
+def _fitting_dimension(levels: list[Any], texture: Texture) -> str:
+    """Where the texture has none of AXES, any will do for a reference. A GPU's backend refuses what it cannot use."""
+    known = dimension_of(texture)
+    mismatches = []
+    for dimension in [known] if known in AXES else AXES:
+        try:
+            _check_shapes(levels, AXES[dimension])
+        except Mismatch as mismatch:
+            mismatches.append(mismatch)
+        else:
+            return dimension
+    raise mismatches[0]
+
+
+def _check_shapes(levels: list[Any], axes: tuple[str, ...]) -> None:
+    top = levels[0]
+    lengths, channel_axis = top.shape[: len(axes)], top.shape[len(axes) :]
+    if len(lengths) < len(axes) or channel_axis not in _CHANNEL_AXES:
+        raise Mismatch(f"an image of shape ({', '.join(axes)}), with 1, 2 or 4 channels", f"shape {top.shape}")
+    if not top.size:
+        raise Mismatch("an image of at least one texel", f"shape {top.shape}")
+    layer_axis = lengths[:1] if axes[0] == "layers" else ()  # Every level has all the layers.
+    halved = lengths[len(layer_axis) :]
+    max_levels = max(halved).bit_length()
+    if len(levels) > max_levels:
+        raise Mismatch(f"at most {max_levels} levels", f"{len(levels)}")
+    for index, level in enumerate(levels):
+        shape = (*layer_axis, *(max(1, length >> index) for length in halved), *channel_axis)
+        if level.shape != shape:
+            raise Mismatch(f"shape {shape} at level {index}", f"{level.shape}")
+
+
+def _one_of(words: tuple[str, ...]) -> str:
+    return f"{', '.join(words[:-1])} or {words[-1]}"

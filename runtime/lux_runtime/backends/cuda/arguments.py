@@ -9,6 +9,7 @@ from ...launch.images import host_image
 from ...launch.plan import ADDRESS_BYTES
 from ...model.signature import Opaque, Scalar, Texture
 from . import driver
+from .image_checks import check_fits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -69,6 +70,7 @@ class CudaReader(ArgumentReader):
 
     def image(self, slot: Slot, value: Any) -> bytes | HostImage:
         if image := host_image(slot, value):
+            check_fits(image)
             return image
         texture = slot.parameter.type
         kind = "surface" if isinstance(texture, Texture) and texture.is_surface else "texture"

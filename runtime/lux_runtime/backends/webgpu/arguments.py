@@ -10,8 +10,7 @@ from ...launch.checked import ArgumentReader
 from ...launch.images import host_image
 from ...model.signature import Texture
 from . import internals
-from .pipeline import texel_type
-from .staging import SCALAR_TYPES, texture_format
+from .images import check_fits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,9 +41,7 @@ class WebGpuReader(ArgumentReader):
         image = host_image(slot, value)
         if image is None:
             return self._resource(value, wgpu.GPUTextureView, wgpu.GPUTexture)
-        has_that_type = texel_type(texture) in (texture_format(image), SCALAR_TYPES[image.dtype])
-        if not has_that_type or "_2d<" not in texture.spelling:
-            raise Mismatch("a wgpu texture, or a 2D image of that type", f"an image of {texture_format(image)}")
+        check_fits(image, self._device)
         return image
 
     def _resource(self, value: Any, *classes: type) -> Any:

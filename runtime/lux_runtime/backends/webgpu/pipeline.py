@@ -82,10 +82,10 @@ def shader(device: Any, compiled: Compiled, path: str) -> Any:
 
 def create(device: Any, module: Any, compiled: Compiled, signature: Signature, path: str) -> Pipeline:
     by_binding = {parameter.binding: parameter for parameter in signature.parameters}
-    has_sampler = any(isinstance(parameter.type, Sampler) for parameter in signature.parameters)
+    filters = _may_filter(signature)
     groups: list[list[dict[str, Any]]] = [[] for _ in range(_group_count(signature))]
     for (group, index), parameter in by_binding.items():
-        groups[group].append({"binding": index, "visibility": "COMPUTE", **_layout(parameter, has_sampler)})
+        groups[group].append({"binding": index, "visibility": "COMPUTE", **_layout(parameter, filters)})
     try:
         layouts = [device.create_bind_group_layout(entries=entries) for entries in groups]
         native = device.create_compute_pipeline(
@@ -111,25 +111,36 @@ def _template_arguments(texture: Texture) -> list[str]:
     return texture.spelling.partition("<")[2].rstrip(">").split(", ")
 
 
-def _layout(parameter: Field, has_sampler: bool) -> dict[str, Any]:
+def _may_filter(signature: Signature) -> bool:
+    """A layout that filters takes nearest samplers too. But wgpu refuses it for a sampler that gathers integers."""
+    types = [parameter.type for parameter in signature.parameters]
+    has_sampler = any(isinstance(type_, Sampler) for type_ in types)
+    sampled = [type_ for type_ in types if isinstance(type_, Texture) and not type_.is_surface]
+    has_only_integers = bool(sampled) and all(texel_type(texture) in ("i32", "u32") for texture in sampled)
+    return has_sampler and not has_only_integers
+
+
+def _layout(parameter: Field, filters: bool) -> dict[str, Any]:
     type_ = parameter.type
     if isinstance(type_, Sampler):
-        return {"sampler": {"type": "comparison" if "comparison" in type_.spelling else "filtering"}}
+        if "comparison" in type_.spelling:
+            return {"sampler": {"type": "comparison"}}
+        return {"sampler": {"type": "filtering" if filters else "non-filtering"}}
     if isinstance(type_, Texture):
-        return _texture_layout(type_, has_sampler)
+        return _texture_layout(type_, filters)
     if isinstance(type_, Pointer):
         access = "storage" if type_.writable else "read-only-storage"
         return {"buffer": {"type": access, "min_binding_size": type_.min_bytes}}
     return {"buffer": {"type": "uniform", "min_binding_size": parameter.uniform_bytes}}
 
 
-def _texture_layout(texture: Texture, has_sampler: bool) -> dict[str, Any]:
+def _texture_layout(texture: Texture, filters: bool) -> dict[str, Any]:
     named = re.search(r"(\dd|cube)(_array)?", texture.spelling)
     dimension = named[0].replace("_", "-") if named else "2d"
     if texture.is_surface:
         access = _STORAGE_TEXTURE_ACCESS.get(_template_arguments(texture)[-1], "read-write")
         return {"storage_texture": {"access": access, "format": texel_type(texture), "view_dimension": dimension}}
     multisampled = "multisampled" in texture.spelling
-    floats = "float" if has_sampler and not multisampled else "unfilterable-float"
+    floats = "float" if filters and not multisampled else "unfilterable-float"
     sample_type = {"f32": floats, "i32": "sint", "u32": "uint"}.get(texel_type(texture), "depth")
     return {"texture": {"sample_type": sample_type, "view_dimension": dimension, "multisampled": multisampled}}

@@ -7,6 +7,7 @@ from functools import partial
 from ...interop import host
 from ...launch.images import HostImage
 from ...model.signature import is_writable
+from .images import texture_format
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,14 +18,6 @@ if TYPE_CHECKING:
     from ...launch.device_array import Allocator
     from ...model.signature import Field
 
-SCALAR_TYPES = {"float32": "f32", "int32": "i32", "uint32": "u32"}
-_CHANNELS = {1: "r", 2: "rg", 4: "rgba"}
-_TEXEL_FORMATS = {"float32": "32float", "int32": "32sint", "uint32": "32uint"}
-
-
-def texture_format(image: HostImage) -> str:
-    return _CHANNELS[image.channels] + _TEXEL_FORMATS[image.dtype]
-
 
 class Staging:
     def __init__(self, device: Allocator) -> None:
@@ -33,12 +26,13 @@ class Staging:
         self._copies_back: list[Callable[[], None]] = []
 
     def upload(self, parameter: Field, value: ArrayView | HostImage) -> Any:
-        """A buffer or a texture. An array that is both read and written gets two, as WebGPU demands."""
+        """A buffer or a texture's view. An array that is both read and written gets two, as WebGPU demands."""
         writable = is_writable(parameter.type)
         key: object
         if isinstance(value, HostImage):
-            key = host.extent(value.top), writable, value.is_surface, len(value.levels)
-            make = partial(self._texture, value)
+            levels = tuple((host.extent(level), level.shape) for level in value.levels)
+            key = levels, writable, value.is_surface, value.dimension, texture_format(value)
+            make = partial(self._texture_view, value)
         else:
             key = host.extent(value.memory), writable, writable and value.writable
             make = partial(self._buffer, value.memory, writable and value.writable)
@@ -57,29 +51,29 @@ class Staging:
             self._copies_back.append(partial(self._device.read, buffer, array))
         return buffer
 
-    def _texture(self, image: HostImage) -> Any:
+    def _texture_view(self, image: HostImage) -> Any:
         device = self._device.native
         binding = "STORAGE_BINDING" if image.is_surface else "TEXTURE_BINDING"
         texture = device.create_texture(
-            size=_size(image.top),
+            size=image.size_of(image.top),
+            dimension=image.dimension.removesuffix("_array"),
             format=texture_format(image),
             usage=f"{binding}|COPY_SRC|COPY_DST",
             mip_level_count=len(image.levels),
         )
         for index, level in enumerate(image.levels):
-            device.queue.write_texture({"texture": texture, "mip_level": index}, level, _layout(level), _size(level))
+            destination = {"texture": texture, "mip_level": index}
+            device.queue.write_texture(destination, host.as_bytes(level), _layout(image, level), image.size_of(level))
         if image.writable:
-            self._copies_back.append(partial(self._read_texture, texture, image.top))
-        return texture
+            self._copies_back.append(partial(self._read_texture, texture, image))
+        return texture.create_view(dimension=image.dimension.replace("_", "-"))
 
-    def _read_texture(self, texture: Any, array: Any) -> None:
-        host.fill(array, self._device.native.queue.read_texture({"texture": texture}, _layout(array), _size(array)))
-
-
-def _size(level: Any) -> tuple[int, int, int]:
-    rows, columns = level.shape[:2]
-    return columns, rows, 1
+    def _read_texture(self, texture: Any, image: HostImage) -> None:
+        """wgpu pads the rows to 256 bytes for the copy, and takes the padding out again."""
+        queue, top = self._device.native.queue, image.top
+        host.fill(top, queue.read_texture({"texture": texture}, _layout(image, top), image.size_of(top)))
 
 
-def _layout(level: Any) -> dict[str, int]:
-    return {"bytes_per_row": level.nbytes // len(level)}
+def _layout(image: HostImage, level: Any) -> dict[str, int]:
+    width, height, _ = image.size_of(level)
+    return {"bytes_per_row": width * image.texel_bytes, "rows_per_image": height}

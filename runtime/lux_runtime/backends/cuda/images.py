@@ -1,0 +1,109 @@
+"""A NumPy image as a CUDA array, with a texture or a surface object on it."""
+
+from __future__ import annotations
+
+from ...model.errors import LaunchError
+from . import driver
+from .driver import call
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from contextlib import ExitStack
+    from typing import Any
+
+    from ...launch.images import HostImage
+
+_ARRAY_FORMATS = {
+    "uint8": "UNSIGNED_INT8",
+    "int8": "SIGNED_INT8",
+    "uint16": "UNSIGNED_INT16",
+    "int16": "SIGNED_INT16",
+    "uint32": "UNSIGNED_INT32",
+    "int32": "SIGNED_INT32",
+    "float16": "HALF",
+    "float32": "FLOAT",
+}
+
+
+def upload(image: HostImage, cleanup: ExitStack) -> tuple[int, Any]:
+    """The handle for the kernel, and the array of the top level. `cleanup` frees both."""
+    api = driver.api()
+    try:
+        chain = call("cuMipmappedArrayCreate", _descriptor(image), len(image.levels))
+    except LaunchError as error:
+        raise LaunchError(f"the device cannot hold {image}: {error}") from None
+    cleanup.callback(api.cuMipmappedArrayDestroy, chain)
+    arrays = [call("cuMipmappedArrayGetLevel", chain, index) for index in range(len(image.levels))]
+    for level, array in zip(image.levels, arrays, strict=True):
+        call("cuMemcpy3D", _copy(image, level, array, host_side="src", device_side="dst"))
+    call("cuStreamSynchronize", 0)  # The copies may still be under way, and the launch may go to another stream.
+
+    resource = api.CUDA_RESOURCE_DESC()
+    if image.is_surface:
+        resource.resType = api.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
+        resource.res.array.hArray = arrays[0]
+        handle = call("cuSurfObjectCreate", resource)
+        cleanup.callback(api.cuSurfObjectDestroy, handle)
+    else:
+        resource.resType = api.CUresourcetype.CU_RESOURCE_TYPE_MIPMAPPED_ARRAY
+        resource.res.mipmap.hMipmappedArray = chain
+        handle = call("cuTexObjectCreate", resource, _sampling(image), None)
+        cleanup.callback(api.cuTexObjectDestroy, handle)
+    return int(handle), arrays[0]
+
+
+def download(image: HostImage, top_level: Any) -> None:
+    call("cuMemcpy3D", _copy(image, image.top, top_level, host_side="dst", device_side="src"))
+
+
+def _descriptor(image: HostImage) -> Any:
+    """The driver tells an array's dimension by which of its extents are zero."""
+    api = driver.api()
+    descriptor = api.CUDA_ARRAY3D_DESCRIPTOR()
+    descriptor.Width = image.width
+    descriptor.Height = 0 if image.dimension == "1d" else image.height
+    descriptor.Depth = 0 if image.dimension in ("1d", "2d") else image.depth
+    descriptor.NumChannels = image.channels
+    descriptor.Format = getattr(api.CUarray_format, f"CU_AD_FORMAT_{_ARRAY_FORMATS[image.dtype]}")
+    flags = 0
+    if image.is_surface:
+        flags |= api.CUDA_ARRAY3D_SURFACE_LDST
+    if image.dimension == "2d_array":
+        flags |= api.CUDA_ARRAY3D_LAYERED
+    if image.dimension == "2d" and image.texture.is_gathered:
+        flags |= api.CUDA_ARRAY3D_TEXTURE_GATHER
+    descriptor.Flags = flags
+    return descriptor
+
+
+def _copy(image: HostImage, level: Any, array: Any, host_side: str, device_side: str) -> Any:
+    """A CUDA_MEMCPY3D between a level on the host and its array on the device. Each side is "src" or "dst"."""
+    api = driver.api()
+    width, height, depth = image.size_of(level)
+    copy = api.CUDA_MEMCPY3D()
+    copy.WidthInBytes = width * image.texel_bytes
+    copy.Height = height
+    copy.Depth = depth
+    setattr(copy, f"{host_side}MemoryType", api.CUmemorytype.CU_MEMORYTYPE_HOST)
+    setattr(copy, f"{host_side}Host", level.ctypes.data)
+    setattr(copy, f"{host_side}Pitch", copy.WidthInBytes)
+    setattr(copy, f"{host_side}Height", height)
+    setattr(copy, f"{device_side}MemoryType", api.CUmemorytype.CU_MEMORYTYPE_ARRAY)
+    setattr(copy, f"{device_side}Array", array)
+    return copy
+
+
+def _sampling(image: HostImage) -> Any:
+    """Normalised coordinates and clamped edges. Floats are filtered linearly, and integers cannot be."""
+    api = driver.api()
+    sampling = api.CUDA_TEXTURE_DESC()
+    sampling.addressMode = [api.CUaddress_mode.CU_TR_ADDRESS_MODE_CLAMP] * 3
+    sampling.maxMipmapLevelClamp = float(len(image.levels) - 1)
+    reads_floats = image.texture.sample_type == "f32" or image.dtype.startswith("float")
+    if reads_floats:
+        sampling.filterMode = sampling.mipmapFilterMode = api.CUfilter_mode.CU_TR_FILTER_MODE_LINEAR
+        sampling.flags = api.CU_TRSF_NORMALIZED_COORDINATES
+    else:
+        sampling.filterMode = sampling.mipmapFilterMode = api.CUfilter_mode.CU_TR_FILTER_MODE_POINT
+        sampling.flags = api.CU_TRSF_NORMALIZED_COORDINATES | api.CU_TRSF_READ_AS_INTEGER
+    return sampling
