@@ -38,6 +38,7 @@ _HOMES = {
     "op": "ops.op",
     "options": "package.options",
     "pointer": "interop.pointer",
+    "sampler": "backends.samplers",
     "to_device": "backends.devices",
     "verify": "tools.parity",
 }
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     # Freezers such as PyInstaller find the lazy modules through these imports too.
     from .backends.devices import kernel_cache as kernel_cache
     from .backends.devices import to_device as to_device
+    from .backends.samplers import sampler as sampler
     from .interop.pointer import pointer as pointer
     from .launch.device_array import Array as Array
     from .launch.device_array import DeviceArray as DeviceArray
