@@ -98,6 +98,5 @@ def test_nothing_else_is_taken_for_words(project):
 
 @pytest.mark.webgpu
 def test_verify_lets_a_shader_write_the_padding(project):
-    for name in ("bytes", "stated", "shorts"):
-        report = lux.verify(project.entry("k", name), backends=["webgpu"])
-        assert report.ok, report
+    results = lux.verify(project.module(), ["webgpu"])
+    assert {result.kernel for result in results if result.status == "pass"} == {"k.bytes", "k.stated", "k.shorts"}

@@ -267,7 +267,7 @@ def test_a_grid_past_the_limit_along_x_sees_the_ids_of_one_dispatch(device):
 def test_a_grid_can_be_read_from_the_device(device):
     kernel, (x, y, out) = wgsl(AXPY_WGSL, device), arrays(1024)
     grids = lux.to_device(np.array([[1, 1, 1], [2, 1, 1]], "I"), device=device)
-    own = device.create_buffer_with_data(data=np.array([3, 1, 1], "I"), usage="INDIRECT")
+    own = device.create_buffer_with_data(data=np.array([3, 1, 1], "I"), usage="INDIRECT|STORAGE")
     on_device = [lux.to_device(array, device=device) for array in (x, y, out)]
 
     def written(run):

@@ -43,6 +43,7 @@ _HOMES = {
     "op": "ops.op",
     "options": "package.options",
     "pointer": "interop.pointer",
+    "sampler": "backends.samplers",
     "synchronize": "backends.devices",
     "to_device": "backends.arrays",
     "verify": "tools.parity",
@@ -59,6 +60,7 @@ if TYPE_CHECKING:
     from .backends.devices import default_device as default_device
     from .backends.devices import kernel_cache as kernel_cache
     from .backends.devices import synchronize as synchronize
+    from .backends.samplers import sampler as sampler
     from .interop.pointer import pointer as pointer
     from .launch.capture import Capture as Capture
     from .launch.capture import capture as capture

@@ -23,6 +23,7 @@ _FEATURES = (
     "subgroup",
     "subgroup-barrier",
     "float32-filterable",
+    "bgra8unorm-storage",
     "texture-format16bit-norm",
     "texture-adapter-specific-format-features",
 )

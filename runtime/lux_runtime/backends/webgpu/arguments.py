@@ -11,8 +11,7 @@ from ...launch.images import host_image
 from ...model.signature import Texture
 from . import internals
 from .commands import Range
-from .pipeline import texel_type
-from .staging import SCALAR_TYPES, texture_format
+from .images import check_fits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
 
 SAME_DEVICE = "to be on the same wgpu device as the launch"
 _GRID_BYTES = 12
+_GRID_USAGE = wgpu.BufferUsage.INDIRECT | wgpu.BufferUsage.STORAGE
 
 
 class WebGpuReader(ArgumentReader):
@@ -44,15 +44,14 @@ class WebGpuReader(ArgumentReader):
         image = host_image(slot, value)
         if image is None:
             return self._resource(value, wgpu.GPUTextureView, wgpu.GPUTexture)
-        has_that_type = texel_type(texture) in (texture_format(image), SCALAR_TYPES[image.dtype])
-        if not has_that_type or "_2d<" not in texture.spelling:
-            raise Mismatch("a wgpu texture, or a 2D image of that type", f"an image of {texture_format(image)}")
+        check_fits(image, self._device)
         return image
 
     def grid_array(self, value: Any) -> Range:
         if isinstance(value, wgpu.GPUBuffer):
-            if not value.usage & wgpu.BufferUsage.INDIRECT or value.size < _GRID_BYTES:
-                raise Mismatch("a buffer with INDIRECT usage, that begins with three u32", f"another, of {value.size}")
+            if value.usage & _GRID_USAGE != _GRID_USAGE or value.size < _GRID_BYTES:
+                need = "a buffer with INDIRECT and STORAGE usage, that begins with three u32"
+                raise Mismatch(need, f"another, of {value.size} bytes")
             return Range(self._resource(value, wgpu.GPUBuffer), 0, _GRID_BYTES)
         view = resident.view_of(value, "webgpu")
         if view is None or view.device is not self._device:

@@ -77,9 +77,14 @@ def object_of(resource: Any) -> Any:
     return resource.buffer if type(resource) is Range else resource
 
 
+def unbound_buffers(step: Dispatch | Clear | Copy) -> list[Any]:
+    """Those that it uses with no bind group."""
+    if isinstance(step, Dispatch):
+        return [step.grid.buffer] if isinstance(step.grid, Range) else []
+    return [each.buffer for each in step]
+
+
 def resources_in(step: Dispatch | Clear | Copy) -> list[Any]:
     """wgpu's objects, of those that a caller may have given."""
-    if not isinstance(step, Dispatch):
-        return [each.buffer for each in step]
-    grids = [step.grid.buffer] if isinstance(step.grid, Range) else []
-    return grids + [object_of(resource) for _, resource in step.resources]
+    bound = [object_of(resource) for _, resource in step.resources] if isinstance(step, Dispatch) else []
+    return bound + unbound_buffers(step)

@@ -95,15 +95,23 @@ class WebGpuDevice(Device):
         host.fill(array, self.native.queue.read_buffer(memory))
 
     def upload(self, view: ArrayView, array: Any) -> None:
+        self._check_not_destroyed(view)
         if has_its_words(view):
             self.write(view.memory, array, view.offset)
         else:
             self.run(self._byte_copies.write(view, host.as_bytes(array)))
 
     def download(self, view: ArrayView, array: Any) -> None:
-        internals.check_process()
+        self._check_not_destroyed(view)
         words = words_of(view)
         host.fill(array, self.native.queue.read_buffer(*words)[view.offset - words.offset :])
+
+    def _check_not_destroyed(self, view: ArrayView) -> None:
+        internals.check_process()
+        try:
+            self._submitter.check_not_destroyed(view.memory)
+        except wgpu.GPUError as error:
+            raise encoding.launch_error(f"a device array on {self.backend}", error) from None
 
     def fill_command(self, view: ArrayView, element: bytes) -> Command:
         return self._byte_copies.fill(view, element)
@@ -121,7 +129,7 @@ class WebGpuDevice(Device):
     def replay_of(self, commands: Sequence[Command], /) -> Step:
         from .replay import Replay
 
-        return Replay(self.native, commands)
+        return Replay(self.native, self._submitter, commands)
 
     def synchronize(self) -> None:
         try:

@@ -14,7 +14,7 @@ import wgpu
 from ...launch.launcher import untraced
 from ...model.errors import LaunchError
 from . import encoding, internals
-from .commands import Dispatch, Range, resources_in
+from .commands import Dispatch, Range, resources_in, unbound_buffers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .commands import Clear, Command, Copy
+    from .submit import Submitter
 
 _LABEL = "lux.capture"
 _UNIFORM_BUFFER_BYTES = 1 << 20  # A new buffer is begun past this.
@@ -29,8 +30,9 @@ _MAPPABLE = wgpu.BufferUsage.MAP_READ | wgpu.BufferUsage.MAP_WRITE
 
 
 class Replay:
-    def __init__(self, device: Any, commands: Sequence[Command]) -> None:
+    def __init__(self, device: Any, submitter: Submitter, commands: Sequence[Command]) -> None:
         self._device = device
+        self._submitter = submitter
         self._commands = commands
         self._steps = [step for command in commands for step in command.steps]
         resources = {resource for step in self._steps for resource in resources_in(step)}
@@ -55,6 +57,8 @@ class Replay:
 
     def _bound(self) -> list[list[encoding.Bound] | Clear | Copy]:
         """A solver repeats a few dispatches, so equal ones share their bind groups."""
+        for buffer in {buffer for step in self._steps for buffer in unbound_buffers(step)}:
+            self._submitter.check_not_destroyed(buffer)
         made: dict[tuple[Any, ...], list[Any]] = {}
         steps: list[encoding.Bound | Clear | Copy] = []
         for step in self._steps:

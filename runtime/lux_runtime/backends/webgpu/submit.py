@@ -9,10 +9,13 @@ from __future__ import annotations
 import weakref
 from _thread import RLock
 from contextlib import contextmanager
+from functools import cached_property
 from typing import NamedTuple
 
+from ...interop.view import WORD_BYTES
 from . import encoding, internals
-from .commands import Dispatch, object_of
+from .commands import Dispatch, Range, object_of, unbound_buffers
+from .pipeline import Pipeline
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +23,6 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .commands import Clear, Copy, Resources
-    from .pipeline import Pipeline
 
 _MAX_CACHED = 256
 
@@ -50,23 +52,36 @@ class Submitter:
 
     def run(self, steps: Sequence[Dispatch | Clear | Copy]) -> None:
         """Each step has its own submit. Within one, all would see the last values written to a uniform buffer."""
-        for step in steps:
-            if isinstance(step, Dispatch):
-                self._dispatch(*step)
-            else:  # The public way, in which wgpu looks for a destroyed buffer.
-                encoding.submit(self._device, [step])
-
-    def _dispatch(self, pipeline: Pipeline, resources: Resources, uniforms: Any, grid: Any) -> None:
         with self._lock:
-            passes = [[encoding.Bound(pipeline.native, self._bind_groups(pipeline, resources), grid)]]
-            for binding, data in uniforms.items():
-                if pipeline.uniform_contents.get(binding) != data:
-                    self._write(pipeline.uniform_buffers[binding], bytes(data))
-                    pipeline.uniform_contents[binding] = data
-            if self._native:
-                self._native.submit(self._device, passes)
-            else:
-                encoding.submit(self._device, passes)
+            for step in steps:
+                for buffer in unbound_buffers(step):
+                    self.check_not_destroyed(buffer)
+                passes = [[self._bound(*step)] if isinstance(step, Dispatch) else step]
+                if self._native:
+                    self._native.submit(self._device, passes)
+                else:
+                    encoding.submit(self._device, passes)
+
+    def check_not_destroyed(self, buffer: Any) -> None:
+        """Raises wgpu's error. A submit would abort the process, and only the making of a bind group tells."""
+        with self._lock:
+            self._bind_groups(self._probe, [((0, 0), Range(buffer, 0, WORD_BYTES))])
+
+    @cached_property
+    def _probe(self) -> Pipeline:
+        """It is never dispatched, so its layout stands in for wgpu's pipeline."""
+        entry = {"binding": 0, "visibility": "COMPUTE", "buffer": {"type": "read-only-storage"}}
+        layout = self._device.create_bind_group_layout(entries=[entry])
+        return Pipeline(layout, [layout], {})
+
+    def _bound(self, pipeline: Pipeline, resources: Resources, uniforms: Any, grid: Any) -> encoding.Bound:
+        """With its uniforms written."""
+        groups = self._bind_groups(pipeline, resources)
+        for binding, data in uniforms.items():
+            if pipeline.uniform_contents.get(binding) != data:
+                self._write(pipeline.uniform_buffers[binding], bytes(data))
+                pipeline.uniform_contents[binding] = data
+        return encoding.Bound(pipeline.native, groups, grid)
 
     def _bind_groups(self, pipeline: Pipeline, resources: Resources) -> list[Any]:
         key = (pipeline.native.uid, *[resource.uid for _, resource in resources])
