@@ -15,9 +15,8 @@ from hatch_lux.config.project import Project
 from lux_runtime import BackendUnavailable
 from lux_runtime.backends import devices
 from lux_runtime.backends.cuda.native import loading
-from lux_runtime.family import Family
 from lux_runtime.launch import shared
-from support import AXPY, AXPY_TABLE, CUDA, EXTERNAL, ONE_TARGET, ROOT, WEBGPU, Sample, run
+from support import AXPY, AXPY_TABLE, CUDA, EXTERNAL, ONE_TARGET, ROOT, WEBGPU, Sample, fresh, run
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -236,7 +235,7 @@ def axpy_project(sample):
 @pytest.fixture
 def twins(axpy_project):
     """axpy for every backend. It has seen no call."""
-    return Family(vars(axpy_project.module("axpy"))).entry_point("axpy")
+    return fresh(axpy_project.module("axpy"), "axpy")
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ import pytest
 from hatch_lux import pipeline
 from hatch_lux.config.project import Project
 from lux_runtime.compiler import readers
+from lux_runtime.family import Family
 from lux_runtime.model.compilation import Request, Sources
 
 ROOT = Path(__file__).parent.parent
@@ -112,6 +113,11 @@ def run(*command, cwd=None, check=True, **environment):
 
 def python(code, **environment):
     return run(sys.executable, "-c", dedent(code), **environment)
+
+
+def fresh(module, name, has_op=False):
+    """A callable that has seen no call."""
+    return Family({**vars(module), "_family": None}).entry_point(name, has_op)
 
 
 def launcher_of(fast_path):

@@ -1,8 +1,10 @@
+import importlib
 import json
 import sys
 import tomllib
 import zipfile
 
+import numpy as np
 import pytest
 
 from hatch_lux.cli import main
@@ -163,3 +165,6 @@ def test_init_writes_an_op_that_verifies(lux, tmp_path, monkeypatch):
     lux("build", tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     assert "1 passed" in lux("verify", "first_op", "--backend", "webgpu")
+    x = np.random.default_rng(0).random((4096, 4096), np.float32)  # That is past 65,535 workgroups.
+    scale = importlib.import_module("first_op._kernels.scale").scale
+    assert np.array_equal(scale.op(x, factor=2.0, backend="webgpu"), 2 * x)

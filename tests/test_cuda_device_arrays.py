@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 
 import lux_runtime as lux
-from lux_runtime.family import Family
 from lux_runtime.interop import dlpack
 from lux_runtime.launch import pool
 from stand_ins import kernels
 from stand_ins.arrays import Tensor, on_device
-from support import arrays, assert_close, needs_nvrtc
+from support import arrays, assert_close, fresh, needs_nvrtc
 
 pytestmark = needs_nvrtc
 OTHER_STREAM = 55
@@ -28,7 +27,7 @@ def held_bytes(driver):
 
 
 def test_an_op_in_a_loop_neither_waits_nor_grows(driver, ops, launcher):
-    square, x = Family(vars(ops)).entry_point("square", has_op=True).op, lux.zeros(1000, "f")
+    square, x = fresh(ops, "square", has_op=True).op, lux.zeros(1000, "f")
     for _ in range(3):
         x = square(square(x))
     before = driver.waits, set(driver.allocations)
@@ -75,7 +74,7 @@ def test_work_on_another_stream_is_ordered_with_the_default_one(driver, librarie
 
 
 def test_an_op_makes_no_array_for_the_graph_of_another_library(driver, ops, launcher):
-    square, x, out = Family(vars(ops)).entry_point("square", has_op=True).op, lux.zeros(4, "f"), lux.zeros(4, "f")
+    square, x, out = fresh(ops, "square", has_op=True).op, lux.zeros(4, "f"), lux.zeros(4, "f")
     for _ in range(3):
         square(x, stream=OTHER_STREAM)
     driver.cuStreamBeginCapture(OTHER_STREAM, None)
@@ -94,9 +93,9 @@ def test_a_capsule_describes_the_array_and_keeps_it_alive(driver, max_version):
         assert view.address == (array.native if array.size else 0)
         alive = weakref.ref(array)
         del array
-        assert alive()
+        assert alive() is not None
         del view
-        assert not alive()
+        assert alive() is None
     assert not driver.allocations  # Freed, and not pooled: the consumer may use any stream.
 
 

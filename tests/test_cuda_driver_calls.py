@@ -11,7 +11,7 @@ import pytest
 import lux_runtime as lux
 from stand_ins import kernels
 from stand_ins.kernels import POINT
-from support import EXTERNAL, ONE_TARGET, arrays, assert_close, needs_nvrtc
+from support import EXTERNAL, ONE_TARGET, arrays, assert_close, fresh, needs_nvrtc
 
 pytestmark = needs_nvrtc
 REPEATS = range(4)  # The later calls take the fast path.
@@ -24,7 +24,7 @@ def driver(machine):
 
 @pytest.fixture
 def kernel(stand_in_module, driver):
-    return lambda name: kernels.fresh(stand_in_module, name)
+    return lambda name: fresh(stand_in_module, name)
 
 
 def address(array):

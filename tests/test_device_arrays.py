@@ -157,7 +157,7 @@ def test_kernels_take_slices(anywhere, twins):
     x, y, out = (array.reshape(8, 64) for array in arrays(512))
     on_device = [lux.to_device(array, anywhere) for array in (x, y, out)]
     for row in range(1, 7):
-        twins(2.0, on_device[0][row - 1], on_device[1][row + 1 :], on_device[2][row], 64, threads=64)
+        twins(2.0, on_device[0][row - 1], on_device[1][row + 1 :].reshape(-1), on_device[2][row], 64, threads=64)
     got = on_device[2].numpy()
     assert_close(got[1:7], 2 * x[:6] + y[2:])
     assert np.isnan(got[[0, 7]]).all()

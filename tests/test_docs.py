@@ -50,7 +50,8 @@ def test_with_no_backend_the_demo_runs_on_the_host_and_says_how_to_get_one(demo)
         "apt install mesa-vulkan-drivers",
     ):
         assert expected in printed
-    assert (clone / "pyramid.png").read_bytes().startswith(b"\x89PNG")
+    for picture in ("pyramid.png", "pipeline.png"):
+        assert (clone / picture).read_bytes().startswith(b"\x89PNG")
     with zipfile.ZipFile(next(clone.glob(".tools/wheels/*-py3-none-any.whl"))) as wheel:
         assert "lux_example/_kernels/matmul.pyi" in wheel.namelist()
 
@@ -65,7 +66,7 @@ def test_the_same_wheel_runs_on_webgpu_with_compiling_forbidden(demo):
 
 @needs_nvrtc
 @pytest.mark.packaging
-@pytest.mark.parametrize("name", ["calling", "loader", "ops", "portability"])
+@pytest.mark.parametrize("name", ["arrays", "calling", "loader", "ops", "portability"])
 def test_the_manuals_examples_run(demo, name):
     """Those fenced as `python`. Those fenced as `py` need an NVIDIA GPU, or a project of the reader's."""
     examples = blocks(ROOT / f"docs/{name}.md", "python")

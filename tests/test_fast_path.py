@@ -10,10 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lux_runtime as lux
-from stand_ins import kernels
 from stand_ins.arrays import ODDITIES, CupyArray, DLPack, Interface, Tensor, TensorSubclass, odd_tensor, on_device
 from stand_ins.kernels import POINT
-from support import AXPY_WGSL, EXTERNAL, launcher_of, needs_nvrtc
+from support import AXPY_WGSL, EXTERNAL, fresh, launcher_of, needs_nvrtc
 
 # A fast path may look at a fake tensor before the checked path refuses it.
 pytestmark = pytest.mark.filterwarnings("ignore:Accessing the data pointer of FakeTensor")
@@ -147,7 +146,7 @@ def test_on_cuda_any_sequence_of_calls_agrees_with_first_calls(stand_in_module, 
         st.sampled_from(fitting), st.sampled_from(STARTS), steps_of(changes(fitting + others, OPTIONS, CUDA_SETTINGS))
     )
     def check(array, options, steps):
-        agree(lambda: kernels.fresh(stand_in_module, name), outcome, (CUDA_CALLS[name](array), options, {}), steps)
+        agree(lambda: fresh(stand_in_module, name), outcome, (CUDA_CALLS[name](array), options, {}), steps)
 
     check()
 
@@ -164,7 +163,7 @@ def test_on_cuda_each_single_change_agrees_with_a_first_call(stand_in_module, cu
     index = STARTS.index(options)
     name, array = list(CUDA_CALLS)[index % len(CUDA_CALLS)], fitting[index % len(fitting)]
     start = CUDA_CALLS[name](array), options, {}
-    agree(lambda: kernels.fresh(stand_in_module, name), outcome, start, [(True, change, 1) for change in every])
+    agree(lambda: fresh(stand_in_module, name), outcome, start, [(True, change, 1) for change in every])
 
 
 @needs_nvrtc
@@ -174,7 +173,7 @@ def test_on_cuda_a_call_that_repeats_takes_the_fast_path(stand_in_module, cuda_o
     driver, outcome = cuda_outcome
     for name, make in CUDA_CALLS.items():
         for array in cuda_arrays(driver)[0]:
-            kernel, call = kernels.fresh(stand_in_module, name), (make(array), options, {})
+            kernel, call = fresh(stand_in_module, name), (make(array), options, {})
             launches = [outcome(kernel, call) for _ in range(2)]
             with monkeypatch.context() as patch:
                 patch.setattr(lux.kernel_cache("cuda", 0), "get", None)  # The checked path would look there.
@@ -218,8 +217,8 @@ def test_on_webgpu_any_sequence_of_calls_agrees_with_first_calls(sample):
     @settings(max_examples=40)
     @given(st.sampled_from(STARTS[:3]), steps_of(changes(others, OPTIONS, {"scope": [{"profile": "absent"}]})))
     def check(start, steps):
-        agree(lambda: kernels.fresh(module, "axpy"), outcome, ((2.0, 16, x, y, out), start, {}), steps)
+        agree(lambda: fresh(module, "axpy"), outcome, ((2.0, 16, x, y, out), start, {}), steps)
 
     check()
     steps = [(True, ("option", name, value), 1) for name, listed in OPTIONS.items() for value in listed]
-    agree(lambda: kernels.fresh(module, "axpy"), outcome, ((2.0, 16, x, y, out), {"threads": (8, 1)}, {}), steps)
+    agree(lambda: fresh(module, "axpy"), outcome, ((2.0, 16, x, y, out), {"threads": (8, 1)}, {}), steps)

@@ -10,8 +10,7 @@ import image_kernels
 import lux_runtime as lux
 from image_kernels import RESULTS, SHAPES, SURFACES, as_read, wgsl_file, wgsl_flip, wgsl_load
 from lux_runtime.model.compilation import Settings
-from stand_ins.kernels import fresh
-from support import CUDA, WEBGPU, assert_close, compiled, needs_nvrtc, run
+from support import CUDA, WEBGPU, assert_close, compiled, fresh, needs_nvrtc, run
 
 pytestmark = needs_nvrtc
 STAND_IN = "stand-in"  # CUDA, with the stand-in driver.
@@ -168,9 +167,10 @@ def test_an_array_that_is_no_image_is_refused(launch):
 
 
 @on_devices
-def test_a_dtype_that_the_kernel_cannot_read_is_refused(launch):
+def test_a_dtype_that_the_kernel_cannot_read_is_refused(launch, backend):
     for type_, words in (("f32", "floats"), ("i32", "signed integers"), ("u32", "unsigned integers")):
-        for dtype in {*DTYPES["f32"], "int32", "uint32"} - {*DTYPES[type_]}:
+        either_sign = {"int32", "uint32"} if backend != "webgpu" and type_ != "f32" else set()
+        for dtype in {*DTYPES["f32"], "int32", "uint32"} - {*DTYPES[type_]} - either_sign:
             with pytest.raises(lux.ArgumentError, match=f"since the kernel reads {words}; got {dtype}"):
                 load(launch, "2d", type_, np.zeros((2, 2), dtype), (2, 2))
 

@@ -20,7 +20,7 @@ from stand_ins.arrays import (
     odd_tensor,
     on_device,
 )
-from support import arrays, assert_close, needs_nvrtc
+from support import arrays, assert_close, fresh, needs_nvrtc
 
 pytestmark = [needs_nvrtc, pytest.mark.usefixtures("libraries"), pytest.mark.filterwarnings("error::UserWarning")]
 REPEATS = range(4)  # The later calls take the fast path.
@@ -41,7 +41,7 @@ def driver(machine):
 
 @pytest.fixture
 def kernel(stand_in_module, driver):
-    return lambda name: kernels.fresh(stand_in_module, name)
+    return lambda name: fresh(stand_in_module, name)
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ def test_every_variant_matches_its_reference(kernels, backend):
     with kernels.lux.options(jit=False):
         results = kernels.lux.verify(kernels, [backend])
     untried = {result.variant.split()[0] for result in results if result.status != "pass"}
-    assert len(results) == 34
+    assert len(results) == 38
     assert untried == ({"bfloat16"} if backend == "webgpu" else set())
 
 
@@ -35,7 +35,7 @@ def test_each_contract_of_the_kernel_set_is_proved_on_drawn_shapes(kernels, back
         for name in stored.entry_point_names():
             monkeypatch.setitem(stored._infos, name, stored.info(name).replace(cases=None))
     results = [result for result in kernels.lux.verify(kernels, [backend]) if result.status == "pass"]
-    assert len({result.kernel for result in results}) == 9
+    assert len({result.kernel for result in results}) == 13
 
 
 @on_every_backend
@@ -54,6 +54,38 @@ def test_the_examples_functions_work_for_any_size(example, kernels, backend, sha
 def test_the_examples_add_goes_past_the_most_workgroups_of_webgpu(example, backend):
     a = np.random.default_rng(0).random(4097 * 4096, dtype=np.float32)
     assert (example.add(a, a, backend=backend) == 2 * a).all()
+
+
+def enhanced(image):
+    """In floats, and with none of the example's code."""
+    rows, columns = image.shape
+    padded, weights = np.pad(image, 2, mode="edge").astype("f"), np.array([1, 4, 6, 4, 1], "f") / 16
+    across = sum(weight * padded[:, shift : shift + columns] for shift, weight in enumerate(weights))
+    smooth = (sum(weight * across[shift : shift + rows] for shift, weight in enumerate(weights)) + 0.5).astype("B")
+    below = np.bincount(smooth.ravel()).cumsum() - (smooth == smooth.min()).sum()
+    return (255 * below[smooth] / below[-1] + 0.5).astype("B") if below[-1] else smooth
+
+
+@on_every_backend
+@pytest.mark.parametrize("shape", [(1, 1), (3, 5), (201, 301), (1024, 1024)])
+def test_the_captured_pipeline_equals_numpy(example, kernels, backend, shape):
+    with kernels.lux.options(jit=False):
+        enhancer = example.Enhancer(shape, backend)
+    for low, high in ((0, 256), (90, 130), (7, 8)):
+        image = np.random.default_rng(low).integers(low, high, shape, np.uint8)
+        assert np.array_equal(enhancer(image), enhanced(image))
+    with kernels.lux.options(backend=backend):
+        assert np.array_equal(example.enhance(image // 2), enhanced(image // 2))
+
+
+@on_devices
+def test_the_pipeline_and_axpy_go_past_the_most_workgroups_of_webgpu(example, kernels, backend):
+    x = np.random.default_rng(0).random((4096, 4096), np.float32)
+    assert np.array_equal(entry("axpy").op(x, x, a=2.0, backend=backend), 3 * x)
+    image = x.view(np.uint8).reshape(-1)
+    image = np.append(image, image[:999])
+    table = np.random.default_rng(1).permutation(256).astype(np.uint8)
+    assert np.array_equal(entry("gray", "remap").op(image, table, backend=backend), table[image])
 
 
 def test_the_matrix_product_copies_asynchronously(kernels):

@@ -11,12 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lux_runtime as lux
-from lux_runtime.family import Family
 from lux_runtime.ops.contract import layouts
 from lux_runtime.ops.run import Run
 from stand_ins.arrays import CupyArray, Tensor, on_device
 from stand_ins.driver import MULTIPROCESSORS
-from support import launcher_of, needs_nvrtc
+from support import fresh, launcher_of, needs_nvrtc
 
 pytestmark = needs_nvrtc
 with_each_library = pytest.mark.parametrize("wrap", [Tensor, CupyArray])
@@ -36,9 +35,8 @@ def checked_calls(monkeypatch):
     return calls
 
 
-def fresh(ops, name):
-    """An op that has seen no call."""
-    return Family(vars(ops)).entry_point(name, has_op=True).op
+def fresh_op(ops, name):
+    return fresh(ops, name, has_op=True).op
 
 
 def counting(driver, *shape, dtype="f", device=0):
@@ -49,7 +47,7 @@ def counting(driver, *shape, dtype="f", device=0):
 def test_a_call_that_repeats_takes_the_fast_path_whatever_its_sizes(
     ops, driver, libraries, checked_calls, launcher, wrap
 ):
-    op = fresh(ops, "square")
+    op = fresh_op(ops, "square")
     for library in ("torch", "cupy"):
         libraries[library].stream = 77
     for n in (5, 6, 700, 1):
@@ -63,7 +61,7 @@ def test_a_call_that_repeats_takes_the_fast_path_whatever_its_sizes(
 
 @with_each_library
 def test_the_fast_path_follows_the_variant_that_values_choose(ops, driver, checked_calls, wrap):
-    op = fresh(ops, "conv")
+    op = fresh_op(ops, "conv")
     for round_, taps, length in itertools.product(range(4), (2, 3), (8, 9)):
         x, weight = wrap(counting(driver, 4, 3, length * (8 * round_ + 1))[::2]), wrap(counting(driver, 3, taps))
         out = op(x, weight, activate=True)
@@ -77,7 +75,7 @@ def test_the_fast_path_follows_the_variant_that_values_choose(ops, driver, check
 
 @with_each_library
 def test_an_input_that_does_not_fit_is_copied_on_either_path(ops, driver, checked_calls, wrap):
-    op = fresh(ops, "square")
+    op = fresh_op(ops, "square")
     for _ in range(4):
         x = wrap(counting(driver, 3, 4).T)
         op(x)
@@ -87,7 +85,7 @@ def test_an_input_that_does_not_fit_is_copied_on_either_path(ops, driver, checke
 
 @with_each_library
 def test_an_input_that_is_not_aligned_for_its_type_is_copied(ops, driver, wrap):
-    op, flat = fresh(ops, "lengths"), counting(driver, 9)
+    op, flat = fresh_op(ops, "lengths"), counting(driver, 9)
     for start in (0, 0, 0, 1, 1, 1):
         op(wrap(flat[start : start + 8].reshape(4, 2)))
         address = struct.unpack("Q", driver.launches[-1].parameters[0])[0]
@@ -97,7 +95,7 @@ def test_an_input_that_is_not_aligned_for_its_type_is_copied(ops, driver, wrap):
 @with_each_library
 def test_no_array_outlives_its_call_in_a_cycle(ops, driver, wrap):
     """PyTorch's CUDA graphs count on that, and so does anyone who is short of memory."""
-    entry_point = Family(vars(ops)).entry_point("square", has_op=True)
+    entry_point = fresh(ops, "square", has_op=True)
     gc.disable()
     try:
         for _ in range(3):
@@ -137,7 +135,7 @@ def test_an_expression_can_read_an_arrays_alignment(ops, driver):
 
 def test_what_is_written_has_its_version_bumped_and_what_is_zeroed_is_cleared(ops, driver):
     op, values, counts = (
-        fresh(ops, "histogram"),
+        fresh_op(ops, "histogram"),
         Tensor(counting(driver, 50, dtype="i")),
         Tensor(counting(driver, 4, dtype="i")),
     )
@@ -150,7 +148,7 @@ def test_what_is_written_has_its_version_bumped_and_what_is_zeroed_is_cleared(op
 
 
 def test_our_own_arrays_are_cleared_on_the_stream_of_the_launch(ops, driver, checked_calls):
-    op, values = fresh(ops, "histogram"), lux.to_device(np.zeros(3, "i"))
+    op, values = fresh_op(ops, "histogram"), lux.to_device(np.zeros(3, "i"))
     kept = []  # To free one would wait for the device.
     for _ in range(4):
         kept.append(op(values, 4, stream=55))
@@ -162,7 +160,7 @@ def test_our_own_arrays_are_cleared_on_the_stream_of_the_launch(ops, driver, che
 
 
 def test_a_tensor_that_pytorch_must_see_leaves_the_fast_path(ops, driver, libraries):
-    op, x = fresh(ops, "square"), Tensor(counting(driver, 4))
+    op, x = fresh_op(ops, "square"), Tensor(counting(driver, 4))
     for _ in range(2):
         op(x)
     assert op._fast_path((x,), {}) is not NotImplemented
@@ -175,7 +173,7 @@ def test_a_tensor_that_pytorch_must_see_leaves_the_fast_path(ops, driver, librar
 
 @with_each_library
 def test_an_output_is_on_the_device_of_the_inputs(ops, machine, libraries, wrap):
-    driver, op = machine(90, 80), fresh(ops, "add_bias")
+    driver, op = machine(90, 80), fresh_op(ops, "add_bias")
     for device in (1, 1, 1, 0, 0, 0, 1):
         out = op(wrap(counting(driver, 2, 3, device=device), device))
         assert (driver.launches[-1].device, driver.allocations[out.values.ctypes.data][0]) == (device, device)
@@ -277,7 +275,7 @@ def outcome(driver, op, arrays, wrap, seen_by, written):
 @with_each_library
 def test_no_call_hands_a_kernel_less_memory_than_its_contract_states(ops, driver, checked_calls, name, wrap):
     seen_by, shapes_for, written = KERNELS[name]
-    warm, outcomes = fresh(ops, name), []
+    warm, outcomes = fresh_op(ops, name), []
 
     @settings(max_examples=120)
     @given(st.randoms(use_true_random=True))
@@ -291,7 +289,7 @@ def test_no_call_hands_a_kernel_less_memory_than_its_contract_states(ops, driver
                 arrays[array] = distorted(driver, shape, distortion, list(arrays.values()))
         if wrap is Tensor and any(stride < 0 for array in arrays.values() for stride in array.strides):
             return
-        expected = outcome(driver, fresh(ops, name), arrays, wrap, seen_by, written)
+        expected = outcome(driver, fresh_op(ops, name), arrays, wrap, seen_by, written)
         assert outcome(driver, warm, arrays, wrap, seen_by, written) == expected
         outcomes.append(expected)
 
@@ -316,7 +314,7 @@ def test_arrays_that_are_said_to_be_apart_share_no_byte(data):
 
 @with_each_library
 def test_slices_that_lie_between_each_others_rows_do_not_overlap(ops, driver, checked_calls, wrap):
-    op, whole = fresh(ops, "add_bias"), counting(driver, 4, 10)
+    op, whole = fresh_op(ops, "add_bias"), counting(driver, 4, 10)
     for _ in range(3):
         op(wrap(whole[:, :5]), out=wrap(whole[:, 5:]))
     assert (len(driver.launches), len(checked_calls)) == (3, 2)

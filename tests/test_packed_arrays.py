@@ -27,7 +27,7 @@ CUDA = """
     INVERT(words, unsigned)
 """
 TABLES = """
-    [tool.lux.kernels."k.*"]
+    [tool.lux.kernels.k]
     reference = "PKG.reference:invert"
     [tool.lux.kernels."k.bytes"]
     op = { inputs.x = "*n", outputs.out = "*n", threads = "n" }

@@ -8,9 +8,8 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import lux_runtime as lux
-from stand_ins import kernels
 from stand_ins.arrays import CupyArray, Interface, Tensor, on_device
-from support import AXPY, AXPY_TABLE, EXTERNAL, ONE_TARGET, arrays, assert_close, needs_nvrtc, on_every_backend
+from support import AXPY, AXPY_TABLE, EXTERNAL, ONE_TARGET, arrays, assert_close, fresh, needs_nvrtc, on_every_backend
 from test_fast_path import agree, cuda_arrays, cuda_outcome  # noqa: F401  (a fixture)
 from test_structs import passed
 
@@ -46,7 +45,7 @@ def project(sample):
 
 @pytest.fixture
 def k(project):
-    return lambda name: kernels.fresh(project.module("m" if name in ("rows", "columns", "any") else "k"), name)
+    return lambda name: fresh(project.module("m" if name in ("rows", "columns", "any") else "k"), name)
 
 
 @pytest.fixture

@@ -17,9 +17,8 @@ from lux_runtime.compiler.cuda import dwarf
 from lux_runtime.launch.float8 import pack_float8
 from lux_runtime.model.compilation import Settings
 from lux_runtime.model.variants import Specialization
-from stand_ins import kernels
 from stand_ins.arrays import CupyArray, Interface, Tensor, on_device
-from support import EXTERNAL, arrays, assert_close, compiled, needs_nvrtc
+from support import EXTERNAL, arrays, assert_close, compiled, fresh, needs_nvrtc
 from test_fast_path import NUMBERS, agree, cuda_arrays, cuda_outcome  # noqa: F401  (a fixture)
 
 pytestmark = [needs_nvrtc, pytest.mark.filterwarnings("ignore:Accessing the data pointer of FakeTensor")]
@@ -94,7 +93,7 @@ def driver(machine, libraries):
 
 @pytest.fixture
 def k(module, driver):
-    return lambda name: kernels.fresh(module, name)
+    return lambda name: fresh(module, name)
 
 
 def tensor(driver, dtype="f", device=0):
@@ -488,6 +487,6 @@ def test_any_change_to_a_struct_agrees_with_a_first_call(module, cuda_outcome): 
             {name: item for name, item in (start | {key: value}).items() if item is not ...} for key, value in edits
         ]
         steps = [(True, ("argument", 0, params), 3) for params in changed]
-        agree(lambda: kernels.fresh(module, "scale"), outcome, ((start,), {"threads": 1}, {}), steps)
+        agree(lambda: fresh(module, "scale"), outcome, ((start,), {"threads": 1}, {}), steps)
 
     check()

@@ -337,3 +337,35 @@ def test_the_default_adapter_can_be_named(monkeypatch):
     monkeypatch.setenv("LUX_WEBGPU_ADAPTER", "abacus")
     with pytest.raises(lux.BackendUnavailable, match=r"'abacus'. The adapters are: .+"):
         adapters.default_device()
+
+
+@pytest.mark.parametrize(
+    "parameters", ["", "@builtin(local_invocation_index) flag: u32", "ids: Ids, @builtin(workgroup_id) group: vec3u"]
+)
+def test_workgroup_variables_start_at_zero(parameters):
+    kernel = wgsl(
+        """
+        struct Ids { @builtin(local_invocation_index) thread: u32 }
+        struct Cell { hits: atomic<i32>, sums: array<vec2f, 3> }
+        override ROWS = 5;
+        const COUNT = 7;
+        @group(0) @binding(0) var<storage, read_write> out: array<atomic<u32>>;
+        var<workgroup> cells: array<array<Cell, 2>, COUNT>;
+        var<workgroup> single: Cell;
+        var<workgroup> counts: array<atomic<u32>, 2 * ROWS>;
+        var<workgroup> flag: bool;
+        fn count_what_is_set() {
+            var is_set = flag || atomicLoad(&single.hits) != 0 || single.sums[2].y != 0 || atomicLoad(&counts[9]) != 0;
+            is_set |= atomicLoad(&cells[6][1].hits) != 0 || cells[5][1].sums[2].y != 0;
+            atomicAdd(&out[u32(is_set)], 1u);
+            workgroupBarrier();
+            flag = true;
+            single.sums[2].y = 1;
+            cells[5][1].sums[2].y = 1;
+            _ = atomicAdd(&single.hits, 1) + atomicAdd(&cells[6][1].hits, 1) + i32(atomicAdd(&counts[9], 1u));
+        }
+        @compute @workgroup_size(2, 2) fn main(PARAMETERS) { count_what_is_set(); }
+        """.replace("PARAMETERS", parameters)
+    )
+    kernel(out := np.zeros(2, "I"), grid=500)
+    assert list(out) == [2000, 0]

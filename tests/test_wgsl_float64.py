@@ -30,6 +30,7 @@ WGSL = """
 FILES = {
     "kernels/good.wgsl": WGSL,
     "kernels/mistyped.wgsl": WGSL.replace("+ SHIFT", "+ SHIFT + 0f"),
+    "kernels/narrow.wgsl": "alias F = vec2<f32>;" + WGSL.replace("* x[i]", "* T(F(vec2(x[i])).x)"),
     "kernels/fixed.wgsl": WGSL.replace("LUX_DTYPE", "f32"),
     "kernels/unlisted.wgsl": WGSL,
     "PKG/reference.py": "def scale(x, out, n, a):\n    out[:n] = a * x[:n] + 0.3\n",
@@ -42,7 +43,7 @@ TABLE = """
     op = { inputs.x = "n", outputs.out = "n", threads = "n" }
 """
 BOTH = '["float32", "float64"]'
-DTYPES = {"good": BOTH, "mistyped": BOTH, "fixed": '["float64"]', "unlisted": '["float32"]'}
+DTYPES = {"good": BOTH, "narrow": BOTH, "mistyped": BOTH, "fixed": '["float64"]', "unlisted": '["float32"]'}
 DOUBLE_PRECISION = 1e-15
 
 
@@ -193,3 +194,11 @@ def test_a_variant_that_was_not_validated_gives_way_if_it_does_not_compile(sampl
     kernel = sample(FILES, config).entry("mistyped")
     assert "runs on host" in kernel.variant(dtype="float64").explain()
     check_result(kernel)
+
+
+@pytest.mark.webgpu
+@pytest.mark.usefixtures("has_f64")
+def test_a_file_that_rounds_to_f32_runs_only_if_it_is_asked_for(project):
+    narrow = project.entry("narrow")
+    assert re.search(r"(?s)runs on host.*rounds float64 to fewer bits", narrow.variant(dtype="float64").explain())
+    check_result(narrow, tolerance=1e-6, backend="webgpu")

@@ -130,6 +130,7 @@ class _Writer:
             "shared_bytes": signature.shared_bytes,
             "features": signature.features,
             "measures_arrays": signature.measures_arrays,
+            "narrows_doubles": signature.narrows_doubles,
             # An infinity or a NaN has no literal.
             "constants": tuple(
                 (name, value if math.isfinite(value) else repr(value)) for name, value in signature.constants

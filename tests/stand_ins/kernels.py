@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from lux_runtime.family import Family
 from support import AXPY_CU, EXTERNAL
 
 FILES = {
@@ -27,11 +26,6 @@ profiles.other.cuda.defines.OTHER = 1
 dtypes = ["float32", "float16", "bfloat16", "uint16"]
 """
 POINT = np.dtype([("id", "i1"), ("weight", "f8")], align=True)
-
-
-def fresh(module, name):
-    """A callable that has seen no call."""
-    return Family(vars(module)).entry_point(name)
 
 
 def install(driver):

@@ -1,4 +1,4 @@
-"""Shows what is embedded, runs kernels on each backend here, and saves a picture of an image pyramid."""
+"""Shows what is embedded, runs kernels on each backend here, and saves pictures of a pipeline and a pyramid."""
 
 import sys
 from collections.abc import Callable
@@ -9,6 +9,7 @@ import numpy as np
 from . import picture, pyramid
 from ._kernels import lux, registry
 from ._kernels.axpy import axpy
+from .contrast import Enhancer
 from .functions import add, matmul, softmax, sum
 from .reference import Array
 
@@ -71,10 +72,23 @@ def draw_pyramids(backends: list[str], path: Path) -> float:
     return float(np.max(list(differences.values())))
 
 
+def draw_pipeline(backends: list[str], path: Path) -> bool:
+    image = picture.dim_hills(301, 201)
+    results = {backend: Enhancer(image.shape, backend)(image) for backend in backends}
+    picture.save_png(path, picture.from_gray(np.hstack([image, *results.values()])))
+    print(f"\nSaved {path}: a dim image, then its captured blur, histogram and equalisation on each backend.")
+    differences = {backend: np.count_nonzero(result != results["host"]) for backend, result in results.items()}
+    for backend, count in differences.items():
+        print(f"  {backend:7} differs from the reference in {count} pixels")
+    return not any(differences.values())
+
+
 def main() -> int:
     show_contents()
     print(f"\n{axpy.explain()}")
     backends = working_backends()
     error = compare_with_numpy(backends)
-    difference = draw_pyramids(backends, Path(sys.argv[1] if sys.argv[1:] else "pyramid.png"))
-    return 0 if error < 1e-5 and difference < 1e-2 else 1
+    path = Path(sys.argv[1] if sys.argv[1:] else "pyramid.png")
+    is_exact = draw_pipeline(backends, path.with_name("pipeline.png"))
+    difference = draw_pyramids(backends, path)
+    return 0 if error < 1e-5 and is_exact and difference < 1e-2 else 1

@@ -17,4 +17,4 @@ def sum(x: Any) -> Any:
     totals = sum_family.sum.op(x)
     while len(totals) > 1:
         totals = sum_family.sum.op(totals)
-    return totals.reshape(()) if hasattr(totals, "reshape") else totals  # A lux.DeviceArray keeps its one axis.
+    return totals.reshape(())

@@ -1,4 +1,4 @@
-"""A test picture, and a PNG writer."""
+"""Test pictures, and a PNG writer."""
 
 import struct
 import zlib
@@ -15,6 +15,19 @@ def rings(width: int, height: int) -> Array:
     wave = 0.5 + 0.5 * np.cos(90 * ((x * width / height) ** 2 + y**2))
     colours = (wave * (0.6 + 0.4 * x), wave * (0.6 - 0.4 * y), 0.3 + 0.7 * wave * (0.5 - 0.5 * x), np.ones_like(x))
     return np.stack(colours, axis=-1).astype(np.float32)
+
+
+def dim_hills(width: int, height: int) -> Array:
+    """An 8-bit gray picture with little contrast and much noise."""
+    y, x = np.mgrid[-3 : 3 : height * 1j, -4 : 4 : width * 1j]
+    hills = np.sin(2 * x) * np.cos(1.5 * y) + np.cos(x * y)
+    noise = np.random.default_rng(0).normal(0, 4, hills.shape)
+    return np.asarray(90 + 9 * hills + noise, np.uint8)
+
+
+def from_gray(image: Array) -> Array:
+    gray = image / 255
+    return np.stack([gray, gray, gray, np.ones_like(gray)], axis=-1)
 
 
 def save_png(path: Path, rgba: Array) -> None:

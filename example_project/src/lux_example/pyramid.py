@@ -36,9 +36,7 @@ def _on_cuda(image: Array) -> Chain:
 
 
 def _on_webgpu(image: Array) -> Chain:
-    import wgpu
-
-    device, sizes = wgpu.utils.get_default_device(), _sizes(image)
+    device, sizes = lux.default_device("webgpu"), _sizes(image)
     chain = device.create_texture(
         size=(*sizes[0], 1),
         format={1: "r32float", 2: "rg32float", 4: "rgba32float"}[image.shape[2]],

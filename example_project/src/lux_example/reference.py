@@ -50,6 +50,29 @@ def matmul(a: Array, b: Array, c: Array, m: int, n: int, k: int) -> None:
     _first(c, m, n)[:] = _first(a, m, k).astype(np.float64) @ _first(b, k, n).astype(np.float64)
 
 
+def blur(image: Array, out: Array, rows: int, columns: int) -> None:
+    weights = np.array([1, 4, 6, 4, 1], np.uint16)
+    padded = np.pad(_first(image, rows, columns), 2, mode="edge")
+    across = np.lib.stride_tricks.sliding_window_view(padded, 5, axis=1) @ weights
+    total = np.lib.stride_tricks.sliding_window_view(across, 5, axis=0) @ weights
+    _first(out, rows, columns)[:] = (total + 128) // 256
+
+
+def histogram(image: Array, counts: Array, n: int) -> None:
+    counts += np.bincount(_first(image, n), minlength=256).astype(np.uint32)
+
+
+def levels(counts: Array, table: Array) -> None:
+    below = (counts.cumsum(dtype=np.int64) - counts[np.argmax(counts > 0)]).clip(0)
+    if below[-1] >> 24:  # As the kernels do, which have 32 bits.
+        below >>= 8
+    table[:] = (255 * below + below[-1] // 2) // below[-1] if below[-1] else np.arange(256)
+
+
+def remap(image: Array, table: Array, out: Array, n: int) -> None:
+    _first(out, n)[:] = table[_first(image, n)]
+
+
 def _along_both(rows: Array, columns: Array, image: Array) -> Array:
     """Mix an image's rows by one matrix, and its columns by another."""
     mixed: Array = np.einsum("yr,xc,rc...->yx...", rows, columns, image, optimize=True)

@@ -158,6 +158,7 @@ class Signature(Record):
     shared_bytes: int = 0  # WebGPU's workgroup memory.
     features: tuple[str, ...] = ()  # Those that a WebGPU device must have.
     measures_arrays: bool = False  # Whether the kernel can see the length of its buffers.
+    narrows_doubles: bool = False  # Whether this float64 variant of a shader computes some of it with fewer bits.
     constants: tuple[tuple[str, bool | int | float], ...] = ()  # The table's `constants`, as the compiler gave them.
 
 

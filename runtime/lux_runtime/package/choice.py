@@ -203,6 +203,9 @@ def _objection(info: EntryPointInfo, wanted: Wanted, route: Route, device: Devic
             return BackendUnavailable(f"{info.label} is guarded off {guard.backend}: {guard.reason}")
     if file_type.is_optional(dtype) and not route.builds and (error := _optional_dtype_objection(info, wanted, route)):
         return error
+    if wanted.backend is None and any(build.signature.narrows_doubles for build in route.builds):
+        remedy = f"ask for backend={route.backend!r} to run it all the same"
+        return BackendUnavailable(f"{route.implementation.path} rounds float64 to fewer bits; {remedy}")
     needs_parity = info.require_parity and wanted.backend is None
     if needs_parity and not (route.is_as_built and str(route.specialization) in route.implementation.verified):
         return BackendUnavailable(

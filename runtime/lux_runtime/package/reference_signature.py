@@ -48,7 +48,9 @@ def _axes_of(variant: Variant) -> dict[str, object]:
 def _what_is_certain(parameter: Field, builds: list[Build], unbuilt: dict[str, object]) -> Type:
     """`builds` agree with the variant on every axis but those in `unbuilt`."""
     type_ = parameter.type
-    if isinstance(type_, (Texture, Sampler)):
+    if isinstance(type_, Texture):
+        return type_.replace(dimension="")
+    if isinstance(type_, Sampler):
         return type_
     dtype = dtype_in(type_)
     varies = any(parameter not in build.signature.parameters for build in builds)

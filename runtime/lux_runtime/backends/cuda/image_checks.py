@@ -24,18 +24,23 @@ def check_fits(image: HostImage) -> None:
         _check_sample_type(image)
 
 
+def _is_2d_and_32_bit(image: HostImage) -> bool:
+    return image.dimension == "2d" and image.top.itemsize == 4
+
+
 def _check_dimension(image: HostImage) -> None:
     dimension = image.texture.dimension
     own_object = f"a {'surface' if image.is_surface else 'texture'} object of cuda.core or CuPy"
     if dimension and dimension != image.dimension:
         raise Mismatch(f"{own_object}, since the kernel uses {_ACCESSES.get(dimension, dimension)}", str(image))
-    is_2d_and_32_bit = image.dimension == "2d" and image.top.itemsize == 4
-    if not dimension and not is_2d_and_32_bit:
+    if not dimension and not _is_2d_and_32_bit(image):
         reason = "the kernel's code does not show which dimension it has"
         raise Mismatch(f"a 2-D image of float32, int32 or uint32, or {own_object}, since {reason}", str(image))
 
 
 def _check_sample_type(image: HostImage) -> None:
+    if image.texture.sample_type in ("i32", "u32") and image.dtype in ("int32", "uint32"):
+        return  # The kernel gets the same bits either way.
     if image.texture.sample_type:
         check_readable_as(image.texture.sample_type, image)
     elif image.dtype not in _READ_IN_ONE_WAY:
@@ -46,6 +51,8 @@ def _check_sample_type(image: HostImage) -> None:
 
 def _check_access_size(image: HostImage) -> None:
     """A surface has no type but its size. A kernel may take a texel whole, or a channel at a time."""
+    if _is_2d_and_32_bit(image):
+        return  # Released programs may use these as plain memory.
     access_bytes = image.texture.access_bytes
     if access_bytes and access_bytes not in (image.texel_bytes, image.top.itemsize):
         need = f"texels of {access_bytes} bytes, which is what the kernel reads or writes at a time"

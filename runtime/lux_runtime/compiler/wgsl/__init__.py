@@ -24,6 +24,7 @@ from .parser import parse
 from .reflection import Reflection
 from .rendering import locate as locate
 from .rendering import render
+from .workgroup_zeros import add_clearing
 
 _OVERRIDE = re.compile(r"\boverride\s+(?P<name>\w+)")
 _STAGE_ATTRIBUTE = re.compile(r"@\s*(?:compute|vertex|fragment)\b")
@@ -64,7 +65,11 @@ def compile(request: Request) -> Compiled:
     set_overrides(module, request.specialization, macros(request))
     signatures = tuple(_signatures(module, request))
     if request.specialization.dtype == "float64":
-        double_precision.check(module, [module.definitions[signature.name] for signature in signatures])
+        signatures = tuple(
+            each.replace(narrows_doubles=double_precision.check(module, module.definitions[each.name]))
+            for each in signatures
+        )
+    add_clearing(module, signatures)
     extensions = set(module.extensions)
     if request.specialization.dtype == "float16":
         extensions.add("f16")

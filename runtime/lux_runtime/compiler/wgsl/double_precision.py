@@ -1,4 +1,4 @@
-"""Refuses the built-in functions that have no f64 form.
+"""Refuses the built-in functions that have no f64 form, and finds where an f64 is rounded to fewer bits.
 
 wgpu accepts `exp(x)` for an f64, though SPIR-V defines it for 16 and 32 bits only. The driver then gives nonsense,
 with no error. So we follow the types far enough to tell where an argument may be an f64.
@@ -12,8 +12,8 @@ from collections.abc import Sequence
 
 from ..text.brackets import closing, find, inside, split
 from ..text.tokens import Token, word_at
+from .members import members_of
 from .module import Definition, Module
-from .parser import read_attributes
 from .usage import Usage, end_of_loop
 
 _WITHOUT_F64 = frozenset(
@@ -24,6 +24,7 @@ _WITHOUT_F64 = frozenset(
     }
 )
 _OTHER_NUMBER_TYPE = re.compile(r"f16|f32|[iu](?:32|64)|bool|(?:vec\d|mat\dx\d)[fhiu]")
+_NARROW_FLOAT = re.compile(r"f16|f32|(?:vec\d|mat\dx\d)[fh]")
 _TEMPLATES = re.compile(r"vec\d|mat\dx\d|array|bitcast")
 _F64 = "f64"
 
@@ -31,11 +32,10 @@ _F64 = "f64"
 _Element = str | None
 
 
-def check(module: Module, entry_points: Sequence[Definition]) -> None:
-    usage = Usage(module)
-    used = {definition.name: definition for each in entry_points for definition in usage.used_by(each)}
-    for definition in used.values():
-        _Checker(module).check(definition)
+def check(module: Module, entry_point: Definition) -> bool:
+    """Whether it rounds an f64 to a narrower float."""
+    checkers = [_Checker(module).check(definition) for definition in Usage(module).used_by(entry_point)]
+    return any(checker.narrows for checker in checkers)
 
 
 class _Checker:
@@ -44,8 +44,9 @@ class _Checker:
     def __init__(self, module: Module) -> None:
         self._module = module
         self._locals: ChainMap[str, _Element] = ChainMap()
+        self.narrows = False
 
-    def check(self, definition: Definition) -> None:
+    def check(self, definition: Definition) -> _Checker:
         if definition.kind == "fn":
             self._locals.update(self._members(definition))
         tokens = definition.value
@@ -67,6 +68,22 @@ class _Checker:
             elif self._lacks_f64(tokens, index) and self.of_expression(inside(tokens, index + 1)) == _F64:
                 name = token.text
                 raise token.error(f"WebGPU has no {name} for f64: write your own, or convert, as in {name}(f32(x))")
+            elif (arguments := self._converted_to_narrow(tokens, index)) and self.of_expression(arguments) == _F64:
+                self.narrows = True
+        return self
+
+    def _converted_to_narrow(self, tokens: Sequence[Token], start: int) -> Sequence[Token]:
+        """The arguments of a conversion to f32 or f16 that begins here, if one does."""
+        is_template = _TEMPLATES.fullmatch(tokens[start].text) and word_at(tokens, start + 1) == "<"
+        end = closing(tokens, start + 1) + 1 if is_template else start + 1
+        is_conversion = word_at(tokens, end) == "(" and self._is_narrow(tokens[start:end])
+        return inside(tokens, end) if is_conversion else ()
+
+    def _is_narrow(self, type_: Sequence[Token]) -> bool:
+        aliases = [self._module.definitions.get(token.text) for token in type_]
+        return any(_NARROW_FLOAT.fullmatch(token.text) for token in type_) or any(
+            alias and alias.kind == "alias" and self._is_narrow(alias.value) for alias in aliases
+        )
 
     def _lacks_f64(self, tokens: Sequence[Token], index: int) -> bool:
         name = tokens[index].text
@@ -82,11 +99,7 @@ class _Checker:
 
     def _members(self, definition: Definition) -> dict[str, _Element]:
         """A function's parameters, or a struct's members."""
-        members = {}
-        for member in split(inside(definition.value, 0)):
-            _, name_index = read_attributes(member, 0)
-            members[word_at(member, name_index)] = self._of_type(member[name_index + 2 :])
-        return members
+        return {member.name: self._of_type(member.type) for member in members_of(definition)}
 
     def _of_type(self, tokens: Sequence[Token]) -> _Element:
         for token in tokens:

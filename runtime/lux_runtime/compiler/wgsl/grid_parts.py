@@ -6,18 +6,18 @@ point calls the author's with the built-in values that it would have had in one 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...model.compilation import Sources
 from ...model.signature import Field, Signature
 from .. import bindings
-from ..text.brackets import closing, inside, split
+from ..text.brackets import closing
 from ..text.preprocessor import preprocess
-from ..text.tokens import Token, spell, words_of
+from ..text.tokens import spell
 from .comments import without_comments
-from .module import Attributes, Definition, Module
-from .parser import parse, read_attributes
+from .members import Member, free_prefix, members_of, struct_named
+from .module import Module
+from .parser import parse
 from .rendering import render
 
 
@@ -28,27 +28,17 @@ class Part(NamedTuple):
     binding: tuple[int, int]
 
 
-class _Parameter(NamedTuple):
-    """Or a member of a struct."""
-
-    attributes: Attributes
-    name: str
-    type: Sequence[Token]
-
-
 def as_part(code: str, signature: Signature) -> Part:
     """`code` is what `compile` has made."""
     sources = Sources("part.wgsl", (("part.wgsl", without_comments(code)),))
     module = parse(preprocess(sources, {}, lenient=False, modular=True), lenient=False)
+    prefix = free_prefix(module)
     entry_point = module.definitions.pop(signature.symbol)
-    prefix = "lux_"
-    while prefix in code:
-        prefix += "x"
     # Another entry point may have this binding too. That is allowed, since no pipeline has both.
     binding = 0, min({*range(len(signature.parameters) + 1)} - {field.binding[1] for field in signature.parameters})
 
     wrapper = _Wrapper(module, prefix, width=signature.fixed_block[0])
-    parameters = _parameters(inside(entry_point.value, 0))
+    parameters = members_of(entry_point)
     arguments = [wrapper.argument_for(parameter) for parameter in parameters]
     plain_parameters = ", ".join(f"{parameter.name}: {spell(parameter.type)}" for parameter in parameters)
     filters = (
@@ -70,14 +60,6 @@ def as_part(code: str, signature: Signature) -> Part:
     )
 
 
-def _parameters(tokens: Sequence[Token]) -> list[_Parameter]:
-    parameters = []
-    for declaration in filter(None, split(tokens)):
-        attributes, name_index = read_attributes(declaration, 0)
-        parameters.append(_Parameter(attributes, declaration[name_index].text, declaration[name_index + 2 :]))
-    return parameters
-
-
 class _Wrapper:
     """The parameters of the new entry point, and what it passes on."""
 
@@ -87,11 +69,10 @@ class _Wrapper:
         self._prefix = prefix
         self._width = width
 
-    def argument_for(self, parameter: _Parameter) -> str:
-        if "builtin" not in parameter.attributes:
-            struct = self._struct_of(parameter)
-            return f"{struct.name}({', '.join(map(self.argument_for, _parameters(inside(struct.value, 0))))})"
-        builtin = words_of(parameter.attributes["builtin"])[0]
+    def argument_for(self, parameter: Member) -> str:
+        if struct := struct_named(self._module, parameter.type):
+            return f"{struct.name}({', '.join(map(self.argument_for, members_of(struct)))})"
+        builtin = parameter.builtin
         name, part = self._prefix + builtin, f"{self._prefix}part"
         self.parameters.append(f"@builtin({builtin}) {name}: {spell(parameter.type)}")
         along_x = {
@@ -100,6 +81,3 @@ class _Wrapper:
             "num_workgroups": f"{part}.y",
         }
         return f"vec3<u32>({along_x[builtin]}, {name}.yz)" if builtin in along_x else name
-
-    def _struct_of(self, parameter: _Parameter) -> Definition:
-        return self._module.definitions[self._module.resolve_type(parameter.type, parameter.type[0]).name]
