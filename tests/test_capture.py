@@ -56,8 +56,10 @@ def test_fast_paths_and_bound_launches_of_each_launcher_are_kept_in_one_graph(ma
         for call in calls:
             call()
         assert not driver.launches
-    steps()
-    assert (len(driver.launches), driver.graph_launches) == (3, [0])
+    for contexts in ([], [0]):
+        driver.contexts[:] = contexts
+        steps()
+    assert (len(driver.launches), driver.graph_launches) == (3, [0, 0])
 
 
 @on_every_backend

@@ -219,6 +219,28 @@ def test_a_bound_launch_keeps_its_arrays_out_of_the_pool(anywhere, twins):
     assert_close(out.numpy(), 2 * x + y)
 
 
+class OfTheFirstRelease:
+    """Its kernels read `__lux_array__`, and its arrays have nothing newer."""
+
+    def __init__(self, array):
+        self.__lux_array__ = backend, _, _, _, shape, nbytes = array.__lux_array__
+        self.backend, self.dtype, self.shape, self.nbytes, self._array = backend, array.dtype, shape, nbytes, array
+
+
+def test_arrays_pass_to_and_from_the_first_release(anywhere, twins):
+    x, y, out = arrays(64)
+    ours = [lux.to_device(array, anywhere).copy() for array in (x, y, out)]
+    for _ in range(3):
+        twins(2.0, *map(OfTheFirstRelease, ours), 64, threads=64)
+    assert_close(ours[2].numpy(), 2 * x + y)
+    if anywhere == "webgpu":
+        with pytest.raises(lux.ArgumentError, match="takes no slice"):
+            OfTheFirstRelease(ours[0][:8])
+    else:
+        ours[2][:8].write(OfTheFirstRelease(ours[0][8:16]))
+        assert_same(ours[2][:8], x[8:16])
+
+
 def test_only_cuda_arrays_can_be_handed_over():
     array = lux.zeros(2, "f", "host")
     assert not hasattr(array, "__cuda_array_interface__")

@@ -63,15 +63,31 @@ def replay_of(context: Context, commands: Sequence[Command]) -> Step:
         graph = Owned(context, _instantiated(commands), "cuGraphExecDestroy")
     streams = Streams(None, [view for command in commands for view in command.views], context)
 
-    @untraced
-    def replay() -> None:
+    def replay_in_order() -> None:
         stream, others = streams.choose()
         with context:
             streams.before_launch(stream, others)
             call("cuGraphLaunch", graph.handle, stream)
             streams.after_launch(stream, others)
 
+    has_other_streams = streams.need_ordering or streams.libraries
+    replay = untraced(replay_in_order if has_other_streams else _on_default_stream(context, graph, replay_in_order))
     vars(replay)["commands"] = commands  # The graph holds only addresses.
+    return replay
+
+
+def _on_default_stream(context: Context, graph: Owned, in_any_context: Step) -> Step:
+    """The driver takes only a few microseconds for a graph of any size, so this makes as few calls as it can."""
+    api = driver.api()
+    current_context, launch = api.cuCtxGetCurrent, api.cuGraphLaunch
+    own_context, default_stream = int(context.handle), api.CUstream(0)
+
+    def replay() -> None:
+        if int(current_context()[1]) != own_context:
+            in_any_context()
+        elif status := launch(graph.handle, default_stream)[0]:
+            raise LaunchError(f"cuGraphLaunch failed: {driver.explain(status)}")
+
     return replay
 
 
