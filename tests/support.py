@@ -115,6 +115,11 @@ def python(code, **environment):
     return run(sys.executable, "-c", dedent(code), **environment)
 
 
+def examples(count):
+    """How many a property test draws. Under the sanitizers, which are many times as slow, it draws a third."""
+    return count // 3 if "LAUNCHER_UNDER_TEST" in os.environ else count
+
+
 def fresh(module, name, has_op=False):
     """A callable that has seen no call."""
     return Family({**vars(module), "_family": None}).entry_point(name, has_op)

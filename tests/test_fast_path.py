@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import lux_runtime as lux
 from stand_ins.arrays import ODDITIES, CupyArray, DLPack, Interface, Tensor, TensorSubclass, odd_tensor, on_device
 from stand_ins.kernels import POINT
-from support import AXPY_WGSL, EXTERNAL, fresh, launcher_of, needs_nvrtc
+from support import AXPY_WGSL, EXTERNAL, examples, fresh, launcher_of, needs_nvrtc
 
 # A fast path may look at a fake tensor before the checked path refuses it.
 pytestmark = pytest.mark.filterwarnings("ignore:Accessing the data pointer of FakeTensor")
@@ -136,12 +136,13 @@ CUDA_CALLS = {
 
 
 @needs_nvrtc
+@pytest.mark.untraced
 @pytest.mark.parametrize("name", CUDA_CALLS)
 def test_on_cuda_any_sequence_of_calls_agrees_with_first_calls(stand_in_module, cuda_outcome, name):
     driver, outcome = cuda_outcome
     fitting, others = cuda_arrays(driver)
 
-    @settings(max_examples=60)
+    @settings(max_examples=examples(60))
     @given(
         st.sampled_from(fitting), st.sampled_from(STARTS), steps_of(changes(fitting + others, OPTIONS, CUDA_SETTINGS))
     )

@@ -153,6 +153,7 @@ def every_instruction(bench):
     return plan
 
 
+@pytest.mark.untraced
 def test_a_million_calls_leak_no_reference_and_no_memory(bench):
     plan = every_instruction(bench)
     assert {each.opcode for each in plan.instructions} == set(assembling.OPCODES)
