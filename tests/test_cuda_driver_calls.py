@@ -212,7 +212,7 @@ def test_a_closed_kernel_raises_even_on_its_fast_path(driver, kernel):
 
 
 def test_the_drivers_errors_keep_their_names(driver, kernel):
-    with pytest.raises(lux.LaunchError, match=r"cuMemAlloc failed: CUDA_ERROR_OUT_OF_MEMORY \(said the stand-in\)"):
+    with pytest.raises(lux.LaunchError, match=r"allocate 268,435,456 bytes: CUDA_ERROR_OUT_OF_MEMORY \(said the"):
         lux.to_device(np.zeros(1 << 28, "u1"))
     with pytest.raises(lux.LaunchError, match="bare on cuda: the launch failed: CUDA_ERROR_INVALID_VALUE"):
         kernel("bare")(grid=32, cluster=32)

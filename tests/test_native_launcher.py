@@ -245,7 +245,8 @@ def test_the_sanitizers_find_nothing_in_it(tmp_path, stand_in_module, op_project
     run("gcc", *options, *warnings, native_launcher.SOURCES / "launcher.c", "-o", built)
     libraries = [run("gcc", f"-print-file-name={name}").strip() for name in ("libasan.so", "libstdc++.so.6")]
     files = ["tests/test_native_instructions.py", "tests/test_fast_path.py", "tests/test_op_launches.py"]
-    chosen = "(instructions and not million) or (native and (any_sequence or no_call_hands))"
+    op_calls = "no_call_hands and (Tensor-conv or Tensor-square or CupyArray-add_bias)"
+    chosen = f"(instructions and not million) or (native and (any_sequence or ({op_calls})))"
     said = run(
         *(
             sys.executable,

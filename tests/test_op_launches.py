@@ -15,7 +15,7 @@ from lux_runtime.ops.contract import layouts
 from lux_runtime.ops.run import Run
 from stand_ins.arrays import CupyArray, Tensor, on_device
 from stand_ins.driver import MULTIPROCESSORS
-from support import examples, fresh, launcher_of, needs_nvrtc
+from support import fresh, launcher_of, needs_nvrtc
 
 pytestmark = needs_nvrtc
 with_each_library = pytest.mark.parametrize("wrap", [Tensor, CupyArray])
@@ -278,7 +278,7 @@ def test_no_call_hands_a_kernel_less_memory_than_its_contract_states(ops, driver
     seen_by, shapes_for, written = KERNELS[name]
     warm, outcomes = fresh_op(ops, name), []
 
-    @settings(max_examples=examples(120))
+    @settings(max_examples=120)
     @given(st.randoms(use_true_random=True))
     def check(random):
         driver.allocations.clear()

@@ -36,4 +36,4 @@ class CaptureGuard(TorchDispatchMode):  # type: ignore[misc]
 
 def _is_on_a_gpu(value: Any) -> bool:
     device = value.device if isinstance(value, torch.Tensor) else value
-    return isinstance(device, torch.device) and device.type == "cuda"
+    return isinstance(device, torch.device) and device.type not in ("cpu", "meta")
