@@ -38,6 +38,7 @@ def offers(capability, info=INFO, **wanted):
     device = SimpleNamespace(
         name="the GPU",
         rank=lambda built: targets.ranked(built, capability),
+        is_covered_by=lambda guarded: any(targets.covers(target, capability) for target in guarded),
         native_target=lambda configured: targets.native(configured, capability),
     )
     lines = []

@@ -283,6 +283,7 @@ class Torch(_Library):
 
     def __init__(self):
         super().__init__()
+        self.version = SimpleNamespace(hip=None)
         self.ops_seen = []
         names = {"HalfTensor": "float16", "FloatTensor": "float32", "DoubleTensor": "float64", "IntTensor": "int32"}
         self.FloatTensor = _TensorType("FloatTensor", (), {"dtype": _TORCH_DTYPES["float32"], "is_cuda": False})
@@ -339,6 +340,7 @@ class Cupy(_Library):
         super().__init__()
         self.cuda = SimpleNamespace(get_current_stream=lambda device: SimpleNamespace(ptr=self.stream))
         self.cuda.Device = self._on
+        self.cuda.runtime = SimpleNamespace(is_hip=False)
         self.device = 0
 
     @contextmanager

@@ -7,6 +7,7 @@ Work waits in its stream until something synchronises with it, so a missing wait
 import ctypes
 import itertools
 import math
+import os
 import re
 import struct
 from collections import defaultdict, deque
@@ -256,6 +257,8 @@ class StandInDriver(Images):
 
     def cuModuleLoadData(self, image):
         if not image.startswith(b"\x7fELF"):
+            if os.environ.get("CUDA_DISABLE_PTX_JIT") == "1":
+                return Status.CUDA_ERROR_JIT_COMPILATION_DISABLED, None
             if image.partition(b".version ")[2][:3] > self.newest_ptx:
                 return Status.CUDA_ERROR_UNSUPPORTED_PTX_VERSION, None
             if b"nonsense" in image:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from ..model import dtypes
-from .view import ArrayView, FastReader, Stream, fields_of
+from .view import ArrayView, FastReader, Stream, fields_of, on_an_amd_gpu
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,11 +18,18 @@ def _current_stream(device: int) -> int:
     return int(sys.modules["cupy"].cuda.get_current_stream(device).ptr)
 
 
+def _check_is_for_cuda() -> None:
+    if sys.modules["cupy"].cuda.runtime.is_hip:
+        raise on_an_amd_gpu("CuPy", to_the_host=".get()")
+
+
 def locate(array: Any) -> Location:
+    _check_is_for_cuda()
     return array.data.device_id, array.data.ptr
 
 
 def view_of(array: Any) -> ArrayView:
+    _check_is_for_cuda()
     return ArrayView(
         address=array.data.ptr,
         device=array.data.device_id,

@@ -6,7 +6,7 @@ import sys
 from functools import cache
 
 from ..model import dtypes
-from .view import ArrayView, FastReader, Mismatch, Stream
+from .view import ArrayView, FastReader, Mismatch, Stream, on_an_amd_gpu
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -73,8 +73,14 @@ def is_watched_in_a_capture() -> bool:
     return not all(hasattr(mode, "is_lux_guard") for mode in modes) or any(watcher() for watcher in others)
 
 
+def _is_on_cuda(tensor: Any) -> bool:
+    if tensor.is_cuda and sys.modules["torch"].version.hip:
+        raise on_an_amd_gpu("PyTorch", to_the_host=".cpu()")
+    return bool(tensor.is_cuda)
+
+
 def locate(tensor: Any) -> Location | None:
-    ordinal = tensor.get_device() if tensor.is_cuda else -1  # A fake CUDA tensor gives -1 too.
+    ordinal = tensor.get_device() if _is_on_cuda(tensor) else -1  # A fake CUDA tensor gives -1 too.
     return (ordinal, 0) if ordinal >= 0 else None
 
 
@@ -134,7 +140,7 @@ def as_numpy(tensor: Any) -> Any:
 
 
 def view_of(tensor: Any) -> ArrayView | None:
-    if not tensor.is_cuda:
+    if not _is_on_cuda(tensor):
         return None
     _check_readable(tensor)
     itemsize = tensor.itemsize

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from ..model import dtypes
+from ..model.errors import BackendUnavailable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -289,3 +290,11 @@ def fields_of(dtype: Any) -> RecordFields | None:
 
 def _field_of(name: str, dtype: Any, offset: int) -> RecordField:
     return name, offset, dtypes.name_of(dtype.base), dtype.itemsize, fields_of(dtype.base) or ()
+
+
+def on_an_amd_gpu(library: str, to_the_host: str) -> BackendUnavailable:
+    """A ROCm build calls its GPU "cuda" too."""
+    return BackendUnavailable(
+        f"this {library} is a ROCm build, so its arrays are on an AMD GPU, where CUDA kernels cannot run. "
+        f"Pass `{to_the_host}` of each, to run the kernel's WGSL twin or its reference"
+    )

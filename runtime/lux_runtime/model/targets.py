@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
 DEFAULT = ("sm_75", "sm_80", "sm_90", "sm_100", "sm_120", "compute_75")
 _SUFFIXES = ("", "f", "a")  # From the most general to the most specific: any later GPU, one family, one GPU.
+_JETSONS = (53, 62, 72, 87, 101)  # They share no machine code with the other GPUs of their generation.
 
 
 def is_ptx(target: str) -> bool:
@@ -34,8 +35,8 @@ def parse(text: str) -> tuple[str, ...]:
     raise ValueError(f'{text!r} is not a target such as "sm_80", "sm_90a", "compute_75", "8.0" or "8.6+PTX"')
 
 
-def fits(target: str, capability: int) -> bool:
-    """Whether a device of this compute capability (86 for 8.6) runs the target."""
+def covers(target: str, capability: int) -> bool:
+    """Whether a device of this compute capability (86 for 8.6) has all the features of the target."""
     number, suffix = split(target)
     if suffix == "a":
         return number == capability
@@ -43,6 +44,14 @@ def fits(target: str, capability: int) -> bool:
         return number <= capability
     same_major_version = number // 10 == capability // 10
     return same_major_version and number <= capability
+
+
+def fits(target: str, capability: int) -> bool:
+    """Whether such a device can load a binary for the target."""
+    number, _ = split(target)
+    if not is_ptx(target) and (number in _JETSONS or capability in _JETSONS):
+        return number == capability
+    return covers(target, capability)
 
 
 def ranked(targets: Iterable[str], capability: int) -> list[str]:
@@ -60,3 +69,10 @@ def native(configured: Iterable[str], capability: int) -> str:
     fitting = ranked(configured, capability)
     suffix = split(fitting[0])[1] if fitting else ""
     return f"sm_{capability}{suffix}"
+
+
+def nearest_known(target: str, architectures: Iterable[int]) -> str | None:
+    """The best that a compiler with these architectures can do for the GPU whose own target this is."""
+    capability, suffix = split(target)
+    known = [f"{kind}_{number}{suffix}" for number in architectures for kind in ("sm", "compute")]
+    return next(iter(ranked(known, capability)), None)

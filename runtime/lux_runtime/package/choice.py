@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
         def rank(self, targets: Iterable[str], /) -> list[str]: ...
 
+        def is_covered_by(self, targets: Iterable[str], /) -> bool: ...
+
         def native_target(self, configured: Iterable[str], /) -> str: ...
 
     # The device that a backend would use, or why it has none. It is a function since opening one is slow.
@@ -199,7 +201,7 @@ def _objection(info: EntryPointInfo, wanted: Wanted, route: Route, device: Devic
     if dtype is not None and dtype not in file_type.dtypes:
         return BackendUnavailable(f"{info.label} is in {file_type.language.upper()}, which has no {dtype}")
     for guard in info.guards:
-        if guard.covers(route.backend, dtype) and (not guard.targets or device.rank(guard.targets)):
+        if guard.covers(route.backend, dtype) and (not guard.targets or device.is_covered_by(guard.targets)):
             return BackendUnavailable(f"{info.label} is guarded off {guard.backend}: {guard.reason}")
     if file_type.is_optional(dtype) and not route.builds and (error := _optional_dtype_objection(info, wanted, route)):
         return error

@@ -107,7 +107,7 @@ def load_program(contents: Contents, info: EntryPointInfo, route: Route, device:
             failures.append(candidate)
             continue
         try:
-            compiled = _fetch(contents, info, route, candidate)
+            compiled = _fetch(contents, info, route, device, candidate)
             if compiled is None:
                 continue
             explanation = "; ".join((f"{candidate.description}, on {device.name}", *map(str, failures)))
@@ -122,7 +122,9 @@ def load_program(contents: Contents, info: EntryPointInfo, route: Route, device:
     raise type(failures[-1])(f"{label} cannot run on {device.name}: {reasons}")
 
 
-def _fetch(contents: Contents, info: EntryPointInfo, route: Route, candidate: Candidate) -> Compiled | None:
+def _fetch(
+    contents: Contents, info: EntryPointInfo, route: Route, device: Device, candidate: Candidate
+) -> Compiled | None:
     """None for a miss in the disk cache."""
     build = candidate.build
     if build is not None and candidate.origin == "reference":
@@ -147,6 +149,7 @@ def _fetch(contents: Contents, info: EntryPointInfo, route: Route, candidate: Ca
     )
     if candidate.origin == "embedded":  # Format 1 kept only the source of a text that was built.
         return readers.get(request.file_type).compile(request)
+    request = request.replace(target=device.compiler_target(request))
     return cached.look_up(request) if candidate.origin == "disk-cache" else cached.compile(request)
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from ...interop.view import ArrayView
     from ...launch.program import Program, Step
-    from ...model.compilation import Compiled
+    from ...model.compilation import Compiled, Request
     from ...model.description import KernelInfo
     from ...model.signature import Signature
     from .commands import Command
@@ -28,6 +28,10 @@ if TYPE_CHECKING:
 _MAX_NAME_BYTES = 128
 _MAX_LOG_BYTES = 4096
 _SMALLEST_BLOCK = 512
+_WHY_NO_PTX = {
+    "CUDA_ERROR_JIT_COMPILATION_DISABLED": "CUDA_DISABLE_PTX_JIT or CUDA_DISABLE_JIT forbids that: unset it",
+    "CUDA_ERROR_JIT_COMPILER_NOT_FOUND": "its library libnvidia-ptxjitcompiler is missing: reinstall the driver",
+}
 
 _devices: dict[int, CudaDevice] = {}
 if hasattr(os, "register_at_fork"):
@@ -69,8 +73,16 @@ class CudaDevice(Device):
     def rank(self, built: Iterable[str]) -> list[str]:
         return targets.ranked(built, self.capability)
 
+    def is_covered_by(self, guarded: Iterable[str]) -> bool:
+        return any(targets.covers(target, self.capability) for target in guarded)
+
     def native_target(self, configured: Iterable[str]) -> str:
         return targets.native(configured, self.capability)
+
+    def compiler_target(self, request: Request) -> str:
+        from ...compiler.cuda import known_targets
+
+        return known_targets.nearest(request)
 
     def load(self, compiled: Compiled, signature: Signature, info: KernelInfo) -> Program:
         with self.context:
@@ -182,6 +194,8 @@ def _load_error(status: Any, compiled: Compiled, path: str) -> LuxError:
         return BackendUnavailable(
             f"{binary} is PTX of version {version}, too new for this driver, which is for CUDA {driver.version()}"
         )
+    if status.name in _WHY_NO_PTX:
+        return BackendUnavailable(f"{binary} is PTX, which the driver must compile, but {_WHY_NO_PTX[status.name]}")
     if status.name in ("CUDA_ERROR_NO_BINARY_FOR_GPU", "CUDA_ERROR_INVALID_IMAGE"):
         return BackendUnavailable(f"the driver, for CUDA {driver.version()}, refuses {binary}: {status.name}")
     if status.name == "CUDA_ERROR_INVALID_PTX":

@@ -20,10 +20,10 @@ def api() -> Any:
     try:
         from cuda.bindings import driver
     except ImportError:
-        raise BackendUnavailable(
-            'cuda-bindings is not installed. With an NVIDIA GPU: pip install "cuda-bindings<13" '
-            "(or 13, if nvidia-smi shows CUDA 13)"
-        ) from None
+        from ...compiler.cuda import installation
+
+        advice = f"With an NVIDIA GPU: {installation.for_bindings()}"
+        raise BackendUnavailable(f"cuda-bindings is not installed. {advice}") from None
     return driver
 
 

@@ -18,9 +18,11 @@ if TYPE_CHECKING:
 
 def open_device(wanted: Any) -> Device:
     try:
-        import wgpu  # noqa: F401
-    except ImportError:
-        raise BackendUnavailable("wgpu is not installed: pip install wgpu") from None
+        import wgpu.backends.auto  # noqa: F401  (This loads its library.)
+    except (ImportError, OSError, RuntimeError) as error:
+        if isinstance(error, ImportError) and (error.name or "").partition(".")[0] == "wgpu":
+            raise BackendUnavailable("wgpu is not installed: pip install wgpu") from None
+        raise BackendUnavailable(f"wgpu is installed, but cannot load its library: {error}") from None
     from .device import device_for
 
     return device_for(wanted)

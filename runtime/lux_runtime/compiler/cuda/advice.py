@@ -6,10 +6,10 @@ import re
 
 from ...model.compilation import Request
 from ...model.errors import CompileError, LuxError
-from . import pytorch_advice, toolkit
+from . import installation, pytorch_advice, toolkit
 
 _MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "(?P<name>[^"]+)"')
-_CUDA_HEADER_PREFIXES = ("cuda", "cub/", "crt/", "nv/", "mma.h", "cooperative_groups")
+_CUDA_HEADER_PREFIXES = ("cuda", "cub/", "thrust/", "crt/", "nv/", "mma.h", "cooperative_groups")
 _FENCE = "fence host code with #ifndef LUX_DEVICE_ONLY"
 _WITHOUT_NVCC = (
     f'If nvcc takes this file: {_FENCE}; or put nvcc on PATH; or set cuda.compiler = "nvcc", which has the build '
@@ -41,8 +41,9 @@ def with_unknown_names(error: CompileError, request: Request) -> CompileError:
 
 def _for_missing_header(name: str) -> str:
     if name.startswith(_CUDA_HEADER_PREFIXES):
-        _, major, _ = toolkit.nvrtc().nvrtcVersion()
-        return f"If that is one of CUDA's headers, install them: {toolkit.INSTALL.get(str(major))}"
+        _, major, minor = toolkit.nvrtc().nvrtcVersion()
+        if command := installation.for_nvrtc(loaded=(major, minor)):
+            return f"If that is one of CUDA's headers, install them: {command}"
     if name.startswith("curand"):
         return "Add nvidia-curand-cu12 (nvidia-curand for toolkit 13) to the build's requirements."
     return "If that header is yours, list its folder in include-dirs. If it is a library's, in system-include-dirs."

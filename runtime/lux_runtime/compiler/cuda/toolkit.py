@@ -19,10 +19,10 @@ REQUIREMENTS = {
     "12": [
         "cuda-bindings>=12.9,<13",
         "cuda-pathfinder>=1.4",
-        "nvidia-cuda-nvrtc-cu12==12.9.*",
-        "nvidia-cuda-runtime-cu12==12.9.*",
-        "nvidia-cuda-cccl-cu12==12.9.*",
-        "nvidia-cuda-nvcc-cu12==12.9.*",
+        "nvidia-cuda-nvrtc-cu12>=12.8,<13",
+        "nvidia-cuda-runtime-cu12>=12.8,<13",
+        "nvidia-cuda-cccl-cu12>=12.8,<13",
+        "nvidia-cuda-nvcc-cu12>=12.8,<13",
     ],
     "13": [
         "cuda-bindings>=13,<14",
@@ -41,14 +41,6 @@ NVCC_REQUIREMENTS = [
     "nvidia-cuda-runtime>=13,<14",
     "nvidia-cuda-cccl>=13,<14",
 ]
-
-
-def _pip_command(requirements: list[str]) -> str:
-    return "pip install " + " ".join(f'"{requirement}"' for requirement in requirements)
-
-
-INSTALL = {major: _pip_command(requirements) for major, requirements in REQUIREMENTS.items()}
-INSTALL_NVCC = _pip_command(NVCC_REQUIREMENTS)
 _TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH")
 _SEARCH_VARIABLES = (*_TOOLKIT_VARIABLES, "CONDA_PREFIX", "LD_LIBRARY_PATH")
 _NVRTC_LIBRARIES = "bin/**/nvrtc*.dll" if sys.platform == "win32" else "lib/libnvrtc*.so.*"
@@ -92,28 +84,46 @@ def nvrtc() -> Any:
     """The bindings, with their library loaded."""
     import ctypes
 
-    major = "12"  # The toolkit to recommend if there are no bindings at all.
     try:
-        major = _major_version()
-        # NVRTC opens its builtins by name alone, so those are loaded too.
-        for path in _paths_in_wheel("cuda_nvrtc", _NVRTC_LIBRARIES):
-            if ".alt." not in os.path.basename(path):
-                ctypes.CDLL(path)
+        for path in _nvrtc_in_wheel():
+            ctypes.CDLL(path)
         from cuda.bindings import nvrtc
 
         nvrtc.nvrtcVersion()
-    except (ImportError, RuntimeError, OSError):
-        raise BackendUnavailable(f"NVRTC is not installed: {INSTALL.get(major, INSTALL['13'])}") from None
+    except (ImportError, RuntimeError, OSError) as error:
+        from . import installation
+
+        command = installation.for_nvrtc()
+        reason = f"is not installed: {command}" if command else f"does not load: {error}"
+        raise BackendUnavailable(f"NVRTC {reason}") from None
     return nvrtc
+
+
+def _nvrtc_in_wheel() -> list[str]:
+    """With its builtins, which NVRTC opens by name alone."""
+    paths = _paths_in_wheel("cuda_nvrtc", _NVRTC_LIBRARIES)
+    return [path for path in paths if ".alt." not in os.path.basename(path)]
+
+
+def _pathfinder() -> Any:
+    """None with cuda-bindings 12.8, which does not bring it."""
+    try:
+        from cuda import pathfinder
+    except ImportError:
+        return None
+    return pathfinder
 
 
 @cache
 def include_dirs() -> tuple[str, ...]:
-    from cuda import pathfinder
-
     def find_headers(package: str, library: str, subfolder: str = "include") -> str | None:
-        in_wheel = _paths_in_wheel(package, subfolder)
-        return in_wheel[0] if in_wheel else pathfinder.find_nvidia_header_directory(library)
+        if in_wheel := _paths_in_wheel(package, subfolder):
+            return in_wheel[0]
+        try:
+            folder: str | None = _pathfinder().find_nvidia_header_directory(library)
+        except (AttributeError, RuntimeError):  # There is no pathfinder, or it is too old to know these headers.
+            return None
+        return folder
 
     runtime = find_headers("cuda_runtime", "cudart")
     cccl = find_headers("cuda_cccl", "cccl", "include" if _major_version() == "12" else "include/cccl")
@@ -127,9 +137,15 @@ def include_dirs() -> tuple[str, ...]:
 
 def nvrtc_version() -> str:
     """The version of NVRTC, with a fingerprint of its headers and of the variables that it reads."""
-    release, evidence = _nvrtc_identity()
+    inspection = _inspection()
+    evidence = inspection["library_size"], list(inspection["header_digests"].values())
     variables = [os.environ.get(name) for name in _NVRTC_VARIABLES]
-    return f"NVRTC {release} ({_fingerprint(evidence, variables)})"
+    return f"NVRTC {inspection['release']} ({_fingerprint(evidence, variables)})"
+
+
+def nvrtc_architectures() -> list[int]:
+    """The compute capabilities that it can compile for."""
+    return list(_inspection()["architectures"])
 
 
 def refresh() -> None:
@@ -138,7 +154,7 @@ def refresh() -> None:
 
     fingerprints.forget()
     include_dirs.cache_clear()
-    _nvrtc_identity.cache_clear()
+    _inspection.cache_clear()
     key = _environment_key()
     if known := _stored_inspection(key):
         header_digests = _header_digests(list(known["header_digests"]))
@@ -151,8 +167,8 @@ def _fingerprint(*evidence: object) -> str:
 
 
 @cache
-def _nvrtc_identity() -> tuple[str, object]:
-    """NVRTC's release, and what tells two installations of that release apart.
+def _inspection() -> dict[str, Any]:
+    """NVRTC's release, its targets, and what tells two installations of that release apart.
 
     Loading NVRTC takes far longer than a cache hit, so the answer is itself kept in the cache. It is trusted
     while the library, a few headers and the folders that packages are installed to stay untouched.
@@ -162,7 +178,7 @@ def _nvrtc_identity() -> tuple[str, object]:
     if inspection is None:
         inspection = _inspect_nvrtc()
         disk_cache.put(key, json.dumps(inspection).encode())
-    return inspection["release"], (inspection["library_size"], list(inspection["header_digests"].values()))
+    return inspection
 
 
 def _stored_inspection(key: str) -> dict[str, Any] | None:
@@ -178,25 +194,36 @@ def _environment_key() -> str:
     site_folders = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
     search_paths = [os.environ.get(name) for name in _SEARCH_VARIABLES]
     places = site_folders, os.environ.get("PYTHONPATH"), search_paths
-    return disk_cache.digest("nvrtc", sys.version, places, disk_cache.stamps([__file__, *site_folders]))
+    return disk_cache.digest("nvrtc inspection", sys.version, places, disk_cache.stamps([__file__, *site_folders]))
 
 
 def _inspect_nvrtc() -> dict[str, Any]:
     _, major, minor = nvrtc().nvrtcVersion()
-    from cuda import pathfinder
-
+    _, architectures = nvrtc().nvrtcGetSupportedArchs()
     candidates = [os.path.join(folder, header) for folder in include_dirs() for header in _SAMPLE_HEADERS]
-    library = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path or ""
+    library = _nvrtc_library()
     watched = [library, *include_dirs(), *filter(os.path.exists, candidates)]
     # CUDA 13 keeps one of its folders within another.
     outermost = [folder for folder in include_dirs() if os.path.dirname(folder) not in include_dirs()]
     return {
         "release": f"{major}.{minor}",
+        "architectures": list(architectures),
         "watched": watched,
         "stamps": disk_cache.stamps(watched),
         "library_size": _size_of(library),  # NVRTC tells no patch level, and this stands in for it.
         "header_digests": _header_digests(outermost),
     }
+
+
+def _nvrtc_library() -> str:
+    if pathfinder := _pathfinder():
+        return str(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path or "")
+    in_wheel = [path for path in _nvrtc_in_wheel() if "builtins" not in os.path.basename(path)]
+    if not in_wheel:
+        raise BackendUnavailable(
+            "this NVRTC is not from pip, and its headers are found by: pip install cuda-pathfinder"
+        )
+    return in_wheel[0]
 
 
 def _header_digests(header_folders: list[str]) -> dict[str, str]:
@@ -254,9 +281,12 @@ def nvcc_version() -> str:
 
     path = nvcc()
     if path is None:
+        from . import installation
+
         raise BackendUnavailable(
             'compiler = "nvcc" needs nvcc on PATH, under CUDA_HOME or from NVIDIA\'s wheels. A build with isolation '
-            f'installs those by itself. Without isolation, run {INSTALL_NVCC}; or set compiler = "auto" to use NVRTC'
+            f"installs those by itself. Without isolation, run {installation.for_nvcc()}; "
+            'or set compiler = "auto" to use NVRTC'
         )
     printed, content = fingerprints.of_program(path)
     match = re.search(r", V(?P<version>[\d.]+)", printed)
