@@ -256,3 +256,30 @@ def test_cupy_arrays_are_kept(ops):
     x += 2
     steps()
     assert (out == 16).all()
+
+
+@pytest.mark.webgpu
+def test_a_read_may_come_while_another_thread_ends_a_capture(monkeypatch):
+    """A read destroys a buffer, and each capture is asked whether that is one of its own."""
+    from lux_runtime.backends.webgpu.replay import Replay
+
+    array, captures = lux.zeros(4, "f", "webgpu"), []
+
+    def capture_a_fill():
+        with lux.capture() as steps:
+            array.fill(len(captures))
+        captures.append(steps)
+
+    def may_hold(self, handle):
+        if other.ident is None:
+            other.start()
+            other.join(0.2)
+        return False
+
+    capture_a_fill()
+    other = threading.Thread(target=capture_a_fill)
+    monkeypatch.setattr(Replay, "may_hold", may_hold)
+    assert not array.numpy().any()
+    other.join()
+    captures[1]()
+    assert (array.numpy() == 1).all()

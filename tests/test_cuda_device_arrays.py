@@ -26,6 +26,21 @@ def held_bytes(driver):
     return sum(data.nbytes for _, data in driver.allocations.values())
 
 
+def test_a_launch_on_another_stream_sees_each_change_to_a_variable(driver, libraries):
+    driver.variables["gain"] = gain = driver.allocate(4, 0)
+    driver.kernels["k"] = lambda launch: np.copyto(driver.memory(launch.values("Q")[0], 1, "f"), gain.view("f"))
+    source = '__constant__ float gain; extern "C" __global__ void k(float* out) { *out = gain; }'
+    kernel = lux.compile(lux.KernelSource.from_string(source, lux.Language.CUDA))
+    libraries["torch"].stream = OTHER_STREAM
+    variable, out = kernel.variable("gain"), Tensor(on_device(driver, np.full(1, np.nan, "f")))
+    four = lux.to_device(np.full(1, 4, "f"))
+    for change, expected in ((lambda: variable[:1].fill(3), 3), (lambda: variable.write(four), 4)):
+        change()
+        kernel(out, grid=1, block=1)
+        driver.finish(OTHER_STREAM)
+        assert driver.memory(out.data_ptr(), 1, "f") == expected
+
+
 def test_an_op_in_a_loop_neither_waits_nor_grows(driver, ops, launcher):
     square, x = fresh(ops, "square", has_op=True).op, lux.zeros(1000, "f")
     for _ in range(3):
@@ -179,5 +194,7 @@ def test_device_arrays_can_be_used_in_a_graph_of_pytorch(twins):
     with torch.cuda.graph(graph):
         for _ in range(3):
             twins(1.0, ours, out, out, 100, threads=100)
+        with pytest.raises(lux.LaunchError, match="cannot keep a fill"):
+            ours.fill(0)
     graph.replay()
     assert_close(out.cpu().numpy(), 3 * x)

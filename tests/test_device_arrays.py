@@ -59,10 +59,25 @@ def test_numpy_reads_the_values(anywhere):
 
 def test_there_is_no_arithmetic_and_no_comparison(anywhere):
     array = lux.zeros(2, "int32", anywhere)
-    for use in (lambda: array + 1, lambda: array[0] == 0, lambda: bool(array[0]), lambda: 0 in array):
+    for use in (lambda: array + 1, lambda: array[0] == 0, lambda: array == [0, 0], lambda: 0 in array):
         with pytest.raises(TypeError):
             use()
     assert array in [None, array]
+
+
+def test_a_flag_is_as_true_as_its_value(anywhere):
+    flags = lux.to_device(np.array([0, 3], "u4"), anywhere)
+    assert [bool(array) for array in (flags[0], flags[:1], flags[1], flags, flags[:0])] == [0, 0, 1, 1, 1]
+
+
+def test_large_integers_are_written_exactly_or_refused(anywhere):
+    array = lux.zeros(2, "uint64", anywhere)
+    for values in ([0x9E3779B97F4A7C15, 1], [np.uint64(2**62 + 1), 1], [2**62 + 1, 2.0]):
+        array.write(values)
+        assert array.numpy().tolist() == [int(value) for value in values]
+    for values in ([2**63, -1], [2**63, 0.5], [1, np.nan]):
+        with pytest.raises(lux.ArgumentError, match="2 values of uint64"):
+            array.write(values)
 
 
 @pytest.mark.parametrize("dtype", VALUES, ids=lambda dtype: np.dtype(dtype).name)

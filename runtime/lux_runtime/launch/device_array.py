@@ -137,16 +137,20 @@ class DeviceArray:
 
     def __len__(self) -> int:
         if not self.shape:
-            raise TypeError("a device array with no axes has no length and no truth: read it with .numpy()")
+            raise TypeError("a device array with no axes has no length")
         return self.shape[0]
+
+    def __bool__(self) -> bool:
+        """A flag is read, as NumPy's would be. Any other array is true, so that `if array:` tells it from None."""
+        return self.size != 1 or bool(self.numpy())
 
     def __iter__(self) -> Iterator[DeviceArray]:
         return map(self.__getitem__, range(len(self)))
 
     def __eq__(self, other: object) -> bool:
         """Python would compare by identity, and so call `flags[0] == 1` false whatever it holds."""
-        if isinstance(other, (int, float, complex)):
-            raise TypeError("a device array cannot be compared with a number: read it with .numpy()")
+        if isinstance(other, (int, float, complex, list)):
+            raise TypeError("a device array cannot be compared with numbers: read it with .numpy()")
         return NotImplemented
 
     __hash__ = object.__hash__
@@ -157,11 +161,14 @@ class DeviceArray:
         """Set each element. A number is checked as a kernel's scalar is."""
         element = _element_bytes(value, self.dtype)
         if self.nbytes:
-            self._device.submit(self._device.fill_command(self._view(), element))
+            self._change(self._device.fill_command(self._view(), element))
 
     def copy(self) -> DeviceArray:
         """In new memory on the same device."""
         return copy_of(self._device, self)
+
+    def _change(self, command: Any) -> None:
+        self._device.submit(command)
 
     def write(self, values: Any) -> None:
         """Replace the content with as many values of the same dtype. Python numbers take the dtype.
@@ -170,17 +177,30 @@ class DeviceArray:
         """
         if resident.place_of(values) == (self.backend, self.device):
             self._check_holds(values)
-            _copy(self._device, self, values)
+            self._copy_from(values)
             return
         import numpy
 
         capture.refuse("a copy from the host", "write before each replay, or from a device array")
-        array = numpy.asarray(values, order="C")
-        if not hasattr(values, "dtype"):
-            array = _converted_if_exact(array, self.dtype)
+        if hasattr(values, "dtype"):
+            array = numpy.asarray(values, order="C")
+        else:
+            array = _converted_if_exact(values, self.dtype)
         self._check_holds(array)
         if self.nbytes:
             self._device.upload(self._view(), array)
+
+    def _copy_from(self, source: Any) -> None:
+        """The source may be of any copy of the runtime."""
+        target_view, source_view = self._view(), resident.view_of(source, self.backend)
+        assert source_view is not None
+        is_one_buffer = target_view.address is None and target_view.memory is source_view.memory
+        if not self.nbytes:
+            return
+        if is_one_buffer or resident.overlap(target_view, source_view):
+            self._copy_from(copy_of(self._device, source))
+        else:
+            self._change(self._device.copy_command(target_view, source_view))
 
     def _check_holds(self, array: Any) -> None:
         # Bytes stand for a struct, whose fields only the kernel knows.
@@ -205,8 +225,14 @@ class DeviceArray:
             raise ValueError("NumPy cannot read a device array without a copy")
         return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
 
+    def __copy__(self) -> DeviceArray:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> DeviceArray:
+        return self.copy()
+
     def __reduce__(self) -> tuple[Any, ...]:
-        """It is pickled and copied by its values, through the public `to_device`. A copied address would dangle."""
+        """It is pickled by its values, through the public `to_device`. A copied address would dangle."""
         runtime = sys.modules[__name__.removesuffix(".launch.device_array")]
         return runtime.to_device, (self.numpy(), self.backend)
 
@@ -290,6 +316,18 @@ class BorrowedArray(DeviceArray):
     _is_ordered = False
 
 
+class DeviceVariable(DeviceArray):
+    """Kernels use it without being given it, so no launch knows to order its stream with a change to it."""
+
+    def _change(self, command: Any) -> None:
+        if capture.current():
+            super()._change(command)
+            return
+        self._device.synchronize()
+        super()._change(command)
+        self._device.synchronize()
+
+
 def new_array(device: Allocator, type_: ArrayType) -> DeviceArray:
     """From the pool, with whatever its memory held."""
     lease = device.pool.take(device.block_size(type_[-1]), device.allocate)
@@ -299,20 +337,8 @@ def new_array(device: Allocator, type_: ArrayType) -> DeviceArray:
 def copy_of(device: Allocator, array: Any) -> DeviceArray:
     """The array may be of any copy of the runtime."""
     copy = new_array(device, array_type(array.shape, array.dtype))
-    _copy(device, copy, array)
+    copy.write(array)
     return copy
-
-
-def _copy(device: Allocator, target: Any, source: Any) -> None:
-    target_view, source_view = (resident.view_of(array, device.backend) for array in (target, source))
-    assert target_view is not None and source_view is not None
-    is_one_buffer = target_view.address is None and target_view.memory is source_view.memory
-    if not target.nbytes:
-        return
-    if is_one_buffer or resident.overlap(target_view, source_view):
-        _copy(device, target, copy_of(device, source))
-    else:
-        device.submit(device.copy_command(target_view, source_view))
 
 
 def _position(index: Any, length: int) -> int:
@@ -340,12 +366,21 @@ def _element_bytes(value: Any, dtype: Any) -> bytes:
         raise ArgumentError(f"fill needs one value of {dtype}: {error}") from None
 
 
-def _converted_if_exact(array: Any, dtype: Any) -> Any:
-    """The array in this dtype, if that loses nothing but the rounding of floats. Otherwise the array as it is."""
+def _converted_if_exact(values: Any, dtype: Any) -> Any:
+    """Python's numbers in this dtype, if that loses nothing but the rounding of floats. Otherwise as NumPy has them."""
     import numpy
 
+    array = numpy.asarray(values, order="C")
     if array.dtype.kind not in "biuf" or dtype.kind == "V":
         return array
+    if array.dtype.kind == "f" and dtype.kind in "iu":
+        # NumPy has made floats of them all, and so has rounded any large integer.
+        given = numpy.asarray(values, dtype=object)
+        try:
+            integers = numpy.array([int(number) for number in given.flat], dtype).reshape(given.shape)
+        except (OverflowError, ValueError):
+            return array
+        return integers if (integers.astype(object) == given).all() else array
     with numpy.errstate(all="ignore"):
         converted = array.astype(dtype)
     is_rounded = array.dtype.kind == dtype.kind == "f" and numpy.isinf(converted) == numpy.isinf(array)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from weakref import WeakValueDictionary
 
 from ...model import targets
@@ -153,6 +154,11 @@ class CudaDevice(Device):
         return commands.replay_of(self.context, captured)
 
     def run(self, command: Command) -> None:
+        if _pytorch_is_making_a_graph():
+            raise LaunchError(
+                "torch.cuda.graph cannot keep a fill or a copy of a device array, which goes to the default stream: "
+                "do it to `torch.from_dlpack(array)`, or use lux.capture"
+            )
         with self.context:
             command.enqueue(0)
 
@@ -182,6 +188,11 @@ class CudaDevice(Device):
 
     def multiprocessors(self) -> int:
         return self.context.device_attribute("MULTIPROCESSOR_COUNT")
+
+
+def _pytorch_is_making_a_graph() -> bool:
+    torch = sys.modules.get("torch")
+    return bool(torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
 def _load_error(status: Any, compiled: Compiled, path: str) -> LuxError:

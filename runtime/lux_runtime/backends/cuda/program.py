@@ -110,7 +110,7 @@ class CudaProgram(Program):
 
     def variable(self, name: str) -> DeviceArray:
         from ...launch.array_types import array_type
-        from ...launch.device_array import DeviceArray
+        from ...launch.device_array import DeviceVariable
 
         module = self.open_code()
         symbol, dtype_name = self._find_variable(name)
@@ -120,7 +120,7 @@ class CudaProgram(Program):
             listed = f"; it has {', '.join(full for full, _, _ in self._variables)}" if self._variables else ""
             raise KernelNotFound(f"{self.plan.label} has no device variable {name!r}{listed}")
         dtype = dtypes.to_numpy(dtype_name)
-        return DeviceArray(self.device, int(address), array_type(nbytes // dtype.itemsize, dtype), owner=module)
+        return DeviceVariable(self.device, int(address), array_type(nbytes // dtype.itemsize, dtype), owner=module)
 
     def _find_variable(self, name: str) -> tuple[str, str]:
         """Its symbol and its dtype. A namespace may be left out where that is not ambiguous."""

@@ -8,6 +8,7 @@ that it was. With a version of wgpu that is not known here, `native_api` is None
 from __future__ import annotations
 
 import os
+from _thread import RLock
 from contextlib import ExitStack
 from functools import cache
 from weakref import WeakSet
@@ -27,12 +28,20 @@ if TYPE_CHECKING:
     from .encoding import Bound
 
     class DestroyListener(Protocol):
+        def may_hold(self, handle: Any) -> bool: ...
+
         def destroying(self, handle: Any) -> AbstractContextManager[None]:
             """A buffer or a texture is destroyed inside this context."""
 
 
 KNOWN_VERSIONS = ((0, 33),)
-destroy_listeners: WeakSet[DestroyListener] = WeakSet()
+_destroy_listeners: WeakSet[DestroyListener] = WeakSet()
+_listeners_lock = RLock()
+
+
+def listen_for_destruction(listener: DestroyListener) -> None:
+    with _listeners_lock:
+        _destroy_listeners.add(listener)
 
 
 def check_process() -> None:
@@ -86,8 +95,10 @@ class NativeApi:
         destroy = getattr(self._raising, function_name)
 
         def destroy_and_tell(handle: Any) -> None:
+            with _listeners_lock:
+                listeners = [listener for listener in _destroy_listeners if listener.may_hold(handle)]
             with ExitStack() as stack:
-                for listener in sorted(destroy_listeners, key=id):  # Each takes a lock, so always in one order.
+                for listener in sorted(listeners, key=id):  # Each takes a lock, so always in one order.
                     stack.enter_context(listener.destroying(handle))
                 destroy(handle)
 

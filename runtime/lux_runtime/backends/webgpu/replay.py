@@ -42,17 +42,20 @@ class Replay:
         self._has_lost_a_resource = False
         self._native = internals.native_api(device)
         if self._native:
-            internals.destroy_listeners.add(self)
+            internals.listen_for_destruction(self)
         try:
             self._uniforms = _uniform_ranges(device, self._steps)
             self._passes = self._bound()
         except wgpu.GPUError as error:
             raise encoding.launch_error(_LABEL, error) from None
 
+    def may_hold(self, handle: Any) -> bool:
+        return handle in self._handles
+
     @contextmanager
     def destroying(self, handle: Any) -> Iterator[None]:
         with self._lock:
-            self._has_lost_a_resource |= handle in self._handles
+            self._has_lost_a_resource = True
             yield
 
     def _bound(self) -> list[list[encoding.Bound] | Clear | Copy]:

@@ -40,7 +40,10 @@ class Submitter:
         self._cache: dict[tuple[int, ...], _Cached] = {}
         self._native = internals.native_api(device)
         if self._native:
-            internals.destroy_listeners.add(self)
+            internals.listen_for_destruction(self)
+
+    def may_hold(self, handle: Any) -> bool:
+        return True
 
     @contextmanager
     def destroying(self, handle: Any) -> Iterator[None]:
