@@ -61,7 +61,10 @@ def test_with_no_backend_the_demo_runs_on_the_host_and_says_how_to_get_one(demo)
 @pytest.mark.webgpu
 def test_the_same_wheel_runs_on_webgpu_with_compiling_forbidden(demo):
     clone, _, python = demo
-    assert re.search(r"axpy +on webgpu .*origin: embedded", run(python, "-m", "lux_example", cwd=clone, LUX_JIT=0))
+    printed = run(python, "-m", "lux_example", cwd=clone, LUX_JIT=0)
+    assert re.search(r"webgpu .*run straight from the wheel", printed)
+    assert printed.startswith("This package") and printed.endswith("All results agree with NumPy.\n")
+    assert "error:" not in printed
 
 
 @needs_nvrtc

@@ -1,6 +1,9 @@
 """Shows what is embedded, runs kernels on each backend here, and saves pictures of a pipeline and a pyramid."""
 
+import os
 import sys
+import tempfile
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,25 +17,33 @@ from .functions import add, matmul, softmax, sum
 from .reference import Array
 
 LEVELS = (0, 1, 2.5, 4)
+ORIGINS = {
+    "embedded": "run straight from the wheel",
+    "ptx": "PTX from the wheel, compiled by the driver",
+    "compiled": "compiled just now",
+    "disk-cache": "compiled by an earlier run",
+    "reference": "the kernels' NumPy references, on the CPU",
+}
 
 
 def show_contents() -> None:
-    print("Embedded in this package:")
+    print("This package was installed from one pure Python wheel. These kernels are inside it:")
     for backend in ("cuda", "webgpu", "metal"):
         kernels = list(registry(backend))
         targets = dict.fromkeys(binary.target for kernel in kernels for binary in kernel.binaries)
-        print(f"  {backend}: {', '.join(kernel.entry_point for kernel in kernels)} ({', '.join(targets) or 'source'})")
+        form = f"compiled for {', '.join(targets)}" if targets else "as source"
+        print(f"  {backend + ':':7} {len(kernels)} kernels, {form}")
 
 
 def working_backends() -> list[str]:
-    found = []
+    backends = []
     for backend in ("cuda", "webgpu", "host"):
         try:
             axpy.load(backend)
-            found.append(backend)
+            backends.append(backend)
         except lux.BackendUnavailable:
             continue
-    return found
+    return backends
 
 
 def compare_with_numpy(backends: list[str]) -> float:
@@ -45,14 +56,14 @@ def compare_with_numpy(backends: list[str]) -> float:
         "softmax": (lambda: softmax(a), powers / powers.sum(axis=1, keepdims=True)),
         "matmul": (lambda: matmul(a, b), a @ b),
     }
-    print("\nLargest relative error against NumPy:")
+    print("\nFive functions were called on random arrays. This is the largest relative error of each, against NumPy:")
+    print(" " * 9 + "".join(f"{name:>9}" for name in calls))
     errors = []
     for backend in backends:
-        origin = axpy.load(backend).origin
-        for name, (call, expected) in calls.items():
-            with lux.options(backend=backend):
-                errors.append(np.abs(call() / expected - 1).max())
-            print(f"  {name:7} on {backend:7} {errors[-1]:.1e}" + (f"  (origin: {origin})" if name == "axpy" else ""))
+        with lux.options(backend=backend):
+            row = [np.abs(call() / expected - 1).max() for call, expected in calls.values()]
+        print(f"  {backend:7}" + "".join(f"{error:9.1e}" for error in row), f" ({ORIGINS[axpy.load(backend).origin]})")
+        errors += row
     return float(np.max(errors))
 
 
@@ -65,10 +76,11 @@ def draw_pyramids(backends: list[str], path: Path) -> float:
         except ImportError as error:
             print(f"\nNo pyramid on {backend}: {error}. Install lux-example[{backend}].")
     picture.save_png(path, np.vstack(list(strips.values())))
-    print(f"\nSaved {path}: levels {', '.join(map(str, LEVELS))} of an image pyramid, one row for each backend.")
+    print("\nAn image was halved again and again, in a texture.")
+    print(f"{path} shows it at four levels of detail, in a row for each backend.")
     differences = {backend: np.abs(strip - strips["host"]).max() for backend, strip in strips.items()}
-    for backend, difference in differences.items():
-        print(f"  {backend:7} differs from the reference by {difference:.1e}")
+    for backend in [name for name in differences if name != "host"]:
+        print(f"  {backend:7} differs from NumPy by at most {differences[backend]:.1e}")
     return float(np.max(list(differences.values())))
 
 
@@ -76,19 +88,25 @@ def draw_pipeline(backends: list[str], path: Path) -> bool:
     image = picture.dim_hills(301, 201)
     results = {backend: Enhancer(image.shape, backend)(image) for backend in backends}
     picture.save_png(path, picture.from_gray(np.hstack([image, *results.values()])))
-    print(f"\nSaved {path}: a dim image, then its captured blur, histogram and equalisation on each backend.")
+    print("\nA dim image was blurred and given more contrast, by four kernels that were captured as one step.")
+    print(f"{path} shows it, and then the result of each backend.")
     differences = {backend: np.count_nonzero(result != results["host"]) for backend, result in results.items()}
-    for backend, count in differences.items():
-        print(f"  {backend:7} differs from the reference in {count} pixels")
+    for backend in [name for name in differences if name != "host"]:
+        print(f"  {backend:7} differs from NumPy in {differences[backend]} pixels")
     return not any(differences.values())
 
 
 def main() -> int:
+    # Without this folder, as in a container, Mesa prints an error about a display that no kernel needs.
+    os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())
     show_contents()
-    print(f"\n{axpy.explain()}")
+    print("\nEach call takes the first backend that works on this machine:")
+    print(textwrap.indent(axpy.explain(), "  "))
     backends = working_backends()
     error = compare_with_numpy(backends)
     path = Path(sys.argv[1] if sys.argv[1:] else "pyramid.png")
     is_exact = draw_pipeline(backends, path.with_name("pipeline.png"))
     difference = draw_pyramids(backends, path)
-    return 0 if error < 1e-5 and is_exact and difference < 1e-2 else 1
+    is_right = error < 1e-5 and is_exact and difference < 1e-2
+    print("\nAll results agree with NumPy." if is_right else "\nSome results are wrong.")
+    return 0 if is_right else 1
