@@ -12,6 +12,7 @@ from ..launch.python_signature import Spelled
 from ..model.errors import ArgumentError
 from .contract.axes import is_concrete
 from .contract.description import python_name
+from .contract.keys import CALL_OPTIONS
 from .contract.kinds import WORDS
 
 TYPE_CHECKING = False
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     # with the name that it stands for.
     Interface = tuple[str, tuple[str, ...], tuple[tuple[str, Any], ...], tuple[tuple[str, str], ...]]
 
-CALL_OPTIONS = ("stream", "backend")
 _CLASSES_BY_KIND: dict[str, tuple[type, ...]] = {
     "bool": (bool, int),
     "int": (bool, int),

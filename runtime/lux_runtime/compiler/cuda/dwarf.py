@@ -28,7 +28,6 @@ class Tag(IntEnum):
     FUNCTION = 0x2E
     VOLATILE = 0x35
     RESTRICT = 0x37
-    NAMESPACE = 0x39
     RVALUE_REFERENCE = 0x42
 
 

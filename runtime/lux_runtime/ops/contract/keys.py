@@ -4,6 +4,7 @@ from ...backends import BACKENDS
 
 SIZE_OPTIONS = ("threads", "grid", "block", "cluster")
 OPTIONS = (*SIZE_OPTIONS, "shared", "cooperative")
+CALL_OPTIONS = ("stream", "backend")  # A call gives these, so the table may not use them as names.
 LISTS_OF_ARRAYS = {"optional": "inputs", "mutates": "inputs", "zeroed": "outputs"}  # And what each may list.
 KEYS = ("inputs", "outputs", *LISTS_OF_ARRAYS, "values", "scalars", "requires", *OPTIONS, "backward", *BACKENDS)
 FUNCTION_PATH = r"^[^\W\d][\w.]*:[^\W\d][\w.]*$"

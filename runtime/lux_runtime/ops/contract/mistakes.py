@@ -8,7 +8,7 @@ from ...model.errors import ArgumentError
 from . import signature_mistakes, table
 from .description import OpInfo, python_name
 from .expressions import ATTRIBUTES, leaf_text, leaves_in
-from .keys import SIZE_OPTIONS
+from .keys import CALL_OPTIONS, SIZE_OPTIONS
 from .kinds import INTEGERS, NUMBERS, WORDS, WrongKind, kind_of
 
 TYPE_CHECKING = False
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from ...model.description import EntryPointInfo
     from .places import Binding
 
-_OPTIONS_OF_A_CALL = ("stream", "backend")
 _MAX_SIZES = 3
 _MAX_CHAIN = 64  # Of values that each need the one before.
 
@@ -87,7 +86,7 @@ class _Names:
                 yield f"{name}: is both {' and '.join(meanings)}; rename one{advice}"
         keywords = Counter(map(python_name, [argument.name for argument in op.arguments] + groups["an output"]))
         for name in keywords:
-            if name in _OPTIONS_OF_A_CALL:
+            if name in CALL_OPTIONS:
                 yield f'{name}: is an option of every op. Call it something else, and set values.{name} = "that name"'
             elif keywords[name] > 1 and name.endswith("_"):
                 yield f"{name}: is also what Python calls {name[:-1]}; rename one"
