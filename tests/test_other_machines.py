@@ -154,13 +154,15 @@ def advised(command):
 
 
 @pytest.mark.parametrize("bindings", [None, "12.8.0", "12.9.4", "13.5.1"])
-def test_beside_pytorchs_cuda_12_8_the_advice_is_headers_of_that_release(installed, bindings):
+def test_beside_pytorchs_cuda_12_8_the_advice_adds_only_headers(installed, bindings):
     installed |= PYTORCH_12_8 | ({"cuda-bindings": bindings} if bindings else {})
     wanted = advised(installation.for_nvrtc())
     if bindings in (None, "13.5.1"):
         assert "12.9.4" in wanted.pop("cuda-bindings")
     assert wanted.keys() == {"nvidia-cuda-cccl-cu12", "nvidia-cuda-nvcc-cu12"}
-    assert all("12.8.90" in versions and "12.9.27" not in versions for versions in wanted.values())
+    assert list(wanted["nvidia-cuda-nvcc-cu12"].filter(["12.8.93", "12.9.86"])) == ["12.8.93"]
+    installed |= {"nvidia-cuda-nvcc-cu12": "12.8.93", "nvidia-cuda-cccl-cu12": "12.8.90"}  # Its CUB needs nvcc.
+    assert "12.9.27" in advised(installation.for_nvrtc())["nvidia-cuda-cccl-cu12"]
 
 
 def test_beside_pytorchs_cuda_13_0_the_advice_is_of_that_release(installed):

@@ -23,6 +23,8 @@ def with_ways_out(error: CompileError, nvcc_error: LuxError | None, request: Req
     lines = [str(error)]
     if missing := _MISSING_HEADER.search(str(error)):
         lines.append(_for_missing_header(missing["name"]))
+    elif "cuda_cccl" in str(error) and (command := _for_headers()):
+        lines.append(f"CUDA's headers here are old or incomplete: {command}")
     lines += pytorch_advice.for_unknown_names(str(error), request)
     if nvcc_error is None:
         lines.append(_WITH_NVRTC_ONLY if request.settings.compiler == "nvrtc" else _WITHOUT_NVCC)
@@ -40,10 +42,13 @@ def with_unknown_names(error: CompileError, request: Request) -> CompileError:
 
 
 def _for_missing_header(name: str) -> str:
-    if name.startswith(_CUDA_HEADER_PREFIXES):
-        _, major, minor = toolkit.nvrtc().nvrtcVersion()
-        if command := installation.for_nvrtc(loaded=(major, minor)):
-            return f"If that is one of CUDA's headers, install them: {command}"
+    if name.startswith(_CUDA_HEADER_PREFIXES) and (command := _for_headers()):
+        return f"If that is one of CUDA's headers, install them: {command}"
     if name.startswith("curand"):
         return "Add nvidia-curand-cu12 (nvidia-curand for toolkit 13) to the build's requirements."
     return "If that header is yours, list its folder in include-dirs. If it is a library's, in system-include-dirs."
+
+
+def _for_headers() -> str | None:
+    _, major, minor = toolkit.nvrtc().nvrtcVersion()
+    return installation.for_nvrtc(loaded=(major, minor))

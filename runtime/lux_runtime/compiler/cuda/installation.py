@@ -1,4 +1,4 @@
-"""The pip commands that we advise. They add to the NVIDIA packages that are installed, and replace none of them.
+"""The pip commands that we advise. They add to the NVIDIA packages that are installed, and replace none of PyTorch's.
 
 PyTorch pins its NVRTC and its CUDA runtime. Headers from a later release than those may not compile.
 """
@@ -17,6 +17,8 @@ _FOR_NVCC = ("nvidia-cuda-nvcc", "nvidia-nvvm", "nvidia-cuda-crt", "nvidia-cuda-
 _NVCC_MAJOR = 13  # No other has nvcc on PyPI.
 _BINDINGS = {12: "cuda-bindings>=12.9,<13", 13: "cuda-bindings>=13,<14"}
 _DEFAULT_MAJOR = 12  # What it compiles loads on the drivers of both.
+# Earlier releases of Thrust, and so of CUB, do not compile under NVRTC. This one suits an earlier NVRTC too.
+_CCCL_12, _FIRST_CCCL_12 = "nvidia-cuda-cccl-cu12", (12, 9)
 
 Release = tuple[int, int]
 
@@ -56,7 +58,8 @@ def _major_of_bindings() -> int | None:
 
 
 def _installed_toolkit(major: int) -> Release | None:
-    return next(filter(None, map(_installed, _FOR_NVRTC[major])), None)
+    compiler, runtime, *_ = _FOR_NVRTC[major]
+    return _installed(compiler) or _installed(runtime)
 
 
 def _installed(package: str) -> Release | None:
@@ -70,7 +73,10 @@ def _installed(package: str) -> Release | None:
 def _lacking(packages: list[str], major: int, release: Release | None) -> list[str]:
     """The newest of each that is no later than `release`. Not every package comes with every release."""
     limit = f"{major}.{release[1] + 1}" if release else major + 1
-    return [f"{package}>={major},<{limit}" for package in packages if not _installed(package)]
+    requirements = [f"{name}>={major},<{limit}" for name in packages if name != _CCCL_12 and not _installed(name)]
+    if _CCCL_12 in packages and (_installed(_CCCL_12) or (0, 0)) < _FIRST_CCCL_12:
+        requirements.append(f"{_CCCL_12}>=12.9,<13")
+    return requirements
 
 
 def _pinned(package: str) -> str:

@@ -21,7 +21,7 @@ REQUIREMENTS = {
         "cuda-pathfinder>=1.4",
         "nvidia-cuda-nvrtc-cu12>=12.8,<13",
         "nvidia-cuda-runtime-cu12>=12.8,<13",
-        "nvidia-cuda-cccl-cu12>=12.8,<13",
+        "nvidia-cuda-cccl-cu12>=12.9,<13",
         "nvidia-cuda-nvcc-cu12>=12.8,<13",
     ],
     "13": [
