@@ -9,15 +9,15 @@ from ..reading import is_current as is_current
 from ..reading import reads
 from ..text import cpp
 from ..text.preprocessor import preprocess
+from .compile_options import CompileOptions
 from .inlining import inline_headers
 from .outline import entry_points
-from .parameters import SPELLINGS
+from .types import SPELLINGS
 from .xcrun import build_library
 from .xcrun import locate as locate
 from .xcrun import toolchain as toolchain
 
 LIBRARY = "metallib"  # The target of a precompile. With no target, the result is one self-contained source.
-_PREDEFINED_MACROS = {"__METAL_VERSION__": "310"}
 
 
 @reads("Metal")
@@ -40,14 +40,15 @@ def compile(request: Request) -> Compiled:
         if declaration.stage == "compute"
     )
     if request.target != LIBRARY:
-        return Compiled(data=text.encode(), signatures=signatures)
+        heading = CompileOptions.among(request.settings.options).heading
+        return Compiled(data=(heading + text).encode(), signatures=signatures)
     options = [option for option in request.settings.options if not option.startswith("-D")]  # The text has those.
     library = build_library(text, options, request.sources.main)
     return Compiled(data=library, signatures=signatures, targets=(LIBRARY,), compiler=toolchain())
 
 
 def macros(request: Request) -> dict[str, str]:
-    return _PREDEFINED_MACROS | _macros(request)
+    return CompileOptions.among(request.settings.options).macros | _macros(request)
 
 
 def compiler(request: Request) -> str:

@@ -1,92 +1,88 @@
-"""The parameters of a Metal function, as far as their spelling tells."""
+"""The parameters of a Metal function, as far as its text tells."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
+from itertools import count
+from typing import NamedTuple
 
-from ...model.dtypes import SIZES
-from ...model.signature import Field, Opaque, Pointer, Scalar, Struct, Type
-from ..text.brackets import before
+from ...model.signature import Field, Opaque
 from ..text.declarators import name_and_type
 from ..text.statement import Statement
-from ..text.tokens import Token, spell, words_of
-from .attributes import attributes_in
+from ..text.tokens import Token, spell, word_at
+from .attributes import Attributes, attributes_in, without_attributes
+from .names import Names
+from .scopes import Scope
+from .types import buffer_type
 
-SPELLINGS = {
-    "float16": "half",
-    "bfloat16": "bfloat",
-    "float32": "float",
-    "bool": "bool",
-    "int8": "char",
-    "int16": "short",
-    "int32": "int",
-    "int64": "long",
-    "uint8": "uchar",
-    "uint16": "ushort",
-    "uint32": "uint",
-    "uint64": "ulong",
-}
-_DTYPES = {
-    **{spelling: dtype for dtype, spelling in SPELLINGS.items()},
-    **{f"{dtype}_t": dtype for dtype in SPELLINGS if "int" in dtype},
-    "unsigned int": "uint32",
-    "unsigned": "uint32",
-    "size_t": "uint64",
-    "atomic_int": "int32",
-    "atomic_uint": "uint32",
-    "atomic_float": "float32",
-}
-_VECTOR = re.compile(r"(?:packed_)?(?P<lane>[a-z]+)[234]")
-_BUFFER_ADDRESS_SPACES = frozenset(("device", "constant"))
-_NOT_PART_OF_ELEMENT = frozenset(("device", "constant", "threadgroup", "const", "volatile", "metal"))
-_RESOURCE_ATTRIBUTES = frozenset(("texture", "sampler", "threadgroup"))
+TemplateArguments = Mapping[str, Sequence[Token]]
+
+# Any other attribute marks a built-in, such as `[[thread_position_in_grid]]`.
+_ATTRIBUTES_OF_ARGUMENTS = frozenset(
+    "buffer texture sampler threadgroup function_constant raster_order_group maybe_unused".split()
+)
 
 
-def parameters_of(function: Statement, template_arguments: Mapping[str, str]) -> tuple[Field, ...]:
-    """Those that a caller passes. Built-ins, such as the thread's position, are left out."""
-    parameters = [(tokens, attributes_in(tokens)) for tokens in function.parameters]
-    used_indices = {index for _, attributes in parameters if (index := _explicit_index(attributes)) is not None}
+class Parameter(NamedTuple):
+    """As it is written."""
+
+    name: str
+    type_tokens: Sequence[Token]
+    attributes: Attributes
+
+
+def parameters_of(function: Statement) -> list[Parameter]:
+    """An attribute may stand before the type, before the name, or after it."""
+    return [
+        Parameter(*_name_and_type(without_attributes(tokens)), attributes_in(tokens)) for tokens in function.parameters
+    ]
+
+
+def _name_and_type(tokens: list[Token]) -> tuple[str, list[Token]]:
+    for index, token in enumerate(tokens):
+        is_reference_to_array = [word_at(tokens, index + step) for step in (-2, -1, 1)] == ["(", "&", ")"]
+        if is_reference_to_array:
+            return token.text, [*tokens[:index], *tokens[index + 1 :]]
+    return name_and_type(tokens)
+
+
+def fields_of(
+    parameters: Sequence[Parameter], arguments: TemplateArguments, names: Names, scope: Scope
+) -> tuple[Field, ...]:
+    """Those that a caller passes. A buffer has no binding if only a compiler knows its index."""
+    explicit_indices = {
+        position: names.value_of(substituted(parameter.attributes["buffer"], arguments, in_brackets=True), scope)
+        for position, parameter in enumerate(parameters)
+        if "buffer" in parameter.attributes
+    }
+    # Metal gives each other buffer the lowest index that is free. So one that is unknown leaves those unknown too.
+    taken = set(explicit_indices.values())
+    free_indices = (None if None in taken else index for index in count() if index not in taken)
+
     fields = []
-    for tokens, attributes in parameters:
-        name, type_tokens = name_and_type(before(tokens, "["))
-        type_tokens = [token._replace(text=template_arguments.get(token.text, token.text)) for token in type_tokens]
-        is_buffer = not _BUFFER_ADDRESS_SPACES.isdisjoint(words_of(type_tokens))
-        is_built_in = bool(attributes) and _RESOURCE_ATTRIBUTES.isdisjoint(attributes)
-        if is_buffer:
-            index = _explicit_index(attributes)
-            if "buffer" not in attributes:
-                index = _lowest_unused(used_indices)
-                used_indices.add(index)
-            fields.append(Field(name, _buffer_type(type_tokens), binding=() if index is None else (index,)))
-        elif not is_built_in:
-            fields.append(Field(name, Opaque(spelling=spell(type_tokens))))
+    for position, parameter in enumerate(parameters):
+        type_tokens = substituted(parameter.type_tokens, arguments)
+        type_ = names.type_of(type_tokens, scope)
+        if type_.is_array and not type_.indirection:
+            type_ = type_.referred_to("*")
+        if type_.is_buffer:
+            index = explicit_indices[position] if position in explicit_indices else next(free_indices)
+            binding = () if index is None else (index,)
+            fields.append(Field(parameter.name, buffer_type(type_, spell(type_tokens)), binding=binding))
+        elif _ATTRIBUTES_OF_ARGUMENTS.issuperset(parameter.attributes):
+            fields.append(Field(parameter.name, Opaque(spelling=spell(type_tokens))))
     return tuple(fields)
 
 
-def _explicit_index(attributes: Mapping[str, str]) -> int | None:
-    """None also for a name or an expression, whose value only a compiler knows."""
-    argument = attributes.get("buffer", "")
-    return int(argument) if argument.isdecimal() else None
-
-
-def _lowest_unused(used_indices: set[int]) -> int:
-    index = 0
-    while index in used_indices:
-        index += 1
-    return index
-
-
-def _buffer_type(tokens: Sequence[Token]) -> Type:
-    words = words_of(tokens)
-    spelling = spell(tokens)
-    element = " ".join(word for word in words if word.isidentifier() and word not in _NOT_PART_OF_ELEMENT)
-    vector = _VECTOR.fullmatch(element)
-    dtype = _DTYPES.get(vector["lane"] if vector else element)
-    writable = "device" in words and "const" not in words
-    is_passed_by_value = "&" in words and not writable
-    if not is_passed_by_value:
-        return Pointer(spelling=spelling, element=Scalar(dtype=dtype) if dtype else Opaque(), writable=writable)
-    if dtype and not vector:
-        return Scalar(dtype=dtype, spelling=spelling, size=SIZES[dtype])
-    return Struct(spelling=spelling)  # Only a compiler knows its size.
+def substituted(tokens: Sequence[Token], arguments: TemplateArguments, in_brackets: bool = False) -> list[Token]:
+    """With a template's arguments in the place of its parameters. Within an expression, each needs brackets."""
+    result: list[Token] = []
+    for index, token in enumerate(tokens):
+        argument = arguments.get(token.text) if word_at(tokens, index - 1) != "::" else None
+        if not argument:
+            result.append(token)
+        elif in_brackets and len(argument) > 1:
+            result += [Token("("), *argument, Token(")")]
+        else:
+            result += [argument[0]._replace(space=token.space), *argument[1:]]
+    return result

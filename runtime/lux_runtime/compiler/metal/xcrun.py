@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from functools import cache
 
 from ...model.errors import BackendUnavailable, CompileError
+from .compile_options import CompileOptions
 
 _XCRUN = ("xcrun", "-sdk", "macosx")
 _ERROR = re.compile(r"^(?P<path>.+?):(?P<line>\d+):\d+: (?:fatal )?error", re.MULTILINE)
 
 
 def build_library(text: str, options: Sequence[str], name: str) -> bytes:
-    # Metal's default is fast math, and ours is not.
-    compile_step = ("metal", "-fno-fast-math", *options, "-c", "lux.metal", "-o", "lux.air")
+    compile_step = ("metal", *CompileOptions().flags, *options, "-c", "lux.metal", "-o", "lux.air")
     link_step = ("metallib", "lux.air", "-o", "lux.metallib")
     with tempfile.TemporaryDirectory(prefix="lux-") as folder:
         with open(os.path.join(folder, "lux.metal"), "w", encoding="utf-8") as source:
@@ -37,16 +37,27 @@ def locate(log: str, name: str) -> CompileError:
     return CompileError.at(name, None, log.strip())
 
 
-@cache
 def toolchain() -> str:
-    """The compiler's version. Xcode can be there without the compiler, so only a compile tells."""
+    """The compiler's version."""
+    version, failure = _probe()
+    if failure:
+        raise BackendUnavailable(
+            f"xcrun cannot compile Metal here ({failure}). It needs macOS with Xcode 15 or later, "
+            "and from Xcode 26 on `xcodebuild -downloadComponent MetalToolchain`"
+        )
+    return version
+
+
+@cache
+def _probe() -> tuple[str, str]:
+    """The version, or else why there is none. Xcode can be there without the compiler, so only a compile tells.
+
+    A failure is kept too, since a build asks for each entry point, and a file may have thousands.
+    """
     try:
         build_library("kernel void probe() {}\n", (), "probe.metal")
         process = subprocess.run([*_XCRUN, "metal", "--version"], capture_output=True, text=True, check=False)
     except (OSError, CompileError) as error:
-        raise BackendUnavailable(
-            f"xcrun cannot compile Metal here ({error}). It needs macOS with Xcode, "
-            "and from Xcode 26 on `xcodebuild -downloadComponent MetalToolchain`"
-        ) from None
+        return "", str(error)
     first_line, _, _ = process.stdout.partition("\n")
-    return first_line
+    return first_line, ""

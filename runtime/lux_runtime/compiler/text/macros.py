@@ -16,6 +16,9 @@ MAX_MADE_CHARACTERS = 16 << 20  # In the tokens that `##` and `#` make, of which
 _Pending = list[tuple[Token, frozenset[str]]]
 _Arguments = dict[str, list[Token]]
 
+# From a class and all of its fields. This takes a third of a constructor's time, and a file may need half a million.
+_new_token = tuple.__new__
+
 
 class _Macro(NamedTuple):
     body: Sequence[Token]
@@ -101,11 +104,14 @@ class Macros:
         expanded_arguments: _Arguments = {}
         has_left_operand = False
         body = _with_optional_parts_decided(macro, arguments)
-        for index, token in enumerate(body):
-            word = token.text
-            previous, following = word_at(body, index - 1), word_at(body, index + 1)
+        words = ["", *words_of(body), ""]
+        for token, previous, word, following in zip(body, words, words[1:], words[2:], strict=False):
             is_operator = word == "##" or (word == "#" and following in arguments)
             if is_operator:
+                continue
+            if word not in arguments and previous not in ("#", "##"):  # Most tokens are only copied.
+                output.append(token)
+                has_left_operand = True
                 continue
 
             if word not in arguments:
@@ -221,13 +227,14 @@ def _paste(output: list[Token], right: list[Token], is_argument: bool) -> None:
 def _with_leading_space(tokens: list[Token], space: str) -> list[Token]:
     if not tokens or tokens[0].space == space:
         return tokens
-    return [tokens[0]._replace(space=space), *tokens[1:]]
+    first = tokens[0]
+    return [_new_token(type(first), (first.text, space, *first[2:])), *tokens[1:]]
 
 
 def _placed_at(name: Token, end: int, replacement: list[Token]) -> list[Token]:
     """The replacement, with each token at the place of the whole invocation."""
-    place = name.file, name.line, name.start, end
+    file, line, start, is_from_macro = name.file, name.line, name.start, True
     return [
-        type(token)(token.text, token.space, *place, is_from_macro=True)
+        _new_token(type(token), (token.text, token.space, file, line, start, end, is_from_macro))
         for token in _with_leading_space(replacement, name.space or " ")
     ]
