@@ -55,6 +55,16 @@ def set_up_development() -> None:
     environment = TOOLS / "development"
     uv("venv", "--quiet", "--allow-existing", "--python", sys.executable, environment)
     uv("pip", "install", "--quiet", "--python", environment, "-r", "requirements.lock", "-e", ".")
+    set_up_metal_metadata()
+
+
+def set_up_metal_metadata() -> None:
+    """The tests' stand-in for Metal reads PyObjC's wheel. That is for macOS, so it is unpacked and never imported."""
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["optional-dependencies"]
+    oldest_supported = extras["metal"][0].partition(";")[0].replace(">=", "==")
+    for_a_mac = "--python-platform=macos", "--python-version=3.12", "--only-binary=:all:", "--no-deps"
+    folder = TOOLS / "pyobjc"
+    uv("pip", "install", "--quiet", "--python", sys.executable, "--target", folder, *for_a_mac, oldest_supported)
 
 
 def set_up_frameworks() -> Path:

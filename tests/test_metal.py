@@ -1,15 +1,15 @@
-"""All of Metal that needs no Mac, and the launches that do."""
+"""Building Metal files, which needs no Mac, and the launches that do."""
 
 import struct
 import sys
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import lux_runtime as lux
 from hatch_lux.errors import BuildError
-from lux_runtime.backends import devices
-from lux_runtime.compiler import metal
+from lux_runtime.compiler.metal import xcrun
 from support import EXTERNAL, arrays, assert_close
 
 METAL = """
@@ -66,36 +66,44 @@ def test_entry_points_are_listed_on_every_platform(sample):
     assert project.find("metal", "made").binaries[0].data == metallib()
 
 
-def test_a_buffer_index_that_only_a_compiler_knows_is_not_guessed(sample):
-    source = "enum { OUT = 3 };\nkernel void k(device float* x [[buffer(1)]], device float* out [[buffer(OUT)]]) {}"
-    project = sample({"kernels/k.metal": source}, "[tool.lux.metal]\nprecompile = false")
-    assert [parameter.binding for parameter in project.find("metal", "k").parameters] == [(1,), ()]
-
-
 @on_linux
 def test_precompile_true_without_xcrun_is_a_clear_error(sample):
     with pytest.raises(BuildError, match=r"k.metal: xcrun cannot compile Metal here.*Xcode"):
         sample(FILES, "[tool.lux.metal]\nprecompile = true").build()
 
 
-@on_linux
-def test_xcrun_is_run_in_two_steps_on_one_text(sample, tmp_path, monkeypatch):
-    script = tmp_path / "xcrun"
-    script.write_text(
-        '#!/bin/sh\necho "$*" >> "$0.log"\ncase "$*" in *-o*) cat lux.metal > lux.metallib;; *) echo 1;; esac\n'
-    )
-    script.chmod(0o755)
+@pytest.fixture
+def fake_xcrun(tmp_path, monkeypatch, cold_cache):
+    """Installs a shell script as xcrun. It returns the file that logs each call."""
+
+    def install(body):
+        script = tmp_path / "xcrun"
+        script.write_text(f'#!/bin/sh\necho "$*" >> "$0.log"\n{body}\n')
+        script.chmod(0o755)
+        return tmp_path / "xcrun.log"
+
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
-    metal.toolchain.cache_clear()
-    try:
-        (binary,) = sample(FILES, "[tool.lux.metal]\ndefines.N = 3").find("metal", "k").binaries
-    finally:
-        metal.toolchain.cache_clear()
+    xcrun._probe.cache_clear()
+    yield install
+    xcrun._probe.cache_clear()
+
+
+@on_linux
+def test_an_xcrun_that_fails_is_tried_once_for_all_entry_points(sample, fake_xcrun):
+    log = fake_xcrun("exit 1")
+    assert sample(FILES, EXTERNAL).build()["entry_points"] > 1
+    assert len(log.read_text().splitlines()) == 1
+
+
+@on_linux
+def test_xcrun_is_run_in_two_steps_on_one_text(sample, fake_xcrun):
+    log = fake_xcrun('case "$*" in *-o*) cat lux.metal > lux.metallib;; *) echo 1;; esac')
+    (binary,) = sample(FILES, "[tool.lux.metal]\ndefines.N = 3").find("metal", "k").binaries
     assert binary.target == "metallib"
     assert binary.data.startswith(b"#define N 3\n")
     assert b'#line 1 "kernels/twice.h"\n\ninline int twice' in binary.data
-    assert (tmp_path / "xcrun.log").read_text().splitlines()[-2:] == [
-        "-sdk macosx metal -fno-fast-math -c lux.metal -o lux.air",
+    assert log.read_text().splitlines()[-2:] == [
+        "-sdk macosx metal -std=metal3.1 -fno-fast-math -c lux.metal -o lux.air",
         "-sdk macosx metallib lux.air -o lux.metallib",
     ]
 
@@ -104,39 +112,6 @@ def test_metal_is_never_chosen_automatically(sample):
     with pytest.raises(lux.BackendUnavailable, match="no backend to run on") as caught:
         sample(FILES, EXTERNAL).entry("k", "axpy")(2.0, *arrays(4), 4, threads=4)
     assert "metal:" not in str(caught.value)
-
-
-@on_linux
-def test_the_backend_encodes_what_the_signature_says(sample, monkeypatch):
-    """Against a mock of PyObjC: this checks our side of the calls, and nothing of Metal's."""
-    from unittest.mock import MagicMock
-
-    bindings, pipeline, memories = MagicMock(), MagicMock(), []
-    device = bindings.MTLCreateSystemDefaultDevice()
-    device.newLibraryWithSource_options_error_.return_value = MagicMock(), None
-    device.newComputePipelineStateWithFunction_options_reflection_error_.return_value = pipeline, MagicMock(), None
-    pipeline.maxTotalThreadsPerThreadgroup.return_value = 1024
-
-    def allocate(size, options):
-        memories.append(buffer := MagicMock())
-        buffer.contents().as_buffer.return_value = memoryview(bytearray(size))
-        return buffer
-
-    device.newBufferWithLength_options_.side_effect = allocate
-    commands = device.newCommandQueue().commandBuffer()
-    commands.commit.side_effect = lambda: memories[2].contents().as_buffer().cast("f").__setitem__(0, 7.0)
-    monkeypatch.setitem(sys.modules, "Metal", bindings)
-    monkeypatch.setattr(devices, "_unavailable", {})
-    x, y, out = arrays(300)
-    sample(FILES, EXTERNAL).entry("k", "axpy")(2.0, x, y, out, 300, threads=300, backend="metal")
-    encoder = commands.computeCommandEncoder()
-    assert [call.args for call in encoder.setBytes_length_atIndex_.call_args_list] == [
-        (struct.pack("f", 2), 4, 0),
-        (struct.pack("i", 300), 4, 4),
-    ]
-    assert [call.args[2] for call in encoder.setBuffer_offset_atIndex_.call_args_list] == [1, 2, 3]
-    encoder.dispatchThreadgroups_threadsPerThreadgroup_.assert_called_once_with((2, 1, 1), (256, 1, 1))
-    assert (bytes(memories[0].contents().as_buffer()), out[0]) == (x.tobytes(), 7)
 
 
 @pytest.mark.metal
@@ -149,3 +124,17 @@ def test_it_runs_on_a_mac(sample, precompile):
         x, y, out = arrays(1000)
         kernel(np.float32(2), x, y, out, np.int32(1000), threads=1000)
         assert_close(out, 2 * x + y)
+
+
+@pytest.mark.metal
+def test_a_mac_tells_an_index_and_compiles_bfloat():
+    text = """
+        #include <metal_stdlib>
+        kernel void k(device bfloat* out [[buffer(sizeof(int))]], device const float* x, uint i [[thread_position_in_grid]]) {
+          out[i] = bfloat(x[i]);
+        }
+    """
+    x = arrays(64)[0]
+    out = lux.to_device(np.full(64, np.nan, ml_dtypes.bfloat16), "metal")
+    lux.compile(lux.KernelSource.from_string(text, "metal", "k"))(out, lux.to_device(x, "metal"), grid=1, block=64)
+    assert_close(out.numpy().astype(np.float32), x, 1e-2)
