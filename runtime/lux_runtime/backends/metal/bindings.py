@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 import Metal as Metal
-import objc  # type: ignore[import-not-found, import-untyped, unused-ignore]
+import objc
 
 from ...model.errors import BackendUnavailable
 

@@ -13,6 +13,7 @@ from ..nvcc_syntax import Option
 from . import nvcc_setup, toolkit
 
 _HEADER_ADVICE = "use include-dirs, system-include-dirs or #include"
+_SINGLE_VALUED = ("fmad", "ftz", "prec-div", "prec-sqrt", "std", "maxrregcount")
 _FIRST_VERSION_WITH_A_SEED = (12, 9)
 
 # Options that change no device code, and that neither compiler is given.
@@ -91,7 +92,7 @@ def for_nvrtc(request: Request) -> list[str]:
     words = _undefinitions(request)
     if not any(option.name == "frandom-seed" for option in options) and _nvrtc_takes_a_seed():
         words.append("--frandom-seed=0")
-    for option in options:
+    for option in _without_overridden(options):
         if option.name == "compiler-bindir":
             raise _refusal(request, option, "chooses a host compiler, and needs nvcc")
         if option.name == "resource-usage":
@@ -103,6 +104,12 @@ def for_nvrtc(request: Request) -> list[str]:
         elif option.name not in (*_NOT_NEEDED_BY_NVRTC, "compiler-options"):
             words.append(str(option))
     return words
+
+
+def _without_overridden(options: list[Option]) -> list[Option]:
+    """nvcc takes the last value of each of these. NVRTC 12.8 refuses a second."""
+    last = {option.name: index for index, option in enumerate(options) if option.name in _SINGLE_VALUED}
+    return [option for index, option in enumerate(options) if last.get(option.name, index) == index]
 
 
 def _checked(request: Request) -> list[Option]:
