@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lux_runtime.model.compilation import Request
 from lux_runtime.model.errors import CompileError, LuxError
@@ -13,7 +13,7 @@ from .compile import schedule
 from .compile.outcomes import Say
 from .compile.schedule import Results
 from .config.project import PARITY_RECORD, Project
-from .emit import receipt
+from .emit import leftovers, receipt
 from .emit.parity_record import ParityRecord
 from .emit.receipt import Summary
 from .errors import BuildError
@@ -50,6 +50,7 @@ def to_stderr(message: str) -> None:
 def build(project: Project, say: Say = to_stderr) -> Built:
     """Generate the package. Nothing is written unless every kernel compiled."""
     started = time.monotonic()
+    project = _with_an_obtainable_launcher(project, say)
     parity_record = ParityRecord.read(project.root / PARITY_RECORD)
     checked = check(project, discover.find(project), say)
     for note in checked.notes:
@@ -59,6 +60,7 @@ def build(project: Project, say: Say = to_stderr) -> Built:
     if not checked.entry_points:
         raise discover.no_kernel_error(project.config.source)
 
+    leftovers.remove(project)
     results = checked.results
     key = receipt.key_of(project, checked.files, results)
     written = receipt.read(key, project)
@@ -74,6 +76,18 @@ def build(project: Project, say: Say = to_stderr) -> Built:
     read = {path for compiled in results.compiles.values() for path, _ in compiled.system_headers}
     paths = sorted(filter(os.path.isabs, read))
     return Built(inputs=list(inputs), read_by_compilers=paths, outputs=written.outputs, summary=summary)
+
+
+def _with_an_obtainable_launcher(project: Project, say: Say) -> Project:
+    config = project.config
+    if config.cuda.launcher != "native":
+        return project
+    from .compile import native_launcher
+
+    if native_launcher.is_obtainable():
+        return project
+    say("warning: ziglang has no wheel for this system, so the package gets the Python launcher and not the native one")
+    return replace(project, config=replace(config, cuda=replace(config.cuda, launcher="python")))
 
 
 def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr, is_thorough: bool = False) -> Checked:

@@ -98,7 +98,7 @@ def _loose_files(paths: list[str]) -> list[KernelFile]:
     taken: set[str] = set()
     for name, folder in folders_by_name.items():
         if file_type := file_type_by_suffix(name):
-            family = names.family(Path(name).name)
+            family = names.family(name)  # No message shows it.
             while family.casefold() in taken:
                 family += f"_{len(files)}"
             taken.add(family.casefold())

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from lux_runtime.compiler.cuda.trial import TRIAL_VALUES
+from lux_runtime.compiler.text import files
 from lux_runtime.model.compilation import LeftOut
-from lux_runtime.model.errors import CompileError
+from lux_runtime.model.errors import CompileError, LuxError
 from lux_runtime.model.signature import Signature
 
 from ..pipeline import Checked
@@ -26,8 +27,8 @@ _INDENT = " " * 5
 class Report:
     def __init__(self, checked: Checked) -> None:
         self._checked = checked
-        self._implementations: dict[tuple[str, str], tuple[str, PlannedImplementation]] = {
-            (each.file.name, each.declaration.name): (entry_point.name, each)
+        self._implementations: dict[tuple[str, str], PlannedImplementation] = {
+            (each.file.name, each.declaration.name): each
             for entry_point in checked.entry_points
             for each in entry_point.implementations
         }
@@ -63,11 +64,11 @@ class Report:
         for declaration in file.declarations:
             name, key = declaration.name, (file.name, declaration.name)
             parameters[name] = [str(parameter) for parameter in self._signatures.get(key, declaration).parameters]
-            python_name, implementation = self._implementations[key]
+            implementation = self._implementations[key]
             has_compiled_instances = implementation.has_only_instances and key in self._compiled
             if implementation.missing_parameters and not has_compiled_instances:
                 status[name] = _NEEDS_VALUES
-                tables[name] = _table(python_name, implementation)
+                tables[name] = _table(implementation)
             else:
                 status[name] = _COMPILED if key in self._compiled else _NOT_COMPILED
         return {
@@ -75,7 +76,7 @@ class Report:
             "ok": error is None,
             "entry_points": list(status),
             "error": str(error) if error else None,
-            "line": error.line if isinstance(error, CompileError) else None,
+            "line": _line_of(error, file),
             "language": file.language,
             "signatures": parameters,
             "status": status,
@@ -84,10 +85,20 @@ class Report:
         }
 
 
-def _table(python_name: str, implementation: PlannedImplementation) -> str:
+def _line_of(error: LuxError | None, file: KernelFile) -> int | None:
+    """The line of this file that has the error, or that includes the header that has it."""
+    if not isinstance(error, CompileError) or not error.path:
+        return None
+    if error.path == file.name:
+        return error.line
+    return files.line_that_includes(file.sources, error.path) if file.texts and file.sources else None
+
+
+def _table(implementation: PlannedImplementation) -> str:
     """The configuration that would have it compiled. Its values are only examples."""
     file, missing = implementation.file, implementation.missing_parameters
     family = names.family(posixpath.relpath(file.name, file.folder))
+    python_name = names.entry_points(file.declarations, family)[implementation.declaration.name]
     lines = [f"[tool.lux.kernels.{json.dumps(f'{family}.{python_name}', ensure_ascii=False)}]"]
     has_dtypes = bool(implementation.recipe.axes.dtypes)
     for parameter in implementation.declaration.template_parameters:

@@ -57,8 +57,8 @@ def _run_batches(executor: Executor, job_batches: list[_Batch]) -> Iterator[tupl
                 yield from _run_batches(executor, [[job] for job in batch])
                 continue
             outcomes = [Outcome(error=CompileError.at(batch[0].path, None, f"the compiler crashed:\n{death}"))]
-        except Exception as error:  # Dask has many ways to fail.
-            raise BuildError(f"a worker failed on {batch[0].path}: {error!r}. Does it have hatch-lux?") from None
+        except Exception as error:  # Dask has many ways to fail, and a process may not start.
+            raise _worker_failure(executor, batch[0].path, error) from None
         finished = list(zip(batch, outcomes, strict=True))
         yield from finished
         newly_failed = {
@@ -67,6 +67,16 @@ def _run_batches(executor: Executor, job_batches: list[_Batch]) -> Iterator[tupl
         if newly_failed:
             failed_paths |= newly_failed
             _cancel(futures, failed_paths)
+
+
+def _worker_failure(executor: Executor, path: str, error: Exception) -> BuildError:
+    reason = f"{type(error).__name__}: {error}"
+    if isinstance(executor, workers.ChildProcesses):
+        return BuildError(f"cannot run a process to compile {path} ({reason}). If too many run at once, lower LUX_JOBS")
+    return BuildError(
+        f"the cluster of LUX_SCHEDULER failed on {path} ({reason}). See its workers' logs, and check that they have "
+        "this version of hatch-lux; or unset LUX_SCHEDULER to compile here"
+    )
 
 
 def _cancel(futures: Mapping[Future[list[Outcome]], _Batch], failed_paths: set[str]) -> None:

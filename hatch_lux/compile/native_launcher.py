@@ -1,16 +1,16 @@
 """Compiles the native launcher for each processor, with the C compiler in the package ziglang."""
 
 import os
-import subprocess
 import sys
 import tempfile
 from importlib import metadata
 from pathlib import Path
 
 from lux_runtime.backends.cuda.native.loading import PROCESSORS
-from lux_runtime.compiler import disk_cache
+from lux_runtime.compiler import disk_cache, processes
 
 from ..errors import BuildError
+from ..plan import wheels
 
 ZIG_VERSION = "0.17.1"  # Pinned, so that every build gives the same bytes.
 REQUIREMENT = f"ziglang=={ZIG_VERSION}"
@@ -26,6 +26,13 @@ _MISSING_COMPILER = (
 def binaries() -> dict[str, bytes]:
     """By processor."""
     return {processor: _binary(processor) for processor in PROCESSORS}
+
+
+def is_obtainable() -> bool:
+    """False on a system for which ziglang has no wheel, unless the compiler or its output is here all the same."""
+    if wheels.has_zig(wheels.this_system()) or all(ready_path(processor).is_file() for processor in PROCESSORS):
+        return True
+    return any(distribution.version == ZIG_VERSION for distribution in metadata.distributions(name="ziglang"))
 
 
 def ready_path(processor: str) -> Path:
@@ -63,17 +70,11 @@ def _compile(processor: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="lux-") as folder:
         output = Path(folder, "launcher.so")
         command = [sys.executable, "-m", "ziglang", "cc", f"--target={processor}-linux-none", *_OPTIONS]
-        done = subprocess.run(
-            [*command, SOURCES / "launcher.c", "-o", output],
-            cwd=folder,
-            env=_environment(folder),
-            capture_output=True,
-            text=True,
-            errors="replace",
-            check=False,
-        )
-        if done.returncode:
-            raise BuildError(f"the native launcher did not compile for {processor}:\n{done.stderr}")
+        command += [str(SOURCES / "launcher.c"), "-o", str(output)]
+        status, printed = processes.run(command, folder, cwd=folder, env=_environment(folder))
+        if status:
+            log = printed.decode(errors="replace")
+            raise BuildError(f"the native launcher did not compile for {processor}:\n{log}")
         return output.read_bytes()
 
 

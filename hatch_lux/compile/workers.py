@@ -7,14 +7,16 @@ a compiler kills a worker, it fails every job, where a build should name the one
 import gc
 import os
 import pickle
-import queue
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, ParamSpec, TypeVar
+
+from lux_runtime.compiler import processes
 
 from ..errors import BuildError, ConfigError
 
@@ -54,14 +56,18 @@ def serve() -> None:
 class _Worker:
     def __init__(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the worker)
-        self._process = subprocess.Popen(
+        self._scratch = tempfile.TemporaryDirectory(prefix="lux-", ignore_cleanup_errors=True)
+        self._child = processes.Child(
             [sys.executable, "-P", "-c", _WORKER_PROGRAM],
+            self._scratch.name,
+            env={**os.environ, "RUST_BACKTRACE": "0"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env={**os.environ, "RUST_BACKTRACE": "0"},
         )
-        self._send(sys.path)
+        self._process = self._child.process
+        with suppress(OSError):  # If it has died already, the first call tells.
+            self._send(sys.path)
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         assert self._process.stdout
@@ -70,13 +76,15 @@ class _Worker:
             return pickle.load(self._process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             status = self._process.wait()
-            printed = self._end_of_log()
-            self.stop()
-            raise WorkerDied(f"{printed}\n(exit status {status})".strip()) from None
+            raise WorkerDied(f"{self._end_of_log()}\n(exit status {status})".strip()) from None
 
-    def stop(self) -> None:
-        with suppress(OSError), self._process, self._log:
-            self._process.kill()
+    def kill(self) -> None:
+        """A call that is under way in another thread raises `WorkerDied`."""
+        self._child.kill()
+
+    def close(self) -> None:
+        with suppress(OSError), self._scratch, self._process, self._log:
+            self.kill()
 
     def _send(self, message: object) -> None:
         assert self._process.stdin
@@ -94,24 +102,46 @@ class ChildProcesses(ThreadPoolExecutor):
     def __init__(self, count: int) -> None:
         super().__init__(count)
         self.count = count
-        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+        self._lock = threading.Lock()  # For the three below.
+        self._workers: set[_Worker] = set()
+        self._idle: list[_Worker] = []
+        self._is_stopped = False
 
     def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         return super().submit(self._call, function, args, kwargs)
 
     def _call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        worker = self._take_a_worker()
         try:
-            worker = self._idle.get_nowait()
-        except queue.Empty:
-            worker = _Worker()
-        result = worker.call(function, args, kwargs)
-        self._idle.put(worker)  # A worker that died has raised instead, and is not used again.
+            result = worker.call(function, args, kwargs)
+        except BaseException:
+            with self._lock:
+                self._workers.remove(worker)
+            worker.close()
+            raise
+        with self._lock:
+            self._idle.append(worker)
         return result
 
+    def _take_a_worker(self) -> _Worker:
+        with self._lock:
+            if self._is_stopped:
+                raise CancelledError
+            if self._idle:
+                return self._idle.pop()
+            worker = _Worker()
+            self._workers.add(worker)
+            return worker
+
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
-        super().shutdown(wait, cancel_futures=cancel_futures)
-        while not self._idle.empty():
-            self._idle.get().stop()
+        """Work that is under way is not waited for. Only an error or Ctrl-C leaves any."""
+        with self._lock:
+            self._is_stopped = True
+            for worker in self._workers:
+                worker.kill()
+        super().shutdown(wait=True, cancel_futures=cancel_futures)
+        while self._workers:
+            self._workers.pop().close()
 
 
 def local() -> ChildProcesses:

@@ -3,8 +3,8 @@
 import os
 import posixpath
 import re
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
 
 from ..errors import ConfigError
 from .pyproject import TomlTable, lookup
@@ -23,6 +23,7 @@ class Layout:
         hatch_packages = _hatch_paths(document, "packages")
         # If Hatch is given any such paths, it ships nothing else.
         self._shipped = [root / path for path in (*hatch_packages, *_hatch_paths(document, "only-include"))]
+        self._forced = _force_included(root, document)
         # A top-level package may lie in any of these folders.
         self._parents = [
             *map(posixpath.dirname, hatch_packages),
@@ -57,6 +58,18 @@ class Layout:
             f'create src/{underscored.lower() or "mypkg"}/__init__.py, or set module = "mypkg._kernels"'
         )
 
+    def package_folders(self) -> list[Path]:
+        """The folders within the project that hold its packages, or may."""
+        folders = [
+            self._root / "src",
+            *self._shipped,
+            *(source for source, _ in self._forced),
+            *(self._root / path for path in self._package_dirs.values()),
+            *(init.parent for parent in self._parents for init in (self._root / parent).glob("*/__init__.py")),
+        ]
+        real_root = self._root.resolve()
+        return [path for path in folders if _may_be_the_package(path) and path.resolve().is_relative_to(real_root)]
+
     def _find(self, package: str) -> Path | None:
         """A folder with an `__init__.py` is preferred to a namespace package."""
         top_name, *inner_names = package.split(".")
@@ -69,13 +82,21 @@ class Layout:
             folder = top_folder.joinpath(*inner_names)
             if folder.is_dir() and _is_spelled_as_on_disk(top_folder):
                 folders.append(folder)
-        for folder in folders:
-            if (folder / "__init__.py").exists():
-                return folder
+        folders += self._forced_folders(package)
+        # A folder that is not shipped may be a namesake, of a package that is force-included.
+        folders.sort(key=lambda folder: (not (folder / "__init__.py").exists(), not self._is_shipped(folder)))
         return folders[0] if folders else None
 
+    def _forced_folders(self, package: str) -> Iterator[Path]:
+        """The folders that `force-include` ships as this package, or as a part of it."""
+        place = PurePosixPath(*package.split("."))
+        for source, target in self._forced:
+            if place.is_relative_to(target) and (source / place.relative_to(target)).is_dir():
+                yield source / place.relative_to(target)
+
     def _is_shipped(self, folder: Path) -> bool:
-        return not self._shipped or any(folder.is_relative_to(path) for path in self._shipped)
+        shipped = (*self._shipped, *(source for source, _ in self._forced))
+        return not self._shipped or any(folder.is_relative_to(path) for path in shipped)
 
     def _top_level_packages(self) -> dict[str, Path]:
         mapped = {name: self._root / path for name, path in self._package_dirs.items() if name and "." not in name}
@@ -84,7 +105,21 @@ class Layout:
         folders = self._shipped or [
             init.parent for parent in self._parents for init in (self._root / parent).glob("*/__init__.py")
         ]
-        return {folder.name: folder for folder in folders if _may_be_the_package(folder)}
+        packages = {folder.name: folder for folder in folders if _may_be_the_package(folder)}
+        forced = self._forced_packages()
+        # A folder that is force-included goes by the name that it has in the wheel.
+        return {name: folder for name, folder in packages.items() if folder not in forced.values()} or forced
+
+    def _forced_packages(self) -> dict[str, Path]:
+        packages: dict[str, Path] = {}
+        for source, target in self._forced:
+            if target.parts:
+                candidates = {".".join(target.parts): source}
+            else:
+                candidates = {init.parent.name: init.parent for init in source.glob("*/__init__.py")}
+            packages |= {name: folder for name, folder in candidates.items() if (folder / "__init__.py").exists()}
+        # One that lies in another is only a part of that.
+        return {name: folder for name, folder in packages.items() if name.rpartition(".")[0] not in packages}
 
 
 def _setuptools_package_dirs(document: TomlTable) -> dict[str, str]:
@@ -99,6 +134,23 @@ def _hatch_paths(document: TomlTable, key: str) -> list[str]:
     for_wheels = lookup(document, f"tool.hatch.build.targets.wheel.{key}")
     paths = for_wheels or lookup(document, f"tool.hatch.build.{key}", ())
     return [path.strip("/") for path in paths if isinstance(path, str)]
+
+
+def _force_included(root: Path, document: TomlTable) -> list[tuple[Path, PurePosixPath]]:
+    """Each folder that `force-include` ships, with its place in the wheel. An __init__.py stands for its folder."""
+    for_all_targets = lookup(document, "tool.hatch.build.force-include", {})
+    table = lookup(document, "tool.hatch.build.targets.wheel.force-include", for_all_targets)
+    if not isinstance(table, dict):
+        return []  # Hatch reports it.
+    folders = []
+    for source_text, target_text in table.items():
+        source = Path(os.path.normpath(root / os.path.expanduser(source_text)))
+        target = PurePosixPath(str(target_text).strip("/"))
+        if target.name == "__init__.py":
+            source, target = source.parent, target.parent
+        if source.is_dir():
+            folders.append((source, target))
+    return folders
 
 
 def _is_spelled_as_on_disk(folder: Path) -> bool:

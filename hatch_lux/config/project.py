@@ -27,6 +27,7 @@ class Project:
     config: Config
     module: str = ""  # The import name of the generated package.
     output: Path = Path()  # The folder of the generated package.
+    package_folders: tuple[Path, ...] = ()  # Where a build with another `module` may have generated one.
 
     @classmethod
     def load(cls, root: str | os.PathLike[str], package_dirs: Mapping[str, str] | None = None) -> "Project":
@@ -36,8 +37,10 @@ class Project:
         config, mistakes = load.load(document)
         project = cls(root, config)
         try:
-            module, output = _module_and_output(config, Layout(root, document, package_dirs))
-            project = replace(project, module=module, output=output)
+            layout = Layout(root, document, package_dirs)
+            module, output = _module_and_output(config, layout)
+            package_folders = tuple(sorted({_outermost_package(module, output), *layout.package_folders()}))
+            project = replace(project, module=module, output=output, package_folders=package_folders)
         except ConfigError as error:
             mistakes.append(str(error))
         is_sdist = (root / "PKG-INFO").exists()
@@ -100,6 +103,12 @@ class Project:
 def top_package_folder(module: str, output: Path) -> Path:
     """The folder of the top-level package that holds a generated package."""
     return output.parents[module.count(".") - 1]
+
+
+def _outermost_package(module: str, output: Path) -> Path:
+    """`force-include` can ship a folder under other names, and then the folders above it are no packages."""
+    names = tuple(module.split("."))
+    return top_package_folder(module, output) if output.parts[-len(names) :] == names else output.parent
 
 
 def _module_and_output(config: Config, layout: Layout) -> tuple[str, Path]:

@@ -1,7 +1,8 @@
 """lux-parity.json: which variants passed `lux verify`, on which backend, for which content. Authors commit it."""
 
 import json
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ FORMAT = 1
 
 # {"digest": ..., "device": ..., "passed": [variant, ...]}
 _Passes = dict[str, Any]
-_SIGNS_OF_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OSError, CompileError)
+_ADVICE = "Restore it, or delete it and record again"
 
 
 @dataclass(frozen=True)
@@ -29,24 +30,26 @@ class ParityRecord:
     @classmethod
     def read(cls, path: Path) -> "ParityRecord":
         """The record is empty if there is no such file."""
-        if not path.exists():
+        if not os.path.lexists(path):
             return cls()
         try:
-            document = json.loads(files.decode(path.read_bytes(), path.name))
-            if document["format"] > FORMAT:
-                raise ConfigError(
-                    f"{path.name} has format {document['format']}, and this hatch-lux reads up to {FORMAT}; upgrade it"
-                )
-            record = cls(document["kernels"])
-            # Each entry is read once now, so that damage shows here and not in the middle of a build.
-            for kernel, by_backend in record.kernels.items():
-                for backend, passes in by_backend.items():
-                    record.passes(kernel, backend, passes["digest"])
-        except _SIGNS_OF_DAMAGE as error:
+            text = files.decode(files.read_bytes(path, path.name, files.MAX_TEXT_BYTES), path.name)
+            document = json.loads(text)
+        except CompileError as error:
+            raise ConfigError(f"{error}. {_ADVICE}") from None
+        except json.JSONDecodeError as error:
+            what = f"is no parity record, since it is not JSON ({error.msg}: column {error.colno})"
+            raise ConfigError(f"{path.name}:{error.lineno}: {what}. {_ADVICE}") from None
+        except (ValueError, RecursionError):
+            raise ConfigError(f"{path.name} is no parity record: a value is too long or too deep. {_ADVICE}") from None
+        stored_format = document.get("format") if isinstance(document, dict) else None
+        if isinstance(stored_format, int) and stored_format > FORMAT:
             raise ConfigError(
-                f"{path.name} is no parity record ({error!r}); restore it, or delete it and record again"
-            ) from None
-        return record
+                f"{path.name} has format {stored_format}, and this hatch-lux reads up to {FORMAT}; upgrade it"
+            )
+        if mistake := next(_mistakes_in(document), None):
+            raise ConfigError(f"{path.name} is no parity record: {mistake}. {_ADVICE}")
+        return cls(document["kernels"])
 
     def passes(self, kernel: str, backend: str, digest: str) -> tuple[str, ...]:
         """The variants that passed while the kernel had this digest."""
@@ -63,6 +66,27 @@ class ParityRecord:
 
     def text(self) -> str:
         return json.dumps({"format": FORMAT, "kernels": self.kernels}, indent=2, sort_keys=True) + "\n"
+
+
+def _mistakes_in(document: Any) -> Iterator[str]:
+    if not isinstance(document, dict) or not isinstance(document.get("format"), int):
+        yield 'it needs an object with a number for "format"'
+    elif not isinstance(document.get("kernels"), dict):
+        yield '"kernels" needs an object'
+    else:
+        for kernel, by_backend in document["kernels"].items():
+            if not isinstance(by_backend, dict):
+                yield f'"{kernel}" needs an object with a key for each backend'
+                continue
+            for backend, passes in by_backend.items():
+                if not _is_well_formed(passes):
+                    yield f'"{backend}" of "{kernel}" needs a string for "digest" and a list of strings for "passed"'
+
+
+def _is_well_formed(passes: Any) -> bool:
+    if not isinstance(passes, dict) or not isinstance(passes.get("passed"), list):
+        return False
+    return all(isinstance(value, str) for value in (passes.get("digest"), *passes["passed"]))
 
 
 def _passed_variants(passes: _Passes, digest: str) -> tuple[str, ...]:

@@ -55,8 +55,7 @@ def _state(project: Project) -> str:
     """A digest of the generated package's content."""
     digests = []
     for folder, names in _walk(str(project.output)):
-        for name in names:
-            path = os.path.join(folder, name)
+        for path in filter(os.path.isfile, (os.path.join(folder, name) for name in names)):
             with suppress(OSError), open(path, "rb") as file:
                 digests.append((path, disk_cache.digest_of(file.read())))
     return disk_cache.digest(digests)

@@ -9,8 +9,9 @@ from lux_runtime.model.errors import LuxError
 from .. import pipeline
 from ..config.project import PARITY_RECORD, Project, top_package_folder
 from ..emit import output
+from ..errors import ConfigError
 from ..plan import discover, gather
-from . import kept_tools, watcher
+from . import kept_tools, parent, watcher
 
 
 def build(project: Project) -> pipeline.Built:
@@ -19,7 +20,7 @@ def build(project: Project) -> pipeline.Built:
     built = pipeline.build(project)
     if built.read_by_compilers:
         stamp += b"\0" + watcher.stamp(built.read_by_compilers)
-    stamp_path = project.output / watcher.STAMP
+    stamp_path = project.output / output.STAMP
     stamp_path.parent.mkdir(exist_ok=True)
     output.replace_file(stamp_path, stamp)
     return built
@@ -45,7 +46,11 @@ def main(root: str, module: str, folder: str) -> None:
     package_dirs = {top_package: str(top_package_folder(module, Path(folder)))}
     try:
         project = Project.load(root, package_dirs)
-        build(replace(project, module=module, output=Path(folder)))
+        configured = project.config.module or f"{module.rpartition('.')[0]}._kernels"
+        if configured != module:
+            raise ConfigError(f"tool.lux.module is {configured} now. Import that, and install the project again")
+        with parent.ending_with_the_parent():
+            build(replace(project, module=module, output=Path(folder)))
     except LuxError as error:
         sys.exit(str(error))
 

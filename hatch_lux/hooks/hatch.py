@@ -2,6 +2,7 @@
 
 import glob
 import os
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 class LuxBuildHook(BuildHookInterface):  # type: ignore[type-arg]  # Hatch's releases differ in their number.
     PLUGIN_NAME = "lux"
+    _scratch: TemporaryDirectory[str] | None = None
 
     def dependencies(self) -> list[str]:
         from . import requirements
@@ -29,28 +31,49 @@ class LuxBuildHook(BuildHookInterface):  # type: ignore[type-arg]  # Hatch's rel
             return []  # `initialize` reports it.
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        self._scratch = TemporaryDirectory(prefix="lux-")
+        from hatchling.__about__ import __version__ as hatchling_version
+
+        from . import parent, versions
+
         try:
+            versions.check("hatchling", hatchling_version)
             if self.target_name == "sdist":
                 self._prepare_sdist(self._project(), build_data)
             else:
-                self._prepare_wheel(self._project(), build_data, is_editable=version == "editable")
+                with parent.ending_with_the_frontend():
+                    self._prepare_wheel(self._project(), build_data, is_editable=version == "editable")
         except LuxError as error:
-            self._scratch.cleanup()
-            self.app.abort(f"lux: error: {error}")
+            self._remove_scratch()
+            message = f"lux: error: {error}"
+            if "pip install" in message:
+                message += versions.why_nothing_was_installed(hatchling_version)
+            # Hatch's own `abort` prints to stdout in some versions, and fails there on what the encoding lacks.
+            print(message, file=sys.stderr)
+            self.app.abort()
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
-        self._scratch.cleanup()
+        self._remove_scratch()
 
     def clean(self, versions: list[str]) -> None:
-        from ..emit import output
+        from ..emit import leftovers, output
 
-        output.write(self._project().output, {}, for_git=False)
+        project = self._project()
+        leftovers.remove(project)
+        output.remove(project.output)
 
     def _project(self) -> "Project":
         from ..config.project import Project
 
         return Project.load(self.root)
+
+    def _new_scratch(self) -> Path:
+        """It is made only once the kernels have compiled, so that a build that is killed leaves none."""
+        self._scratch = TemporaryDirectory(prefix="lux-")
+        return Path(self._scratch.name)
+
+    def _remove_scratch(self) -> None:
+        if self._scratch:
+            self._scratch.cleanup()
 
     def _prepare_wheel(self, project: "Project", build_data: dict[str, Any], *, is_editable: bool) -> None:
         from .. import pipeline
@@ -58,8 +81,7 @@ class LuxBuildHook(BuildHookInterface):  # type: ignore[type-arg]  # Hatch's rel
         from . import editable
 
         built = editable.build(project) if is_editable else pipeline.build(project)
-        output_folder = project.output.relative_to(project.root).as_posix()
-        build_data["artifacts"].append(f"/{glob.escape(output_folder)}/")
+        self._ship(project, built.outputs, build_data)
         self._leave_out(project.output / output.IGNORE_FILE)
         if not project.config.embed_sources:
             for name in built.inputs:
@@ -67,23 +89,43 @@ class LuxBuildHook(BuildHookInterface):  # type: ignore[type-arg]  # Hatch's rel
         if is_editable:
             # Hatch takes the table for editable wheels in place of the ordinary one, if there is anything in it.
             included = build_data["force_include_editable"] or build_data["force_include"]
-            for path in editable.write_watcher(project, Path(self._scratch.name)):
+            for path in editable.write_watcher(project, self._new_scratch()):
                 included[str(path)] = path.name
 
+    def _ship(self, project: "Project", outputs: list[str], build_data: dict[str, Any]) -> None:
+        """Have Hatch take the generated package by the same route as the package around it."""
+        if self._forced_places(project.output):
+            return  # Hatch takes all that is in such a folder, whatever git ignores.
+        if str(project.output.parent / "__init__.py") in self.build_config.force_include:
+            for name in outputs:
+                build_data["force_include"][str(project.output / name)] = f"{project.module.replace('.', '/')}/{name}"
+        else:
+            output_folder = Path(os.path.relpath(project.output, project.root)).as_posix()
+            build_data["artifacts"].append(f"/{glob.escape(output_folder)}/")
+
     def _prepare_sdist(self, project: "Project", build_data: dict[str, Any]) -> None:
-        from ..emit import output
         from . import sdist
 
-        for name in sdist.copy_inputs(project, Path(self._scratch.name)):
-            build_data["force_include"][os.path.join(self._scratch.name, name)] = name
-        for path in output.existing(project.output):
+        scratch = self._new_scratch()
+        for name in sdist.copy_inputs(project, scratch):
+            build_data["force_include"][os.path.join(scratch, name)] = name
+        for path in sdist.generated_files(project):
             self._leave_out(path)
+
+    def _forced_places(self, path: Path) -> list[str]:
+        """Where `force-include` puts this, as a part of a folder."""
+        return [
+            os.path.join(target, path.relative_to(source))
+            for source, target in self.build_config.force_include.items()
+            if path.parent.is_relative_to(source)
+        ]
 
     def _leave_out(self, path: Path) -> None:
         # Hooks have no way to exclude a file, but Hatch passes over the paths that it has reserved.
+        places = self._forced_places(path)
         if path.is_relative_to(self.root):
-            distribution_path = self.build_config.get_distribution_path(os.path.relpath(path, self.root))
-            self.build_config.build_reserved_paths.add(distribution_path)
+            places.append(os.path.relpath(path, self.root))
+        self.build_config.build_reserved_paths.update(map(self.build_config.get_distribution_path, places))
 
 
 @hookimpl

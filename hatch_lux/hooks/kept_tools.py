@@ -64,7 +64,7 @@ def _own_files() -> dict[Path, bytes]:
 
 def _launcher_files(project: Project) -> dict[Path, bytes]:
     """The native launcher, ready made. Its compiler is too large to keep."""
-    if project.config.cuda.launcher != "native":
+    if project.config.cuda.launcher != "native" or not native_launcher.is_obtainable():
         return {}
     top = Path(__file__).parents[2]
     binaries = native_launcher.binaries().items()

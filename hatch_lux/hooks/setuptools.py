@@ -92,11 +92,15 @@ def _ask_for_compilers(dist: Any) -> None:
 @contextmanager
 def _project_or_exit(dist: Any) -> Iterator["Project"]:
     """Load the project. An error of hatch-lux, here or in the body, ends the process with its message."""
+    import setuptools
+
     from lux_runtime.model.errors import LuxError
 
     from ..config.project import Project
+    from . import versions
 
     try:
+        versions.check("setuptools", setuptools.__version__)
         yield Project.load(os.curdir, dist.package_dir)
     except LuxError as error:
         sys.exit(f"lux: error: {error}")
@@ -106,18 +110,29 @@ class _BuildPy(_BuildPyBase):
     _generated: tuple[str, ...] = ()
 
     def finalize_options(self) -> None:
+        from ..emit import leftovers
+
         super().finalize_options()
         with _project_or_exit(self.distribution) as project:
             # An earlier build's output may have been discovered, and may be about to change.
-            discovered = self.packages or ()
-            self.packages = [name for name in discovered if not _is_within(name, project.module)]
+            discovered = [name for name in self.packages or () if not _is_within(name, project.module)]
+            old_packages = leftovers.old_packages(project)
+            self.packages = [name for name in discovered if not self._is_only_generated(name, old_packages)]
+
+    def _is_only_generated(self, package: str, old_packages: list[Path]) -> bool:
+        from ..emit import output
+
+        folder = Path(os.path.abspath(self.get_package_dir(package)))
+        return any(map(folder.is_relative_to, old_packages)) and all(map(output.is_ours, folder.glob("*.py")))
 
     def run(self) -> None:
         from .. import pipeline
-        from . import editable
+        from . import editable, parent
 
         with _project_or_exit(self.distribution) as project:
-            built = editable.build(project) if self.editable_mode else pipeline.build(project)
+            with parent.ending_with_the_frontend():
+                built = editable.build(project) if self.editable_mode else pipeline.build(project)
+            self._remove_earlier_copies()
             super().run()
             if self.editable_mode:
                 # editable_wheel points `install` at the wheel's tree.
@@ -130,6 +145,16 @@ class _BuildPy(_BuildPyBase):
 
     def get_outputs(self, include_bytecode: bool = True) -> list[str]:
         return [*super().get_outputs(include_bytecode), *self._generated]
+
+    def _remove_earlier_copies(self) -> None:
+        """setuptools ships whatever lies in its folders: an earlier build's files, and those of one that was killed."""
+        from ..emit import output
+
+        build: Any = self.get_finalized_command("build")
+        for folder in (Path(self.build_lib), *Path(build.build_base).glob("bdist.*/wheel")):
+            # `--build-lib` may name any folder, even the project's own.
+            if folder.resolve().is_relative_to(Path(build.build_base).resolve()):
+                output.remove(folder)
 
     def _copy_generated(self, project: "Project", names: list[str]) -> None:
         from ..emit import output
@@ -156,11 +181,10 @@ def _is_within(module: str, package: str) -> bool:
 
 class _Sdist(_SdistBase):
     def make_release_tree(self, base_dir: Any, files: Any) -> None:
-        from ..emit import output
         from . import sdist
 
         with _project_or_exit(self.distribution) as project:
-            generated = set(output.existing(project.output))
+            generated = sdist.generated_files(project)
             not_generated = [name for name in files if project.root / name not in generated]
             super().make_release_tree(base_dir, not_generated)
             sdist.copy_inputs(project, Path(base_dir))

@@ -60,7 +60,10 @@ class Watcher:
         import subprocess
 
         command = [sys.executable, "-P", "-c", _REBUILD, self.tools, self.root, self.module, self.output]
-        process = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        environment = {**os.environ, "PYTHONIOENCODING": "utf-8"}
+        process = subprocess.run(
+            command, env=environment, capture_output=True, encoding="utf-8", errors="replace", check=False
+        )
         if process.returncode:
             message = f"cannot rebuild {self.module}:\n{process.stderr.strip()}"
             if not os.path.isdir(self.tools):

@@ -28,11 +28,21 @@ def walk(top: Path) -> Iterator[tuple[str, list[str]]]:
         is_virtual_environment = folder != "" and os.path.exists(os.path.join(real_path, "pyvenv.cfg"))
         if links_in_a_circle or is_virtual_environment or not os.path.isdir(real_path):
             continue
-        entries = [entry for entry in os.scandir(real_path) if not entry.name.startswith(_HIDDEN_PREFIXES)]
-        yield folder, sorted(entry.name for entry in entries if not entry.is_dir())
-        subfolders = [entry.name for entry in entries if entry.is_dir() and entry.name not in _SKIPPED_FOLDERS]
+        try:
+            entries = [entry for entry in os.scandir(real_path) if not entry.name.startswith(_HIDDEN_PREFIXES)]
+        except OSError as error:
+            raise ConfigError(f"cannot read the folder {top / folder}: {error.strerror}") from None
+        yield folder, sorted(entry.name for entry in entries if not _is_folder(entry))
+        subfolders = [entry.name for entry in entries if _is_folder(entry) and entry.name not in _SKIPPED_FOLDERS]
         for name in sorted(subfolders, reverse=True):  # The last that is added is the next that is taken.
             waiting.append((posixpath.join(folder, name), (*ancestors, real_path)))
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:
+        return False  # A link that leads in a circle.
 
 
 def files_below(top: Path) -> Iterator[str]:

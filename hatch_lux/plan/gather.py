@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -26,6 +27,7 @@ _ROOT = "."
 class Inputs:
     by_name: dict[str, Path]  # The files that an sdist needs, by their portable names.
     watched: set[Path]  # All that would change the build by changing, coming or going.
+    errors: dict[str, CompileError]  # Of the kernel files that cannot be read, by their names.
 
 
 def gather(project: Project, kernel_files: list[KernelFile]) -> list[KernelFile]:
@@ -35,7 +37,8 @@ def gather(project: Project, kernel_files: list[KernelFile]) -> list[KernelFile]
 
 def inputs(project: Project) -> Inputs:
     gatherer = _Gatherer(project)
-    names = {name for file in discover.find(project) for name in gatherer.gather(file).inputs}
+    kernel_files = list(map(gatherer.gather, discover.find(project)))
+    names = {name for file in kernel_files for name in file.inputs}
     by_name = {name: Path(gatherer.tree.path_of(name)) for name in names}
     watched = {*by_name.values(), *map(Path, gatherer.tree.paths.values()), *map(Path, gatherer.tree.absent)}
     for library, contents in gatherer.contents.items():
@@ -44,11 +47,19 @@ def inputs(project: Project) -> Inputs:
         if is_part_of_the_project:
             for path in filter(_is_relative, contents.files):
                 by_name[posixpath.normpath(f"{library.path}/{path}")] = Path(library.folder, path)
-    return Inputs(by_name=by_name, watched=watched)
+    errors = {file.name: file.error for file in kernel_files if file.error}
+    return Inputs(by_name=by_name, watched=watched, errors=errors)
 
 
 def _is_relative(path: str) -> bool:
     return not os.path.isabs(path)
+
+
+def _as_text(name: str) -> str:
+    """The name, with an escape for each byte that Python could not decode."""
+    if name.isprintable():
+        return name
+    return name.encode(errors=sys.getfilesystemencodeerrors()).decode(errors="backslashreplace")
 
 
 class _Gatherer:
@@ -74,6 +85,9 @@ class _Gatherer:
         return contents
 
     def gather(self, file: KernelFile) -> KernelFile:
+        if (shown := _as_text(file.name)) != file.name:
+            error = CompileError.at(shown, None, "its name is not valid UTF-8; rename it")
+            return replace(file, name=shown, folder=_as_text(file.folder), error=error)
         try:
             return replace(file, sources=self._sources_of(file))
         except CompileError as error:

@@ -1,7 +1,7 @@
 """The file types that a build compiles to binaries. Any other is shipped as it is, or as preprocessed text."""
 
-import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Protocol
 
 from lux_runtime.model.compilation import Settings
@@ -9,16 +9,20 @@ from lux_runtime.model.errors import BackendUnavailable
 
 from ..config.model import Config
 from ..config.tables import KernelTable
-
-_HAS_CUDA_COMPILERS = sys.platform != "darwin"
+from . import wheels
 
 
 class Precompiler(Protocol):
     def targets(self, table: KernelTable) -> tuple[str, ...]:
         """What this machine will compile a file with this table for. With no targets, it is shipped as source."""
 
-    def requirements(self, config: Config, settings: Sequence[Settings]) -> Sequence[str]:
-        """What the build must install, given the settings of each file that it will compile."""
+    def requirements(
+        self, config: Config, settings: Sequence[Settings], may_need_headers: Callable[[], bool]
+    ) -> Sequence[str]:
+        """What the build must install, given the settings of each file that it will compile.
+
+        `may_need_headers` tells whether those files may use any header that is not the project's own.
+        """
 
     def prepare(self) -> None:
         """A build calls this once, before it looks in the cache."""
@@ -26,17 +30,24 @@ class Precompiler(Protocol):
 
 class _Cuda:
     def targets(self, table: KernelTable) -> tuple[str, ...]:
-        if not _HAS_CUDA_COMPILERS:
-            return ()
-        return table.cuda.targets or ()
+        targets = table.cuda.targets or ()
+        if not targets or wheels.has_cuda(wheels.this_system()):
+            return targets
+        return targets if _is_installed(table.cuda.compiler or "auto") else ()
 
-    def requirements(self, config: Config, settings: Sequence[Settings]) -> Sequence[str]:
+    def requirements(
+        self, config: Config, settings: Sequence[Settings], may_need_headers: Callable[[], bool]
+    ) -> Sequence[str]:
         from lux_runtime.compiler.cuda import toolkit
 
+        from . import cuda_requirements
+
+        if not wheels.has_cuda(wheels.this_system()):
+            return ()
         compilers = {file_settings.compiler for file_settings in settings}
-        requirements = []
+        requirements: list[str] = []
         if compilers != {"nvcc"}:
-            requirements += toolkit.REQUIREMENTS[config.cuda.toolkit or _default_toolkit()]
+            requirements += cuda_requirements.for_nvrtc(config.cuda.toolkit, may_need_headers)
         # The wheels' own nvcc does not count: Hatch asks again once they are installed, and must get the same answer.
         if "nvcc" in compilers and not toolkit.system_nvcc():
             requirements += toolkit.NVCC_REQUIREMENTS
@@ -48,14 +59,14 @@ class _Cuda:
         toolkit.refresh()
 
 
-def _default_toolkit() -> str:
-    """The extra cuda13 among the build's requirements is as good as asking for toolkit 13."""
-    from importlib import metadata
+@cache
+def _is_installed(compiler: str) -> bool:
+    """Where NVIDIA has no wheels, a distribution may still have built the compiler."""
+    from lux_runtime.compiler.cuda import toolkit
 
-    bindings = next(iter(metadata.distributions(name="cuda-bindings")), None)
-    if bindings and bindings.version.partition(".")[0] == "13":
-        return "13"
-    return "12"
+    from . import cuda_requirements
+
+    return bool(toolkit.nvcc() if compiler == "nvcc" else cuda_requirements.nvrtc_release())
 
 
 class _Metal:
@@ -67,7 +78,9 @@ class _Metal:
             precompile = _has_xcrun()
         return (metal.LIBRARY,) if precompile else ()
 
-    def requirements(self, config: Config, settings: Sequence[Settings]) -> Sequence[str]:
+    def requirements(
+        self, config: Config, settings: Sequence[Settings], may_need_headers: Callable[[], bool]
+    ) -> Sequence[str]:
         return ()  # The compiler comes with Xcode.
 
     def prepare(self) -> None:

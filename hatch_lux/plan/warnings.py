@@ -141,8 +141,11 @@ def _names(parameters: tuple[Field, ...]) -> list[str]:
 
 def _not_precompiled(entry_point: PlannedEntryPoint) -> Iterator[str]:
     for implementation in entry_point.implementations:
-        path = implementation.file.name
+        path, name = implementation.file.name, implementation.declaration.name
         if (missing := implementation.missing_parameters) and not implementation.has_only_instances:
-            yield f"{path}: {entry_point.name} is not precompiled, since its table gives no {', '.join(missing)}"
+            yield f"{path}: {name} is not precompiled, since its table gives no {', '.join(missing)}"
         if implementation.is_source_only and entry_point.table.cuda.targets:
-            yield "warning: NVIDIA has no compiler for this system, so CUDA is embedded as source only"
+            yield (
+                "warning: NVIDIA has no compiler for this system among the wheels that a build asks for, and none is "
+                "installed, so CUDA is embedded as source only"
+            )

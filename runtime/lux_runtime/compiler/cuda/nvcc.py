@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,7 +15,7 @@ from collections.abc import Mapping, Sequence
 
 from ...model import targets
 from ...model.errors import BackendUnavailable
-from .. import folders
+from .. import folders, processes
 from ..options import Macro
 from . import nvcc_inputs, nvcc_setup, probe, toolkit
 from .compilers import MAIN, Output
@@ -166,14 +165,12 @@ class _Run:
 
     def _call(self, *arguments: str) -> bool:
         """Whether it succeeded."""
-        process = subprocess.run(
-            [*self._command, *arguments], cwd=self._current_folder, capture_output=True, check=False
-        )
-        printed = (process.stdout + process.stderr).decode(errors="replace").replace(self._folder + os.sep, "")
+        status, output = processes.run([*self._command, *arguments], self._folder, cwd=self._current_folder)
+        printed = output.decode(errors="replace").replace(self._folder + os.sep, "")
         for link, library in self._libraries_by_link.items():
             printed = printed.replace(os.path.basename(link) + os.sep, os.path.join(library, ""))
         self.log += printed.replace(self._folder, ".")
-        return process.returncode == 0
+        return status == 0
 
 
 def _as_directive(define_option: str) -> str:

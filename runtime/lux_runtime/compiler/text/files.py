@@ -6,6 +6,7 @@ import codecs
 import os
 import posixpath
 import re
+import stat
 from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -45,7 +46,10 @@ def check_size(name: str, size: int, limit: int) -> None:
 
 def read_bytes(path: str | os.PathLike[str], name: str, limit: int) -> bytes:
     try:
-        check_size(name, os.path.getsize(path), limit)
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):  # Reading a FIFO or a device may never end.
+            raise CompileError.at(name, None, "cannot be read: it is not a regular file")
+        check_size(name, status.st_size, limit)
         with open(path, "rb") as file:
             return file.read()
     except OSError as error:
@@ -147,6 +151,33 @@ def _starts_a_line(text: str, offset: int) -> bool:
     while offset and text[offset - 1] in " \t\f\v":
         offset -= 1
     return offset == 0 or text.endswith(("\n", "*/"), 0, offset)
+
+
+def includes_other_files(sources: Sources) -> bool:
+    """Whether any #include may lead beyond the gathered files, to a library's or a compiler's."""
+    gathered = Gathered(sources)
+    return any(
+        not gathered.find(spelled, name) for name, text in sources.files for spelled in header_names(text).included
+    )
+
+
+def line_that_includes(sources: Sources, path: str) -> int | None:
+    """The first line of the main file that brings in this header, by itself or through the gathered headers."""
+    gathered = Gathered(sources)
+    seen = {sources.main}
+    text = gathered.read(sources.main)
+    for directive in INCLUDE.finditer(text):
+        waiting = [(directive["name"], sources.main)]
+        while waiting:
+            spelled, includer = waiting.pop()
+            header = gathered.find(spelled, includer)
+            is_the_outside_header = not header and f"/{path}".replace("\\", "/").endswith(f"/{unquoted(spelled)}")
+            if header == path or is_the_outside_header:
+                return line_number(text, directive.end())
+            if header and header not in seen:
+                seen.add(header)
+                waiting += [(inner, header) for inner in header_names(gathered.read(header)).included]
+    return None
 
 
 class Gathered:
