@@ -94,11 +94,12 @@ class LuxBuildHook(BuildHookInterface):  # type: ignore[type-arg]  # Hatch's rel
 
     def _ship(self, project: "Project", outputs: list[str], build_data: dict[str, Any]) -> None:
         """Have Hatch take the generated package by the same route as the package around it."""
-        if self._forced_places(project.output):
+        place = Path(*project.module.split("."))
+        if place in map(Path, self._forced_places(project.output)):
             return  # Hatch takes all that is in such a folder, whatever git ignores.
         if str(project.output.parent / "__init__.py") in self.build_config.force_include:
             for name in outputs:
-                build_data["force_include"][str(project.output / name)] = f"{project.module.replace('.', '/')}/{name}"
+                build_data["force_include"][str(project.output / name)] = str(place / name)
         else:
             output_folder = Path(os.path.relpath(project.output, project.root)).as_posix()
             build_data["artifacts"].append(f"/{glob.escape(output_folder)}/")

@@ -6,12 +6,17 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ...model.compilation import LeftOut, Request
+from ...model.compilation import LeftOut, Request, Sources
 from ...model.errors import CompileError
 from ...model.variants import Specialization
+from ..text import files
 from .compilers import MAIN
 from .cuts import CALL_OF_HOST_CODE
 
+# The user's files have their own names, so a line of MAIN is one of those that we put before them.
+_PRELUDE = "<lux prelude>"
+_MAIN_IN_A_PLACE = re.compile(rf"(?:\./)?{re.escape(MAIN)}(?=[:(]\d)|(?<=\d of ){re.escape(MAIN)}")
+_PLACE_IN_THE_PRELUDE = re.compile(rf"^{_PRELUDE}:\d+: ", re.MULTILINE)
 # NVIDIA's front end writes `path(line): `, where other tools write `path:line: `.
 _NVIDIA_PLACE = re.compile(r"^(?P<path>\S.*?)\((?P<line>\d+)\): (?=[\w ]*(?:error|warning|remark))", re.MULTILINE)
 _ERROR = re.compile(
@@ -72,7 +77,7 @@ def tidied(log: str, main: str, own_files: Collection[str]) -> str:
     log = _NVIDIA_PLACE.sub(r"\g<path>:\g<line>: ", log)
     log = _NOTE_ON_OUR_OVERLOAD.sub("", log)
     log = _WARNING_WITH_DETAILS.sub(keep_if_own, log)
-    return log.replace(MAIN, main).strip()
+    return _MAIN_IN_A_PLACE.sub(_PRELUDE, log).replace(MAIN, main).strip()
 
 
 def errors_in(log: str) -> list[Error]:
@@ -110,12 +115,23 @@ def failure(log: str, request: Request, causes: Sequence[tuple[LeftOut, str]] = 
     message = "\n".join(parts).strip()
     if "LUX_DTYPE" in message and not request.specialization.dtype:
         message += "\nLUX_DTYPE is defined where the kernel's table lists dtypes."
-    context = f"{request.sources.main}, compiled for {request.target}"
+    main = request.sources.main
+    context = f"{main}, compiled for {request.target}"
     if request.specialization != Specialization():
         context += f", variant {request.specialization}"
-    message += f"\n({context})"
 
     errors = errors_in(message)
-    if not errors:
-        return CompileError(message, request.sources.main)
-    return CompileError(message, *errors[0].place)
+    message = _PLACE_IN_THE_PRELUDE.sub(lambda _: f"{main}: in the code that hatch-lux puts before it: ", message)
+    if not errors or errors[0].place.path == _PRELUDE:
+        return CompileError(f"{message}\n({context})", main)
+    place = _own_place(errors[0], request.sources)
+    if place is None and (line := files.line_that_includes(request.sources, errors[0].place.path)):
+        place = Place(main, line)
+        message += f"\n{main}:{line}: note: {errors[0].place.path} is included from here"
+    return CompileError(f"{message}\n({context})", *(place or errors[0].place))
+
+
+def _own_place(error: Error, sources: Sources) -> Place | None:
+    """For an error in a library's template, this is where the user's code uses that."""
+    own_files = dict(sources.files)
+    return next((place for place in (error.place, *error.instantiated_at) if place.path in own_files), None)
