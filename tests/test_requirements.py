@@ -1,7 +1,6 @@
 """A build asks only for tools that have wheels here and that it lacks, and says what it does without."""
 
 import tomllib
-from types import SimpleNamespace
 
 import pytest
 from packaging.requirements import Requirement
@@ -28,7 +27,7 @@ def on(monkeypatch):
         monkeypatch.setattr(precompilers, "_is_installed", precompilers._is_installed.__wrapped__)
         monkeypatch.setattr(native_launcher, "ZIG_VERSION", "0")
         if not has_nvrtc:
-            monkeypatch.setattr(cuda_requirements, "nvrtc_release", lambda: None)
+            monkeypatch.setattr(cuda_requirements, "loaded_toolkit", lambda: "")
 
     return pretend
 
@@ -81,13 +80,11 @@ def test_an_nvrtc_from_elsewhere_is_not_replaced(sample, monkeypatch):
     with_cub = sample({"kernels/k.cu": "#include <cub/cub.cuh>\n" + AXPY_CU})
     assert (needed(plain), needed(with_cub)) == ([], [])
 
-    # As PyTorch's CUDA 12.8 build leaves it.
+    # PyTorch brings NVRTC and the runtime's headers, and no others.
     runtime_headers = toolkit.include_dirs()[:1]
-    monkeypatch.setattr(toolkit, "nvrtc", lambda: SimpleNamespace(nvrtcVersion=lambda: (0, 12, 8)))
     monkeypatch.setattr(toolkit, "include_dirs", lambda: runtime_headers)
     assert needed(plain) == []
-    assert "nvidia-cuda-cccl-cu12==12.8.*" in needed(with_cub)
-    assert not [name for name in needed(with_cub) if "nvrtc" in name or "runtime" in name]
+    assert [Requirement(text).name for text in needed(with_cub)] == ["nvidia-cuda-cccl-cu12", "nvidia-cuda-nvcc-cu12"]
     plain.configure('[tool.lux.cuda]\ntoolkit = "13"')
     assert needed(plain) == toolkit.REQUIREMENTS["13"]
 

@@ -43,7 +43,7 @@ class ParityRecord:
         except (ValueError, RecursionError):
             raise ConfigError(f"{path.name} is no parity record: a value is too long or too deep. {_ADVICE}") from None
         stored_format = document.get("format") if isinstance(document, dict) else None
-        if isinstance(stored_format, int) and stored_format > FORMAT:
+        if isinstance(stored_format, int | float) and stored_format > FORMAT:
             raise ConfigError(
                 f"{path.name} has format {stored_format}, and this hatch-lux reads up to {FORMAT}; upgrade it"
             )
@@ -69,7 +69,7 @@ class ParityRecord:
 
 
 def _mistakes_in(document: Any) -> Iterator[str]:
-    if not isinstance(document, dict) or not isinstance(document.get("format"), int):
+    if not isinstance(document, dict) or not isinstance(document.get("format"), int | float):
         yield 'it needs an object with a number for "format"'
     elif not isinstance(document.get("kernels"), dict):
         yield '"kernels" needs an object'

@@ -19,21 +19,21 @@ def for_nvrtc(chosen_toolkit: str | None, may_need_headers: Callable[[], bool]) 
     wheels = toolkit.REQUIREMENTS[chosen_toolkit or _default_toolkit()]
     if _are_met(wheels):
         return wheels  # Hatch asks again once they are installed, and must get the same answer.
-    release = nvrtc_release()
-    if release is None or release[0] not in toolkit.REQUIREMENTS or chosen_toolkit not in (None, release[0]):
+    major = loaded_toolkit()
+    if major not in toolkit.REQUIREMENTS or chosen_toolkit not in (None, major):
         return wheels
-    header_wheels = _missing_header_wheels(*release)
+    header_wheels = _missing_header_wheels(major)
     return header_wheels if header_wheels and may_need_headers() else ()
 
 
-def nvrtc_release() -> tuple[str, str] | None:
-    """The major and the minor version of the NVRTC that loads here, if one does."""
+def loaded_toolkit() -> str:
+    """The major version of the NVRTC that loads here. Empty if none does."""
     try:
-        _, major, minor = toolkit.nvrtc().nvrtcVersion()
+        _, major, _ = toolkit.nvrtc().nvrtcVersion()
         toolkit.include_dirs()
     except (BackendUnavailable, ImportError):
-        return None
-    return str(major), str(minor)
+        return ""
+    return str(major)
 
 
 def _default_toolkit() -> str:
@@ -58,11 +58,10 @@ def _are_met(requirements: Sequence[str]) -> bool:
     return True
 
 
-def _missing_header_wheels(major: str, minor: str) -> list[str]:
-    # The packages of CUDA 13 do not share their minor versions.
-    versions = f"=={major}.{minor}.*" if major == "12" else f"=={major}.*"
-    return [
-        packages[major] + versions
+def _missing_header_wheels(major: str) -> list[str]:
+    missing = tuple(
+        packages[major]
         for header, packages in _PACKAGES_BY_HEADER.items()
         if not any(os.path.exists(os.path.join(folder, header)) for folder in toolkit.include_dirs())
-    ]
+    )
+    return [requirement for requirement in toolkit.REQUIREMENTS[major] if requirement.startswith(missing)]

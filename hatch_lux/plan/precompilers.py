@@ -66,7 +66,7 @@ def _is_installed(compiler: str) -> bool:
 
     from . import cuda_requirements
 
-    return bool(toolkit.nvcc() if compiler == "nvcc" else cuda_requirements.nvrtc_release())
+    return bool(toolkit.nvcc() if compiler == "nvcc" else cuda_requirements.loaded_toolkit())
 
 
 class _Metal:
