@@ -220,8 +220,10 @@ def test_with_binaries_only_a_source_inside_the_package_stays_out_of_the_wheel(p
 
 @both_backends
 def test_a_failed_kernel_is_a_message_and_no_traceback(project, backend):
-    root = project(backend, files={"project/kernels/axpy.cu": AXPY_CU.replace("x[i]", "oops")})
-    printed = run(PYTHON, "-m", "build", "-nxw", cwd=root, check=False)
+    broken = AXPY_CU.replace("x[i]", "oops /* \N{GREEK SMALL LETTER ALPHA} */")
+    root = project(backend, files={"project/kernels/axpy.cu": broken})
+    printed = run(PYTHON, "-m", "build", "-nxw", cwd=root, check=False, PYTHONIOENCODING="cp1252")
+    assert "oops /* \\u03b1 */" in printed
     assert 'kernels/axpy.cu:4: error: identifier "oops" is undefined' in printed
     assert "Traceback" not in printed
 
