@@ -8,7 +8,7 @@ from hatch_lux.config.model import CONFIG
 from hatch_lux.config.project import Project
 from hatch_lux.config.schema import json_schema
 from hatch_lux.errors import ConfigError
-from lux_runtime.compiler.cuda import toolkit
+from lux_runtime.compiler.cuda import installation
 from support import AXPY_WGSL, ROOT, write
 
 FILES = {"kernels/axpy.wgsl": AXPY_WGSL}
@@ -133,7 +133,7 @@ def test_the_manual_names_every_key():
 
 def test_the_extras_are_what_a_build_asks_for():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    for major, requirements in toolkit.REQUIREMENTS.items():
+    for major, requirements in installation.REQUIREMENTS.items():
         assert [it.partition(";")[0] for it in extras[f"cuda{major}"]] == requirements
 
 

@@ -222,7 +222,7 @@ def test_without_the_compiler_the_build_says_what_to_install(cold_cache, monkeyp
 def test_it_is_the_same_from_any_folder_and_is_compiled_once(binaries, cold_cache, tmp_path, monkeypatch):
     monkeypatch.setattr(native_launcher, "SOURCES", shutil.copytree(native_launcher.SOURCES, tmp_path / "é moved"))
     assert native_launcher.binaries() == binaries
-    monkeypatch.setattr(subprocess, "run", None)
+    monkeypatch.setattr(subprocess, "Popen", None)
     assert native_launcher.binaries() == binaries
     elf_machines = {name: struct.unpack_from("<H", binary, 18)[0] for name, binary in binaries.items()}
     assert elf_machines == {"x86_64": 62, "aarch64": 183}

@@ -9,8 +9,8 @@ from hatch_lux.config.project import Project
 from hatch_lux.errors import BuildError
 from hatch_lux.hooks import requirements
 from lux_runtime.compiler import cached
+from lux_runtime.compiler.cuda import installation, nvcc_inputs, toolkit
 from lux_runtime.compiler.cuda import nvcc as nvcc_runner
-from lux_runtime.compiler.cuda import nvcc_inputs, toolkit
 from lux_runtime.compiler.cuda.compilers import MAIN
 from lux_runtime.model.compilation import Request, Settings, Sources
 from support import ONE_TARGET, needs_nvrtc, write
@@ -163,15 +163,15 @@ def test_the_wheels_are_asked_for_unless_the_system_has_nvcc(sample, monkeypatch
         return requirements.needed(Project.load(sample(files, config).root))
 
     for_one_kernel = '[tool.lux]\ncuda.toolkit = "12"\nkernels.a.cuda.compiler = "nvcc"'
-    assert needed(for_one_kernel) == toolkit.REQUIREMENTS["12"] + toolkit.NVCC_REQUIREMENTS
-    assert not set(needed('[tool.lux.cuda]\ntoolkit = "12"')) & set(toolkit.NVCC_REQUIREMENTS)
+    assert needed(for_one_kernel) == installation.REQUIREMENTS["12"] + installation.NVCC_REQUIREMENTS
+    assert not set(needed('[tool.lux.cuda]\ntoolkit = "12"')) & set(installation.NVCC_REQUIREMENTS)
     assert (toolkit.nvcc(), toolkit.wheel_nvcc_note()) == (None, None)
 
     in_wheel = script(tmp_path / "nvidia/cu13/bin/nvcc", "")
     monkeypatch.syspath_prepend(tmp_path)
     assert toolkit.nvcc() == str(in_wheel)
     assert "CUDA 13 driver" in toolkit.wheel_nvcc_note()
-    assert needed(WITH_NVCC) == toolkit.NVCC_REQUIREMENTS
+    assert needed(WITH_NVCC) == installation.NVCC_REQUIREMENTS
 
     in_toolkit = script(tmp_path / "toolkit/bin/nvcc", "")
     monkeypatch.setenv("CUDA_HOME", str(tmp_path / "toolkit"))

@@ -184,7 +184,9 @@ def test_on_a_bare_machine_the_advice_is_the_toolkit_that_every_driver_takes(ins
 
 @pytest.mark.parametrize(("extra", "pins"), [("12", PYTORCH_12_8), ("13", PYTORCH_13_0)])
 def test_our_extras_take_what_pytorch_pins(extra, pins):
-    ours = {requirement.name: requirement.specifier for requirement in map(Requirement, toolkit.REQUIREMENTS[extra])}
+    ours = {
+        requirement.name: requirement.specifier for requirement in map(Requirement, installation.REQUIREMENTS[extra])
+    }
     assert all(version in ours[package] for package, version in pins.items())
 
 

@@ -11,7 +11,7 @@ from hatch_lux.errors import ConfigError
 from hatch_lux.hooks import requirements, versions
 from hatch_lux.plan import cuda_requirements, precompilers, wheels
 from hatch_lux.plan.wheels import System
-from lux_runtime.compiler.cuda import toolkit
+from lux_runtime.compiler.cuda import installation, toolkit
 from support import AXPY, AXPY_CU, EXTERNAL, ONE_TARGET, ROOT, needs_nvrtc
 
 pytestmark = needs_nvrtc
@@ -86,7 +86,7 @@ def test_an_nvrtc_from_elsewhere_is_not_replaced(sample, monkeypatch):
     assert needed(plain) == []
     assert [Requirement(text).name for text in needed(with_cub)] == ["nvidia-cuda-cccl-cu12", "nvidia-cuda-nvcc-cu12"]
     plain.configure('[tool.lux.cuda]\ntoolkit = "13"')
-    assert needed(plain) == toolkit.REQUIREMENTS["13"]
+    assert needed(plain) == installation.REQUIREMENTS["13"]
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ class _Cuda:
     def requirements(
         self, config: Config, settings: Sequence[Settings], may_need_headers: Callable[[], bool]
     ) -> Sequence[str]:
-        from lux_runtime.compiler.cuda import toolkit
+        from lux_runtime.compiler.cuda import installation, toolkit
 
         from . import cuda_requirements
 
@@ -50,7 +50,7 @@ class _Cuda:
             requirements += cuda_requirements.for_nvrtc(config.cuda.toolkit, may_need_headers)
         # The wheels' own nvcc does not count: Hatch asks again once they are installed, and must get the same answer.
         if "nvcc" in compilers and not toolkit.system_nvcc():
-            requirements += toolkit.NVCC_REQUIREMENTS
+            requirements += installation.NVCC_REQUIREMENTS
         return list(dict.fromkeys(requirements))
 
     def prepare(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import sys
@@ -95,6 +96,8 @@ def main(package: str, arguments: Sequence[str]) -> int:
     if list(arguments) not in ([], ["--json"]):
         print(f"usage: python -m {package} [--json]", file=sys.stderr)
         return 2
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A pipe on Windows has a code page.
     try:
         print(report(package, as_json=bool(arguments)))
     except LuxError as error:

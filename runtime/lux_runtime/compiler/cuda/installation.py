@@ -1,6 +1,6 @@
-"""The pip commands that we advise. They add to the NVIDIA packages that are installed, and replace none of PyTorch's.
+"""NVIDIA's packages: those that compiling needs, and the pip commands that we advise.
 
-PyTorch pins its NVRTC and its CUDA runtime. Headers from a later release than those may not compile.
+The advice adds to what is installed, and replaces nothing that PyTorch pins: its NVRTC, its CUDA runtime, its bindings.
 """
 
 from __future__ import annotations
@@ -8,57 +8,76 @@ from __future__ import annotations
 import re
 from importlib import metadata
 
-# By major version. NVRTC is first. CUDA 12 keeps the headers of crt/ in nvcc's package.
-_FOR_NVRTC = {
-    12: ("nvidia-cuda-nvrtc-cu12", "nvidia-cuda-runtime-cu12", "nvidia-cuda-cccl-cu12", "nvidia-cuda-nvcc-cu12"),
-    13: ("nvidia-cuda-nvrtc", "nvidia-cuda-runtime", "nvidia-cuda-cccl", "nvidia-cuda-crt"),
+# What compiling needs from pip, by toolkit: the bindings, their finder, NVRTC, and then headers.
+# CUDA 12 keeps the headers of crt/ in nvcc's package.
+REQUIREMENTS = {
+    "12": [
+        "cuda-bindings>=12.9,<13",
+        "cuda-pathfinder>=1.4",
+        "nvidia-cuda-nvrtc-cu12>=12.8,<13",
+        "nvidia-cuda-runtime-cu12>=12.8,<13",
+        "nvidia-cuda-cccl-cu12>=12.9,<13",
+        "nvidia-cuda-nvcc-cu12>=12.8,<13",
+    ],
+    "13": [
+        "cuda-bindings>=13,<14",
+        "cuda-pathfinder>=1.4",
+        "nvidia-cuda-nvrtc>=13,<14",
+        "nvidia-cuda-runtime>=13,<14",
+        "nvidia-cuda-cccl>=13,<14",
+        "nvidia-cuda-crt>=13,<14",
+    ],
 }
-_FOR_NVCC = ("nvidia-cuda-nvcc", "nvidia-nvvm", "nvidia-cuda-crt", "nvidia-cuda-runtime", "nvidia-cuda-cccl")
-_NVCC_MAJOR = 13  # No other has nvcc on PyPI.
-_BINDINGS = {12: "cuda-bindings>=12.9,<13", 13: "cuda-bindings>=13,<14"}
-_DEFAULT_MAJOR = 12  # What it compiles loads on the drivers of both.
-# Earlier releases of Thrust, and so of CUB, do not compile under NVRTC. This one suits an earlier NVRTC too.
+# Only CUDA 13 has nvcc on PyPI. Its wheels share no file with those of CUDA 12.
+NVCC_REQUIREMENTS = [
+    "nvidia-cuda-nvcc>=13,<14",
+    "nvidia-nvvm>=13,<14",
+    "nvidia-cuda-crt>=13,<14",
+    "nvidia-cuda-runtime>=13,<14",
+    "nvidia-cuda-cccl>=13,<14",
+]
+_DEFAULT_TOOLKIT = "12"  # What it compiles loads on the drivers of both.
+# Before 12.9, Thrust and so CUB do not compile under NVRTC. That release suits an earlier NVRTC too.
 _CCCL_12, _FIRST_CCCL_12 = "nvidia-cuda-cccl-cu12", (12, 9)
 
 Release = tuple[int, int]
 
 
 def for_bindings() -> str:
-    return _pip_command([_BINDINGS[_major_to_install()]])
+    return _pip_command(REQUIREMENTS[_toolkit_to_install()][:1])
 
 
 def for_nvrtc(loaded: Release | None = None) -> str | None:
     """For NVRTC and all of its headers, or None if no package is lacking. `loaded` is an NVRTC that works."""
-    major = loaded[0] if loaded else _major_to_install()
-    if major not in _FOR_NVRTC:
+    toolkit = str(loaded[0]) if loaded else _toolkit_to_install()
+    if toolkit not in REQUIREMENTS:
         return None
-    compiler, *headers = _FOR_NVRTC[major]
-    requirements = [] if _major_of_bindings() == major else [_BINDINGS[major]]
-    requirements += _lacking(headers if loaded else [compiler, *headers], major, loaded or _installed_toolkit(major))
+    bindings, _, compiler, *headers = REQUIREMENTS[toolkit]
+    requirements = [] if _toolkit_of_bindings() == toolkit else [bindings]
+    requirements += _lacking(headers if loaded else [compiler, *headers], loaded or _installed_release(toolkit))
     return _pip_command(requirements) if requirements else None
 
 
 def for_nvcc() -> str:
-    lacking = _lacking(list(_FOR_NVCC), _NVCC_MAJOR, _installed_toolkit(_NVCC_MAJOR))
-    return _pip_command(lacking) if lacking else f"pip install --force-reinstall --no-deps {_pinned(_FOR_NVCC[0])}"
+    return _pip_command(_lacking(NVCC_REQUIREMENTS, _installed_release("13")) or NVCC_REQUIREMENTS)
 
 
-def _major_to_install() -> int:
-    """That of a toolkit which is installed already, since the driver is likely to suit it."""
-    of_bindings = _major_of_bindings()
-    installed = [major for major in _FOR_NVRTC if _installed_toolkit(major)]
+def _toolkit_to_install() -> str:
+    """One that is installed in part already, since the driver is likely to suit it."""
+    of_bindings = _toolkit_of_bindings()
+    installed = [toolkit for toolkit in REQUIREMENTS if _installed_release(toolkit)]
     if installed and of_bindings not in installed:
         return installed[0]
-    return of_bindings if of_bindings in _FOR_NVRTC else _DEFAULT_MAJOR
+    return of_bindings if of_bindings in REQUIREMENTS else _DEFAULT_TOOLKIT
 
 
-def _major_of_bindings() -> int | None:
+def _toolkit_of_bindings() -> str:
     release = _installed("cuda-bindings")
-    return release[0] if release else None
+    return str(release[0]) if release else ""
 
 
-def _installed_toolkit(major: int) -> Release | None:
-    compiler, runtime, *_ = _FOR_NVRTC[major]
+def _installed_release(toolkit: str) -> Release | None:
+    _, _, compiler, runtime, *_ = map(_name, REQUIREMENTS[toolkit])
     return _installed(compiler) or _installed(runtime)
 
 
@@ -70,17 +89,22 @@ def _installed(package: str) -> Release | None:
     return (int(match[1]), int(match[2])) if match else None
 
 
-def _lacking(packages: list[str], major: int, release: Release | None) -> list[str]:
-    """The newest of each that is no later than `release`. Not every package comes with every release."""
-    limit = f"{major}.{release[1] + 1}" if release else major + 1
-    requirements = [f"{name}>={major},<{limit}" for name in packages if name != _CCCL_12 and not _installed(name)]
-    if _CCCL_12 in packages and (_installed(_CCCL_12) or (0, 0)) < _FIRST_CCCL_12:
-        requirements.append(f"{_CCCL_12}>=12.9,<13")
-    return requirements
+def _lacking(requirements: list[str], release: Release | None) -> list[str]:
+    """Each is to be the newest that is no later than `release`. Not every package comes with every release."""
+    lacking = []
+    for requirement in requirements:
+        name = _name(requirement)
+        installed = _installed(name)
+        if name == _CCCL_12:
+            if installed is None or installed < _FIRST_CCCL_12:
+                lacking.append(requirement)
+        elif installed is None:
+            lacking.append(f"{name}>={release[0]},<{release[0]}.{release[1] + 1}" if release else requirement)
+    return lacking
 
 
-def _pinned(package: str) -> str:
-    return f"{package}=={metadata.version(package)}"
+def _name(requirement: str) -> str:
+    return requirement.partition(">=")[0]
 
 
 def _pip_command(requirements: list[str]) -> str:

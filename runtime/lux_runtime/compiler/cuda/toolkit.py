@@ -14,33 +14,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# What compiling needs from pip, by toolkit. CUDA 12 keeps the headers of crt/ in nvcc's package.
-REQUIREMENTS = {
-    "12": [
-        "cuda-bindings>=12.9,<13",
-        "cuda-pathfinder>=1.4",
-        "nvidia-cuda-nvrtc-cu12>=12.8,<13",
-        "nvidia-cuda-runtime-cu12>=12.8,<13",
-        "nvidia-cuda-cccl-cu12>=12.9,<13",
-        "nvidia-cuda-nvcc-cu12>=12.8,<13",
-    ],
-    "13": [
-        "cuda-bindings>=13,<14",
-        "cuda-pathfinder>=1.4",
-        "nvidia-cuda-nvrtc>=13,<14",
-        "nvidia-cuda-runtime>=13,<14",
-        "nvidia-cuda-cccl>=13,<14",
-        "nvidia-cuda-crt>=13,<14",
-    ],
-}
-# Only CUDA 13 has nvcc on PyPI. Its wheels share no file with those of CUDA 12.
-NVCC_REQUIREMENTS = [
-    "nvidia-cuda-nvcc>=13,<14",
-    "nvidia-nvvm>=13,<14",
-    "nvidia-cuda-crt>=13,<14",
-    "nvidia-cuda-runtime>=13,<14",
-    "nvidia-cuda-cccl>=13,<14",
-]
 _TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH")
 _SEARCH_VARIABLES = (*_TOOLKIT_VARIABLES, "CONDA_PREFIX", "LD_LIBRARY_PATH")
 _NVRTC_LIBRARIES = "bin/**/nvrtc*.dll" if sys.platform == "win32" else "lib/libnvrtc*.so.*"
