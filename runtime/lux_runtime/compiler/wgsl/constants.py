@@ -1,91 +1,170 @@
-"""The values of a module's constant expressions, as far as sizes and bindings need them."""
+"""The values of a module's constant expressions, by the rules of the specification. What is not known is an error."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from ..text.brackets import find, inside, split
-from ..text.expressions import Number, evaluate
+from ..bindings import DTYPES
 from ..text.tokens import Token, spell
-from .module import Definition, Module
+from . import constructors, functions, operators, values
+from .members import members_of
+from .module import Definition, Module, Shape
+from .syntax import Expression, parse_list
+from .values import Composite, Number, Value
 
-_LANES = ("x", "y", "z", "w")
-_BUILT_IN_FUNCTIONS: dict[str, Callable[..., Number]] = {
-    "i32": int,
-    "u32": int,
-    "f16": float,
-    "f32": float,
-    "f64": float,
-    "bool": bool,
-    "abs": abs,
-    "min": min,
-    "max": max,
-    "pow": math.pow,
-    "sqrt": math.sqrt,
-    "log2": math.log2,
-    "ceil": lambda x: float(math.ceil(x)),
-    "floor": lambda x: float(math.floor(x)),
-    "round": lambda x: float(round(x)),
-    "clamp": lambda x, low, high: min(max(x, low), high),
-    "select": lambda false, true, condition: true if condition else false,
-    "countOneBits": int.bit_count,
-    "firstLeadingBit": lambda x: int.bit_length(x) - 1,
-    "countTrailingZeros": lambda x: int.bit_length(x & -x) - 1,
-}
+_SWIZZLES = ("xyzw", "rgba")
+_MAX_ARRAY_LENGTH = 1 << 16  # Without it, a short expression could fill the memory.
 
 
 class Constants:
     """Each method reports its errors at `where`."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, *, for_types_only: bool = False) -> None:
+        """With `for_types_only`, an override that has a type and no value counts as 1."""
         self._module = module
-        self._values: dict[str, Number] = {}
+        self._is_for_types_only = for_types_only
+        self._values: dict[str, Value] = {}
+
+    def integers(self, tokens: Sequence[Token], where: Token, minimum: int = 1) -> list[int]:
+        """The values of a list of expressions."""
+        with _reported(tokens, where):
+            numbers = [values.as_number(self._evaluate(each)) for each in parse_list(tokens)]
+        for number in numbers:
+            if not values.is_integer(number.type) or number.value < minimum:
+                need = f"an integer of at least {minimum}"
+                raise where.error(f"{spell(tokens)} is {number.value}, where {need} is needed")
+        return [number.value for number in numbers]
 
     def integer(self, tokens: Sequence[Token], where: Token, minimum: int = 1) -> int:
-        has_trailing_comma = bool(tokens) and tokens[-1].text == ","
-        value = self._evaluate(tokens[:-1] if has_trailing_comma else tokens, where)
-        if isinstance(value, float) or value < minimum:
-            raise where.error(f"{spell(tokens)} is {value}, where an integer of at least {minimum} is needed")
-        return value
+        integers = self.integers(tokens, where, minimum)
+        if len(integers) != 1:
+            raise where.error(f"expected one number, and found `{spell(tokens)}`")
+        return integers[0]
 
-    def _evaluate(self, tokens: Sequence[Token], where: Token) -> Number:
-        return evaluate(self._with_lanes_evaluated(tokens, where), self._look_up, where)
+    def type_of(self, override: Definition) -> str:
+        """The name of the scalar type that it is declared with, or that its default gives it."""
+        if override.type:
+            return self._module.resolve_type(override.type, override.first_token).name
+        with _reported(override.value, override.first_token):
+            return values.as_number(self._value_of(override.name)).type
 
-    def _with_lanes_evaluated(self, tokens: Sequence[Token], where: Token) -> list[Token]:
-        """The tokens with a number for each `TILE.x`, where TILE is a constant vector. `evaluate` has only scalars."""
-        tokens = list(tokens)
-        for index in reversed(range(len(tokens) - 2)):
-            name = tokens[index]
-            vector = self._module.definitions.get(name.text)
-            if vector and tokens[index + 1].text == "." and (lane := tokens[index + 2].text) in _LANES:
-                value = self._evaluate(_lane_expression(vector, lane), where)
-                tokens[index : index + 3] = [name._replace(text=str(value))]
-        return tokens
+    def _evaluate(self, expression: Expression) -> Value:
+        if expression.kind == "literal":
+            return values.literal(expression.text)
+        if expression.kind == "name":
+            return self._value_of(expression.text)
+        if expression.kind == "binary" and expression.text in ("&&", "||"):
+            left, right = expression.operands
+            condition = values.as_number(self._evaluate(left))
+            is_decided = condition.value == (expression.text == "||")
+            return condition if is_decided else self._evaluate(right)
+        value = self._apply(expression, [self._evaluate(operand) for operand in expression.operands])
+        # Nothing that depends on an override is abstract, not even `1 << SHIFT`.
+        return values.concrete(value) if self._uses_an_override(expression) else value
 
-    def _look_up(self, name: Token, arguments: Sequence[Number] | None) -> Number:
-        if arguments is not None:
-            return self._call(name, arguments)
-        definition = self._module.definitions.get(name.text)
-        if not definition or definition.kind not in ("const", "override") or not definition.value:
-            raise name.error(f"{name.text} has no constant value")
-        if name.text not in self._values:
-            value = self._evaluate(definition.value, name)
-            is_float = spell(definition.type) in ("f16", "f32", "f64")
-            self._values[name.text] = float(value) if is_float else value
-        return self._values[name.text]
+    def _apply(self, expression: Expression, operands: list[Value]) -> Value:
+        if expression.kind == "unary":
+            return operators.unary(expression.text, *operands)
+        if expression.kind == "binary":
+            return operators.binary(expression.text, *operands)
+        if expression.kind == "index":
+            return _element(*operands)
+        if expression.kind == "member":
+            return _member(operands[0], expression.text)
+        return self._call(expression.callee, operands)
 
-    def _call(self, name: Token, arguments: Sequence[Number]) -> Number:
-        function = self._module.resolve_type([name], name).name  # A conversion may go by an alias.
-        if function not in _BUILT_IN_FUNCTIONS:
-            raise name.error(f"{name.text} has no constant value")
-        return _BUILT_IN_FUNCTIONS[function](*arguments)
+    def _uses_an_override(self, expression: Expression) -> bool:
+        if expression.kind == "name":
+            definition = self._module.definitions.get(expression.text)
+            return definition is not None and definition.kind == "override"
+        return any(map(self._uses_an_override, expression.operands))
+
+    def _value_of(self, name: str) -> Value:
+        if name not in self._values:
+            definition = self._module.definitions.get(name)
+            if not definition or definition.kind not in ("const", "override"):
+                raise ValueError(f"{name} has no constant value")
+            self._values[name] = self._initial_value(definition)
+        return self._values[name]
+
+    def _initial_value(self, definition: Definition) -> Value:
+        if not definition.value:
+            if self._is_for_types_only and definition.type:
+                return values.exact(self.type_of(definition), 1)
+            raise ValueError(f"{definition.name} has no constant value")
+        (expression,) = parse_list(definition.value)
+        value = self._evaluate(expression)
+        if definition.type:
+            return values.converted_like(self._zero_of(definition.type), value)
+        return values.concrete(value) if definition.kind == "override" else value
+
+    def _call(self, callee: Sequence[Token], arguments: list[Value]) -> Value:
+        specifier = self._module.resolve_type(callee, callee[0])
+        name = specifier.name
+        if definition := self._module.definitions.get(name):
+            if definition.kind != "struct":
+                raise ValueError(f"{name} has no constant value")
+        elif name == "bitcast" and specifier.arguments:
+            return constructors.bitcast(self._zero_of(specifier.arguments[0]), arguments)
+        elif name == "array" and not specifier.arguments:
+            return Composite("array", tuple(values.unified(arguments)))
+        elif specifier.shape and not specifier.shape.scalar and not specifier.arguments:
+            zero = _filled(specifier.shape, Number(values.ABSTRACT_INT, 0))
+            return constructors.arranged_like(zero, arguments) if arguments else zero
+        elif name not in (*DTYPES, "array") and not specifier.shape:
+            return functions.call(name, arguments)
+        return constructors.construct(self._zero_of(callee), arguments)
+
+    def _zero_of(self, type_: Sequence[Token]) -> Value:
+        specifier = self._module.resolve_type(type_, type_[0])
+        struct = self._module.definitions.get(specifier.name)
+        if struct and struct.kind == "struct":
+            members = members_of(struct)
+            zeros = tuple(self._zero_of(member.type) for member in members)
+            return Composite("struct", zeros, names=tuple(member.name for member in members))
+        if specifier.name in DTYPES:
+            return values.exact(specifier.name, 0)
+        if shape := specifier.shape:
+            lane = values.exact(shape.scalar, 0) if shape.scalar else self._zero_of(specifier.arguments[0])
+            return _filled(shape, lane)
+        if specifier.name == "array" and len(specifier.arguments) == 2:
+            element, count = specifier.arguments
+            length = self.integer(count, type_[0])
+            if length <= _MAX_ARRAY_LENGTH:
+                return Composite("array", (self._zero_of(element),) * length)
+        raise ValueError(f"lux cannot compute a constant of type {spell(type_)}")
 
 
-def _lane_expression(vector: Definition, lane: str) -> Sequence[Token]:
-    """The argument that a vector's constructor has for this lane."""
-    opener = find(vector.value, "(", default=0)
-    arguments = split(inside(vector.value, opener), templates=False)
-    if len(arguments) == 1:
-        return arguments[0]  # It fills every lane.
-    return arguments[_LANES.index(lane)]
+@contextmanager
+def _reported(tokens: Sequence[Token], where: Token) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, ArithmeticError) as error:
+        raise where.error(f"cannot evaluate `{spell(tokens)}`: {error}") from None
+    except RecursionError:
+        raise where.error(f"cannot evaluate `{spell(tokens)}`: it refers to itself, or is nested too deeply") from None
+
+
+def _filled(shape: Shape, lane: Value) -> Composite:
+    vector = Composite("vec", (lane,) * shape.rows)
+    return Composite("mat", (vector,) * shape.columns) if shape.columns else vector
+
+
+def _element(sequence: Value, index: Value) -> Value:
+    position = values.as_number(index).value
+    if isinstance(sequence, Number) or not 0 <= position < len(sequence.items):
+        raise ValueError(f"there is no element {position}")
+    element: Value = sequence.items[position]
+    return element
+
+
+def _member(value: Value, name: str) -> Value:
+    if isinstance(value, Composite) and name in value.names:
+        return value.items[value.names.index(name)]
+    if isinstance(value, Composite) and value.kind == "vec":
+        for letters in _SWIZZLES:
+            if name and set(name) <= set(letters[: len(value.items)]):
+                lanes = tuple(value.items[letters.index(letter)] for letter in name)
+                return lanes[0] if len(lanes) == 1 else Composite("vec", lanes)
+    raise ValueError(f"there is no member {name}")

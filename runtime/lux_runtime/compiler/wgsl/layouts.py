@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from ...model.signature import Field, Type
@@ -11,11 +10,8 @@ from ..bindings import DTYPES, round_up
 from ..text.brackets import inside, split
 from ..text.tokens import Token, spell, word_at
 from .constants import Constants
-from .module import Definition, Module, TypeSpecifier
+from .module import Definition, Module, Shape, TypeSpecifier
 from .parser import read_attributes
-
-_VECTOR_OR_MATRIX = re.compile(r"(?:vec(?P<lanes>[234])|mat(?P<columns>[234])x(?P<rows>[234]))(?P<suffix>[fhiu]?)")
-_DTYPES_BY_SUFFIX = {"f": "float32", "h": "float16", "i": "int32", "u": "uint32"}
 
 
 class Layouts:
@@ -35,9 +31,9 @@ class Layouts:
         if name in DTYPES:
             return bindings.scalar(DTYPES[name])
 
-        if shape := _VECTOR_OR_MATRIX.fullmatch(name):
-            if shape["suffix"]:
-                return _vector_or_matrix(shape, bindings.scalar(_DTYPES_BY_SUFFIX[shape["suffix"]]))
+        if shape := specifier.shape:
+            if shape.scalar:
+                return _vector_or_matrix(shape, bindings.scalar(DTYPES[shape.scalar]))
             if specifier.arguments:
                 return _vector_or_matrix(shape, self.type_of(specifier.arguments[0], where))
         if name == "atomic" and specifier.arguments:
@@ -79,9 +75,9 @@ class Layouts:
         return bindings.struct(struct.name, fields, round_up(end, struct_align), struct_align)
 
 
-def _vector_or_matrix(shape: re.Match[str], element: Type) -> Type:
-    if shape["lanes"]:
-        return bindings.vector(element, int(shape["lanes"]))
-    columns, rows = int(shape["columns"]), int(shape["rows"])
-    column = bindings.vector(element, rows)
-    return bindings.sequence(column, columns, column.align, f"mat{columns}x{rows}<{element.spelling}>")
+def _vector_or_matrix(shape: Shape, element: Type) -> Type:
+    column = bindings.vector(element, shape.rows)
+    if not shape.columns:
+        return column
+    spelling = f"mat{shape.columns}x{shape.rows}<{element.spelling}>"
+    return bindings.sequence(column, shape.columns, column.align, spelling)

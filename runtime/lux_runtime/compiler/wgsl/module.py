@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from ..text.tokens import Token
 Attributes = dict[str, Sequence[Token]]  # The tokens within each one's brackets, by its name.
 
 _STAGES = ("compute", "vertex", "fragment")
+_VECTOR_OR_MATRIX = re.compile(r"(?:vec|mat(?P<columns>[234])x)(?P<rows>[234])(?P<suffix>[fhiu]?)")
+_SCALARS_BY_SUFFIX = {"f": "f32", "h": "f16", "i": "i32", "u": "u32", "": ""}
 
 
 class Definition(NamedTuple):
@@ -38,11 +41,26 @@ class Definition(NamedTuple):
         return self.first_token.error(message)
 
 
+class Shape(NamedTuple):
+    """What the name of a vector's or a matrix's type tells."""
+
+    columns: int  # 0 for a vector.
+    rows: int
+    scalar: str  # Empty if the name has no suffix.
+
+
 class TypeSpecifier(NamedTuple):
     """`name<arguments>`."""
 
     name: str
     arguments: list[Sequence[Token]]
+
+    @property
+    def shape(self) -> Shape | None:
+        match = _VECTOR_OR_MATRIX.fullmatch(self.name)
+        if not match:
+            return None
+        return Shape(int(match["columns"] or 0), int(match["rows"]), _SCALARS_BY_SUFFIX[match["suffix"]])
 
 
 class Module:

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from ...model import param_text
 from ...model.signature import TemplateParameter
 from ...model.variants import Specialization, Value
-from ..text.expressions import parse_number
-from ..text.tokens import Token, spell, tokenize, words_of
+from ..text.tokens import spell, tokenize, words_of
+from .constants import Constants
 from .module import Definition, Module
-
-_SCALAR_TYPES = ("i32", "u32", "f32", "f16", "f64", "bool")
-_INTEGER_SUFFIXES = {"i": "i32", "u": "u32"}
-_FLOAT_SUFFIXES = {"f": "f32", "h": "f16"}
 
 
 def template_parameters_among(definitions: Iterable[Definition]) -> tuple[TemplateParameter, ...]:
@@ -29,10 +25,12 @@ def set_overrides(module: Module, specialization: Specialization, macros: Mappin
     values = specialization.assign(template_parameters_among(module.definitions.values()))
     names_of_variant = {"LUX_DTYPE", "LUX_SIZE", *dict(specialization.params)}
     of_variant = {name: body for name, body in macros.items() if name in names_of_variant}
+    constants = Constants(module, for_types_only=True)
+    type_names = {name: constants.type_of(module.definitions[name]) for name in values}
     for name, given in values.items():
         value = param_text.expanded(given, of_variant) if isinstance(given, str) else given
         override = module.definitions[name]
-        type_name = _scalar_type(module, override.type or override.value) or "i32"
+        type_name = type_names[name]
         if type_name in ("i32", "u32") and not isinstance(value, int | str):
             raise override.error(f"the override {name} is an {type_name}, and cannot be {value!r}")
         module.definitions[name] = _with_value(override, type_name, _literal(value, type_name))
@@ -54,26 +52,3 @@ def _with_value(override: Definition, type_name: str, literal: str) -> Definitio
     type_index = 3  # The type follows `override name :`.
     equals_index = words_of(tokens).index("=")
     return override._replace(tokens=tokens, type=tokens[type_index:equals_index], value=tokens[equals_index + 1 : -1])
-
-
-def _scalar_type(module: Module, tokens: Sequence[Token]) -> str | None:
-    """The scalar type that a type or an initialiser comes to. It is None for an abstract integer."""
-    has_abstract_float = False
-    for token in tokens:
-        word = token.text
-        if word in _SCALAR_TYPES:
-            return word
-        if word in ("true", "false"):
-            return "bool"
-        definition = module.definitions.get(word)
-        if definition and (type_name := _scalar_type(module, definition.type or definition.value)):
-            return type_name
-        if token.is_number:
-            is_float = isinstance(parse_number(word), float)
-            if is_float and word.endswith("lf"):
-                return "f64"
-            suffixes = _FLOAT_SUFFIXES if is_float else _INTEGER_SUFFIXES
-            if word[-1] in suffixes:
-                return suffixes[word[-1]]
-            has_abstract_float = has_abstract_float or is_float
-    return "f32" if has_abstract_float else None

@@ -97,7 +97,7 @@ def _definition(kind: str, whole: Sequence[Token], attributes: Attributes, conte
     if kind in _KINDS_WITH_A_BODY:
         return definition._replace(value=content[1:])
     colon_index = name_index + 1
-    equals_index = words.index("=") if "=" in words else len(words)
+    equals_index = find(content, "=", start=colon_index, default=len(words))
     return definition._replace(
         qualifiers=[word for word in words[:name_index] if word.isidentifier()],
         type=content[colon_index + 1 : equals_index],

@@ -8,7 +8,6 @@ from ...model.errors import CompileError
 from ...model.signature import Field, Opaque, Signature, TemplateParameter, triple
 from .. import bindings
 from ..reading import WORKGROUP_VARIABLE_ALIGN
-from ..text.brackets import split
 from ..text.tokens import spell, words_of
 from .constants import Constants
 from .layouts import Layouts
@@ -47,7 +46,7 @@ class Reflection:
         return tuple(sorted(parameters, key=lambda parameter: parameter.binding))
 
     def signature(self, entry_point: Definition) -> Signature:
-        sizes = split(entry_point.attributes.get("workgroup_size", ()), templates=False)
+        sizes = self._constants.integers(entry_point.attributes.get("workgroup_size", ()), entry_point.first_token)
         if not 1 <= len(sizes) <= 3:
             raise entry_point.error(f"{entry_point.name} needs a @workgroup_size of one to three numbers")
         shared_bytes = sum(map(self._workgroup_bytes, self._variables_used_by(entry_point)))
@@ -56,7 +55,7 @@ class Reflection:
             name=entry_point.name,
             symbol=entry_point.name,
             parameters=self.parameters(entry_point),
-            fixed_block=triple([self._constants.integer(size, entry_point.first_token) for size in sizes]),
+            fixed_block=triple(sizes),
             shared_bytes=shared_bytes,
             features=self._features,
             measures_arrays=any("arrayLength" in words_of(definition.tokens) for definition in used),

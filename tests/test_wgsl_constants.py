@@ -1,0 +1,187 @@
+"""Our values of WGSL's constant expressions, against those that a kernel reports.
+
+Set SHADER_CASES to draw more than CI does.
+"""
+
+import os
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import lux_runtime as lux
+from lux_runtime.backends import devices
+from lux_runtime.compiler.text.tokens import tokenize
+from lux_runtime.compiler.wgsl.constants import Constants
+from lux_runtime.compiler.wgsl.parser import parse
+
+pytestmark = pytest.mark.webgpu
+
+CASES = int(os.environ.get("SHADER_CASES", "500"))
+CASES_TO_A_SHADER = 250
+OUT = "@group(0) @binding(0) var<storage, read_write> out: array<u32>;\n"
+HEAD = """
+    alias Pair = vec2<u32>;
+    struct Tile { w: u32, h: i32, scale: f32, on: bool, pair: Pair }
+    const TILE = Tile(24, -5, 0.1, true, vec2(3, 9));
+    const HALF = vec2u(16, 18) / 2u;
+    const SIZES = array(4u, 6, 4000000000);
+    const GRID: array<array<i32, 2>, 2> = array(array(1, -2), array(3, 4));
+    const TURN = mat2x3f(1, 2.5, 3, 4, 5, 0.6);
+    const WHOLE = 7;
+    const THIRD = 1.0 / 3;
+    const ROUNDED: f32 = 16777217;
+"""
+LEAVES = {
+    "u32": "0u 1u 3u 7u 31u 256u 0xFFFFFFFFu 0x80000000u TILE.w TILE.pair.y HALF.x HALF[1] SIZES[1] SIZES[2] u32()",
+    "i32": "0i 1i 2i 7i (-1i) (-9i) 2147483647i 65536i TILE.h GRID[0][1] Tile().h",
+    "f32": "0.5f 2f 0.1f 2.5f (-3.5f) 1e3f 16777216f 0x1p-3f 5e9f TILE.scale TURN[1].z ROUNDED",
+    "bool": "true false TILE.on",
+    "int": "0 1 2 5 12 (-7) (0xe+1) 4294967296 WHOLE",
+    "float": "0.1 .5 2. 8.0 (-1.5) 1e2 16777217.0 THIRD",
+}
+ABSTRACT = {"u32": "int", "i32": "int", "f32": "float", "float": "int"}
+BIT_FUNCTIONS = "countOneBits countLeadingZeros countTrailingZeros firstLeadingBit firstTrailingBit reverseBits"
+FLOAT_FUNCTIONS = "floor ceil round trunc fract sqrt exp2 log2 saturate sign"
+
+
+class Expressions:
+    """Draws expressions of a type, with `lanes` of 1 for a scalar. "int" and "float" are the abstract types."""
+
+    def __init__(self, seed, leaves=LEAVES):
+        self.random = random.Random(seed)
+        self.leaves = leaves
+
+    def pick(self, words):
+        return self.random.choice(words.split())
+
+    def draw(self, type_, lanes, depth):
+        if depth <= 0:
+            return self.vector(type_, lanes, 0) if lanes > 1 else self.pick(self.leaves[type_])
+        forms = [self.operation, self.operation, self.call, self.swizzle, self.select]
+        forms.append(self.vector if lanes > 1 else self.element)
+        if type_ not in ("int", "float"):
+            forms.append(self.conversion)
+        return self.random.choice(forms)(type_, lanes, depth - 1)
+
+    def convertible(self, type_, lanes, depth):
+        return self.draw(ABSTRACT.get(type_, type_) if self.random.random() < 0.3 else type_, lanes, depth)
+
+    def vector(self, type_, lanes, depth):
+        if self.random.random() < 0.2:
+            return f"vec{lanes}({self.draw(type_, 1, depth)})"
+        first = self.random.randrange(1, lanes)
+        name = f"vec{lanes}" if type_ in ("int", "float") else self.pick(f"vec{lanes} vec{lanes}<{type_}>")
+        return f"{name}({self.draw(type_, first, depth)}, {self.convertible(type_, lanes - first, depth)})"
+
+    def element(self, type_, _lanes, depth):
+        items = f"{self.draw(type_, 1, depth)}, {self.convertible(type_, 1, depth)}"
+        return f"{self.pick('array vec2')}({items})[{self.pick('0 1u')}]"
+
+    def swizzle(self, type_, lanes, depth):
+        count = self.random.randint(2, 4)
+        letters = self.random.choices(self.pick("xyzw rgba")[:count], k=lanes)
+        return f"{self.draw(type_, count, depth)}.{''.join(letters)}"
+
+    def select(self, type_, lanes, depth):
+        if lanes == 1:
+            operands = self.draw(type_, 1, depth), self.convertible(type_, 1, depth), self.draw("bool", 1, depth)
+        else:  # wgpu aborts if it has to select among vectors that are made of vectors.
+            operands = [self.flat_vector(each, lanes, depth) for each in (type_, type_, "bool")]
+        return f"select({', '.join(operands)})"
+
+    def flat_vector(self, type_, lanes, depth):
+        return f"vec{lanes}({', '.join(self.draw(type_, 1, depth - 1) for _ in range(lanes))})"
+
+    def conversion(self, type_, lanes, depth):
+        source = self.draw(self.random.choice(list(LEAVES)), lanes, depth)
+        return f"vec{lanes}<{type_}>({source})" if lanes > 1 else f"{type_}({source})"
+
+    def operation(self, type_, lanes, depth):
+        if type_ == "bool" and self.random.random() < 0.6:
+            type_, signs = self.pick("u32 i32 f32 int float"), "== != < <= > >="
+        elif type_ == "bool":
+            signs = "& | !" if lanes > 1 else "& | && || !"
+        else:
+            signs = "+ - * / %" if type_ in ("f32", "float") else "+ - * / % & | ^ << >> ~"
+        sign, left = self.pick(signs), self.draw(type_, lanes, depth)
+        if sign in ("!", "~"):
+            return f"({sign}{left})"
+        if sign in ("<<", ">>"):
+            count = self.pick("0u 1u 4u 31u")
+            return f"({left} {sign} {f'vec{lanes}({count})' if lanes > 1 else count})"
+        right_lanes = self.random.choice([1, lanes]) if sign in "+-*/%" else lanes
+        return f"({left} {sign} {self.convertible(type_, right_lanes, depth)})"
+
+    def call(self, type_, lanes, depth):
+        if type_ == "bool" and lanes > 1:
+            return self.operation(type_, lanes, depth)
+        if type_ == "bool":
+            return f"{self.pick('all any')}({self.draw(type_, 3, depth)})"
+        if lanes == 1 and self.random.random() < 0.1:
+            return f"dot({self.draw(type_, 2, depth)}, {self.draw(type_, 2, depth)})"
+        own = {"int": "sign", "u32": BIT_FUNCTIONS, "i32": BIT_FUNCTIONS}.get(type_, f"{FLOAT_FUNCTIONS} pow step")
+        name = self.pick(self.random.choice(["abs min max clamp", own]))
+        count = {"min": 2, "max": 2, "pow": 2, "step": 2, "clamp": 3}.get(name, 1)
+        others = [self.convertible(type_, lanes, depth) for _ in range(count - 1)]
+        return f"{name}({', '.join([self.draw(type_, lanes, depth), *others])})"
+
+    def case(self):
+        """A u32 that shows each bit of an integer, or a float to well within what an f32 holds."""
+        type_ = self.pick("u32 u32 i32 i32 f32 bool int float")
+        expression = self.draw(type_, 1, self.random.randint(1, 3))
+        if type_ in ("f32", "float"):
+            return f"u32(i32({expression} * 1024))"
+        return f"u32(({expression}) & 0xFFFFFFFF)" if type_ == "int" else f"u32({expression})"
+
+
+def wgsl(text):
+    return lux.compile(lux.KernelSource.from_string(text, lux.Language.WGSL))
+
+
+def our_value(head, expression):
+    """None if we refuse it."""
+    tokens = tokenize(expression)
+    try:
+        return Constants(parse(tokenize(head), lenient=False)).integer(tokens, tokens[0], minimum=0)
+    except lux.CompileError:
+        return None
+
+
+def wgpu_takes(head, declaration):
+    import wgpu
+
+    device = devices.open_device("webgpu").native
+    try:
+        module = device.create_shader_module(code=f"{head}{declaration} @compute @workgroup_size(1) fn main() {{}}")
+    except wgpu.GPUError:
+        return False
+    return module is not None
+
+
+def reported_values(head, keyword, expressions):
+    declarations = "".join(f"{keyword} c{index} = {each};\n" for index, each in enumerate(expressions))
+    stores = "".join(f"out[{index}] = c{index};\n" for index in range(len(expressions)))
+    out = np.full(len(expressions), 0xDEAD, np.uint32)
+    wgsl(f"{head}{OUT}{declarations}@compute @workgroup_size(1) fn main() {{ {stores} }}")(out, grid=1)
+    return out.tolist()
+
+
+def test_drawn_constant_expressions_have_the_values_that_a_kernel_sees():
+    expressions = Expressions(seed=16)
+    counts, ours = Counter(), {}
+    for _ in range(CASES):
+        case = expressions.case()
+        value, is_taken = our_value(HEAD, case), wgpu_takes(HEAD, f"const c = {case};")
+        counts[f"lux {'refuses' if value is None else 'takes'}, wgpu {'takes' if is_taken else 'refuses'}"] += 1
+        if value is not None and is_taken:
+            ours[case] = value
+    cases, theirs = list(ours), {}
+    for start in range(0, len(cases), CASES_TO_A_SHADER):
+        batch = cases[start : start + CASES_TO_A_SHADER]
+        theirs |= zip(batch, reported_values(HEAD, "const", batch), strict=True)
+    print(dict(counts), f"{len(ours)} distinct ones compared")
+    assert {case: (ours[case], theirs[case]) for case in cases if ours[case] != theirs[case]} == {}
+    assert counts["lux takes, wgpu takes"] > 0.6 * CASES
+    assert counts["lux refuses, wgpu takes"] < 0.05 * CASES
