@@ -1,12 +1,12 @@
 """PTX, cubins, fatbins and SPIR-V as inputs."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
 
 import lux_runtime as lux
+from shaders import tool
 from support import AXPY_CU, arrays, assert_close, needs_nvrtc, python, run
 
 GLSL = """#version 450
@@ -25,10 +25,6 @@ void main() {
     if (i < n) result[i] = (NEGATE ? -a : a) * x[i] * GAIN + shift.z + mix_[1].y;
 }
 """
-
-
-def tool(name):
-    return shutil.which(name) or pytest.skip(f"needs {name}")
 
 
 @pytest.fixture(scope="module")
@@ -78,20 +74,6 @@ def test_spirv_runs_embedded_specialised_and_loaded(sample, spirv):
         x, _, out = arrays(333)
         kernel(2.0, (0, 0, 1), [[0, 0, 0], [0, 10, 0]], x, out, 333, threads=333)
         assert_close(out, 2 * x * gain + 11)
-
-
-@pytest.mark.webgpu
-def test_arithmetic_on_specialization_constants_is_as_in_the_shader(tmp_path):
-    (tmp_path / "k.comp").write_text("""#version 450
-        layout(local_size_x = 1) in;
-        layout(constant_id = 0) const int N = -7;
-        layout(binding = 0) buffer Out { int result[]; };
-        void main() { result[0] = N / 2; result[1] = N / -2; result[2] = N * 3; }
-    """)
-    run(tool("glslangValidator"), "-V", "k.comp", "-o", "k.spv", cwd=tmp_path)
-    out = np.full(3, 99, np.int32)
-    lux.load_binary((tmp_path / "k.spv").read_bytes(), "main")(out, grid=1)
-    assert out.tolist() == [-3, 3, -21]
 
 
 @pytest.mark.webgpu

@@ -1,9 +1,7 @@
-"""Our values of WGSL's constant expressions, against those that a kernel reports.
+"""Our values of WGSL's constant expressions, against those that a kernel reports."""
 
-Set SHADER_CASES to draw more than CI does.
-"""
-
-import os
+import contextlib
+import math
 import random
 from collections import Counter
 
@@ -15,10 +13,11 @@ from lux_runtime.backends import devices
 from lux_runtime.compiler.text.tokens import tokenize
 from lux_runtime.compiler.wgsl.constants import Constants
 from lux_runtime.compiler.wgsl.parser import parse
+from shaders import SCALE, wgsl
 
 pytestmark = pytest.mark.webgpu
 
-CASES = int(os.environ.get("SHADER_CASES", "500"))
+CASES = 400 * SCALE
 CASES_TO_A_SHADER = 250
 OUT = "@group(0) @binding(0) var<storage, read_write> out: array<u32>;\n"
 HEAD = """
@@ -136,10 +135,6 @@ class Expressions:
         return f"u32(({expression}) & 0xFFFFFFFF)" if type_ == "int" else f"u32({expression})"
 
 
-def wgsl(text):
-    return lux.compile(lux.KernelSource.from_string(text, lux.Language.WGSL))
-
-
 def our_value(head, expression):
     """None if we refuse it."""
     tokens = tokenize(expression)
@@ -183,5 +178,109 @@ def test_drawn_constant_expressions_have_the_values_that_a_kernel_sees():
         theirs |= zip(batch, reported_values(HEAD, "const", batch), strict=True)
     print(dict(counts), f"{len(ours)} distinct ones compared")
     assert {case: (ours[case], theirs[case]) for case in cases if ours[case] != theirs[case]} == {}
-    assert counts["lux takes, wgpu takes"] > 0.6 * CASES
-    assert counts["lux refuses, wgpu takes"] < 0.05 * CASES
+    assert counts["lux takes, wgpu takes"] > 0.8 * CASES
+    assert counts["lux refuses, wgpu takes"] == 0
+
+
+OVERRIDES = "override WIDE = 24u; override DEEP = -5; override SCALE = 0.1; override ON = WIDE > 3;\n"
+WITH_OVERRIDES = {
+    **LEAVES,
+    "u32": "WIDE WIDE 3u 0xFFFFFFFFu",
+    "i32": "DEEP DEEP 7i 65536i",
+    "f32": "SCALE SCALE 2.5f 1e3f",
+    "bool": "ON ON false",
+}
+
+
+def test_drawn_defaults_of_overrides_have_the_values_that_a_kernel_sees():
+    """wgpu evaluates these only when it makes the pipeline, and refuses more of them. So each has a kernel."""
+    expressions, head = Expressions(seed=17, leaves=WITH_OVERRIDES), HEAD + OVERRIDES
+    results = {}
+    for _ in range(CASES // 20):
+        case = expressions.case()
+        if (value := our_value(head, case)) is not None:
+            with contextlib.suppress(lux.CompileError):
+                results[case] = value, *reported_values(head, "override", [case])
+    print(f"{len(results)} distinct ones compared")
+    assert {case: pair for case, pair in results.items() if pair[0] != pair[1]} == {}
+    assert len(results) > CASES // 60
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"),
+    [
+        ("HALF.x", 8),
+        ("array<u32, 2>(3, SIZES[0])[1], TILE.pair.yx.y", 12),
+        ("~0u >> 27", 31),
+        ("u32(exp2(4.0)) + u32(length(vec2(3.0, 4.0)))", 21),
+        ("u32(ROUNDED) - 16777210", 6),
+        ("4294967295u + 3u", 2),
+        ("select(2, 5, WHOLE == 7 || WHOLE < 0), 1 << (WIDE / 12),", 20),
+    ],
+)
+def test_a_launch_by_threads_covers_them_all_whatever_sizes_the_workgroup(size, expected):
+    kernel = wgsl(f"""{HEAD}{OVERRIDES}{OUT}
+        @compute @workgroup_size({size})
+        fn main(@builtin(global_invocation_id) id: vec3u) {{
+            if id.x < 64 {{ out[id.x] = id.x; }}
+        }}
+    """)
+    out = np.full(64, 0xDEAD, np.uint32)
+    kernel(out, threads=64)
+    assert out.tolist() == list(range(64))
+    assert our_block_size(size) == expected
+
+
+def our_block_size(size):
+    tokens = tokenize(size)
+    return math.prod(Constants(parse(tokenize(HEAD + OVERRIDES), lenient=False)).integers(tokens, tokens[0]))
+
+
+def test_bindings_and_lengths_are_constant_expressions_too():
+    kernel = wgsl(f"""{HEAD}
+        @group(HALF.x - 7) @binding(GRID[1][0]) var<storage, read_write> a: array<u32, select(1, HALF.y, WHOLE == 7)>;
+        @compute @workgroup_size(1) fn main() {{ a[8] = 5; }}
+    """)
+    kernel(a := np.zeros(9, np.uint32), grid=1)
+    assert a[8] == 5
+    with pytest.raises(lux.ArgumentError, match="at least 36 bytes"):
+        kernel(a[:8], grid=1)
+
+
+@pytest.mark.parametrize(
+    ("size", "reason"),
+    [
+        ("4 / (WHOLE - 7)", "divides by zero"),
+        ("SIZES[3]", "no element 3"),
+        ("HALF.z", "no member z"),
+        ("1u << 32", "cannot be shifted by 32"),
+        ("1u + 1i", "both u32 and i32"),
+        ("u32(determinant(mat2x2f(2, 0, 0, 2)))", "lux cannot compute determinant"),
+        ("LOOP", "refers to itself"),
+        ("HALF", "a scalar is needed"),
+        ("2.0", "an integer of at least 1"),
+    ],
+)
+def test_a_size_that_cannot_be_worked_out_is_an_error_at_its_line(size, reason):
+    with pytest.raises(lux.CompileError, match=f"wgsl:1: .*{reason}"):
+        wgsl(f"@compute @workgroup_size({size}) fn main() {{}} const LOOP = LOOP + 1; {HEAD}")
+
+
+def test_an_override_that_is_set_keeps_the_type_of_its_default(sample):
+    source = f"""{HEAD}{OUT}
+        override BASE: u32;
+        override IS_WIDE = BASE > 3u;
+        override MASK = HALF.x;
+        override PART = f32(TILE.w) / 5;
+        @compute @workgroup_size(1) fn main() {{
+            out[0] = select(1u, 2u, IS_WIDE); out[1] = MASK >> 28; out[2] = u32(7 / PART * 10);
+        }}
+    """
+    out = np.zeros(3, np.uint32)
+    sample({"kernels/k.wgsl": source}).entry("k").variant(BASE=1, IS_WIDE=True, MASK=0xF0000000, PART=2)(out, grid=1)
+    assert out.tolist() == [2, 15, 35]
+
+
+def test_a_select_that_aborts_wgpu_is_an_exception():
+    with pytest.raises(lux.CompileError, match="wgpu aborts.*select"):
+        wgsl("const A = select(vec3(1, vec2(2, 3)), vec3(4), true); @compute @workgroup_size(1) fn main() {}")

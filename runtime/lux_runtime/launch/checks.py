@@ -9,7 +9,8 @@ from __future__ import annotations
 from ..interop.view import WORD_BYTES
 from ..model import dtypes
 from ..model.record import Record
-from ..model.signature import Pointer, Strided, Vector, dtype_in, is_class, is_value, is_writable
+from ..model.signature import Pointer, Strided, Struct, Vector, dtype_in, is_class, is_value, is_writable
+from .padding import has_field, unpadded_rows
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ..interop.view import RecordFields
-    from ..model.signature import Field, Struct
+    from ..model.signature import Field
 
 
 class Check(Record):
@@ -29,18 +30,6 @@ class Check(Record):
     need: str  # For the message.
     got: str = "{value}"  # For the message too. It may show `value`, which is the attribute, and its `subject`.
     unless_empty: bool = False  # Whether a launch of no threads is exempt.
-
-
-def _has_field(fields: RecordFields, wanted: tuple[str, int, str]) -> bool:
-    """The field at the wanted offset may have another name, but the wanted name may not lie elsewhere."""
-    wanted_name, wanted_offset, wanted_dtype = wanted
-    names = [name for name, *_ in fields]
-    return any(
-        offset == wanted_offset
-        and dtype in (wanted_dtype, dtypes.RECORDS)
-        and (name == wanted_name or wanted_name not in names)
-        for name, offset, dtype, *_ in fields
-    )
 
 
 def _mirrors(fields: RecordFields, wanted: tuple[Struct, int]) -> bool:
@@ -65,7 +54,7 @@ TESTS: dict[str, tuple[Callable[[Any, Any], object], str | None]] = {
     "is at least": (lambda value, operand: value >= operand, "{value} >= {operand}"),
     "is a multiple of": (lambda value, operand: not value % operand, "not {value} % {operand}"),
     "is aligned to": (lambda value, operand: not value & (operand - 1), "not {value} & ({operand} - 1)"),
-    "has the field": (_has_field, None),
+    "has the field": (has_field, None),
     "mirrors the field": (_mirrors, None),
     "fits the shape": (_fits_shape, "{function}({value}, {operand})"),
 }
@@ -75,7 +64,6 @@ _CONTIGUOUS = Check(
     "is_contiguous", "is true", None, "a C-contiguous array", "a strided or transposed view of shape {subject.shape}"
 )
 _WRITABLE = Check("writable", "is true", None, "a writable array", "a read-only one")
-_ROWS_OF_FOUR = Check("row_length", "differs from", 3, "rows of 4, since a vec3 is padded", "shape {subject.shape}")
 
 
 def checks_of(parameter: Field) -> Iterator[Check]:
@@ -138,8 +126,9 @@ def _element_checks(pointer: Pointer) -> Iterator[Check]:
         yield Check("dtype", "is one of", (*allowed, *pointer.packed), f"an array of {(*pointer.packed, dtype)[0]}")
     if takes_records and stride:
         yield Check("record_bytes", "equals", stride, f"records of {stride} bytes", "records of {value}")
-    if isinstance(pointer.element, Vector) and pointer.element.count == 3 and stride == 4 * lane_size:
-        yield _ROWS_OF_FOUR
+    for length, (padded_length, padded_type) in unpadded_rows(pointer.element, stride).items():
+        need = f"rows of {padded_length}, since {padded_type.spelling} is padded"
+        yield Check("row_length", "differs from", length, need, "shape {subject.shape}")
 
 
 def points_to_chars(pointer: Pointer) -> bool:
@@ -181,10 +170,12 @@ def _field_checks(pointer: Pointer) -> Iterator[Check]:
             need = f"records with {field} at byte {field.offset}"
             yield Check("fields", "mirrors the field", (pointer.element, index), need, "{subject.field_summary}")
         return
-    known = [(field, dtype) for field in fields if (dtype := dtype_in(field.type))]
-    for field, dtype in known:
+    for field in fields:
         need = f"records with {field} at byte {field.offset}"
-        yield Check("fields", "has the field", (field.name, field.offset, dtype), need, "{subject.field_summary}")
+        if isinstance(field.type, (Vector, Struct)):
+            need += f", laid out as its {field.type.size} bytes are, with any padding"
+        yield Check("fields", "has the field", field, need, "{subject.field_summary}")
+    known = [dtype for field in fields if (dtype := dtype_in(field.type))]
     if fields and len(known) == len(fields):
-        allowed = tuple(sorted({"uint8", *(dtype for _, dtype in known)}))
+        allowed = tuple(sorted({"uint8", *known}))
         yield Check("number_dtype", "is one of", allowed, f"records, or an array of {' or '.join(allowed)}")

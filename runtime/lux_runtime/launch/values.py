@@ -30,6 +30,8 @@ def pack(type_: Type, value: Any) -> bytes:
         return _laid_out(type_, value, raw)
     # Bytes and ctypes structures come laid out. A NumPy record is packed by its fields' names, where those are known.
     is_laid_out = raw is not None and not hasattr(value, "dtype")
+    if isinstance(type_, Struct) and type_.is_rearranged and is_laid_out:
+        raise Mismatch("a dict, a sequence or a NumPy record, since wgpu needs another layout for it", describe(value))
     if isinstance(type_, Struct) and type_.fields and not is_laid_out:
         return _pack_struct(type_, value)
     if raw is not None and type_.size in (0, len(raw)):

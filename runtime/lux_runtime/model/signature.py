@@ -61,6 +61,7 @@ class Struct(Type, kw_only=True):
     fields: tuple[Field, ...] = ()  # Empty where they are not known.
     dtype: str | None = None  # If all of its numbers have one.
     name: str = ""  # That of a C++ class whose fields are known, though it may have none. A union's fields overlap.
+    is_rearranged: bool = False  # Whether its layout is not its source's. Then no caller can lay it out.
 
 
 class BitField(Type, kw_only=True):

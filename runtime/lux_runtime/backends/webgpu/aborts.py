@@ -8,13 +8,22 @@ import sys
 
 from ...compiler import disk_cache
 from ...model.errors import CompileError
+from ...model.signature import Struct, Vector
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ...model.compilation import Compiled
-    from ...model.signature import Signature
+    from ...model.signature import Signature, Type
 
-_POINTER_PARAMETER = re.compile(rb"\bptr\s*<")  # All WGSL that is known to abort has one.
+# All WGSL that is known to abort matches one of these, or has a uniform that `_nests_two_row_matrix`.
+_POINTER_PARAMETER = re.compile(rb"\bptr\s*<")
+_SELECT_OF_NESTED_VECTORS = re.compile(rb"\bselect\s*\([^;]*?\bvec[34][\w<>]*\([^;()]*\bvec[23]")
+_TWO_ROW_MATRIX = re.compile(r"mat[234]x2<")
+_CAUSE_IN_ANY_LANGUAGE = "a matrix of two rows in a nested struct of a uniform"
+_CAUSES_IN_WGSL = (
+    "passing a function a pointer into an array of arrays, as in f(&m[i])",
+    "a select among constant vectors that are made of vectors, such as vec3(vec2(1, 2), 3)",
+)
 _CHILD = """\
 import sys, wgpu
 entry_point, target, *features = sys.argv[1:]
@@ -25,18 +34,17 @@ print("ready", flush=True)
 try:
     module = device.create_shader_module(code=code if target else code.decode())
     device.create_compute_pipeline(layout="auto", compute={"module": module, "entry_point": entry_point})
-except wgpu.GPUError:
-    pass
+except wgpu.GPUError as error:
+    sys.exit("device is lost" in str(error))  # That would end every later launch on it.
 """
 
 
 def try_in_child_process(compiled: Compiled, signature: Signature, path: str) -> None:
     """Raises CompileError if making the pipeline aborts. A pass is kept in the disk cache."""
-    is_spirv = bool(compiled.targets)
     has_no_interpreter = getattr(sys, "frozen", False)
-    if has_no_interpreter or not (is_spirv or _POINTER_PARAMETER.search(compiled.data)):
+    if has_no_interpreter or not _may_abort(compiled, signature):
         return
-    key = disk_cache.digest("does not abort", sys.modules["wgpu"].__version__, compiled.data, signature.symbol)
+    key = disk_cache.digest("spares the device", sys.modules["wgpu"].__version__, compiled.data, signature.symbol)
     if disk_cache.get(key) is not None:
         return
     import subprocess
@@ -51,12 +59,25 @@ def try_in_child_process(compiled: Compiled, signature: Signature, path: str) ->
     disk_cache.put(key, b"")
 
 
+def _may_abort(compiled: Compiled, signature: Signature) -> bool:
+    is_spirv = bool(compiled.targets)
+    if is_spirv or _POINTER_PARAMETER.search(compiled.data) or _SELECT_OF_NESTED_VECTORS.search(compiled.data):
+        return True
+    return any(_nests_two_row_matrix(parameter.type) for parameter in signature.parameters)
+
+
+def _nests_two_row_matrix(type_: Type) -> bool:
+    if isinstance(type_, Vector):
+        return _nests_two_row_matrix(type_.element)
+    member_types = [field.type for field in type_.fields] if isinstance(type_, Struct) else []
+    return any(_TWO_ROW_MATRIX.match(each.spelling) or _nests_two_row_matrix(each) for each in member_types)
+
+
 def abort_error(path: str, entry_point: str, output: str) -> CompileError:
     """`output` is what the process printed before it died."""
     message = f"wgpu aborts while it compiles {entry_point}"
     if panic := re.search(r"panicked at [^\n]*\n([^\n]*)", output):
         message += f" ({panic[1].strip()})"
-    message += "."
-    if path.lower().endswith(".wgsl"):
-        message += " One known cause is passing a function a pointer into an array of arrays, as in f(&m[i])."
+    causes = (*(_CAUSES_IN_WGSL if path.lower().endswith(".wgsl") else ()), _CAUSE_IN_ANY_LANGUAGE)
+    message += f". It is known to do so for {'; '.join(causes)}."
     return CompileError.at(path, None, message)

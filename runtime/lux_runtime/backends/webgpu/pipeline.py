@@ -6,7 +6,7 @@ import re
 
 import wgpu
 
-from ...model.errors import BackendUnavailable, LuxError
+from ...model.errors import BackendUnavailable, CompileError, LuxError
 from ...model.signature import Opaque, Pointer, Sampler, Texture, is_value
 
 TYPE_CHECKING = False
@@ -65,9 +65,13 @@ def _group_count(signature: Signature) -> int:
 
 
 def _located(error: Exception, compiled: Compiled, path: str) -> LuxError:
-    from ...compiler.wgsl import locate
+    from ...compiler.spirv.limits import with_advice
+    from ...compiler.wgsl.rendering import locate, without_preamble
 
-    located = locate("" if compiled.targets else compiled.data.decode(), str(error), path)
+    if compiled.targets:
+        located = CompileError.at(path, None, with_advice(without_preamble(str(error))))
+    else:
+        located = locate(compiled.data.decode(), str(error), path)
     if re.search(r"Capabilit|not supported in the current environment", str(error)):
         return BackendUnavailable(f"the device lacks a feature: {located}")  # Another device may take the source.
     return located

@@ -1,6 +1,7 @@
 """SPIR-V: reflected, and rewritten into the subset that wgpu takes.
 
-Specialization constants are frozen into the module, and push constants become a uniform buffer.
+Specialization constants are frozen into the module, and push constants become a uniform buffer. What wgpu would
+misread is refused.
 """
 
 from __future__ import annotations
@@ -8,12 +9,17 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ...model.compilation import Compiled, Request
+from ...model.errors import CompileError
 from ...model.signature import Declaration, TemplateParameter
 from ..reading import compiler as compiler
 from ..reading import is_current as is_current
 from ..reading import macros as macros
 from ..reading import reads
+from .aliases import separate_aliases
+from .buffers import adapt_buffers
 from .layouts import Layouts
+from .limits import Unsupported
+from .lowering import lower
 from .module import Module
 from .push_constants import bind_push_constants
 from .reflection import EntryPoint, Reflection
@@ -48,10 +54,17 @@ def compile(request: Request) -> Compiled:
 
 
 def _rewrite(request: Request) -> _Rewritten:
-    module = Module(request.sources.data or b"")
-    layouts = Layouts(module)
-    specializer = Specializer(module, layouts, request.sources.main)
-    template_parameters = specializer.template_parameters
-    specializer.freeze(request.specialization.assign(template_parameters))
-    bind_push_constants(module)
-    return _Rewritten(module, template_parameters, Reflection(module, layouts).entry_points())
+    try:
+        module = Module(request.sources.data or b"")
+        layouts = Layouts(module)
+        specializer = Specializer(module, layouts, request.sources.main)
+        template_parameters = specializer.template_parameters
+        specializer.freeze(request.specialization.assign(template_parameters))
+        separate_aliases(module)
+        bind_push_constants(module)
+        lower(module, layouts)
+        adapt_buffers(module)
+    except Unsupported as error:
+        raise CompileError.at(request.sources.main, None, str(error)) from None
+    # The layouts are read anew, since those of uniforms may have changed.
+    return _Rewritten(module, template_parameters, Reflection(module, Layouts(module)).entry_points())

@@ -9,9 +9,12 @@ from ...model.signature import Field, Type, Vector, dtype_in
 from ...model.variants import Value
 from .. import bindings
 from ..bindings import round_up
+from ..reading import DamagedInput
 from . import spec
 from .module import Instruction, Module, number_in, to_bytes
 from .spec import Decoration, Op
+
+_MAX_ITEMS = 1 << 14  # One instruction must be able to list them all.
 
 
 class Layouts:
@@ -26,12 +29,26 @@ class Layouts:
             self._types[key] = self._read_type(type_id, matrix_stride)
         return self._types[key]
 
+    def item_types(self, type_id: int) -> list[int]:
+        """The type of each item of a composite. A scalar has none."""
+        parts = self._module.parts_of(type_id)
+        type_ = self.type_of(type_id)
+        if not isinstance(type_, Vector):
+            return parts
+        if type_.count > _MAX_ITEMS:
+            raise ValueError(f"an array of {type_.count} elements is too long to be taken as one value")
+        return parts * type_.count
+
     def value_of(self, constant_id: int) -> Value:
         constant = self._module.definitions[constant_id]
         if constant.opcode in (Op.CONSTANT_TRUE, Op.SPEC_CONSTANT_TRUE):
             return True
         if constant.opcode in (Op.CONSTANT_FALSE, Op.SPEC_CONSTANT_FALSE):
             return False
+        if constant.opcode == Op.CONSTANT_NULL:
+            return 0
+        if constant.opcode not in (Op.CONSTANT, Op.SPEC_CONSTANT):
+            raise DamagedInput
         literal = self.literal_of(constant.result_type)
         value: Value = literal.unpack(to_bytes(constant.value_operands))[0]
         return value
@@ -83,7 +100,8 @@ class Layouts:
             previous_end = offset + type_.size
         align = max(field.type.align for field in fields)
         end = max(field.offset + field.type.size for field in fields)
-        return bindings.struct(self._module.name_of(struct_id) or "struct", fields, round_up(end, align), align)
+        type_ = bindings.struct(self._module.name_of(struct_id) or "struct", fields, round_up(end, align), align)
+        return type_.replace(is_rearranged=struct_id in self._module.rearranged_types)
 
 
 def _scalar_dtype(definition: Instruction) -> str:

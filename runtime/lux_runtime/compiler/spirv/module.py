@@ -6,8 +6,9 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..reading import DamagedInput
+from ..reading import DamagedInput, reachable
 from . import spec
+from .limits import Unsupported
 from .spec import Decoration, Op
 
 # The operands of each decoration that an id, or a member of a struct, has.
@@ -33,6 +34,7 @@ _REFERENCE_OPERANDS: dict[int, slice] = {
     Op.COPY_MEMORY: slice(0, 2),
     Op.FUNCTION_CALL: slice(2, None),
 }
+_FOLLOW_DECORATIONS = (Op.LINE, Op.TYPE_VOID, *spec.TYPE_OPCODES, Op.TYPE_FUNCTION, Op.FUNCTION)
 
 
 class Instruction(NamedTuple):
@@ -89,13 +91,18 @@ class Module:
         self.definitions: dict[int, Instruction] = {}  # Types, constants and global variables, by id.
         self.references: dict[int, set[int]] = {}  # The variables and functions that each function uses.
         self.decorations: dict[tuple[int, ...], Decorations] = {}
+        self.rearranged_types: set[int] = set()  # Those whose layout is no longer the source's.
         self._names: dict[tuple[int, ...], str] = {}
         self._index()
         self._check_functions()
 
     def to_bytes(self) -> bytes:
         words = list(self._header)
-        for opcode, operands in self.instructions:
+        instructions = [each for each in self.instructions if each.opcode not in (Op.DECORATE, Op.MEMBER_DECORATE)]
+        # Decorations stand just before the first type.
+        start = [each.opcode in _FOLLOW_DECORATIONS for each in instructions].index(True)
+        instructions[start:start] = self._decoration_instructions()
+        for opcode, operands in instructions:
             word_count = 1 + len(operands)
             words.append(word_count << spec.WORD_COUNT_SHIFT | opcode)
             words += operands
@@ -117,9 +124,47 @@ class Module:
         group = number_in(decorations, Decoration.DESCRIPTOR_SET, default=0)
         return group, decorations[Decoration.BINDING][0]
 
-    def decorate(self, key: tuple[int, ...], operands: Sequence[int]) -> None:
-        """Take note of a decoration, which is the first operand. This adds no instruction."""
-        self.decorations.setdefault(key, {})[operands[0]] = list(operands[1:])
+    def next_binding(self) -> tuple[int, int]:
+        """The one that follows all the others."""
+        bound = [key[0] for key, decorations in self.decorations.items() if Decoration.BINDING in decorations]
+        group, last_binding = max(map(self.binding_of, bound), default=(0, -1))
+        return group, last_binding + 1
+
+    def bind(self, variable: int, binding: tuple[int, int]) -> None:
+        group, index = binding
+        self.set_decoration((variable,), Decoration.DESCRIPTOR_SET, group)
+        self.set_decoration((variable,), Decoration.BINDING, index)
+
+    def ids_used_by(self, function: int) -> set[int]:
+        """Among them are the variables that it uses, itself or through other functions."""
+        return reachable(function, lambda user: self.references.get(user, ()))
+
+    def set_decoration(self, key: tuple[int, ...], decoration: Decoration, *operands: int) -> None:
+        """It takes the place of one of its kind. `to_bytes` writes the decorations as they then are."""
+        self.decorations.setdefault(key, {})[decoration] = list(operands)
+
+    def new_id(self) -> int:
+        self._header[spec.ID_BOUND_WORD] += 1
+        return self._header[spec.ID_BOUND_WORD] - 1
+
+    def content_type(self, variable: Instruction) -> int:
+        """The id of the type that a variable, or any other pointer, points to."""
+        return self.definitions[variable.result_type].type_operands[1]  # It follows the storage class.
+
+    def parts_of(self, type_id: int) -> list[int]:
+        """The types of a struct's members, or the one of the elements of an array, a matrix or a vector."""
+        definition = self.definitions[type_id]
+        if definition.opcode == Op.TYPE_STRUCT:
+            return definition.type_operands
+        has_elements = definition.opcode in (Op.TYPE_VECTOR, Op.TYPE_MATRIX, *spec.ARRAY_OPCODES)
+        return definition.type_operands[:1] if has_elements else []
+
+    def _decoration_instructions(self) -> list[Instruction]:
+        return [
+            Instruction(Op.DECORATE if len(key) == 1 else Op.MEMBER_DECORATE, [*key, decoration, *operands])
+            for key, decorations in self.decorations.items()
+            for decoration, operands in decorations.items()
+        ]
 
     def _index(self) -> None:
         function = None
@@ -129,8 +174,10 @@ class Module:
                 key, rest = _split_key(instruction)
                 self._names[key] = to_string(rest)
             elif opcode in (Op.DECORATE, Op.MEMBER_DECORATE):
-                key, rest = _split_key(instruction)
-                self.decorate(key, rest)
+                key, (decoration, *rest) = _split_key(instruction)
+                self.decorations.setdefault(key, {})[decoration] = rest
+            elif opcode in (Op.GROUP_DECORATE, Op.GROUP_MEMBER_DECORATE):
+                raise Unsupported("wgpu takes no decoration groups: run spirv-opt --flatten-decorations on it")
             elif opcode == Op.FUNCTION:
                 function = instruction.result_id
                 self.references.setdefault(function, set())
@@ -139,7 +186,7 @@ class Module:
             elif function is not None:
                 if opcode in _REFERENCE_OPERANDS:
                     self.references[function].update(operands[_REFERENCE_OPERANDS[opcode]])
-            elif opcode in spec.TYPE_OPCODES or opcode in spec.CONSTANT_OPCODES or opcode == Op.VARIABLE:
+            elif opcode in spec.TYPE_OPCODES or opcode in (*spec.CONSTANT_OPCODES, Op.UNDEF, Op.VARIABLE):
                 self.definitions[instruction.result_id] = instruction
         if function is not None:
             raise DamagedInput

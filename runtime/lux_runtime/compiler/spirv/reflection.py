@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from ...model.signature import Field, Signature, Struct
 from .. import bindings
-from ..reading import WORKGROUP_VARIABLE_ALIGN, DamagedInput, reachable
+from ..reading import WORKGROUP_VARIABLE_ALIGN, DamagedInput
+from .buffers import is_storage_buffer, is_writable
 from .images import handle_spelling
 from .layouts import Layouts
 from .module import Instruction, Module, to_string
-from .spec import Capability, Decoration, ExecutionMode, ExecutionModel, Op, StorageClass
+from .spec import Capability, ExecutionMode, ExecutionModel, Op, StorageClass
 
 _STAGES: dict[int, str] = {
     ExecutionModel.VERTEX: "vertex",
@@ -36,7 +37,7 @@ class EntryPoint(NamedTuple):
 class _Variable(NamedTuple):
     position: int  # Among the module's variables.
     id: int
-    pointer_type: int
+    content_type: int
     storage_class: int
 
 
@@ -60,7 +61,7 @@ class Reflection:
             if variable.storage_class in _BOUND_STORAGE_CLASSES:
                 parameters += self._parameters(variable)
             elif variable.storage_class == StorageClass.WORKGROUP:
-                size = self._layouts.type_of(self._content_type(variable)).size
+                size = self._layouts.type_of(variable.content_type).size
                 shared_bytes += bindings.round_up(size, WORKGROUP_VARIABLE_ALIGN)
 
         name = to_string(name_and_interface)
@@ -81,25 +82,18 @@ class Reflection:
 
     def _variables_used_by(self, function: int) -> list[_Variable]:
         """They come in the module's order."""
-        used_ids = reachable(function, lambda user: self._module.references.get(user, ()))
+        used_ids = self._module.ids_used_by(function)
         return sorted(variable for used_id in used_ids for variable in self._variables.get(used_id, ()))
-
-    def _content_type(self, variable: _Variable) -> int:
-        """The id of the type that a variable points to."""
-        pointer = self._module.definitions[variable.pointer_type]
-        return pointer.type_operands[1]  # It follows the storage class.
 
     def _parameters(self, variable: _Variable) -> list[Field]:
         module = self._module
-        type_id = self._content_type(variable)
+        type_id = variable.content_type
         name = module.name_of(variable.id)
         group, binding = module.binding_of(variable.id)
         if variable.storage_class == StorageClass.UNIFORM_CONSTANT:
             spelling = handle_spelling(module.definitions[type_id], module.decorations_of(variable.id), self._layouts)
             return [bindings.handle(name or f"binding{binding}", spelling, (group, binding))]
-        # Before SPIR-V 1.3, a storage buffer was a uniform whose type had this decoration.
-        is_old_storage_buffer = Decoration.BUFFER_BLOCK in module.decorations_of(type_id)
-        if variable.storage_class == StorageClass.UNIFORM and not is_old_storage_buffer:
+        if not is_storage_buffer(module, module.definitions[variable.id]):
             return bindings.uniform(name, self._layouts.type_of(type_id), (group, binding))
         return [self._storage_buffer(variable.id, type_id)]
 
@@ -108,15 +102,11 @@ class Reflection:
         name = module.name_of(variable_id)
         content = self._layouts.type_of(type_id)
         fields = content.fields if isinstance(content, Struct) else ()
-        has_writable_field = any(self._is_writable(type_id, index) for index in range(len(fields)))
-        writable = self._is_writable(variable_id) and has_writable_field
+        writable = is_writable(module, module.definitions[variable_id])
         if len(fields) == 1 and fields[0].offset == 0:  # GLSL wraps even a lone array in a struct.
             name = name or fields[0].name
             content = fields[0].type
         return bindings.storage(name or content.spelling, content, module.binding_of(variable_id), writable)
-
-    def _is_writable(self, *key: int) -> bool:
-        return Decoration.NON_WRITABLE not in self._module.decorations_of(*key)
 
 
 def _check_block(name: str, block: tuple[int, ...] | None) -> None:
@@ -147,7 +137,7 @@ def _variables_by_id(module: Module) -> dict[int, list[_Variable]]:
         variable = _Variable(
             position=position,
             id=instruction.result_id,
-            pointer_type=instruction.result_type,
+            content_type=module.content_type(instruction),
             storage_class=instruction.value_operands[0],
         )
         variables.setdefault(variable.id, []).append(variable)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import operator
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from ...model.errors import CompileError
 from ...model.signature import TemplateParameter, dtype_in
 from ...model.variants import Value
 from . import spec
+from .folding import Folder, scalar_constant
 from .layouts import Layouts
-from .module import Instruction, Module, to_words
+from .module import Instruction, Module
 from .spec import BuiltIn, Decoration, ExecutionMode, Op
 
 _SETTABLE = (Op.SPEC_CONSTANT_TRUE, Op.SPEC_CONSTANT_FALSE, Op.SPEC_CONSTANT)
@@ -21,27 +21,6 @@ _FROZEN_OPCODES: dict[int, Op] = {
     Op.SPEC_CONSTANT: Op.CONSTANT,
     Op.SPEC_CONSTANT_COMPOSITE: Op.CONSTANT_COMPOSITE,
 }
-_WORD_MASK = (1 << spec.WORD_BITS) - 1
-
-
-def _signed_quotient(left: int, right: int) -> int:
-    """It is rounded towards zero."""
-    signed_left, signed_right = struct.unpack("<2i", struct.pack("<2I", left, right))
-    return int(signed_left / signed_right)
-
-
-# These take words with no sign. The operation says how they are read, and the operands' types do not.
-_ARITHMETIC: dict[int, Callable[[int, int], int]] = {
-    Op.I_ADD: operator.add,
-    Op.I_SUB: operator.sub,
-    Op.I_MUL: operator.mul,
-    Op.U_DIV: operator.floordiv,
-    Op.S_DIV: _signed_quotient,
-    Op.U_MOD: operator.mod,
-    Op.SHIFT_RIGHT_LOGICAL: operator.rshift,
-    Op.SHIFT_LEFT_LOGICAL: lambda left, right: left << (right % spec.WORD_BITS),
-}
-_DIVISIONS = (Op.U_DIV, Op.S_DIV, Op.U_MOD)
 
 
 class Specializer:
@@ -58,14 +37,17 @@ class Specializer:
     def freeze(self, values: Mapping[str, Value]) -> None:
         """Rewrite the module with these values. The other template parameters keep their defaults."""
         module = self._module
-        for index, instruction in enumerate(module.instructions):
-            if instruction.opcode in spec.SPEC_CONSTANT_OPCODES:
-                frozen = self._frozen(instruction, values)
-                module.instructions[index] = frozen
-                module.definitions[instruction.result_id] = frozen
-        module.instructions = [
-            instruction for instruction in module.instructions if not instruction.sets(Op.DECORATE, Decoration.SPEC_ID)
-        ]
+        instructions = []
+        for instruction in module.instructions:
+            if instruction.opcode not in spec.SPEC_CONSTANT_OPCODES:
+                instructions.append(instruction)
+                continue
+            for constant in self._frozen(instruction, values):
+                instructions.append(constant)
+                module.definitions[constant.result_id] = constant
+        module.instructions = instructions
+        for decorations in module.decorations.values():
+            decorations.pop(Decoration.SPEC_ID, None)
         self._freeze_blocks()
 
     def _find_template_parameters(self) -> dict[int, TemplateParameter]:
@@ -78,13 +60,14 @@ class Specializer:
                 parameters[constant_id] = TemplateParameter(name, "value", str(default))
         return parameters
 
-    def _frozen(self, constant: Instruction, values: Mapping[str, Value]) -> Instruction:
+    def _frozen(self, constant: Instruction, values: Mapping[str, Value]) -> list[Instruction]:
+        """A plain constant with the same id, after any new ones that it is made of."""
         parameter = self._parameters_by_id.get(constant.result_id)
         if parameter is not None and parameter.name in values:
-            return self._with_value(constant, parameter.name, values[parameter.name])
+            return [self._with_value(constant, parameter.name, values[parameter.name])]
         if constant.opcode == Op.SPEC_CONSTANT_OP:
-            return self._evaluated(constant)
-        return constant._replace(opcode=_FROZEN_OPCODES[constant.opcode])
+            return Folder(self._module, self._layouts).folded(constant)
+        return [constant._replace(opcode=_FROZEN_OPCODES[constant.opcode])]
 
     def _with_value(self, constant: Instruction, name: str, value: Value) -> Instruction:
         is_bool = constant.opcode != Op.SPEC_CONSTANT
@@ -97,26 +80,11 @@ class Specializer:
             packed = literal.pack(value)
         except (struct.error, OverflowError):
             raise self._unfit_value(constant, name, value) from None
-        return _in_place_of(constant, Op.CONSTANT, to_words(packed))
+        return scalar_constant(self._module, constant.result_type, constant.result_id, int.from_bytes(packed, "little"))
 
     def _unfit_value(self, constant: Instruction, name: str, value: Value) -> CompileError:
         dtype = dtype_in(self._layouts.type_of(constant.result_type))
         return CompileError.at(self._path, None, f"the constant {name} is a {dtype}, and cannot be {value!r}")
-
-    def _evaluated(self, constant: Instruction) -> Instruction:
-        """The result of an OpSpecConstantOp. An operation that is not known here is left as it is."""
-        operation, operands = constant.value_operands[0], constant.value_operands[1:]
-        definitions = self._module.definitions
-        if operation == Op.COMPOSITE_EXTRACT:
-            composite, index = definitions[operands[0]], operands[1]
-            element = definitions[composite.value_operands[index]]
-            return _in_place_of(constant, element.opcode, element.value_operands)
-        if operation in _ARITHMETIC and self._layouts.type_of(constant.result_type).size == spec.WORD_BYTES:
-            left, right = (int(self._layouts.value_of(operand)) & _WORD_MASK for operand in operands)
-            divides_by_zero = operation in _DIVISIONS and right == 0
-            value = 0 if divides_by_zero else _ARITHMETIC[operation](left, right)
-            return _in_place_of(constant, Op.CONSTANT, [value & _WORD_MASK])
-        return constant
 
     def _freeze_blocks(self) -> None:
         """Give each block as plain numbers. A WorkgroupSize built-in overrides what the execution modes say."""
@@ -140,7 +108,3 @@ class Specializer:
             if decorations.get(Decoration.BUILT_IN) == [BuiltIn.WORKGROUP_SIZE]:
                 return key[0]
         return None
-
-
-def _in_place_of(constant: Instruction, opcode: int, value_operands: list[int]) -> Instruction:
-    return Instruction(opcode, [constant.result_type, constant.result_id, *value_operands])

@@ -17,12 +17,12 @@ from ..text.doc_comments import comment_above
 from ..text.preprocessor import preprocess
 from ..text.tokens import Token, word_at
 from . import double_precision
+from .alignments import state_alignments
 from .comments import without_comments
 from .module import Module
 from .overrides import set_overrides
 from .parser import parse
 from .reflection import Reflection
-from .rendering import locate as locate
 from .rendering import render
 from .workgroup_zeros import add_clearing
 
@@ -63,7 +63,9 @@ def _declarations(request: Request) -> tuple[Declaration, ...]:
 def compile(request: Request) -> Compiled:
     module = _read(request)
     set_overrides(module, request.specialization, macros(request))
-    signatures = tuple(_signatures(module, request))
+    reflection = Reflection(module)
+    signatures = tuple(_signatures(module, reflection, request))
+    state_alignments(module, reflection.structs)
     if request.specialization.dtype == "float64":
         signatures = tuple(
             each.replace(narrows_doubles=double_precision.check(module, module.definitions[each.name]))
@@ -81,8 +83,7 @@ def macros(request: Request) -> dict[str, str]:
     return _macros(request, request.sources)
 
 
-def _signatures(module: Module, request: Request) -> Iterator[Signature]:
-    reflection = Reflection(module)
+def _signatures(module: Module, reflection: Reflection, request: Request) -> Iterator[Signature]:
     requested = set(request.entry_points)
     for stage, entry_point in module.entry_points():
         if stage != "compute" or (requested and entry_point.name not in requested):

@@ -71,6 +71,11 @@ def call(name: str, arguments: Sequence[Value]) -> Value:
     if name == "dot":
         left, right = arguments
         return reduce(partial(operators.binary, "+"), _lanes(operators.binary("*", left, right)))
+    if name == "length":
+        (vector,) = arguments
+        return call("sqrt", [call("dot", [vector, vector])])
+    if name == "distance":
+        return call("length", [operators.binary("-", *arguments)])
     raise ValueError(f"lux cannot compute {name}(), so write its value")
 
 

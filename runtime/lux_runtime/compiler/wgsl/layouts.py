@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...model.signature import Field, Type
+from ...model.signature import Field, Struct, Type
 from .. import bindings
 from ..bindings import DTYPES, round_up
 from ..text.brackets import inside, split
@@ -18,16 +18,16 @@ class Layouts:
     def __init__(self, module: Module, constants: Constants) -> None:
         self._module = module
         self._constants = constants
-        self._structs: dict[str, Type] = {}
+        self.structs: dict[str, Struct] = {}  # Those that have been asked for, and all within them.
 
     def type_of(self, tokens: Sequence[Token], where: Token) -> Type:
         specifier = self._module.resolve_type(tokens, where)
         name = specifier.name
         definition = self._module.definitions.get(name)
         if definition and definition.kind == "struct":
-            if name not in self._structs:
-                self._structs[name] = self._struct(definition)
-            return self._structs[name]
+            if name not in self.structs:
+                self.structs[name] = self._struct(definition)
+            return self.structs[name]
         if name in DTYPES:
             return bindings.scalar(DTYPES[name])
 
@@ -53,7 +53,7 @@ class Layouts:
             spelling = f"array<{element.spelling}>"
         return bindings.sequence(element, count, round_up(element.size, element.align), spelling)
 
-    def _struct(self, struct: Definition) -> Type:
+    def _struct(self, struct: Definition) -> Struct:
         fields = []
         end = 0
         struct_align = 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ...model.errors import CompileError
-from ...model.signature import Field, Opaque, Signature, TemplateParameter, triple
+from ...model.signature import Field, Opaque, Signature, Struct, TemplateParameter, triple
 from .. import bindings
 from ..reading import WORKGROUP_VARIABLE_ALIGN
 from ..text.tokens import spell, words_of
@@ -35,6 +35,11 @@ class Reflection:
         self._constants = Constants(module)
         self._layouts = Layouts(module, self._constants)
         self._features = _features(module)
+
+    @property
+    def structs(self) -> list[Struct]:
+        """Those that have been laid out for a signature."""
+        return list(self._layouts.structs.values())
 
     def template_parameters(self, entry_point: Definition) -> tuple[TemplateParameter, ...]:
         return template_parameters_among(self._usage.used_by(entry_point))

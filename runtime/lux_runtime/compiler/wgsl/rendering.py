@@ -58,12 +58,16 @@ def locate(code: str, message: str, path: str) -> CompileError:
 
     message = _PLACE.sub(translate_place, message)
     message = _QUOTED_LINE.sub(r"\g<original_line> │\g<code>", message)
-    message = _PREAMBLE.sub("", message).strip()
+    message = without_preamble(message)
     if not origins:
         return CompileError.at(path, None, message)
     # The last place is the narrowest: wgpu names the function first, then the expression.
     file, line = origins[-1]
     return CompileError.at(file, line, message)
+
+
+def without_preamble(message: str) -> str:
+    return _PREAMBLE.sub("", message).strip()
 
 
 def _origin(rendered_lines: list[str], line_number: int) -> tuple[str, int] | None:
