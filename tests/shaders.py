@@ -26,8 +26,7 @@ def spirv_of(glsl, folder, target="vulkan1.0"):
     return (folder / "k.spv").read_bytes()
 
 
-@pytest.fixture
-def glsl(tmp_path, monkeypatch):
-    """Loads GLSL. glslang's modules are not damaged, so they are spared the child process, which takes a second."""
+def glsl_loader(tmp_path, monkeypatch):
+    """For a fixture. glslang's modules are not damaged, so they are spared the child process, which takes a second."""
     monkeypatch.setattr("lux_runtime.backends.webgpu.aborts.try_in_child_process", lambda *_: None)
     return lambda text, target="vulkan1.0": lux.load_binary(spirv_of(text, tmp_path, target), "main")

@@ -8,8 +8,8 @@ import pytest
 import lux_runtime as lux
 from lux_runtime.compiler import readers
 from lux_runtime.model.compilation import Request, Sources
-from shaders import SCALE, glsl, spirv_of, tool  # noqa: F401
-from support import assert_close, run
+from shaders import SCALE, glsl_loader, spirv_of, tool
+from support import EXTERNAL, assert_close, run
 
 pytestmark = pytest.mark.webgpu
 
@@ -17,6 +17,9 @@ ONE_THREAD = "layout(local_size_x = 1) in;\n"
 CASES_TO_A_SHADER = 120
 CONSTANTS = {"int": ["I0", "I1", "I2"], "uint": ["U0", "U1", "U2"], "bool": ["B0", "B1"]}
 VECTORS = {"int": "ivec3", "uint": "uvec3"}
+
+
+glsl = pytest.fixture(glsl_loader)
 
 
 class Expressions:
@@ -46,7 +49,9 @@ class Expressions:
         return f"{self.draw(type_, depth)} {self.pick('== != < <= > >=')} {self.draw(type_, depth)}"
 
     def logic(self, type_, depth):
-        return f"{self.random.choice(['', '!'])}{self.draw(type_, depth)} {self.pick('&& || ^^ == !=')} {self.draw(type_, depth)}"
+        sign = self.pick("&& || ^^ == !=")
+        right_depth = 0 if sign in ("&&", "||") else depth  # For more, glslang 12 branches, and its module is invalid.
+        return f"{self.random.choice(['', '!'])}{self.draw(type_, depth)} {sign} {self.draw(type_, right_depth)}"
 
     def operation(self, type_, depth):
         sign = self.pick("+ - * / % & | ^ << >> ~ negate")
@@ -121,6 +126,7 @@ ASSEMBLY = """
     OpMemberDecorate %Block 0 Offset 0
     OpDecorate %result DescriptorSet 0
     OpDecorate %result Binding 0
+    {decorations}
     %void = OpTypeVoid
     %function = OpTypeFunction %void
     %int = OpTypeInt 32 1
@@ -150,6 +156,32 @@ ASSEMBLY = """
 """
 
 
+def assembled(folder, decorations="", constants="", stores=""):
+    (folder / "k.txt").write_text(ASSEMBLY.format(decorations=decorations, constants=constants, stores=stores))
+    run(tool("spirv-as"), "--target-env", "spv1.0", "k.txt", "-o", "k.spv", cwd=folder)
+    return lux.load_binary((folder / "k.spv").read_bytes(), "main")
+
+
+def test_a_type_that_would_need_two_layouts_is_refused(tmp_path):
+    decorations = """
+        OpDecorate %pairs ArrayStride 8
+        OpDecorate %Stored BufferBlock
+        OpMemberDecorate %Stored 0 Offset 0
+        OpMemberDecorate %Pushed 0 Offset 0
+    """
+    variables = """
+        %Stored = OpTypeStruct %pairs
+        %Pushed = OpTypeStruct %pairs
+        %to_stored = OpTypePointer Uniform %Stored
+        %to_pushed = OpTypePointer PushConstant %Pushed
+        %stored = OpVariable %to_stored Uniform
+        %pushed = OpVariable %to_pushed PushConstant
+    """
+    with pytest.raises(lux.CompileError, match=r"in both a storage buffer and a uniform.*std140"):
+        assembled(tmp_path, decorations, variables)
+
+
+@pytest.mark.usefixtures("glsl")
 def test_operations_that_glslang_does_not_emit_are_folded_too(tmp_path):
     constants = stores = ""
     for index, (type_, instruction, _) in enumerate(FOLDED):
@@ -157,11 +189,23 @@ def test_operations_that_glslang_does_not_emit_are_folded_too(tmp_path):
         stores += f"%p{index} = OpAccessChain %to_int %result %i0 %i{index}\n"
         stores += f"%v{index} = {'OpBitcast' if type_ == 'float' else 'OpCopyObject'} %int %c{index}\n"
         stores += f"OpStore %p{index} %v{index}\n"
-    (tmp_path / "k.txt").write_text(ASSEMBLY.format(constants=constants, stores=stores))
-    run(tool("spirv-as"), "--target-env", "spv1.0", "k.txt", "-o", "k.spv", cwd=tmp_path)
     result = np.full(len(FOLDED), 99, np.int32)
-    lux.load_binary((tmp_path / "k.spv").read_bytes(), "main")(result, grid=1)
+    assembled(tmp_path, constants=constants, stores=stores)(result, grid=1)
     assert result.tolist() == [expected for *_, expected in FOLDED]
+
+
+def test_a_value_sets_each_constant_that_has_its_id(glsl, sample, tmp_path):
+    source = """
+        layout(constant_id = 0) const uint BLOCK = 32;
+        layout(local_size_x_id = 0) in;
+        layout(binding = 0) buffer Result { uint result[]; };
+        void main() { atomicAdd(result[0], BLOCK); }
+    """
+    project = sample({"kernels/k.spv": spirv_of(source, tmp_path)}, EXTERNAL + "webgpu.validate = false")
+    project.entry("k").variant(BLOCK=8)(result := np.zeros(1, np.uint32), grid=1)
+    assert result[0] == 8 * 8
+    with pytest.raises(lux.CompileError, match="set just one of them"):
+        project.entry("k").variant(BLOCK=8, constant_0=4)(result, grid=1)
 
 
 EVERY_REWRITE = """

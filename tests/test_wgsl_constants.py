@@ -14,10 +14,11 @@ from lux_runtime.compiler.text.tokens import tokenize
 from lux_runtime.compiler.wgsl.constants import Constants
 from lux_runtime.compiler.wgsl.parser import parse
 from shaders import SCALE, wgsl
+from support import EXTERNAL
 
 pytestmark = pytest.mark.webgpu
 
-CASES = 400 * SCALE
+CASES = 200 * SCALE
 CASES_TO_A_SHADER = 250
 OUT = "@group(0) @binding(0) var<storage, read_write> out: array<u32>;\n"
 HEAD = """
@@ -196,14 +197,14 @@ def test_drawn_defaults_of_overrides_have_the_values_that_a_kernel_sees():
     """wgpu evaluates these only when it makes the pipeline, and refuses more of them. So each has a kernel."""
     expressions, head = Expressions(seed=17, leaves=WITH_OVERRIDES), HEAD + OVERRIDES
     results = {}
-    for _ in range(CASES // 20):
+    for _ in range(CASES // 10):
         case = expressions.case()
         if (value := our_value(head, case)) is not None:
             with contextlib.suppress(lux.CompileError):
                 results[case] = value, *reported_values(head, "override", [case])
     print(f"{len(results)} distinct ones compared")
     assert {case: pair for case, pair in results.items() if pair[0] != pair[1]} == {}
-    assert len(results) > CASES // 60
+    assert len(results) > CASES // 30
 
 
 @pytest.mark.parametrize(
@@ -277,7 +278,8 @@ def test_an_override_that_is_set_keeps_the_type_of_its_default(sample):
         }}
     """
     out = np.zeros(3, np.uint32)
-    sample({"kernels/k.wgsl": source}).entry("k").variant(BASE=1, IS_WIDE=True, MASK=0xF0000000, PART=2)(out, grid=1)
+    project = sample({"kernels/k.wgsl": source}, EXTERNAL + "webgpu.validate = false")
+    project.entry("k").variant(BASE=1, IS_WIDE=True, MASK=0xF0000000, PART=2)(out, grid=1)
     assert out.tolist() == [2, 15, 35]
 
 

@@ -48,6 +48,7 @@ class _Lowering:
         self._globals = module.instructions[:start]
         rules: dict[int, Callable[[Instruction], None]] = {
             Op.COPY_LOGICAL: self._copy_logical,
+            Op.S_NEGATE: self._negate,
             Op.U_MUL_EXTENDED: self._multiply_extended,
         }
         for instruction in module.instructions[start:]:
@@ -92,6 +93,14 @@ class _Lowering:
             if instruction.opcode in spec.AGGREGATE_OPCODES and instruction.result_id == value_id:
                 return instruction.result_type
         raise ValueError("OpCopyLogical is given a value that is not defined")
+
+    def _negate(self, instruction: Instruction) -> None:
+        """wgpu negates only what has a sign."""
+        type_id = instruction.result_type
+        if dtype_in(self._layouts.type_of(type_id)) == "uint32":
+            operands = [type_id, instruction.result_id, self._constant(type_id, 0), *instruction.value_operands]
+            instruction = Instruction(Op.I_SUB, operands)
+        self._code.append(instruction)
 
     def _multiply_extended(self, instruction: Instruction) -> None:
         """The high word comes from the products of the operands' halves, none of which overflows."""

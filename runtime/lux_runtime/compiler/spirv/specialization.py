@@ -37,12 +37,13 @@ class Specializer:
     def freeze(self, values: Mapping[str, Value]) -> None:
         """Rewrite the module with these values. The other template parameters keep their defaults."""
         module = self._module
+        given = self._by_spec_id(values)
         instructions = []
         for instruction in module.instructions:
             if instruction.opcode not in spec.SPEC_CONSTANT_OPCODES:
                 instructions.append(instruction)
                 continue
-            for constant in self._frozen(instruction, values):
+            for constant in self._frozen(instruction, given):
                 instructions.append(constant)
                 module.definitions[constant.result_id] = constant
         module.instructions = instructions
@@ -60,11 +61,27 @@ class Specializer:
                 parameters[constant_id] = TemplateParameter(name, "value", str(default))
         return parameters
 
-    def _frozen(self, constant: Instruction, values: Mapping[str, Value]) -> list[Instruction]:
+    def _spec_id(self, constant_id: int) -> int:
+        return self._module.decorations_of(constant_id)[Decoration.SPEC_ID][0]
+
+    def _by_spec_id(self, values: Mapping[str, Value]) -> dict[int, Value]:
+        """Constants may share one, as GLSL's `local_size_x_id = 0` and `constant_id = 0` do. A value sets them all."""
+        given: dict[int, Value] = {}
+        for constant_id, parameter in self._parameters_by_id.items():
+            if parameter.name in values:
+                spec_id, value = self._spec_id(constant_id), values[parameter.name]
+                if given.setdefault(spec_id, value) != value:
+                    message = (
+                        f"{parameter.name} is {value!r}, and another constant with id {spec_id} is {given[spec_id]!r}"
+                    )
+                    raise CompileError.at(self._path, None, f"{message}: set just one of them")
+        return given
+
+    def _frozen(self, constant: Instruction, given: Mapping[int, Value]) -> list[Instruction]:
         """A plain constant with the same id, after any new ones that it is made of."""
         parameter = self._parameters_by_id.get(constant.result_id)
-        if parameter is not None and parameter.name in values:
-            return [self._with_value(constant, parameter.name, values[parameter.name])]
+        if parameter is not None and (spec_id := self._spec_id(constant.result_id)) in given:
+            return [self._with_value(constant, parameter.name, given[spec_id])]
         if constant.opcode == Op.SPEC_CONSTANT_OP:
             return Folder(self._module, self._layouts).folded(constant)
         return [constant._replace(opcode=_FROZEN_OPCODES[constant.opcode])]
