@@ -190,7 +190,7 @@ def test_a_struct_that_was_given_another_layout_is_not_taken_as_bytes(glsl):
     result, matrix = np.full(1, 2, "f"), np.arange(16.0).reshape(4, 4)
     kernel(result, [100, 200, 300, 400], {"m": matrix}, grid=1)
     assert result[0] == 306
-    with pytest.raises(lux.ArgumentError, match="turn.*another layout"):
+    with pytest.raises(lux.ArgumentError, match=r"turn.*another layout"):
         kernel(result, [0] * 4, (ctypes.c_float * 16)(), grid=1)
 
 

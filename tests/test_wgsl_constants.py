@@ -284,5 +284,5 @@ def test_an_override_that_is_set_keeps_the_type_of_its_default(sample):
 
 
 def test_a_select_that_aborts_wgpu_is_an_exception():
-    with pytest.raises(lux.CompileError, match="wgpu aborts.*select"):
+    with pytest.raises(lux.CompileError, match=r"wgpu aborts.*select"):
         wgsl("const A = select(vec3(1, vec2(2, 3)), vec3(4), true); @compute @workgroup_size(1) fn main() {}")

@@ -31,7 +31,8 @@ def is_writable(module: Module, buffer: Instruction) -> bool:
 
 
 def adapt_buffers(module: Module) -> None:
-    storage, uniforms = [], []
+    storage: list[Instruction] = []
+    uniforms: list[Instruction] = []
     for variable in module.with_opcode(Op.VARIABLE):
         if variable.value_operands[0] in (StorageClass.UNIFORM, StorageClass.STORAGE_BUFFER):
             (storage if is_storage_buffer(module, variable) else uniforms).append(variable)
@@ -72,8 +73,8 @@ def _check_matrix_strides(module: Module, storage: list[Instruction]) -> None:
         (stride,), matrix = decorations[Decoration.MATRIX_STRIDE], layouts.type_of(module.parts_of(struct_id)[index])
         if stride != matrix.align:
             raise Unsupported(
-                f"{module.name_of(*key) or 'a matrix'} has a matrix stride of {stride} bytes in a storage buffer, where "
-                f"wgpu takes only {matrix.align}. Declare the buffer layout(std430, column_major)."
+                f"{module.name_of(*key) or 'a matrix'} has a matrix stride of {stride} bytes in a storage buffer, "
+                f"where wgpu takes only {matrix.align}. Declare the buffer layout(std430, column_major)."
             )
 
 
