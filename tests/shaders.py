@@ -26,7 +26,12 @@ def spirv_of(glsl, folder, target="vulkan1.0"):
     return (folder / "k.spv").read_bytes()
 
 
-def glsl_loader(tmp_path, monkeypatch):
-    """For a fixture. glslang's modules are not damaged, so they are spared the child process, which takes a second."""
+def skip_child_process(monkeypatch):
+    """It takes a second for each shader that might abort wgpu."""
     monkeypatch.setattr("lux_runtime.backends.webgpu.aborts.try_in_child_process", lambda *_: None)
+
+
+def glsl_loader(tmp_path, monkeypatch):
+    """For a fixture."""
+    skip_child_process(monkeypatch)
     return lambda text, target="vulkan1.0": lux.load_binary(spirv_of(text, tmp_path, target), "main")

@@ -8,7 +8,7 @@ import pytest
 import lux_runtime as lux
 from lux_runtime.compiler import readers
 from lux_runtime.model.compilation import Request, Sources
-from shaders import SCALE, glsl_loader, spirv_of, tool
+from shaders import SCALE, glsl_loader, skip_child_process, spirv_of, tool
 from support import EXTERNAL, assert_close, run
 
 pytestmark = pytest.mark.webgpu
@@ -181,8 +181,8 @@ def test_a_type_that_would_need_two_layouts_is_refused(tmp_path):
         assembled(tmp_path, decorations, variables)
 
 
-@pytest.mark.usefixtures("glsl")
-def test_operations_that_glslang_does_not_emit_are_folded_too(tmp_path):
+def test_operations_that_glslang_does_not_emit_are_folded_too(tmp_path, monkeypatch):
+    skip_child_process(monkeypatch)
     constants = stores = ""
     for index, (type_, instruction, _) in enumerate(FOLDED):
         constants += f"%c{index} = OpSpecConstantOp %{type_} {instruction}\n%i{index} = OpConstant %int {index}\n"

@@ -29,7 +29,7 @@ class Constants:
     def integers(self, tokens: Sequence[Token], where: Token, minimum: int = 1) -> list[int]:
         """The values of a list of expressions."""
         with _reported(tokens, where):
-            numbers = [values.as_number(self._evaluate(each)) for each in parse_list(tokens)]
+            numbers = [self._agreed_number(each) for each in parse_list(tokens)]
         for number in numbers:
             if not values.is_integer(number.type) or number.value < minimum:
                 need = f"an integer of at least {minimum}"
@@ -48,6 +48,15 @@ class Constants:
             return self._module.resolve_type(override.type, override.first_token).name
         with _reported(override.value, override.first_token):
             return values.as_number(self._value_of(override.name)).type
+
+    def _agreed_number(self, expression: Expression) -> Number:
+        number = values.as_number(self._evaluate(expression))
+        if self._uses_an_override(expression):
+            rounded = values.as_number(_RoundingElements(self._module, self)._evaluate(expression))
+            if rounded.value != number.value:
+                difference = f"WGSL makes it {number.value} and wgpu {rounded.value}"
+                raise ValueError(f"{difference}, so give a type to the array or vector that it indexes")
+        return number
 
     def _evaluate(self, expression: Expression) -> Value:
         if expression.kind == "literal":
@@ -134,6 +143,27 @@ class Constants:
             if length <= _MAX_ARRAY_LENGTH:
                 return Composite("array", (self._zero_of(element),) * length)
         raise ValueError(f"lux cannot compute a constant of type {spell(type_)}")
+
+
+class _RoundingElements(Constants):
+    """Beside overrides, wgpu rounds an abstract float to f32 when it is taken from an array or a vector by index."""
+
+    def __init__(self, module: Module, exact: Constants) -> None:
+        super().__init__(module, for_types_only=exact._is_for_types_only)
+        self._exact = exact
+
+    def _initial_value(self, definition: Definition) -> Value:
+        if definition.kind == "const":
+            return self._exact._value_of(definition.name)
+        return super()._initial_value(definition)
+
+    def _agreed_number(self, expression: Expression) -> Number:
+        return values.as_number(self._evaluate(expression))
+
+    def _apply(self, expression: Expression, operands: list[Value]) -> Value:
+        value = super()._apply(expression, operands)
+        is_abstract_float = any(number.type == values.ABSTRACT_FLOAT for number in values.numbers_in(value))
+        return values.concrete(value) if expression.kind == "index" and is_abstract_float else value
 
 
 @contextmanager
