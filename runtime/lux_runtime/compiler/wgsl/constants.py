@@ -23,7 +23,7 @@ class Constants:
     def __init__(self, module: Module, *, for_types_only: bool = False) -> None:
         """With `for_types_only`, an override that has a type and no value counts as 1."""
         self._module = module
-        self._is_for_types_only = for_types_only
+        self.is_for_types_only = for_types_only
         self._values: dict[str, Value] = {}
 
     def integers(self, tokens: Sequence[Token], where: Token, minimum: int = 1) -> list[int]:
@@ -47,28 +47,28 @@ class Constants:
         if override.type:
             return self._module.resolve_type(override.type, override.first_token).name
         with _reported(override.value, override.first_token):
-            return values.as_number(self._value_of(override.name)).type
+            return values.as_number(self.value_of(override.name)).type
 
     def _agreed_number(self, expression: Expression) -> Number:
-        number = values.as_number(self._evaluate(expression))
+        number = values.as_number(self.evaluate(expression))
         if self._uses_an_override(expression):
-            rounded = values.as_number(_RoundingElements(self._module, self)._evaluate(expression))
+            rounded = values.as_number(_RoundingElements(self._module, self).evaluate(expression))
             if rounded.value != number.value:
                 difference = f"WGSL makes it {number.value} and wgpu {rounded.value}"
                 raise ValueError(f"{difference}, so give a type to the array or vector that it indexes")
         return number
 
-    def _evaluate(self, expression: Expression) -> Value:
+    def evaluate(self, expression: Expression) -> Value:
         if expression.kind == "literal":
             return values.literal(expression.text)
         if expression.kind == "name":
-            return self._value_of(expression.text)
+            return self.value_of(expression.text)
         if expression.kind == "binary" and expression.text in ("&&", "||"):
             left, right = expression.operands
-            condition = values.as_number(self._evaluate(left))
+            condition = values.as_number(self.evaluate(left))
             is_decided = condition.value == (expression.text == "||")
-            return condition if is_decided else self._evaluate(right)
-        value = self._apply(expression, [self._evaluate(operand) for operand in expression.operands])
+            return condition if is_decided else self.evaluate(right)
+        value = self._apply(expression, [self.evaluate(operand) for operand in expression.operands])
         # Nothing that depends on an override is abstract, not even `1 << SHIFT`.
         return values.concrete(value) if self._uses_an_override(expression) else value
 
@@ -89,7 +89,7 @@ class Constants:
             return definition is not None and definition.kind == "override"
         return any(map(self._uses_an_override, expression.operands))
 
-    def _value_of(self, name: str) -> Value:
+    def value_of(self, name: str) -> Value:
         if name not in self._values:
             definition = self._module.definitions.get(name)
             if not definition or definition.kind not in ("const", "override"):
@@ -99,11 +99,11 @@ class Constants:
 
     def _initial_value(self, definition: Definition) -> Value:
         if not definition.value:
-            if self._is_for_types_only and definition.type:
+            if self.is_for_types_only and definition.type:
                 return values.exact(self.type_of(definition), 1)
             raise ValueError(f"{definition.name} has no constant value")
         (expression,) = parse_list(definition.value)
-        value = self._evaluate(expression)
+        value = self.evaluate(expression)
         if definition.type:
             return values.converted_like(self._zero_of(definition.type), value)
         return values.concrete(value) if definition.kind == "override" else value
@@ -149,16 +149,16 @@ class _RoundingElements(Constants):
     """Beside overrides, wgpu rounds an abstract float to f32 when it is taken from an array or a vector by index."""
 
     def __init__(self, module: Module, exact: Constants) -> None:
-        super().__init__(module, for_types_only=exact._is_for_types_only)
+        super().__init__(module, for_types_only=exact.is_for_types_only)
         self._exact = exact
 
     def _initial_value(self, definition: Definition) -> Value:
         if definition.kind == "const":
-            return self._exact._value_of(definition.name)
+            return self._exact.value_of(definition.name)
         return super()._initial_value(definition)
 
     def _agreed_number(self, expression: Expression) -> Number:
-        return values.as_number(self._evaluate(expression))
+        return values.as_number(self.evaluate(expression))
 
     def _apply(self, expression: Expression, operands: list[Value]) -> Value:
         value = super()._apply(expression, operands)
