@@ -1,4 +1,4 @@
-"""Constant expressions, for `#if` and for WGSL's sizes."""
+"""Constant expressions, for `#if` and for Metal's attributes."""
 
 from __future__ import annotations
 
