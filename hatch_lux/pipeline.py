@@ -60,7 +60,8 @@ def build(project: Project, say: Say = to_stderr) -> Built:
     if not checked.entry_points:
         raise discover.no_kernel_error(project.config.source)
 
-    leftovers.remove(project)
+    for folder in leftovers.remove(project):
+        say(f"removed the package that an earlier build generated in {folder}")
     results = checked.results
     key = receipt.key_of(project, checked.files, results)
     written = receipt.read(key, project)

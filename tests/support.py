@@ -89,8 +89,11 @@ class Sample:
         return self.module().registry(backend).find(family, entry_point)
 
     def generated(self):
+        """What a wheel would hold of the generated package."""
         paths = (path for path in self.output.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
-        return {path.relative_to(self.output).as_posix(): path.read_bytes() for path in paths}
+        return {
+            path.relative_to(self.output).as_posix(): path.read_bytes() for path in paths if path.name != ".gitignore"
+        }
 
     def python(self, code, **environment):
         path = os.pathsep.join(filter(None, (str(self.root / "src"), os.environ.get("PYTHONPATH"))))

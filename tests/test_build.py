@@ -168,7 +168,7 @@ def test_compilers_are_asked_for_only_when_there_is_work_for_them(sample):
 
     assert needed({"kernels/k.wgsl": MAIN}) == "wgpu>=0.33"
     assert needed(AXPY, "[tool.lux]\ncuda.targets = []\nwebgpu.validate = false") == ""
-    assert "nvidia-cuda-nvrtc-cu12==12.9.*" in needed(AXPY, '[tool.lux.cuda]\ntoolkit = "12"')
+    assert "nvidia-cuda-nvrtc-cu12>=12.8,<13" in needed(AXPY, '[tool.lux.cuda]\ntoolkit = "12"')
     assert "nvidia-cuda-nvrtc>=13" in needed(AXPY, '[tool.lux.cuda]\ntoolkit = "13"')
 
 

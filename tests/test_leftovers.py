@@ -76,11 +76,11 @@ def test_a_build_whose_files_another_build_sweeps_away_writes_them_again(tmp_pat
 
     def with_another_build_first(path, target):
         monkeypatch.undo()
-        output.write(tmp_path, {"a.py": f"{output.BANNER} theirs"}, for_git=False)
+        output.write(tmp_path, {"a.py": f"{output.BANNER} theirs"})
         return replace(path, target)
 
     monkeypatch.setattr(Path, "replace", with_another_build_first)
-    output.write(tmp_path, dict.fromkeys(("a.py", "b.py"), output.BANNER), for_git=False)
+    output.write(tmp_path, dict.fromkeys(("a.py", "b.py"), output.BANNER))
     assert [(tmp_path / name).read_text() for name in files_in(tmp_path)] == [output.BANNER] * 2
 
 
@@ -108,6 +108,18 @@ def test_changing_the_module_removes_the_old_package_and_nothing_else(sample, ha
     project.configure(QUICK)
     project.build()
     assert files_in(package / "second") == ["mine.py"]
+
+
+def test_another_projects_package_is_kept_and_shipped(sample, hatch):
+    project, other = (sample({"kernels/k.wgsl": MAIN}, QUICK) for _ in range(2))
+    other.build()
+    package = project.output.parent
+    shutil.copytree(other.output.parent, package / "vendored")
+    theirs = files_in(package / "vendored")
+    assert f"{project.name}/vendored/_kernels/k.py" in hatch(project.root)
+    shutil.copytree(project.output, package / "own_copy")
+    project.build()
+    assert files_in(package / "vendored") == theirs and (package / "own_copy/k.py").exists()
 
 
 def test_setuptools_ships_no_old_package_from_the_tree_or_from_its_build_folder(tmp_path):

@@ -25,6 +25,7 @@ class Project:
 
     root: Path
     config: Config
+    name: str = ""  # As `[project]` has it, if it does.
     module: str = ""  # The import name of the generated package.
     output: Path = Path()  # The folder of the generated package.
     package_folders: tuple[Path, ...] = ()  # Where a build with another `module` may have generated one.
@@ -35,7 +36,7 @@ class Project:
         root = Path(os.path.abspath(root))
         document = pyproject.read(root)
         config, mistakes = load.load(document)
-        project = cls(root, config)
+        project = cls(root, config, name=str(pyproject.lookup(document, "project.name", "")))
         try:
             layout = Layout(root, document, package_dirs)
             module, output = _module_and_output(config, layout)

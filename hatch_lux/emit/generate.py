@@ -8,7 +8,7 @@ from ..compile import native_launcher
 from ..compile.outcomes import Outcome
 from ..config.project import Project
 from ..plan.model import PlannedEntryPoint
-from . import output
+from . import leftovers, output
 from .assemble import Assembled, assemble
 from .package import package
 from .parity_record import ParityRecord
@@ -24,7 +24,7 @@ def generate(
     families, headers = assemble(project, entry_points, outcomes, parity_record)
     launchers = native_launcher.binaries() if project.config.cuda.launcher == "native" else {}
     texts = package(families, headers, launchers, bundled=project.config.runtime == "bundled")
-    output.write(project.output, texts)
+    output.write(project.output, texts, note_for_git=leftovers.ownership_note(project, project.output))
     return Receipt(outputs=list(texts), summary=_summary(families, texts))
 
 

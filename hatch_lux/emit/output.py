@@ -92,22 +92,22 @@ def remove(folder: Path) -> None:
         raise ConfigError(f"cannot remove what an earlier build generated in {folder}: {error}") from None
 
 
-def write(folder: Path, texts: Mapping[str, str], *, for_git: bool = True) -> None:
-    """Make `texts` the generated files of the folder. With `for_git`, add a .gitignore, unless the user has one."""
+def write(folder: Path, texts: Mapping[str, str], *, note_for_git: str | None = None) -> None:
+    """Make `texts` the generated files of the folder. With a note, add a .gitignore, unless the user has one."""
     abandoned = list(unfinished(folder))
     try:
-        _write_after_sweeping(abandoned, lambda: _write(folder, texts, for_git))
+        _write_after_sweeping(abandoned, lambda: _write(folder, texts, note_for_git))
         _tidy(folder, [path.relative_to(folder).as_posix() for path in abandoned])
     except OSError as error:
         raise ConfigError(f"cannot write {folder}: {error}") from None
 
 
-def _write(folder: Path, texts: Mapping[str, str], for_git: bool) -> None:
+def _write(folder: Path, texts: Mapping[str, str], note_for_git: str | None) -> None:
     ours = {path.relative_to(folder).as_posix() for path in existing(folder)}
     _check_nothing_is_in_the_way(folder, [name for name in texts if name not in ours])
     user_has_ignore_file = IGNORE_FILE not in ours and (folder / IGNORE_FILE).exists()
-    if for_git and not user_has_ignore_file:
-        texts = {**texts, IGNORE_FILE: _ignore_file(texts)}
+    if note_for_git and not user_has_ignore_file:
+        texts = {**texts, IGNORE_FILE: _ignore_file(texts, note_for_git)}
 
     changed = {}
     for name, text in texts.items():
@@ -133,10 +133,10 @@ def _check_nothing_is_in_the_way(folder: Path, new_names: list[str]) -> None:
         )
 
 
-def _ignore_file(names: Iterable[str]) -> str:
+def _ignore_file(names: Iterable[str], note: str) -> str:
     top_level_names = {name.partition("/")[0] for name in (*names, IGNORE_FILE, "__pycache__")}
     patterns = [f"/{name}" for name in sorted(top_level_names)]
-    return "\n".join((BANNER, *patterns)) + "\n"
+    return "\n".join((BANNER, note, *patterns)) + "\n"
 
 
 def _apply(folder: Path, changed: Mapping[str, bytes], stale: Collection[str]) -> None:

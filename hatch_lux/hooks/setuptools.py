@@ -161,7 +161,7 @@ class _BuildPy(_BuildPyBase):
 
         folder = Path(self.build_lib, *project.module.split("."))
         texts = {name: (project.output / name).read_text("utf-8") for name in names}
-        output.write(folder, texts, for_git=False)
+        output.write(folder, texts)
         self._generated = tuple(str(folder / name) for name in names)
 
     def _remove_sources(self, project: "Project", names: list[str]) -> None:
