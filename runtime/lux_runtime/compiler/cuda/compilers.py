@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 from ...model import targets
 from ..ptx import entry_symbols
 from ..text.tokens import string_literal
-from . import probe, toolkit
+from . import code_page, probe, toolkit
 from .stand_ins import FROM_LIBCUDACXX
 
 MAIN = "lux-main.cu"  # The file that a compiler starts from.
@@ -22,6 +21,7 @@ HEAVY = re.compile(rf"#\s*include\s*[<\"](?:{'|'.join(_LIBCUDACXX_USERS)})")
 
 _DEBUG_OPTIONS = ("-G", "--device-debug", "-lineinfo", "--generate-line-info")
 _FIRST_VERSION_WITH_A_CACHE = (12, 9)
+_SIGNED_CHAR = "-Xcudafe=--signed_chars"  # On Arm, NVRTC follows its host, where `char` is unsigned.
 
 _MANGLED_SYMBOL = re.compile(r"\b_Z\w+")
 _DEVICE_VARIABLE = re.compile(
@@ -102,11 +102,13 @@ def nvrtc_pass(files: Mapping[str, str], target: str, options: Sequence[str]) ->
         known_targets = ", ".join(f"sm_{number}" for number in supported)
         return Output(f"error: {toolkit.nvrtc_version()} does not know the target {target}; it has {known_targets}")
 
-    arguments = [os.fsencode(argument) for argument in _command_line(api, target, options)]
-    program = _create_program(api, files)
+    command_line = _command_line(api, target, options)
+    spellings = code_page.Spellings(command_line)
+    arguments = list(map(spellings.option, command_line))
+    program = _create_program(api, {name: spellings.source(text) for name, text in files.items()})
     try:
         (status,) = api.nvrtcCompileProgram(program, len(arguments), arguments)
-        log = _as_text(_fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog))
+        log = _as_text(spellings.restored(_fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog)))
         if status:
             return Output(log or f"error: {status.name}")
         ptx = _as_text(_fetch(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX))
@@ -117,7 +119,7 @@ def nvrtc_pass(files: Mapping[str, str], target: str, options: Sequence[str]) ->
 
 
 def _command_line(api: Any, target: str, options: Sequence[str]) -> list[str]:
-    arguments = [f"-arch={target}", "-default-device", "--device-int128"]
+    arguments = [f"-arch={target}", "-default-device", "--device-int128", _SIGNED_CHAR]
     _, major, minor = api.nvrtcVersion()
     if (major, minor) >= _FIRST_VERSION_WITH_A_CACHE:
         arguments.append("--no-cache")  # Its own cache would start the driver.
@@ -126,12 +128,12 @@ def _command_line(api: Any, target: str, options: Sequence[str]) -> list[str]:
     return arguments
 
 
-def _create_program(api: Any, files: Mapping[str, str]) -> object:
+def _create_program(api: Any, files: Mapping[str, bytes]) -> object:
     headers = dict(files)
     source = headers.pop(MAIN)
     header_names = [name.encode() for name in headers]
-    header_texts = [text.encode() for text in headers.values()]
-    _, program = api.nvrtcCreateProgram(source.encode(), MAIN.encode(), len(headers), header_texts, header_names)
+    header_texts = list(headers.values())
+    _, program = api.nvrtcCreateProgram(source, MAIN.encode(), len(headers), header_texts, header_names)
     return program
 
 
