@@ -129,7 +129,7 @@ def nvrtc_version() -> str:
     """The version of NVRTC, with a fingerprint of its headers and of the variables that it reads."""
     release, evidence = _nvrtc_identity()
     variables = [os.environ.get(name) for name in _NVRTC_VARIABLES]
-    return f"NVRTC {release} ({_fingerprint(evidence, variables)})"
+    return f"NVRTC {release} ({_fingerprint(evidence, variables, _host())})"
 
 
 def refresh() -> None:
@@ -144,6 +144,11 @@ def refresh() -> None:
         header_digests = _header_digests(list(known["header_digests"]))
         if header_digests != known["header_digests"]:
             disk_cache.put(key, json.dumps({**known, "header_digests": header_digests}).encode())
+
+
+def _host() -> str:
+    """NVRTC takes its data model from the system and the processor, and machines of several kinds may share a cache."""
+    return sys.platform if sys.platform == "win32" else f"{sys.platform} {os.uname().machine}"
 
 
 def _fingerprint(*evidence: object) -> str:
@@ -178,7 +183,7 @@ def _environment_key() -> str:
     site_folders = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
     search_paths = [os.environ.get(name) for name in _SEARCH_VARIABLES]
     places = site_folders, os.environ.get("PYTHONPATH"), search_paths
-    return disk_cache.digest("nvrtc", sys.version, places, disk_cache.stamps([__file__, *site_folders]))
+    return disk_cache.digest("nvrtc", _host(), sys.version, places, disk_cache.stamps([__file__, *site_folders]))
 
 
 def _inspect_nvrtc() -> dict[str, Any]:
