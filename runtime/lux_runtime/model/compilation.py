@@ -9,6 +9,10 @@ from .variants import HoldsValues, Specialization, Values
 
 Variables = tuple[tuple[str, str, str], ...]  # CUDA's device variables: (name, symbol, dtype).
 
+# The data models of CUDA's compilers.
+LP64 = "LP64"  # Linux.
+LLP64 = "LLP64"  # Windows, where `long` has 32 bits.
+
 
 class FileType(Record):
     language: str  # The public name: a cubin is CUDA.
@@ -176,3 +180,5 @@ class Compiled(Record):
     left_out: tuple[LeftOut, ...] = ()
     instances: tuple[ExplicitInstance, ...] = ()
     not_macros: tuple[str, ...] = ()  # The variant's params that the file was compiled with no macro for.
+    data_model: str = LP64
+    model_dependence: str = ""  # For LLP64, the first place in the source that may mean something else on Linux.

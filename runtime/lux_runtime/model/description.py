@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .compilation import FILE_TYPES, Library, Settings, Variables
+from .compilation import FILE_TYPES, LP64, Library, Settings, Variables
 from .record import Record
 from .signature import Declaration, Field, Signature, in_order
 from .variants import Axes, Specialization, Variant
@@ -41,6 +41,8 @@ class Build(Record):
     variables: Variables = ()
     is_explicit: bool = False  # The source asks for this instance, and the table does not.
     aliases: tuple[tuple[str, str], ...] = ()  # For such a one, more spellings of each template parameter's argument.
+    data_model: str = LP64  # This and the next are as in `Compiled`.
+    model_dependence: str = ""
 
 
 class Implementation(Record):

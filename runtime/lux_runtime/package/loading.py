@@ -110,7 +110,8 @@ def load_program(contents: Contents, info: EntryPointInfo, route: Route, device:
             compiled = _fetch(contents, info, route, candidate)
             if compiled is None:
                 continue
-            explanation = "; ".join((f"{candidate.description}, on {device.name}", *map(str, failures)))
+            remarks = [*map(str, failures), *_remarks_on(label, contents, route, candidate, compiled)]
+            explanation = "; ".join((f"{candidate.description}, on {device.name}", *remarks))
             program = _load(contents, info, route, device, compiled, candidate.origin, explanation)
         except BackendUnavailable as error:
             debug("%s: not from %s: %s", label, candidate.description, error)
@@ -120,6 +121,16 @@ def load_program(contents: Contents, info: EntryPointInfo, route: Route, device:
             return program
     reasons = "; ".join(dict.fromkeys(map(str, failures)))
     raise type(failures[-1])(f"{label} cannot run on {device.name}: {reasons}")
+
+
+def _remarks_on(label: str, contents: Contents, route: Route, candidate: Candidate, compiled: Compiled) -> list[str]:
+    """A package's kernel that was compiled here may not be the one that its author has seen."""
+    if not contents.package or candidate.build is not None:
+        return []
+    from . import data_models
+
+    remark = data_models.report(label, compiled, route.implementation)
+    return [remark] if remark else []
 
 
 def _fetch(contents: Contents, info: EntryPointInfo, route: Route, candidate: Candidate) -> Compiled | None:

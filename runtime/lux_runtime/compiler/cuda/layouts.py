@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache
 
 from ...model.signature import Field, Pointer, Signature, Strided, Struct, Type, Vector
-from . import dwarf, dwarf_types, number_types
+from . import data_model, dwarf, dwarf_types, number_types
 from .dwarf import Attribute, Entry, Tag, Unreadable
 from .probe_types import BEFORE_THE_CLASS
 
@@ -19,7 +19,7 @@ FIRST_LINE = "#undef __CUDACC_DEBUG__\n"  # A struct must not have other fields 
 
 # nvcc names what has internal linkage after its file, with hashes that differ between the two runs.
 _RUN_HASH = re.compile(r"(?<=_GLOBAL__N__)[0-9a-f]{8}|(?<=_INTERNAL_)[0-9a-f]{8}|(?<=_cu_)[0-9a-f]{8}")
-
+_UNSIGNED_CHAR_ENCODING = 8
 
 _MAX_SHARED = 1024
 _shared: dict[Hashable, Type] = {}  # What earlier compiles in this process have read, by their context and the class.
@@ -100,7 +100,12 @@ def _points_to_a_class(type_: Type) -> bool:
 def _classes_in(ptx: str) -> dict[str, Entry | None]:
     """By the symbol of the function that takes a pointer to each."""
     classes = {}
-    for function in dwarf.entries(ptx):
+    entries = dwarf.entries(ptx)
+    if data_model.has_unsigned_char(ptx):  # DWARF calls it signed all the same.
+        for entry in entries:
+            if entry.tag == Tag.BASE_TYPE and entry.name == "char":
+                entry.attributes[Attribute.ENCODING] = _UNSIGNED_CHAR_ENCODING
+    for function in entries:
         symbol = function.attributes.get(Attribute.LINKAGE_NAME, "")
         if function.tag == Tag.FUNCTION and BEFORE_THE_CLASS in symbol:
             for parameter in function.with_tag(Tag.PARAMETER):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
 
 from ...model import dtypes
@@ -21,8 +22,18 @@ _PYTORCHS = {
 }
 _COMPLEX_BY_ARGUMENT = {"IfE": "complex64", "<float>": "complex64", "IdE": "complex128", "<double>": "complex128"}
 _LIBRARIES = ("c10::", "std::", "cuda::", "thrust::")
-# The size of a lane, by how the name of one of CUDA's types begins. `longlong` is covered by `long`.
-_LANE_SIZES = {"__nv_fp8": 1, "__": 2, "char": 1, "short": 2, "int": 4, "float": 4, "long": 8, "double": 8}
+# The size of a lane, by how the name of one of CUDA's types begins.
+_LANE_SIZES = {
+    "__nv_fp8": 1,
+    "__": 2,
+    "char": 1,
+    "short": 2,
+    "int": 4,
+    "float": 4,
+    "double": 8,
+    "longlong": 8,
+    "long": struct.calcsize("l"),  # The compilers take it from their host.
+}
 
 
 def number_type(numbers: Numbers, size: int, align: int) -> Type:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 
 from ...model.compilation import Request
 from ...model.errors import CompileError
@@ -14,6 +15,7 @@ from . import nvcc_setup, toolkit
 
 _HEADER_ADVICE = "use include-dirs, system-include-dirs or #include"
 _FIRST_VERSION_WITH_A_SEED = (12, 9)
+_IS_ON_ARM = sys.platform == "linux" and os.uname().machine == "aarch64"
 
 # Options that change no device code, and that neither compiler is given.
 _WITHOUT_EFFECT = frozenset(
@@ -55,6 +57,8 @@ _SHELL_REASON = "holds a character that nvcc would hand to a shell"
 def for_nvcc(request: Request) -> list[str]:
     options = _checked(request)
     words = _undefinitions(request)
+    if _IS_ON_ARM:  # nvcc follows its host compiler, whose `char` is unsigned there.
+        words.append("-Xcompiler=-fsigned-char")
     for option in options:
         if option.name == "device-c":
             words.append("-rdc=true")

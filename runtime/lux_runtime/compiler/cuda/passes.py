@@ -11,12 +11,13 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property
 
 from ...model import targets
-from ...model.compilation import Compiled, LeftOut, Request, Variables
+from ...model.compilation import LP64, Compiled, LeftOut, Request, Variables
 from ...model.errors import CompileError
 from ...model.signature import Signature
 from ..mangling import function_name
 from . import (
     cuts,
+    data_model,
     diagnostics,
     dtype_spellings,
     dwarf,
@@ -242,7 +243,22 @@ class Compilation:
         signatures = image_types.with_uses(signatures, ptx)
         compiled = self._compiled(output, ptx, self._with_constants(signatures, ptx), variables, newcomers)
         warnings = [f"{request.sources.main}: warning: {warning}" for warning in dict.fromkeys(classes.warnings)]
-        return compiled.replace(notes=(*compiled.notes, *warnings))
+        return self._with_data_model(compiled.replace(notes=(*compiled.notes, *warnings)), ptx)
+
+    def _with_data_model(self, compiled: Compiled, ptx: str) -> Compiled:
+        model = data_model.shown_in(ptx)
+        if model == LP64:
+            return compiled
+        statements = self.outline.statements
+        expressions = [each.address for each in self.probes] + [text for _, text in self.request.constants]
+        found = data_model.first_dependence(statements, expressions, self.request.sources.main)
+        if found is None:
+            return compiled.replace(data_model=model)
+        place, difference = found
+        warning = f"{place}: warning: {difference}, so this kernel may differ from one that is compiled on Linux"
+        return compiled.replace(
+            data_model=model, model_dependence=f"{place}: {difference}", notes=(*compiled.notes, warning)
+        )
 
     def _with_constants(self, signatures: Sequence[Signature], ptx: str) -> tuple[Signature, ...]:
         by_kernel = probe.constants_by_kernel(ptx, self.probes)

@@ -36,7 +36,6 @@ _TYPES_FROM_HEADERS = {
 }
 KNOWN_TYPES = {
     "bool": Numbers("bool"),
-    "char": Numbers("int"),
     "float": Numbers("float"),
     "double": Numbers("float"),
     **{f"signed {name}": Numbers("int") for name in _INTEGER_TYPES},
@@ -60,6 +59,9 @@ DECLARATIONS
 template <class lux_T, bool = __is_enum(lux_T)> struct lux_element { enum { lux_family, lux_lanes }; };
 template <class lux_T> struct lux_element<lux_T, true> : lux_element<__underlying_type(lux_T)> {};
 ELEMENTS
+template <bool> struct lux_char : lux_element<signed char> {};
+template <> struct lux_char<false> : lux_element<unsigned char> {};
+template <> struct lux_element<char> : lux_char<(char(-1) < 0)> {};
 #ifdef __SIZEOF_INT128__
 template <> struct lux_element<__int128> : lux_element<long long> {};
 template <> struct lux_element<unsigned __int128> : lux_element<unsigned long long> {};
@@ -108,6 +110,7 @@ template <class lux_P> __device__ __forceinline__ int lux_tell_and_name() {
 }
 template <class... lux_A> __device__ __forceinline__ void lux_kernel(void (*lux_f)(lux_A...)) {
   asm volatile("// %0;" ::"l"(lux_f));
+  asm volatile("// lux_data_model %0 %1;" ::"n"(sizeof(long)), "n"(int(char(-1) < 0)));
   int lux_each[] = {0, lux_tell_and_name<lux_parameter<lux_A>>()...};
   (void)lux_each;
 }

@@ -14,6 +14,7 @@ from functools import cached_property
 
 from ....model.compilation import LeftOut
 from ...text.statement import Statement
+from ...text.tokens import Token
 from .. import cuts
 from ..cuts import Cut
 from ..diagnostics import Error, Place
@@ -34,6 +35,13 @@ _QUOTED_NAME = re.compile(r'"(\w+)"')
 def device_names(statements: Sequence[Statement]) -> frozenset[str]:
     """Each `namespace::name` that device code uses."""
     return Reach([Node(statement) for statement in statements], also_used=(), has_libraries=False).qualified_names()
+
+
+def device_tokens(statements: Sequence[Statement], also_used: Iterable[str]) -> list[Sequence[Token]]:
+    """Those of each statement that holds device code, or that device code leads to, in their order."""
+    nodes = [Node(statement) for statement in statements]
+    reach = Reach(nodes, also_used, has_libraries=False)
+    return [node.statement.tokens for node in nodes if any(map(reach.is_needed, node.walk()))]
 
 
 class HostCode:

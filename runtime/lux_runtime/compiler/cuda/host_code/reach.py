@@ -36,6 +36,9 @@ class Reach:
         """Each `namespace::name` in device code, and in what that leads to. `a::b::c` gives `a::b` and `b::c`."""
         return frozenset(name for node in self._needed for name in _qualified_names_in(node))
 
+    def is_needed(self, node: Node) -> bool:
+        return node in self._needed
+
     def is_named(self, node: Node) -> bool:
         """Whether anything that is kept names it."""
         return not self._kept_words.isdisjoint(node.names)
