@@ -260,7 +260,9 @@ class _Assembler:
         for bare, result in each_target:
             compiled = result.compiled
             identity = bare.variant, bare.signature, repr(bare.signature.constants), result.variables_id
-            build = builds.get(identity) or bare.replace(variables=compiled.variables)
+            build = builds.get(identity) or bare.replace(
+                variables=compiled.variables, data_model=compiled.data_model, model_dependence=compiled.model_dependence
+            )
             if compiled.targets:
                 build = build.replace(
                     binaries=(*build.binaries, *((target, result.key) for target in compiled.targets))

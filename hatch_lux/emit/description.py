@@ -117,6 +117,8 @@ class _Writer:
             code=build.code and self.stored_keys[build.code],
             is_explicit=build.is_explicit,
             aliases=build.aliases,
+            data_model=build.given().get("data_model"),
+            model_dependence=build.model_dependence,
         )
         # A binary has the same variables wherever it is named.
         return self.index("builds", row | _without_empty(variables=build.variables), repr(row))

@@ -1,5 +1,6 @@
 """A source's explicit instances as variants, and what a runtime needs to tell that two variants are one. Pure."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
@@ -60,7 +61,9 @@ def builds(info: EntryPointInfo, compiled_as: Variant, instances: Sequence[Expli
 def _aliases(parameter: TemplateParameter, argument: TemplateArgument, implementation: Implementation) -> list[str]:
     texts = [argument.text, argument.written, argument.unqualified]
     aliases = [argument_text(text, parameter, dict(implementation.spellings)) for text in texts if text]
-    if parameter.kind == "type" and (dtype := DTYPES_OF_OTHER_TYPES.get(argument_text(argument.text, parameter, {}))):
+    plain = argument_text(argument.text, parameter, {})
+    is_narrow_long = sys.platform == "win32" and plain in ("long", "unsigned long")
+    if parameter.kind == "type" and not is_narrow_long and (dtype := DTYPES_OF_OTHER_TYPES.get(plain)):
         aliases.append(dtype)  # By name, since `long` serves int64 and yet is not `long long`.
     return list(dict.fromkeys([*aliases, DEFAULT] if argument.is_default else aliases))
 
