@@ -11,6 +11,7 @@ from importlib.resources.abc import Traversable
 from lux_runtime.backends.cuda.native import loading
 from lux_runtime.compiler import disk_cache
 from lux_runtime.compiler.cuda.stand_ins import header_files
+from lux_runtime.model.file_names import module_of
 from lux_runtime.package.stored import FORMAT
 
 from ..plan import names
@@ -61,6 +62,13 @@ def registry(backend: str) -> "lux.Registry":
 def _for_freezers() -> None:
     from ._parts import _all
 '''
+_ALIAS = """
+
+# Windows allows no file called {family}.py.
+from . import {module} as {family}
+
+__import__("sys").modules[f"{{__name__}}.{family}"] = {family}
+"""
 _MAIN = '''\
 """Shows what this machine has for running these kernels."""
 
@@ -117,8 +125,9 @@ def package(families: list[Assembled], headers: Archive, launchers: dict[str, by
     for each in packed:
         elsewhere = {key: _part_name(key) for key in each.content if user_counts[key] > 1 or key in each.large}
         parts |= {name: {key: each.content[key]} for key, name in elsewhere.items()}
-        modules[f"{each.family.name}.py"] = _family(each, elsewhere, runtime)
-        modules[f"{each.family.name}.pyi"] = stubs.family(each.family.entry_points, runtime)
+        module = module_of(each.family.name)
+        modules[f"{module}.py"] = _family(each, elsewhere, runtime)
+        modules[f"{module}.pyi"] = stubs.family(each.family.entry_points, runtime)
     modules |= {f"_parts/{name}.py": _content(content) for name, content in parts.items()}
     modules["_parts/__init__.py"] = '"""Headers that families share, and binaries that are large."""\n'
     part_names = list(parts)
@@ -198,7 +207,7 @@ def _for_freezers(families: list[Assembled], parts: list[str]) -> str:
     lines = [
         "# mypy: ignore-errors",
         '"""Never imported: freezers such as PyInstaller read it."""',
-        *(f"from .. import {family.name}" for family in families),
+        *(f"from .. import {module_of(family.name)}" for family in families),
         *(f"from . import {name}" for name in parts),
         *sorted({f"import {function.partition(':')[0]}" for function in functions if isinstance(function, str)}),
     ]
@@ -210,11 +219,13 @@ def _index(families: list[Assembled], bundled: bool) -> str:
     for family in families:
         for backend in {file.backend for info in family.entry_points for file in info.implementations}:
             by_backend.setdefault(backend, []).append(family.name)
-    return _INDEX.format(
+    renamed = [family.name for family in families if module_of(family.name) != family.name]
+    index = _INDEX.format(
         import_runtime="from . import lux" if bundled else "import lux_runtime as lux",
         version=FORMAT,
         families=literals.plain({backend: " ".join(members) for backend, members in sorted(by_backend.items())}),
     )
+    return index + "".join(_ALIAS.format(family=name, module=module_of(name)) for name in renamed)
 
 
 def _runtime(folder: Traversable, path: str) -> dict[str, str]:

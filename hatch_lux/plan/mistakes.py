@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from lux_runtime.model.file_names import module_of
+
 from ..config.kinds import key_path
 from ..config.model import Config
 from ..config.nested_tables import NestedKernelTable
@@ -21,9 +23,13 @@ def check_names(files: list[KernelFile]) -> None:
         if not file.declarations:
             continue  # A header gets no name.
         namesake = by_family_and_language.setdefault((file.family, file.language), file)
-        lookalike = by_folded_family.setdefault(file.family.casefold(), file)
+        lookalike = by_folded_family.setdefault(module_of(file.family).casefold(), file)
         if namesake is not file:
             mistakes.append(f"{namesake.name} and {file.name} are both the family {file.family}; rename or exclude one")
+        elif lookalike.family.casefold() != file.family.casefold():
+            mistakes.append(
+                f"{lookalike.name} and {file.name} both need the module {module_of(file.family)}; rename one"
+            )
         elif lookalike.family != file.family:
             mistakes.append(f"{lookalike.name} and {file.name} give names that differ only in case; rename one")
         uses = Counter(names.entry_points(file.declarations, file.family).values())

@@ -145,4 +145,7 @@ def load_family(module: str, read_module: ReadModule = imported) -> StoredFamily
 
 
 def load_families(package: str, read_module: ReadModule = imported) -> list[StoredFamily]:
-    return [load_family(f"{package}.{name}", read_module) for name in family_names(package, None, read_module)]
+    from ..model.file_names import module_of
+
+    names = family_names(package, None, read_module)
+    return [load_family(f"{package}.{module_of(name)}", read_module) for name in names]
