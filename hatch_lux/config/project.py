@@ -2,12 +2,14 @@
 
 import os
 import posixpath
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from lux_runtime.compiler import libraries, tree
+from lux_runtime.model import file_names
 from lux_runtime.model.compilation import Library
 
 from ..errors import ConfigError
@@ -58,8 +60,8 @@ class Project:
     def locate(self, name: str) -> Path:
         """The path that a portable name stands for."""
         if self._holds_outside_inputs:
-            return self.root / self.in_sdist(name)
-        return self.root / (tree.mounted(name, self._absolute_folders) or name)
+            return _openable(self.root / self.in_sdist(name))
+        return _openable(self.root / (tree.mounted(name, self._absolute_folders) or name))
 
     def locate_folder(self, folder: str) -> Path:
         """The path of a folder that the configuration lists."""
@@ -95,6 +97,15 @@ class Project:
     @cached_property
     def _holds_outside_inputs(self) -> bool:
         return (self.root / _OUTSIDE_INPUTS).is_dir()
+
+
+def _openable(path: Path) -> Path:
+    """Windows takes `aux.cu` for a device, unless its path is in the extended form."""
+    if sys.platform == "win32" and file_names.is_reserved(path.name):
+        plain = os.path.normpath(path)
+        is_on_a_share = plain.startswith("\\\\")
+        return Path(rf"\\?\UNC{plain[1:]}" if is_on_a_share else rf"\\?\{plain}")
+    return path
 
 
 def top_package_folder(module: str, output: Path) -> Path:
