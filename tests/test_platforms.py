@@ -135,7 +135,7 @@ def test_a_signature_shows_a_char_that_the_options_make_unsigned():
 
 
 def test_nvcc_is_asked_for_a_signed_char_on_arm(nvcc, monkeypatch):
-    monkeypatch.setenv("NVCC_PREPEND_FLAGS", "-Xcompiler=-funsigned-char")
+    monkeypatch.setenv("NVCC_PREPEND_FLAGS", "-Xcudafe=--unsigned_chars")
     monkeypatch.setattr(options, "_IS_ON_ARM", True)
     result = compiled("__global__ void k(char* c, int* out) { *out = (char)200; }", settings=Settings(compiler="nvcc"))
     assert (dtype_in(result.signatures[0].parameters[0].type), stored_numbers(result.data)) == ("int8", [-56])

@@ -16,6 +16,7 @@ from . import nvcc_setup, toolkit
 _HEADER_ADVICE = "use include-dirs, system-include-dirs or #include"
 _FIRST_VERSION_WITH_A_SEED = (12, 9)
 _IS_ON_ARM = sys.platform == "linux" and os.uname().machine == "aarch64"
+_SIGNED_CHAR_FOR_NVCC = ("-Xcudafe=--signed_chars", "-Xcompiler=-fsigned-char")  # The type, and CHAR_MIN and the like.
 
 # Options that change no device code, and that neither compiler is given.
 _WITHOUT_EFFECT = frozenset(
@@ -58,7 +59,7 @@ def for_nvcc(request: Request) -> list[str]:
     options = _checked(request)
     words = _undefinitions(request)
     if _IS_ON_ARM:  # nvcc follows its host compiler, whose `char` is unsigned there.
-        words.append("-Xcompiler=-fsigned-char")
+        words += _SIGNED_CHAR_FOR_NVCC
     for option in options:
         if option.name == "device-c":
             words.append("-rdc=true")
