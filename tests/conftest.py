@@ -147,20 +147,28 @@ def sample(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def checkout(tmp_path_factory):
-    """This tree as a git repository, with whatever is not committed yet."""
+def source_tree(tmp_path_factory):
+    """A copy of this tree, with whatever is not committed yet."""
     copy = tmp_path_factory.mktemp("checkout")
     for name in ("hatch_lux", "runtime", "kernels", "example_project"):
         shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__", "_kernels", ".venv"))
     for name in ("pyproject.toml", "README.md", "LICENSE", "run.py", ".gitignore"):
         shutil.copy(ROOT / name, copy)
+    return copy
+
+
+@pytest.fixture(scope="session")
+def checkout(source_tree):
+    """That copy as a git repository."""
+    if not shutil.which("git"):
+        pytest.skip("needs git")
     for step in (
         ["init"],
         ["add", "."],
         ["-c", "user.name=tests", "-c", "user.email=tests@example.org", "commit", "-m", "-"],
     ):
-        run("git", *step, cwd=copy)
-    return copy
+        run("git", *step, cwd=source_tree)
+    return source_tree
 
 
 @pytest.fixture

@@ -41,7 +41,7 @@ both_backends = pytest.mark.parametrize("backend", BACKENDS)
 
 
 @pytest.fixture(scope="module")
-def our_wheel(checkout, tmp_path_factory):
+def our_wheel(source_tree, tmp_path_factory):
     run(
         PYTHON,
         "-m",
@@ -51,7 +51,7 @@ def our_wheel(checkout, tmp_path_factory):
         "wheel",
         "-d",
         folder := tmp_path_factory.mktemp("wheelhouse"),
-        cwd=checkout,
+        cwd=source_tree,
     )
     return next(folder.glob("*.whl"))
 
@@ -105,9 +105,9 @@ FRONTENDS = {
     ],
 )
 def test_an_isolated_build_gives_a_wheel_that_needs_nothing_of_ours(
-    project, checkout, tmp_path, cold_cache, frontend, backend, origin
+    project, request, tmp_path, cold_cache, frontend, backend, origin
 ):
-    root = project(backend, url=f"git+{checkout.as_uri()}" if origin == "git" else None)
+    root = project(backend, url=f"git+{request.getfixturevalue('checkout').as_uri()}" if origin == "git" else None)
     run(
         *FRONTENDS[frontend],
         cwd=root,
