@@ -7,6 +7,7 @@ No option changes that, so it is reported.
 from __future__ import annotations
 
 import re
+import struct
 from collections.abc import Iterable, Iterator, Sequence
 
 from ...model.compilation import LLP64, LP64
@@ -29,7 +30,8 @@ _QUOTES = ('"', "'")
 def shown_in(ptx: str) -> str:
     """The data model of the compiler that wrote this."""
     facts = _FACTS.search(ptx)
-    return LLP64 if facts and facts["size_of_long"] == "4" else LP64
+    size_of_long = int(facts["size_of_long"]) if facts else struct.calcsize("l")  # Some kernels have no probe.
+    return LLP64 if size_of_long == 4 else LP64
 
 
 def has_unsigned_char(ptx: str) -> bool:
