@@ -1,6 +1,7 @@
 """The same constants through NVRTC and through nvcc, read out of the PTX and compared."""
 
 import itertools
+import platform
 import re
 
 import pytest
@@ -72,13 +73,15 @@ def includes(headers):
 
 def test_a_file_that_includes_nothing(nvcc):
     macros = values_and_types("""
-        __NVCC__ __x86_64__ __amd64__ __linux__ __unix__ __ELF__ __LP64__ _LP64 __WORDSIZE __CHAR_BIT__
+        __NVCC__ __linux__ __unix__ __ELF__ __LP64__ _LP64 __WORDSIZE __CHAR_BIT__
         __CUDACC_RELAXED_CONSTEXPR__ __CUDACC_EXTENDED_LAMBDA__ __CUDA_ARCH__ __ATOMIC_SEQ_CST
         __SIZEOF_INT__ __SIZEOF_LONG__ __SIZEOF_POINTER__ __SIZEOF_SIZE_T__ __SIZEOF_INT128__ __SIZEOF_WCHAR_T__
         __BYTE_ORDER__ __ORDER_BIG_ENDIAN__ __BYTE_ORDER BYTE_ORDER BIG_ENDIAN LITTLE_ENDIAN
         __INT_MAX__ __LONG_MAX__ __SIZE_MAX__ __FLT_MAX__ __FLT_EPSILON__ __FLT_DENORM_MIN__
         CHAR_MIN UCHAR_MAX INT_MIN UINT_MAX LONG_MIN LONG_MAX ULONG_MAX LLONG_MIN ULLONG_MAX SSIZE_MAX PATH_MAX
         M_PI M_E M_SQRT1_2 M_2_SQRTPI INFINITY HUGE_VAL HUGE_VALF MAXFLOAT RAND_MAX EOF CLOCKS_PER_SEC""")
+    if platform.machine() == "x86_64":  # Elsewhere nvcc names its own processor.
+        macros += values_and_types("__x86_64__ __amd64__")
     types = "int8_t int64_t size_t ptrdiff_t ssize_t off_t time_t clock_t uint ulong u_int64_t float_t __SIZE_TYPE__"
     layouts = ("long double", "wchar_t", "max_align_t", "__int128", "long3", "float4", "dim3", "decltype(NULL)")
     assert_alike(
