@@ -106,10 +106,12 @@ class _Reader:
         self._watch(path)
         try:
             with open(os.path.join(self._folder, path), "rb") as file:
-                data = file.read(_MAX_HEADER_BYTES)
+                # A read sets aside all the memory that it may need, which is slow under Wine.
+                chunk_bytes = min(os.fstat(file.fileno()).st_size + 1, _MAX_HEADER_BYTES)
+                data = file.read(chunk_bytes)
                 names = [] if self._is_self_contained else self._includes_in(data)
                 digest = disk_cache.digest_of(data)
-                while data := file.read(_MAX_HEADER_BYTES):
+                while data := file.read(chunk_bytes):
                     digest = disk_cache.digest_of(digest.encode() + data)
         except OSError:
             return "", []
