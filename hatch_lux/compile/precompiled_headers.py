@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from lux_runtime.compiler.cuda import compilers, passes, toolkit
+from lux_runtime.compiler.cuda import code_page, compilers, passes, toolkit
 from lux_runtime.model.variants import MACROS_BY_AXIS
 
 _HEAP_BYTES = 1 << 30  # This is only address space. CUDA 13's libcu++ overflows NVRTC's default of 256 MiB.
@@ -79,6 +79,7 @@ class PrecompiledHeaders:
         """Return the path of the precompiled headers, or None if NVRTC made none."""
         with suppress(AttributeError, RuntimeError):  # Before CUDA 12.8 there is no such function.
             toolkit.nvrtc().nvrtcSetPCHHeapSize(_HEAP_BYTES)
+        code_page.shorten_temporary_folder()
         folder = TemporaryDirectory(prefix="lux-", ignore_cleanup_errors=True)
         path = Path(self._cleanup.enter_context(folder), "headers.pch")
         output = preamble.compile(texts, body="", pch_option=f"--create-pch={path}")

@@ -43,6 +43,14 @@ class Spellings:
         return log
 
 
+def shorten_temporary_folder() -> None:
+    """For a worker. With precompiled headers NVRTC makes a file there, and fails if it cannot spell the path."""
+    for variable in ("TMP", "TEMP"):
+        folder = os.environ.get(variable, "")
+        if not folder.isascii():
+            os.environ[variable] = _short_name(folder)
+
+
 def _spelling(path: str, codec: str) -> bytes:
     """The short name comes first. In some code pages, the second byte of a character can look like a backslash."""
     for name in (_short_name(path), path):
