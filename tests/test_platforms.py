@@ -4,15 +4,17 @@ import os
 import sys
 import warnings
 import zipfile
+from contextlib import ExitStack
 
 import pytest
 
 import lux_runtime as lux
 from hatch_lux.cli import main
 from hatch_lux.compile import workers
+from hatch_lux.compile.precompiled_headers import PrecompiledHeaders
 from hatch_lux.errors import ConfigError
 from lux_runtime.compiler import cached
-from lux_runtime.compiler.cuda import code_page, compilers, data_model, options, toolkit
+from lux_runtime.compiler.cuda import code_page, compilers, data_model, options, passes, toolkit
 from lux_runtime.compiler.cuda.outline import Outline
 from lux_runtime.model.compilation import LLP64, LP64, Request, Settings, Sources
 from lux_runtime.model.signature import dtype_in
@@ -69,6 +71,21 @@ def test_a_path_outside_the_code_page_goes_by_its_short_name_and_messages_have_t
 def test_a_path_that_nvrtc_cannot_be_given_is_an_error_that_names_it(tmp_path, short_names):
     with pytest.raises(lux.BackendUnavailable, match=r"cannot open .*用户ก: .* no short \(8.3\) name. Move it"):
         with_a_library_in(tmp_path / "用户ก", b"unused")
+
+
+@needs_nvrtc
+def test_headers_are_precompiled_with_a_temporary_folder_outside_the_code_page(tmp_path, monkeypatch, request):
+    folder = tmp_path / "用户"
+    folder.mkdir()
+    monkeypatch.setenv("TMP", str(folder))
+    monkeypatch.setenv("TEMP", str(folder))
+    if not IS_WINDOWS:
+        request.getfixturevalue("short_names")[str(folder)] = str(tmp_path)
+    main_file = passes.LIBRARY + "__global__ void k() {}"
+    with ExitStack() as cleanup:
+        output = PrecompiledHeaders("", (), cleanup).nvrtc_pass({compilers.MAIN: main_file}, "compute_75", [])
+    assert "using precompiled header" in output.log
+    assert "用户" not in os.environ["TMP"]
 
 
 # Reserved file names
