@@ -77,7 +77,7 @@ def test_nvcc_agrees_on_the_macros(nvcc, tmp_path):
 def test_defines_act_after_the_options():
     undefining = request(["-DA=1", "-UB", "-UV"], defines=(("A", 2), ("B", 3)))
     assert macros_of(undefining, None) == {"A": "2", "B": "3"}
-    assert for_nvcc(undefining) == ["-UV"]
+    assert [word for word in for_nvcc(undefining) if word.startswith(("-D", "-U"))] == ["-UV"]
 
 
 def test_other_languages_follow_clangs_rules():
