@@ -288,7 +288,8 @@ def test_a_kernel_that_no_macro_switches_on_is_a_warning(sample):
         {"kernels/k.cu": AXPY_CU, "kernels/off.cu": f"#ifdef FROM_A_SYSTEM_HEADER\n{AXPY_CU}#endif"}, ONE_TARGET
     )
     project.build()
-    assert project.said[0].startswith("kernels/off.cu: warning: taken for a header")
+    # A slow build shows its progress first.
+    assert any(line.startswith("kernels/off.cu: warning: taken for a header") for line in project.said)
 
 
 def test_an_open_bracket_does_not_turn_a_kernel_into_a_header(sample):

@@ -4,6 +4,7 @@ import collections
 import ctypes
 import gc
 import struct
+import sys
 import weakref
 
 import ml_dtypes
@@ -265,7 +266,9 @@ def test_a_type_of_the_users_is_not_taken_for_a_librarys_by_its_name():
         __global__ void k(S s, my::Wide* w) {}"""
     s, w = compiled(source).signatures[0].parameters
     assert [field.type.kind() for field in s.type.fields] == ["struct"] * 4 + ["scalar", "scalar", "vector"]
-    assert w.type.element.fields == ()
+    # On Linux, DWARF and the real layout disagree about a `long double`, so no field is listed.
+    offsets = [field.offset for field in w.type.element.fields]
+    assert offsets == ([0, 8, 16, 20, 24] if sys.platform == "win32" else [])
 
 
 @pytest.mark.parametrize(
@@ -304,7 +307,10 @@ def test_a_dict_that_holds_itself_is_refused(k):
 
 def test_bit_fields_share_their_bytes_and_a_union_takes_one_member(driver, k):
     (data,) = passed(driver, k("odd"), {"low": 5, "middle": -2, "flag": True, "whole": 7})
-    assert struct.unpack("<Ii", data) == (0b1_1111110_101, 7)
+    if sys.platform == "win32":  # There a bit-field of another size starts a new unit.
+        assert struct.unpack("<IB3xi", data) == (0b1111110_101, 1, 7)
+    else:
+        assert struct.unpack("<Ii", data) == (0b1_1111110_101, 7)
     with pytest.raises(lux.ArgumentError, match=r"\(o\.low: unsigned int:3\) needs an integer from 0 to 7"):
         k("odd")({"low": 8}, threads=1)
     with pytest.raises(lux.ArgumentError, match="just one member of a union; got real and whole"):
