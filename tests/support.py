@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from textwrap import dedent
 
@@ -46,6 +47,14 @@ def write(root, files):
         path = root / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content if isinstance(content, bytes) else dedent(content).encode())
+
+
+def link(path, target):
+    """A symbolic link, or else the test skips. Windows lets few users make one, and Wine only pretends to."""
+    with suppress(OSError):
+        path.symlink_to(target, target_is_directory=True)
+    if not path.is_symlink():
+        pytest.skip("needs symbolic links")
 
 
 class Sample:

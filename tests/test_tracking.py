@@ -13,7 +13,7 @@ from hatch_lux.hooks import editable, sdist, watcher
 from hatch_lux.plan import discover
 from lux_runtime.compiler import cached
 from lux_runtime.model.compilation import Request
-from support import ONE_TARGET, Sample, compiled, needs_nvrtc, stored_numbers, write
+from support import ONE_TARGET, Sample, compiled, link, needs_nvrtc, stored_numbers, write
 
 pytestmark = needs_nvrtc
 
@@ -69,7 +69,8 @@ def test_a_header_is_tracked_by_every_route(sample, monkeypatch, tmp_path, inclu
         header: "#define V 11  // the header's text",
     }
     project = sample(files, ONE_TARGET + "defines.CONFIGURED = '\"configured.h\"'")
-    (project.root / "kernels/link").symlink_to("../real/inner")
+    if "link/" in include:
+        link(project.root / "kernels/link", "../real/inner")
     monkeypatch.chdir(project.root)
     watch = watching(project)
     assert b"the header's text" in b"".join(project.generated().values())
@@ -111,7 +112,7 @@ def test_each_variant_gets_the_header_that_its_value_names(sample):
 def test_a_header_with_two_names_is_included_once(sample):
     files = {"kernels/k.cu": '#include "real/v.h"\n#include "link/v.h"' + KERNEL}
     project = sample({**files, "kernels/real/v.h": "#pragma once\nconstexpr int V = 5;"}, ONE_TARGET)
-    (project.root / "kernels/link").symlink_to("real")
+    link(project.root / "kernels/link", "real")
     assert values(project) == [5]
 
 
