@@ -1,5 +1,6 @@
 """NVRTC's precompiled headers, made by the first compile of a batch and used by all of them."""
 
+import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -85,7 +86,7 @@ class PrecompiledHeaders:
         output = preamble.compile(texts, body="", pch_option=f"--create-pch={path}")
         if output.ptx is None or not path.exists():
             return None
-        if not Path(_OPEN_FILES).is_dir():
+        if os.name == "nt" or not Path(_OPEN_FILES).is_dir():  # Wine shows the /proc of its host.
             return str(path)
         # The file is deleted while it is open, so that a worker that is killed leaves no hundreds of megabytes behind.
         file = self._cleanup.enter_context(path.open("rb"))
