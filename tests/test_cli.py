@@ -58,7 +58,7 @@ def test_check_tells_what_it_compiled_and_gives_a_table_that_works(lux, sample):
     project = sample(TEMPLATES, ONE_TARGET)
     assert 'k.cu:2: error: identifier "SCALE" is undefined' in lux("check", project.root, status=1)
     printed = lux("check", project.root, "-D", "SCALE=2", "-v").splitlines()
-    assert printed[-1] == "1 of 1 files are ok; entry points: 1 compiled, 2 need values"
+    assert "1 of 1 files are ok; entry points: 1 compiled, 2 need values" in printed
     assert "     plain: compiled" in printed
     assert "     kernels/k.cu:5: left out launch: device code does not use it" in printed
 

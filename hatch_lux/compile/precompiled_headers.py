@@ -1,5 +1,6 @@
 """NVRTC's precompiled headers, made by the first compile of a batch and used by all of them."""
 
+import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from lux_runtime.compiler.cuda import compilers, passes, toolkit
+from lux_runtime.compiler.cuda import code_page, compilers, passes, toolkit
 from lux_runtime.model.variants import MACROS_BY_AXIS
 
 _HEAP_BYTES = 1 << 30  # This is only address space. CUDA 13's libcu++ overflows NVRTC's default of 256 MiB.
@@ -79,12 +80,13 @@ class PrecompiledHeaders:
         """Return the path of the precompiled headers, or None if NVRTC made none."""
         with suppress(AttributeError, RuntimeError):  # Before CUDA 12.8 there is no such function.
             toolkit.nvrtc().nvrtcSetPCHHeapSize(_HEAP_BYTES)
+        code_page.shorten_temporary_folder()
         folder = TemporaryDirectory(prefix="lux-", ignore_cleanup_errors=True)
         path = Path(self._cleanup.enter_context(folder), "headers.pch")
         output = preamble.compile(texts, body="", pch_option=f"--create-pch={path}")
         if output.ptx is None or not path.exists():
             return None
-        if not Path(_OPEN_FILES).is_dir():
+        if os.name == "nt" or not Path(_OPEN_FILES).is_dir():  # Wine shows the /proc of its host.
             return str(path)
         # The file is deleted while it is open, so that a worker that is killed leaves no hundreds of megabytes behind.
         file = self._cleanup.enter_context(path.open("rb"))

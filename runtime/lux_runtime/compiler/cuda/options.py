@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 
 from ...model.compilation import Request
 from ...model.errors import CompileError
@@ -15,6 +16,8 @@ from . import nvcc_setup, toolkit
 _HEADER_ADVICE = "use include-dirs, system-include-dirs or #include"
 _SINGLE_VALUED = ("fmad", "ftz", "prec-div", "prec-sqrt", "std", "maxrregcount")
 _FIRST_VERSION_WITH_A_SEED = (12, 9)
+_IS_ON_ARM = sys.platform == "linux" and os.uname().machine == "aarch64"
+_SIGNED_CHAR_FOR_NVCC = ("-Xcudafe=--signed_chars", "-Xcompiler=-fsigned-char")  # The type, and CHAR_MIN and the like.
 
 # Options that change no device code, and that neither compiler is given.
 _WITHOUT_EFFECT = frozenset(
@@ -56,6 +59,8 @@ _SHELL_REASON = "holds a character that nvcc would hand to a shell"
 def for_nvcc(request: Request) -> list[str]:
     options = _checked(request)
     words = _undefinitions(request)
+    if _IS_ON_ARM:  # nvcc follows its host compiler, whose `char` is unsigned there.
+        words += _SIGNED_CHAR_FOR_NVCC
     for option in options:
         if option.name == "device-c":
             words.append("-rdc=true")
