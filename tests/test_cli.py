@@ -1,6 +1,5 @@
 import importlib
 import json
-import sys
 import tomllib
 import zipfile
 
@@ -8,7 +7,7 @@ import numpy as np
 import pytest
 
 from hatch_lux.cli import main
-from support import AXPY, AXPY_CU, AXPY_WGSL, ONE_TARGET, needs_nvrtc, run, write
+from support import AXPY, AXPY_CU, AXPY_WGSL, ONE_TARGET, needs_nvrtc, python, write
 
 pytestmark = needs_nvrtc
 
@@ -126,8 +125,16 @@ def test_list_reads_a_wheel_without_running_it(lux, sample, tmp_path):
 
 
 def test_doctor_gives_the_command_that_mends_each_lack():
-    hidden = "import sys; sys.modules['wgpu'] = sys.modules['cuda'] = None; from hatch_lux.cli import main; main(['doctor', '--json'])"
-    checks = {it["name"]: it for it in json.loads(run(sys.executable, "-c", hidden))["checks"]}
+    without_the_packages = """
+        import sys
+        from hatch_lux.cli import main
+        from lux_runtime.compiler.cuda import installation
+
+        sys.modules["wgpu"] = sys.modules["cuda"] = None
+        installation._installed = lambda package: None
+        main(["doctor", "--json"])
+    """
+    checks = {it["name"]: it for it in json.loads(python(without_the_packages))["checks"]}
     for name in ("cuda", "webgpu", "nvrtc"):
         assert (checks[name]["ok"], "pip install" in checks[name]["detail"]) == (False, True)
     assert checks["cache"]["ok"]
