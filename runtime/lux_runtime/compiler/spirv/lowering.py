@@ -1,14 +1,17 @@
-"""Spelling out a few things that glslang emits for ordinary GLSL, and that wgpu does not read."""
+"""Spelling out the instructions that wgpu does not read, or reads as something else."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
-from ...model.signature import dtype_in
 from . import spec
+from .atomics import check_atomics
+from .editing import Editor, Rule
 from .layouts import Layouts
+from .limits import Unsupported
 from .module import Instruction, Module
-from .spec import Capability, Op
+from .nans import keep_nan_rules
+from .signs import state_signs
+from .spec import Capability, Glsl, Op
+from .switches import order_switches
 
 _HALF_BITS = spec.WORD_BITS // 2
 _HALF_MASK = (1 << _HALF_BITS) - 1
@@ -21,7 +24,22 @@ _STORAGE_OF_16_BITS = (
 
 def lower(module: Module, layouts: Layouts) -> None:
     _declare_16_bit_types(module)
-    _Lowering(module, layouts).rewrite()
+    editor = Editor(module, layouts)
+    check_atomics(editor)
+    state_signs(editor)  # The rules below rely on it.
+    keep_nan_rules(editor)
+    rules: dict[int, Rule] = {
+        Op.BITCAST: _check_bitcast,
+        Op.COPY_LOGICAL: _copy_logical,
+        Op.I_ADD_CARRY: _add_with_carry,
+        Op.I_SUB_BORROW: _subtract_with_borrow,
+        Op.OUTER_PRODUCT: _outer_product,
+        Op.S_MOD: _signed_modulo,
+        Op.U_MUL_EXTENDED: _multiply_extended,
+    }
+    editor.rewrite(rules, {Glsl.MODF: _modf, Glsl.MODF_STRUCT: _modf_struct})
+    order_switches(editor)
+    editor.finish()
 
 
 def _declare_16_bit_types(module: Module) -> None:
@@ -34,96 +52,115 @@ def _declare_16_bit_types(module: Module) -> None:
             module.instructions.insert(0, Instruction(Op.CAPABILITY, [capability]))
 
 
-class _Lowering:
-    def __init__(self, module: Module, layouts: Layouts) -> None:
-        self._module = module
-        self._layouts = layouts
-        self._code: list[Instruction] = []  # The functions, as far as they are rewritten.
-        self._constants: dict[tuple[int, int], int] = {}  # The ids of new ones, by type and value.
-        self._globals: list[Instruction] = []
+def _check_bitcast(editor: Editor, instruction: Instruction) -> None:
+    """wgpu would keep the operand's lanes."""
+    types = instruction.result_type, editor.type_of(instruction.value_operands[0])
+    are_numbers = all(editor.lane_of(each).opcode in (Op.TYPE_INT, Op.TYPE_FLOAT) for each in types)
+    if are_numbers and len({editor.width_of(each) for each in types}) > 1:
+        target, source = (editor.layouts.type_of(each).spelling for each in types)
+        raise Unsupported(
+            f"wgpu cannot take the bits of {source} as {target}, as packFloat2x16, unpackUint2x32 and their like do. "
+            "Use shifts, or packHalf2x16 and unpackHalf2x16."
+        )
 
-    def rewrite(self) -> None:
-        module = self._module
-        start = [instruction.opcode for instruction in module.instructions].index(Op.FUNCTION)
-        self._globals = module.instructions[:start]
-        rules: dict[int, Callable[[Instruction], None]] = {
-            Op.COPY_LOGICAL: self._copy_logical,
-            Op.S_NEGATE: self._negate,
-            Op.U_MUL_EXTENDED: self._multiply_extended,
-        }
-        for instruction in module.instructions[start:]:
-            rules.get(instruction.opcode, self._code.append)(instruction)
-        module.instructions = self._globals + self._code
 
-    def _emit(self, opcode: Op, type_id: int, *operands: int) -> int:
-        result = self._module.new_id()
-        self._code.append(Instruction(opcode, [type_id, result, *operands]))
-        return result
+def _copy_logical(editor: Editor, instruction: Instruction) -> int:
+    """It copies between two types that differ only in their layouts."""
+    return _copied(editor, instruction.value_operands[0], instruction.result_type)
 
-    def _constant(self, type_id: int, value: int) -> int:
-        """For a vector, each lane has the value."""
-        if (type_id, value) not in self._constants:
-            lanes = [self._constant(lane_type, value) for lane_type in self._layouts.item_types(type_id)]
-            result = self._constants[type_id, value] = self._module.new_id()
-            opcode = Op.CONSTANT_COMPOSITE if lanes else Op.CONSTANT
-            self._globals.append(Instruction(opcode, [type_id, result, *(lanes or [value])]))
-        return self._constants[type_id, value]
 
-    def _copy_logical(self, instruction: Instruction) -> None:
-        """It copies between two types that differ only in their layouts."""
-        (source,) = instruction.value_operands
-        items = self._copied_items(source, self._type_of_value(source), instruction.result_type)
-        self._code.append(Instruction(Op.COMPOSITE_CONSTRUCT, [instruction.result_type, instruction.result_id, *items]))
+def _copied(editor: Editor, source: int, target_type: int) -> int:
+    source_type = editor.type_of(source)
+    if source_type == target_type:
+        return source
+    types = zip(editor.layouts.item_types(source_type), editor.layouts.item_types(target_type), strict=False)
+    items = [
+        _copied(editor, editor.emit(Op.COMPOSITE_EXTRACT, from_type, source, index), to_type)
+        for index, (from_type, to_type) in enumerate(types)
+    ]
+    return editor.emit(Op.COMPOSITE_CONSTRUCT, target_type, *items)
 
-    def _copied_items(self, source: int, source_type: int, target_type: int) -> list[int]:
-        items = []
-        types = zip(self._layouts.item_types(source_type), self._layouts.item_types(target_type), strict=False)
-        for index, (from_type, to_type) in enumerate(types):
-            item = self._emit(Op.COMPOSITE_EXTRACT, from_type, source, index)
-            if from_type != to_type:
-                item = self._emit(Op.COMPOSITE_CONSTRUCT, to_type, *self._copied_items(item, from_type, to_type))
-            items.append(item)
-        return items
 
-    def _type_of_value(self, value_id: int) -> int:
-        """For a struct or an array."""
-        if value_id in self._module.definitions:
-            return self._module.definitions[value_id].result_type
-        for instruction in reversed(self._code):
-            if instruction.opcode in spec.AGGREGATE_OPCODES and instruction.result_id == value_id:
-                return instruction.result_type
-        raise ValueError("OpCopyLogical is given a value that is not defined")
+def _signed_modulo(editor: Editor, instruction: Instruction) -> int:
+    """wgpu would divide in floating point. The result has the sign of the divisor."""
+    type_id = instruction.result_type
+    bools, zero = editor.bools_like(type_id), editor.constant(type_id, 0)
+    dividend, divisor = instruction.value_operands
+    quotient = editor.emit(Op.S_DIV, type_id, dividend, divisor)
+    remainder = editor.emit(Op.I_SUB, type_id, dividend, editor.emit(Op.I_MUL, type_id, quotient, divisor))
+    signs_differ = editor.emit(Op.S_LESS_THAN, bools, editor.emit(Op.BITWISE_XOR, type_id, remainder, divisor), zero)
+    moved = editor.emit(Op.SELECT, type_id, signs_differ, editor.emit(Op.I_ADD, type_id, remainder, divisor), remainder)
+    return editor.emit(Op.SELECT, type_id, editor.emit(Op.I_EQUAL, bools, remainder, zero), zero, moved)
 
-    def _negate(self, instruction: Instruction) -> None:
-        """wgpu negates only what has a sign."""
-        type_id = instruction.result_type
-        if dtype_in(self._layouts.type_of(type_id)) == "uint32":
-            operands = [type_id, instruction.result_id, self._constant(type_id, 0), *instruction.value_operands]
-            instruction = Instruction(Op.I_SUB, operands)
-        self._code.append(instruction)
 
-    def _multiply_extended(self, instruction: Instruction) -> None:
-        """The high word comes from the products of the operands' halves, none of which overflows."""
-        type_id = self._module.parts_of(instruction.result_type)[0]
-        if dtype_in(self._layouts.type_of(type_id)) != "uint32":
-            self._code.append(instruction)
-            return
+def _add_with_carry(editor: Editor, instruction: Instruction) -> int:
+    left, right = instruction.value_operands
+    total = editor.emit(Op.I_ADD, editor.type_of(left), left, right)
+    return editor.emit(Op.COMPOSITE_CONSTRUCT, instruction.result_type, total, _one_if_less(editor, total, left))
 
-        def low(word: int) -> int:
-            return self._emit(Op.BITWISE_AND, type_id, word, self._constant(type_id, _HALF_MASK))
 
-        def high(word: int) -> int:
-            return self._emit(Op.SHIFT_RIGHT_LOGICAL, type_id, word, self._constant(type_id, _HALF_BITS))
+def _subtract_with_borrow(editor: Editor, instruction: Instruction) -> int:
+    left, right = instruction.value_operands
+    difference = editor.emit(Op.I_SUB, editor.type_of(left), left, right)
+    return editor.emit(Op.COMPOSITE_CONSTRUCT, instruction.result_type, difference, _one_if_less(editor, left, right))
 
-        def add(left: int, right: int) -> int:
-            return self._emit(Op.I_ADD, type_id, left, right)
 
-        def multiply(left: int, right: int) -> int:
-            return self._emit(Op.I_MUL, type_id, left, right)
+def _one_if_less(editor: Editor, left: int, right: int) -> int:
+    type_id = editor.type_of(left)
+    is_less = editor.emit(Op.U_LESS_THAN, editor.bools_like(type_id), left, right)
+    return editor.emit(Op.SELECT, type_id, is_less, editor.constant(type_id, 1), editor.constant(type_id, 0))
 
-        a, b = instruction.value_operands
-        first_middle = add(multiply(high(a), low(b)), high(multiply(low(a), low(b))))
-        second_middle = add(multiply(low(a), high(b)), low(first_middle))
-        high_word = add(multiply(high(a), high(b)), add(high(first_middle), high(second_middle)))
-        words = multiply(a, b), high_word
-        self._code.append(Instruction(Op.COMPOSITE_CONSTRUCT, [instruction.result_type, instruction.result_id, *words]))
+
+def _multiply_extended(editor: Editor, instruction: Instruction) -> int | None:
+    """The high word comes from the products of the operands' halves, none of which overflows."""
+    type_id = editor.module.parts_of(instruction.result_type)[0]
+    if editor.width_of(type_id) != spec.WORD_BITS:
+        return None
+
+    def low(word: int) -> int:
+        return editor.emit(Op.BITWISE_AND, type_id, word, editor.constant(type_id, _HALF_MASK))
+
+    def high(word: int) -> int:
+        return editor.emit(Op.SHIFT_RIGHT_LOGICAL, type_id, word, editor.constant(type_id, _HALF_BITS))
+
+    def add(left: int, right: int) -> int:
+        return editor.emit(Op.I_ADD, type_id, left, right)
+
+    def multiply(left: int, right: int) -> int:
+        return editor.emit(Op.I_MUL, type_id, left, right)
+
+    a, b = instruction.value_operands
+    first_middle = add(multiply(high(a), low(b)), high(multiply(low(a), low(b))))
+    second_middle = add(multiply(low(a), high(b)), low(first_middle))
+    high_word = add(multiply(high(a), high(b)), add(high(first_middle), high(second_middle)))
+    return editor.emit(Op.COMPOSITE_CONSTRUCT, instruction.result_type, multiply(a, b), high_word)
+
+
+def _outer_product(editor: Editor, instruction: Instruction) -> int:
+    """wgpu mistakes the shape of one that is not square."""
+    column, row = instruction.value_operands
+    columns = []
+    for index, lane_type in enumerate(editor.layouts.item_types(editor.type_of(row))):
+        factor = editor.emit(Op.COMPOSITE_EXTRACT, lane_type, row, index)
+        columns.append(editor.emit(Op.VECTOR_TIMES_SCALAR, editor.type_of(column), column, factor))
+    return editor.emit(Op.COMPOSITE_CONSTRUCT, instruction.result_type, *columns)
+
+
+def _modf(editor: Editor, instruction: Instruction) -> int:
+    value, pointer = instruction.arguments
+    fraction, whole = _fraction_and_whole(editor, value)
+    editor.code.append(Instruction(Op.STORE, [pointer, whole]))
+    return fraction
+
+
+def _modf_struct(editor: Editor, instruction: Instruction) -> int:
+    parts = _fraction_and_whole(editor, instruction.arguments[0])
+    return editor.emit(Op.COMPOSITE_CONSTRUCT, instruction.result_type, *parts)
+
+
+def _fraction_and_whole(editor: Editor, value: int) -> tuple[int, int]:
+    type_id = editor.type_of(value)
+    whole = editor.call(Glsl.TRUNC, type_id, value)
+    is_infinite = editor.emit(Op.IS_INF, editor.bools_like(type_id), value)
+    difference = editor.emit(Op.F_SUB, type_id, value, whole)
+    return editor.emit(Op.SELECT, type_id, is_infinite, editor.constant(type_id, 0), difference), whole

@@ -61,6 +61,11 @@ class Instruction(NamedTuple):
         """For a value, the operands that follow its id."""
         return self.operands[2:]
 
+    @property
+    def arguments(self) -> list[int]:
+        """For an OpExtInst, the operands that follow the instruction set and the function's number."""
+        return self.operands[4:]
+
     def sets(self, opcode: Op, kind: int) -> bool:
         """Whether this gives a decoration or an execution mode of that kind to the id in its first operand."""
         return self.opcode == opcode and len(self.operands) > 1 and self.operands[1] == kind

@@ -1,0 +1,133 @@
+"""Replacing instructions within a module's functions, and declaring the types and constants that this takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from . import spec
+from .folding import scalar_constant
+from .layouts import Layouts
+from .module import Instruction, Module, to_string
+from .spec import Glsl, Op
+
+# It emits code, and gives the id of the value that stands for the instruction's. With None the instruction stays,
+# after any code that was emitted.
+Rule = Callable[["Editor", Instruction], int | None]
+
+_GLSL_SET = "GLSL.std.450"
+
+
+class Editor:
+    def __init__(self, module: Module, layouts: Layouts) -> None:
+        self.module = module
+        self.layouts = layouts
+        start = [instruction.opcode for instruction in module.instructions].index(Op.FUNCTION)
+        self._globals = module.instructions[:start]
+        self.code = module.instructions[start:]  # The functions. During a rewrite, as far as they are rewritten.
+        self._constants: dict[tuple[int, int], int] = {}  # The ids of new ones, by type and bits.
+        self._types = {
+            (definition.opcode, *definition.type_operands): type_id
+            for type_id, definition in module.definitions.items()
+            if definition.opcode in spec.TYPE_OPCODES
+        }
+        self._value_types = {
+            instruction.result_id: instruction.result_type
+            for instruction in (*module.definitions.values(), *self.code)
+            if self._gives_a_value(instruction)
+        }
+        imports = module.with_opcode(Op.EXT_INST_IMPORT)
+        self._glsl_sets = [each.operands[0] for each in imports if to_string(each.operands[1:]) == _GLSL_SET]
+
+    def rewrite(self, rules: Mapping[int, Rule], glsl_rules: Mapping[int, Rule] | None = None) -> None:
+        """`rules` go by opcode, and `glsl_rules` by the number of a built-in function."""
+        instructions, self.code = self.code, []
+        for instruction in instructions:
+            function = self.glsl_function(instruction)
+            rule = rules.get(instruction.opcode) if function is None else (glsl_rules or {}).get(function)
+            value = rule(self, instruction) if rule else None
+            if value is None:
+                self.code.append(instruction)
+            else:
+                self.code.append(Instruction(Op.COPY_OBJECT, [instruction.result_type, instruction.result_id, value]))
+
+    def finish(self) -> None:
+        self.module.instructions = self._globals + self.code
+
+    def emit(self, opcode: int, type_id: int, *operands: int) -> int:
+        result = self.module.new_id()
+        self.code.append(Instruction(opcode, [type_id, result, *operands]))
+        self._value_types[result] = type_id
+        return result
+
+    def call(self, function: Glsl, type_id: int, *arguments: int) -> int:
+        """Only for a module that calls some built-in function already."""
+        return self.emit(Op.EXT_INST, type_id, self._glsl_sets[0], function, *arguments)
+
+    def glsl_function(self, instruction: Instruction) -> int | None:
+        """The number of the built-in function that it calls, if any."""
+        if instruction.opcode != Op.EXT_INST:
+            return None
+        instruction_set, number, *_ = instruction.value_operands
+        return number if instruction_set in self._glsl_sets else None
+
+    def constant(self, type_id: int, bits: int) -> int:
+        """For a vector, each lane has the value."""
+        if (type_id, bits) not in self._constants:
+            lanes = [self.constant(lane_type, bits) for lane_type in self.layouts.item_types(type_id)]
+            result = self._constants[type_id, bits] = self.module.new_id()
+            if lanes:
+                self._declare(Instruction(Op.CONSTANT_COMPOSITE, [type_id, result, *lanes]))
+            else:
+                self._declare(scalar_constant(self.module, type_id, result, bits))
+            self._value_types[result] = type_id
+        return self._constants[type_id, bits]
+
+    def type_of(self, value_id: int) -> int:
+        return self._value_types[value_id]
+
+    def lane_of(self, type_id: int) -> Instruction:
+        """The definition of a scalar type, or of a vector's lanes."""
+        definition = self.module.definitions[type_id]
+        is_vector = definition.opcode == Op.TYPE_VECTOR
+        return self.module.definitions[definition.type_operands[0]] if is_vector else definition
+
+    def width_of(self, type_id: int) -> int:
+        """The bits of a number, or of each lane."""
+        return self.lane_of(type_id).type_operands[0]
+
+    def is_signed(self, integer_type: int) -> bool:
+        return bool(self.lane_of(integer_type).type_operands[1])
+
+    def with_sign(self, type_id: int, is_signed: bool) -> int:
+        """A type that holds no integers stays as it is."""
+        if self.lane_of(type_id).opcode != Op.TYPE_INT:
+            return type_id
+        return self._shaped_like(type_id, self.declared_type(Op.TYPE_INT, self.width_of(type_id), int(is_signed)))
+
+    def bools_like(self, type_id: int) -> int:
+        return self._shaped_like(type_id, self.declared_type(Op.TYPE_BOOL))
+
+    def declared_type(self, opcode: Op, *operands: int) -> int:
+        """SPIR-V forbids declaring a scalar or a vector type twice."""
+        key = (opcode, *operands)
+        if key not in self._types:
+            self._types[key] = self.module.new_id()
+            self._declare(Instruction(opcode, [self._types[key], *operands]))
+        return self._types[key]
+
+    def _shaped_like(self, type_id: int, lane_type: int) -> int:
+        definition = self.module.definitions[type_id]
+        if definition.opcode != Op.TYPE_VECTOR:
+            return lane_type
+        return self.declared_type(Op.TYPE_VECTOR, lane_type, definition.type_operands[1])
+
+    def _declare(self, instruction: Instruction) -> None:
+        self._globals.append(instruction)
+        self.module.definitions[instruction.result_id] = instruction
+
+    def _gives_a_value(self, instruction: Instruction) -> bool:
+        """Apart from types themselves, only those that do begin with a type."""
+        if instruction.opcode in spec.TYPE_OPCODES or len(instruction.operands) < 2:
+            return False
+        first = self.module.definitions.get(instruction.operands[0])
+        return first is not None and first.opcode in spec.TYPE_OPCODES
