@@ -28,7 +28,8 @@ def unpadded_rows(element: Type, stride: int) -> dict[int, tuple[int, Type]]:
     whole_rows = {padded for _, padded, _ in rows}
     if not stride % (_VEC4_LANES * number_bytes):
         whole_rows.add(_VEC4_LANES)  # Any such type may be given as vec4s.
-    return {dense: (padded, type_) for dense, padded, type_ in rows if 0 < dense < padded and dense not in whole_rows}
+    # A last axis of 1 says no more than a flat array does.
+    return {dense: (padded, type_) for dense, padded, type_ in rows if 1 < dense < padded and dense not in whole_rows}
 
 
 def _parts(type_: Type, room: int) -> Iterator[tuple[Type, int]]:

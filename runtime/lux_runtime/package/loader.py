@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
+
 from ..compiler import disk_cache, readers
 from ..launch import scope
 from ..model.compilation import FILE_TYPES, Request, Settings
 from ..model.description import Build, EntryPointInfo, Implementation
 from ..model.errors import ArgumentError, KernelNotFound
 from ..model.signature import Declaration
-from ..model.variants import Variant
+from ..model.variants import Specialization, Variant
 from .choice import Rejection, Wanted, choose
 from .kernel_source import KernelSource
 from .loading import load_program
@@ -37,7 +39,15 @@ def compile(source: KernelSource, device: Any = None) -> Kernel:
         raise ArgumentError(f"compile needs a KernelSource; got {type(source).__name__}")
     opened = devices.open_device(FILE_TYPES[source.format].backend, device)
     key = Variant(disk_cache.digest(source.replace(entry_point=_name_to_compile(source)).to_plain()))
-    return opened.cache.get_or_load(key, lambda: _load(source, opened))
+    contents = _SourceContents(source)
+    kernel = opened.cache.get_or_load(key, lambda: _load(contents, opened))
+    if contents.ignored_options:
+        reason = "a binary takes no options"
+        if source.format == "spirv":
+            reason = "SPIR-V takes only -DNAME=value, for a specialization constant of that name"
+        message = f"{source.sources.main}: {' '.join(contents.ignored_options)} is ignored, since {reason}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return kernel
 
 
 def load_binary(data: bytes, entry_point: str | None, device: Any = None) -> Kernel:
@@ -53,8 +63,7 @@ def _name_to_compile(source: KernelSource) -> str | None:
     return normalized(str(source.entry_point))
 
 
-def _load(source: KernelSource, device: Device) -> Program:
-    contents = _SourceContents(source)
+def _load(contents: _SourceContents, device: Device) -> Program:
     # It belongs to no family, and its name is not known until it has been compiled.
     info = EntryPointInfo(family="", name="", implementations=(contents.implementation(),))
     wanted = Wanted(variant=_ONLY_VARIANT, backend=device.backend, jit_ban=scope.jit_ban())
@@ -70,6 +79,7 @@ class _SourceContents:
     def __init__(self, source: KernelSource) -> None:
         self._source = source
         self._binary = b""
+        self.ignored_options: list[str] = []  # Known once it has been loaded.
 
     def implementation(self) -> Implementation:
         source, file_type = self._source, FILE_TYPES[self._source.format]
@@ -81,11 +91,46 @@ class _SourceContents:
             # The whole file is compiled, so that its entry points share their device variables.
             # Only a template's instance has to be asked for.
             return implementation.replace(files=(path,), group=(wanted,) if "<" in wanted else ())
-        compiled = readers.get(source.format).compile(Request(source.format, source.sources))
+        compiled = readers.get(source.format).compile(self._request_for_binary())
         self._binary = compiled.data
         binaries = tuple((target, path) for target in compiled.targets)
         build = Build(_ONLY_VARIANT, self.signature_in(compiled, implementation), binaries)
         return implementation.replace(builds=(build,))
+
+    def _request_for_binary(self) -> Request:
+        """Of all options, only those that set a specialization constant have an effect."""
+        source = self._source
+        request = Request(source.format, source.sources)
+        if not source.options or source.format != "spirv":
+            self.ignored_options = list(source.options)
+            return request
+        from ..compiler.option_values import value_of
+        from ..compiler.options import clang_macros
+
+        declarations = readers.get(source.format).declarations(request)
+        constants = {parameter.name for each in declarations for parameter in each.template_parameters}
+        values = {}
+        for option in source.options:
+            macros = clang_macros([option])
+            given = {macro.head: macro.body for macro in macros if macro.head in constants and macro.body is not None}
+            values |= {name: value_of(body) for name, body in given.items()}
+            if not given or len(given) < len(macros):
+                self.ignored_options.append(option)
+        return request.replace(specialization=Specialization(params=tuple(values.items())))
+
+    def _check_overrides(self, compiled: Compiled, implementation: Implementation) -> None:
+        """An entry point is left out of a compile while one of its overrides has no value."""
+        source = self._source
+        request = Request(source.format, source.sources, settings=implementation.settings)
+        complete = {signature.name for signature in compiled.signatures}
+        for declaration in readers.get(source.format).declarations(request):
+            is_wanted = declaration.stage == "compute" and source.entry_point in (None, declaration.name)
+            if is_wanted and declaration.name not in complete:
+                names = [parameter.name for parameter in declaration.template_parameters if parameter.default is None]
+                raise KernelNotFound(
+                    f"{implementation.path}: {declaration.name} needs a value for each override that has no default. "
+                    f"Pass options={[f'-D{name}=...' for name in names]}"
+                )
 
     def sources(self, implementation: Implementation) -> Sources:
         return self._source.sources
@@ -101,7 +146,11 @@ class _SourceContents:
         matches = matches or [signature for signature in signatures if signature.name.endswith(f"::{wanted}")]
         if len(matches) == 1:
             return matches[0]
+        if not matches and self._source.format == "wgsl":
+            self._check_overrides(compiled, implementation)
         names = ", ".join(signature.name for signature in signatures)
-        names = names or 'none; name a template with its arguments, as in "k<float>"'
+        if not names:
+            has_templates = FILE_TYPES[self._source.format].has_templates
+            names = 'none; name a template with its arguments, as in "k<float>"' if has_templates else "none"
         problem = f"has no entry point {wanted!r}" if wanted and not matches else "needs one entry point to be named"
         raise KernelNotFound(f"{implementation.path} {problem}. It has {names}")

@@ -19,11 +19,11 @@ if TYPE_CHECKING:
 _POINTER_PARAMETER = re.compile(rb"\bptr\s*<")
 _SELECT_OF_NESTED_VECTORS = re.compile(rb"\bselect\s*\([^;]*?\bvec[34][\w<>]*\([^;()]*\bvec[23]")
 _TWO_ROW_MATRIX = re.compile(r"mat[234]x2<")
-_CAUSE_IN_ANY_LANGUAGE = "a matrix of two rows in a nested struct of a uniform"
-_CAUSES_IN_WGSL = (
-    "passing a function a pointer into an array of arrays, as in f(&m[i])",
-    "a select among constant vectors that are made of vectors, such as vec3(vec2(1, 2), 3)",
-)
+_NESTED_MATRIX = "a matrix of two rows in a nested struct of a uniform"
+_SUSPECTS_IN_WGSL = {
+    _POINTER_PARAMETER: "passing a function a pointer into an array of arrays, as in f(&m[i])",
+    _SELECT_OF_NESTED_VECTORS: "a select among constant vectors that are made of vectors, such as vec3(vec2(1, 2), 3)",
+}
 _CHILD = """\
 import sys, wgpu
 entry_point, target, *features = sys.argv[1:]
@@ -42,7 +42,9 @@ except wgpu.GPUError as error:
 def try_in_child_process(compiled: Compiled, signature: Signature, path: str) -> None:
     """Raises CompileError if making the pipeline aborts. A pass is kept in the disk cache."""
     has_no_interpreter = getattr(sys, "frozen", False)
-    if has_no_interpreter or not _may_abort(compiled, signature):
+    is_spirv = bool(compiled.targets)
+    suspects = _suspects(compiled, signature)
+    if has_no_interpreter or not (is_spirv or suspects):
         return
     key = disk_cache.digest("spares the device", sys.modules["wgpu"].__version__, compiled.data, signature.symbol)
     if disk_cache.get(key) is not None:
@@ -55,15 +57,18 @@ def try_in_child_process(compiled: Compiled, signature: Signature, path: str) ->
     if b"ready" not in child.stdout:
         return  # It found no device, which says nothing of the code.
     if child.returncode:
-        raise abort_error(path, signature.name, child.stderr.decode(errors="replace"))
+        raise abort_error(path, signature.name, child.stderr.decode(errors="replace"), suspects)
     disk_cache.put(key, b"")
 
 
-def _may_abort(compiled: Compiled, signature: Signature) -> bool:
-    is_spirv = bool(compiled.targets)
-    if is_spirv or _POINTER_PARAMETER.search(compiled.data) or _SELECT_OF_NESTED_VECTORS.search(compiled.data):
-        return True
-    return any(_nests_two_row_matrix(parameter.type) for parameter in signature.parameters)
+def _suspects(compiled: Compiled, signature: Signature) -> list[str]:
+    """Of the things that are known to abort, those that this code may have."""
+    suspects = []
+    if not compiled.targets:
+        suspects += [suspect for pattern, suspect in _SUSPECTS_IN_WGSL.items() if pattern.search(compiled.data)]
+    if any(_nests_two_row_matrix(parameter.type) for parameter in signature.parameters):
+        suspects.append(_NESTED_MATRIX)
+    return suspects
 
 
 def _nests_two_row_matrix(type_: Type) -> bool:
@@ -73,11 +78,14 @@ def _nests_two_row_matrix(type_: Type) -> bool:
     return any(_TWO_ROW_MATRIX.match(each.spelling) or _nests_two_row_matrix(each) for each in member_types)
 
 
-def abort_error(path: str, entry_point: str, output: str) -> CompileError:
-    """`output` is what the process printed before it died."""
+def abort_error(path: str, entry_point: str, output: str, suspects: list[str] | None = None) -> CompileError:
+    """`output` is what the process printed before it died. With no `suspects`, all for its language are listed."""
     message = f"wgpu aborts while it compiles {entry_point}"
     if panic := re.search(r"panicked at [^\n]*\n([^\n]*)", output):
         message += f" ({panic[1].strip()})"
-    causes = (*(_CAUSES_IN_WGSL if path.lower().endswith(".wgsl") else ()), _CAUSE_IN_ANY_LANGUAGE)
-    message += f". It is known to do so for {'; '.join(causes)}."
+    if suspects is None:
+        suspects = [*(_SUSPECTS_IN_WGSL.values() if path.lower().endswith(".wgsl") else ()), _NESTED_MATRIX]
+    message += ". The cause is not known."
+    if suspects:
+        message += f" First rule out {'; '.join(suspects)}."
     return CompileError.at(path, None, message)

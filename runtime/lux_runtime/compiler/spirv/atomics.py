@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from .editing import Editor, Rule
+from . import spec
+from .editing import Editor
 from .limits import Unsupported
 from .module import Instruction
-from .spec import Op
+from .spec import MemorySemantics, Op
 
 # From this operand on, these hold plain numbers, which may look like ids.
 _FIRST_LITERAL: dict[int, int] = {
@@ -17,17 +18,34 @@ _FIRST_LITERAL: dict[int, int] = {
 }
 _SIGNED = (Op.ATOMIC_S_MIN, Op.ATOMIC_S_MAX)
 _UNSIGNED = (Op.ATOMIC_U_MIN, Op.ATOMIC_U_MAX)
+_ATOMICS = (Op.ATOMIC_LOAD, Op.ATOMIC_STORE, *spec.READ_MODIFY_WRITE_OPCODES, Op.ATOMIC_F_ADD_EXT)
+_BOTH_ORDERS = MemorySemantics.ACQUIRE_RELEASE | MemorySemantics.SEQUENTIALLY_CONSISTENT
 
 
-def check_atomics(editor: Editor) -> None:
+def rewrite_atomics(editor: Editor) -> None:
     swapped = {each.result_id for each in editor.code if each.opcode == Op.ATOMIC_COMPARE_EXCHANGE}
     if swapped and any(not swapped.isdisjoint(_ids_read_by(editor, each)) for each in editor.code):
         raise Unsupported(
             "wgpu cannot give SPIR-V the value that atomicCompSwap returns. Use another atomic function, "
             "or write the kernel in WGSL, with atomicCompareExchangeWeak."
         )
-    rules: dict[int, Rule] = dict.fromkeys((*_SIGNED, *_UNSIGNED), _check_sign)
-    editor.rewrite(rules)
+    editor.rewrite(dict.fromkeys((*_SIGNED, *_UNSIGNED), _check_sign))
+    editor.rewrite(dict.fromkeys(_ATOMICS, _with_barriers))
+
+
+def _with_barriers(editor: Editor, instruction: Instruction) -> int | None:
+    """wgpu makes every atomic relaxed. So a release gets a barrier before it, and an acquire gets one after it."""
+    is_store = instruction.opcode == Op.ATOMIC_STORE
+    _, scope, semantics, *_ = instruction.operands if is_store else instruction.value_operands
+    order = int(editor.layouts.value_of(semantics))
+    barrier = Instruction(Op.MEMORY_BARRIER, [scope, semantics])
+    if order & (MemorySemantics.RELEASE | _BOTH_ORDERS):
+        editor.code.append(barrier)
+    if is_store or not order & (MemorySemantics.ACQUIRE | _BOTH_ORDERS):
+        return None
+    result = editor.emit(instruction.opcode, instruction.result_type, *instruction.value_operands)
+    editor.code.append(barrier)
+    return result
 
 
 def _ids_read_by(editor: Editor, instruction: Instruction) -> list[int]:

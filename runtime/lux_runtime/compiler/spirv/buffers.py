@@ -102,6 +102,8 @@ def _check_row_major_accesses(module: Module, storage: list[Instruction]) -> Non
                 index = int(layouts.value_of(index_id)) if is_struct else 0
                 if is_struct and Decoration.ROW_MAJOR in module.decorations_of(type_id, index):
                     member = type_id, index
+                if member and not is_struct:
+                    _check_row_major_index(module, member, type_id, index_id)
                 type_id = module.parts_of(type_id)[index]
                 if member and not _is_square_or_no_matrix(module, type_id):
                     raise _row_major_error(module, member)
@@ -116,6 +118,21 @@ def _check_row_major_accesses(module: Module, storage: list[Instruction]) -> Non
                 raise _row_major_error(module, within[0])
             if member and (not is_load or module.definitions[type_id].opcode in spec.ARRAY_OPCODES):
                 raise _row_major_error(module, member)
+
+
+def _check_row_major_index(module: Module, member: tuple[int, int], type_id: int, index_id: int) -> None:
+    name = module.name_of(*member) or "a matrix"
+    opcode = module.definitions[type_id].opcode
+    if opcode == Op.TYPE_MATRIX and index_id not in module.definitions:
+        raise Unsupported(
+            f"{name} is row_major in a storage buffer, where wgpu cannot choose a column at run time. "
+            "Copy the matrix to a local variable, and index that."
+        )
+    if opcode in spec.ARRAY_OPCODES and module.definitions[module.parts_of(type_id)[0]].opcode in spec.ARRAY_OPCODES:
+        raise Unsupported(
+            f"{name} is row_major in a storage buffer, where wgpu cannot read an array of arrays of matrices. "
+            "Give it one dimension, or declare it column_major and use transpose()."
+        )
 
 
 def _is_square_or_no_matrix(module: Module, type_id: int) -> bool:

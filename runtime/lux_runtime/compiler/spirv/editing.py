@@ -25,6 +25,7 @@ class Editor:
         self._globals = module.instructions[:start]
         self.code = module.instructions[start:]  # The functions. During a rewrite, as far as they are rewritten.
         self._constants: dict[tuple[int, int], int] = {}  # The ids of new ones, by type and bits.
+        self._undefined: dict[int, int] = {}  # By type.
         self._types = {
             (definition.opcode, *definition.type_operands): type_id
             for type_id, definition in module.definitions.items()
@@ -76,11 +77,17 @@ class Editor:
             lanes = [self.constant(lane_type, bits) for lane_type in self.layouts.item_types(type_id)]
             result = self._constants[type_id, bits] = self.module.new_id()
             if lanes:
-                self._declare(Instruction(Op.CONSTANT_COMPOSITE, [type_id, result, *lanes]))
+                self.declare(Instruction(Op.CONSTANT_COMPOSITE, [type_id, result, *lanes]))
             else:
-                self._declare(scalar_constant(self.module, type_id, result, bits))
+                self.declare(scalar_constant(self.module, type_id, result, bits))
             self._value_types[result] = type_id
         return self._constants[type_id, bits]
+
+    def undefined(self, type_id: int) -> int:
+        if type_id not in self._undefined:
+            self._undefined[type_id] = self.module.new_id()
+            self.declare(Instruction(Op.UNDEF, [type_id, self._undefined[type_id]]))
+        return self._undefined[type_id]
 
     def type_of(self, value_id: int) -> int:
         return self._value_types[value_id]
@@ -112,7 +119,7 @@ class Editor:
         key = (opcode, *operands)
         if key not in self._types:
             self._types[key] = self.module.new_id()
-            self._declare(Instruction(opcode, [self._types[key], *operands]))
+            self.declare(Instruction(opcode, [self._types[key], *operands]))
         return self._types[key]
 
     def _shaped_like(self, type_id: int, lane_type: int) -> int:
@@ -121,7 +128,7 @@ class Editor:
             return lane_type
         return self.declared_type(Op.TYPE_VECTOR, lane_type, definition.type_operands[1])
 
-    def _declare(self, instruction: Instruction) -> None:
+    def declare(self, instruction: Instruction) -> None:
         self._globals.append(instruction)
         self.module.definitions[instruction.result_id] = instruction
 

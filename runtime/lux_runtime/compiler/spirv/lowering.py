@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from . import spec
-from .atomics import check_atomics
+from .atomics import rewrite_atomics
 from .editing import Editor, Rule
 from .layouts import Layouts
 from .limits import Unsupported
 from .module import Instruction, Module
 from .nans import keep_nan_rules
+from .precision import keep_precise
 from .signs import state_signs
 from .spec import Capability, Glsl, Op
-from .switches import order_switches
+from .switches import rewrite_switches
 
 _HALF_BITS = spec.WORD_BITS // 2
 _HALF_MASK = (1 << _HALF_BITS) - 1
@@ -20,14 +21,22 @@ _STORAGE_OF_16_BITS = (
     Capability.UNIFORM_AND_STORAGE_BUFFER_16_BIT_ACCESS,
     Capability.STORAGE_PUSH_CONSTANT_16,
 )
+_NO_FREXP = "frexp. Take the exponent from floatBitsToUint, with bitfieldExtract."
+_MISSING_FUNCTIONS: dict[int, str] = {
+    Glsl.FREXP: _NO_FREXP,
+    Glsl.FREXP_STRUCT: _NO_FREXP,
+    Glsl.PACK_DOUBLE_2X32: "packDouble2x32. Use uint64BitsToDouble, and shifts.",
+    Glsl.UNPACK_DOUBLE_2X32: "unpackDouble2x32. Use doubleBitsToUint64, and shifts.",
+}
 
 
 def lower(module: Module, layouts: Layouts) -> None:
     _declare_16_bit_types(module)
     editor = Editor(module, layouts)
-    check_atomics(editor)
+    rewrite_atomics(editor)
     state_signs(editor)  # The rules below rely on it.
     keep_nan_rules(editor)
+    keep_precise(editor)
     rules: dict[int, Rule] = {
         Op.BITCAST: _check_bitcast,
         Op.COPY_LOGICAL: _copy_logical,
@@ -37,8 +46,9 @@ def lower(module: Module, layouts: Layouts) -> None:
         Op.S_MOD: _signed_modulo,
         Op.U_MUL_EXTENDED: _multiply_extended,
     }
-    editor.rewrite(rules, {Glsl.MODF: _modf, Glsl.MODF_STRUCT: _modf_struct})
-    order_switches(editor)
+    glsl_rules: dict[int, Rule] = {Glsl.MODF: _modf, Glsl.MODF_STRUCT: _modf_struct}
+    editor.rewrite(rules, glsl_rules | dict.fromkeys(_MISSING_FUNCTIONS, _refuse_function))
+    rewrite_switches(editor)
     editor.finish()
 
 
@@ -50,6 +60,10 @@ def _declare_16_bit_types(module: Module) -> None:
     for opcode, capability in ((Op.TYPE_FLOAT, Capability.FLOAT16), (Op.TYPE_INT, Capability.INT16)):
         if capability not in declared and any(each.type_operands[0] == 16 for each in module.with_opcode(opcode)):
             module.instructions.insert(0, Instruction(Op.CAPABILITY, [capability]))
+
+
+def _refuse_function(editor: Editor, instruction: Instruction) -> None:
+    raise Unsupported(f"wgpu's reader of SPIR-V lacks {_MISSING_FUNCTIONS[editor.glsl_function(instruction) or 0]}")
 
 
 def _check_bitcast(editor: Editor, instruction: Instruction) -> None:

@@ -84,16 +84,20 @@ class Op(IntEnum):
     BITCAST = 124
     S_NEGATE = 126
     I_ADD = 128
+    F_ADD = 129
     I_SUB = 130
     F_SUB = 131
     I_MUL = 132
+    F_MUL = 133
     U_DIV = 134
     S_DIV = 135
+    F_DIV = 136
     U_MOD = 137
     S_REM = 138
     S_MOD = 139
     VECTOR_TIMES_SCALAR = 142
     OUTER_PRODUCT = 147
+    DOT = 148
     I_ADD_CARRY = 149
     I_SUB_BORROW = 150
     U_MUL_EXTENDED = 151
@@ -138,6 +142,7 @@ class Op(IntEnum):
     BIT_FIELD_U_EXTRACT = 203
     BIT_COUNT = 205
 
+    MEMORY_BARRIER = 225
     ATOMIC_LOAD = 227
     ATOMIC_STORE = 228
     ATOMIC_EXCHANGE = 229
@@ -148,12 +153,12 @@ class Op(IntEnum):
     ATOMIC_U_MAX = 239
     ATOMIC_XOR = 242
     PHI = 245
+    LOOP_MERGE = 246
     SELECTION_MERGE = 247
     LABEL = 248
     BRANCH = 249
     BRANCH_CONDITIONAL = 250
     SWITCH = 251
-    UNREACHABLE = 255
     EXECUTION_MODE_ID = 331
     GROUP_NON_UNIFORM_S_MIN = 353
     GROUP_NON_UNIFORM_U_MIN = 354
@@ -187,6 +192,10 @@ class Glsl(IntEnum):
     S_MAX = 42
     U_CLAMP = 44
     S_CLAMP = 45
+    FREXP = 51
+    FREXP_STRUCT = 52
+    PACK_DOUBLE_2X32 = 59
+    UNPACK_DOUBLE_2X32 = 65
     FIND_I_LSB = 73
     FIND_S_MSB = 74
     FIND_U_MSB = 75
@@ -208,10 +217,12 @@ class Decoration(IntEnum):
     BINDING = 33
     DESCRIPTOR_SET = 34
     OFFSET = 35
+    NO_CONTRACTION = 42
 
 
 class StorageClass(IntEnum):
     UNIFORM_CONSTANT = 0  # Images and samplers.
+    INPUT = 1
     UNIFORM = 2
     WORKGROUP = 4
     PUSH_CONSTANT = 9
@@ -230,7 +241,15 @@ class ExecutionMode(IntEnum):
 
 
 class BuiltIn(IntEnum):
+    NUM_WORKGROUPS = 24
     WORKGROUP_SIZE = 25
+
+
+class MemorySemantics(IntEnum):
+    ACQUIRE = 0x2
+    RELEASE = 0x4
+    ACQUIRE_RELEASE = 0x8
+    SEQUENTIALLY_CONSISTENT = 0x10
 
 
 class Capability(IntEnum):

@@ -1,148 +1,141 @@
-"""wgpu puts a switch's default last, wherever it stood, and knows a fall-through only as a plain branch.
+"""wgpu reads a switch as WGSL would have it, and so misreads three things.
 
-So the cases of any switch but the simplest are numbered anew, in the order in which they fall through. The default
-becomes one of them.
+It puts the default last, wherever it stood. It knows a fall-through only as a plain branch. And it takes a branch out
+of the loop around a switch, which spirv-opt makes of a `return`, for a `break` from the switch.
+
+The rewrites add paths that are never taken, and so a value may no longer dominate its uses. wgpu does not mind: it
+keeps any value that leaves a case in a variable.
 """
 
 from __future__ import annotations
 
 from ..reading import DamagedInput, reachable
 from . import spec
+from .blocks import Blocks, incoming, set_incoming
 from .editing import Editor
 from .module import Instruction
 from .spec import Op
 
-_Block = list[Instruction]  # From a label to the instruction that leaves it.
 
-
-def order_switches(editor: Editor) -> None:
-    if not any(instruction.opcode == Op.SWITCH for instruction in editor.code):
-        return
-    pieces = _split_at_blocks(editor.code)
-    blocks = {piece[0].operands[0]: piece for piece in pieces if piece[0].opcode == Op.LABEL}
-    successors = {label: _successors(editor, block[-1]) for label, block in blocks.items()}
-    added: dict[int, list[_Block]] = {}  # By the label of the block that they follow.
-    for label, block in blocks.items():
+def rewrite_switches(editor: Editor) -> None:
+    blocks = Blocks(editor)
+    loop_exits: dict[int, bool] = {}  # The merge and continue blocks of the loops so far, and whether it is the first.
+    switches = []
+    for label, block in blocks.by_label.items():
+        for instruction in block:
+            if instruction.opcode == Op.LOOP_MERGE:
+                merge, continuing, *_ = instruction.operands
+                loop_exits |= {merge: True, continuing: False}
         if block[-1].opcode == Op.SWITCH:
-            _Switch(editor, label, blocks, successors, added).rewrite()
-    editor.code = []
-    for piece in pieces:
-        editor.code += piece
-        if piece[0].opcode == Op.LABEL:
-            editor.code += [instruction for block in added.get(piece[0].operands[0], ()) for instruction in block]
-
-
-def _split_at_blocks(code: list[Instruction]) -> list[list[Instruction]]:
-    """Each block, and each run of instructions between two."""
-    pieces: list[list[Instruction]] = [[]]
-    for instruction in code:
-        if instruction.opcode in (Op.LABEL, Op.FUNCTION_END):
-            pieces.append([])
-        pieces[-1].append(instruction)
-        if instruction.opcode in (Op.BRANCH, Op.BRANCH_CONDITIONAL, Op.SWITCH):
-            pieces.append([])
-    return [piece for piece in pieces if piece]
-
-
-def _successors(editor: Editor, last: Instruction) -> list[int]:
-    if last.opcode == Op.BRANCH:
-        return last.operands[:1]
-    if last.opcode == Op.BRANCH_CONDITIONAL:
-        return last.operands[1:3]
-    if last.opcode == Op.SWITCH:
-        return [last.operands[1], *_cases(editor, last).values()]
-    return []
-
-
-def _cases(editor: Editor, switch: Instruction) -> dict[int, int]:
-    """The label for each value's bits."""
-    selector, _, *words = switch.operands
-    width = editor.width_of(editor.type_of(selector))
-    step = (2 if width > spec.WORD_BITS else 1) + 1
-    cases = {}
-    for start in range(0, len(words), step):
-        *literal, label = words[start : start + step]
-        bits = sum(word << (index * spec.WORD_BITS) for index, word in enumerate(literal))
-        cases[bits % (1 << min(width, 2 * spec.WORD_BITS))] = label
-    return cases
+            switches.append(_Switch(editor, blocks, label, dict(loop_exits)))
+    for switch in reversed(switches):  # An inner one hands its way out of a loop to the one around it.
+        switch.rewrite()
+    editor.code = blocks.code()
 
 
 class _Switch:
-    def __init__(
-        self,
-        editor: Editor,
-        header: int,
-        blocks: dict[int, _Block],
-        successors: dict[int, list[int]],
-        added: dict[int, list[_Block]],
-    ) -> None:
+    def __init__(self, editor: Editor, blocks: Blocks, header: int, loop_exits: dict[int, bool]) -> None:
         self._editor = editor
-        self._header = header
         self._blocks = blocks
-        self._successors = successors
-        self._added = added
-        *_, merge, switch = blocks[header]
-        if merge.opcode != Op.SELECTION_MERGE:
+        self._header = header
+        self._loop_exits = loop_exits
+        *_, self._selection, self._switch = blocks.by_label[header]
+        if self._selection.opcode != Op.SELECTION_MERGE:
             raise DamagedInput
-        self._merge = merge.operands[0]
-        self._selector, self._default = switch.operands[:2]
-        self._cases = _cases(editor, switch)
-        self._targets = list(dict.fromkeys(successors[header]))
+
+    @property
+    def _merge(self) -> int:
+        return self._selection.operands[0]
 
     def rewrite(self) -> None:
+        self._leave_loop_afterwards()
+        if self._blocks.cases(self._switch):
+            self._renumber(self._ordered_cases())
+
+    def _blocks_from(self, start: int, other_ends: set[int]) -> list[int]:
+        """Those within the switch."""
+        ends = {self._merge, *self._loop_exits, *other_ends}
+        return sorted(reachable(start, lambda label: set(self._blocks.successors(label)) - ends))
+
+    def _leave_loop_afterwards(self) -> None:
+        """A branch out of the loop goes to a new end of the switch, which then leaves the loop."""
+        editor, blocks, old_merge = self._editor, self._blocks, self._merge
+        within = self._blocks_from(self._header, set())
+        exits = {each for label in within for each in blocks.successors(label) if self._loop_exits.get(each)}
+        exits.discard(old_merge)
+        if not exits:
+            return
+        (loop_merge,) = exits
+        leaving = [blocks.split_branch(label, loop_merge) for label in within if loop_merge in blocks.successors(label)]
+        staying = [label for label in within if old_merge in blocks.successors(label)]
+        merge, onward = editor.module.new_id(), editor.module.new_id()
+        for label in leaving:
+            blocks.redirect(label, loop_merge, merge)
+        for label in staying:
+            blocks.redirect(label, old_merge, merge)
+        self._selection.operands[0] = merge
+
+        editor.code = []
+        self._gather_phis(loop_merge, sources=leaving, others=staying, new_source=merge)
+        self._gather_phis(old_merge, sources=staying, others=leaving, new_source=onward)
+        bool_type = editor.declared_type(Op.TYPE_BOOL)
+        leaves = editor.emit(Op.PHI, bool_type)
+        flags = {label: editor.constant(bool_type, int(label in leaving)) for label in (*leaving, *staying)}
+        set_incoming(editor.code[-1], flags)
+        editor.code.append(Instruction(Op.SELECTION_MERGE, [onward, 0]))
+        editor.code.append(Instruction(Op.BRANCH_CONDITIONAL, [leaves, loop_merge, onward]))
+        blocks.add(merge, editor.code, beside=old_merge, is_after=False)
+        blocks.add(onward, [Instruction(Op.BRANCH, [old_merge])], beside=merge, is_after=True)
+
+    def _gather_phis(self, target: int, *, sources: list[int], others: list[int], new_source: int) -> None:
+        """Emit a phi for what each of the target's got from the sources. It now gets that from the new source."""
+        editor = self._editor
+        for phi in self._blocks.phis(target):
+            values = incoming(phi)
+            moved = {label: values.pop(label) for label in sources}
+            values[new_source] = editor.emit(Op.PHI, phi.result_type)
+            set_incoming(editor.code[-1], moved | dict.fromkeys(others, editor.undefined(phi.result_type)))
+            set_incoming(phi, values)
+
+    def _ordered_cases(self) -> list[int]:
+        """Each is followed by the one that it falls into, which it then does by a plain branch."""
+        blocks = self._blocks
+        cases = [label for label in dict.fromkeys(blocks.successors(self._header)) if label != self._merge]
         falls_into = {}
-        for target in self._targets:
-            for source, next_target in self._fall_throughs(target):
-                falls_into[target] = next_target
-                if self._blocks[source][-1].opcode == Op.BRANCH_CONDITIONAL:
-                    self._branch_by_way_of_a_block(source, next_target)
-        shares_default = self._default != self._merge and self._default in self._cases.values()
-        is_one_word = self._editor.width_of(self._editor.type_of(self._selector)) == spec.WORD_BITS
-        if falls_into or shares_default or not is_one_word:
-            self._renumber(self._in_order(falls_into))
-
-    def _fall_throughs(self, target: int) -> list[tuple[int, int]]:
-        """Each branch from within this case to another: the block that it leaves, and that case."""
-        if target == self._merge:
-            return []
-        others = set(self._targets) - {target, self._merge}
-        outside = {*others, self._header, self._merge}
-        within = reachable(target, lambda label: [each for each in self._successors[label] if each not in outside])
-        return [(label, each) for label in sorted(within) for each in others.intersection(self._successors[label])]
-
-    def _branch_by_way_of_a_block(self, source: int, target: int) -> None:
-        label = self._editor.module.new_id()
-        branch = self._blocks[source][-1]
-        branch.operands[1:3] = [label if each == target else each for each in branch.operands[1:3]]
-        self._added.setdefault(source, []).append([Instruction(Op.LABEL, [label]), Instruction(Op.BRANCH, [target])])
-        for instruction in self._blocks[target]:
-            if instruction.opcode == Op.PHI:  # Its values alternate with the blocks that they come from.
-                instruction.operands[3::2] = [label if each == source else each for each in instruction.operands[3::2]]
-
-    def _in_order(self, falls_into: dict[int, int]) -> list[int]:
+        for case in cases:
+            others = set(cases) - {case}
+            for label in self._blocks_from(case, others):
+                for next_case in others.intersection(blocks.successors(label)):
+                    falls_into[case] = next_case
+                    if blocks.by_label[label][-1].opcode != Op.BRANCH:
+                        blocks.split_branch(label, next_case)
         ordered: list[int] = []
-        for first in self._targets:
-            target = None if first in falls_into.values() else first
-            while target is not None and target not in ordered:
-                ordered.append(target)
-                target = falls_into.get(target)
-        if len(ordered) != len(self._targets):
+        for first in cases:
+            following = None if first in falls_into.values() else first
+            while following is not None and following not in ordered:
+                ordered.append(following)
+                following = falls_into.get(following)
+        if len(ordered) != len(cases):
             raise DamagedInput
         return ordered
 
-    def _renumber(self, ordered: list[int]) -> None:
-        editor = self._editor
-        *editor.code, merge, _ = self._blocks[self._header]
-        selector_type = editor.type_of(self._selector)
+    def _renumber(self, cases: list[int]) -> None:
+        """The default becomes a case like the others.
+
+        The last case only breaks. wgpu loses its device if one seems to fall into the default.
+        """
+        editor, block = self._editor, self._blocks.by_label[self._header]
+        selector, default, *_ = self._switch.operands
+        selector_type = editor.type_of(selector)
         number_type = editor.declared_type(Op.TYPE_INT, spec.WORD_BITS, 1)
-        numbers = {target: number for number, target in enumerate(ordered)}
-        chosen = editor.constant(number_type, numbers[self._default])
-        for bits, target in self._cases.items():
+        numbers = {label: number for number, label in enumerate((*cases, self._merge))}
+        editor.code = block[:-2]
+        chosen = editor.constant(number_type, numbers[default])
+        for bits, label in self._blocks.cases(self._switch).items():
             value = editor.constant(selector_type, bits)
-            is_equal = editor.emit(Op.I_EQUAL, editor.bools_like(selector_type), self._selector, value)
-            chosen = editor.emit(Op.SELECT, number_type, is_equal, editor.constant(number_type, numbers[target]), chosen)
-        never = editor.module.new_id()
-        cases = [word for target, number in numbers.items() for word in (number, target)]
-        self._blocks[self._header][:] = [*editor.code, merge, Instruction(Op.SWITCH, [chosen, never, *cases])]
-        unreachable = [Instruction(Op.LABEL, [never]), Instruction(Op.UNREACHABLE, [])]
-        self._added.setdefault(self._header, []).append(unreachable)
+            is_equal = editor.emit(Op.I_EQUAL, editor.bools_like(selector_type), selector, value)
+            chosen = editor.emit(Op.SELECT, number_type, is_equal, editor.constant(number_type, numbers[label]), chosen)
+        pairs = [word for label, number in numbers.items() for word in (number, label)]
+        block[:] = [*editor.code, self._selection, Instruction(Op.SWITCH, [chosen, self._merge, *pairs])]
+        for phi in self._blocks.phis(self._merge):
+            set_incoming(phi, {self._header: editor.undefined(phi.result_type)} | incoming(phi))

@@ -9,7 +9,8 @@ from ...model.compilation import FILE_TYPES, Compiled, Request, Sources
 from ...model.errors import CompileError
 from ...model.signature import Declaration, Signature
 from ..bindings import SPELLINGS
-from ..defines import macros_of
+from ..defines import macros_in_options, macros_of
+from ..option_values import value_of
 from ..reading import compiler as compiler
 from ..reading import is_current as is_current
 from ..reading import reads
@@ -27,6 +28,7 @@ from .rendering import render
 from .workgroup_zeros import add_clearing
 
 _OVERRIDE = re.compile(r"\boverride\s+(?P<name>\w+)")
+_MARK = "lux_marked_"
 _STAGE_ATTRIBUTE = re.compile(r"@\s*(?:compute|vertex|fragment)\b")
 
 
@@ -44,7 +46,7 @@ def declarations(request: Request) -> tuple[Declaration, ...]:
 def _declarations(request: Request) -> tuple[Declaration, ...]:
     if _is_header(request):
         return ()
-    module = _read(request)
+    module = _read(_with_overrides_from_options(request))
     reflection = Reflection(module)
     texts = dict(request.sources.files)
     return tuple(
@@ -61,6 +63,7 @@ def _declarations(request: Request) -> tuple[Declaration, ...]:
 
 @reads("WGSL")
 def compile(request: Request) -> Compiled:
+    request = _with_overrides_from_options(request)
     module = _read(request)
     set_overrides(module, request.specialization, macros(request))
     reflection = Reflection(module)
@@ -81,6 +84,25 @@ def compile(request: Request) -> Compiled:
 
 def macros(request: Request) -> dict[str, str]:
     return _macros(request, request.sources)
+
+
+def _with_overrides_from_options(request: Request) -> Request:
+    """`-DNAME=value` sets an override of that name, as a param does. A value that is itself a name renames it."""
+    declared = {match["name"] for _, text in request.sources.files for match in _OVERRIDE.finditer(text)}
+    params = dict(request.specialization.params)
+    values = {
+        name: value_of(macro.body)
+        for name, macro in macros_in_options(request).items()
+        if name in declared and name not in params and macro.head == name and macro.body
+    }
+    values = {name: value for name, value in values.items() if not (isinstance(value, str) and value.isidentifier())}
+    if not values:
+        return request
+    # The macro may be there to switch its override off, as with `#ifndef NAME`. Marked names show which are left.
+    marked = tuple((name, _OVERRIDE.sub(rf"override {_MARK}\g<name>", text)) for name, text in request.sources.files)
+    left = _read(request.replace(sources=request.sources.replace(files=marked)), lenient=True).definitions
+    params |= {name: value for name, value in values.items() if f"{_MARK}{name}" in left}
+    return request.replace(specialization=request.specialization.replace(params=tuple(params.items())))
 
 
 def _signatures(module: Module, reflection: Reflection, request: Request) -> Iterator[Signature]:

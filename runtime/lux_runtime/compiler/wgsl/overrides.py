@@ -39,7 +39,7 @@ def set_overrides(module: Module, specialization: Specialization, macros: Mappin
 def _literal(value: Value, type_name: str) -> str:
     if type_name == "bool" and value in (False, True):
         return "true" if value else "false"
-    text = str(value).removesuffix(".0")
+    text = value if isinstance(value, str) else str(value).removesuffix(".0")
     if text in ("True", "False"):
         return str(int(value))
     return text
