@@ -288,3 +288,15 @@ def test_padding_is_checked_within_the_fields_of_records():
     given[1]["turn"][2, 0], given[1]["parts"][1]["at"][1] = 3, 40
     kernel(given, result, grid=1)
     assert result[0] == 43
+
+
+@pytest.mark.webgpu
+def test_a_last_axis_of_one_is_taken_to_hold_its_padding():
+    kernel = wgsl("""
+        struct P { @size(16) a: f32 }
+        @group(0) @binding(0) var<storage, read_write> result: array<f32>;
+        @group(0) @binding(1) var<storage> x: array<P>;
+        @compute @workgroup_size(1) fn main() { result[0] = x[1].a; }""")
+    x = np.random.default_rng(0).random((16, 1), np.float32)
+    kernel(result := np.full(1, np.nan, np.float32), x, grid=1)
+    assert result[0] == x[4, 0]

@@ -28,7 +28,9 @@ def keep_precise(editor: Editor) -> None:
             return None
         type_id = instruction.result_type
         result = editor.emit(instruction.opcode, type_id, *instruction.value_operands)
-        return editor.emit(Op.SELECT, type_id, _hidden_truth(editor, grid, type_id), result, editor.constant(type_id, 0))
+        return editor.emit(
+            Op.SELECT, type_id, _hidden_truth(editor, grid, type_id), result, editor.constant(type_id, 0)
+        )
 
     editor.rewrite(dict.fromkeys(_ARITHMETIC, hide))
 
