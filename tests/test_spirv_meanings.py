@@ -169,11 +169,11 @@ def random_switch(pick):
     ]
 
 
-def switch_in_glsl(name, cases):
+def switch_in_glsl(name, cases, empty):
     body = ""
     for label, added, ending in cases:
         body += "default:" if label == "default" else f"case {label}:"
-        body += f"h = h * 3 + {added}; {ending}" if added else ""
+        body += f"h = h * 3 + {added}; {ending}" if added else empty
     return f"uint {name}(uint h) {{ for (int k = 0; k < 2; k++) {{ switch (h % 5) {{ {body} }} h += 1; }} return h; }}"
 
 
@@ -200,7 +200,9 @@ def test_switches_fall_through_and_leave_their_loops_as_written(tmp_path, is_opt
     switches = {f"f{index}": random_switch(pick) for index in range(10)}
     starts = (u % 1000).tolist()
     expected = {f"{name}(u % 1000)": [switch_in_python(each, h) for h in starts] for name, each in switches.items()}
-    data = spirv_of(shader(expected, "\n".join(switch_in_glsl(*each) for each in switches.items())), tmp_path)
+    empty = "do { if (h == 9) break; } while (false);" if is_optimized else ""  # spirv-opt leaves an empty block.
+    functions = "\n".join(switch_in_glsl(name, cases, empty) for name, cases in switches.items())
+    data = spirv_of(shader(expected, functions), tmp_path)
     if is_optimized:
         run(tool("spirv-opt"), "-O", "k.spv", "-o", "k.spv", cwd=tmp_path)
         data = (tmp_path / "k.spv").read_bytes()

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ..launch.program import Program
     from ..model.compilation import Compiled, Sources
     from ..model.signature import Signature
+    from ..model.variants import Value
 
 _ONLY_VARIANT = Variant("")
 
@@ -109,7 +110,7 @@ class _SourceContents:
 
         declarations = readers.get(source.format).declarations(request)
         constants = {parameter.name for each in declarations for parameter in each.template_parameters}
-        values = {}
+        values: dict[str, Value] = {}
         for option in source.options:
             macros = clang_macros([option])
             given = {macro.head: macro.body for macro in macros if macro.head in constants and macro.body is not None}

@@ -8,7 +8,7 @@ from . import spec
 from .folding import scalar_constant
 from .layouts import Layouts
 from .module import Instruction, Module, to_string
-from .spec import Glsl, Op
+from .spec import Glsl, Op, StorageClass
 
 # It emits code, and gives the id of the value that stands for the instruction's. With None the instruction stays,
 # after any code that was emitted.
@@ -77,17 +77,23 @@ class Editor:
             lanes = [self.constant(lane_type, bits) for lane_type in self.layouts.item_types(type_id)]
             result = self._constants[type_id, bits] = self.module.new_id()
             if lanes:
-                self.declare(Instruction(Op.CONSTANT_COMPOSITE, [type_id, result, *lanes]))
+                self._declare(Instruction(Op.CONSTANT_COMPOSITE, [type_id, result, *lanes]))
             else:
-                self.declare(scalar_constant(self.module, type_id, result, bits))
+                self._declare(scalar_constant(self.module, type_id, result, bits))
             self._value_types[result] = type_id
         return self._constants[type_id, bits]
 
     def undefined(self, type_id: int) -> int:
         if type_id not in self._undefined:
             self._undefined[type_id] = self.module.new_id()
-            self.declare(Instruction(Op.UNDEF, [type_id, self._undefined[type_id]]))
+            self._declare(Instruction(Op.UNDEF, [type_id, self._undefined[type_id]]))
         return self._undefined[type_id]
+
+    def new_variable(self, storage_class: StorageClass, type_id: int) -> int:
+        pointer_type = self.declared_type(Op.TYPE_POINTER, storage_class, type_id)
+        variable = self.module.new_id()
+        self._declare(Instruction(Op.VARIABLE, [pointer_type, variable, storage_class]))
+        return variable
 
     def type_of(self, value_id: int) -> int:
         return self._value_types[value_id]
@@ -119,7 +125,7 @@ class Editor:
         key = (opcode, *operands)
         if key not in self._types:
             self._types[key] = self.module.new_id()
-            self.declare(Instruction(opcode, [self._types[key], *operands]))
+            self._declare(Instruction(opcode, [self._types[key], *operands]))
         return self._types[key]
 
     def _shaped_like(self, type_id: int, lane_type: int) -> int:
@@ -128,7 +134,7 @@ class Editor:
             return lane_type
         return self.declared_type(Op.TYPE_VECTOR, lane_type, definition.type_operands[1])
 
-    def declare(self, instruction: Instruction) -> None:
+    def _declare(self, instruction: Instruction) -> None:
         self._globals.append(instruction)
         self.module.definitions[instruction.result_id] = instruction
 

@@ -54,9 +54,7 @@ def _grid_variable(editor: Editor) -> Instruction:
     if variable is None:
         count_type = editor.declared_type(Op.TYPE_INT, spec.WORD_BITS, 0)
         grid_type = editor.declared_type(Op.TYPE_VECTOR, count_type, _GRID_DIMENSIONS)
-        pointer_type = editor.declared_type(Op.TYPE_POINTER, StorageClass.INPUT, grid_type)
-        variable = module.new_id()
-        editor.declare(Instruction(Op.VARIABLE, [pointer_type, variable, StorageClass.INPUT]))
+        variable = editor.new_variable(StorageClass.INPUT, grid_type)
         module.set_decoration((variable,), Decoration.BUILT_IN, BuiltIn.NUM_WORKGROUPS)
     for entry_point in module.with_opcode(Op.ENTRY_POINT):
         execution_model, _, *name_and_interface = entry_point.operands

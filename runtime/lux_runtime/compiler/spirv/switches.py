@@ -14,7 +14,7 @@ from . import spec
 from .blocks import Blocks, incoming, set_incoming
 from .editing import Editor
 from .module import Instruction
-from .spec import Op
+from .spec import Op, StorageClass
 
 
 def rewrite_switches(editor: Editor) -> None:
@@ -50,7 +50,9 @@ class _Switch:
     def rewrite(self) -> None:
         self._leave_loop_afterwards()
         if self._blocks.cases(self._switch):
-            self._renumber(self._ordered_cases())
+            cases = self._ordered_cases()
+            self._renumber(cases)
+            self._fill(cases)
 
     def _blocks_from(self, start: int, other_ends: set[int]) -> list[int]:
         """Those within the switch."""
@@ -139,3 +141,13 @@ class _Switch:
         block[:] = [*editor.code, self._selection, Instruction(Op.SWITCH, [chosen, self._merge, *pairs])]
         for phi in self._blocks.phis(self._merge):
             set_incoming(phi, {self._header: editor.undefined(phi.result_type)} | incoming(phi))
+
+    def _fill(self, cases: list[int]) -> None:
+        """After an empty case, wgpu lets others fall into the wrong one. So each gets a store that nothing reads."""
+        editor = self._editor
+        number_type = editor.declared_type(Op.TYPE_INT, spec.WORD_BITS, 1)
+        variable = editor.new_variable(StorageClass.PRIVATE, number_type)
+        for label in cases:
+            block = self._blocks.by_label[label]
+            opening = max(index for index, each in enumerate(block) if each.opcode in (Op.LABEL, Op.PHI))
+            block.insert(opening + 1, Instruction(Op.STORE, [variable, editor.constant(number_type, 0)]))
