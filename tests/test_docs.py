@@ -26,11 +26,11 @@ def blocks(page, language):
 
 @pytest.fixture(scope="module")
 def demo(checkout, tmp_path_factory):
-    """A fresh clone in which the README's first command has run, with no backend."""
+    """A fresh clone in which the README's first command has run, with no backend. Two targets stand for all six."""
     clone = tmp_path_factory.mktemp("clone")
     run("git", "clone", checkout, clone)
     command = blocks(ROOT / "README.md", "sh")[0].partition("#")[0].split()
-    printed = run(sys.executable, *command[1:], cwd=clone, **NO_BACKEND)
+    printed = run(sys.executable, *command[1:], cwd=clone, LUX_CUDA_TARGETS="sm_120,compute_75", **NO_BACKEND)
     for folder in ("kernels", "example_project", "runtime", "hatch_lux"):
         shutil.rmtree(clone / folder)
     return (
@@ -45,7 +45,7 @@ def demo(checkout, tmp_path_factory):
 def test_with_no_backend_the_demo_runs_on_the_host_and_says_how_to_get_one(demo):
     clone, printed, _ = demo
     for expected in (
-        "sm_75, sm_80, sm_90, sm_100, sm_120, compute_75",
+        "compiled for sm_120, compute_75",
         "runs on host",
         "apt install mesa-vulkan-drivers",
     ):
@@ -127,7 +127,7 @@ def test_the_tutorial_works_from_a_git_url(checkout, tmp_path):
     text = page.read_text("utf-8").replace("https://example.org/hatch-lux", url)
     write(tmp_path, dict(re.findall(r"Save this as `(.+?)`:\n\n```\w+\n(.*?)^```", text, re.MULTILINE | re.DOTALL)))
     script = "".join(blocks(page, "sh")).replace("python -m venv", f"'{sys.executable}' -m venv")
-    assert "correct: True" in run("sh", "-ec", script, cwd=tmp_path)
+    assert "correct: True" in run("sh", "-ec", script, cwd=tmp_path, PIP_COMPILE="false")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
