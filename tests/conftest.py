@@ -220,6 +220,9 @@ def libraries(monkeypatch):
     from stand_ins import arrays
 
     modules = {"torch": arrays.Torch(), "cupy": arrays.Cupy(), "jax": arrays.Jax()}
+    # Hypothesis looks into every module. CuPy's lazy ones would then load, and import the stand-in.
+    for name in [name for name in sys.modules if name.startswith("cupyx")]:
+        monkeypatch.delitem(sys.modules, name)
     for name, module in modules.items():
         monkeypatch.setitem(sys.modules, name, module)
     return modules

@@ -232,15 +232,24 @@ def test_a_layout_that_wgpu_would_misread_is_refused(glsl, declarations, stateme
         """)
 
 
-def test_a_uniform_that_would_lose_wgpus_device_is_an_exception():
-    with pytest.raises(lux.CompileError, match="two rows in a nested struct"):
-        wgsl("""
+def test_a_uniform_that_loses_some_devices_is_an_exception_or_is_read_rightly():
+    try:
+        kernel = wgsl("""
             struct Inner { first: vec4f, turn: mat2x2f }
-            struct Values { inner: Inner }
+            struct Values { inner: Inner, last: f32 }
             @group(0) @binding(0) var<uniform> values: Values;
-            @group(0) @binding(1) var<storage, read_write> result: f32;
-            @compute @workgroup_size(1) fn main() { result = values.inner.turn[0][1]; }
+            @group(0) @binding(1) var<storage, read_write> result: array<f32, 5>;
+            @compute @workgroup_size(1) fn main() {
+                let turn = values.inner.turn;
+                result = array(values.inner.turn[0][1], values.inner.turn[1][0], turn[0][0], turn[1][1], values.last);
+            }
         """)
+    except lux.CompileError as error:
+        assert "two rows in a nested struct" in str(error)
+    else:
+        result = np.full(5, np.nan, "f")
+        kernel({"first": [9] * 4, "turn": [[1, 2], [3, 4]]}, 5.0, result, grid=1)
+        assert result.tolist() == [2, 3, 1, 4, 5]
 
 
 def reader_of(element, path, head=""):
