@@ -192,6 +192,7 @@ def machine(monkeypatch, cold_cache):
 
     real_ones = {*device._devices.values()} & {*shared.devices_in_use}
     shared.devices_in_use -= real_ones
+    gc.freeze()  # The collection below then looks only at what this test made, and not at a million older objects.
     yield install
     for opened in device._devices.values():
         opened.empty_cache()
@@ -200,6 +201,7 @@ def machine(monkeypatch, cold_cache):
             kernel.close()  # While the stand-in is there to take its handles back.
     shared.devices_in_use |= real_ones
     gc.collect()
+    gc.unfreeze()
     forget()
 
 
