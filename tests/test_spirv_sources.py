@@ -254,11 +254,12 @@ def test_a_rewritten_module_is_valid_spirv(tmp_path):
     ("extension", "declarations", "expression", "message"),
     [
         ("EXT_shader_8bit_storage", "layout(binding = 1) buffer B { uint8_t b[]; };", "uint(b[0])", "no 8-bit numbers"),
+        ("EXT_shader_16bit_storage", "layout(binding = 1) buffer B { int16_t b[]; };", "int(b[0])", "16-bit integers"),
         ("", "", "max(result[1], -1.0 / 0.0)", "no infinite or NaN constant"),
         ("", "layout(binding = 0) buffer B { uint b[]; };", "b[1]", "two variables have binding 0"),
         ("KHR_shader_subgroup_clustered", "", "subgroupClusteredAdd(result[1], 2)", "lacks GroupNonUniformClustered"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_limit_of_wgpus_is_named(glsl, extension, declarations, expression, message):
     head = f"#extension GL_{extension} : require\n" if extension else ""

@@ -16,7 +16,9 @@ _ADVICE = {
         "wgpu lacks the Vulkan memory model. Compile without use_vulkan_memory_model."
     ),
     r"Workgroup size is multi dimensional": "wgpu gives subgroup ids only to a workgroup that lies along x.",
-    r"invalid type width %?2\b": "wgpu's reader of SPIR-V lacks 16-bit integers. Use int or uint.",
+    r"[SU]int scalar width 2|invalid type width %?2\b": (
+        "wgpu's reader of SPIR-V lacks 16-bit integers. Use int or uint."
+    ),
     r"unsupported instruction SMulExtended": "wgpu lacks imulExtended. Use umulExtended, or multiply as int64_t.",
     r"Initializer can't be used with address space WorkGroup": (
         "wgpu takes no initializer for a shared variable. Assign to it, and then call barrier()."
