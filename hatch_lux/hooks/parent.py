@@ -19,7 +19,10 @@ def ending_with_the_frontend() -> AbstractContextManager[None]:
 
 @contextmanager
 def ending_with_the_parent() -> Iterator[None]:
-    """An orphan gets another parent. On Windows it does not, so there this does nothing."""
+    """An orphan gets another parent, except on Windows."""
+    if sys.platform == "win32":
+        yield
+        return
     parent = os.getppid()
     finished = threading.Event()
 
