@@ -96,8 +96,7 @@ def test_a_variant_is_another_callable(scale, backend, size, gain):
 
 
 @on_devices
-def test_only_an_unlisted_variant_is_compiled(scale, backend, tmp_path, monkeypatch):
-    monkeypatch.setenv("LUX_CACHE_DIR", str(tmp_path))
+def test_only_an_unlisted_variant_is_compiled(scale, backend, cold_cache):
     assert scale.variant(dtype=np.float16, size=64).load(backend).origin in ("embedded", "ptx")
     assert scale.variant(BIAS=7).load(backend).origin == "compiled"
 
