@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from lux_runtime.compiler import disk_cache
-from lux_runtime.model.compilation import FILE_TYPES, Compiled, ExplicitInstance, Request, Sources, Variables
+from lux_runtime.model.compilation import FILE_TYPES, Compiled, ExplicitInstance, Request, Sources, Variable
 from lux_runtime.model.description import Build, EntryPointInfo, Implementation, Profile
 from lux_runtime.model.signature import Signature
 from lux_runtime.model.variants import Variant
@@ -102,7 +102,7 @@ class _Assembler:
         self.contracts = shared.contracts
         self.family = Assembled(name)
         self.results: dict[PlannedCompile, _Result] = {}
-        self.variables_ids: dict[Variables, int] = {}
+        self.variables_ids: dict[tuple[Variable, ...], int] = {}
         self.digests: dict[str, str] = {}
         self.plain_files: dict[str, tuple[str, ...]] = {}
 

@@ -121,7 +121,11 @@ class _Writer:
             model_dependence=build.model_dependence,
         )
         # A binary has the same variables wherever it is named.
-        return self.index("builds", row | _without_empty(variables=build.variables), repr(row))
+        variables = tuple(
+            (variable.name, variable.symbol, variable.dtype, variable.first_value, variable.must_be_set)
+            for variable in build.variables
+        )
+        return self.index("builds", row | _without_empty(variables=variables), repr(row))
 
     def signature(self, signature: Signature) -> Plain:
         return {
@@ -133,6 +137,8 @@ class _Writer:
             "features": signature.features,
             "measures_arrays": signature.measures_arrays,
             "narrows_doubles": signature.narrows_doubles,
+            "accesses": tuple(access.to_plain() for access in signature.accesses),
+            "variables": tuple(access.to_plain() for access in signature.variables),
             # An infinity or a NaN has no literal.
             "constants": tuple(
                 (name, value if math.isfinite(value) else repr(value)) for name, value in signature.constants

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..model import dtypes
-from ..model.signature import Field, Opaque, Pointer, Sampler, Scalar, Struct, Texture, Type, Vector, dtype_in
+from ..model.signature import Access, Field, Opaque, Pointer, Sampler, Scalar, Struct, Texture, Type, Vector, dtype_in
 
 DTYPES = {
     "f16": "float16",
@@ -16,6 +16,13 @@ DTYPES = {
     "bool": "bool",
 }
 SPELLINGS = {dtype: name for name, dtype in DTYPES.items()}
+
+# The kinds of use that a shader has of a buffer.
+READ = "read"
+WRITE = "write"
+READ_AND_WRITE = "read and write"  # Of one element, in that order.
+UPDATE = "atomic update"
+POINTER = "pointer"  # What is done through it is not followed.
 
 
 def round_up(size: int, align: int) -> int:
@@ -77,3 +84,15 @@ def handle(name: str, spelling: str, binding: tuple[int, int]) -> Field:
     else:
         type_ = Opaque(spelling=spelling)
     return Field(name, type_, binding=binding)
+
+
+def access_of(name: str, kinds: set[str]) -> Access:
+    """Sum up the kinds of use that a shader has of one buffer."""
+    writes = not kinds.isdisjoint((WRITE, READ_AND_WRITE, UPDATE))
+    return Access(
+        name=name,
+        may_write=writes or POINTER in kinds,
+        writes=writes,
+        is_atomic=UPDATE in kinds,
+        reads_first=kinds.isdisjoint((WRITE, POINTER)) and not kinds.isdisjoint((READ, READ_AND_WRITE, UPDATE)),
+    )

@@ -42,7 +42,7 @@ def _front_end_version(file_type: str) -> str:
 
 def _front_end_files(file_type: str) -> tuple[list[str], list[str]]:
     """Its folders, and the files in them."""
-    names = ["model", "compiler", "compiler/text", f"compiler/{file_type}"]
+    names = ["model", "compiler", "compiler/text", "compiler/ptx", f"compiler/{file_type}"]
     paths = []
     for name in names:
         try:

@@ -7,11 +7,19 @@ from .record import Record
 from .signature import Declaration, Signature
 from .variants import HoldsValues, Specialization, Values
 
-Variables = tuple[tuple[str, str, str], ...]  # CUDA's device variables: (name, symbol, dtype).
-
 # The data models of CUDA's compilers.
 LP64 = "LP64"  # Linux.
 LLP64 = "LLP64"  # Windows, where `long` has 32 bits.
+
+
+class Variable(Record):
+    """A `__constant__` or `__device__` variable of CUDA."""
+
+    name: str
+    symbol: str
+    dtype: str
+    first_value: str = ""  # A digest of it, unless it is zero.
+    must_be_set: bool = False  # Its value is to come from the host.
 
 
 class FileType(Record):
@@ -174,7 +182,7 @@ class Compiled(Record):
     compiler: str = ""
     notes: tuple[str, ...] = ()
     system_headers: tuple[tuple[str, str], ...] = ()  # (path, digest) of what nvcc read beyond the request.
-    variables: Variables = ()
+    variables: tuple[Variable, ...] = ()
     # Each entry point of the file, as the compiler read it. None where the text alone is enough to tell them.
     declarations: tuple[Declaration, ...] | None = None
     left_out: tuple[LeftOut, ...] = ()

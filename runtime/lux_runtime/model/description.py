@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .compilation import FILE_TYPES, LP64, Library, Settings, Variables
+from .compilation import FILE_TYPES, LP64, Library, Settings, Variable
 from .record import Record
 from .signature import Declaration, Field, Signature, in_order
 from .variants import Axes, Specialization, Variant
@@ -38,7 +38,7 @@ class Build(Record):
     signature: Signature
     binaries: tuple[tuple[str, str], ...] = ()  # (target, key)
     code: str | None = None  # The key of its preprocessed text, for a language that is loaded as text.
-    variables: Variables = ()
+    variables: tuple[Variable, ...] = ()
     is_explicit: bool = False  # The source asks for this instance, and the table does not.
     aliases: tuple[tuple[str, str], ...] = ()  # For such a one, more spellings of each template parameter's argument.
     data_model: str = LP64  # This and the next are as in `Compiled`.

@@ -10,7 +10,7 @@ import binascii
 import zlib
 
 from . import dtypes
-from .compilation import Settings
+from .compilation import Settings, Variable
 from .description import Build, EntryPointInfo, Guard, Implementation, Profile
 from .parameter import Parameter
 from .signature import (
@@ -84,7 +84,7 @@ def _declaration(plain: Plain) -> Declaration:
 def _build(plain: Plain) -> Build:
     fields = dict(plain["signature"])
     variables = tuple(
-        (variable["name"], variable["symbol"], variable["parameters"][0].get("dtype", "uint8"))
+        Variable(variable["name"], variable["symbol"], variable["parameters"][0].get("dtype", "uint8"))
         for variable in fields.pop("variables", ())
     )
     signature = Signature(

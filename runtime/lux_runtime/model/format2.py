@@ -6,9 +6,9 @@ misread, even a new field in one of the records, needs a new format and a new sa
 
 from __future__ import annotations
 
-from .compilation import Library, Settings
+from .compilation import Library, Settings, Variable
 from .description import Build, EntryPointInfo, Guard, Implementation, Profile
-from .signature import TYPES, Declaration, Field, Signature, TemplateParameter, Type
+from .signature import TYPES, Access, Declaration, Field, Signature, TemplateParameter, Type
 from .variants import Axes, Variant
 
 TYPE_CHECKING = False
@@ -89,9 +89,12 @@ class _Reader:
         if "constants" in rest:  # An infinity or a NaN has no literal, and is stored as text.
             constants = [(name, float(value) if type(value) is str else value) for name, value in rest["constants"]]
             rest["constants"] = tuple(constants)
+        for key in ("accesses", "variables"):
+            rest[key] = tuple([Access(**access) for access in rest.get(key, ())])
         return Build(
             variant=Variant(self.entry_point, **fields.pop("variant", {})),
             signature=Signature(parameters=self.fields(signature), **rest),
+            variables=tuple([Variable(*row) for row in fields.pop("variables", ())]),
             **fields,
         )
 

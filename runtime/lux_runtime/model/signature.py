@@ -6,7 +6,7 @@ from .record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterator, Sequence
     from typing import Any
 
 
@@ -149,6 +149,29 @@ def is_value(type_: Type) -> bool:
     return isinstance(type_, (Scalar, BitField, Vector, Struct))
 
 
+def arrays_in(path: str, type_: Type, offset: int = 0) -> Iterator[tuple[str, int, Pointer | Strided]]:
+    """Yield each array that a parameter takes: its path, such as `p.layers[2].bias`, its offset and its type."""
+    if isinstance(type_, (Pointer, Strided)):
+        yield path, offset, type_
+    elif isinstance(type_, Struct):
+        for field in type_.fields:
+            yield from arrays_in(f"{path}.{field.name}", field.type, offset + field.offset)
+    elif isinstance(type_, Vector) and not isinstance(type_.element, Scalar):
+        for index in range(type_.count):
+            yield from arrays_in(f"{path}[{index}]", type_.element, offset + index * type_.stride)
+
+
+class Access(Record):
+    """What a kernel's compiled code does with one of its arrays, or with a device variable."""
+
+    name: str  # An array's path, or a variable's symbol.
+    may_write: bool = False  # Also where the address could not be followed.
+    writes: bool = False  # The code shows a store or an atomic update.
+    is_atomic: bool = False  # The code shows an atomic update.
+    reads_first: bool = False  # The code reads or updates it, and cannot have stored into it before that.
+    narrowest: int = 0  # The bytes of its smallest load or store, where that is known.
+
+
 class Signature(Record):
     """An entry point as it was compiled."""
 
@@ -161,6 +184,11 @@ class Signature(Record):
     measures_arrays: bool = False  # Whether the kernel can see the length of its buffers.
     narrows_doubles: bool = False  # Whether this float64 variant of a shader computes some of it with fewer bits.
     constants: tuple[tuple[str, bool | int | float], ...] = ()  # The table's `constants`, as the compiler gave them.
+    accesses: tuple[Access, ...] = ()  # An array that is not listed is written if its type allows that.
+    variables: tuple[Access, ...] = ()  # The device variables that it uses.
+
+    def access(self, path: str) -> Access | None:
+        return next((access for access in self.accesses if access.name == path), None)
 
 
 class TemplateParameter(Record):

@@ -10,18 +10,18 @@ from functools import cache, partial
 from typing import TypeVar
 
 from ...model.signature import Signature, Struct, Texture, Type, Vector
-from .. import ptx as ptx_reader
+from ..ptx import code
 from .image_uses import HANDLE_BYTES, Bytes, KernelUses
 
 _Fact = TypeVar("_Fact")
 
 
 def with_uses(signatures: Sequence[Signature], ptx: str) -> tuple[Signature, ...]:
-    functions = cache(partial(ptx_reader.functions, ptx))  # Most files have no texture, and are spared the reading.
+    functions = cache(partial(code.functions, ptx))  # Most files have no texture, and are spared the reading.
     return tuple(_signature(signature, functions) for signature in signatures)
 
 
-def _signature(signature: Signature, functions: Callable[[], dict[str, ptx_reader.Function]]) -> Signature:
+def _signature(signature: Signature, functions: Callable[[], dict[str, code.Function]]) -> Signature:
     if not any(_holds_a_handle(parameter.type) for parameter in signature.parameters):
         return signature
     kernel = functions().get(signature.symbol)

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from ..ptx import Function
+from ..ptx.code import Function
 
 HANDLE_BYTES = 8
 

@@ -23,8 +23,8 @@ from .questions import NO_ANSWERS, Answers
 from .spaces import with_annotations_as_words
 
 _OWN_MACROS = {"LUX_DEVICE_ONLY": "1"}
-_WRITABLE_MEMORY_SPACES = frozenset(("__constant__", "__device__"))
-_NOT_WRITABLE_BY_THE_HOST = frozenset(("const", "constexpr", "extern", "template", "__shared__", "__managed__"))
+_WRITABLE_MEMORY_SPACES = frozenset(("__constant__", "__device__", "__managed__"))
+_NOT_WRITABLE_BY_THE_HOST = frozenset(("const", "constexpr", "extern", "__shared__"))
 
 
 class KernelDefinition(NamedTuple):
@@ -110,6 +110,12 @@ class Outline:
 
     def variables(self) -> list[tuple[str, Statement]]:
         """The `__constant__` and `__device__` variables that a host may write."""
+        return [(name, statement) for name, statement in self._variables() if statement.template_start is None]
+
+    def variable_templates(self) -> list[tuple[str, Statement]]:
+        return [(name, statement) for name, statement in self._variables() if statement.template_start is not None]
+
+    def _variables(self) -> list[tuple[str, Statement]]:
         statements = filter(_defines_writable_variables, self.statements)
         return [(name, statement) for statement in statements for name in declared_names(statement)]
 

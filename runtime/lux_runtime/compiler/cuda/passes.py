@@ -11,13 +11,15 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property
 
 from ...model import targets
-from ...model.compilation import LP64, Compiled, LeftOut, Request, Variables
+from ...model.compilation import LP64, Compiled, LeftOut, Request, Variable
 from ...model.errors import CompileError
 from ...model.signature import Signature
 from ..mangling import function_name
+from ..ptx import accesses
 from . import (
     cuts,
     data_model,
+    device_variables,
     diagnostics,
     dtype_spellings,
     dwarf,
@@ -241,6 +243,8 @@ class Compilation:
         )
         signatures = tuple(map(classes.with_fields, self._signatures(probed, wanted)))
         signatures = image_types.with_uses(signatures, ptx)
+        signatures = accesses.added_to(signatures, ptx)
+        variables = device_variables.described(variables, signatures, self.outline, ptx)
         compiled = self._compiled(output, ptx, self._with_constants(signatures, ptx), variables, newcomers)
         warnings = [f"{request.sources.main}: warning: {warning}" for warning in dict.fromkeys(classes.warnings)]
         return self._with_data_model(compiled.replace(notes=(*compiled.notes, *warnings)), ptx)
@@ -298,7 +302,7 @@ class Compilation:
         output: Output,
         ptx: str,
         signatures: tuple[Signature, ...],
-        variables: Variables,
+        variables: tuple[Variable, ...],
         newcomers: Sequence[Newcomer],
     ) -> Compiled:
         request = self.request

@@ -11,7 +11,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ...model.compilation import Variables
+from ...model.compilation import Variable
 from ...model.signature import Field, Signature
 from . import constants, dwarf, explicit_instances, probe_types
 from .probe_library import LIBRARY as LIBRARY
@@ -100,15 +100,15 @@ def constants_by_kernel(ptx: str, probes: Sequence[Probe]) -> dict[str, list[tup
     return by_kernel
 
 
-def read(ptx: str, probes: Sequence[Probe]) -> tuple[tuple[Signature, ...], Variables]:
+def read(ptx: str, probes: Sequence[Probe]) -> tuple[tuple[Signature, ...], tuple[Variable, ...]]:
     """The kernels, and the device variables."""
     kernels: list[Signature] = []
-    variables: list[tuple[str, str, str]] = []
+    variables: list[Variable] = []
     for function in sorted(_FUNCTION.finditer(ptx), key=lambda function: int(function["index"])):
         probe = probes[int(function["index"])]
         symbol = _ADDRESS.findall(function[0])[-1]
         if probe.is_variable:
-            variables.append((probe.name, symbol, probe_types.variable_dtype(function[0])))
+            variables.append(Variable(probe.name, symbol, probe_types.variable_dtype(function[0])))
         else:
             kernels.append(Signature(probe.name, symbol, probe_types.parameters(function[0], probe.parameters)))
     return tuple(kernels), tuple(variables)

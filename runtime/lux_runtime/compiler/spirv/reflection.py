@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...model.signature import Field, Signature, Struct
+from ...model.signature import Field, Pointer, Signature, Struct
 from .. import bindings
 from ..reading import WORKGROUP_VARIABLE_ALIGN, DamagedInput
+from .accesses import kinds_of_use
 from .buffers import is_storage_buffer, is_writable
 from .images import handle_spelling
 from .layouts import Layouts
@@ -56,10 +57,15 @@ class Reflection:
     def _entry_point(self, instruction: Instruction) -> EntryPoint:
         execution_model, function, *name_and_interface = instruction.operands
         parameters: list[Field] = []
+        accesses = []
+        kinds = kinds_of_use(self._module, self._module.ids_used_by(function))
         shared_bytes = 0
         for variable in self._variables_used_by(function):
             if variable.storage_class in _BOUND_STORAGE_CLASSES:
-                parameters += self._parameters(variable)
+                fields = self._parameters(variable)
+                parameters += fields
+                buffers = [field for field in fields if isinstance(field.type, Pointer) and field.type.writable]
+                accesses += [bindings.access_of(field.name, kinds[variable.id]) for field in buffers]
             elif variable.storage_class == StorageClass.WORKGROUP:
                 size = self._layouts.type_of(variable.content_type).size
                 shared_bytes += bindings.round_up(size, WORKGROUP_VARIABLE_ALIGN)
@@ -77,6 +83,7 @@ class Reflection:
             shared_bytes=shared_bytes,
             features=self._features,
             measures_arrays=self._measures_arrays,
+            accesses=tuple(accesses),
         )
         return EntryPoint(stage, signature)
 

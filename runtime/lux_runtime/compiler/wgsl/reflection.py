@@ -9,6 +9,7 @@ from ...model.signature import Field, Opaque, Signature, Struct, TemplateParamet
 from .. import bindings
 from ..reading import WORKGROUP_VARIABLE_ALIGN
 from ..text.tokens import spell, words_of
+from .accesses import accesses
 from .constants import Constants
 from .layouts import Layouts
 from .module import Definition, Module
@@ -64,6 +65,7 @@ class Reflection:
             shared_bytes=shared_bytes,
             features=self._features,
             measures_arrays=any("arrayLength" in words_of(definition.tokens) for definition in used),
+            accesses=accesses(used),
         )
 
     def _variables_used_by(self, entry_point: Definition) -> list[Definition]:

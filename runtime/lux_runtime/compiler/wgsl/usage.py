@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ..reading import reachable
 from ..text.brackets import closing
@@ -26,7 +26,8 @@ class Usage:
 
     def _directly_used_by(self, name: str) -> list[str]:
         if name not in self._direct_uses:
-            free_names = _free_names(self._definitions[name])
+            definition = self._definitions[name]
+            free_names = {definition.tokens[index].text for index in free_words(definition)}
             self._direct_uses[name] = [free_name for free_name in free_names if free_name in self._definitions]
         return self._direct_uses[name]
 
@@ -71,10 +72,9 @@ class _Scopes:
             self._stack.pop()
 
 
-def _free_names(definition: Definition) -> set[str]:
-    """The words of a definition that no parameter or local declaration shadows."""
+def free_words(definition: Definition) -> Iterator[int]:
+    """Yield the index of each word of a definition that no parameter or local declaration shadows."""
     tokens = definition.tokens
-    free_names: set[str] = set()
     scopes = _Scopes()
     awaits_local_name = False
     new_local = None  # It comes into scope only after its own initialiser.
@@ -97,8 +97,7 @@ def _free_names(definition: Definition) -> set[str]:
         elif following == ":" and (scopes.is_outermost or definition.kind == "struct"):
             scopes.add_parameter(word)
         elif _can_name_a_definition(tokens, index) and word not in scopes:
-            free_names.add(word)
-    return free_names
+            yield index
 
 
 def end_of_loop(tokens: Sequence[Token], for_index: int) -> int | None:

@@ -1,19 +1,19 @@
-"""PTX: entry points, parameter sizes, the target, and the text of each function."""
+"""PTX: entry points, parameter sizes and the target."""
 
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
 
-from ..model.compilation import Compiled, Request
-from ..model.signature import Declaration, Field, Opaque, Pointer, Scalar, Signature, Type, triple
-from .mangling import source_names
-from .reading import compiler as compiler
-from .reading import declarations_of, reads
-from .reading import is_current as is_current
-from .reading import macros as macros
+from ...model.compilation import Compiled, Request
+from ...model.signature import Declaration, Field, Opaque, Pointer, Scalar, Signature, Type, triple
+from ..mangling import source_names
+from ..reading import compiler as compiler
+from ..reading import declarations_of, reads
+from ..reading import is_current as is_current
+from ..reading import macros as macros
+from . import accesses
+from .code import COMMENT_OR_STRING, DECLARATOR
 
-_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"?', re.DOTALL)
 _VERSION = re.compile(r"^[ \t]*\.version\s+(?P<version>\d{1,3}\.\d{1,3})\b", re.MULTILINE)
 _TARGET = re.compile(r"\.target\s+(?:sm|compute)_(?P<architecture>[1-9]\d{1,2}[af]?)\b")
 _ENTRY_POINT = re.compile(
@@ -21,31 +21,19 @@ _ENTRY_POINT = re.compile(
     r"(?:\((?P<parameters>[^(){};]*+)\))?"
     r"(?P<directives>[^{;()]{0,500}+)\{"
 )
-_FUNCTION_HEAD = re.compile(
-    r"\.(?P<kind>entry|func)\s++(?:\([^(){};]*+\)\s*+)?(?P<symbol>[\w$%]++)\s*+"
-    r"(?:\((?P<parameters>[^(){};]*+)\))?"
-    r"[^{;()]{0,500}+\{"
-)
-_BRACE = re.compile(r"[{}]")
 _REQUIRED_BLOCK = re.compile(r"\.reqntid\s+(?P<sizes>[\d\s,]+)")
 
 # The parts of a parameter, such as `.param .align 8 .b8 name[72]`.
 _ALIGN = re.compile(r"\.align\s+(?P<bytes>[1-9]\d{0,3})\b")
 _TYPE = re.compile(r"\.(?P<kind>[bsuf])(?P<bits>8|16|32|64|128)\b")
-_DECLARATOR = re.compile(r"(?<![.\w$%])(?P<name>[A-Za-z_$%][\w$]*+)\s*+(?:\[\s*(?P<count>\d+)\s*\])?\s*$")
 _MAX_QUOTED_LENGTH = 80
-
-
-class Function(NamedTuple):
-    is_kernel: bool
-    parameter_names: list[str]
-    body: str  # With no comments.
 
 
 @reads("PTX")
 def compile(request: Request) -> Compiled:
     text = dict(request.sources.files)[request.sources.main]
     target, signatures = read(text)
+    signatures = accesses.added_to(signatures, text)
     # The driver takes only ASCII, even in comments.
     return Compiled(data=text.encode("ascii", "replace"), signatures=signatures, targets=(target,))
 
@@ -63,33 +51,9 @@ def entry_symbols(text: str) -> list[str]:
     return [match["symbol"] for match in _ENTRY_POINT.finditer(text)]
 
 
-def functions(text: str) -> dict[str, Function]:
-    """The kernels and the device functions that a compiler's output defines, by symbol."""
-    code = _COMMENT_OR_STRING.sub(" ", text)
-    by_symbol = {}
-    for head in _FUNCTION_HEAD.finditer(code):
-        declarators = map(_DECLARATOR.search, (head["parameters"] or "").split(","))
-        by_symbol[head["symbol"]] = Function(
-            is_kernel=head["kind"] == "entry",
-            parameter_names=[declarator["name"] for declarator in declarators if declarator],
-            body=_block_from(code, head.end()),
-        )
-    return by_symbol
-
-
-def _block_from(code: str, start: int) -> str:
-    """The text up to the brace that closes the one before `start`."""
-    depth = 1
-    for brace in _BRACE.finditer(code, start):
-        depth += 1 if brace[0] == "{" else -1
-        if not depth:
-            return code[start : brace.start()]
-    return code[start:]
-
-
 def read(text: str) -> tuple[str, tuple[Signature, ...]]:
     """The target and the entry points."""
-    code = _COMMENT_OR_STRING.sub(" ", text)
+    code = COMMENT_OR_STRING.sub(" ", text)
     target = _TARGET.search(code)
     if not target or not version(code):
         raise ValueError("it has no .version or no .target directive")
@@ -117,7 +81,7 @@ def _required_block(directives: str) -> tuple[int, ...]:
 
 def _parameter(text: str, position: int) -> Field:
     element = _TYPE.search(text)
-    declarator = _DECLARATOR.search(text)
+    declarator = DECLARATOR.search(text)
     if not element or not declarator:
         raise ValueError(f"cannot read the parameter {text.strip()[:_MAX_QUOTED_LENGTH]!r}")
     is_generated_name = "_param_" in declarator["name"]

@@ -1,0 +1,325 @@
+"""Follows addresses through a kernel's PTX: from its parameters and variables to its loads, stores and atomics.
+
+Each register gets the set of all addresses that it can ever hold, whatever the order in which instructions run.
+Parameters, the arguments of calls and a thread's local memory are *frames*, whose contents are followed likewise.
+An address that goes anywhere else is *lost*. Any store whose own address is unknown may then use it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import product
+from typing import NamedTuple
+
+from .code import DECLARATOR, NAME, Function, Instruction, instructions
+
+ADDRESS_BYTES = 8
+READ, WRITE, UPDATE, UNKNOWN_USE = "read", "write", "update", "unknown"
+
+_MEMORY_OPERAND = re.compile(r"\[\s*(?P<base>[%\w$]+)\s*(?:\+\s*(?P<offset>-?\w+))?")
+_WIDE_MODIFIERS = frozenset(("b64", "s64", "u64", "wide"))
+_STATE_SPACES = frozenset(("global", "const", "local", "param", "shared"))
+_ONLY_READS = frozenset(
+    "applypriority createpolicy fence ld ld_reduce ldmatrix ldu load prefetch prefetchu".split()
+)
+_TAKES_A_HANDLE = frozenset(("tex", "tld4", "txq", "suld", "sust", "sured", "suq", "tcgen05"))
+_WRITES_THROUGH_NO_ARGUMENT = frozenset(("vprintf", "__assertfail", "malloc", "free"))
+_RETURN_VALUE = "func_retval0"
+_LARGEST_MASK = 2**32 - 1
+
+
+class Address(NamedTuple):
+    base: str  # An array, a variable or a frame. It is empty for a value that comes from none of those.
+    offset: int | None = None  # Within a frame, if it is constant.
+    is_certain: bool = True  # Otherwise it is a mix of addresses, and may point into any of them.
+
+
+_UNKNOWN = Address("")
+_SHARED = Address("shared memory")
+
+
+class Use(NamedTuple):
+    """One instruction's use of one memory operand."""
+
+    kind: str
+    addresses: Collection[Address]
+    nbytes: int  # 0 where that is not known.
+    index: int | None  # That of its instruction in the kernel. None in a function that the kernel calls.
+
+
+class _Step(NamedTuple):
+    """An instruction that can carry an address."""
+
+    instruction: Instruction
+    operands: list[str]
+    scope: Mapping[str, str]  # The unique name of each name that is declared where it stands.
+    function: str
+    index: int
+
+
+class AddressFlow:
+    def __init__(
+        self,
+        kernel: str,
+        functions: Mapping[str, Function],
+        arrays: Mapping[tuple[int, int], str],
+        variables: Collection[str],
+    ) -> None:
+        """`functions` are the kernel and all that it may call. `arrays` has a base by parameter and offset."""
+        self._kernel = kernel
+        self._functions = functions
+        self._variables = variables
+        self._registers: dict[str, set[Address]] = {}
+        self._frames: dict[str, dict[int | None, set[Address]]] = {}
+        self._lost: set[str] = set()
+        self._calls_unknown_code = False
+        self._has_changed = True
+        self.kernel_instructions: list[Instruction] = []
+        self._steps = [step for symbol in functions for step in self._read(symbol)]
+        for (position, offset), base in arrays.items():
+            self._frames[f"{kernel}:{functions[kernel].parameter_names[position]}"][offset].add(Address(base))
+        while self._has_changed:
+            self._has_changed = False
+            for step in self._steps:
+                self._follow(step)
+
+    def uses(self) -> Iterator[Use]:
+        """Yield each use of global or constant memory."""
+        if self._calls_unknown_code:
+            yield Use(UNKNOWN_USE, {_UNKNOWN}, 0, None)
+        for step in self._steps:
+            index = step.index if step.function == self._kernel else None
+            for kind, operand in _memory_operands(step.instruction, step.operands):
+                is_plain = step.instruction.opcode in ("ld", "ldu", "st", "atom", "red")
+                nbytes = step.instruction.lanes * step.instruction.lane_bytes if is_plain else 0
+                yield Use(kind, self._pointed_to(step, operand), nbytes, index)
+
+    def lost(self) -> set[str]:
+        """Return the bases that an unknown address may have."""
+        return self._lost
+
+    def _read(self, symbol: str) -> Iterator[_Step]:
+        function = self._functions[symbol]
+        for name in (*function.parameter_names, _RETURN_VALUE):
+            self._frames[f"{symbol}:{name}"] = defaultdict(set)
+        scope: dict[str, str] = {}
+        for index, instruction in enumerate(instructions(function)):
+            if symbol == self._kernel:
+                self.kernel_instructions.append(instruction)
+            opcode = instruction.opcode
+            if opcode in (".reg", ".param", ".local"):
+                scope = scope | self._declare(instruction, f"{symbol}#{index}")
+            elif opcode == "call" or "[" in instruction.operand_text or _is_wide(instruction):
+                step = _Step(instruction, instruction.operands, scope, symbol, index)
+                for register in _destinations(step):
+                    self._registers[self._name(step, register)] = set()
+                yield step
+
+    def _declare(self, declaration: Instruction, prefix: str) -> dict[str, str]:
+        """Inline assembly and calls use the same names again and again, so each declaration gets a name of its own."""
+        declarators = filter(None, map(DECLARATOR.search, declaration.operand_text.split(",")))
+        names = {declarator["name"]: f"{prefix}:{declarator['name']}" for declarator in declarators}
+        if declaration.opcode != ".reg":
+            self._frames |= {name: defaultdict(set) for name in names.values()}
+        return names
+
+    def _name(self, step: _Step, operand: str) -> str:
+        return step.scope.get(operand) or f"{step.function}:{operand}"
+
+    def _value(self, step: _Step, operand: str) -> Collection[Address]:
+        name = self._name(step, operand)
+        if name in self._registers:
+            return tuple(self._registers[name])
+        if name in self._frames:
+            return (Address(name, 0),)
+        symbol, _, _ = operand.partition("+")
+        return (Address(symbol),) if symbol in self._variables else (_UNKNOWN,)
+
+    def _pointed_to(self, step: _Step, operand: str) -> set[Address]:
+        parts = _MEMORY_OPERAND.match(operand)
+        if parts is None:
+            return {_UNKNOWN}
+        distance = _integer(parts["offset"] or "0")
+        return {_moved(address, distance) for address in self._value(step, parts["base"])}
+
+    def _follow(self, step: _Step) -> None:
+        instruction, operands = step.instruction, step.operands
+        if instruction.opcode == "call":
+            self._follow_call(step)
+        elif instruction.opcode == "ld":
+            self._follow_load(step)
+        elif instruction.opcode == "st":
+            self._follow_store(step)
+        elif instruction.opcode not in ("setp", "isspacep"):
+            destinations = _destinations(step)
+            result = self._computed(step) if destinations == operands[:1] else None
+            if result is None:
+                result = [_UNKNOWN]
+                for operand in operands[bool(destinations) :]:
+                    self._lose_operand(step, operand)
+            for register in destinations:
+                self._add(self._registers[self._name(step, register)], result)
+
+    def _computed(self, step: _Step) -> Iterable[Address] | None:
+        """Return the result of an instruction that keeps an address. Return None for any other."""
+        opcode, (_, *sources) = step.instruction.opcode, step.operands
+        if any(source.startswith(("{", "[")) for source in sources):
+            return None
+        values = [self._value(step, source) for source in sources]
+        literal = _integer(sources[-1]) if sources else None
+        if opcode == "cvta" and step.instruction.modifiers[0].startswith("shared"):
+            return [_SHARED]
+        if opcode in ("mov", "cvta", "selp", "cvt"):
+            return [address for value in values[:2] for address in value]
+        if opcode == "and" and literal is not None and 0 <= literal <= _LARGEST_MASK:
+            return [_UNKNOWN]  # It tests the alignment.
+        if opcode == "add" and literal is not None:
+            return [_moved(address, literal) for address in values[0]]
+        if opcode in ("add", "and", "or", "xor"):
+            return [address for pair in product(*values) for address in _sum(*pair)]
+        if opcode in ("sub", "neg", "not"):
+            pairs = product(*values) if opcode == "sub" else product([_UNKNOWN], *values)
+            return [address for pair in pairs for address in _difference(*pair)]
+        if opcode == "mad":
+            self._lose([*values[0], *values[1]])
+            return [_moved(address, None) for address in values[2]]
+        return None
+
+    def _follow_load(self, step: _Step) -> None:
+        size = step.instruction.lane_bytes
+        sources = [address for address in self._pointed_to(step, step.operands[1]) if address.base in self._frames]
+        for lane, register in enumerate(_destinations(step)):
+            loaded = self._registers[self._name(step, register)]
+            is_an_argument = False
+            for source in sources:
+                start = _moved(source, lane * size).offset
+                for offset, held in list(self._frames[source.base].items()):
+                    is_whole = size == ADDRESS_BYTES and (start is None or offset in (None, start))
+                    if is_whole:
+                        self._add(loaded, held)
+                    elif start is None or offset is None or -size < start - offset < ADDRESS_BYTES:
+                        self._lose(held)
+                    is_an_argument |= is_whole and start is not None and source.base.startswith(f"{self._kernel}:")
+            if not is_an_argument and (sources or self._pointed_to(step, step.operands[1])):
+                self._add(loaded, [_UNKNOWN])
+
+    def _follow_store(self, step: _Step) -> None:
+        size = step.instruction.lane_bytes
+        if size < ADDRESS_BYTES:
+            return
+        targets = self._pointed_to(step, step.operands[0])
+        for lane, source in enumerate(NAME.findall(step.operands[1])):
+            stored = [address for address in self._value(step, source) if address.base]
+            for target in targets if stored else ():
+                if target.base in self._frames:
+                    self._add(self._frames[target.base][_moved(target, lane * size).offset], stored)
+                else:
+                    self._lose(stored)
+
+    def _follow_call(self, step: _Step) -> None:
+        returned = NAME.findall(step.operands[0]) if step.operands[0].startswith("(") else []
+        symbol, *rest = step.operands[step.operands[0].startswith("(") :]
+        arguments = [self._name(step, name) for name in NAME.findall(rest[0])] if rest else []
+        callee = self._functions.get(symbol)
+        if callee is None or not all(argument in self._frames for argument in arguments):
+            self._calls_unknown_code |= symbol not in _WRITES_THROUGH_NO_ARGUMENT
+            for operand in rest[:1]:
+                self._lose_operand(step, operand)
+            return
+        for argument, parameter in zip(arguments, callee.parameter_names, strict=False):
+            self._copy_frame(argument, f"{symbol}:{parameter}")
+        for name in returned:
+            self._copy_frame(f"{symbol}:{_RETURN_VALUE}", self._name(step, name))
+
+    def _copy_frame(self, source: str, target: str) -> None:
+        for offset, held in list(self._frames[source].items()):
+            if target in self._frames:
+                self._add(self._frames[target][offset], held)
+            else:
+                self._lose(held)
+
+    def _add(self, held: set[Address], addresses: Iterable[Address]) -> None:
+        """A second offset into one frame counts as any offset, or a loop could go on adding them."""
+        for address in list(addresses):
+            if address in held:
+                continue
+            if any(other.base == address.base and other.offset != address.offset for other in held):
+                address = address._replace(offset=None)
+            self._has_changed |= address not in held
+            held.add(address)
+
+    def _lose_operand(self, step: _Step, operand: str) -> None:
+        if not operand.startswith("["):
+            for name in NAME.findall(operand):
+                self._lose(self._value(step, name))
+
+    def _lose(self, addresses: Iterable[Address]) -> None:
+        """With a frame, all that it holds is lost too."""
+        waiting, seen = [address.base for address in addresses if address.base], set()
+        while waiting:
+            base = waiting.pop()
+            if base not in seen:
+                seen.add(base)
+                waiting += [address.base for held in self._frames.get(base, {}).values() for address in held]
+        self._lost |= seen
+
+
+def _is_wide(instruction: Instruction) -> bool:
+    return not _WIDE_MODIFIERS.isdisjoint(instruction.modifiers)
+
+
+def _destinations(step: _Step) -> list[str]:
+    first = step.operands[0] if step.operands else "["
+    return [] if first.startswith("[") or step.instruction.opcode == "call" else NAME.findall(first)
+
+
+def _integer(operand: str) -> int | None:
+    try:
+        return int(operand.removesuffix("U"), 0)
+    except ValueError:
+        return None
+
+
+def _moved(address: Address, distance: int | None) -> Address:
+    if address.offset is None:
+        return address
+    return address._replace(offset=None if distance is None else address.offset + distance)
+
+
+def _mixed(*addresses: Address) -> list[Address]:
+    return [Address(address.base, is_certain=False) for address in addresses if address.base]
+
+
+def _sum(first: Address, second: Address) -> list[Address]:
+    if first.base and second.base:
+        return _mixed(first, second)
+    return [_moved(first if first.base else second, None)]
+
+
+def _difference(first: Address, second: Address) -> list[Address]:
+    if not second.base:
+        return [_moved(first, None)]
+    if first.base == second.base and first.is_certain and second.is_certain:
+        return [_UNKNOWN]
+    return _mixed(first, second)
+
+
+def _memory_operands(instruction: Instruction, operands: list[str]) -> Iterator[tuple[str, str]]:
+    """Yield each one that may be in global or constant memory, after what is done with it."""
+    words = [instruction.opcode, *instruction.modifiers]
+    if instruction.opcode in _TAKES_A_HANDLE or instruction.opcode.startswith("."):
+        return
+    spaces = [space for word in words if (space := word.partition("::")[0]) in _STATE_SPACES]
+    in_brackets = [operand for operand in operands if operand.startswith("[")]
+    for position, operand in enumerate(in_brackets):
+        space = spaces[min(position, len(spaces) - 1)] if spaces else "global"
+        if space not in ("global", "const"):
+            continue
+        if position or not _ONLY_READS.isdisjoint(words) or "tensor" in words:
+            yield READ, operand
+        elif not {"atom", "red", "reduce"}.isdisjoint(words):
+            yield WRITE if "exch" in words else UPDATE, operand
+        else:
+            yield WRITE if not {"st", "store", "cp"}.isdisjoint(words) else UNKNOWN_USE, operand

@@ -1,0 +1,109 @@
+"""The functions in PTX, and the instructions in each."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"?', re.DOTALL)
+DECLARATOR = re.compile(r"(?<![.\w$%])(?P<name>[A-Za-z_$%][\w$]*+)\s*+(?:\[\s*(?P<count>\d+)\s*\])?\s*$")
+NAME = re.compile(r"[%\w$]+")
+
+_FUNCTION_HEAD = re.compile(
+    r"\.(?P<kind>entry|func)\s++(?:\([^(){};]*+\)\s*+)?(?P<symbol>[\w$%]++)\s*+"
+    r"(?:\((?P<parameters>[^(){};]*+)\))?"
+    r"[^{;()]{0,500}+\{"
+)
+_BRACE = re.compile(r"[{}]")
+_LINE_DIRECTIVE = re.compile(r"^[ \t]*\.loc\b.*", re.MULTILINE)  # It ends with no semicolon.
+_STATEMENT = re.compile(
+    r"(?P<labels>(?:[\s{}]|[\w$]++:(?!:))*+)"
+    r"(?P<predicate>@!?[%\w$]+\s+)?"
+    r"(?P<opcode>\.?[a-z][\w:]*+)(?P<modifiers>[\w.:]*+)\s*(?P<operands>.*)",
+    re.DOTALL,
+)
+_OPERAND = re.compile(r"\[[^\]]*\]|\{[^}]*\}|\([^)]*\)|[^,\s][^,]*")
+_TYPE = re.compile(r"(?:b|s|u|f|bf)(?P<bits>\d+)(?P<pair>x2)?")
+_LANES = {"v2": 2, "v4": 4, "v8": 8}
+
+
+class Function(NamedTuple):
+    is_kernel: bool
+    parameter_names: list[str]
+    body: str  # With no comments.
+
+
+class Instruction(NamedTuple):
+    """An instruction, or a declaration. The opcode of a declaration begins with a dot, as in `.param`."""
+
+    opcode: str
+    modifiers: list[str]
+    operand_text: str
+    labels: list[str]
+    is_predicated: bool
+
+    @property
+    def operands(self) -> list[str]:
+        return [operand.strip() for operand in _OPERAND.findall(self.operand_text)]
+
+    @property
+    def lanes(self) -> int:
+        return next((_LANES[modifier] for modifier in self.modifiers if modifier in _LANES), 1)
+
+    @property
+    def lane_bytes(self) -> int:
+        """The size of its first type, or 0 if it has none."""
+        for modifier in self.modifiers:
+            if type_ := _TYPE.fullmatch(modifier):
+                return int(type_["bits"]) // (4 if type_["pair"] else 8)
+        return 0
+
+
+def functions(text: str) -> dict[str, Function]:
+    """Return the kernels and the device functions that the text defines, by symbol."""
+    code = COMMENT_OR_STRING.sub(" ", text)
+    by_symbol = {}
+    for head in _FUNCTION_HEAD.finditer(code):
+        declarators = map(DECLARATOR.search, (head["parameters"] or "").split(","))
+        by_symbol[head["symbol"]] = Function(
+            is_kernel=head["kind"] == "entry",
+            parameter_names=[declarator["name"] for declarator in declarators if declarator],
+            body=_block_from(code, head.end()),
+        )
+    return by_symbol
+
+
+def _block_from(code: str, start: int) -> str:
+    """Return the text up to the brace that closes the one before `start`."""
+    depth = 1
+    for brace in _BRACE.finditer(code, start):
+        depth += 1 if brace[0] == "{" else -1
+        if not depth:
+            return code[start : brace.start()]
+    return code[start:]
+
+
+def instructions(function: Function) -> Iterator[Instruction]:
+    for statement in _LINE_DIRECTIVE.sub("", function.body).split(";"):
+        if match := _STATEMENT.match(statement):
+            labels, predicate, opcode, modifiers, operand_text = match.groups()
+            names = NAME.findall(labels) if ":" in labels else []
+            yield Instruction(opcode, modifiers.split(".")[1:], operand_text, names, bool(predicate))
+
+
+def callees(kernel: Function, all_functions: dict[str, Function]) -> dict[str, Function]:
+    """Return the device functions that a kernel may call, at any depth, by symbol."""
+    device_functions = {symbol: function for symbol, function in all_functions.items() if not function.is_kernel}
+    called: dict[str, Function] = {}
+    waiting = [kernel]
+    while waiting:
+        body = waiting.pop().body
+        if ".callprototype" in body or ".calltargets" in body:  # It calls through a pointer.
+            return device_functions
+        if "call" not in body:
+            continue
+        for symbol in sorted((device_functions.keys() - called.keys()).intersection(NAME.findall(body))):
+            called[symbol] = device_functions[symbol]
+            waiting.append(called[symbol])
+    return called
