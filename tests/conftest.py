@@ -26,20 +26,6 @@ NVCC = shutil.which("nvcc", path=os.pathsep.join(_NVCC_FOLDERS))
 _BACKENDS = {"gpu": "cuda", "webgpu": "webgpu", "metal": "metal"}
 
 
-# Tests of a release that pin more than it promised. Their folder is never edited, so each has a successor elsewhere.
-_SUPERSEDED = {
-    "test_release_1b51e1f.py::test_parameters_keep_their_attributes_stored_and_rebuilt": (
-        "a rebuilt CUDA struct lists its members; see test_formats.py"
-    ),
-}
-
-
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if reason := _SUPERSEDED.get(item.nodeid.rpartition("/")[2]):
-            item.add_marker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
-
-
 def pytest_addoption(parser):
     parser.addoption("--require", action="append", default=[], choices=list(_BACKENDS), help="fail, and never skip")
     parser.addoption(

@@ -40,7 +40,7 @@ __global__ void counted(int* x, int* counts) { atomicAdd(&counts[x[I]], 1); }
 __global__ void cleared_first(int* counts) { counts[I] = 0; __syncthreads(); atomicAdd(counts, 1); }
 __global__ void fields(Params p) { ((float*)p.out)[I] = ((float*)p.x)[I] + ((float*)p.more[1])[I]; }
 __global__ void any_of_an_array(Params p) { ((float*)p.more[p.n])[I] = 1; }
-__global__ void strided(Info x, Info out) { out.data[offset_of(out, I)] = x.data[offset_of(x, I)]; }
+__global__ void strided(const __grid_constant__ Info x, const __grid_constant__ Info out) { out.data[offset_of(out, I)] = x.data[offset_of(x, I)]; }
 __global__ void either(float* a, float* b, float* x, bool first) { (first ? a : b)[I] = x[I]; }
 __global__ void optional(float* x, float* out) { float* to = out ? out + I : nullptr; if (to) *to = x[I]; }
 __global__ void peeled(char* x, char* out) { out[((size_t)x & 15) + (((size_t)x | (size_t)out) & 3)] = x[I]; }

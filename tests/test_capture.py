@@ -59,7 +59,7 @@ def test_fast_paths_and_bound_launches_of_each_launcher_are_kept_in_one_graph(ma
     for contexts in ([], [0]):
         driver.contexts[:] = contexts
         steps()
-    assert (len(driver.launches), driver.graph_launches) == (3, [0, 0])
+    assert (len(driver.launches), driver.graph_launches) == (3, [1, 1])
 
 
 @on_every_backend

@@ -37,6 +37,7 @@ def offers(capability, info=INFO, **wanted):
     """What `choose` says of a machine that is nothing but these facts."""
     device = SimpleNamespace(
         name="the GPU",
+        is_software=False,
         rank=lambda built: targets.ranked(built, capability),
         is_covered_by=lambda guarded: any(targets.covers(target, capability) for target in guarded),
         native_target=lambda configured: targets.native(configured, capability),

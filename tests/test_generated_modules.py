@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import lux_runtime as lux
 from hatch_lux.emit import literals, packs
 from hatch_lux.emit.assemble import Blob
-from lux_runtime.model import format2
+from lux_runtime.model import format3
 from support import AXPY, AXPY_CU, EXTERNAL, ONE_TARGET, needs_nvrtc
 
 pytestmark = needs_nvrtc
@@ -50,7 +50,7 @@ def test_each_binary_comes_out_of_its_pack_as_it_went_in(pieces):
     made = packs.make_packs(blobs)
     content = {pack.key: ast.literal_eval(literals.triple_quoted(pack.compressed)) for pack in made}
     for key, stored_key in packs.stored_keys(made).items():
-        assert format2.read_binary(content.get, stored_key) == blobs[key].data
+        assert format3.read_binary(content.get, stored_key) == blobs[key].data
 
 
 TABLE = ", ".join(str(number**3 % 99991) for number in range(12_000))

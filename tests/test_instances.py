@@ -11,6 +11,7 @@ from hatch_lux.errors import BuildError, ConfigError
 from lux_runtime.model.compilation import Settings
 from lux_runtime.model.errors import CompileError
 from lux_runtime.model.variants import Specialization
+from lux_runtime.tools import parity
 from support import EXTERNAL, ONE_TARGET, arrays, assert_close, compiled, needs_nvrtc, on_every_backend, stored_numbers
 
 pytestmark = needs_nvrtc
@@ -166,7 +167,7 @@ def test_a_change_to_what_a_label_stands_for_changes_the_parity_digest(sample):
     for value in (1, 2):
         table = f"[tool.lux.webgpu]\nvalidate = false\n[tool.lux.kernels.k]\nparams.N.only = {value}"
         project = sample({"kernels/k.wgsl": "@compute @workgroup_size(N) fn k() {}"}, table)
-        (result,) = project.lux.verify(project.module())
+        (result,) = parity.run(project.module().__name__)
         assert result.variant == "N=only"
         digests.add(result.digest)
     assert len(digests) == 2

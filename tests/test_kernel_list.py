@@ -93,7 +93,7 @@ def test_a_macro_changes_nothing_that_stands_before_it():
         ("_Z4fast", "I"),
         ("_Z5tile", "FLT_RADIX"),
     ]
-    assert [(name, symbol) for name, symbol, _ in result.variables] == [("first", "first"), ("second", "second")]
+    assert [(each.name, each.symbol) for each in result.variables] == [("first", "first"), ("second", "second")]
 
 
 LIBRARY = """

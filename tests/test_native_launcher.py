@@ -88,7 +88,7 @@ def test_it_loads_when_a_call_first_repeats(native, driver):
         (lambda patch: patch.setattr(sys, "platform", "freebsd14"), "for CPython on Linux"),
         (lambda patch: patch.setattr(sys, "abiflags", "t"), "free-threaded"),
         (lambda patch: patch.setattr(sys, "maxsize", 2**31 - 1), "for 64-bit Python on x86_64 and aarch64"),
-        (lambda patch: patch.setattr(loading, "VERSION", 0), "has version 1 of the launcher, and not 0"),
+        (lambda patch: patch.setattr(loading, "VERSION", 0), "has version 2 of the launcher, and not 0"),
     ],
 )
 def test_python_serves_where_it_cannot_and_explain_says_why(native, driver, monkeypatch, change, reason):

@@ -275,10 +275,11 @@ def typed(sample):
         [tool.lux.kernels.k]
         dtypes = ["float32", "float64"]
         params.BITS = [4, 8]
-        reference = "builtins:print"
+        reference = "PKG.reference:k"
         op = { inputs.x = "n", outputs = { mean = "n", packed = "n" }, scalars.BITS = 4, grid = 1, shared = "mean.itemsize" }
     """
-    return sample({"kernels/k.cu": source}, HEAD + table).entry("k")
+    reference = "def k(x, mean, packed, n, BITS):\n    mean[:] = packed[:] = 0"
+    return sample({"kernels/k.cu": source, "PKG/reference.py": reference}, HEAD + table).entry("k")
 
 
 def test_an_output_has_the_dtype_of_the_variant_that_runs_and_no_guess(typed, machine):

@@ -13,8 +13,12 @@ FAULTY = {
     "overrun": ("if (i <= n) { out[i] = x[min(i, n - 1)] + 1; }", "elements were written outside of out"),
     "partial": ("if (i < n && i < 100) { out[i] = x[i] + 1; }", "of out were never written"),
     "stray_read": ("if (i < n) { out[i] = x[i] + 1 + x[n] * 1e-30f; }", "elements differ"),
-    "scribble": ("if (i < n) { out[i] = x[i] + 1; x[i] = 0; }", "the kernel writes x, which is not in `mutates`"),
-    "adding": ("if (i < n) { out[i] += x[i] + 1; }", "the reference reads out or leaves some of it unwritten"),
+    # The build refuses these two where the code shows them plainly.
+    "scribble": ("if (i < n) { out[i] = x[i] + 1; SCRIBBLE }", "the kernel writes x, which is not in `mutates`"),
+    "adding": (
+        "if (i < n) { out[i] += x[i] + 1; } if (n == 987654) { out[i] = 0; }",
+        "the reference reads out or leaves some of it unwritten",
+    ),
 }
 WGSL = """
 @group(0) @binding(0) var<storage, read_write> x: array<f32>;
@@ -46,6 +50,9 @@ def test_a_kernel_that_breaks_its_contract_fails(sample, backend):
     if backend == "cuda":
         head = "__global__ void {}(float* x, float* out, unsigned n) {{ unsigned i = blockIdx.x * 256 + threadIdx.x; {} }}\n"
     kernels = "".join(head.format(name, body) for name, (body, _) in FAULTY.items())
+    kernels = kernels.replace(
+        "SCRIBBLE", "(n < 987654 ? x : out)[i] = 0;" if backend == "cuda" else "let p = &x[i]; *p = 0;"
+    )
     source = {"kernels/k.cu": kernels} if backend == "cuda" else {"kernels/k.wgsl": WGSL + kernels}
     project = sample({**source, "PKG/reference.py": REFERENCES}, TABLES)
     details = {result.kernel: result.detail for result in parity.run(project.module().__name__, [backend])}
@@ -58,7 +65,7 @@ def test_a_contract_that_no_drawn_shape_meets_is_untried(sample):
     source = WGSL + "@compute @workgroup_size(64) fn adding() { out[n] = x[n]; }"
     tables = TABLES.replace('threads = "n"', 'threads = "n", requires = "n > 10000000"')
     project = sample({"kernels/k.wgsl": source, "PKG/reference.py": REFERENCES}, tables)
-    (result,) = lux.verify(project.module())
+    (result,) = parity.run(project.module().__name__)
     assert (result.status, result.detail) == ("untried", "no shape that was drawn is one for this variant")
 
 

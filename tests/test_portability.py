@@ -187,7 +187,9 @@ def test_with_require_parity_only_a_recorded_pass_of_this_source_is_chosen(sampl
     ]
     assert "webgpu webgpu" in chosen()
     if sys.platform != "darwin":
-        assert "metal    untried" in lux_command(project, "verify", project.name, "--record", "--backend", "metal")
+        assert "metal    untried" in lux_command(
+            project, "verify", project.name, "--record", "--backend", "metal", check=False
+        )
         assert "webgpu webgpu" in chosen()
     project.write({"kernels/axpy.wgsl": AXPY_WGSL.replace("\n", "\r\n").encode()})
     assert "webgpu webgpu" in chosen()

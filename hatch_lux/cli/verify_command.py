@@ -30,10 +30,14 @@ def run(options: Namespace) -> int:
         print(parity.table(results))
         print(f"{counts['pass']} passed, {counts['fail']} failed, {counts['untried']} untried")
 
+    is_asked_for = options.backends or any(result.detail != parity.NOTHING_TO_COMPARE for result in results)
+    has_run_nothing = counts["untried"] == len(results)
+    if has_run_nothing:
+        print("lux: nothing could be verified; each untried check has its reason beside it", file=sys.stderr)
     if record_path:
         output.replace_file(record_path, record.updated(results).text().encode())
         print(f"lux: wrote {record_path}; commit it, and build again", file=sys.stderr)
-    return 1 if counts["fail"] else 0
+    return 1 if counts["fail"] or (has_run_nothing and is_asked_for) else 0
 
 
 def _verify(package: str, backends: list[str] | None) -> list[parity.Result]:

@@ -45,6 +45,8 @@ _PROPERTIES = {
     "mutates": {"description": "The inputs that are written.", **_STRINGS},
     "zeroed": {"description": "The outputs that start at zero.", **_STRINGS},
     "values": {"description": "Expressions, for the parameters, fields and params of their names.", "type": "object"},
+    "unset": {"description": "The struct fields that nothing fills, with wildcards.", **_STRINGS},
+    "large": {"description": "The kernel is right for arrays of 2**31 elements or more.", "type": "boolean"},
     "scalars": {"description": "The defaults of scalar arguments.", **_table_of(_EXPRESSION)},
     "requires": {"description": "Conditions that each call must meet.", **_STRINGS},
     "backward": {"description": "A function that gives the gradients.", **_STRING, "pattern": keys.FUNCTION_PATH},

@@ -45,6 +45,11 @@ class KernelTable(HasBackendTables):
         default=None,
         doc="Tables of params, dtype and size. Only these are precompiled, times the other axes.",
     )
+    tuning: tuple[str, ...] | None = key(
+        list_of(IDENTIFIER),
+        default=None,
+        doc="The params and flags, or size, that change the speed and not the results.",
+    )
     constants: tuple[tuple[str, str], ...] = key(
         mapping(IDENTIFIER, EXPRESSION),
         default=(),

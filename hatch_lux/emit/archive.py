@@ -21,7 +21,7 @@ class Archive:
                 self.texts |= headers
 
     def compressed(self) -> bytes:
-        """`lux_runtime.model.format2.read_headers` reads this."""
+        """`lux_runtime.model.format3.read_headers` reads this."""
         indices = {name: index for index, name in enumerate(sorted(self.texts))}
         content = {
             "files": [(name, self.texts[name]) for name in indices],

@@ -15,7 +15,7 @@ from ..compile.outcomes import Outcome
 from ..config.model import Config
 from ..config.project import Project
 from ..plan.model import PlannedCompile, PlannedEntryPoint, PlannedImplementation
-from . import archive, dtype_source, instance_builds
+from . import archive, dtype_source, ignored_names, instance_builds
 from .archive import Archive
 from .contracts import Contracts
 from .parity_record import ParityRecord
@@ -86,6 +86,7 @@ class _Result:
     compiled: Compiled
     key: str
     signatures: dict[str, Signature]
+    digests: dict[str, str]
     instances: dict[str, list[ExplicitInstance]]  # By their template's name.
     variables_id: int  # Compiles with equal variables have the same one, and it is faster to hash than they are.
 
@@ -136,7 +137,15 @@ class _Assembler:
             require_parity=self.config.require_parity,
             doc=next((each.declaration.doc for each in implementations if each.declaration.doc), ""),
         )
+        info = ignored_names.marked(info, entry_point, list(map(self.code_digests, entry_point.implementations)))
         return self.contracts.added_to(info, table.op)
+
+    def code_digests(self, planned: PlannedImplementation) -> ignored_names.Digests:
+        return {
+            (variant, planned_compile.request.target): result.digests.get(planned.declaration.name, result.key)
+            for variant, planned_compile in planned.compiles
+            if (result := self.result(planned_compile))
+        }
 
     def implementation(
         self,
@@ -219,6 +228,7 @@ class _Assembler:
                 compiled=compiled,
                 key=disk_cache.digest_of(compiled.data),
                 signatures={signature.name: signature for signature in compiled.signatures},
+                digests=dict(compiled.digests),
                 instances=instances,
                 variables_id=self.variables_ids.setdefault(compiled.variables, len(self.variables_ids)),
             )

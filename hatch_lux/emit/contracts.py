@@ -1,6 +1,7 @@
 """Reads each op's table, and checks it against the signatures that were compiled. Pure."""
 
 from lux_runtime.model.description import EntryPointInfo
+from lux_runtime.ops.contract.description import OpInfo
 from lux_runtime.ops.contract.mistakes import checked
 
 from ..config.op_table import OpTable
@@ -19,7 +20,10 @@ class Contracts:
         contract, mistakes = checked(info, table.keys)
         whose = "" if info.name in table.path else f" (for {info.label})"
         self._mistakes += [f"{table.path}.{mistake}{whose}" for mistake in mistakes]
-        return info.replace(contract=contract)
+        if mistakes:
+            return info
+        tuning = {*info.tuning, *OpInfo(info, contract).derived_params}
+        return info.replace(contract=contract, tuning=tuple(sorted(tuning)))
 
     def check(self) -> None:
         if self._mistakes:

@@ -1,4 +1,4 @@
-"""A family's `_DESCRIPTION` in format 2, which `lux_runtime.model.format2` reads and docs/formats.md defines.
+"""A family's `_DESCRIPTION` in format 3, which `lux_runtime.model.format3` reads and docs/formats.md defines.
 
 Whatever entry points or variants share stands once in a table, and they refer to it by its index.
 """
@@ -8,7 +8,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from lux_runtime.model.description import Build, EntryPointInfo, Implementation
-from lux_runtime.model.format2 import COLUMNS
+from lux_runtime.model.format3 import COLUMNS
 from lux_runtime.model.signature import Field, Signature, Struct, Type
 
 from .assemble import Assembled
@@ -57,6 +57,7 @@ class _Writer:
             cases=info.cases,
             tolerances=info.tolerances,
             doc=info.doc,
+            tuning=info.tuning,
             contract=info.contract and info.contract.to_plain(),
             guards=tuple(guard.to_plain() for guard in info.guards),
             implementations=tuple(map(self.implementation, info.implementations)),
@@ -83,6 +84,7 @@ class _Writer:
                 verified=implementation.verified,
                 constants=implementation.constants,
                 only_in_arguments=implementation.only_in_arguments,
+                ignores=implementation.ignores,
                 builds=tuple(
                     (self.build(build), _changes(signatures[0], signature))
                     for build, signature in zip(builds, signatures, strict=False)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from lux_runtime.compiler import disk_cache
-from lux_runtime.model import format2, targets
+from lux_runtime.model import format3, targets
 
 from .assemble import Blob
 
@@ -48,11 +48,11 @@ def _split(kind: str, blobs: dict[str, bytes]) -> Iterator[dict[str, bytes]]:
 
 
 def _pack(kind: str, members: dict[str, bytes]) -> Pack:
-    """`lux_runtime.model.format2.read_binary` reads this."""
+    """`lux_runtime.model.format3.read_binary` reads this."""
     binaries = list(members.values())
     sizes = [len(data) for data in binaries]
     head = " ".join(map(str, sizes)).encode() + b"\n"
-    unpacked = head + b"".join(binaries[index][start:end] for index, start, end in format2.interleaving(sizes))
+    unpacked = head + b"".join(binaries[index][start:end] for index, start, end in format3.interleaving(sizes))
     return Pack(
         key=f"{kind}-{disk_cache.digest_of(unpacked)[:16]}",
         kind=kind,

@@ -44,6 +44,7 @@ def check_config(config: Config, entry_points: list[PlannedEntryPoint], files: l
         *_unknown_names(config, entry_points, files),
         *_ops_that_name_an_entry_point(config, entry_points),
         *_idle_dtype_guards(config, entry_points),
+        *_unknown_tuning(config, entry_points),
         *_unbuildable_entry_points(config, entry_points),
     ]
     if mistakes:
@@ -104,6 +105,16 @@ def _idle_dtype_guards(config: Config, entry_points: list[PlannedEntryPoint]) ->
 
 def _has_dtype_variants(implementation: PlannedImplementation) -> bool:
     return bool(implementation.recipe.axes.dtypes) or implementation.uses_dtype
+
+
+def _unknown_tuning(config: Config, entry_points: list[PlannedEntryPoint]) -> Iterator[str]:
+    for table_name, table in config.kernels:
+        if table.tuning and (covered := [each for each in entry_points if table_name in each.table_names]):
+            known = sorted({name for entry_point in covered for name in entry_point.variant_names})
+            path = key_path("tool.lux.kernels", table_name)
+            for name in table.tuning:
+                if name not in known:
+                    yield f"{path}.tuning: no param or flag is called {name}; {suggestion(name, known)}"
 
 
 def _unbuildable_entry_points(config: Config, entry_points: list[PlannedEntryPoint]) -> Iterator[str]:

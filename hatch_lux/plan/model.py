@@ -8,7 +8,7 @@ from lux_runtime.model.compilation import FILE_TYPES, Request, Sources
 from lux_runtime.model.description import Guard
 from lux_runtime.model.errors import CompileError
 from lux_runtime.model.signature import Declaration
-from lux_runtime.model.variants import Axes, Variant
+from lux_runtime.model.variants import INTEGER_KINDS, Axes, Variant
 
 from ..config.backend_tables import Validate
 from ..config.tables import KernelTable
@@ -127,3 +127,11 @@ class PlannedEntryPoint:
     @property
     def axes(self) -> Axes:
         return self.table.axes()
+
+    @property
+    def variant_names(self) -> list[str]:
+        """All that a variant can set, but for its dtype."""
+        parameters = [each for twin in self.implementations for each in twin.declaration.template_parameters]
+        names = [*dict(self.axes.params), *self.axes.flags, *(parameter.name for parameter in parameters)]
+        has_a_size = self.axes.sizes or any(parameter.kind in INTEGER_KINDS for parameter in parameters)
+        return list(dict.fromkeys([*names, "size"] if has_a_size else names))

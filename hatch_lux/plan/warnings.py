@@ -104,16 +104,15 @@ def _operands_without_parentheses(entry_point: PlannedEntryPoint) -> Iterator[st
 
 
 def _ignored_flags(entry_point: PlannedEntryPoint) -> Iterator[str]:
-    """A param may tune one twin alone, but a flag tends to change the result."""
     files = [implementation.file for implementation in entry_point.implementations]
     for flag in entry_point.axes.flags:
         ignoring = [file for file in files if not file.mentions(flag)]
-        if 0 < len(ignoring) < len(files):
-            yield f"warning: {ignoring[0].name} ignores the flag {flag}, which its twin uses"
+        if 0 < len(ignoring) < len(files) and flag not in (entry_point.table.tuning or ()):
+            yield f"warning: {ignoring[0].name} ignores the flag {flag}, which its twin uses, and so cannot run with it"
 
 
 def _swapped_parameters(entry_point: PlannedEntryPoint) -> Iterator[str]:
-    """Twins whose names differ take a call's arguments by position. A name at two positions shows that to be wrong."""
+    """Twins whose names differ do not stand in for each other. A name that both have shows that they should."""
     order = tuple(_names(entry_point.implementations[0].declaration.parameters))
     twins = [
         (implementation.file.name, in_order(implementation.declaration.parameters, order))
@@ -128,10 +127,10 @@ def _swapped_parameters(entry_point: PlannedEntryPoint) -> Iterator[str]:
         if moved:
             yield (
                 f"warning: the twins of {entry_point.full_name} take {', '.join(moved)} at different positions, "
-                "so one call would give them different arguments:\n"
+                "so neither stands in for the other:\n"
                 f"  {path}: {entry_point.name}({', '.join(map(str, parameters))})\n"
                 f"  {twin_path}: {entry_point.name}({', '.join(map(str, twin_parameters))})\n"
-                "Give the parameters the same names in all twins, or else put them in the same order."
+                "Give the parameters the same names in all twins."
             )
 
 

@@ -33,7 +33,7 @@ _HOMES = {
     "ParityError": "model.errors",
     "Registry": "package.registry",
     "Variant": "model.variants",
-    "capture": "launch.capture",
+    "capture": "backends.captures",
     "compile": "package.loader",
     "default_device": "backends.devices",
     "empty": "backends.arrays",
@@ -57,13 +57,13 @@ if TYPE_CHECKING:
     from .backends.arrays import empty_cache as empty_cache
     from .backends.arrays import to_device as to_device
     from .backends.arrays import zeros as zeros
+    from .backends.captures import capture as capture
     from .backends.devices import default_device as default_device
     from .backends.devices import kernel_cache as kernel_cache
     from .backends.devices import synchronize as synchronize
     from .backends.samplers import sampler as sampler
     from .interop.pointer import pointer as pointer
     from .launch.capture import Capture as Capture
-    from .launch.capture import capture as capture
     from .launch.device_array import Array as Array
     from .launch.device_array import DeviceArray as DeviceArray
     from .launch.kernel import Kernel as Kernel

@@ -121,8 +121,10 @@ class _Library:
     @contextmanager
     def using(self, stream):
         outer, self.stream = self.stream, stream
-        yield
-        self.stream = outer
+        try:
+            yield
+        finally:
+            self.stream = outer
 
 
 class _TorchDtype:
@@ -289,6 +291,7 @@ class Torch(_Library):
         self.FloatTensor = _TensorType("FloatTensor", (), {"dtype": _TORCH_DTYPES["float32"], "is_cuda": False})
         self.cuda = SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=self.stream))
         self.cuda.is_initialized = lambda: False  # Otherwise a capture would need the real dispatch modes.
+        self.cuda._initialized = True
         for name, dtype in names.items():
             setattr(self.cuda, name, _TensorType(name, (), {"dtype": _TORCH_DTYPES[dtype], "is_cuda": True}))
         self.modes = []
@@ -297,6 +300,7 @@ class Torch(_Library):
             _len_torch_dispatch_stack=lambda: len(self.modes),
             _is_torch_function_mode_enabled=lambda: False,
             _are_functorch_transforms_active=lambda: False,
+            _increment_version=self._increment_version,
             _is_tracing=lambda: False,
             _is_any_autocast_enabled=lambda: False,
         )
@@ -340,6 +344,7 @@ class Cupy(_Library):
         super().__init__()
         self.cuda = SimpleNamespace(get_current_stream=lambda device: SimpleNamespace(ptr=self.stream))
         self.cuda.Device = self._on
+        self.cuda.Stream = SimpleNamespace(from_external=lambda stream: self.using(stream.__cuda_stream__()[1]))
         self.cuda.runtime = SimpleNamespace(is_hip=False)
         self.device = 0
 

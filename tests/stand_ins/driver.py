@@ -10,9 +10,11 @@ import math
 import os
 import re
 import struct
+import weakref
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
-from functools import partialmethod
+from functools import partial, partialmethod
+from types import SimpleNamespace
 
 import numpy as np
 from cuda.bindings import driver as real
@@ -22,7 +24,9 @@ from stand_ins.driver_images import Images
 
 Status = real.CUresult
 OK = Status.CUDA_SUCCESS
-LEGACY_STREAM = 1
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
+GREEN, FOREIGN = 50, 60  # Two more contexts on device 0, each with a default stream of its own.
+GREEN_MULTIPROCESSORS = 2
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
 DEFAULT_SHARED_BYTES = 48 << 10
@@ -44,6 +48,7 @@ class Launch:
     stream: int
     attributes: dict
     parameters: tuple  # The bytes of each.
+    module: int = field(default=0, compare=False)
 
     def values(self, codes):
         """The parameters, given a code of the struct module for each."""
@@ -90,16 +95,6 @@ def _read_attributes(config):
     return attributes
 
 
-def _storing(function):
-    """As C has it: the result goes where the argument points."""
-
-    def store(place):
-        status, place[0] = function()
-        return status
-
-    return store
-
-
 def _is_valid(launch, function):
     cluster = launch.attributes.get("CLUSTER_DIMENSION", (1, 1, 1))
     limits = function.attributes
@@ -112,13 +107,24 @@ def _is_valid(launch, function):
     )
 
 
+class Graph(list):
+    """The work that a stream has captured."""
+
+    _numbers = itertools.count(1)
+
+    def __init__(self):
+        self.number = next(self._numbers)
+
+
 class StandInDriver(Images):
     def __init__(self, capabilities, newest_ptx=b"9.9"):
         self.capabilities = capabilities
         self.newest_ptx = newest_ptx
         self.kernels = {}  # Part of a symbol: a function of the Launch, which stands for the kernel.
         self.variables = {}  # Symbol: bytes.
-        self.contexts = []  # The stack, by ordinal. A context's handle is one more.
+        self._copies_of_variables = {}  # (module, symbol): bytes. The first module to ask has those above.
+        self.contexts = []  # The stack, by ordinal. A context's handle is one more. Also GREEN and FOREIGN.
+        self.has_per_thread_streams = False  # Whether the bindings take stream 0 for the thread's own.
         self.modules = []  # (device, image). A module's handle is one more than its index.
         self.unloaded = []
         self.launches = []
@@ -126,6 +132,7 @@ class StandInDriver(Images):
         self.allocations = {}  # Address: (device, its bytes).
         self.objects = {}  # Handle: a function, an event, an image, a texture or a surface.
         self.is_capturing = False
+        self._graph_of_any_stream = Graph()
         self.capture_failed = False
         self._capture_mode = _CAPTURE_MODES.CU_STREAM_CAPTURE_MODE_GLOBAL
         self._handles = itertools.count(1000)
@@ -134,15 +141,7 @@ class StandInDriver(Images):
         self.graph_launches = []  # The stream of each.
         self.waits = 0  # Of the host, for the device.
         self.max_bytes = 1 << 28  # Of all allocations together.
-        place_of_a_context = ctypes.POINTER(ctypes.c_void_p)
-        self._c_functions = {
-            b"cuLaunchKernelEx": ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(self._launch),
-            b"cuCtxGetCurrent": ctypes.CFUNCTYPE(ctypes.c_int, place_of_a_context)(_storing(self.cuCtxGetCurrent)),
-            b"cuCtxPopCurrent": ctypes.CFUNCTYPE(ctypes.c_int, place_of_a_context)(_storing(self.cuCtxPopCurrent)),
-            b"cuCtxPushCurrent": ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(
-                lambda context: self.cuCtxPushCurrent(context)[0]
-            ),
-        }
+        self._c_functions = {b"cuLaunchKernelEx": ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(self._launch)}
 
     def __getattr__(self, name):
         """Types and constants are the real ones. A name that the real driver lacks is an AttributeError."""
@@ -167,21 +166,30 @@ class StandInDriver(Images):
                 return data[address - start :][:nbytes].view(dtype)
         raise AssertionError(f"illegal address {address:#x}")
 
+    def _stream(self, handle):
+        if int(handle) > LEGACY_STREAM:
+            return int(handle)
+        if self.contexts[-1:] in ([GREEN], [FOREIGN]):
+            return self.contexts[-1]
+        return PER_THREAD_STREAM if self.has_per_thread_streams and not int(handle) else LEGACY_STREAM
+
     def enqueue(self, stream, work):
         if int(stream) in self._graphs_begun:
             self._graphs_begun[int(stream)].append(work)
         else:
-            self._queues[int(stream) or LEGACY_STREAM].append(work)
+            self._queues[self._stream(stream)].append(work)
 
     def finish(self, stream):
         self.waits += 1
-        queue = self._queues[int(stream) or LEGACY_STREAM]
+        queue = self._queues[self._stream(stream)]
         while queue:
             queue.popleft()()
 
     def finish_all(self):
-        for stream in list(self._queues):
-            self.finish(stream)
+        for queue in list(self._queues.values()):
+            self.waits += 1
+            while queue:
+                queue.popleft()()
 
     def order(self, before, after):
         event = self.cuEventCreate(0)[1]
@@ -246,10 +254,16 @@ class StandInDriver(Images):
         return OK, self.contexts.pop() + 1
 
     def cuCtxGetDevice(self):
-        return OK, self.contexts[-1]
+        return OK, 0 if self.contexts[-1] in (GREEN, FOREIGN) else self.contexts[-1]
+
+    def cuStreamGetGreenCtx(self, stream):
+        return OK, int(self.contexts[-1] == GREEN)
+
+    def cuGreenCtxGetDevResource(self, green, kind):
+        return OK, SimpleNamespace(sm=SimpleNamespace(smCount=GREEN_MULTIPROCESSORS))
 
     def cuCtxSynchronize(self):
-        self.capture_failed |= self.is_capturing
+        self.capture_failed |= self.is_capturing or bool(self._graphs_begun)
         self.finish_all()
         return (OK,)
 
@@ -284,8 +298,17 @@ class StandInDriver(Images):
     def cuModuleGetGlobal(self, module, name):
         if name.decode() not in self.variables:
             return Status.CUDA_ERROR_NOT_FOUND, None, None
-        data = self.variables[name.decode()]
+        data = self.variable_in(module, name.decode())
         return OK, data.ctypes.data, data.nbytes
+
+    def variable_in(self, module, symbol):
+        if (module, symbol) not in self._copies_of_variables:
+            data = self.variables[symbol]
+            if any(other is data for other in self._copies_of_variables.values()):
+                data = self.allocate(data.nbytes, 0)
+                data[:] = 0
+            self._copies_of_variables[module, symbol] = data
+        return self._copies_of_variables[module, symbol]
 
     def cuFuncGetAttribute(self, key, function):
         return OK, self.objects[function].attributes[key.name.removeprefix("CU_FUNC_ATTRIBUTE_")]
@@ -314,7 +337,7 @@ class StandInDriver(Images):
         if function is None or function.module in self.unloaded:
             return Status.CUDA_ERROR_INVALID_HANDLE
         device = self.modules[function.module - 1][0]
-        if self.contexts[-1:] != [device]:
+        if self.contexts[-1:] != [device] and (self.contexts[-1:], device) != ([GREEN], 0):
             self.refused += 1
             return Status.CUDA_ERROR_INVALID_HANDLE if self.contexts else Status.CUDA_ERROR_INVALID_CONTEXT
         addresses = (ctypes.c_void_p * len(function.sizes)).from_address(parameters) if parameters else []
@@ -331,13 +354,14 @@ class StandInDriver(Images):
             stream=int(config.hStream),
             attributes=_read_attributes(config),
             parameters=tuple(map(ctypes.string_at, addresses, function.sizes)),
+            module=function.module,
         )
         if not _is_valid(launch, function):
             return Status.CUDA_ERROR_INVALID_VALUE
         self.launches.append(launch)
         for name, kernel in self.kernels.items():
             if name in function.symbol:
-                self.enqueue(launch.stream, lambda kernel=kernel: kernel(launch))
+                self.enqueue(launch.stream or LEGACY_STREAM, lambda kernel=kernel: kernel(launch))
         return OK
 
     # Streams and events.
@@ -359,7 +383,7 @@ class StandInDriver(Images):
 
     def cuEventRecord(self, event, stream):
         state = self.objects[event]
-        state.update(stream=int(stream) or LEGACY_STREAM, reached=False)
+        state.update(stream=self._stream(stream), reached=False)
         self.enqueue(stream, lambda: state.update(reached=True))
         return (OK,)
 
@@ -378,14 +402,29 @@ class StandInDriver(Images):
 
     cuEventDestroy = cuStreamDestroy = _destroy
 
-    # Graphs. One is the list of its work.
+    # Graphs.
 
     def cuStreamBeginCapture(self, stream, mode):
-        self._graphs_begun[int(stream)] = []
+        self._graphs_begun[int(stream)] = Graph()
         return (OK,)
 
     def cuStreamEndCapture(self, stream):
-        return OK, self._new(self._graphs_begun.pop(int(stream)))
+        work = self._graphs_begun.pop(int(stream))
+        return OK, self._new(work)
+
+    def cuStreamGetCaptureInfo(self, stream):
+        graph = self._graphs_begun.get(int(stream), self._graph_of_any_stream)
+        return OK, 1, graph.number, graph
+
+    def cuGraphGetNodes(self, graph, count):
+        return OK, [], len(self.objects[graph])
+
+    def cuUserObjectCreate(self, pointer, destroy, count, flags):
+        return OK, partial(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(destroy), pointer)
+
+    def cuGraphRetainUserObject(self, graph, user_object, count, flags):
+        weakref.finalize(graph, user_object)
+        return (OK,)
 
     def cuGraphInstantiate(self, graph, flags):
         return OK, self._new(list(self.objects[graph]))
@@ -425,10 +464,6 @@ class StandInDriver(Images):
         self.enqueue(stream, lambda: ctypes.memmove(self.memory(target, nbytes).ctypes.data, data, nbytes))
         return (OK,)
 
-    def cuMemcpyHtoD(self, target, source, nbytes):
-        # From pageable memory, the real one too may return before the copy has arrived.
-        return self.cuMemcpyHtoDAsync(target, source, nbytes, LEGACY_STREAM)
-
     def _memset(self, dtype, target, value, count, stream):
         if target % np.dtype(dtype).itemsize:
             return (Status.CUDA_ERROR_INVALID_VALUE,)
@@ -443,6 +478,10 @@ class StandInDriver(Images):
         if abs(target - source) < nbytes:
             return (Status.CUDA_ERROR_INVALID_VALUE,)  # The real one gives no error, and no sure result.
         self.enqueue(stream, lambda: np.copyto(self.memory(target, nbytes), self.memory(source, nbytes)))
+        return (OK,)
+
+    def cuMemcpyDtoHAsync(self, target, source, nbytes, stream):
+        self.enqueue(stream, lambda: ctypes.memmove(target, self.memory(source, nbytes).ctypes.data, nbytes))
         return (OK,)
 
     def cuMemcpyDtoH(self, target, source, nbytes):

@@ -21,9 +21,7 @@ class Bench:
         self.make_function = make_function
         self.block = b""
         self._launch = ctypes.CFUNCTYPE(ctypes.c_int, _POINTER, _POINTER, ctypes.POINTER(_POINTER))(self._keep_block)
-        self._succeed = ctypes.CFUNCTYPE(ctypes.c_int)(int)
-        functions = self._launch, self._succeed, self._succeed, self._succeed
-        self.addresses = [ctypes.cast(function, _POINTER).value for function in functions]
+        self.addresses = [ctypes.cast(self._launch, _POINTER).value]
         self._scalar = _DLTensor(data=4096, bits=32, lanes=1)
         self.exchange_api = ExchangeApi(describe=self._describe_scalar)
 
@@ -37,7 +35,7 @@ class Bench:
 
     def parts(self, assembled):
         """The arguments of `make_function`."""
-        driver = struct.pack("<6Q", *self.addresses, 0, 0)
+        driver = struct.pack("<2Q", *self.addresses, 0)
         return *assembled, as_words([0]), b"", driver, lambda *args, **keywords: DECLINED, False
 
     def function(self, assembler):

@@ -86,7 +86,8 @@ def _box_weights(size: int) -> Array:
     return weights
 
 
-def downsample(above: Array, below: Array, width: int, height: int) -> None:
+def downsample(above: Array, below: Array, width: int, height: int, CHANNELS: int) -> None:
+    """It takes CHANNELS to say that it serves any. The arrays' shapes tell it the same."""
     below[:] = _along_both(_box_weights(height), _box_weights(width), above)
 
 
@@ -96,7 +97,7 @@ def _linear_weights(pixels: int, texels: int) -> Array:
     return weights
 
 
-def sample_level(chain: list[Array], out: Array, width: int, height: int, level: float) -> None:
+def sample_level(chain: list[Array], out: Array, width: int, height: int, level: float, CHANNELS: int) -> None:
     level = min(max(level, 0), len(chain) - 1)
     near, far = (
         _along_both(_linear_weights(height, image.shape[0]), _linear_weights(width, image.shape[1]), image)

@@ -110,9 +110,5 @@ enum { CU_LAUNCH_ATTRIBUTE_BYTES = 72 };
 
 typedef struct {
   int (*cuLaunchKernelEx)(const CUlaunchConfig *, void *function, void **parameters, void **extra);
-  int (*cuCtxGetCurrent)(void **context);
-  int (*cuCtxPushCurrent)(void *context);
-  int (*cuCtxPopCurrent)(void **context);
-  void *context;
   void *function;
 } Driver;

@@ -183,14 +183,7 @@ static int launch(const Plan *plan, char *block) {
   __builtin_memcpy(&config, block + plan->block_bytes - CONFIG_HEAD_BYTES, CONFIG_HEAD_BYTES);
 
   void *thread = PyEval_SaveThread();  // The driver blocks while its queue is full.
-  void *current = NULL;
-  int status = driver->cuCtxGetCurrent(&current);
-  bool must_switch = current != driver->context;
-  if (!status && must_switch) status = driver->cuCtxPushCurrent(driver->context);
-  if (!status) {
-    status = driver->cuLaunchKernelEx(&config, driver->function, parameters, NULL);
-    if (must_switch) driver->cuCtxPopCurrent(&current);
-  }
+  int status = driver->cuLaunchKernelEx(&config, driver->function, parameters, NULL);
   PyEval_RestoreThread(thread);
   return status;
 }

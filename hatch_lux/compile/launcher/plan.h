@@ -122,9 +122,7 @@ static const char *fault_in_plan(const Plan *plan) {
     return "the block has a wrong size";
   }
   if (plan->parameter_count > MAX_PARAMETERS) return "it has too many parameters";
-  if (!driver->cuLaunchKernelEx || !driver->cuCtxGetCurrent || !driver->cuCtxPushCurrent || !driver->cuCtxPopCurrent) {
-    return "a function of the driver is missing";
-  }
+  if (!driver->cuLaunchKernelEx) return "a function of the driver is missing";
   for (size_t index = 0; index < plan->parameter_count; index++) {
     if (plan->parameter_offsets[index] >= plan->block_bytes) return "a parameter lies outside the block";
   }

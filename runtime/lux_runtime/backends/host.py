@@ -5,19 +5,19 @@ from __future__ import annotations
 from functools import partial
 
 from ..interop import host, resident
-from ..interop.view import Mismatch, describe, unwrapped, with_replaced
+from ..interop.view import Mismatch, describe, held_values, unwrapped, with_replaced
 from ..launch.checked import ArgumentReader
 from ..launch.images import host_image
-from ..launch.launcher import untraced
 from ..launch.plan import make_plan, without_cuda_options
 from ..launch.program import Program
-from ..model.errors import BackendUnavailable, KernelNotFound, LaunchError
-from ..model.signature import BitField, Sampler, Scalar, Vector, is_value
+from ..model.errors import BackendUnavailable, LaunchError
+from ..model.signature import BitField, Sampler, Scalar, Vector, in_order, is_value
+from ..model.variants import ignored_name_message
 from .host_memory import HostMemoryDevice
+from .reference import GEOMETRY_KEYWORDS, AuthorFunction, run_checked
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
     from typing import Any
 
     from ..interop.view import ArrayView
@@ -28,58 +28,7 @@ if TYPE_CHECKING:
     from ..model.compilation import Compiled
     from ..model.description import KernelInfo
     from ..model.signature import Signature
-    from ..model.variants import Specialization
     from .device import Device
-
-_GEOMETRY_KEYWORDS = ("threads", "grid", "block")
-
-
-class AuthorFunction:
-    """A reference or a `cases` function. It gets the variant's values as keywords, as far as it names them."""
-
-    def __init__(self, path: str, specialization: Specialization) -> None:
-        self.path = path
-        self.keywords = {
-            "dtype": specialization.dtype,
-            "size": specialization.size,
-            "flags": specialization.flags,
-            **dict(specialization.params),
-        }
-
-    def _function(self) -> Callable[..., Any]:
-        from pkgutil import resolve_name
-
-        try:
-            function: Callable[..., Any] = resolve_name(self.path)
-        except (ImportError, AttributeError) as error:
-            raise KernelNotFound(f"cannot import {self.path}: {error}") from error
-        return function
-
-    def accepted(self, keywords: dict[str, Any], argument_count: int) -> dict[str, Any]:
-        """Those of the keywords that the function takes after this many positional arguments."""
-        import inspect
-
-        try:
-            parameters = inspect.signature(self._function()).parameters.values()
-        except ValueError:
-            return {}
-        positional = [
-            each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
-        ]
-        takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters)
-        names = set(keywords) if takes_any else {each.name for each in parameters}
-        names -= set(positional[:argument_count])
-        return {name: value for name, value in keywords.items() if name in names}
-
-    def call(self, args: Sequence[Any], **more: Any) -> Any:
-        return self._function()(*args, **self.accepted(self.keywords | more, len(args)))
-
-
-@untraced
-def run_reference(reference: AuthorFunction, args: Sequence[Any], options: dict[str, Any]) -> None:
-    returned = reference.call(args, **{name: options.get(name) for name in _GEOMETRY_KEYWORDS})
-    if host.is_array(returned) and not any(returned is value or returned.base is value for value in args):
-        raise LaunchError(f"{reference.path} returned a new array; a reference writes into its arguments")
 
 
 class HostDevice(HostMemoryDevice):
@@ -96,12 +45,14 @@ class HostDevice(HostMemoryDevice):
 
     def load(self, compiled: Compiled, signature: Signature, info: KernelInfo) -> Program:
         """Its code is the path of the reference."""
-        reference = AuthorFunction(compiled.data.decode(), info.specialization)
-        takes_flags = reference.accepted({"flags": ()}, len(signature.parameters))
-        if info.specialization.flags and not takes_flags:
-            raise BackendUnavailable(
-                f"{reference.path} takes no `flags` keyword, so it cannot honour {info.specialization}"
-            )
+        names = [parameter.name for parameter in in_order(signature.parameters, info.order)]
+        reference = AuthorFunction(compiled.data.decode(), info.specialization, names)
+        for name in info.significant:
+            keyword = "flags" if name in info.specialization.flags else name
+            if not reference.takes(keyword):
+                raise BackendUnavailable(
+                    ignored_name_message(reference.path, name, f"It takes no `{keyword}`: add that parameter")
+                )
         # A reference has no blocks, so it takes any.
         signature = signature.replace(fixed_block=())
         label = f"{info.label} on {self.backend}"
@@ -194,9 +145,21 @@ class _HostProgram(Program):
     def _bind(self, code: AuthorFunction, launch: Launch) -> Step:
         args = list(map(for_a_reference, self.plan.slots, launch.args))
         options = {}
-        for name in _GEOMETRY_KEYWORDS:
+        for name in GEOMETRY_KEYWORDS:
             sizes = getattr(launch.options, name)
             options[name] = sizes[0] if len(sizes) == 1 else sizes or None
-        step = partial(run_reference, code, args, options)
+        written = [
+            position
+            for position, slot in enumerate(self.plan.slots)
+            if slot.is_written and host.is_array(args[position])
+        ]
+        # An op's outputs are found among the arguments by their memory.
+        outputs: dict[str, Any] = {}
+        for name, output in launch.outputs.items():
+            extent = host.extent(_as_numpy(output))
+            same = [array for array in held_values(args) if host.is_array(array) and host.extent(array) == extent]
+            if same and same[0].size:
+                outputs[name] = same[0]
+        step = partial(run_checked, code, args, options, written, outputs)
         vars(step)["launch"] = launch  # Its device arrays must not go back to the pool.
         return step

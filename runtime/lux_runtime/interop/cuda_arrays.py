@@ -29,7 +29,7 @@ _ARRAY_CLASSES = {"torch": "Tensor", "cupy": "ndarray", "jax": "Array"}
 _readers: dict[str, Reader] = {}
 
 
-def _reader_name(value: Any) -> str:
+def library_of(value: Any) -> str:
     for library, class_name in _ARRAY_CLASSES.items():
         if isinstance(value, getattr(sys.modules.get(library), class_name, ())):
             return library
@@ -37,7 +37,7 @@ def _reader_name(value: Any) -> str:
 
 
 def reader_for(value: Any) -> Reader:
-    name = _reader_name(value)
+    name = library_of(value)
     if name not in _readers:
         _readers[name] = __import__(name, globals(), None, ["view_of"], 1)
     return _readers[name]

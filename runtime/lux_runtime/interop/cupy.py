@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import ExitStack
 
 from ..model import dtypes
 from .view import ArrayView, FastReader, Stream, fields_of, on_an_amd_gpu
@@ -40,6 +41,28 @@ def view_of(array: Any) -> ArrayView:
         fields=fields_of(array.dtype),
         stream=Stream(current=_current_stream),
     )
+
+
+class _Foreign:
+    """A stream's handle, in the form that every library takes."""
+
+    def __init__(self, handle: int) -> None:
+        self._handle = handle
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self._handle
+
+
+def using(stream: int, device: int) -> ExitStack:
+    """Make a stream CuPy's current one, until the result is left."""
+    cuda = sys.modules["cupy"].cuda
+    with ExitStack() as stack:
+        stack.enter_context(cuda.Device(device))
+        if hasattr(cuda.Stream, "from_external"):
+            stack.enter_context(cuda.Stream.from_external(_Foreign(stream)))
+        else:  # Before CuPy 14.
+            stack.enter_context(cuda.ExternalStream(stream))
+        return stack.pop_all()
 
 
 def _element_strides(array: Any) -> list[int]:

@@ -37,8 +37,10 @@ def place_of(value: Any) -> tuple[str, Any] | None:
 def view_of(value: Any, backend: str) -> ArrayView | None:
     """None unless the value is such an array, on this backend."""
     described = _described(value)
-    if not described or described[0] != backend:
-        return None
+    return described_view(described, value) if described and described[0] == backend else None
+
+
+def described_view(described: tuple[Any, ...], value: Any) -> ArrayView:
     _, device, memory, dtype, shape, _, offset, is_last, is_ordered, *_ = described
     has_address = isinstance(memory, int)
     return ArrayView(

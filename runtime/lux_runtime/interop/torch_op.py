@@ -8,6 +8,7 @@ from keyword import iskeyword
 from ..model.errors import ArgumentError
 from ..model.signature import Pointer, Scalar, Strided, Vector, dtype_in
 from .torch import watch_test
+from .torch_launch import check_no_gradients, is_tensor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,12 +17,14 @@ if TYPE_CHECKING:
 
     from ..model.signature import Field
 
+# ruff: noqa: SLF001  (a custom op has no public way to refuse a call)
+
 _METHODS_THAT_CHANGE_A_CALL = ("register_kernel", "register_autocast", "set_kernel_enabled")
 
 
-def _schema_type(parameter: Field, position: int) -> str:
+def _schema_type(parameter: Field, position: int, is_written: bool) -> str:
     if isinstance(parameter.type, (Pointer, Strided)):
-        return f"Tensor(a{position}!)" if parameter.type.writable else "Tensor"
+        return f"Tensor(a{position}!)" if is_written else "Tensor"
     dtype = dtype_in(parameter.type)
     if not isinstance(parameter.type, (Scalar, Vector)) or dtype is None:
         raise ArgumentError(f"a PyTorch op takes tensors, numbers and lists of numbers, and not {parameter}")
@@ -37,10 +40,12 @@ def schema_name(name: str) -> str:
     return f"{name}_" if iskeyword(name) or name in ("NoneType", "Ellipsis") else name
 
 
-def register(name: str, kernel: Callable[..., None], parameters: tuple[Field, ...], options: dict[str, Any]) -> Any:
+def register(
+    name: str, kernel: Callable[..., None], parameters: tuple[Field, ...], written: set[str], options: dict[str, Any]
+) -> Any:
     import torch
 
-    types = [_schema_type(parameter, position) for position, parameter in enumerate(parameters)]
+    types = [_schema_type(each, position, each.name in written) for position, each in enumerate(parameters)]
     names = [schema_name(parameter.name) for parameter in parameters]
     mutated = [position for position, type_ in enumerate(types) if type_.endswith("!)")]
     if not mutated:
@@ -61,8 +66,22 @@ def register(name: str, kernel: Callable[..., None], parameters: tuple[Field, ..
         **({} if contiguous is None else {"tags": (contiguous,)}),
     )
     op.register_fake(lambda *args: None)
+    _refuse_gradients(op, name, names)
     _skip_dispatcher_for_plain_calls(op, kernel, types, options)
     return op
+
+
+def _refuse_gradients(op: Any, label: str, names: list[str]) -> None:
+    """PyTorch would take an op that returns nothing for one that no gradient flows through."""
+    torch = sys.modules["torch"]
+
+    def at_autograd(keys: Any, *args: Any) -> None:
+        check_no_gradients(label, {name: value for name, value in zip(names, args, strict=True) if is_tensor(value)})
+        with torch._C._AutoDispatchBelowAutograd():
+            op._opoverload.redispatch(keys & torch._C._after_autograd_keyset, *args)
+
+    for key in ("AutogradCPU", "AutogradCUDA"):
+        op._lib.impl(op._name, at_autograd, key, with_keyset=True)
 
 
 def _skip_dispatcher_for_plain_calls(
@@ -75,7 +94,7 @@ def _skip_dispatcher_for_plain_calls(
     mutated = [position for position, type_ in enumerate(types) if type_.endswith("!)")]
     fixed = {key: value for key, value in options.items() if not callable(value)}
     computed = [(key, value) for key, value in options.items() if callable(value)]
-    is_traced, increment_version = torch.compiler.is_dynamo_compiling, torch.autograd.graph.increment_version
+    is_traced = torch.compiler.is_dynamo_compiling
     is_watched = watch_test()
 
     def call(self: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -90,8 +109,6 @@ def _skip_dispatcher_for_plain_calls(
             kernel(*args, **launch_options)
         except ArgumentError:  # The dispatcher resolves a negated tensor, for one, and else raises this again.
             return base.__call__(self, *args)
-        for position in mutated:
-            increment_version(args[position])
         return None
 
     def after_any_change(method: str) -> Callable[..., Any]:

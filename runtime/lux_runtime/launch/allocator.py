@@ -80,8 +80,8 @@ class Allocator(capture.InTurn):
     def make_stream_wait(self, stream: int) -> None:
         """For the work so far on its arrays."""
 
-    def is_in_a_graph_capture(self, stream: int) -> bool:
-        """Whether another library is making a graph of what the stream gets."""
+    def is_in_a_graph_capture(self, stream: int | None) -> bool:
+        """Whether another library is making a graph of what a stream gets. None stands for its current one."""
         return False
 
     def synchronize(self) -> None:

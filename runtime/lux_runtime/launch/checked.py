@@ -5,15 +5,17 @@ from __future__ import annotations
 from ..interop import host
 from ..interop.view import ArrayView, Mismatch, describe, unwrapped
 from ..model.errors import ArgumentError
-from ..model.signature import BitField, Pointer, Sampler, Strided, Texture, triple
+from ..model.signature import BitField, Opaque, Pointer, Sampler, Strided, Texture, triple
 from .checks import TESTS
 from .options import LaunchOptions
 from .values import pack, pack_bits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
     from typing import Any
 
+    from ..interop.torch_launch import Tensors
     from .checks import Check
     from .composites import Composite, Part
     from .options import Triple
@@ -61,6 +63,29 @@ class Launch:
         self.values = values  # What the backend's ArgumentReader made of each argument.
         self.geometry = geometry
         self.names: tuple[str, ...] = ()  # Those of its last arguments, if they were given by name.
+        self.outputs: dict[str, Any] = {}  # For an op: the arrays that it must write in full, by name.
+        self.tensors: Tensors | None = None  # Those that PyTorch must be told of.
+
+
+def arrays_of(plan: LaunchPlan, args: tuple[Any, ...]) -> Iterator[tuple[str, Slot, Any]]:
+    """Yield each argument or part of one that may be an array, after its path and its slot."""
+    for slot, argument in zip(plan.slots, args, strict=True):
+        parts: Iterable[tuple[str, Slot, Any]] = [(slot.parameter.name, slot, argument)]
+        if slot.has_parts:
+            from .composites import leaves
+
+            parts = leaves(slot, argument, slot.parameter.name)
+        for path, leaf, value in parts:
+            if isinstance(leaf.parameter.type, (Pointer, Strided, Opaque, Texture)):
+                yield path, leaf, unwrapped(value)
+
+
+def tensors_of(plan: LaunchPlan, args: tuple[Any, ...], is_plain: bool) -> Tensors | None:
+    """Return those of a launch's arrays that are PyTorch's. A plain launch refuses one that needs a gradient."""
+    from ..interop.torch_launch import Tensors, is_tensor
+
+    found = [(path, array, slot.is_written) for path, slot, array in arrays_of(plan, args) if is_tensor(array)]
+    return Tensors(plan.label, found, refuses_gradients=is_plain) if found else None
 
 
 def placed_values(plan: LaunchPlan, launch: Launch) -> list[Placed]:

@@ -12,6 +12,7 @@ from ..model.signature import Scalar
 from . import capture
 from .array_types import array_type, dtype_of, lengths_of, size_of
 from .pool import Lease
+from .shared import open_captures
 from .values import pack
 
 TYPE_CHECKING = False
@@ -167,8 +168,24 @@ class DeviceArray:
         """In new memory on the same device."""
         return copy_of(self._device, self)
 
-    def _change(self, command: Any) -> None:
+    def _change(self, command: Any, *sources: ArrayView) -> None:
+        if open_captures:
+            from .other_threads import use_of
+
+            read = [use_of(source, source.array, is_written=False) for source in sources]
+            capture.note([use_of(self._view(), self, is_written=True), *read], is_a_launch=False)
         self._device.submit(command)
+
+    def _memory_owner(self) -> Any:
+        return self._owner.block.owner if isinstance(self._owner, Lease) else self._owner
+
+    def _is_used_out_of_sight(self) -> bool:
+        """Tell whether there may be work on it that is not ordered with ours."""
+        return getattr(self._memory_owner(), "is_handed_over", False)
+
+    def _wait_for_other_libraries(self) -> None:
+        if self._is_used_out_of_sight():
+            self._device.synchronize()
 
     def write(self, values: Any) -> None:
         """Replace the content with as many values of the same dtype. Python numbers take the dtype.
@@ -188,6 +205,7 @@ class DeviceArray:
             array = _converted_if_exact(values, self.dtype)
         self._check_holds(array)
         if self.nbytes:
+            self._wait_for_other_libraries()
             self._device.upload(self._view(), array)
 
     def _copy_from(self, source: Any) -> None:
@@ -200,7 +218,7 @@ class DeviceArray:
         if is_one_buffer or resident.overlap(target_view, source_view):
             self._copy_from(copy_of(self._device, source))
         else:
-            self._change(self._device.copy_command(target_view, source_view))
+            self._change(self._device.copy_command(target_view, source_view), source_view)
 
     def _check_holds(self, array: Any) -> None:
         # Bytes stand for a struct, whose fields only the kernel knows.
@@ -217,6 +235,7 @@ class DeviceArray:
         capture.refuse("a read of a device array", "read it after a replay")
         array = numpy.empty(self.shape, self.dtype)
         if self.nbytes:
+            self._wait_for_other_libraries()
             self._device.download(self._view(), array)
         return array
 
@@ -244,6 +263,8 @@ class DeviceArray:
     def _export(self) -> Any:
         """Its memory, for code whose use of it is not seen here."""
         capture.refuse("what another library does with a device array", "hand it over before or after the block")
+        if hasattr(owner := self._memory_owner(), "is_handed_over"):
+            owner.is_handed_over = True
         if isinstance(self._owner, Lease):
             self._device.pool.let_go(self._owner.block)
         return self._view().memory
@@ -314,18 +335,6 @@ class BorrowedArray(DeviceArray):
     """Over another library's memory. That library orders the work on it."""
 
     _is_ordered = False
-
-
-class DeviceVariable(DeviceArray):
-    """Kernels use it without being given it, so no launch knows to order its stream with a change to it."""
-
-    def _change(self, command: Any) -> None:
-        if capture.current():
-            super()._change(command)
-            return
-        self._device.synchronize()
-        super()._change(command)
-        self._device.synchronize()
 
 
 def new_array(device: Allocator, type_: ArrayType) -> DeviceArray:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     Writer = TypeVar("Writer")
     Made = TypeVar("Made")
 
-_MAX_SMALL_INT = 2**30 - 1  # Python compares larger ones slowly, and a launch of that size has time to be checked.
+MAX_SMALL_INT = 2**30 - 1  # Python compares larger ones slowly, and a launch of that size has time to be checked.
 
 
 class NoFastPath(Exception):
@@ -89,7 +89,7 @@ class Source:
             function, source = TESTS[check.test]
             if source is None:
                 raise NoFastPath
-            operand = min(check.operand, _MAX_SMALL_INT) if check.test == "is at most" else check.operand
+            operand = min(check.operand, MAX_SMALL_INT) if check.test == "is at most" else check.operand
             words = {"function": self.constant(function)} if "{function}" in source else {}
             self.conditions.append(source.format(value=f"({value})", operand=self.constant(operand), **words))
 

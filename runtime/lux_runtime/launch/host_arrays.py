@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .plan import LaunchPlan
+    from .plan import LaunchPlan, Slot
 
     Mistake = tuple[int, Mismatch]  # With the position of its argument.
 
@@ -19,20 +19,20 @@ if TYPE_CHECKING:
 class _Array:
     """What a call gives for a pointer or an accessor, be that a parameter or a field."""
 
-    def __init__(self, position: int, parameter: str, path: str, type_: Pointer | Strided, value: Any) -> None:
+    def __init__(self, position: int, parameter: str, path: str, slot: Slot, value: Any) -> None:
         self.position = position
         self.path = path
         self.name = parameter + path
-        self.type = type_
+        self.slot = slot
         self.value = unwrapped(value)
 
     def mistake(self, need: str, got: str) -> Mistake:
-        return self.position, Mismatch(need, got).within(self.path, self.type.spelling)
+        return self.position, Mismatch(need, got).within(self.path, self.slot.parameter.type.spelling)
 
 
 def first_mistake(plan: LaunchPlan, args: tuple[Any, ...]) -> Mistake | None:
     arrays = [
-        _Array(position, slot.parameter.name, path, leaf.parameter.type, value)
+        _Array(position, slot.parameter.name, path, leaf, value)
         for position, slot in enumerate(plan.slots)
         for path, leaf, value in leaves(slot, args[position])
         if isinstance(leaf.parameter.type, Pointer)
@@ -41,7 +41,7 @@ def first_mistake(plan: LaunchPlan, args: tuple[Any, ...]) -> Mistake | None:
     on_host = [array for array in arrays if host.is_array(array.value)]
     if not on_host:
         return None
-    return _beside_device_arrays(on_host[0], arrays) or _overlap([array for array in on_host if array.type.writable])
+    return _beside_device_arrays(on_host[0], arrays) or _overlap([array for array in on_host if array.slot.is_written])
 
 
 def _beside_device_arrays(on_host: _Array, arrays: list[_Array]) -> Mistake | None:

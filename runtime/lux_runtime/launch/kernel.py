@@ -70,7 +70,7 @@ class Kernel(Launcher):
 
     def close(self) -> None:
         """Unload it, and take it out of the cache. Launches that are bound already keep working."""
-        self._program.code = None
+        self._program.close()
         self._forget_fast_paths()
         self._on_close()
 
@@ -91,10 +91,14 @@ class Kernel(Launcher):
     def _fields(self) -> tuple[Field, ...]:
         return tuple([slot.parameter for slot in self._program.plan.slots])
 
+    def _written_names(self) -> set[str]:
+        return {slot.parameter.name for slot in self._program.plan.slots if slot.is_written}
+
     def _label(self) -> str:
         return self._program.info.label
 
-    def _program_for(self, args: tuple[Any, ...], backend: str | None) -> Program:
+    def _program_for(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Program:
+        backend = keywords.get("backend")
         if backend not in (None, self.backend):
             label = self._program.plan.label
             raise ArgumentError(f"{label}: it is loaded there, and cannot run with backend={backend!r}")

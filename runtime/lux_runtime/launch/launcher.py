@@ -5,34 +5,18 @@ from __future__ import annotations
 import sys
 
 from ..model.log import debug
+from .untraced import untraced as untraced
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection
-    from typing import Any, TypeVar
+    from collections.abc import Callable, Collection, Mapping
+    from typing import Any
 
     from ..model.signature import Field
     from .checked import Launch
     from .program import Program
 
-    Function = TypeVar("Function", bound=Callable[..., Any])
-
 MAX_KINDS_OF_CALL = 32
-
-
-def untraced(function: Function) -> Function:
-    """Under torch.compile, a call of it ends the graph and runs as it is. Dynamo could not trace what it does."""
-
-    def wrapper(*args: Any, **keywords: Any) -> Any:
-        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
-            return sys.modules["torch"].compiler.disable(function)(*args, **keywords)
-        return function(*args, **keywords)
-
-    wrapper.__code__ = wrapper.__code__.replace()  # Dynamo limits how often it compiles one code object.
-    for name in ("__name__", "__qualname__", "__module__", "__doc__"):  # As `functools.wraps`, which is slow to import.
-        setattr(wrapper, name, getattr(function, name))
-    vars(wrapper)["__wrapped__"] = function
-    return wrapper  # type: ignore[return-value]
 
 
 class PerInstance:
@@ -65,7 +49,8 @@ class Launcher:
         self.__call__ = self._checked_call
         self._times_seen: dict[object, int] = {}  # By kind of call.
 
-    def _program_for(self, args: tuple[Any, ...], backend: str | None) -> Program:
+    def _program_for(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Program:
+        """`args` are all of a call's arguments. `keywords` are its options, and those that it gives by name."""
         raise NotImplementedError
 
     def _follows_environment(self, args: tuple[Any, ...]) -> bool:
@@ -73,6 +58,10 @@ class Launcher:
         return False
 
     def _fields(self) -> tuple[Field, ...]:
+        raise NotImplementedError
+
+    def _written_names(self) -> set[str]:
+        """The parameters that it may write."""
         raise NotImplementedError
 
     def _label(self) -> str:
@@ -97,23 +86,30 @@ class Launcher:
         return [field.name for field in self._fields()]
 
     def _check(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Program, Launch]:
+        if "torch" not in sys.modules:
+            return self._check_arrays(args, keywords)
+        from .checked import tensors_of
+        from .cpu_tensors import as_host_arrays
+
+        program, launch = self._check_arrays(*as_host_arrays(self._label(), (args, keywords)))
+        launch.tensors = tensors_of(program.plan, (*args, *map(keywords.get, launch.names)), is_plain=True)
+        return program, launch
+
+    def _check_arrays(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Program, Launch]:
         from .options import NAMES as OPTION_NAMES  # Not before the first call, to keep imports quick.
 
-        if "torch" in sys.modules:
-            from .cpu_tensors import as_host_arrays
-
-            args, keywords = as_host_arrays(self._label(), (args, keywords))
         named = {name: value for name, value in keywords.items() if name not in OPTION_NAMES}
         if not named:
-            program = self._program_for(args, keywords.get("backend"))
+            program = self._program_for(args, keywords)
             return program, program.check(args, keywords)
         from .named import arranged
 
         options = {name: value for name, value in keywords.items() if name in OPTION_NAMES}
         # Only the program knows its parameters for sure. The likely ones are enough to choose it.
         likely_names = self._parameter_names(named)[len(args) :]
-        guessed = (*args, *map(named.get, likely_names), *named.values())
-        program = self._program_for(guessed, options.get("backend"))
+        likely_names = [name for name in likely_names if name in named]
+        guessed = (*args, *(named[name] for name in dict.fromkeys([*likely_names, *named])))
+        program = self._program_for(guessed, keywords)
         names = [slot.parameter.name for slot in program.plan.slots]
         launch = program.check(arranged(program.plan.label, names, args, named), options)
         launch.names = tuple(names[len(args) :])
@@ -148,4 +144,4 @@ class Launcher:
         """Register a `torch.library` custom op. A launch option may be a function of the kernel's arguments."""
         from ..interop.torch_op import register
 
-        return register(name, self, self._fields(), options)
+        return register(name, self, self._fields(), self._written_names(), options)

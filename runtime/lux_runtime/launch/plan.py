@@ -7,19 +7,21 @@ from ..model.signature import (
     Field,
     Opaque,
     Pointer,
+    Scalar,
     Strided,
     Struct,
     Texture,
     Vector,
     call_order,
     is_class,
+    is_writable,
     triple,
 )
 from .checks import Check, checks_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Mapping, Sequence
 
     from ..model.signature import Signature
     from .options import Triple
@@ -28,6 +30,7 @@ ADDRESS_BYTES = 8
 _SLOT_ALIGNMENT = 8
 ABOUT_ELEMENTS = ("dtype", "fields", "number_dtype", "record_bytes", "row_length")
 DEFAULT_BLOCKS = ((256, 1, 1), (16, 16, 1), (8, 8, 4))
+_NOTHING_KNOWN: Mapping[str, bool] = {}
 
 
 class Slot(Record):
@@ -38,6 +41,7 @@ class Slot(Record):
     offset: int  # In the parameter block, in the uniform buffer of its binding, or in the slot that holds it.
     size: int
     members: tuple[Slot, ...] = ()  # The fields of a C++ struct. For an array within one, its first element.
+    is_written: bool = False  # Whether the kernel may write its array.
 
     @property
     def has_parts(self) -> bool:
@@ -82,8 +86,9 @@ def make_plan(
     If `order` has the parameters' names, a call gives them in that order. They are laid out as they were compiled.
     """
     slots, end = [], 0
+    written = {access.name: access.may_write for access in signature.accesses}
     for parameter in signature.parameters:
-        slot = slot_for(parameter, parameter.offset if parameter.binding else end, array_checks)
+        slot = slot_for(parameter, parameter.offset if parameter.binding else end, array_checks, written)
         slots.append(slot)
         end += slot.size + -slot.size % _SLOT_ALIGNMENT
     if fixed := signature.fixed_block:
@@ -102,20 +107,33 @@ def slot_for(
     field: Field,
     offset: int = 0,
     array_checks: Callable[[Field], tuple[Check, ...]] = lambda field: (),
-    is_member: bool = False,
+    written: Mapping[str, bool] = _NOTHING_KNOWN,
+    paths: Sequence[str] = (),
 ) -> Slot:
+    """`written` is what the code shows, by path. A member has `paths`: one for each element of the arrays around it."""
     type_ = field.type
-    checks = tuple(checks_of(field))
-    if isinstance(type_, (Pointer, Strided, Opaque)):
-        checks += array_checks(field)
-    members: Sequence[Field] = ()
+    is_member, paths = bool(paths), paths or [field.name]
+    is_written = is_writable(type_)
+    if isinstance(type_, (Pointer, Strided)):
+        is_written = any(written.get(path, type_.writable) for path in paths)
+        as_used = field if is_written == type_.writable else field.replace(type=type_.replace(writable=is_written))
+        checks = (*checks_of(as_used), *array_checks(field))
+    elif isinstance(type_, Opaque):
+        is_written = written.get(field.name, True)
+        checks = (*checks_of(field), *array_checks(field))
+    else:
+        checks = tuple(checks_of(field))
+    members = []
     if isinstance(type_, Struct) and is_class(type_):
-        members = type_.fields
+        for member in type_.fields:
+            member_paths = [f"{path}.{member.name}" for path in paths]
+            members.append(slot_for(member, member.offset, array_checks, written, member_paths))
     elif isinstance(type_, Vector) and is_member:
-        members = (Field("", type_.element),)
+        count = 1 if isinstance(type_.element, Scalar) else max(type_.count, 1)
+        element_paths = [f"{path}[{index}]" for path in paths for index in range(count)]
+        members.append(slot_for(Field("", type_.element), 0, array_checks, written, element_paths))
     size = ADDRESS_BYTES if isinstance(type_, (Pointer, Texture)) else type_.size
-    member_slots = tuple([slot_for(member, member.offset, array_checks, is_member=True) for member in members])
-    return Slot(field, checks, offset, size, member_slots)
+    return Slot(field, checks, offset, size, tuple(members), is_written)
 
 
 def _default_blocks(given: tuple[int, ...], max_threads: int) -> tuple[Triple, ...]:

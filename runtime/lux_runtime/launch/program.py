@@ -6,12 +6,13 @@ from ..interop.view import Mismatch, unwrapped
 from ..model.errors import ArgumentError, BackendUnavailable, KernelNotFound, LaunchError
 from ..model.signature import Strided
 from . import capture, scope
-from .checked import argument_error, check_call
+from .checked import argument_error, arrays_of, check_call
 from .shared import open_captures
+from .untraced import untraced
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterator, Sequence
     from typing import Any
 
     from ..model.description import KernelInfo
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from .checked import ArgumentReader, Geometry, Launch
     from .device_array import DeviceArray
     from .fast_source import LaunchWriter
+    from .other_threads import Use
     from .plan import LaunchPlan, Slot
 
     Call = Callable[..., None]
@@ -53,6 +55,9 @@ class Program:
             raise LaunchError(f"{self.plan.label}: the kernel is closed")
         return code
 
+    def close(self) -> None:
+        self.code = None
+
     def check(self, args: tuple[Any, ...], options: dict[str, Any]) -> Launch:
         self.open_code()
         return check_call(self.plan, self.reader, args, options)
@@ -64,14 +69,31 @@ class Program:
             return _do_nothing
         run = self._bind(code, launch)
 
+        tensors = launch.tensors
+
         def step() -> None:
-            if open_captures and (open_capture := capture.current()):
+            if tensors:
+                tensors.check_addresses()
+                tensors.check_no_gradients()
+            if open_captures:
+                capture.note(self._uses(launch))
+            if open_capture := capture.current():
                 self._check_can_be_captured(launch)
                 open_capture.add(self.device, self._command(code, launch))
-            else:
-                run()
+                return
+            run()
+            if tensors:
+                tensors.mark_written()
 
-        return step
+        return untraced(step) if tensors else step
+
+    def _uses(self, launch: Launch) -> Iterator[Use]:
+        from .other_threads import use_of
+
+        for _, slot, array in arrays_of(self.plan, launch.args):
+            view = self.reader.array(array) if self.reader.is_array(slot, array) or _is_strided(slot, array) else None
+            if view and not view.is_numpy:
+                yield use_of(view, array, slot.is_written)
 
     def bind_for_reuse(self, launch: Launch) -> Step:
         """As `bind`, for a launch that is worth making quick."""
@@ -131,6 +153,12 @@ class Program:
 
     def variable(self, name: str) -> DeviceArray:
         raise KernelNotFound(f"{self.plan.label}: only CUDA has device variables")
+
+
+def _is_strided(slot: Slot, value: Any) -> bool:
+    from .composites import is_mirror
+
+    return isinstance(slot.parameter.type, Strided) and not is_mirror(slot.parameter.type, value)
 
 
 def _kind_of_argument(slot: Slot, value: Any) -> object:

@@ -24,6 +24,7 @@ class ArraySpec(Record):
     text: str  # Its shape, as its author wrote it.
     axes: tuple[Node, ...] = ()
     dtype: str | None = None  # Only if the table states one.
+    dtype_from: str = ""  # If the table names one for it: "dtype", or a param whose value is a dtype.
     is_optional: bool = False
     is_written: bool = False
     is_zeroed: bool = False
@@ -48,6 +49,8 @@ class Contract(Record):
     requires: tuple[Expression, ...] = ()
     options: tuple[NamedExpression, ...] = ()
     backward: str | None = None
+    unset: tuple[str, ...] = ()  # Patterns of the fields that nothing fills.
+    is_large: bool = False  # Its kernel is right for arrays of 2**31 elements, though it takes 32-bit sizes.
 
     @property
     def arrays(self) -> tuple[ArraySpec, ...]:

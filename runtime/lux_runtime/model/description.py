@@ -66,6 +66,7 @@ class Implementation(Record):
     spellings: tuple[tuple[str, str], ...] = ()  # By dtype, its type in this file, where that is certain.
     # Those of its params, LUX_DTYPE and LUX_SIZE that shape it through its template arguments alone.
     only_in_arguments: tuple[str, ...] = ()
+    ignores: tuple[str, ...] = ()  # The params and flags, or "size", that a twin uses and it does not.
 
     @property
     def backend(self) -> str:
@@ -94,6 +95,8 @@ class EntryPointInfo(Record):
     require_parity: bool = False
     doc: str = ""  # The comment above the kernel.
     contract: Contract | None = None
+    # The params and flags, or "size", that a twin or a reference may ignore. "NAME=value" stands for one value only.
+    tuning: tuple[str, ...] = ()
 
     @property
     def label(self) -> str:
@@ -129,3 +132,4 @@ class KernelInfo(Record):
     specialization: Specialization = Specialization()
     nbytes: int = 0  # Of the code that it was loaded from.
     package: str = ""  # The generated one that it is from, if any.
+    significant: tuple[str, ...] = ()  # For a reference: what its variant has changed, and it may not ignore.

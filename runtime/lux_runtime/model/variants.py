@@ -174,3 +174,10 @@ class Axes(HoldsValues):
             operands=self.operands,
             only_macros=variant.only_macros,
         )
+
+
+def ignored_name_message(who: str, name: str, remedy: str) -> str:
+    return (
+        f"{who} ignores {name}, and so serves only its first value. {remedy}. "
+        f'If {name} changes only the speed, add tuning = ["{name}"] to the kernel\'s table'
+    )

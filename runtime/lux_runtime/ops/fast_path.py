@@ -15,9 +15,11 @@ from itertools import combinations
 
 from ..interop import cuda_objects
 from ..launch import scope
-from ..launch.fast_source import NoFastPath, first_made
+from ..launch.fast_source import MAX_SMALL_INT, NoFastPath, first_made
 from .contract import layouts
+from .contract.description import MULTIPROCESSORS
 from .contract.expressions import source_of
+from .libraries import tuple_source
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -85,10 +87,9 @@ class _OpWriter:
         self.read_axes(specs)
         self.write_overlaps(specs)
         self.write_contract()
+        if self.plan.narrow_size:
+            self.write_index_ranges()
         source.write_options(follows_environment=False)
-        if "stream" in self.options and self.sample.allocates:
-            check = source.constant(partial(self.library.check_can_allocate, self.op.label))
-            source.conditions.append(f"{check}(stream) is None")
         # Last, so that a call that is declined has most likely allocated nothing.
         for spec in contract.outputs:
             if spec.name not in call.arrays:
@@ -98,7 +99,7 @@ class _OpWriter:
                 source.write_argument(self.given[name], *self.plan.slots[path], self.sample.arrays[name])
 
         stream = f"{source.constant(cuda_objects.stream_handle)}(stream)" if "stream" in self.options else "0"
-        zeroed = [self.given[spec.name] for spec in contract.outputs if spec.is_zeroed]
+        zeroed = [self.given[name] for name in self.plan.cleared]
         before = [f"{source.constant(self.library.clear)}({variable}, {stream})" for variable in zeroed]
         written = [self.given[spec.name] for spec in specs if spec.is_written]
         after = self.library.finish_source(source, written) if written else []
@@ -212,6 +213,10 @@ class _OpWriter:
     def named(self, name: str) -> str:
         if name in self.names:
             return self.names[name]
+        if name == MULTIPROCESSORS and name in self.op.kernel_names:  # A green context has fewer.
+            count = self.source.constant(self.sample.kernels.program.device.multiprocessors)
+            self.names[name] = self.source.variable(f"{count}()")
+            return self.names[name]
         if name not in self.op.values:
             return self.source.constant(self.sample.values.of_name(name))
         # If it fails here, though no branch needs it, the call is declined.
@@ -254,6 +259,19 @@ class _OpWriter:
         if "stream" in self.options:
             options["stream"] = self.given["stream"]
         source.conditions += [f"({name} := {option}) is not None" for name, option in options.items()]
+
+    def write_index_ranges(self) -> None:
+        """Large arrays are left to the checked path."""
+        spans = []
+        for spec in self.op.contract.arrays:
+            if spec.name in self.sample.arrays:
+                lengths = [" * ".join(self.lengths(axis)) or "1" for axis in spec.axes]
+                spans.append(" * ".join(lengths) or "1")
+                if spec.name in self.strides:
+                    is_contiguous, fitted = self.strides[spec.name]
+                    span = f"{self.source.constant(layouts.span)}({tuple_source(lengths)}, {fitted})"
+                    spans.append(f"(0 if {is_contiguous} else {span})")
+        self.source.conditions += [f"{span} <= {MAX_SMALL_INT}" for span in dict.fromkeys(spans)]
 
     def make_output(self, spec: ArraySpec) -> None:
         source, array, lengths = self.source, self.sample.arrays[spec.name], []

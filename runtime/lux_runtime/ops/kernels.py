@@ -40,7 +40,9 @@ class Variants:
     def variant(self, dtype: str | None) -> Variant:
         raise NotImplementedError
 
-    def program(self, dtype: str | None, params: dict[str, Any], backend: str | None, device: Device | None) -> Program:
+    def program(
+        self, op: OpInfo, dtype: str | None, params: dict[str, Any], backend: str | None, device: Device | None
+    ) -> Program:
         raise NotImplementedError
 
 
@@ -69,8 +71,7 @@ class _OfEntryPoint(Variants):
         self.identity = repr(entry_point._chosen) if entry_point._chosen else ""
         self._entry_point = entry_point
         self._only_backend = only_backend
-        defaults = self.info.axes.uncombined().default(self.info.name).params
-        self._named = dict(pair for pair in entry_point._variant().params if pair not in defaults)
+        self._named = {name: value for name, value in entry_point._variant().params if name in entry_point._named}
 
     def _by_file(self, dtype: str | None) -> tuple[tuple[str, str], ...]:
         files = [file for file in self.info.implementations if file.dtype_from or self.info.axes.dtypes]
@@ -80,11 +81,15 @@ class _OfEntryPoint(Variants):
         wanted = self._entry_point._wanted(self._by_file(dtype), backend=None)
         return variant_for(self.info, wanted, self.info.implementations[0])
 
-    def program(self, dtype: str | None, params: dict[str, Any], backend: str | None, device: Device | None) -> Program:
+    def program(
+        self, op: OpInfo, dtype: str | None, params: dict[str, Any], backend: str | None, device: Device | None
+    ) -> Program:
         entry_point = self._entry_point.variant(**params) if params else self._entry_point
         if self._named:
             _check_agrees(self.info.label, self._named, dict(entry_point._variant().params))
-        return program_of(entry_point._kernel(self._by_file(dtype), backend or self._only_backend, device))
+        backend = backend or self._only_backend
+        kernel = entry_point._kernel(self._by_file(dtype), backend, device, is_named=True, tuning=op.derived_params)
+        return program_of(kernel)
 
 
 class _OfKernel(Variants):
@@ -113,9 +118,11 @@ class _OfKernel(Variants):
     def variant(self, dtype: str | None) -> Variant:
         return self.info.axes.default(self.info.name)
 
-    def program(self, dtype: str | None, params: dict[str, Any], backend: str | None, device: Device | None) -> Program:
+    def program(
+        self, op: OpInfo, dtype: str | None, params: dict[str, Any], backend: str | None, device: Device | None
+    ) -> Program:
         _check_agrees(self.info.label, dict(self.variant(dtype).params), params)
-        return self._kernel._program_for((), backend)
+        return self._kernel._program_for((), {"backend": backend})
 
 
 class KernelsOn:
@@ -140,7 +147,7 @@ class KernelsOn:
             raise ArgumentError(f"{self._op.label}: its arrays are on {device.backend}, and backend={self._backend!r}")
 
     def load(self, dtype: str | None, params: dict[str, Any]) -> OpPlan:
-        self.program = self._variants.program(dtype, params, self._backend, self._device())
+        self.program = self._variants.program(self._op, dtype, params, self._backend, self._device())
         return plan_for(self._op, self.program)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 
 from ..backends import devices
 from ..interop import cuda_objects, host, resident
@@ -60,7 +60,7 @@ class Library:
         raise NotImplementedError
 
     def check_can_allocate(self, label: str, stream: Any) -> None:
-        """For a call whose `stream=` goes to the launch."""
+        """`stream` is the launch's, or None."""
 
     def check_can_be_captured(self, label: str, copied: Collection[str]) -> None:
         """`copied` are the inputs that the call would copy."""
@@ -153,7 +153,7 @@ class DeviceArrays(Library):
             self.device.clear(self.view(array), stream)
 
     def check_can_allocate(self, label: str, stream: Any) -> None:
-        if self.device.is_in_a_graph_capture(cuda_objects.stream_handle(stream)):
+        if self.device.is_in_a_graph_capture(None if stream is None else cuda_objects.stream_handle(stream)):
             raise ArgumentError(
                 f"{label}: its stream is being captured into a graph, which could not keep a new device array alive. "
                 "Give each output, or use lux.capture"
@@ -197,21 +197,6 @@ class CupyArrays(Library):
             array.fill(0)
 
     def using(self, stream: Any) -> AbstractContextManager[Any]:
-        cuda, handle = self._cupy.cuda, cuda_objects.stream_handle(stream)
-        with ExitStack() as stack:
-            stack.enter_context(cuda.Device(self._ordinal))
-            if hasattr(cuda.Stream, "from_external"):
-                stack.enter_context(cuda.Stream.from_external(_Foreign(handle)))
-            else:  # Before CuPy 14.
-                stack.enter_context(cuda.ExternalStream(handle))
-            return stack.pop_all()
+        from ..interop import cupy
 
-
-class _Foreign:
-    """A stream's handle, in the form that every library takes."""
-
-    def __init__(self, handle: int) -> None:
-        self._handle = handle
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self._handle
+        return cupy.using(cuda_objects.stream_handle(stream), self._ordinal)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from itertools import combinations
 
 from ..interop import host, resident
 from ..interop.view import Mismatch, describe
 from ..launch import capture
-from ..launch.checked import check_argument, check_call, check_geometry
+from ..launch.checked import check_argument, check_call, check_geometry, tensors_of
 from ..launch.options import LaunchOptions
 from ..model import dtypes
 from ..model.errors import ArgumentError
@@ -63,6 +64,7 @@ class Run:
             self.copied |= misaligned
             self._fit_layouts()
         self.values.check_with_no_kernel()
+        self.values.check_sizes()
         if self.values.writes_nothing():
             self._make_outputs()
         else:
@@ -116,6 +118,7 @@ class Run:
         values.check_conditions(plan.conditions)
         numbers = values.numbers()
         self._check_numbers(numbers)
+        values.check_index_range()
         options = values.options()
         if self.call.stream is not None and not self.library.has_current_stream:
             options["stream"] = self.call.stream
@@ -130,11 +133,15 @@ class Run:
             plan.launch, program.reader, plan.arguments(numbers, arguments, self.library.empty), options
         )
         for spec in self.op.contract.outputs:
-            if spec.is_zeroed or launch_options.is_empty:  # No output is ever left as its memory was.
+            if spec.name in plan.cleared or launch_options.is_empty:  # No output is ever left as its memory was.
                 self._clear(spec.name, arguments[spec.name], stream)
+            else:
+                launch.outputs[spec.name] = arguments[spec.name]
+        if capture.current() and "torch" in sys.modules:
+            launch.tensors = tensors_of(plan.launch, launch.args, is_plain=False)
         program.bind(launch)()
         for name, array in self.call.arrays.items():
-            if self.op.specs[name].is_written:
+            if self.op.specs[name].is_written and not capture.current():
                 self.library.finish(array, arguments[name])
         self.launch = None if launch_options.is_empty else launch
 
@@ -144,8 +151,8 @@ class Run:
             if self.call.stream is not None:
                 raise ArgumentError(f"{self.op.label}: lux.capture cannot keep stream=: its steps run in one order")
             self.library.check_can_be_captured(self.op.label, self.copied)
-        if "stream" in options and self.allocates:
-            self.library.check_can_allocate(self.op.label, options["stream"])
+        elif self.allocates:
+            self.library.check_can_allocate(self.op.label, options.get("stream"))
 
     @property
     def allocates(self) -> bool:

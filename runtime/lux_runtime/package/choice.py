@@ -11,7 +11,8 @@ from ..model.compilation import FILE_TYPES
 from ..model.description import Build
 from ..model.errors import ArgumentError, BackendUnavailable, CompileError, KernelNotFound, LuxError
 from ..model.record import Record
-from ..model.variants import Variant
+from ..model.signature import Signature, is_writable
+from ..model.variants import Variant, ignored_name_message
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
     class DeviceFacts(Protocol):
         name: str
+        is_software: bool
 
         def rank(self, targets: Iterable[str], /) -> list[str]: ...
 
@@ -41,6 +43,11 @@ class Wanted(Record):
     backend: str | None = None  # None tries the automatic ones in turn.
     file_type: str | None = None  # None takes any.
     jit_ban: str | None = None  # What forbids compiling.
+    is_named: bool = False  # The caller has chosen the twin, or gives each argument by its name.
+    argument_count: int | None = None  # Of a plain launch.
+    keywords: tuple[str, ...] = ()  # Those of its arguments that are given by name.
+    counts_blocks: bool = False  # It gives a `grid`, and no `block`.
+    tuning: tuple[str, ...] = ()  # More params that a twin or a reference may ignore.
 
 
 class Rejection(Record):
@@ -78,6 +85,7 @@ class Route:
         if not self.builds and info.family and not BACKENDS[backend].runs_reference:
             self._look_for_another_spelling(info)
         self.specialization = info.axes.specialize(self.variant)
+        self.significant: tuple[str, ...] = ()  # As in `KernelInfo`.
         # Best first, and between them an error for each way that is closed. Worked out as far as it is read.
         self.candidates: Iterator[Candidate | LuxError] = iter(())
 
@@ -98,6 +106,7 @@ class Route:
 
 def choose(info: EntryPointInfo, wanted: Wanted, machine: Machine) -> Iterator[Route | Rejection]:
     """Each route to try, best first, and between them each rejection."""
+    after_the_reference = []
     for backend in (wanted.backend,) if wanted.backend else AUTOMATIC:
         if BACKENDS[backend].runs_reference:
             yield _reference_route(info, wanted, backend, machine(backend))
@@ -110,7 +119,14 @@ def choose(info: EntryPointInfo, wanted: Wanted, machine: Machine) -> Iterator[R
         if not implementations:
             yield Rejection(backend, BackendUnavailable(f"{info.label} has no source for {backend}"))
         for implementation in implementations:  # A backend may have two, such as a cubin and its PTX.
-            yield _device_route(info, wanted, implementation, machine(backend))
+            device = machine(backend)
+            offer = _device_route(info, wanted, implementation, device)
+            is_software = not isinstance(device, LuxError) and device.is_software
+            if is_software and isinstance(offer, Route) and info.reference and not wanted.backend:
+                after_the_reference.append(offer)
+                offer = Rejection(backend, BackendUnavailable("its adapter is no GPU, so the reference comes first"))
+            yield offer
+    yield from after_the_reference
 
 
 def variant_for(info: EntryPointInfo, wanted: Wanted, implementation: Implementation) -> Variant:
@@ -132,6 +148,20 @@ def variant_for(info: EntryPointInfo, wanted: Wanted, implementation: Implementa
     if not variant.size_hint and axes.sizes:
         variant = variant.replace(size_hint=axes.sizes[0])
     return variant
+
+
+def written_names(info: EntryPointInfo, wanted: Wanted) -> set[str]:
+    """Return the parameters that any twin may write, for any dtype. Code that was not built may write all it can."""
+    names = set()
+    for implementation in info.implementations:
+        variant = variant_for(info, wanted, implementation)
+        builds = [build for build in implementation.builds if build.variant.replace(dtype=variant.dtype) == variant]
+        for signature in [build.signature for build in builds] or [Signature("", "", implementation.parameters)]:
+            for parameter in signature.parameters:
+                access = signature.access(parameter.name)
+                if access.may_write if access else is_writable(parameter.type):
+                    names.add(parameter.name)
+    return names
 
 
 def _ignored_axis(info: EntryPointInfo, wanted: Wanted) -> LuxError | None:
@@ -164,8 +194,15 @@ def _reference_route(
     # A reference gets each param that the call has named, even one that stands for an axis.
     variant = variant_for(info, wanted, first).with_values(wanted.variant.params)
     route = Route(info, backend, first, variant.replace(profile=None))
+    route.significant = tuple(_significant_names(info, wanted))
     route.candidates = _reference_candidates(info, route)
     return route
+
+
+def _significant_names(info: EntryPointInfo, wanted: Wanted) -> list[str]:
+    from .twins import significant_names
+
+    return significant_names(info, variant_for(info, wanted, info.implementations[0]), wanted.tuning)
 
 
 def _reference_candidates(info: EntryPointInfo, route: Route) -> Iterator[Candidate]:
@@ -186,6 +223,7 @@ def _device_route(
         error := _unknown_profile(info, wanted)
         or _ignored_axis(info, wanted)
         or _objection(info, wanted, route, device)
+        or _cannot_stand_in(info, wanted, implementation)
     ):
         return Rejection(backend, error)
     route.candidates = _candidates(info, wanted, route, device)
@@ -221,6 +259,17 @@ def _objection(info: EntryPointInfo, wanted: Wanted, route: Route, device: Devic
             message += f". Its source instantiates {'; '.join(dict.fromkeys(explicit))}"
         return ArgumentError(message)
     return None
+
+
+def _cannot_stand_in(info: EntryPointInfo, wanted: Wanted, implementation: Implementation) -> LuxError | None:
+    for name in _significant_names(info, wanted) if implementation.ignores else ():
+        if name in implementation.ignores:
+            return BackendUnavailable(ignored_name_message(implementation.path, name, "Use it there too"))
+    if implementation is info.implementations[0] or wanted.is_named:
+        return None
+    from .twins import with_other_names
+
+    return with_other_names(info, implementation, wanted.argument_count, wanted.keywords)
 
 
 def _optional_dtype_objection(info: EntryPointInfo, wanted: Wanted, route: Route) -> LuxError | None:

@@ -7,11 +7,11 @@ from ..interop.view import held_values, unwrapped
 from ..launch.plan import slot_for
 from ..model import dtypes
 from ..model.errors import ArgumentError
-from ..model.signature import Pointer, Scalar, Strided, Struct, Vector, dtype_in, in_order, is_class
+from ..model.signature import Pointer, Scalar, Strided, Struct, Vector, arrays_in, dtype_in, in_order
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Sequence
     from typing import Any
 
     from ..model.description import Build, EntryPointInfo, Implementation
@@ -98,18 +98,8 @@ def _real_dtypes_in(type_: Type) -> set[str | None]:
 
 
 def _arrays_of(build: Build) -> Arrays:
-    return dict(pair for field in build.signature.parameters for pair in _arrays_in(field.name, field.type))
-
-
-def _arrays_in(path: str, type_: Type) -> Iterator[tuple[str, Pointer | Strided]]:
-    if isinstance(type_, (Pointer, Strided)):
-        yield path, type_
-    elif isinstance(type_, Struct) and is_class(type_):
-        for field in type_.fields:
-            yield from _arrays_in(f"{path}.{field.name}", field.type)
-    elif isinstance(type_, Vector) and not isinstance(type_.element, Scalar):
-        for index in range(type_.count):
-            yield from _arrays_in(f"{path}[{index}]", type_.element)
+    fields = build.signature.parameters
+    return {path: type_ for field in fields for path, _, type_ in arrays_in(field.name, field.type)}
 
 
 def _from_builds(info: EntryPointInfo, builds: Sequence[Build], arguments: dict[str, Any]) -> str | None:

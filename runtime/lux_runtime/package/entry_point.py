@@ -8,13 +8,13 @@ from ..backends import BACKENDS, check_name
 from ..launch import scope
 from ..launch.launcher import Launcher, untraced
 from ..model.errors import ArgumentError
-from .choice import Wanted
+from .choice import Wanted, written_names
 from .loading import resolve
 from .stored import imported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection
+    from collections.abc import Collection, Mapping
     from typing import Any
 
     from ..backends.device import Device
@@ -43,7 +43,8 @@ class EntryPoint(Launcher):
         # It lacks the dtype, the size and the keys of `combinations` until they are named. Each call chooses those.
         self._chosen = variant
         self._file_type = file_type  # An EmbeddedKernel runs its own file, and none of its twins.
-        self._variants: dict[Variant, EntryPoint] = {}  # All the callables of one entry point share this.
+        self._named: frozenset[str] = frozenset()  # The params that `variant` was given, be it only their defaults.
+        self._variants: dict[object, EntryPoint] = {}  # All the callables of one entry point share this.
 
     @property
     def _info(self) -> EntryPointInfo:
@@ -65,7 +66,7 @@ class EntryPoint(Launcher):
             pass  # An argument cannot be a key. If it is wrong too, the next line says how.
         from .variant_arguments import changed
 
-        return self._with(changed(self._info, self._variant(), arguments))
+        return self._with(changed(self._info, self._variant(), arguments), arguments)
 
     @untraced
     def _remembered(self, /, **arguments: Any) -> EntryPoint:
@@ -78,17 +79,20 @@ class EntryPoint(Launcher):
         def choose(**arguments: Any) -> EntryPoint:
             if not all(map(can_be_a_key, arguments.values())):
                 raise TypeError
-            return self._with(changed(self._info, self._variant(), arguments))
+            return self._with(changed(self._info, self._variant(), arguments), arguments)
 
         vars(self)["_remembered"] = lru_cache(_MAX_REMEMBERED_CALLS, typed=True)(choose)
         return self._remembered(**arguments)
 
-    def _with(self, variant: Variant) -> EntryPoint:
-        if known := self._variants.get(variant):
+    def _with(self, variant: Variant, names: Collection[str] = ()) -> EntryPoint:
+        defaults = self._info.axes.uncombined().default(self.__name__).params
+        is_named = {*self._named, *names}.__contains__
+        named = frozenset([name for name, value in variant.params if is_named(name) or (name, value) not in defaults])
+        if known := self._variants.get((variant, named)):
             return known
         entry_point = type(self)(self._family, self.__name__, variant, self._file_type)
-        entry_point._variants = self._variants  # noqa: SLF001  (its own class)
-        return self._variants.setdefault(variant, entry_point)
+        entry_point._named, entry_point._variants = named, self._variants  # noqa: SLF001  (its own class)
+        return self._variants.setdefault((variant, named), entry_point)
 
     @property
     def op(self) -> Any:
@@ -101,16 +105,22 @@ class EntryPoint(Launcher):
         """The kernel that host arrays would run, or that of a backend or a device."""
         from ..backends import devices
 
-        return self._kernel((), backend, None if device is None else devices.device_for(backend, device))
+        opened = None if device is None else devices.device_for(backend, device)
+        return self._kernel((), backend, opened, is_named=bool(backend or opened or scope.current().backend))
 
     @untraced
     def explain(self) -> str:
         """What would run here for host arrays, and why each other choice would not. It loads kernels to know."""
         from .explain import explain
 
-        return explain(self._family, self._info, self._wanted((), scope.preferred_backend()))
+        return explain(
+            self._family,
+            self._info,
+            self._wanted((), scope.preferred_backend(), is_named=bool(scope.current().backend)),
+        )
 
-    def _wanted(self, array_dtypes: ArrayDtypes, backend: str | None) -> Wanted:
+    def _wanted(self, array_dtypes: ArrayDtypes, backend: str | None, **call: Any) -> Wanted:
+        """`call` has the fields of `Wanted` that tell of the call."""
         variant = self._variant()
         if (profile := scope.current().profile) is not None:
             variant = variant.replace(profile=profile)
@@ -120,32 +130,49 @@ class EntryPoint(Launcher):
             backend=backend,
             file_type=self._file_type,
             jit_ban=scope.jit_ban(),
+            **call,
         )
 
-    def _kernel(self, array_dtypes: ArrayDtypes, backend: str | None, device: Device | None) -> Kernel:
+    def _kernel(self, array_dtypes: ArrayDtypes, backend: str | None, device: Device | None, **call: Any) -> Kernel:
         if device and backend not in (None, device.backend):
             raise ArgumentError(f"{self._info.label}: its arrays are on {device.backend}, and backend={backend!r}")
         backend = device.backend if device else backend or scope.preferred_backend()
         if backend is not None:
             check_name(backend)
-        resolution = resolve(self._family, self._info, self._wanted(array_dtypes, backend), device)
+        resolution = resolve(self._family, self._info, self._wanted(array_dtypes, backend, **call), device)
         kernel = resolution.kernel_or_error()
         if backend is None and BACKENDS[kernel.backend].runs_reference:
             _warn_of_reference(self._info.label, resolution.listed_reasons())
         return kernel
 
-    def _program_for(self, args: tuple[Any, ...], backend: str | None) -> Program:
+    def _program_for(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Program:
         from ..launch.kernel import program_of
+        from ..launch.options import NAMES as OPTION_NAMES
 
-        device = _device_of_arrays(args)
-        array_dtypes = () if self._variant().dtype else _array_dtypes(self._info, args)
-        return program_of(self._kernel(array_dtypes, backend, device))
+        info, device, backend = self._info, _device_of_arrays(args), keywords.get("backend")
+        array_dtypes = () if self._variant().dtype else _array_dtypes(info, args)
+        if len(info.implementations) == 1:
+            return program_of(self._kernel(array_dtypes, backend, device))
+        grid = keywords.get("grid")
+        kernel = self._kernel(
+            array_dtypes,
+            backend,
+            device,
+            is_named=bool(backend or scope.current().backend or _is_of_one_backend(args)),
+            argument_count=len(args),
+            keywords=tuple([name for name in keywords if name not in OPTION_NAMES]),
+            counts_blocks=grid is not None and keywords.get("block") is None and not _device_of_arrays((grid,)),
+        )
+        return program_of(kernel)
 
     def _follows_environment(self, args: tuple[Any, ...]) -> bool:
         return _device_of_arrays(args) is None
 
     def _fields(self) -> tuple[Field, ...]:
         return self._info.implementations[0].parameters
+
+    def _written_names(self) -> set[str]:
+        return written_names(self._info, self._wanted((), None))
 
     def _label(self) -> str:
         return self._info.label
@@ -158,21 +185,30 @@ class EntryPoint(Launcher):
         return next((names for names in twins if set(some) <= set(names)), twins[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self._family.module, self.__name__, self._chosen)
+        return _restore, (self._family.module, self.__name__, self._chosen, tuple(self._named))
 
     def __repr__(self) -> str:
         return f"<entry point {self._info.label}({', '.join(map(str, self._fields()))})>"
 
 
-def _restore(module: str, name: str, variant: Variant | None) -> EntryPoint:
+def _restore(module: str, name: str, variant: Variant | None, named: tuple[str, ...] = ()) -> EntryPoint:
     entry_point: EntryPoint = imported(module)[name]
-    return entry_point._with(variant) if variant else entry_point  # noqa: SLF001  (this module's own class)
+    return entry_point._with(variant, named) if variant else entry_point  # noqa: SLF001  (this module's own class)
 
 
 def _device_of_arrays(args: tuple[Any, ...]) -> Device | None:
     from ..backends import devices
 
     return devices.first_owner(args)
+
+
+def _is_of_one_backend(args: tuple[Any, ...]) -> bool:
+    """Tell whether the caller holds a backend's own objects. A device array may lie anywhere without its knowing."""
+    from ..backends import devices
+    from ..interop import resident
+    from ..interop.view import held_values
+
+    return any(not resident.place_of(value) and devices.owner(value) for value in held_values(args))
 
 
 def _array_dtypes(info: EntryPointInfo, args: tuple[Any, ...]) -> ArrayDtypes:

@@ -23,7 +23,7 @@ def explain(family: StoredFamily, info: EntryPointInfo, wanted: Wanted) -> str:
         if backend in verdicts:
             continue
         if traits.is_automatic:
-            verdicts |= _verdicts(resolve(family, info, wanted.replace(backend=backend)), "could run")
+            verdicts |= _verdicts(resolve(family, info, wanted.replace(backend=backend, is_named=True)), "could run")
         elif any(implementation.backend == backend for implementation in info.implementations):
             verdicts[backend] = "no: it runs only when it is asked for"
         else:

@@ -80,7 +80,10 @@ def resolve(family: StoredFamily, info: EntryPointInfo, wanted: Wanted, device: 
     for offer in choose(info, wanted, machine):
         if not isinstance(offer, Rejection):
             try:
-                resolution.kernel = _kernel(family, info, offer, opened[offer.backend])
+                kernel = _kernel(family, info, offer, opened[offer.backend])
+                if wanted.counts_blocks:
+                    _check_grid(info, kernel, wanted)
+                resolution.kernel = kernel
                 break
             except LuxError as error:
                 # Its traceback would hold the caller's frames, and so its arrays, until a garbage collection.
@@ -94,8 +97,19 @@ def resolve(family: StoredFamily, info: EntryPointInfo, wanted: Wanted, device: 
 
 def _kernel(family: StoredFamily, info: EntryPointInfo, route: Route, device: Device) -> Kernel:
     # A module that was rebuilt and reloaded must not find its old kernels. The digest covers only the file that runs.
-    key = route.key.replace(name=f"{family.module}.{info.name}@{route.implementation.digest}#{family.reloads}")
+    name = f"{family.module}.{info.name}@{route.implementation.digest}#{family.reloads}"
+    key = route.key.replace(name=" ".join((name, *route.significant)))
     return device.cache.get_or_load(key, lambda: load_program(family, info, route, device))
+
+
+def _check_grid(info: EntryPointInfo, kernel: Kernel, wanted: Wanted) -> None:
+    from ..launch.kernel import program_of
+
+    program = program_of(kernel)
+    if program.signature.fixed_block:
+        from .twins import check_grid
+
+        check_grid(info, program.info, program.signature, wanted.is_named)
 
 
 def load_program(contents: Contents, info: EntryPointInfo, route: Route, device: Device) -> Program:
@@ -189,5 +203,6 @@ def _load(
         specialization=route.specialization.by_labels(),
         nbytes=0 if origin == "reference" else len(compiled.data),
         package=contents.package,
+        significant=route.significant,
     )
     return device.load(compiled, signature, kernel_info)

@@ -38,6 +38,8 @@ def reference_signature(info: EntryPointInfo, variant: Variant) -> Signature:
         parameter.replace(type=_what_is_certain(parameter, builds, unbuilt))
         for parameter in nearest.signature.parameters
     ]
+    if unbuilt.keys() != {"dtype"}:  # Another value may switch on code that writes.
+        signature = signature.replace(accesses=())
     return signature.replace(parameters=tuple(parameters))
 
 

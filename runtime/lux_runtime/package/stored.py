@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..model import VERSION, format2
+from ..model import VERSION, format3
 from ..model.compilation import FILE_TYPES, Sources
 from ..model.errors import ArgumentError, BackendUnavailable, LuxError
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     ReadModule = Callable[[str], Namespace]
     T = TypeVar("T")
 
-FORMAT = 2
+FORMAT = 3
 
 
 def imported(module: str) -> Namespace:
@@ -61,8 +61,8 @@ class StoredFamily:
 
     def _format(self) -> Any:
         """The module that reads this version."""
-        if self._version == FORMAT:
-            return format2
+        if self._version > 1:
+            return format3
         from ..model import format1
 
         return format1
@@ -73,7 +73,8 @@ class StoredFamily:
     def info(self, name: str) -> EntryPointInfo:
         if name not in self._infos:
             read = self._format().read_entry_point
-            self._infos[name] = _reading(self.module, lambda: read(self._namespace["_DESCRIPTION"], name))
+            info = _reading(self.module, lambda: read(self._namespace["_DESCRIPTION"], name))
+            self._infos[name] = info if self._version == FORMAT else format3.migrated(info)
         return self._infos[name]
 
     def _content(self, key: str) -> Any:
@@ -104,7 +105,7 @@ class StoredFamily:
     def _texts(self, implementation: Implementation) -> tuple[tuple[str, str], ...]:
         files = [(name, self._content(name)) for name in implementation.files]
         if implementation.archive:
-            files += format2.read_headers(self._content(implementation.archive), implementation.path)
+            files += format3.read_headers(self._content(implementation.archive), implementation.path)
         return tuple(sorted(files))
 
     def _located(self, implementation: Implementation) -> tuple[Library, ...]:

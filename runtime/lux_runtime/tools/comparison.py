@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy
 
-from ..backends.host import for_a_reference, run_reference
+from ..backends.host import for_a_reference
+from ..backends.reference import run_reference
 from ..interop import host
 from ..interop.view import WORD_BYTES
 from ..launch.kernel import program_of
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
-    from ..backends.host import AuthorFunction
+    from ..backends.reference import AuthorFunction
     from ..launch.kernel import Kernel
     from ..model.signature import Type
     from .case_arrays import Place

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from ..backends.host import for_a_reference, run_reference
+from ..backends.host import for_a_reference
+from ..backends.reference import run_reference
 from ..launch.checked import check_call
 from ..model import dtypes
 from ..model.signature import Strided
@@ -20,7 +21,7 @@ from ..ops.libraries import NumpyArrays
 from .comparison import GUARD_ELEMENTS, compare_output, forgive_padding, poison_like, same_bits
 
 if TYPE_CHECKING:
-    from ..backends.host import AuthorFunction
+    from ..backends.reference import AuthorFunction
     from ..launch.program import Program
     from ..ops.contract.values import CallValues
     from .comparison import Tolerances

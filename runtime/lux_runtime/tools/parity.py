@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..backends import ON_GPUS, check_name
-from ..backends.host import AuthorFunction
+from ..backends.reference import AuthorFunction
 from ..launch import scope
 from ..launch.kernel import program_of
 from ..model import dtypes
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     # For each case: its name, its largest difference, and what is wrong with it, if anything is.
     Comparisons = Iterator[tuple[str, tuple[float, str]]]
 
+NOTHING_TO_COMPARE = "it needs a reference and cases in its table, or a reference and an op"
+
 
 class Case:
     """One launch for `verify`: host arguments and launch options, as in a call."""
@@ -47,10 +49,12 @@ class Result(Record):
 
 
 def verify(module: ModuleType | str, backends: Sequence[str] | None = None) -> list[Result]:
-    """Check a generated package, as `lux verify` does. Raises ParityError on a mismatch."""
+    """Check a generated package, as `lux verify` does. Raises ParityError on a mismatch, or if nothing could run."""
     results = list(run(module if isinstance(module, str) else module.__name__, backends))
     if failed := [result for result in results if result.status == "fail"]:
         raise ParityError(f"{len(failed)} of {len(results)} checks failed:\n{table(failed)}")
+    if all(result.status == "untried" for result in results):
+        raise ParityError(f"nothing could be verified:\n{table(results)}")
     return results
 
 
@@ -97,9 +101,12 @@ def _run_entry_point(family: StoredFamily, info: EntryPointInfo, backends: list[
 
 def _try(family: StoredFamily, info: EntryPointInfo, variant: Variant, untried: Result) -> Result:
     if not info.reference or not (info.cases or info.contract):
-        return untried.replace(detail="it needs a reference and cases in its table, or a reference and an op")
+        return untried.replace(detail=NOTHING_TO_COMPARE)
     wanted = Wanted(
-        variant=variant.replace(profile=scope.current().profile), backend=untried.backend, jit_ban=scope.jit_ban()
+        variant=variant.replace(profile=scope.current().profile),
+        backend=untried.backend,
+        jit_ban=scope.jit_ban(),
+        is_named=True,
     )
     try:
         kernel = resolve(family, info, wanted).kernel_or_error()
@@ -127,8 +134,10 @@ def _verdict(comparisons: Comparisons, untried: Result, device_name: str) -> Res
     return untried.replace(status="pass", error=max(differences), detail=device_name) if differences else untried
 
 
-def _author_function(info: EntryPointInfo, variant: Variant, path: str | None) -> AuthorFunction:
-    return AuthorFunction(str(path), info.axes.specialize(variant).by_labels())
+def _author_function(
+    info: EntryPointInfo, variant: Variant, path: str | None, names: Sequence[str] = ()
+) -> AuthorFunction:
+    return AuthorFunction(str(path), info.axes.specialize(variant).by_labels(), names)
 
 
 def _tolerances(info: EntryPointInfo) -> dict[str, tuple[float, float]]:
@@ -142,7 +151,9 @@ def _given_cases(kernel: Kernel, info: EntryPointInfo, variant: Variant, dtype: 
 
     from .comparison import compare
 
-    reference, cases = (_author_function(info, variant, path) for path in (info.reference, info.cases))
+    names = [parameter.name for parameter in kernel.parameters]
+    reference = _author_function(info, variant, info.reference, info.order if len(info.order) == len(names) else names)
+    cases = _author_function(info, variant, info.cases)
     for number, case in enumerate(cases.call((), dtype=dtype, rng=numpy.random.default_rng(0)), 1):
         args, options = case if isinstance(case, tuple) else (case.args, case.options)
         yield f"case {number}", compare(kernel, reference, tuple(args), options, _tolerances(info))
@@ -158,7 +169,7 @@ def _drawn_cases(kernel: Kernel, info: EntryPointInfo, variant: Variant) -> Comp
 
     assert info.contract is not None
     op, program, rng = OpInfo(info, info.contract), program_of(kernel), numpy.random.default_rng(0)
-    reference = _author_function(info, variant, info.reference)
+    reference = _author_function(info, variant, info.reference, [parameter.name for parameter in kernel.parameters])
     for values in Drawer(op, variant, make_plan(op, program), rng).calls():
         shapes = [f"{name} of shape {layout.shape}" for name, layout in values.layouts.items()]
         case = ", ".join([*shapes, *(f"{name}={scalar!r}" for name, scalar in values.scalars.items())])

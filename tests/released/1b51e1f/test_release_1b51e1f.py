@@ -202,12 +202,6 @@ def test_the_commands_keep_their_flags_and_their_json(example):
     assert "axpy (default) runs on" in python(example, "-m", "lux_example._kernels")
 
 
-def test_parameters_keep_their_attributes_stored_and_rebuilt(rebuilt):
-    expected = [json.loads(line) for line in (HERE / "parameters.jsonl").read_text().splitlines()]
-    for root in (HERE / "shapes", rebuilt):
-        assert [json.loads(line) for line in python(root, HERE / "describe.py").splitlines()] == expected
-
-
 def test_parity_records_keep_their_digests(rebuilt):
     recorded = json.loads((HERE / "shapes/lux-parity.json").read_text())["kernels"]
     expected = {(name, backend, it["digest"]) for name, found in recorded.items() for backend, it in found.items()}

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
-import sys
 from weakref import WeakValueDictionary
 
+from ...interop.current_stream import current_stream
 from ...model import targets
 from ...model.errors import ArgumentError, BackendUnavailable, CompileError, LaunchError, LuxError
 from ..device import Device
 from . import driver, streams
 from .context import Context, Owned
 from .driver import call
+from .holdings import Kept
 from .program import CudaProgram
 
 TYPE_CHECKING = False
@@ -39,7 +40,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_devices.clear)
 
 
-def open_device(wanted: Any) -> Device:
+def open_device(wanted: Any) -> CudaDevice:
     count = driver.device_count()
     ordinal = driver.current_device() if wanted is None else wanted
     if not isinstance(ordinal, int) or not 0 <= ordinal < count:
@@ -64,6 +65,7 @@ class CudaDevice(Device):
         self.is_always_the_default = driver.device_count() == 1
         # The kernels of one binary share its module, and so its device variables.
         self._modules: WeakValueDictionary[bytes, Owned] = WeakValueDictionary()
+        self._kept = Kept()
 
     def describe(self) -> str:
         import cuda.bindings
@@ -86,7 +88,7 @@ class CudaDevice(Device):
         return known_targets.nearest(request)
 
     def load(self, compiled: Compiled, signature: Signature, info: KernelInfo) -> Program:
-        with self.context:
+        with self.context.primary:
             module = self._modules.get(compiled.data)
             if module is None:
                 module = self._modules.setdefault(compiled.data, self._load_module(compiled, info.path))
@@ -95,7 +97,8 @@ class CudaDevice(Device):
                 context=self.context,
                 max_shared_bytes=self.max_shared_bytes,
                 module=module,
-                variables=compiled.variables,
+                compiled=compiled,
+                kept=self._kept,
                 signature=signature,
                 info=info,
             )
@@ -109,7 +112,7 @@ class CudaDevice(Device):
     def allocate(self, nbytes: int) -> tuple[int, Owned | None]:
         if not nbytes:
             return 0, None
-        with self.context:
+        with self.context.primary:
             status, pointer = driver.api().cuMemAlloc(nbytes)
         if status:
             raise LaunchError(f"{self.name} cannot allocate {nbytes:,} bytes: {driver.explain(status)}")
@@ -121,16 +124,18 @@ class CudaDevice(Device):
         return nbytes + -nbytes % step
 
     def write(self, memory: int, array: Any) -> None:
-        with self.context:
-            # Launches on any stream may be using the memory, and may use it next.
-            call("cuCtxSynchronize")
-            call("cuMemcpyHtoD", memory, array.ctypes.data, array.nbytes)
-            call("cuStreamSynchronize", 0)
+        self._copy_and_wait("cuMemcpyHtoDAsync", memory, array.ctypes.data, array.nbytes)
 
     def read(self, memory: int, array: Any) -> None:
+        self._copy_and_wait("cuMemcpyDtoHAsync", array.ctypes.data, memory, array.nbytes)
+
+    def _copy_and_wait(self, function: str, target: int, source: int, nbytes: int) -> None:
+        """All work on device arrays is ordered with the default stream, so no other stream need be disturbed."""
+        if self.context.is_green():  # That has a default stream of its own.
+            self.synchronize()
         with self.context:
-            call("cuCtxSynchronize")
-            call("cuMemcpyDtoH", array.ctypes.data, memory, array.nbytes)
+            call(function, target, source, nbytes, streams.explicit(0))
+            call("cuStreamSynchronize", streams.explicit(0))
 
     def upload(self, view: ArrayView, array: Any) -> None:
         self.write(view.memory, array)
@@ -154,45 +159,52 @@ class CudaDevice(Device):
         return commands.replay_of(self.context, captured)
 
     def run(self, command: Command) -> None:
-        if _pytorch_is_making_a_graph():
+        order = streams.Streams(None, command.views, self.context)
+        stream, others = order.choose()
+        if self.is_in_a_graph_capture(stream):
             raise LaunchError(
-                "torch.cuda.graph cannot keep a fill or a copy of a device array, which goes to the default stream: "
+                "torch.cuda.graph, or another library's capture, cannot keep a fill or a copy of a device array: "
                 "do it to `torch.from_dlpack(array)`, or use lux.capture"
             )
         with self.context:
-            command.enqueue(0)
+            order.before_launch(stream, others)
+            command.enqueue(streams.explicit(stream))
+            order.after_launch(stream, others)
 
     def clear(self, view: ArrayView, stream: int) -> None:
-        if not streams.is_other(stream):
-            super().clear(view, stream)
-            return
+        """An op clears its outputs inside `lux.capture` in another way."""
+        stream = stream or (current_stream(self.native) if view.stream else 0)
         if view.stream:
             streams.wait_for_default(self.context, stream)
         with self.context:
-            call("cuMemsetD8Async", view.address, 0, view.nbytes, stream)
+            call("cuMemsetD8Async", view.address, 0, view.nbytes, streams.explicit(stream))
         if view.stream:
             streams.make_default_wait(self.context, stream)
 
     def make_stream_wait(self, stream: int) -> None:
         streams.wait_for_default(self.context, stream)
 
-    def is_in_a_graph_capture(self, stream: int) -> bool:
+    def is_in_a_graph_capture(self, stream: int | None) -> bool:
+        stream = current_stream(self.native) if stream is None else stream
+        if not streams.is_other(stream):
+            return False
         with self.context:
-            return streams.is_other(stream) and streams.is_capturing(stream)
+            return streams.is_capturing(stream)
 
     def synchronize(self) -> None:
-        with self.context:
+        with self.context.primary:  # It waits for its green contexts too.
             (status,) = driver.api().cuCtxSynchronize()
         if status:
             raise LaunchError(f"work on {self.name} has failed: {driver.explain(status)}")
 
+    def empty_cache(self) -> None:
+        from . import graphs
+
+        graphs.release_unused()
+        super().empty_cache()
+
     def multiprocessors(self) -> int:
-        return self.context.device_attribute("MULTIPROCESSOR_COUNT")
-
-
-def _pytorch_is_making_a_graph() -> bool:
-    torch = sys.modules.get("torch")
-    return bool(torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+        return self.context.multiprocessors()
 
 
 def _load_error(status: Any, compiled: Compiled, path: str) -> LuxError:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _ReturnsStatus = ctypes.CFUNCTYPE(ctypes.c_int)
+_WITH_THE_LEGACY_STREAM = 1  # CU_GET_PROC_ADDRESS_LEGACY_STREAM
 
 
 @cache
@@ -75,7 +76,17 @@ def version() -> str:
 
 
 def current_context() -> int:
-    return int(call("cuCtxGetCurrent"))
+    _, context = api().cuCtxGetCurrent()
+    return int(context or 0)
+
+
+def current_green_context() -> int:
+    """Return it, or 0 if the current context is none."""
+    try:
+        status, green = api().cuStreamGetGreenCtx(0)
+    except (AttributeError, RuntimeError):  # They came with CUDA 12.4.
+        return 0
+    return 0 if status else int(green)
 
 
 def current_device() -> int:
@@ -95,7 +106,7 @@ def device_at(address: int) -> int | None:
 
 def address_of(name: str) -> int:
     """Of a function as it is in CUDA 12, to be called with no binding in between."""
-    return int(call("cuGetProcAddress", name.encode(), 12000, 0)[0])
+    return int(call("cuGetProcAddress", name.encode(), 12000, _WITH_THE_LEGACY_STREAM)[0])
 
 
 @cache

@@ -33,6 +33,7 @@ class ArgumentWriter(LaunchWriter):
         self.is_empty = is_empty
         self.current_streams: dict[object, str] = {}  # An expression for each library among the arrays.
         self.has_device_arrays = False
+        self.tensors: dict[str, bool] = {}  # By the variable of each of PyTorch's, whether it is written.
         self._values: list[tuple[int, str, str]] = []
         self._arrays: dict[str, Attributes] = {}  # Those that have been read, by their variables.
         self._shared_bytes: dict[int, list[str]] = {}  # By offset, what each bit-field adds to that byte.
@@ -104,9 +105,11 @@ class ArgumentWriter(LaunchWriter):
         if array is not argument:
             self.require_class(name, type(argument))
             checks, name = slot.pointer_checks(), self.variable(f"{name}.array")
-        self.write_checks(checks, self._write_array(name, offset, array, view))
+        self.write_checks(checks, self._write_array(name, slot, offset, array, view))
 
-    def _write_array(self, name: str, offset: int, array: Any, view: ArrayView) -> Attributes:
+    def _write_array(self, name: str, slot: Slot, offset: int, array: Any, view: ArrayView) -> Attributes:
+        if cuda_arrays.library_of(array) == "torch":
+            self.tensors[name] = self.tensors.get(name, False) or slot.is_written
         attributes = self._arrays.get(name) or self.read_array(name, array, view)
         self._values.append((offset, "Q", str(attributes["address"])))
         return attributes
@@ -149,7 +152,7 @@ class ArgumentWriter(LaunchWriter):
 
     def _write_strided(self, name: str, slot: Slot, type_: Strided, offset: int, array: Any, view: ArrayView) -> None:
         """For arrays of the sample's rank."""
-        attributes = self._write_array(name, offset + type_.address_at, array, view)
+        attributes = self._write_array(name, slot, offset + type_.address_at, array, view)
         sizes = [self.variable(size) for size in self.axes(attributes, "shape", view.rank)]
         strides = [self.variable(stride) for stride in self.axes(attributes, "element_strides", view.rank)]
         self.write_checks(slot.checks, attributes | _layout_attributes(sizes, strides))

@@ -19,6 +19,7 @@ import struct
 from functools import lru_cache, partial
 
 from ...interop import cuda_objects
+from ...interop.current_stream import current_stream
 from ...launch import scope
 from ...launch.checked import default_block
 from ...launch.fast_source import NoFastPath
@@ -34,8 +35,10 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ...launch.checked import Launch
-    from ...launch.program import Call, Program
+    from ...launch.program import Call, Program, Step
     from .function import Function
+    from .holdings import Holdings
+    from .streams import Streams
 
 # Holding `module` keeps it loaded, should another thread close the kernel meanwhile.
 # Each launch takes a buffer from the pool for itself, so that no thread sees another's arguments.
@@ -57,6 +60,20 @@ def launch({parameters}):
     pool.append(buffer)
     {after}
 """
+_BOUND_TEMPLATE = """\
+def launch():
+    try:
+        buffer = {conditions} and buffer_for({stream})
+    except Exception:
+        buffer = None
+    if not buffer:
+        return fallback()
+    {before}
+    if status := driver_launch(*buffer[1]):
+        recover(status, buffer)
+    {after}
+"""
+_MAX_STREAMS = 16  # For which a bound launch keeps a buffer.
 _ABSENT = object()  # The default of each argument, so that a call with too few reaches the checked path.
 _SIZE_OPTIONS = ("threads", "grid", "block")
 
@@ -67,7 +84,34 @@ def generate(writer: CudaWriter, fallback: Call, follows_environment: bool) -> C
     for name, slot, argument in zip(names, writer.program.plan.slots, writer.sample.args, strict=True):
         writer.write_argument(name, slot, slot.offset, argument)
     writer.write_options(follows_environment)
-    return writer.launch_function(fallback)
+    return writer.launch_function(_write_tensors(writer, writer.tensors), fallback)
+
+
+def generate_bound(writer: CudaWriter, block: bytes, streams: Streams, fallback: Step) -> Step:
+    """For a bound launch, whose parameters and sizes are in `block`. `fallback` keeps its arguments alive."""
+    writer.conditions.append(f"not {writer.constant(open_captures)}")
+    is_written = {}
+    if tensors := writer.sample.tensors:
+        for tensor, address in tensors.addresses:
+            writer.conditions.append(f"{writer.constant(tensor.data_ptr)}() == {address}")
+            is_written[writer.constant(tensor)] = id(tensor) in map(id, tensors.written)
+    after = _write_tensors(writer, is_written)
+    writer.has_device_arrays = bool(streams.device_arrays)
+    if streams.libraries:
+        stream = f"{writer.constant(streams.libraries[0])}({writer.ordinal})"
+    else:
+        stream = writer.constant(streams.choose()[0])
+    return writer.bound_function(block, writer.write_stream(stream), after, fallback)
+
+
+def _write_tensors(writer: CudaWriter, is_written: dict[str, bool]) -> list[str]:
+    """Add the conditions for these variables, which hold PyTorch's tensors. Return what follows the launch."""
+    if not is_written:
+        return []
+    from ...interop import torch_launch
+
+    writer.conditions += torch_launch.no_gradients_source(list(is_written), writer.constant)
+    return torch_launch.mark_written_source([name for name in is_written if is_written[name]], writer.constant)
 
 
 def _present(*values: Any) -> list[Any]:
@@ -86,14 +130,15 @@ def _is_constant(expression: str) -> bool:
 class CudaWriter(ArgumentWriter):
     """Adds the launch options and the environment to what the arguments need."""
 
-    def __init__(self, program: Program, function: Function, sample: Launch) -> None:
+    def __init__(self, program: Program, function: Function, holdings: Holdings, sample: Launch) -> None:
         super().__init__(program, sample.options.is_empty)
         self.program = program
         self.sample = sample
         self._function = function
+        self._holdings = holdings
         self._config_layout = ""
         self._config_values: list[str] = []
-        self._stream_to_order: str | None = None  # Its variable, if device arrays may be used on another than theirs.
+        self._stream = "0"  # The variable of the launch's stream.
 
     def _positional(self) -> list[str]:
         return [f"a{position}" for position in range(len(self.sample.args) - len(self.sample.names))]
@@ -104,7 +149,7 @@ class CudaWriter(ArgumentWriter):
         self.conditions.append(f"not more and len(rest) == {len(names)}" if names else "not (more or rest)")
         return self._positional() + [self.variable(f"rest[{self.constant(name)}]") for name in names]
 
-    def launch_function(self, fallback: Call) -> Call:
+    def launch_function(self, after: list[str], fallback: Call) -> Call:
         positional, options = self._positional(), self.sample.options.given
         self.constants |= {"fallback": fallback, "ABSENT": _ABSENT, "present": _present}
         by_position = [*(f"{name}=ABSENT" for name in positional), "/"] if positional else []
@@ -117,7 +162,7 @@ class CudaWriter(ArgumentWriter):
             f"return fallback(*present({given}), *more, {forwarded}, **rest)",
         ]
         parameters = ", ".join((*by_position, "*more", *by_name, "**rest"))
-        return self._python_function(parameters, declining, before=[], after=[])
+        return self._python_function(parameters, declining, before=[], after=after)
 
     def op_function(
         self, fallback: Callable[..., Any] | None, before: list[str], after: list[str], result: str
@@ -130,7 +175,7 @@ class CudaWriter(ArgumentWriter):
     ) -> Callable[..., Any]:
         """The lines of `declining` run if a condition fails, and must return. The others run around the launch."""
         plan, function = self.program.plan, self._function
-        before, after = self.with_stream_order(before, after)
+        before, after = self.around_the_launch(before, after)
         layout, values = launch_buffer.parameter_layout(plan, self.values())
         source = _TEMPLATE.format(
             parameters=parameters,
@@ -140,20 +185,35 @@ class CudaWriter(ArgumentWriter):
             before="\n    ".join(before),
             after="\n    ".join(after),
         )
-        namespace = {
-            **self.constants,
-            "program": self.program,
-            "pool": [],
-            "new_buffer": partial(launch_buffer.new, plan, function.pointer, self.sample.geometry),
-            "pack": struct.Struct(layout + self._config_layout).pack_into,
-            "driver_launch": function.driver_launch(),
-            "recover": function.recover,
-        }
+        return self._defined(
+            source,
+            program=self.program,
+            pool=[],
+            new_buffer=partial(launch_buffer.new, plan, function.pointer, self.sample.geometry),
+            pack=struct.Struct(layout + self._config_layout).pack_into,
+        )
+
+    def bound_function(self, block: bytes, stream: str, after: list[str], fallback: Step) -> Step:
+        before, after = self.around_the_launch([], after)
+        source = _BOUND_TEMPLATE.format(
+            conditions=" and ".join(self.conditions),
+            stream=stream,
+            before="\n    ".join(before),
+            after="\n    ".join(after),
+        )
+        new_buffer = partial(
+            launch_buffer.with_block, self.program.plan, self._function.pointer, self.sample.geometry, block
+        )
+        return self._defined(source, buffer_for=lru_cache(_MAX_STREAMS)(new_buffer), fallback=fallback)
+
+    def _defined(self, source: str, **names: Any) -> Callable[..., Any]:
+        launching = {"driver_launch": self._function.driver_launch(), "recover": self._function.recover}
+        namespace: dict[str, Any] = self.constants | launching | names
         exec(_compiled(source), namespace)
-        fast_path: Call = namespace["launch"]
+        function: Call = namespace["launch"]
         # The interpreter tunes a code object to one namespace, so kernels with equal source must not share one.
-        fast_path.__code__ = fast_path.__code__.replace()
-        return fast_path
+        function.__code__ = function.__code__.replace()
+        return function
 
     def write_options(self, follows_environment: bool) -> None:
         options, geometry = self.sample.options, self.sample.geometry
@@ -177,9 +237,7 @@ class CudaWriter(ArgumentWriter):
         }
         varying = {key: None if _is_constant(source) else source for key, source in attributes.items()}
         self.write_checks(self.program.plan.checks_with(options.cluster), varying)
-        stream = self.stream(is_given=geometry.stream is not None)
-        if self.has_device_arrays and stream != "0":
-            stream = self._stream_to_order = self.variable(stream)
+        stream = self.write_stream(self.stream(is_given=geometry.stream is not None))
         self.write_config([*grid, *block, shared], stream)
         self.write_environment(follows_environment)
 
@@ -239,15 +297,32 @@ class CudaWriter(ArgumentWriter):
         current_streams = self.current_streams.values()
         if len(current_streams) > 1:
             raise NoFastPath  # The libraries' streams need ordering.
-        return next(iter(current_streams), "0")
+        return next(iter(current_streams), f"{self.constant(current_stream)}({self.ordinal})")
 
-    def with_stream_order(self, before: list[str], after: list[str]) -> tuple[list[str], list[str]]:
-        """The expressions around the launch, and around those what orders it with the default stream."""
-        stream, context = self._stream_to_order, self._function.context
-        if stream is None:
-            return before, after
-        wait, hand_back = (self.constant(partial(order, context)) for order in (wait_for_default, make_default_wait))
-        return [f"{stream} and {wait}({stream})", *before], [f"{stream} and {hand_back}({stream})", *after]
+    def write_stream(self, expression: str) -> str:
+        """Return the variable of the launch's stream. A launch that a graph must keep things for is declined."""
+        stream = self._stream = self.variable(expression)
+        holdings = self.constant(self._holdings)
+        is_plain = f"{holdings}.is_plain_on({stream}, {self.has_device_arrays})"
+        if not self.has_device_arrays:
+            is_plain = f"{holdings}.is_pinned or {is_plain}"
+        self.conditions.append(f"(not {stream} or {is_plain})")
+        if self._holdings.variables:
+            self.conditions.append(f"not {self.constant(self._holdings.variables)}.problem")
+        return stream
+
+    def around_the_launch(self, before: list[str], after: list[str]) -> tuple[list[str], list[str]]:
+        """Add to these expressions what copies its variables, and what orders it with the default stream."""
+        stream, context = self._stream, self._function.context
+        first, last = [], []
+        if self.has_device_arrays:
+            first.append(f"{stream} and {self.constant(partial(wait_for_default, context))}({stream})")
+            last.append(f"{stream} and {self.constant(partial(make_default_wait, context))}({stream})")
+        if self._holdings.variables:
+            variables = self.constant(self._holdings.variables)
+            first.append(f"{variables}.away and {variables}.copy_in({stream})")
+            last.insert(0, f"{variables}.away and {variables}.copy_out({stream})")
+        return [*first, *before], [*last, *after]
 
     def write_config(self, sizes: list[str], stream: str) -> None:
         """The constant sizes at the end go as one value, since each value has its cost."""

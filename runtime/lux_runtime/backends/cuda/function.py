@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _DEFAULT_SHARED_BYTES = 48 << 10  # A function that needs more must opt in.
 _MAX_PORTABLE_CLUSTER = 8  # Likewise.
-_WRONG_CONTEXT_STATUSES = (201, 400)  # CUDA_ERROR_INVALID_CONTEXT and CUDA_ERROR_INVALID_HANDLE
+WRONG_CONTEXT_STATUSES = (201, 400)  # CUDA_ERROR_INVALID_CONTEXT and CUDA_ERROR_INVALID_HANDLE
 
 
 class Function:
@@ -42,7 +42,7 @@ class Function:
         return int(call("cuFuncGetAttribute", _attribute_key(name), self._handle))
 
     def _set_attribute(self, name: str, value: int) -> None:
-        with self.context:
+        with self.context.primary:
             call("cuFuncSetAttribute", self._handle, _attribute_key(name), value)
 
     def opt_in(self, geometry: Geometry) -> None:
@@ -62,7 +62,7 @@ class Function:
         if threads > self.max_threads or shared > self.max_dynamic_shared_bytes:
             return 0
         self.opt_in(geometry)
-        with self.context:
+        with self.context.primary:
             return int(call("cuOccupancyMaxActiveBlocksPerMultiprocessor", self._handle, threads, shared))
 
     def driver_launch(self) -> Callable[..., int]:
@@ -78,17 +78,17 @@ class Function:
 
     def recover(self, status: int, buffer: LaunchBuffer) -> None:
         """After a failed launch. The driver refuses one in the wrong context, and that one is repeated."""
-        if status in _WRONG_CONTEXT_STATUSES:
+        if status in WRONG_CONTEXT_STATUSES:
             status = self._launch_in_context(*buffer[1])
+        self.check(status)
+
+    def check(self, status: int) -> None:
         if status:
-            self.fail(status)
+            raise LaunchError(f"{self._label}: the launch failed: {driver.explain(status)}")
 
-    def fail(self, status: int) -> None:
-        raise LaunchError(f"{self._label}: the launch failed: {driver.explain(status)}")
-
-    def handles(self) -> tuple[int, int]:
-        """The driver's, of its context and of itself."""
-        return int(self.context.handle), int(self._handle)
+    @property
+    def address(self) -> int:
+        return int(self._handle)
 
     def launch(self, buffer: LaunchBuffer) -> None:
         if status := self.driver_launch()(*buffer[1]):

@@ -118,3 +118,11 @@ def filled(
     sizes = *geometry.grid, *geometry.block, geometry.shared
     struct.pack_into(f"<{_CONFIG_HEAD}", memory, plan.parameter_bytes, *sizes, stream)
     return buffer
+
+
+def with_block(plan: LaunchPlan, function: Any, geometry: Geometry, block: bytes, stream: int) -> LaunchBuffer:
+    """`block` is the part that `varying_bytes` counts."""
+    memory, _ = buffer = new(plan, function, geometry)
+    memory[: len(block)] = block
+    struct.pack_into("<Q", memory, plan.parameter_bytes + _STREAM_AT, stream)
+    return buffer

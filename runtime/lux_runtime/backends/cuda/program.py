@@ -8,13 +8,12 @@ from ...launch.images import is_on_host
 from ...launch.launcher import untraced
 from ...launch.plan import make_plan
 from ...launch.program import Program
-from ...model import dtypes
-from ...model.errors import KernelNotFound
 from ...model.signature import Pointer, Strided
-from . import driver, launch_buffer
+from . import launch_buffer
 from .arguments import CudaReader, address_bytes
 from .function import Function
-from .streams import Streams, make_default_wait, wait_for_default
+from .holdings import Holdings
+from .streams import Streams, is_capturing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,14 +22,16 @@ if TYPE_CHECKING:
     from ...launch.device_array import DeviceArray
     from ...launch.plan import LaunchPlan
     from ...launch.program import Call, Step
-    from ...model.compilation import Variables
+    from ...model.compilation import Compiled
     from ...model.description import KernelInfo
     from ...model.signature import Field, Signature
     from .commands import Command
     from .context import Context, Owned
     from .fast_path import CudaWriter
+    from .holdings import Kept
     from .launch_buffer import LaunchBuffer
     from .native.writer import NativeWriter
+    from .variables import KernelVariables
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK_Z = 64
@@ -84,21 +85,22 @@ class CudaProgram(Program):
         context: Context,
         max_shared_bytes: int,
         module: Owned,
-        variables: Variables,
+        compiled: Compiled,
+        kept: Kept,
         signature: Signature,
         info: KernelInfo,
     ) -> None:
         label = f"{info.label} on {device.backend}"
         self._context = context
-        self._variables = variables
         self._function = Function(context, module, signature.symbol, label, max_shared_bytes)
         plan = _plan(label, device, self._function, signature, info)
         reader = CudaReader(context.ordinal)
         super().__init__(device=device, info=info, signature=signature, plan=plan, reader=reader, code=module)
+        self.holdings = Holdings(self, context, compiled, kept)
 
     def registers(self) -> int:
         _module = self.open_code()
-        with self._context:
+        with self._context.primary:
             return self._function.attribute("NUM_REGS")
 
     def shared_bytes(self) -> int:
@@ -109,26 +111,12 @@ class CudaProgram(Program):
         return self._function.occupancy(geometry)
 
     def variable(self, name: str) -> DeviceArray:
-        from ...launch.array_types import array_type
-        from ...launch.device_array import DeviceVariable
+        _module = self.open_code()
+        return self.holdings.variable(name)
 
-        module = self.open_code()
-        symbol, dtype_name = self._find_variable(name)
-        with self._context:
-            status, address, nbytes = driver.api().cuModuleGetGlobal(module.handle, symbol.encode())
-        if status:
-            listed = f"; it has {', '.join(full for full, _, _ in self._variables)}" if self._variables else ""
-            raise KernelNotFound(f"{self.plan.label} has no device variable {name!r}{listed}")
-        dtype = dtypes.to_numpy(dtype_name)
-        return DeviceVariable(self.device, int(address), array_type(nbytes // dtype.itemsize, dtype), owner=module)
-
-    def _find_variable(self, name: str) -> tuple[str, str]:
-        """Its symbol and its dtype. A namespace may be left out where that is not ambiguous."""
-        known = {full_name: (symbol, dtype) for full_name, symbol, dtype in self._variables}
-        matches = [name] if name in known else [full_name for full_name in known if full_name.endswith(f"::{name}")]
-        if len(matches) > 1:
-            raise KernelNotFound(f"{self.plan.label} has {' and '.join(matches)}; give the namespace of {name!r}")
-        return known[matches[0]] if matches else (name, "uint8")  # A bare binary lists none.
+    def close(self) -> None:
+        self.holdings.release()
+        super().close()
 
     def fast_path(self, sample: Launch, fallback: Call, follows_environment: bool) -> Call | None:
         from ...launch.fast_source import first_made
@@ -140,7 +128,7 @@ class CudaProgram(Program):
         from .fast_path import CudaWriter
 
         self._function.opt_in(sample.geometry)  # An empty sample has not done so.
-        return [*self._native_writers(sample), CudaWriter(self, self._function, sample)]
+        return [*self._native_writers(sample), CudaWriter(self, self._function, self.holdings, sample)]
 
     def _native_writers(self, sample: Launch) -> list[NativeWriter]:
         """One, or none."""
@@ -151,7 +139,7 @@ class CudaProgram(Program):
             return []
         from .native.writer import NativeWriter
 
-        return [NativeWriter(launcher, self, self._function, sample)]
+        return [NativeWriter(launcher, self, self._function, self.holdings, sample)]
 
     def launcher(self) -> str:
         from .native import loading
@@ -160,49 +148,68 @@ class CudaProgram(Program):
 
     def bind_for_reuse(self, launch: Launch) -> Step:
         from ...launch.fast_source import first_made
+        from .fast_path import generate_bound
 
         step = self.bind(launch)
-        if launch.options.is_empty:
-            return step
-        placed, streams, is_direct = self._placed(launch)
-        if not is_direct or streams.may_leave_the_default:
-            return step
-
-        def natively(writer: NativeWriter) -> Step:
-            memory, _ = self._buffer(launch, placed, stream=0)
-            block = bytes(memory[: launch_buffer.varying_bytes(self.plan)])
-            if streams.libraries:
-                stream = f"{writer.constant(streams.libraries[0])}({self._context.ordinal})"
-            else:
-                stream = writer.constant(streams.choose()[0])
-            return writer.bound_function(block, stream, fallback=step)
-
-        return first_made(self._native_writers(launch), natively) or step
-
-    def _placed(self, launch: Launch) -> tuple[list[Placed], Streams, bool]:
-        """Its values, its streams, and whether it has nothing to copy and no streams to order."""
         placed = placed_values(self.plan, launch)
         values = [value for _, _, value in placed]
         streams = Streams(launch.geometry.stream, values, self._context)
-        return placed, streams, not (streams.need_ordering or any(map(is_on_host, values)))
+        if launch.options.is_empty or streams.need_ordering or any(map(is_on_host, values)):
+            return step
+        memory, _ = self._buffer(launch, placed, stream=0)
+        block = bytes(memory[: launch_buffer.varying_bytes(self.plan)])
+        writers = self.launch_writers(launch)
+        return first_made(writers, lambda writer: generate_bound(writer, block, streams, fallback=step)) or step
 
     def _bind(self, code: Owned, launch: Launch) -> Step:
         self._function.opt_in(launch.geometry)
-        placed, streams, is_direct = self._placed(launch)
-        if not is_direct:
-            return self._ordered_step(launch, placed, streams)
-        step = self._direct_step(launch, placed, streams)
-        return self._in_order_with_default(step, streams) if streams.may_leave_the_default else step
+        placed = placed_values(self.plan, launch)
+        values = [value for _, _, value in placed]
+        streams = Streams(launch.geometry.stream, values, self._context)
+        variables = self.holdings.variables
+
+        def launch_in_order(stream: int, others: set[int], on_device: list[Placed]) -> None:
+            streams.before_launch(stream, others)
+            streams.keep_if_captured(stream, [code, variables])
+            self._enqueue(self._buffer(launch, on_device, stream), stream, variables)
+            streams.after_launch(stream, others)
+
+        @untraced
+        def step() -> None:
+            if variables:
+                variables.check()
+            stream, others = streams.choose()
+            with self._context:
+                if not any(map(is_on_host, values)):
+                    return launch_in_order(stream, others, placed)
+                from .staging import Staging
+
+                with Staging(stream) as staging:
+                    launch_in_order(stream, others, staging.upload(placed))
+                    return staging.copy_back()
+
+        return step
+
+    def _enqueue(self, buffer: LaunchBuffer, stream: int, variables: KernelVariables | None) -> None:
+        if variables is None:
+            self._function.launch(buffer)
+            return
+        if is_capturing(stream):
+            variables.settle()
+        variables.copy_in(stream)
+        self._function.launch(buffer)
+        variables.copy_out(stream)
 
     def _command(self, code: Owned, launch: Launch) -> Command:
         from .commands import Command
 
-        placed = placed_values(self.plan, launch)
+        placed, variables = placed_values(self.plan, launch), self.holdings.variables
 
         def enqueue(stream: int) -> None:
-            self._function.launch(self._buffer(launch, placed, stream))
+            self._enqueue(self._buffer(launch, placed, stream), stream, variables)
 
-        return Command(enqueue, [value for _, _, value in placed], kept=(code, launch))
+        values = [value for _, _, value in placed]
+        return Command(enqueue, values, kept=(code, launch), tensors=launch.tensors, variables=variables)
 
     def _buffer(self, launch: Launch, placed: list[Placed], stream: int) -> LaunchBuffer:
         packed = [
@@ -210,44 +217,3 @@ class CudaProgram(Program):
             for offset, _, value in placed
         ]
         return launch_buffer.filled(self.plan, self._function.pointer, launch.geometry, packed, stream)
-
-    def _ordered_step(self, launch: Launch, placed: list[Placed], streams: Streams) -> Step:
-        from .staging import Staging
-
-        @untraced
-        def step() -> None:
-            stream, others = streams.choose()
-            with self._context, Staging(stream) as staging:
-                uploaded = staging.upload(placed)
-                streams.before_launch(stream, others)
-                self._function.launch(self._buffer(launch, uploaded, stream))
-                streams.after_launch(stream, others)
-                staging.copy_back()
-
-        return step
-
-    def _in_order_with_default(self, step: Step, streams: Streams) -> Step:
-        @untraced
-        def ordered() -> None:
-            stream, _ = streams.choose()
-            wait_for_default(self._context, stream)
-            step()
-            make_default_wait(self._context, stream)
-
-        return ordered
-
-    def _direct_step(self, launch: Launch, placed: list[Placed], streams: Streams) -> Step:
-        """With nothing to copy and no streams to order, a launch is one driver call on a buffer made beforehand."""
-        function, ordinal = self._function, self._context.ordinal
-        current_stream = streams.libraries[0] if streams.libraries else None
-        stream, _ = streams.choose()
-        buffer = self._buffer(launch, placed, stream)
-        driver_launch, arguments = function.driver_launch(), buffer[1]
-
-        def step() -> None:
-            if current_stream is not None and current_stream(ordinal) != stream:
-                function.launch(self._buffer(launch, placed, current_stream(ordinal)))
-            elif status := driver_launch(*arguments):
-                function.recover(status, buffer)
-
-        return step

@@ -8,10 +8,10 @@ from functools import partial
 from ...interop import host
 from ...interop.view import ArrayView
 from ...launch.images import HostImage
-from ...model.signature import Opaque, is_writable
 from . import driver, images
 from .arguments import address_bytes
 from .driver import call
+from .streams import explicit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class Staging(ExitStack):
 
     def __init__(self, stream: int) -> None:
         super().__init__()
-        self._stream = stream
+        self._stream = explicit(stream)
         self._addresses: dict[tuple[int, int], int] = {}  # An array that is given twice is one on the device too.
         self._copies_back: list[Callable[[], object]] = []
         self._has_uploads = False
@@ -38,9 +38,7 @@ class Staging(ExitStack):
             if isinstance(value, HostImage):
                 value = address_bytes(self._upload_image(value))
             elif isinstance(value, ArrayView) and value.is_numpy:
-                # A bare binary does not say what it writes.
-                may_be_written = is_writable(slot.parameter.type) or isinstance(slot.parameter.type, Opaque)
-                value = address_bytes(self._upload_array(value.memory, may_be_written and value.writable))
+                value = address_bytes(self._upload_array(value.memory, slot.is_written and value.writable))
             uploaded.append((offset, slot, value))
         return uploaded
 

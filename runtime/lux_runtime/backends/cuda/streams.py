@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from ...interop.current_stream import current_stream
 from ...interop.view import LEGACY_STREAM, ArrayView
+from ...launch.images import is_on_host
 from . import driver
 from .driver import call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
 
     from .context import Context
@@ -19,26 +22,25 @@ class Streams:
     def __init__(self, given: int | None, values: list[Any], context: Context) -> None:
         self._context = context
         self._given = given
-        streams = [value.stream for value in values if isinstance(value, ArrayView) and value.stream]
+        views = [value for value in values if isinstance(value, ArrayView)]
+        streams = [view.stream for view in views if view.stream]
         # With `stream=`, ordering against a library's current stream is the caller's business.
         libraries = [stream.current for stream in streams if stream.current and self._given is None]
         self.libraries = list(dict.fromkeys(libraries))
         self._exported = [stream for stream in streams if not (stream.current or stream.is_default)]
-        self._has_device_arrays = any(stream.is_default for stream in streams)
+        self.device_arrays = [view.array for view in views if view.stream and view.stream.is_default]
+        names_a_stream = given is not None or libraries or any(stream.pending for stream in self._exported)
+        if not names_a_stream and not any(map(is_on_host, values)):
+            self.libraries = [current_stream]
 
     @property
     def need_ordering(self) -> bool:
         """Against each other. The default stream is another matter."""
         return len(self.libraries) > 1 or bool(self._exported)
 
-    @property
-    def may_leave_the_default(self) -> bool:
-        """Whether device arrays may be used on another stream than theirs."""
-        return self._has_device_arrays and bool(self.libraries or self._exported or is_other(self._given or 0))
-
     def choose(self) -> tuple[int, set[int]]:
         """The stream for a launch now: the given one, or else the first that an array names. And the others."""
-        named = [current_stream(self._context.ordinal) for current_stream in self.libraries]
+        named = [library(self._context.ordinal) for library in self.libraries]
         named += filter(None, [stream.pending() for stream in self._exported if stream.pending])
         if self._given is not None:
             chosen = self._given
@@ -54,18 +56,33 @@ class Streams:
                 stream.announce(chosen)
         for other in others:
             _wait(chosen, on=other)
-        if self._has_device_arrays:
+        if self.device_arrays:
             wait_for_default(self._context, chosen)
+
+    def keep_if_captured(self, chosen: int, used: Iterable[object]) -> None:
+        """Let a graph that is being captured keep these things, and the device arrays."""
+        if not is_capturing(chosen):
+            return
+        from . import graphs
+
+        for array in self.device_arrays:
+            _ = array.native  # The graph will use it on any stream, as a library that it is handed over to may.
+        graphs.keep(chosen, (*used, *self.device_arrays))
 
     def after_launch(self, chosen: int, others: set[int]) -> None:
         """Later work on the other streams waits for the launch."""
         for other in others:
             _wait(other, on=chosen)
-        if self._has_device_arrays:
+        if self.device_arrays:
             make_default_wait(self._context, chosen)
         must_finish = any(stream.must_finish for stream in self._exported)
         if must_finish and not is_capturing(chosen):
-            call("cuStreamSynchronize", chosen)
+            call("cuStreamSynchronize", explicit(chosen))
+
+
+def explicit(stream: int) -> int:
+    """Return the handle to give cuda-bindings, which can be set to take 0 for each thread's own stream."""
+    return stream or LEGACY_STREAM
 
 
 def is_other(stream: int) -> bool:
@@ -74,7 +91,7 @@ def is_other(stream: int) -> bool:
 
 
 def is_capturing(stream: int) -> bool:
-    return bool(int(call("cuStreamIsCapturing", stream)))
+    return is_other(stream) and bool(int(call("cuStreamIsCapturing", stream)))
 
 
 def wait_for_default(context: Context, stream: int) -> None:
@@ -97,7 +114,7 @@ def _wait(stream: int, on: int) -> None:
     """Make a stream wait for the work that another holds now."""
     event = call("cuEventCreate", driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
     try:
-        call("cuEventRecord", event, on)
-        call("cuStreamWaitEvent", stream, event, 0)
+        call("cuEventRecord", event, explicit(on))
+        call("cuStreamWaitEvent", explicit(stream), event, 0)
     finally:
         driver.api().cuEventDestroy(event)

@@ -326,6 +326,7 @@ class Compilation:
             declarations=tuple(declarations.values()),
             left_out=self.left_out(),
             instances=self._instance_probes.instances({each.name: each for each in signatures}),
+            digests=tuple(accesses.digests(signatures, ptx)),
             not_macros=tuple(sorted(self.outline.not_macros)),
         )
 

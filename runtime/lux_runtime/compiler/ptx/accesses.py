@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from ...model.signature import Access, Opaque, Signature, Strided, arrays_in
+from .. import disk_cache
 from . import code
 from .addresses import ADDRESS_BYTES, READ, UNKNOWN_USE, UPDATE, WRITE, AddressFlow, Use
 from .code import Function, Instruction
@@ -32,9 +33,12 @@ def _with_accesses(signature: Signature, functions: dict[str, Function], variabl
     arrays = _arrays(signature, kernel)
     bases = {place: str(place) for _, place, _ in arrays}
     flow = AddressFlow(signature.symbol, {signature.symbol: kernel} | code.callees(kernel, functions), bases, variables)
+    uses = list(flow.uses())
+    if not uses:  # A kernel that is yet to be written shows nothing, and is taken at its word.
+        return signature
     certain: dict[str, list[Use]] = defaultdict(list)
     possible: dict[str, list[Use]] = defaultdict(list)
-    for use in flow.uses():
+    for use in uses:
         named = {address.base for address in use.addresses if address.base}
         if len(named) == 1 and use.kind != UNKNOWN_USE and all(address.is_certain for address in use.addresses):
             certain[min(named)].append(use)
@@ -73,8 +77,8 @@ def _arrays(signature: Signature, kernel: Function) -> list[tuple[str, tuple[int
 def _access(name: str, certain: list[Use], possible: list[Use], kernel: Sequence[Instruction]) -> Access:
     kinds = {use.kind for use in certain}
     writes = bool(kinds - {READ})
-    reads = {use.index for use in certain if use.kind in (READ, UPDATE)}
-    stores = {use.index for use in (*certain, *possible) if use.kind in (WRITE, UNKNOWN_USE)}
+    reads = {use.position for use in certain if use.kind in (READ, UPDATE)}
+    stores = {use.position for use in (*certain, *possible) if use.kind in (WRITE, UNKNOWN_USE)}
     return Access(
         name=name,
         may_write=writes or any(use.kind != READ for use in possible),
@@ -108,3 +112,14 @@ def _can_reach(targets: set[int | None], kernel: Sequence[Instruction], avoiding
         if instruction.is_predicated or not ends_the_path:
             waiting.append(index + 1)
     return False
+
+
+def digests(signatures: Sequence[Signature], text: str) -> Iterator[tuple[str, str]]:
+    """Yield each kernel's name, and a digest of its code, of what it calls, and of the variables that those name."""
+    functions = code.functions(text)
+    variables = {match["symbol"]: match[0] for match in VARIABLE.finditer(text)}
+    for signature in signatures:
+        if kernel := functions.get(signature.symbol):
+            bodies = "".join(function.body for function in (kernel, *code.callees(kernel, functions).values()))
+            definitions = [definition for symbol, definition in variables.items() if symbol in bodies]
+            yield signature.name, disk_cache.digest(bodies.replace(signature.symbol, ""), definitions)

@@ -21,11 +21,15 @@ READ, WRITE, UPDATE, UNKNOWN_USE = "read", "write", "update", "unknown"
 _MEMORY_OPERAND = re.compile(r"\[\s*(?P<base>[%\w$]+)\s*(?:\+\s*(?P<offset>-?\w+))?")
 _WIDE_MODIFIERS = frozenset(("b64", "s64", "u64", "wide"))
 _STATE_SPACES = frozenset(("global", "const", "local", "param", "shared"))
-_ONLY_READS = frozenset(
-    "applypriority createpolicy fence ld ld_reduce ldmatrix ldu load prefetch prefetchu".split()
-)
+_ONLY_READS = frozenset("applypriority createpolicy fence ld ld_reduce ldmatrix ldu load prefetch prefetchu".split())
 _TAKES_A_HANDLE = frozenset(("tex", "tld4", "txq", "suld", "sust", "sured", "suq", "tcgen05"))
 _WRITES_THROUGH_NO_ARGUMENT = frozenset(("vprintf", "__assertfail", "malloc", "free"))
+# The instructions that keep an address, each with the number of operands that it reads.
+_SOURCE_COUNTS = {
+    **dict.fromkeys(("mov", "cvt", "cvta", "neg", "not"), 1),
+    **dict.fromkeys(("add", "sub", "and", "or", "xor"), 2),
+    **dict.fromkeys(("selp", "mad"), 3),
+}
 _RETURN_VALUE = "func_retval0"
 _LARGEST_MASK = 2**32 - 1
 
@@ -46,7 +50,7 @@ class Use(NamedTuple):
     kind: str
     addresses: Collection[Address]
     nbytes: int  # 0 where that is not known.
-    index: int | None  # That of its instruction in the kernel. None in a function that the kernel calls.
+    position: int | None  # That of its instruction in the kernel. None in a function that the kernel calls.
 
 
 class _Step(NamedTuple):
@@ -56,7 +60,7 @@ class _Step(NamedTuple):
     operands: list[str]
     scope: Mapping[str, str]  # The unique name of each name that is declared where it stands.
     function: str
-    index: int
+    position: int
 
 
 class AddressFlow:
@@ -90,7 +94,7 @@ class AddressFlow:
         if self._calls_unknown_code:
             yield Use(UNKNOWN_USE, {_UNKNOWN}, 0, None)
         for step in self._steps:
-            index = step.index if step.function == self._kernel else None
+            index = step.position if step.function == self._kernel else None
             for kind, operand in _memory_operands(step.instruction, step.operands):
                 is_plain = step.instruction.opcode in ("ld", "ldu", "st", "atom", "red")
                 nbytes = step.instruction.lanes * step.instruction.lane_bytes if is_plain else 0
@@ -146,11 +150,11 @@ class AddressFlow:
 
     def _follow(self, step: _Step) -> None:
         instruction, operands = step.instruction, step.operands
-        if instruction.opcode == "call":
+        if instruction.opcode == "call" and operands:
             self._follow_call(step)
-        elif instruction.opcode == "ld":
+        elif instruction.opcode == "ld" and len(operands) > 1:
             self._follow_load(step)
-        elif instruction.opcode == "st":
+        elif instruction.opcode == "st" and len(operands) > 1:
             self._follow_store(step)
         elif instruction.opcode not in ("setp", "isspacep"):
             destinations = _destinations(step)
@@ -165,11 +169,11 @@ class AddressFlow:
     def _computed(self, step: _Step) -> Iterable[Address] | None:
         """Return the result of an instruction that keeps an address. Return None for any other."""
         opcode, (_, *sources) = step.instruction.opcode, step.operands
-        if any(source.startswith(("{", "[")) for source in sources):
+        if len(sources) != _SOURCE_COUNTS.get(opcode) or any(source.startswith(("{", "[")) for source in sources):
             return None
         values = [self._value(step, source) for source in sources]
-        literal = _integer(sources[-1]) if sources else None
-        if opcode == "cvta" and step.instruction.modifiers[0].startswith("shared"):
+        literal = _integer(sources[-1])
+        if opcode == "cvta" and "shared" in "".join(step.instruction.modifiers[:1]):
             return [_SHARED]
         if opcode in ("mov", "cvta", "selp", "cvt"):
             return [address for value in values[:2] for address in value]
@@ -182,10 +186,8 @@ class AddressFlow:
         if opcode in ("sub", "neg", "not"):
             pairs = product(*values) if opcode == "sub" else product([_UNKNOWN], *values)
             return [address for pair in pairs for address in _difference(*pair)]
-        if opcode == "mad":
-            self._lose([*values[0], *values[1]])
-            return [_moved(address, None) for address in values[2]]
-        return None
+        self._lose([*values[0], *values[1]])  # It multiplies those, and adds the third.
+        return [_moved(address, None) for address in values[2]]
 
     def _follow_load(self, step: _Step) -> None:
         size = step.instruction.lane_bytes

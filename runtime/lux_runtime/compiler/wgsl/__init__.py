@@ -68,6 +68,7 @@ def compile(request: Request) -> Compiled:
     set_overrides(module, request.specialization, macros(request))
     reflection = Reflection(module)
     signatures = tuple(_signatures(module, reflection, request))
+    digests = tuple((each.name, reflection.digest(module.definitions[each.name])) for each in signatures)
     state_alignments(module, reflection.structs)
     if request.specialization.dtype == "float64":
         signatures = tuple(
@@ -79,7 +80,7 @@ def compile(request: Request) -> Compiled:
     if request.specialization.dtype == "float16":
         extensions.add("f16")
     extensions.discard("subgroups")  # wgpu has subgroups, but refuses to have them enabled.
-    return Compiled(data=render(extensions, module.tokens()).encode(), signatures=signatures)
+    return Compiled(data=render(extensions, module.tokens()).encode(), signatures=signatures, digests=digests)
 
 
 def macros(request: Request) -> dict[str, str]:

@@ -6,7 +6,7 @@ import re
 
 from ...model.errors import CompileError
 from ...model.signature import Field, Opaque, Signature, Struct, TemplateParameter, triple
-from .. import bindings
+from .. import bindings, disk_cache
 from ..reading import WORKGROUP_VARIABLE_ALIGN
 from ..text.tokens import spell, words_of
 from .accesses import accesses
@@ -67,6 +67,10 @@ class Reflection:
             measures_arrays=any("arrayLength" in words_of(definition.tokens) for definition in used),
             accesses=accesses(used),
         )
+
+    def digest(self, entry_point: Definition) -> str:
+        """Return one of its own code, and of all that it uses."""
+        return disk_cache.digest([spell(definition.tokens) for definition in self._usage.used_by(entry_point)])
 
     def _variables_used_by(self, entry_point: Definition) -> list[Definition]:
         return [definition for definition in self._usage.used_by(entry_point) if definition.kind == "var"]

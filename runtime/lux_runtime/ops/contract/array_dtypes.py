@@ -14,14 +14,40 @@ if TYPE_CHECKING:
     from ...model.contract import ArraySpec, Contract
     from ...model.description import EntryPointInfo
     from ...model.signature import Type
-    from ...model.variants import Variant
+    from ...model.variants import Axes, Value, Variant
     from .places import Place
 
 _COMPLEX = {part: whole for whole, part in dtypes.PARTS.items()}
+_DTYPES_BY_TYPE = {
+    **dict.fromkeys(("half", "__half", "Half", "half_t"), "float16"),
+    **dict.fromkeys(("nv_bfloat16", "__nv_bfloat16", "BFloat16", "bfloat16_t"), "bfloat16"),
+    **{f"{dtype}_t": dtype for dtype in dtypes.SIZES if "int" in dtype},
+    "float": "float32",
+    "double": "float64",
+    "int": "int32",
+}
 
 
 def is_floating(dtype: str) -> bool:
     return "float" in dtype or dtype in dtypes.PARTS
+
+
+def dtype_named(text: Value) -> str | None:
+    """Return the dtype that a word stands for in a param, be it a dtype's name or a type of C++."""
+    word = str(text).strip()
+    return word if word in dtypes.SIZES else _DTYPES_BY_TYPE.get(word.rpartition("::")[2])
+
+
+def param_values(axes: Axes) -> dict[str, list[Value]]:
+    """Return the values of each param, with what its labels stand for in their place."""
+    labels = {name: dict(pairs) for name, pairs in axes.labels}
+    return {name: [labels.get(name, {}).get(str(value), value) for value in values] for name, values in axes.params}
+
+
+def dtype_sources(entry_point: EntryPointInfo) -> list[str]:
+    """Return the names that a shape may state in place of a dtype."""
+    params = [name for name, values in param_values(entry_point.axes).items() if all(map(dtype_named, values))]
+    return ["dtype", *params] if entry_point.axes.dtypes else params
 
 
 def _element_spelling(type_: Type) -> str:
@@ -36,7 +62,7 @@ def _real(dtype: str | None) -> str | None:
     return dtypes.PARTS.get(dtype or "", dtype)
 
 
-def _is_void(type_: Type) -> bool:
+def is_void(type_: Type) -> bool:
     if not isinstance(type_, Pointer) or dtype_in(type_):
         return False
     return _element_spelling(type_) == "void" if isinstance(type_.element, Opaque) else not type_.stride
@@ -46,13 +72,14 @@ def _is_untyped(type_: Type, variant_dtype: str | None) -> bool:
     """`void*`, or a pointer to a class that has the size of the variant's numbers, such as `cutlass::half_t`."""
     if not isinstance(type_, Pointer) or dtype_in(type_):
         return False
-    return _is_void(type_) or type_.stride == dtypes.SIZES.get(variant_dtype or "")
+    return is_void(type_) or type_.stride == dtypes.SIZES.get(variant_dtype or "")
 
 
 class DtypeRules:
     def __init__(self, entry_point: EntryPointInfo, contract: Contract, binding: Binding) -> None:
         self._entry_point = entry_point
         self._binding = binding
+        self._contract_names = {*dict(contract.scalars), *(value.name for value in contract.values)}
         self._implementation = entry_point.implementations[0]
         builds = self._implementation.builds
         by_parameters = {build.signature.parameters: binding for build in builds[:1]}
@@ -69,8 +96,8 @@ class DtypeRules:
         return [(variant, dtype_in(there.type)) for variant, there in built if there]
 
     def _follows(self, spec: ArraySpec) -> bool:
-        if spec.dtype or not self._has_variants:
-            return False
+        if spec.dtype or spec.dtype_from or not self._has_variants:
+            return spec.dtype_from == "dtype"
         places = self._binding.places_of(spec.name)
         default = next(iter(self._entry_point.axes.dtypes), None)
         if not places or _is_untyped(places[0].type, default):
@@ -118,13 +145,20 @@ class DtypeRules:
         templates = self._implementation.declaration.template_parameters
         return {parameter.name for parameter in templates} & set(param_text.names_in(place.type.spelling))
 
+    def named(self, spec: ArraySpec, variant: Variant) -> str | None:
+        """Return the dtype that a table gives an array by the name of a param, as in "weight_t: n"."""
+        if spec.dtype_from in ("", "dtype"):
+            return None
+        value = dict(self._entry_point.axes.specialize(variant).params).get(spec.dtype_from)
+        return None if value is None else dtype_named(value)
+
     def by_declaration(self, spec: ArraySpec, variant: Variant) -> str | None:
         """The array's dtype where no compiler could find another: it is stated, a `void*`, or the dtype's own `T*`."""
         places = self._binding.places_of(spec.name)
         if spec.dtype or not places or spec.name not in self.followers:
-            return spec.dtype
+            return spec.dtype or (None if spec.dtype_from in self._contract_names else self.named(spec, variant))
         is_plainly_the_dtype = _element_spelling(places[0].type) in self._dtype_parameters(variant)
-        return self._as_the_variant(spec, variant.dtype) if is_plainly_the_dtype or _is_void(places[0].type) else None
+        return self._as_the_variant(spec, variant.dtype) if is_plainly_the_dtype or is_void(places[0].type) else None
 
     def _dtype_parameters(self, variant: Variant) -> list[str]:
         """The template parameter that the dtype fills, if there is one."""
@@ -140,7 +174,8 @@ class DtypeRules:
     def likely(self, spec: ArraySpec, variant: Variant) -> str | None:
         """A guess that is good enough to cast an input by, since the call checks it."""
         in_first_build = self.in_signature(spec, self._binding, variant.dtype)
-        return self.as_built(spec, variant) or self._as_the_variant(spec, variant.dtype) or in_first_build
+        known = self.named(spec, variant) or self.as_built(spec, variant)
+        return known or self._as_the_variant(spec, variant.dtype) or in_first_build
 
     def needs_a_compiler(self, spec: ArraySpec, variant: Variant) -> bool:
         """Whether it is of a template's type, which the host cannot work out for a variant that was not built."""

@@ -72,6 +72,7 @@ class OpInfo:
         # The table names the constants. A kernel that is loaded already has only its signature to do so.
         self.constants = {*dict(first.constants), *dict(first.builds[0].signature.constants if first.builds else ())}
         self.chosen_params = tuple(self._chosen_params())
+        self.derived_params = tuple(filter(self._follows_from_arrays, self.chosen_params))
         own_names = {*self.specs, *contract.axis_names(), *self.values, *(scalar.name for scalar in self.scalars)}
         # The names that only a loaded kernel has values for.
         self.kernel_names = {*self.constants, *dict(entry_point.axes.params), MULTIPROCESSORS} - own_names
@@ -111,6 +112,20 @@ class OpInfo:
         fillers = {*axes, *self.values, *dict(self.contract.scalars)}
         params = [*dict(entry_point.axes.params), *(parameter.name for parameter in templates)]
         yield from (name for name in dict.fromkeys(params) if name in fillers)
+
+    def _follows_from_arrays(self, name: str) -> bool:
+        """Tell whether the arrays alone give it, so that a twin which is given them knows it anyway."""
+        leaves = self.reached_from([("name", name)])
+        scalars = {scalar.name for scalar in self.scalars}
+        reads_an_array = any(leaf[0] != "name" or leaf[1] in self.contract.axis_names() for leaf in leaves)
+        return reads_an_array and not any(leaf[0] == "name" and leaf[1] in scalars for leaf in leaves)
+
+    def depends_on_a_size(self, name: str) -> bool:
+        """Tell whether a value is worked out from a length or a stride."""
+        axes = [axis for spec in self.contract.arrays for axis in spec.axes]
+        sizes = {leaf[1] for leaf in self.reached_from(axes) if leaf[0] in ("name", "star")}
+        leaves = self.reached_from([("name", name)], follow=computed_from)
+        return any(leaf[0] == "stride" or (leaf[0] == "name" and leaf[1] in sizes) for leaf in leaves)
 
     def trees(self) -> Iterator[Node]:
         """Every expression of the contract, and every axis."""

@@ -9,7 +9,7 @@ import operator
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterator, Mapping
     from typing import Any
 
     from ...model.contract import Node
@@ -118,6 +118,15 @@ def nodes_in(tree: Node) -> Iterator[Node]:
     if tree[0] not in ("literal", *_LEAVES):
         for operand in tree[1:]:
             yield from nodes_in(operand)
+
+
+def degree(tree: Node, of_names: Mapping[str, int]) -> int:
+    """Return how many numbers are multiplied in its value, at most. That bounds its size."""
+    kind, *operands = tree
+    if kind in ("literal", *_LEAVES):
+        return of_names.get(operands[0], 1) if kind == "name" else 1
+    degrees = [degree(operand, of_names) for operand in operands]
+    return sum(degrees) if kind == "*" else max(degrees, default=1)
 
 
 def leaves_in(tree: Node) -> list[Node]:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     Ints = tuple[int, ...]
     Steps = list[tuple[int, int]]  # The length and the stride of each axis along which an index can move.
 
+LARGE = 2**31  # An array of this many elements cannot be indexed with an `int`.
 MAX_ALIGNMENT = 256  # That of newly allocated memory on a GPU.
 _MAX_REMEMBERED = 1024  # A fast path calls the two cached functions here.
 
@@ -118,3 +119,10 @@ def may_overlap(distance: int, first: tuple[Ints, Ints, int], second: tuple[Ints
         if first_span <= gap % row_bytes <= row_bytes - second_span:
             return False
     return True
+
+
+def span(lengths: Ints, strides: Ints | None) -> int:
+    """Return how many elements an array has, or how many lie between its first and its last, if those are more."""
+    if strides is None or 0 in lengths:
+        return prod(lengths)
+    return max(prod(lengths), 1 + sum((length - 1) * stride for length, stride in zip(lengths, strides, strict=True)))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 
+from ...model import dtypes
 from ...model.errors import ArgumentError
-from . import signature_mistakes, table
+from . import code_mistakes, signature_mistakes, table
+from .array_dtypes import dtype_sources
 from .description import OpInfo, python_name
-from .expressions import ATTRIBUTES, leaf_text, leaves_in
+from .expressions import ATTRIBUTES, degree, leaf_text, leaves_in
 from .keys import CALL_OPTIONS, SIZE_OPTIONS
 from .kinds import INTEGERS, NUMBERS, WORDS, WrongKind, kind_of
 
@@ -18,10 +20,12 @@ if TYPE_CHECKING:
 
     from ...model.contract import ArraySpec, Contract, Node
     from ...model.description import EntryPointInfo
+    from ...model.signature import Signature
     from .places import Binding
 
 _MAX_SIZES = 3
 _MAX_CHAIN = 64  # Of values that each need the one before.
+_MAX_DEGREE = 256  # Repeated squaring would take for ever to work out.
 
 
 def checked(entry_point: EntryPointInfo, given: dict[str, Any]) -> tuple[Contract, list[str]]:
@@ -32,12 +36,15 @@ def checked(entry_point: EntryPointInfo, given: dict[str, Any]) -> tuple[Contrac
     mistakes = [*unread, *names.mistakes(), *signature_mistakes.in_every_signature(op, names.kinds)]
     if not unread:  # What could not be read may have used something.
         mistakes += _unused(op)
+    if not mistakes:  # Most of these would follow from any other.
+        mistakes += code_mistakes.in_every_signature(op)
     return contract, list(dict.fromkeys(mistakes))
 
 
-def check_binding(op: OpInfo, binding: Binding, where: str) -> None:
+def check_binding(op: OpInfo, binding: Binding, signature: Signature, where: str) -> None:
     """For a signature that the build may not have seen."""
-    if mistakes := list(signature_mistakes.in_binding(op, binding, where, _Names(op).kinds)):
+    mistakes = list(signature_mistakes.in_binding(op, binding, where, _Names(op).kinds))
+    if mistakes := mistakes or list(code_mistakes.in_signature(op, binding, signature, where)):
         raise ArgumentError("\n  ".join((f"{op.label}: its contract does not fit this variant:", *mistakes)))
 
 
@@ -94,6 +101,8 @@ class _Names:
     def _in_shape(self, spec: ArraySpec) -> Iterator[str]:
         is_input = spec in self.op.contract.inputs
         key = f"{'inputs' if is_input else 'outputs'}.{spec.name}"
+        if spec.dtype_from and spec.dtype_from not in (known := dtype_sources(self.op.entry_point)):
+            yield f"{key}: unknown dtype {spec.dtype_from!r}; the dtypes are {', '.join((*dtypes.SIZES, *known))}"
         for axis in spec.axes:
             if axis[0] == "star" and axis[1] not in self.stars:
                 yield f"{key}: no input has *{axis[1]}"
@@ -105,7 +114,7 @@ class _Names:
             yield f"{key}: a shape cannot depend on a stride or an alignment, which a tracer does not know"
 
     def _in_values(self) -> Iterator[str]:
-        later, depths = set(self.op.values), dict[str, int]()
+        later, depths, degrees = set(self.op.values), dict[str, int](), dict[str, int]()
         for name, expression in self.op.values.items():
             used = [leaf[1] for leaf in leaves_in(expression.tree) if leaf[0] == "name"]
             for other in later.intersection(used) - {*self.axes, *self.op.specs}:
@@ -114,6 +123,10 @@ class _Names:
             depths[name] = 1 + max((depths.get(other, 0) for other in used), default=0)
             if depths[name] == _MAX_CHAIN + 1:
                 yield f"values.{name}: ends a chain of more than {_MAX_CHAIN} values, which is the limit"
+            degrees[name] = degree(expression.tree, degrees)
+            if degrees[name] > _MAX_DEGREE:
+                yield f"values.{name}: multiplies more than {_MAX_DEGREE} numbers, which is the limit"
+                degrees[name] = 1
             yield from self._in_expression(f"values.{name}", expression.tree, WORDS, "")
         for name in self.op.chosen_params:
             if self.kinds[name] not in (*NUMBERS, "str"):

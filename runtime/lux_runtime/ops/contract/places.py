@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...launch.plan import ADDRESS_BYTES
 from ...model.signature import BitField, Opaque, Pointer, Scalar, Strided, Struct, Vector, is_class
 
 TYPE_CHECKING = False
@@ -16,12 +17,21 @@ if TYPE_CHECKING:
 class Place:
     """A parameter or a field that is no struct. Its path is as in a launch's messages: `p.layers[2].bias`."""
 
-    def __init__(self, path: str, name: str, type_: Type) -> None:
+    def __init__(self, path: str, name: str, type_: Type, offset: int) -> None:
         self.path = path
         self.name = name
         self.type = type_
         self.is_parameter = path == name
         self.takes_an_array = isinstance(type_, (Pointer, Strided))
+        self.parameter = path.partition(".")[0].partition("[")[0]
+        self.bits = range(8 * offset, 8 * (offset + (ADDRESS_BYTES if isinstance(type_, Pointer) else type_.size)))
+        if isinstance(type_, BitField):
+            self.bits = range(8 * offset + type_.first_bit, 8 * offset + type_.first_bit + type_.width)
+
+    def overlaps(self, other: Place) -> bool:
+        """Only the members of a union do."""
+        is_apart = self.bits.stop <= other.bits.start or other.bits.stop <= self.bits.start
+        return self.parameter == other.parameter and not is_apart
 
 
 def _has_parts(type_: Type) -> bool:
@@ -30,18 +40,20 @@ def _has_parts(type_: Type) -> bool:
     return isinstance(type_, Struct) and bool(type_.fields or type_.name)
 
 
-def _parts(path: str, name: str, type_: Type) -> Iterator[tuple[str, str, Type]]:
+def _parts(path: str, name: str, type_: Type, offset: int = 0) -> Iterator[tuple[str, str, Type, int]]:
     if isinstance(type_, Struct):
-        yield from ((f"{path}.{field.name}", field.name, field.type) for field in type_.fields)
+        for field in type_.fields:
+            yield f"{path}.{field.name}", field.name, field.type, offset + field.offset
     elif isinstance(type_, Vector):
-        yield from ((f"{path}[{index}]", f"{name}[{index}]", type_.element) for index in range(type_.count))
+        for index in range(type_.count):
+            yield f"{path}[{index}]", f"{name}[{index}]", type_.element, offset + index * type_.stride
 
 
-def _places_in(path: str, name: str, type_: Type) -> Iterator[Place]:
+def _places_in(path: str, name: str, type_: Type, offset: int = 0) -> Iterator[Place]:
     if not _has_parts(type_):
-        yield Place(path, name, type_)
+        yield Place(path, name, type_, offset)
         return
-    for part in _parts(path, name, type_):
+    for part in _parts(path, name, type_, offset):
         yield from _places_in(*part)
 
 
@@ -107,7 +119,7 @@ class Binding:
         if is_class(type_):  # It may be a union, of which only one member can be given.
             parts = [part for part in parts if part[0] in by_path or part[0] in self._filled_wholes]
         if isinstance(type_, Struct):
-            return {name: self._assembled(inner, inner_type, by_path) for inner, name, inner_type in parts}
+            return {name: self._assembled(inner, inner_type, by_path) for inner, name, inner_type, _ in parts}
         if isinstance(type_, Vector):
-            return [self._assembled(inner, inner_type, by_path) for inner, _, inner_type in parts]
+            return [self._assembled(inner, inner_type, by_path) for inner, _, inner_type, _ in parts]
         return 0 if isinstance(type_, (Scalar, BitField)) else None

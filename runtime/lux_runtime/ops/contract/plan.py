@@ -5,10 +5,11 @@ from __future__ import annotations
 from ...backends import BACKENDS
 from ...launch.checks import checks_of
 from ...launch.plan import ABOUT_ELEMENTS, LaunchPlan
+from ...model import dtypes
 from ...model.contract import Expression
 from ...model.errors import ArgumentError, BackendUnavailable
 from ...model.record import Record
-from ...model.signature import Opaque, Pointer, Strided, Vector
+from ...model.signature import Opaque, Pointer, Strided, Vector, dtype_in
 from ...model.variants import Variant
 from ...package.packed_arrays import packed_with
 from .description import MULTIPROCESSORS
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
     from ...launch.plan import Slot
     from ...launch.program import Program
+    from ...model.contract import ArraySpec
     from ...model.signature import Field
     from .description import OpInfo
 
@@ -36,6 +38,8 @@ class OpPlan(Record):
     known: dict[str, Any]  # The values of `OpInfo.kernel_names`.
     conditions: tuple[Expression, ...]  # Those of `requires` that need one of those.
     options: dict[str, Expression]
+    cleared: tuple[str, ...]  # The outputs that start at zero.
+    narrow_size: str | None  # A place that holds a size in 32 bits or fewer, if that limits the arrays.
 
     def arguments(self, numbers: dict[str, Any], arrays: dict[str, Any], empty: Callable[..., Any]) -> tuple[Any, ...]:
         """Those of the launch. A buffer's binding cannot be null, so it gets an empty array in place of None."""
@@ -53,7 +57,7 @@ def make_plan(op: OpInfo, program: Program) -> OpPlan:
     known = {
         **dict(specialization.params),
         **dict(program.signature.constants),
-        MULTIPROCESSORS: program.device.multiprocessors(),
+        MULTIPROCESSORS: program.device.multiprocessors,  # A function, since it may differ between calls.
     }
     slots = tuple([_under_contract(op, binding, slot, slot.parameter.name) for slot in program.plan.slots])
     late_conditions = [each for each in op.contract.requires if each not in op.early_conditions]
@@ -67,7 +71,29 @@ def make_plan(op: OpInfo, program: Program) -> OpPlan:
         known=known,
         conditions=tuple([each for each in late_conditions if op.kernel_names_in(each.tree) <= known.keys()]),
         options=_options(op, program, known),
+        cleared=tuple([spec.name for spec in op.contract.outputs if _starts_at_zero(spec, program, binding)]),
+        narrow_size=_narrow_size(op, program, binding),
     )
+
+
+def _starts_at_zero(spec: ArraySpec, program: Program, binding: Binding) -> bool:
+    """A kernel that both stores and updates atomically may count on zeros too. One that does neither leaves them."""
+    accesses = [program.signature.access(place.path) for place in binding.places_of(spec.name)]
+    if any(access and access.is_atomic for access in accesses):
+        return True
+    is_left_alone = all(access and not access.may_write for access in accesses)
+    return spec.is_zeroed or (is_left_alone and not BACKENDS[program.device.backend].runs_reference)
+
+
+def _narrow_size(op: OpInfo, program: Program, binding: Binding) -> str | None:
+    if op.contract.is_large or BACKENDS[program.device.backend].runs_reference:
+        return None
+    for path, place in binding.places.items():
+        dtype = dtype_in(place.type) or ""
+        is_narrow = not place.takes_an_array and "int" in dtype and dtypes.SIZES.get(dtype, 8) < 8
+        if is_narrow and op.depends_on_a_size(binding.fillers.get(path, place.name)):
+            return path
+    return None
 
 
 def _parameter(op: OpInfo, parameter: Field) -> Field:
@@ -84,7 +110,7 @@ def _check(op: OpInfo, program: Program, binding: Binding) -> None:
     if program.signature not in built and not BACKENDS[program.device.backend].runs_reference:
         from .mistakes import check_binding
 
-        check_binding(op, binding, program.info.path)
+        check_binding(op, binding, program.signature, program.info.path)
 
 
 def _dtypes(op: OpInfo, program: Program, binding: Binding) -> dict[str, str]:
@@ -92,7 +118,7 @@ def _dtypes(op: OpInfo, program: Program, binding: Binding) -> dict[str, str]:
     flags = sum(1 << op.entry_point.axes.flags.index(flag) for flag in chosen.flags if op.entry_point.axes.flags)
     variant = Variant(op.entry_point.name, chosen.dtype, chosen.size, flags, chosen.params)
     for spec in op.contract.arrays:
-        dtype = op.dtypes.in_signature(spec, binding, variant.dtype)
+        dtype = op.dtypes.named(spec, variant) or op.dtypes.in_signature(spec, binding, variant.dtype)
         is_on_the_host = BACKENDS[program.device.backend].runs_reference
         if is_on_the_host and spec in op.contract.outputs and op.dtypes.needs_a_compiler(spec, variant):
             problem = f"only a compiler can tell the dtype of {spec.name} for {chosen}, which was not precompiled"
@@ -137,7 +163,8 @@ def _under_contract(op: OpInfo, binding: Binding, slot: Slot, path: str) -> Slot
     spec = op.specs[binding.arrays[path]]
     packed = packed_with(slot.parameter, spec.dtype)
     if packed != slot.parameter:
-        of_the_backend = slot.checks[len(tuple(checks_of(slot.parameter))) :]
+        general = tuple(checks_of(slot.parameter))
+        of_the_backend = [check for check in slot.checks if check not in general]
         slot, type_ = slot.replace(parameter=packed, checks=(*checks_of(packed), *of_the_backend)), packed.type
     waived = ["writable"]
     if isinstance(type_, Pointer):
@@ -145,6 +172,7 @@ def _under_contract(op: OpInfo, binding: Binding, slot: Slot, path: str) -> Slot
     return slot.replace(
         parameter=slot.parameter.replace(type=type_.replace(writable=spec.is_written)),
         checks=tuple([check for check in slot.checks if check.attribute not in waived]),
+        is_written=spec.is_written,
     )
 
 

@@ -7,8 +7,7 @@ from ...model import dtypes
 from ...model.signature import Opaque, Pointer, Sampler, Scalar, Strided, Texture, Vector, dtype_in, triple
 from ...package.packed_arrays import packed_with
 from .array_dtypes import is_floating
-from .description import kind_of_type
-from .expressions import nodes_in
+from .description import MULTIPROCESSORS, kind_of_type
 from .kinds import INTEGERS, NUMBERS, WORDS
 from .places import Binding
 
@@ -22,15 +21,13 @@ if TYPE_CHECKING:
     from .description import OpInfo
     from .places import Place
 
-_DIVISIONS = ("//", "ceil_div", ">>")
-
 
 def bindings(op: OpInfo) -> Iterator[tuple[Implementation, Signature | None, Binding]]:
     """One for each signature that was built. A file with no builds has one for its text."""
     for implementation in op.entry_point.implementations:
         builds = implementation.builds
-        distinct = {(each.signature.parameters, each.signature.fixed_block): each.signature for each in builds}
-        for signature in distinct.values():
+        signatures = [build.signature for build in builds]
+        for signature in {(each.parameters, each.fixed_block, each.accesses): each for each in signatures}.values():
             yield implementation, signature, Binding(op.contract, signature.parameters)
         if not builds:
             yield implementation, None, Binding(op.contract, implementation.parameters)
@@ -46,11 +43,12 @@ def in_every_signature(op: OpInfo, kinds: Mapping[str, str]) -> Iterator[str]:
         is_unknown = not types or isinstance(getattr(types[0], "element", types[0]), Opaque)
         if (
             not is_unknown
+            and not spec.dtype_from
             and spec.name not in op.dtypes.followers
             and not op.dtypes.in_signature(spec, op.binding, None)
         ):
             advice = f'state one, as in "float32: {spec.text}"'
-            yield f"{_key(op, spec)}: has no dtype, since its type is {types[0].spelling or 'not known'}; {advice}"
+            yield f"{key_of(op, spec)}: has no dtype, since its type is {types[0].spelling or 'not known'}; {advice}"
 
 
 def _between_twins(op: OpInfo) -> Iterator[str]:
@@ -66,10 +64,10 @@ def _between_twins(op: OpInfo) -> Iterator[str]:
                 )
                 is_packed = any(packed_with(field, ours) != field for field in binding.parameters_of(spec.name))
                 if ours and theirs != ours and not is_packed:
-                    yield f"{_key(op, spec)}: is of {ours} in {first.path}, and of {theirs} in {twin.path}"
+                    yield f"{key_of(op, spec)}: is of {ours} in {first.path}, and of {theirs} in {twin.path}"
 
 
-def _key(op: OpInfo, spec: ArraySpec) -> str:
+def key_of(op: OpInfo, spec: ArraySpec) -> str:
     return f"{'inputs' if spec in op.contract.inputs else 'outputs'}.{spec.name}"
 
 
@@ -100,7 +98,7 @@ def _unfilled(op: OpInfo, binding: Binding, where: str) -> Iterator[str]:
         yield f"values: nothing fills any field of {parameter.name} in {where}; name some in `values` or `scalars`"
     for spec in op.contract.arrays:
         if spec.is_written and not binding.places_of(spec.name):
-            yield f"{_key(op, spec)}: no parameter or field in {where} has its name; give it to one in `values`"
+            yield f"{key_of(op, spec)}: no parameter or field in {where} has its name; give it to one in `values`"
 
 
 def _in_place(op: OpInfo, binding: Binding, place: Place, kind: str, where: str) -> Iterator[str]:
@@ -124,9 +122,9 @@ def _in_place(op: OpInfo, binding: Binding, place: Place, kind: str, where: str)
 
 
 def _in_array(op: OpInfo, spec: ArraySpec, place: Place, where: str) -> Iterator[str]:
-    key, type_, there = _key(op, spec), place.type, _described(place, where)
+    key, type_, there = key_of(op, spec), place.type, _described(place, where)
     assert isinstance(type_, (Pointer, Strided))
-    if spec.is_written and not type_.writable:
+    if spec.is_written and not type_.writable and not _is_cast_away(op, place):
         yield f"{key}: is to be written, and {there} is read-only"
     own_dtype = dtype_in(type_)
     # Integers and vectors often stand for raw memory. A float is just that.
@@ -136,6 +134,12 @@ def _in_array(op: OpInfo, spec: ArraySpec, place: Place, where: str) -> Iterator
     has_fixed_rank = isinstance(type_, Strided) and type_.rank_at is None
     if isinstance(type_, Strided) and has_fixed_rank and (spec.star is not None or len(spec.axes) != len(type_.shape)):
         yield f'{key}: has the shape "{spec.text}", and {there} takes just {len(type_.shape)} axes'
+
+
+def _is_cast_away(op: OpInfo, place: Place) -> bool:
+    """Tell whether the code writes an array though it is `const`."""
+    accesses = [build.signature.access(place.path) for build in op.entry_point.implementations[0].builds]
+    return any(access.writes for access in accesses if access)
 
 
 def _in_options(op: OpInfo, file: Implementation, signature: Signature | None, binding: Binding) -> Iterator[str]:
@@ -149,7 +153,9 @@ def _in_options(op: OpInfo, file: Implementation, signature: Signature | None, b
         for name in sorted(op.kernel_names_in(*needed) & op.constants):
             yield f"{name}: is a constant, and {file.path} has none; set {file.backend}.grid or .threads without it"
     grid = options.get("grid")
-    if signature and signature.fixed_block and grid and not grid.backend and _divides(op, grid.expression.tree):
+    # A kernel whose grid follows the number of multiprocessors has to be right for any grid.
+    is_shared = grid and not grid.backend and MULTIPROCESSORS not in op.kernel_names_in(grid.expression.tree)
+    if signature and signature.fixed_block and is_shared:
         meant = _block_that_is_meant(op, file)
         if meant not in (None, signature.fixed_block):
             yield (
@@ -171,8 +177,3 @@ def _block_that_is_meant(op: OpInfo, file: Implementation) -> tuple[int, ...] | 
     configured = op.entry_point.block
     fixed = first.builds[0].signature.fixed_block if first.builds else ()
     return fixed or (configured if isinstance(configured, str) else triple(configured or DEFAULT_BLOCKS[0]))
-
-
-def _divides(op: OpInfo, tree: Node) -> bool:
-    values = [op.values[leaf[1]].tree for leaf in op.reached_from([tree]) if leaf[0] == "name" and leaf[1] in op.values]
-    return any(node[0] in _DIVISIONS for each in (tree, *values) for node in nodes_in(each))

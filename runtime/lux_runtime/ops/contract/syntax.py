@@ -138,7 +138,7 @@ def shape(text: str, array: str) -> tuple[str | None, tuple[Node, ...]]:
     if len(text) > _MAX_CHARACTERS:
         raise BadSyntax(f"has {len(text):,} characters; the limit is {_MAX_CHARACTERS:,}")
     dtype, colon, axes_text = (part.strip() for part in text.rpartition(":"))
-    if colon and dtype not in dtypes.SIZES:
+    if colon and not dtype.isidentifier():
         raise BadSyntax(f"unknown dtype {dtype!r}; the dtypes are {', '.join(dtypes.SIZES)}")
     axes = [_axis(word, f"axis {index} of {array}") for index, word in enumerate(_words(axes_text))]
     if sum(axis[0] == "star" for axis in axes) > 1:

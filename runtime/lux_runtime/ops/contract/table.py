@@ -6,6 +6,7 @@ import re
 from difflib import get_close_matches
 
 from ...backends import BACKENDS
+from ...model import dtypes
 from ...model.contract import ArraySpec, Contract, Expression, NamedExpression
 from . import syntax
 from .keys import FUNCTION_PATH, KEYS, LISTS_OF_ARRAYS, OPTIONS
@@ -58,7 +59,15 @@ class _Reader:
             requires=tuple(self.expression("requires", each) for each in self.items("requires")),
             options=tuple(self.options()),
             backward=self.backward(),
+            unset=tuple(self.items("unset")),
+            is_large=self.flag("large"),
         )
+
+    def flag(self, key: str) -> bool:
+        given = self.table.get(key, False)
+        if not isinstance(given, bool):
+            self.wrong(key, "true or false", given)
+        return given is True
 
     def entries(self, key: str, table: Any) -> dict[str, Any]:
         if isinstance(table, dict) and len(table) <= _MAX_ENTRIES and all(isinstance(name, str) for name in table):
@@ -100,7 +109,8 @@ class _Reader:
                 name=name,
                 text=" ".join(str(text).split()),
                 axes=axes,
-                dtype=dtype,
+                dtype=dtype if dtype in dtypes.SIZES else None,
+                dtype_from=dtype if dtype and dtype not in dtypes.SIZES else "",
                 is_optional=is_input and name in listed["optional"],
                 is_written=not is_input or name in listed["mutates"],
                 is_zeroed=not is_input and name in listed["zeroed"],

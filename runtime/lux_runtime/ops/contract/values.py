@@ -9,7 +9,7 @@ from ...model import dtypes
 from ...model.errors import ArgumentError, BackendUnavailable
 from .axes import AxisLengths, check_rank, differ, is_concrete, made_concrete, shown
 from .expressions import evaluate, leaf_text, leaves_in
-from .layouts import MAX_ALIGNMENT, contiguous_strides, grouped
+from .layouts import LARGE, MAX_ALIGNMENT, contiguous_strides, grouped, span
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +28,9 @@ if TYPE_CHECKING:
         def variant(self, dtype: str | None) -> Variant: ...
 
         def load(self, dtype: str | None, params: dict[str, Any]) -> OpPlan: ...
+
+
+_MAX_ELEMENTS = 2**58
 
 
 class CallValues:
@@ -77,7 +80,8 @@ class CallValues:
     def _of_kernel(self, name: str) -> Any:
         if name not in self.plan.known:
             raise BackendUnavailable(f"{self.op.label} needs {name}, which {self.plan.launch.label} does not have")
-        return self.plan.known[name]
+        known = self.plan.known[name]
+        return known() if callable(known) else known
 
     def _of_leaf(self, leaf: Node) -> Any:
         kind, name = leaf[:2]
@@ -193,6 +197,26 @@ class CallValues:
             if not self.of(condition.tree, condition.text):
                 raise ArgumentError(
                     f"{self.op.label} requires {condition.text}; that is false{self._where(condition.tree)}"
+                )
+
+    def check_sizes(self) -> None:
+        """Refuse an output that no memory could hold."""
+        for spec in self.op.contract.outputs:
+            shape = self.shape(spec)
+            if prod(max(length, 1) for length in shape) > _MAX_ELEMENTS:
+                raise ArgumentError(f"{self.op.label}: {spec.name} would have the shape {shape}, which is too large")
+
+    def check_index_range(self) -> None:
+        """Refuse an array that a kernel with 32-bit sizes may not be able to index."""
+        for spec in self.op.contract.arrays if self.plan.narrow_size else ():
+            layout = self.layouts.get(spec.name)
+            lengths = self.lengths(spec)
+            reach = span(lengths, layout.strides if layout else None)
+            if reach >= LARGE and (layout or not spec.is_optional):
+                raise ArgumentError(
+                    f"{self.op.label}: {spec.name} spans {reach:,} elements, and the kernel takes "
+                    f"{self.plan.narrow_size} in 32 bits or fewer, so its indices may overflow. "
+                    "If they do not, add `large = true` to the op's table"
                 )
 
     def writes_nothing(self) -> bool:

@@ -7,6 +7,7 @@ import sys
 from ...backends import devices
 from ...interop import cuda_objects, host
 from ...interop import torch as tensors
+from ...interop.torch_launch import mark_written_source
 from ...interop.view import Mismatch, describe
 from ...launch.fast_source import NoFastPath
 from ...model import dtypes
@@ -128,4 +129,4 @@ class Tensors(Library):
         self._torch.autograd.graph.increment_version(array)
 
     def finish_source(self, source: Source, variables: list[str]) -> list[str]:
-        return [f"{source.constant(self._torch.autograd.graph.increment_version)}({tuple_source(variables)})"]
+        return mark_written_source(variables, source.constant)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 # Of the instructions, and of what they do. A launcher of another version is not used.
-VERSION = 1
+VERSION = 2
 PROCESSORS = ("x86_64", "aarch64")
 PART = "_launcher"  # The module in a generated package's `_parts` that holds it.
 _EXTENSION_NAME = "lux_launcher"

@@ -5,9 +5,9 @@ from __future__ import annotations
 import struct
 
 from ....launch.fast_source import NoFastPath
-from ....launch.shared import open_captures
 from .. import driver, launch_buffer
 from ..fast_path import CudaWriter
+from ..function import WRONG_CONTEXT_STATUSES
 from .assembler import MAX_AXES, Assembler, as_words
 
 TYPE_CHECKING = False
@@ -20,9 +20,8 @@ if TYPE_CHECKING:
     from ....launch.fast_source import Attributes
     from ....launch.program import Call, Program, Step
     from ..function import Function
+    from ..holdings import Holdings
 
-# As `Driver` in the launcher has them.
-_DRIVER_FUNCTIONS = ("cuLaunchKernelEx", "cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent")
 _READ_FROM_TENSORS = ("address", "device", "nbytes", "is_contiguous")
 
 
@@ -31,8 +30,15 @@ def _decline(*args: Any, **keywords: Any) -> Any:
 
 
 class NativeWriter(CudaWriter):
-    def __init__(self, make_function: Callable[..., Any], program: Program, function: Function, sample: Launch) -> None:
-        super().__init__(program, function, sample)
+    def __init__(
+        self,
+        make_function: Callable[..., Any],
+        program: Program,
+        function: Function,
+        holdings: Holdings,
+        sample: Launch,
+    ) -> None:
+        super().__init__(program, function, holdings, sample)
         self._make_function = make_function
 
     # Reading
@@ -80,20 +86,22 @@ class NativeWriter(CudaWriter):
     def write_config(self, sizes: list[str], stream: str) -> None:
         self._values += launch_buffer.config_values(self.program.plan, sizes, stream)
 
-    def launch_function(self, fallback: Call) -> Call:
-        return self._finished(self._assembled(before=[], after=[], result="None"), fallback)
+    def launch_function(self, after: list[str], fallback: Call) -> Call:
+        return self._finished(self._assembled(before=[], after=after, result="None"), fallback)
 
     def op_function(
         self, fallback: Callable[..., Any] | None, before: list[str], after: list[str], result: str
     ) -> Callable[..., Any]:
         return self._finished(self._assembled(before, after, result), fallback or _decline, is_op=True)
 
-    def bound_function(self, block: bytes, stream: str, fallback: Step) -> Step:
-        """It launches with this block, on the stream that the expression gives. Its fallback keeps all alive."""
-        assembler = Assembler({**self.constants, "open_captures": open_captures}, block)
-        assembler.require("not (args or keywords or open_captures)")
+    def bound_function(self, block: bytes, stream: str, after: list[str], fallback: Step) -> Step:
+        self.conditions.insert(0, "not (args or keywords)")
+        before, after = self.around_the_launch([], after)
+        assembler = Assembler(self.constants, block)
+        for condition in self.conditions:
+            assembler.require(condition)
         assembler.write(*launch_buffer.stream_value(self.program.plan, stream))
-        self._launch(assembler, before=[])
+        self._launch(assembler, before, after)
         assembler.returns("None")
         return self._finished(assembler, fallback)
 
@@ -101,29 +109,34 @@ class NativeWriter(CudaWriter):
         return bytes(launch_buffer.varying_bytes(self.program.plan))
 
     def _assembled(self, before: list[str], after: list[str], result: str) -> Assembler:
-        before, after = self.with_stream_order(before, after)
+        before, after = self.around_the_launch(before, after)
         assembler = Assembler({**self.constants, "program": self.program}, self._empty_block())
         for condition in self.conditions:
             assembler.require(condition)
         assembler.require("program.code is not None")  # Its register keeps the module loaded until the call ends.
         for value in self.values():
             assembler.write(*value)
-        self._launch(assembler, before)
-        for expression in after:
-            assembler.evaluate(expression)
+        self._launch(assembler, before, after)
         assembler.returns(result)
         return assembler
 
-    def _launch(self, assembler: Assembler, before: list[str]) -> None:
+    def _launch(self, assembler: Assembler, before: list[str], after: list[str]) -> None:
+        """It launches as `Function.driver_launch` and `Function.recover` do."""
+        context = self._function.context
+        assembler.define("enter", context.__enter__)
+        assembler.define("leave", context.__exit__)
+        assembler.define("check", self._function.check)
+        assembler.define("wrong_context", WRONG_CONTEXT_STATUSES)
+        launch = in_context = "(enter(), launch_kernel(), leave())[1]"
+        if context.is_current():
+            launch = f"(status := launch_kernel()) and ({in_context} if status in wrong_context else status)"
         assembler.accept()
-        for expression in before:
+        for expression in (*before, f"(failure := ({launch})) and check(failure)", *after):
             assembler.evaluate(expression)
-        assembler.define("fail", self._function.fail)
-        assembler.evaluate("(status := launch_kernel()) and fail(status)")
 
     def _finished(self, assembler: Assembler, fallback: Callable[..., Any], is_op: bool = False) -> Callable[..., Any]:
         plan = self.program.plan
-        addresses = [*map(driver.address_of, _DRIVER_FUNCTIONS), *self._function.handles()]
+        addresses = driver.address_of("cuLaunchKernelEx"), self._function.address  # As in the launcher's `Driver`.
         try:
             function: Callable[..., Any] = self._make_function(
                 *assembler.finish(),

@@ -1,7 +1,8 @@
-"""Reads generated modules of format 2. `hatch_lux.emit` writes them, and docs/formats.md defines them.
+"""Reads generated modules of formats 2 and 3. `hatch_lux.emit` writes them, and docs/formats.md defines them.
 
-Wheels in the wild hold this format, so every later release must read it. A change that an older runtime would
-misread, even a new field in one of the records, needs a new format and a new sample in tests/formats.
+Format 2 is format 3 less some fields. Wheels in the wild hold both, so every later release must read them. A change
+that an older runtime would misread, even a new field in one of the records, needs a new format and a new sample in
+tests/formats.
 """
 
 from __future__ import annotations
@@ -46,6 +47,11 @@ def read_entry_point(description: Plain, name: str) -> EntryPointInfo:
         require_parity=description.get("require_parity", False),
         **fields,
     )
+
+
+def migrated(info: EntryPointInfo) -> EntryPointInfo:
+    """Return an entry point of an earlier format, whose op had no way to list the fields that it leaves zero."""
+    return info.replace(contract=info.contract.replace(unset=("*",))) if info.contract else info
 
 
 class _Reader:

@@ -1,0 +1,79 @@
+"""Which params and flags each twin ignores, and which of those do no harm. Pure."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+
+from lux_runtime.compiler.text.pieces import without_comments_and_literals
+from lux_runtime.model import param_text
+from lux_runtime.model.description import EntryPointInfo
+from lux_runtime.model.variants import Axes, Variant
+from lux_runtime.package.twins import SIZE, setting
+
+from ..config.variant_keys import values_by_param
+from ..plan.model import PlannedEntryPoint, PlannedImplementation
+
+# By a variant that was compiled, and its target: a digest of the entry point's own code.
+Digests = Mapping[tuple[Variant, str], str]
+
+
+def marked(info: EntryPointInfo, entry_point: PlannedEntryPoint, digests: Sequence[Digests]) -> EntryPointInfo:
+    """`digests` has those of each implementation."""
+    names = entry_point.variant_names
+    if not names or (len(info.implementations) == 1 and not info.reference):
+        return info
+    mentioned = [_mentioned_names(twin) for twin in entry_point.implementations]
+    used = [set(_used_names(*pair, entry_point.axes, names)) for pair in zip(mentioned, digests, strict=True)]
+    used_by_any, mentioned_by_any = set().union(*used), set().union(*mentioned)
+    harmless = {*(entry_point.table.tuning or ()), *(set(names) - mentioned_by_any)}
+    listed = {**dict(info.axes.params), **dict.fromkeys(info.axes.flags, (True,)), SIZE: info.axes.sizes}
+    for name in set(names) - used_by_any - harmless:  # No value that was compiled changes any code. Another might.
+        harmless.update(setting(name, value) for value in listed.get(name, ()))
+    if entry_point.table.block == SIZE or SIZE not in mentioned[0]:
+        harmless.add(SIZE)
+
+    implementations = []
+    for implementation, its_mentioned, its_used in zip(info.implementations, mentioned, used, strict=True):
+        ignored = (used_by_any - its_used) | (set(names) - its_mentioned)
+        implementations.append(implementation.replace(ignores=tuple(sorted(ignored - harmless))))
+    return info.replace(implementations=tuple(implementations), tuning=tuple(sorted(harmless)))
+
+
+def _used_names(mentioned: set[str], digests: Digests, axes: Axes, names: Sequence[str]) -> Iterator[str]:
+    """Its code tells, where two variants that differ in just one name were compiled. Otherwise its text does."""
+    for name in names:
+        by_other_values = defaultdict(list)
+        for (variant, target), digest in digests.items():
+            by_other_values[_without(name, variant, axes), target].append(digest)
+        comparable = [group for group in by_other_values.values() if len(group) > 1]
+        if any(len(set(group)) > 1 for group in comparable) or (not comparable and name in mentioned):
+            yield name
+
+
+def _without(name: str, variant: Variant, axes: Axes) -> Variant:
+    if name in axes.flags:
+        return variant.replace(flags=variant.flags & ~(1 << axes.flags.index(name)))
+    return variant.with_values([(name, 0)])
+
+
+def _mentioned_names(planned: PlannedImplementation) -> set[str]:
+    parameters = planned.declaration.template_parameters
+    names = {parameter.name for parameter in parameters}
+    for text in planned.file.texts.values():
+        names |= _words_in(text)
+    names.update(
+        name for _, value in planned.recipe.settings_with_profile.defines for name in param_text.names_in(value)
+    )
+    values = values_by_param(planned.recipe.axes)
+    for _ in values:  # A param may name another, which names a third.
+        named_values = [value for name in values.keys() & names for value in values[name]]
+        names.update(operand for value in named_values for operand in param_text.names_in(value))
+    default = planned.recipe.default_specialization
+    fills_a_parameter = default.replace(size=1).assign(parameters) != default.replace(size=2).assign(parameters)
+    return names | {SIZE} if fills_a_parameter or "LUX_SIZE" in names else names - {SIZE}
+
+
+@lru_cache(maxsize=256)
+def _words_in(text: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", without_comments_and_literals(text)))

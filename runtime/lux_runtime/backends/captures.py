@@ -1,0 +1,33 @@
+"""`lux.capture`, with a guard for each library whose own work it cannot keep."""
+
+from __future__ import annotations
+
+import sys
+
+from ..launch.capture import Capture
+from ..model.errors import BackendUnavailable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from contextlib import AbstractContextManager
+    from typing import Any
+
+
+def capture() -> Capture:
+    """`with lux.capture() as steps:` keeps the launches and ops in its block. `steps()` runs them."""
+    return Capture(_guards)
+
+
+def _guards() -> Iterator[AbstractContextManager[Any]]:
+    if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
+        from ..interop.torch_guard import CaptureGuard
+
+        yield CaptureGuard()
+    if "cupy" in sys.modules:
+        from .cuda.cupy_guard import refusing_cupys_work
+
+        try:
+            yield refusing_cupys_work()
+        except BackendUnavailable:
+            pass  # With no GPU, CuPy does no work.

@@ -1,0 +1,200 @@
+"""Device variables. Each variant of a file is a module with its own copies, and to the file's author they are one.
+
+So a variable gets a *home* in one module, as soon as anything may change it. A kernel of another module has the value
+copied in before it runs, and back if it writes it.
+"""
+
+from __future__ import annotations
+
+from weakref import WeakSet
+
+from ...interop import resident
+from ...launch import capture
+from ...launch.array_types import array_type
+from ...launch.device_array import DeviceArray
+from ...model import dtypes
+from ...model.compilation import Variable
+from ...model.errors import KernelNotFound, LaunchError
+from . import driver
+from .driver import call
+from .streams import explicit
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    from ...interop.view import ArrayView
+    from ...launch.allocator import Allocator
+    from ...model.signature import Access
+    from .context import Context, Owned
+
+    Identity = tuple[str, str, int, str]  # A name, a dtype, a size and a first value.
+
+
+class FileVariables:
+    """Those of one file, on one device."""
+
+    def __init__(self) -> None:
+        self.homes: dict[Identity, Copy] = {}
+        self.kernels: WeakSet[KernelVariables] = WeakSet()
+
+    def home_of(self, copy: Copy) -> Copy:
+        """Return its home. If it has none yet, that is this copy."""
+        home = self.homes.setdefault(copy.identity, copy)
+        self.update_kernels()
+        return home
+
+    def mark_as_set(self, copy: Copy) -> None:
+        home = self.homes.setdefault(copy.identity, copy)
+        if not home.is_set:
+            home.is_set = True
+            self.update_kernels()
+
+    def update_kernels(self) -> None:
+        for kernel in list(self.kernels):
+            kernel.update()
+
+
+class Copy:
+    """A variable in one module."""
+
+    def __init__(self, context: Context, module: Owned, variable: Variable) -> None:
+        """Raises LookupError if the module has no such symbol."""
+        with context.primary:
+            status, address, nbytes = driver.api().cuModuleGetGlobal(module.handle, variable.symbol.encode())
+        if status:
+            raise LookupError
+        self.variable = variable
+        self.module = module
+        self.address = int(address)
+        self.nbytes = int(nbytes)
+        self.identity: Identity = variable.name, variable.dtype, self.nbytes, variable.first_value
+        self.is_set = False  # For a home: whether the host has given it a value.
+
+
+class KernelVariables:
+    """What one kernel needs before and after a launch. `update` keeps the attributes true."""
+
+    def __init__(
+        self,
+        label: str,
+        file: FileVariables,
+        context: Context,
+        module: Owned,
+        variables: Sequence[Variable],
+        accesses: Sequence[Access],
+    ) -> None:
+        self.file = file
+        self._label = label
+        self._context = context
+        self._module = module
+        self._variables = variables
+        may_write = {access.name: access.may_write for access in accesses}
+        self._used = [Copy(context, module, variable) for variable in variables if variable.symbol in may_write]
+        self._written = [copy for copy in self._used if may_write[copy.variable.symbol]]
+        self.problem = ""  # Why it cannot be launched now.
+        self.away: list[tuple[Copy, Copy]] = []  # Each copy that it uses and that is not the home, with its home.
+        file.kernels.add(self)
+        for copy in self._written:
+            file.home_of(copy)
+        self.update()
+
+    def update(self) -> None:
+        homes = dict(self.file.homes)
+        pairs = [(copy, homes.get(copy.identity, copy)) for copy in self._used]
+        self.away = [(copy, home) for copy, home in pairs if copy.module is not home.module]
+        set_names = {home.variable.name for home in homes.values() if home.is_set}
+        self.problem = ""
+        for copy, home in pairs:
+            name = copy.variable.name
+            if not home.is_set and (copy.variable.must_be_set or name in set_names):
+                whose = "this variant's own" if name in set_names else "the"
+                self.problem = (
+                    f"{self._label} reads {whose} device variable {name}, which has not been given a value. "
+                    f"Set it first, with .load().variable({name!r}).write(...) or .fill(...)"
+                )
+
+    def check(self) -> None:
+        if self.problem:
+            raise LaunchError(self.problem)
+
+    def settle(self) -> None:
+        """Give each variable that it uses a home now. A graph could not follow one that came later."""
+        for copy in self._used:
+            self.file.home_of(copy)
+
+    def copy_in(self, stream: int) -> None:
+        with self._context:
+            for copy, home in self.away:
+                call("cuMemcpyDtoDAsync", copy.address, home.address, copy.nbytes, explicit(stream))
+
+    def copy_out(self, stream: int) -> None:
+        with self._context:
+            for copy, home in self.away:
+                if copy in self._written:
+                    call("cuMemcpyDtoDAsync", home.address, copy.address, copy.nbytes, explicit(stream))
+
+    def array(self, device: Allocator, name: str) -> DeviceVariable:
+        try:
+            home = self.file.home_of(Copy(self._context, self._module, self._find(name)))
+        except LookupError:
+            listed = f"; it has {', '.join(each.name for each in self._variables)}" if self._variables else ""
+            raise KernelNotFound(f"{self._label} has no device variable {name!r}{listed}") from None
+        dtype = dtypes.to_numpy(home.variable.dtype)
+        type_ = array_type(home.nbytes // dtype.itemsize, dtype)
+        return DeviceVariable(device, home.address, type_, owner=(self.file, home))
+
+    def _find(self, name: str) -> Variable:
+        """A namespace may be left out where that is not ambiguous."""
+        matches = [each for each in self._variables if name in (each.name, each.symbol)]
+        matches = matches or [each for each in self._variables if each.name.endswith(f"::{name}")]
+        if len(matches) > 1:
+            names = [each.name for each in matches]
+            choices = names if len(set(names)) > 1 else [each.symbol for each in matches]
+            raise KernelNotFound(f"{self._label} has {' and '.join(choices)}; give one of those for {name!r}")
+        return matches[0] if matches else Variable(name, name, "uint8")  # A bare binary lists none.
+
+
+class DeviceVariable(DeviceArray):
+    """Kernels use it without being given it, so no launch knows to order its stream with a change to it."""
+
+    _owner: tuple[FileVariables, Copy]
+
+    @property
+    def __lux_resident__(self) -> Any:
+        """A kernel that is given it may write it."""
+        self._mark_as_set()
+        return self._description
+
+    @__lux_resident__.setter
+    def __lux_resident__(self, description: Any) -> None:
+        self._description = description
+
+    def _mark_as_set(self) -> None:
+        file, home = self._owner
+        file.mark_as_set(home)
+
+    def _view(self) -> ArrayView:
+        return resident.described_view(self._description, self)
+
+    def _change(self, command: Any, *sources: ArrayView) -> None:
+        if capture.current():
+            super()._change(command, *sources)
+        else:
+            self._device.synchronize()
+            super()._change(command, *sources)
+            self._device.synchronize()
+        self._mark_as_set()
+
+    def write(self, values: Any) -> None:
+        super().write(values)
+        self._mark_as_set()
+
+    def _export(self) -> Any:
+        memory = super()._export()
+        self._mark_as_set()
+        return memory
+
+    def _is_used_out_of_sight(self) -> bool:
+        return True

@@ -1,0 +1,189 @@
+"""Calling an author's NumPy reference, and making sure that it has written its results."""
+
+from __future__ import annotations
+
+import inspect
+from functools import cached_property
+
+from ..interop import host
+from ..interop.view import held_values, with_replaced
+from ..launch.launcher import untraced
+from ..model.errors import KernelNotFound, LaunchError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Collection, Mapping, Sequence
+    from typing import Any
+
+    from ..model.variants import Specialization
+
+GEOMETRY_KEYWORDS = ("threads", "grid", "block")
+_BY_POSITION = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+_POISONS = (0xA5, 0x5A)
+_FLOAT_POISONS = (0xFF, 0x7B)  # A NaN, which `out += x` leaves as it is, and a number too large to notice an addition.
+_CHANCE_OF_POISON = 1 / 16  # More than that of any one value among narrow integers.
+
+
+class AuthorFunction:
+    """A reference or a `cases` function. It gets the variant's values as keywords, as far as it names them."""
+
+    def __init__(self, path: str, specialization: Specialization, names: Sequence[str] = ()) -> None:
+        """`names` are those of the kernel's parameters."""
+        self.path = path
+        self.names = names
+        self.keywords = {
+            "dtype": specialization.dtype,
+            "size": specialization.size,
+            "flags": specialization.flags,
+            **dict(specialization.params),
+        }
+
+    def function(self) -> Callable[..., Any]:
+        from pkgutil import resolve_name
+
+        try:
+            function: Callable[..., Any] = resolve_name(self.path)
+        except (ImportError, AttributeError) as error:
+            raise KernelNotFound(f"cannot import {self.path}: {error}") from error
+        return function
+
+    @cached_property
+    def _parameters(self) -> Mapping[str, inspect.Parameter]:
+        try:
+            return inspect.signature(self.function()).parameters
+        except ValueError:
+            return {}
+
+    @cached_property
+    def receivers(self) -> dict[str, int]:
+        """By the name of each of its parameters that gets one of the kernel's arguments, that argument's position.
+
+        One that has the name of a kernel's parameter gets that argument. The others get what is left, in order.
+        """
+        positions = {}
+        for position, name in enumerate(self.names):
+            own_name = name if name in self._parameters else f"{name}_"  # As for `in`.
+            if own_name in self._parameters and own_name not in positions:
+                positions[own_name] = position
+        left = [position for position in range(len(self.names)) if position not in positions.values()]
+        others = [name for name in self._positional_names() if name not in positions]
+        return positions | dict(zip(others, left, strict=False))
+
+    def _positional_names(self) -> list[str]:
+        return [name for name, parameter in self._parameters.items() if parameter.kind in _BY_POSITION]
+
+    def takes(self, keyword: str) -> bool:
+        takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in self._parameters.values())
+        return (takes_any or keyword in self._parameters) and keyword not in self.receivers
+
+    def call(self, args: Sequence[Any], **more: Any) -> Any:
+        keywords = {name: value for name, value in (self.keywords | more).items() if self.takes(name)}
+        keywords |= {name: args[position] for name, position in self.receivers.items()}
+        positional = []
+        for name in self._positional_names():
+            if name not in keywords:
+                break
+            positional.append(keywords.pop(name))
+        positional += [value for position, value in enumerate(args) if position not in self.receivers.values()]
+        return self.function()(*positional, **keywords)
+
+    @cached_property
+    def rebound(self) -> set[str]:
+        """The parameters that it ends by assigning to, as in `out = 2 * x`."""
+        import dis
+
+        code = getattr(inspect.unwrap(self.function()), "__code__", None)
+        is_assigned: dict[str, bool] = {}
+        for instruction in dis.get_instructions(code) if code else ():
+            if "_FAST" in instruction.opname or "_DEREF" in instruction.opname:
+                names = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
+                actions = [word for word in instruction.opname.split("_") if word in ("LOAD", "STORE")]
+                is_assigned |= {name: action == "STORE" for name, action in zip(names, actions, strict=False)}
+        return {name for name in self.receivers if is_assigned.get(name)}
+
+
+@untraced
+def run_reference(reference: AuthorFunction, args: Sequence[Any], options: dict[str, Any]) -> None:
+    arrays = list(filter(host.is_array, held_values(args)))
+    returned = reference.call(args, **{name: options.get(name) for name in GEOMETRY_KEYWORDS})
+    if host.is_array(returned) and not any(returned is value or returned.base is value for value in args):
+        raise LaunchError(f"{reference.path} returned a new array; a reference writes into its arguments")
+    if not {*map(id, arrays)} <= {*map(id, held_values(args))}:
+        raise LaunchError(f'{reference.path} replaced an array in a struct; write into it, as in p["out"][...] = ...')
+
+
+@untraced
+def run_checked(
+    reference: AuthorFunction,
+    args: Sequence[Any],
+    options: dict[str, Any],
+    written: Collection[int],
+    outputs: Mapping[str, Any],
+) -> None:
+    """Run it, and raise LaunchError where it has failed to write.
+
+    `written` are the positions of the arrays that the kernel writes. `outputs` must be written in full.
+    """
+    rebound = {
+        name: args[reference.receivers[name]] for name in reference.rebound if reference.receivers[name] in written
+    }
+    before = {name: array.tobytes() for name, array in rebound.items() if array.size}
+    for array in outputs.values():
+        _poison(array, 0)
+    run_reference(reference, args, options)
+    for name, array in outputs.items():
+        if count := _count_unwritten(reference, args, options, array):
+            raise LaunchError(
+                f"{reference.path} left {count:,} of the {array.size:,} elements of {name} unwritten, or only added "
+                f"to them. Write them all, as in {name}[...] = ..., or list {name} in `zeroed`"
+            )
+    for name, content in before.items():
+        if rebound[name].tobytes() == content and not _tries_to_write(reference, args, options, rebound[name]):
+            raise LaunchError(f"{reference.path} assigns to {name}, which writes nothing; write {name}[...] = ...")
+
+
+def _poison_byte(array: Any, choice: int) -> int:
+    return (_POISONS if array.dtype.kind in "biu" else _FLOAT_POISONS)[choice]
+
+
+def _poison(array: Any, choice: int) -> None:
+    host.as_bytes(array)[:] = _poison_byte(array, choice)
+
+
+def _is_poison(array: Any, choice: int) -> Any:
+    width = min(array.itemsize, 8)
+    word = int.from_bytes(bytes([_poison_byte(array, choice)]) * width)
+    return (host.as_bytes(array).view(f"u{width}") == word)[:: array.itemsize // width]
+
+
+def _count_unwritten(reference: AuthorFunction, args: Sequence[Any], options: dict[str, Any], output: Any) -> int:
+    """A result may equal the poison by chance. So a suspect is tried again, with another."""
+    is_suspect = _is_poison(output, 0)
+    is_narrow = output.dtype.kind in "iu" and output.itemsize < 4
+    if not is_suspect.any() or (is_narrow and is_suspect.mean() < _CHANCE_OF_POISON):
+        return 0
+    copy = output.copy()
+    _poison(copy, 1)
+    run_reference(reference, _on_copies(args, output, copy), options)
+    return int((is_suspect & _is_poison(copy, 1)).sum())
+
+
+def _tries_to_write(reference: AuthorFunction, args: Sequence[Any], options: dict[str, Any], array: Any) -> bool:
+    read_only = array.view()
+    read_only.flags.writeable = False
+    try:
+        run_reference(reference, _on_copies(args, array, read_only), options)
+    except ValueError:
+        return True
+    return False
+
+
+def _on_copies(args: Sequence[Any], array: Any, substitute: Any) -> list[Any]:
+    """Return the arguments for a trial, which must change none of the caller's arrays."""
+
+    def replace(value: Any) -> Any:
+        if value is array:
+            return substitute
+        return value.copy() if host.is_array(value) and value.flags.writeable else value
+
+    return [with_replaced(value, replace) for value in args]

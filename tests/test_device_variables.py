@@ -1,0 +1,101 @@
+"""A file's device variables are one to all its variants, keep their values, and are not read before they are set."""
+
+import gc
+
+import numpy as np
+import pytest
+
+import lux_runtime as lux
+from support import EXTERNAL, ONE_TARGET, compiled, needs_nvrtc
+
+pytestmark = needs_nvrtc
+
+SOURCE = """
+__constant__ float factor;
+__device__ float total = 0;
+template <class T> __global__ void scale(T* out) { *out = factor; }
+template <class T> __global__ void count(T* out) { *out = ++total; }
+"""
+TABLE = EXTERNAL + ONE_TARGET + '[tool.lux.kernels.k]\ndtypes = ["float32", "float64"]'
+
+
+@pytest.fixture(params=[pytest.param("real", marks=pytest.mark.gpu), "stand-in"])
+def k(request, sample, launcher):
+    if request.param == "stand-in":
+        driver = request.getfixturevalue("machine")(80)
+        for name in ("factor", "total"):
+            driver.variables[name] = driver.allocate(4, 0)
+            driver.variables[name][:] = 0
+
+        def store(launch, name, step):
+            variable = driver.variable_in(launch.module, name).view(np.float32)
+            variable += step
+            driver.memory(launch.values("Q")[0], 1, np.float32 if "If" in launch.symbol else np.float64)[:] = variable
+
+        driver.kernels["scale"] = lambda launch: store(launch, "factor", 0)
+        driver.kernels["count"] = lambda launch: store(launch, "total", 1)
+    return sample({"kernels/k.cu": SOURCE}, TABLE).module("k")
+
+
+def value_from(kernel, dtype):
+    out = lux.to_device(np.full(1, np.nan, dtype), "cuda")
+    kernel(out, grid=1, block=1)
+    return out.numpy()[0]
+
+
+def test_a_launch_before_a_variable_is_set_is_an_error(k):
+    factor = k.scale.load("cuda").variable("factor")
+    assert factor[:1].numpy() == 0  # To read it sets nothing.
+    bound = k.scale.bind(out := lux.zeros(1, "float32", "cuda"), grid=1, block=1)
+    with lux.capture() as steps:
+        bound()
+    for launch in (lambda: value_from(k.scale, "float32"), bound, steps):
+        with pytest.raises(lux.LaunchError, match=r"variable factor, which has not been given.*variable\('factor'\)"):
+            launch()
+    for value, launch in enumerate((bound, steps), 1):
+        factor.fill(value)
+        launch()
+        assert out.numpy() == value
+
+
+def test_a_value_reaches_each_variant_and_outlives_the_cache(k):
+    out = lux.zeros(1, "float64", "cuda")
+    with lux.capture() as steps:
+        k.scale(out, grid=1, block=1)
+    for value in (3, 4, 5):
+        k.scale.load("cuda").variable("factor").write(value)
+        assert [value_from(k.scale, dtype) for dtype in ("float32", "float64")] == [value, value]
+        steps()
+        assert out.numpy() == value
+    del steps
+    k.scale.load("cuda").close()
+    lux.kernel_cache("cuda").clear()
+    gc.collect()
+    assert [value_from(k.scale.variant(dtype=dtype), dtype) for dtype in ("float32", "float64")] == [5, 5]
+
+
+def test_what_one_variant_writes_another_reads(k):
+    assert [value_from(k.count, dtype) for dtype in ("float32", "float64") * 4] == list(range(1, 9))
+    assert k.count.variant(dtype="float64").load("cuda").variable("total").numpy() == 8
+
+
+@pytest.mark.parametrize(
+    ("source", "must_be_set"),
+    [
+        ("__constant__ float v[4]; READ(v[I])", True),
+        ("namespace n { static __device__ float u = 1, v; } READ(n::v)", True),
+        ("__managed__ float v; READ(v)", True),
+        ("template <class T> __constant__ T v[4]; READ(v<float>[I])", True),
+        ("__constant__ float v[4] = {0}; READ(v[I]) void set(float* p) { cudaMemcpyToSymbol(v, p, 16); }", True),
+        ("__device__ float v; READ(++v) void set(float* p) { cudaMemcpyToSymbol(v, p, 4); }", True),
+        ("__constant__ float v = 0; READ(v)", False),
+        ("__constant__ float v{}; READ(v)", False),
+        ("__constant__ float v[2] = {1, 2}; READ(v[I])", False),
+        ("__device__ float v; READ(v) __global__ void set() { v = 1; }", False),
+        ("__device__ float v = 0; READ(++v) void reset(float* p) { cudaMemcpyToSymbol(v, p, 4); }", False),
+    ],
+)
+def test_which_variables_wait_for_the_host(source, must_be_set):
+    macros = "#define I threadIdx.x\n#define READ(value) __global__ void k(float* out) { *out = value; }\n"
+    (variable,) = [each for each in compiled(macros + source).variables if each.name.endswith("v")]
+    assert variable.must_be_set == must_be_set

@@ -1,0 +1,112 @@
+"""Autograd is told of what a plain launch writes, and is never cut off by one in silence."""
+
+import pytest
+
+import lux_runtime as lux
+from support import EXTERNAL, ONE_TARGET, needs_nvrtc
+
+torch = pytest.importorskip("torch")
+pytestmark = [needs_nvrtc, pytest.mark.filterwarnings("ignore:.*runs on its NumPy reference")]
+
+FILES = {
+    "kernels/k.cu": """
+        struct Params { void* x; void* out; };
+        __global__ void twice(void* x, void* out) { ((float*)out)[threadIdx.x] = 2 * ((float*)x)[threadIdx.x]; }
+        __global__ void in_a_struct(Params p) { ((float*)p.out)[threadIdx.x] = 2 * ((float*)p.x)[threadIdx.x]; }
+    """,
+    "PKG/reference.py": """
+        def twice(x, out): out[:] = 2 * x
+        def in_a_struct(p): p["out"][:] = 2 * p["x"]
+    """,
+}
+TABLES = """
+[tool.lux.kernels.k]
+twice.reference = "PKG.reference:twice"
+in_a_struct.reference = "PKG.reference:in_a_struct"
+"""
+OPTIONS = {"grid": 1, "block": 2}
+
+
+@pytest.fixture(scope="module")
+def k(sample):
+    return sample(FILES, EXTERNAL + ONE_TARGET + TABLES).module("k")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(params=["position", "name", "struct", "pointer", "bound", "torch_op", "dispatcher"])
+def launch(request, k):
+    op = k.twice.torch_op(f"launches::twice_{request.param}", **OPTIONS)
+    return {
+        "position": lambda x, out: k.twice(x, out, **OPTIONS),
+        "name": lambda x, out: k.twice(out=out, x=x, **OPTIONS),
+        "struct": lambda x, out: k.in_a_struct({"x": x, "out": out}, **OPTIONS),
+        "pointer": lambda x, out: k.twice(lux.pointer(x), lux.pointer(out), **OPTIONS),
+        "bound": lambda x, out: k.twice.bind(x, out, **OPTIONS)(),
+        "torch_op": op,
+        "dispatcher": getattr(torch.ops.launches, f"twice_{request.param}"),
+    }[request.param]
+
+
+def test_autograd_notices_what_is_overwritten_and_nothing_else(launch, device):
+    weight = torch.ones(2, device=device, requires_grad=True)
+    for _ in range(4):
+        x, out = torch.randn(2, device=device), torch.full((2,), torch.nan, device=device)
+        saves_x, saves_out = (weight * x).sum(), (weight * out).sum()
+        launch(x, out)
+        assert torch.equal(out, 2 * x)
+        assert torch.equal(torch.autograd.grad(saves_x, weight)[0], x)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            saves_out.backward()
+
+
+def test_a_tensor_that_requires_a_gradient_is_refused_in_grad_mode(launch, device):
+    x, out = torch.ones(2, device=device, requires_grad=True), torch.zeros(2, device=device)
+    for mode in (torch.no_grad, torch.inference_mode, torch.no_grad):
+        with mode():
+            launch(x, out)
+        launch(x.detach(), out)
+    assert out.tolist() == [2, 2]
+    for arguments in ((x, out), (out, x * 1)):
+        with pytest.raises(lux.ArgumentError, match=r"requires a gradient.*detach\(\).*no_grad\(\).*an op"):
+            launch(*arguments)
+
+
+def test_a_tangent_is_not_dropped_either(k, device):
+    forward_ad, (x, out) = torch.autograd.forward_ad, torch.ones(2, 2, device=device)
+    for _ in range(3):
+        k.twice(x, out, **OPTIONS)
+    with forward_ad.dual_level(), pytest.raises(lux.ArgumentError, match="requires a gradient"):
+        k.twice(forward_ad.make_dual(x.clone(), torch.ones_like(x)), out, **OPTIONS)
+
+
+@pytest.mark.parametrize("move", [lambda out: setattr(out, "data", out.data.clone()), lambda out: out.resize_(1 << 20)])
+def test_a_bound_launch_notices_a_tensor_that_has_moved(k, device, move):
+    x, out = torch.ones(2, device=device), torch.zeros(2, device=device)
+    step = k.twice.bind(x, out, **OPTIONS)
+    step()
+    assert out.tolist() == [2, 2]
+    move(out)
+    with pytest.raises(lux.LaunchError, match=r"out has moved.*Module\.to\(\)"):
+        step()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_op", [False, True])
+def test_a_replay_tells_autograd_and_notices_a_tensor_that_has_moved(k, is_op):
+    weight = torch.ones(2, device="cuda", requires_grad=True)
+    x, out = torch.ones(2, device="cuda"), torch.zeros(2, device="cuda")
+    op = lux.op(k.twice, inputs={"x": "float32: 2"}, outputs={"out": "float32: 2"}, **OPTIONS)
+    with lux.capture() as steps:
+        op(x, out=out) if is_op else k.twice(x, out, **OPTIONS)
+    saves_x, saves_out = (weight * x).sum(), (weight * out).sum()
+    steps()
+    saves_x.backward()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        saves_out.backward()
+    out.data = out.data.clone()
+    with pytest.raises(lux.LaunchError, match="out has moved"):
+        steps()
