@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import lux_runtime as lux
+from lux_runtime.launch.pool import Pool
 from support import arrays, assert_close, needs_nvrtc, on_devices
 
 pytestmark = needs_nvrtc
@@ -261,3 +262,21 @@ def test_only_cuda_arrays_can_be_handed_over():
     assert not hasattr(array, "__cuda_array_interface__")
     with pytest.raises(BufferError, match="on host"):
         array.__dlpack__()
+
+
+def test_the_work_for_new_sizes_grows_linearly_and_their_blocks_are_reused():
+    class Size(int):
+        additions = 0
+
+        def __radd__(self, other):
+            Size.additions += 1
+            return int(self) + other
+
+    def additions_for(count):
+        pool, Size.additions = Pool(), 0
+        memory = pool.take(0, lambda _: (object(), None)).block.memory
+        leases = [pool.take(Size(size), lambda _: (None, None)) for size in range(1, count)]
+        assert len(leases) == count - 1 and pool.take(0, None).block.memory is memory
+        return Size.additions
+
+    assert 0 < additions_for(8000) < 5 * additions_for(2000)
