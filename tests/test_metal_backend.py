@@ -178,6 +178,26 @@ def test_rows_of_three_are_refused_for_padded_vectors(mac):
     kernel(np.zeros((3, 4), np.float32), threads=3)
     with pytest.raises(lux.ArgumentError, match="rows of 4"):
         kernel(np.zeros((4, 3), np.float32), threads=4)
+    with pytest.raises(lux.ArgumentError, match="rows of 4"):
+        kernel(np.zeros(12, np.float32), threads=4)
+
+
+@pytest.mark.parametrize("element", ["float3x3", "Frame"])
+def test_an_array_must_show_the_size_of_an_element_that_may_be_padded(mac, element):
+    source = f"struct Frame {{ float3 x, y, z; }}; kernel void k(device {element}* v) {{}}"
+    kernel = load(mac, source, Kernel([Binding("v", 0, size=48, access="ReadWrite")]))
+    for taken in (np.zeros((4, 3, 4), "f"), np.zeros(4, [("m", "12f")]), lux.pointer(np.zeros(48, "f"))):
+        kernel(taken, threads=4)
+    for refused in (np.zeros((4, 3, 3), "f"), np.zeros(36, "f"), np.zeros(4, [("m", "9f")])):
+        with pytest.raises(lux.ArgumentError, match="of 48 bytes"):
+            kernel(refused, threads=4)
+    assert len(mac.dispatches) == 3
+
+
+def test_an_option_that_only_xcrun_would_heed_cannot_change_a_type(mac):
+    source = lux.KernelSource.from_string("kernel void k(device float* v) {}", "metal", options=["-fshort-enums"])
+    with pytest.raises(lux.CompileError, match="only xcrun would heed -fshort-enums"):
+        lux.compile(source)
 
 
 def test_a_command_buffer_that_fails_is_an_error_and_copies_nothing_back(mac, axpy):

@@ -11,6 +11,7 @@ import pytest
 import lux_runtime as lux
 from lux_runtime.model.signature import Scalar, Struct
 from shaders import SCALE, glsl_loader, wgsl
+from support import EXTERNAL, assert_close
 
 pytestmark = pytest.mark.webgpu
 
@@ -276,8 +277,12 @@ def test_an_array_that_leaves_out_padding_is_refused(element, path, dtype, padde
         with pytest.raises(lux.ArgumentError, match=r"rows of \d+, since .* is padded"):
             kernel(np.zeros((4, *shape), dtype), result, grid=1)
     given = np.random.default_rng(0).integers(1, 999, (4, *padded)).astype(dtype)
-    for shape in (given.shape, (4, -1), (-1, 4), (-1,)):
-        kernel(given.reshape(shape), result, grid=1)
+    for shape in ((-1,), (-1, 1), (-1, 4)):  # An array with no padding could have these shapes too.
+        with pytest.raises(lux.ArgumentError, match=rf"x\.reshape\(-1, {given[0].size}\) or lux\.pointer"):
+            kernel(given.reshape(shape), result, grid=1)
+    for argument in (given, given.reshape(4, -1), given.reshape(2, 2, -1), lux.pointer(given.reshape(-1))):
+        result[0] = np.nan
+        kernel(argument, result, grid=1)
         assert result[0] == given[1][index]
 
 
@@ -299,13 +304,79 @@ def test_padding_is_checked_within_the_fields_of_records():
     assert result[0] == 43
 
 
-@pytest.mark.webgpu
-def test_a_last_axis_of_one_is_taken_to_hold_its_padding():
-    kernel = wgsl("""
-        struct P { @size(16) a: f32 }
-        @group(0) @binding(0) var<storage, read_write> result: array<f32>;
-        @group(0) @binding(1) var<storage> x: array<P>;
-        @compute @workgroup_size(1) fn main() { result[0] = x[1].a; }""")
-    x = np.random.default_rng(0).random((16, 1), np.float32)
-    kernel(result := np.full(1, np.nan, np.float32), x, grid=1)
-    assert result[0] == x[4, 0]
+def test_each_number_of_an_std140_array_needs_a_row(glsl):
+    kernel = glsl(f"""{GLSL_HEAD}
+        layout(binding = 0) buffer Result {{ float result[]; }};
+        layout(binding = 1, std140) buffer X {{ float x[]; }};
+        void main() {{ result[0] = x[1]; }}
+    """)
+    x, result = np.random.default_rng(0).random((4, 4), np.float32), np.full(1, np.nan, "f")
+    for unclear in (x.reshape(16), x.reshape(16, 1), x[0]):
+        with pytest.raises(lux.ArgumentError, match="rows of 4"):
+            kernel(result, unclear, grid=1)
+    kernel(result, x, grid=1)
+    assert result[0] == x[1, 0]
+
+
+@pytest.mark.parametrize(
+    ("type_", "path", "index", "taken", "refused"),
+    [
+        ("array<vec3f>", "[0].z", 2, [(4,), (2, 4)], [(12,), (2, 8), (4, 3)]),
+        ("array<vec3f, 2>", "[1].x", 4, [(8,), (2, 4)], [(6,), (12,)]),
+        ("mat3x3f", "[2].y", 9, [(12,), (3, 4)], [(9,), (4, 3)]),
+        ("Counted", ".points[1].x", 8, [(3, 4)], [(12,), (4, 3)]),
+        ("array<Pair>", "[1].b", 3, [(4,), (2, 2), (4, 1)], []),
+        ("array<mat4x4f>", "[1][0].y", 17, [(32,), (8, 4)], []),
+        ("Tight", ".values[1]", 2, [(3,), (3, 1)], []),
+    ],
+)
+def test_a_flat_array_is_taken_only_where_it_cannot_lack_padding(type_, path, index, taken, refused):
+    kernel = wgsl(f"""
+        struct Counted {{ count: f32, points: array<vec3f> }}
+        struct Tight {{ count: f32, values: array<f32> }}
+        struct Pair {{ a: f32, b: f32 }}
+        @group(0) @binding(0) var<storage> given: {type_};
+        @group(0) @binding(1) var<storage, read_write> result: f32;
+        @compute @workgroup_size(1) fn main() {{ result = given{path}; }}
+    """)
+    for shape in taken:
+        given, result = np.random.default_rng(0).random(shape, np.float32), np.full(1, np.nan, "f")
+        kernel(given, result, grid=1)
+        assert result[0] == given.flat[index]
+    for shape in refused:
+        with pytest.raises(lux.ArgumentError, match="is padded"):
+            kernel(lux.zeros(shape, "f", "webgpu"), lux.zeros(1, "f", "webgpu"), grid=1)
+
+
+@pytest.mark.parametrize(("lanes", "message"), [(3, "is padded"), (4, "at byte 16")])
+def test_a_record_must_hold_the_gap_between_a_header_and_its_array(lanes, message):
+    kernel = wgsl(f"""
+        struct Counted {{ count: u32, points: array<vec{lanes}f> }}
+        @group(0) @binding(0) var<storage> given: Counted;
+        @group(0) @binding(1) var<storage, read_write> result: f32;
+        @compute @workgroup_size(1) fn main() {{ result = given.points[given.count].y; }}
+    """)
+    result = np.full(1, np.nan, "f")
+    with pytest.raises(lux.ArgumentError, match=message):
+        kernel(np.zeros(1, [("count", "u4"), ("points", "f4", (5, lanes))]), result, grid=1)
+    given = np.zeros(1, {"names": ["count", "points"], "formats": ["u4", "(2,4)f4"], "offsets": [0, 16]})
+    given["count"], given["points"] = 1, np.random.default_rng(0).random((2, 4))
+    kernel(given if lanes == 4 else lux.pointer(given), result, grid=1)
+    assert result[0] == given["points"][0, 1, 1]
+
+
+def test_a_dtype_in_an_ops_table_does_not_excuse_missing_padding(sample):
+    source = """
+        @group(0) @binding(0) var<storage> x: array<vec3f>;
+        @group(0) @binding(1) var<storage, read_write> out: array<f32>;
+        @compute @workgroup_size(1)
+        fn main(@builtin(global_invocation_id) id: vec3u) { out[id.x] = dot(x[id.x], vec3(1)); }
+    """
+    table = '[tool.lux.kernels.{}.op]\ninputs.x = "float32: n {}"\noutputs.out = "n"\nthreads = "n"\n'
+    files = {"kernels/three.wgsl": source, "kernels/four.wgsl": source}
+    project = sample(files, EXTERNAL + "webgpu.validate = false\n" + table.format("three", 3) + table.format("four", 4))
+    x = np.random.default_rng(0).random((4, 4), np.float32)
+    for place in (np.copy, lambda array: lux.to_device(array, "webgpu")):
+        with pytest.raises(lux.ArgumentError, match=r"rows of 4.*op's table"):
+            project.entry("three").op(place(x[:, :3]))
+        assert_close(np.asarray(project.entry("four").op(place(x))), x[:, :3].sum(axis=1))

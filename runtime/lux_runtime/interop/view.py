@@ -246,9 +246,14 @@ class ArrayView:
         return ", ".join(f"{name} of {dtype} at byte {offset}" for name, offset, dtype, *_ in self.fields or ())
 
     @property
-    def row_length(self) -> int | None:
-        """The last axis of an array of numbers that has two or more."""
-        return self.shape[-1] if len(self.shape) > 1 and self.number_dtype else None
+    def spans(self) -> tuple[int, ...] | None:
+        """For an array of numbers that has some: the bytes of one, of its last axis, of its last two, and so on."""
+        if not self.number_dtype or not self.nbytes:
+            return None
+        spans = [self.itemsize]
+        for length in reversed(self.shape or (1,)):
+            spans.append(spans[-1] * length)
+        return tuple(spans)
 
 
 # The attributes of a view that are the same for all arrays of one library and dtype, if it has a FastReader.

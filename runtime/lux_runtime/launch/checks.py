@@ -10,7 +10,7 @@ from ..interop.view import WORD_BYTES
 from ..model import dtypes
 from ..model.record import Record
 from ..model.signature import Pointer, Strided, Struct, Vector, dtype_in, is_class, is_value, is_writable
-from .padding import has_field, unpadded_rows
+from .padding import fields_and_last_array, has_field, padding_of, shows_padding
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,6 +55,7 @@ TESTS: dict[str, tuple[Callable[[Any, Any], object], str | None]] = {
     "is a multiple of": (lambda value, operand: not value % operand, "not {value} % {operand}"),
     "is aligned to": (lambda value, operand: not value & (operand - 1), "not {value} & ({operand} - 1)"),
     "has the field": (has_field, None),
+    "shows the padding": (shows_padding, None),
     "mirrors the field": (_mirrors, None),
     "fits the shape": (_fits_shape, "{function}({value}, {operand})"),
 }
@@ -126,9 +127,27 @@ def _element_checks(pointer: Pointer) -> Iterator[Check]:
         yield Check("dtype", "is one of", (*allowed, *pointer.packed), f"an array of {(*pointer.packed, dtype)[0]}")
     if takes_records and stride:
         yield Check("record_bytes", "equals", stride, f"records of {stride} bytes", "records of {value}")
-    for length, (padded_length, padded_type) in unpadded_rows(pointer.element, stride).items():
-        need = f"rows of {padded_length}, since {padded_type.spelling} is padded"
-        yield Check("row_length", "differs from", length, need, "shape {subject.shape}")
+    yield from _padding_checks(pointer)
+
+
+def _padding_checks(pointer: Pointer) -> Iterator[Check]:
+    padding = padding_of(pointer)
+    if padding is None:
+        return
+    lane_size = dtypes.SIZES.get(dtype_in(pointer) or "")
+    length = padding.row // lane_size if lane_size else f"{padding.row} // x.itemsize"
+    row = length if lane_size else f"{padding.row} bytes"
+    need = (
+        f"rows of {row}, since {pointer.spelling} is padded. If the array holds that padding, pass "
+        f"x.reshape(-1, {length}) or lux.pointer(x), or give it such a last axis in its op's table"
+    )
+    yield Check("spans", "shows the padding", padding, need, "shape {subject.shape}")
+    fields, array = fields_and_last_array(pointer)
+    if array is not None and padding_of(Pointer(element=array.element, stride=array.stride)):
+        # A record does not tell the shape of its last field.
+        yield Check("record_bytes", "equals", padding.row, need, "records of {value} bytes")
+    else:
+        yield from map(_has_the_field, fields)
 
 
 def points_to_chars(pointer: Pointer) -> bool:
@@ -158,6 +177,13 @@ def _size_checks(pointer: Pointer, is_bound: bool) -> Iterator[Check]:
         )
 
 
+def _has_the_field(field: Field) -> Check:
+    need = f"records with {field} at byte {field.offset}"
+    if isinstance(field.type, (Vector, Struct)) and field.type.size:
+        need += f", laid out as its {field.type.size} bytes are, with any padding"
+    return Check("fields", "has the field", field, need, "{subject.field_summary}")
+
+
 def _field_checks(pointer: Pointer) -> Iterator[Check]:
     """For an array of structs.
 
@@ -170,11 +196,7 @@ def _field_checks(pointer: Pointer) -> Iterator[Check]:
             need = f"records with {field} at byte {field.offset}"
             yield Check("fields", "mirrors the field", (pointer.element, index), need, "{subject.field_summary}")
         return
-    for field in fields:
-        need = f"records with {field} at byte {field.offset}"
-        if isinstance(field.type, (Vector, Struct)):
-            need += f", laid out as its {field.type.size} bytes are, with any padding"
-        yield Check("fields", "has the field", field, need, "{subject.field_summary}")
+    yield from map(_has_the_field, fields)
     known = [dtype for field in fields if (dtype := dtype_in(field.type))]
     if fields and len(known) == len(fields):
         allowed = tuple(sorted({"uint8", *known}))

@@ -1,35 +1,70 @@
-"""Where a shader's type has padding, and so how an array that leaves it out can be told."""
+"""Where a shader's type has padding, and how an array shows that it holds that."""
 
 from __future__ import annotations
 
+from math import gcd
+
 from ..model import dtypes
-from ..model.signature import Scalar, Struct, Vector, dtype_in, is_class
+from ..model.record import Record
+from ..model.signature import Field, Struct, Vector, dtype_in, is_class
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from ..interop.view import RecordFields
-    from ..model.signature import Field, Type
-
-_VEC4_LANES = 4
+    from ..model.signature import Pointer, Type
 
 
-def unpadded_rows(element: Type, stride: int) -> dict[int, tuple[int, Type]]:
-    """For each length of a last axis that leaves out padding: the length with it, and the type that is padded."""
-    number_sizes = {type_.size for type_, _ in _parts(element, stride) if isinstance(type_, Scalar)}
-    if len(number_sizes) != 1:
-        return {}
-    number_bytes = max(*number_sizes, 1)
-    rows = [
-        (_bytes_of_numbers(type_) // number_bytes, room // number_bytes, type_)
-        for type_, room in _parts(element, stride)
-    ]
-    whole_rows = {padded for _, padded, _ in rows}
-    if not stride % (_VEC4_LANES * number_bytes):
-        whole_rows.add(_VEC4_LANES)  # Any such type may be given as vec4s.
-    # A last axis of 1 says no more than a flat array does.
-    return {dense: (padded, type_) for dense, padded, type_ in rows if 1 < dense < padded and dense not in whole_rows}
+class Padding(Record):
+    """What the shape of an array of numbers must be, for a type with gaps. Lengths are in bytes.
+
+    Nothing else tells 12 floats that are three padded `vec3f` from 12 that are four without their padding.
+    """
+
+    row: int  # The last axes must span just this, which is one element.
+    unpadded_rows: frozenset[int]  # The last axis must span none of these: each is a part without its padding.
+    whole: int  # An array of this size may be flat. It is 0 if an unpadded array could have that size too.
+
+
+def padding_of(pointer: Pointer) -> Padding | None:
+    """Return None for a type with no gaps."""
+    element, room, row = pointer.element, pointer.stride, pointer.stride
+    fields, array = fields_and_last_array(pointer)
+    if array is not None:
+        start = fields[-1].offset
+        room, row = start + array.stride, gcd(start, array.stride)
+        # With one element in its array, the struct has each kind of gap that it can have.
+        element = Struct(fields=(*fields[:-1], Field("", array.element, start)), size=room)
+    unpadded = _bytes_of_numbers(element)
+    if not 0 < unpadded < room:
+        return None
+    lengths = [(_bytes_of_numbers(part), part_room) for part, part_room in _parts(element, room)]
+    whole = pointer.min_bytes or room
+    has_any_length = whole == room and "array" in pointer.spelling
+    return Padding(
+        row=row,
+        unpadded_rows=frozenset(length for length, padded in lengths if length < padded and length != row),
+        whole=0 if array or (has_any_length and not whole % unpadded) else whole,
+    )
+
+
+def fields_and_last_array(pointer: Pointer) -> tuple[tuple[Field, ...], Vector | None]:
+    """For a struct that ends in an array of any length, return its fields and the type of the last."""
+    if pointer.min_bytes and not pointer.stride and isinstance(pointer.element, Struct) and pointer.element.fields:
+        last = pointer.element.fields[-1].type
+        if isinstance(last, Vector):
+            return pointer.element.fields, last
+    return (), None
+
+
+def shows_padding(spans: tuple[int, ...], padding: Padding) -> bool:
+    """`spans` are those of an `ArrayView`."""
+    *parts, nbytes = spans
+    has_rows = len(parts) > 1
+    if has_rows and parts[1] in padding.unpadded_rows:
+        return False
+    return padding.row in parts or nbytes == padding.whole
 
 
 def _parts(type_: Type, room: int) -> Iterator[tuple[Type, int]]:

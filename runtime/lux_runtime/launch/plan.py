@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 ADDRESS_BYTES = 8
 _SLOT_ALIGNMENT = 8
-ABOUT_ELEMENTS = ("dtype", "fields", "number_dtype", "record_bytes", "row_length")
+ABOUT_ELEMENTS = ("dtype", "fields", "number_dtype", "record_bytes")
 DEFAULT_BLOCKS = ((256, 1, 1), (16, 16, 1), (8, 8, 4))
 
 
@@ -46,7 +46,9 @@ class Slot(Record):
 
     def pointer_checks(self) -> tuple[Check, ...]:
         """Those that hold for a `lux.pointer` too. A buffer is bound whole, so it has no address to start from."""
-        waived = ABOUT_ELEMENTS if self.parameter.binding else (*ABOUT_ELEMENTS, "is_contiguous", "nbytes")
+        waived = [*ABOUT_ELEMENTS, "spans"]
+        if not self.parameter.binding:
+            waived += ["is_contiguous", "nbytes"]
         return tuple([check for check in self.checks if check.attribute not in waived])
 
 

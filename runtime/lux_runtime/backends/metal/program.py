@@ -6,6 +6,7 @@ from ...interop import host, resident
 from ...interop.view import Mismatch, describe
 from ...launch.checked import ArgumentReader
 from ...launch.checks import Check
+from ...launch.padding import Padding
 from ...launch.plan import make_plan, without_cuda_options
 from ...launch.program import Program
 from ...model.errors import LaunchError
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from ...launch.plan import LaunchPlan, Slot
     from ...launch.program import Step
     from ...model.description import KernelInfo
-    from ...model.signature import Field, Signature
+    from ...model.signature import Field, Signature, Type
 
     Bound = bytes | tuple[Any, int]  # A value, or a buffer and an offset.
 
@@ -45,7 +46,7 @@ def plan_for(device: Allocator, signature: Signature, info: KernelInfo, max_thre
         type_ = parameter.type
         if isinstance(type_, Pointer) and type_.packed and type_.writable:
             return is_here, _IS_ALIGNED, _HAS_ITS_LAST_WORD
-        return is_here, _IS_ALIGNED
+        return is_here, _IS_ALIGNED, *_checks_by_size(type_)
 
     block_limit = f"a block can have {max_threads} threads"
     grid_limit = f"a grid can have {_MAX_BLOCKS_ALONG_AN_AXIS:,} blocks along an axis"
@@ -60,6 +61,22 @@ def plan_for(device: Allocator, signature: Signature, info: KernelInfo, max_thre
         max_threads=max_threads,
         array_checks=array_checks,
         geometry_checks=(*without_cuda_options(device.backend), *limits),
+    )
+
+
+def _checks_by_size(type_: Type) -> tuple[Check, ...]:
+    """Where only the size of an element is known, it may have padding. An array must show that size."""
+    element = type_.element if isinstance(type_, Pointer) else type_
+    size = element.size
+    if not isinstance(element, Opaque) or size <= 1:
+        return ()
+    need = (
+        f"items or rows of {size} bytes, since its elements have that size and may be padded. If the array is laid out "
+        f"so, pass x.reshape(-1, {size} // x.itemsize) or lux.pointer(x)"
+    )
+    return (
+        Check("record_bytes", "equals", size, f"records of {size} bytes", "records of {value}"),
+        Check("spans", "shows the padding", Padding(size, frozenset(), size), need, "shape {subject.shape}"),
     )
 
 

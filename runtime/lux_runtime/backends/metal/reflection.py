@@ -64,6 +64,8 @@ def _amended(parameter: Field, reflected: Field | None) -> Field:
         type_ = reflected.type.replace(spelling=type_.spelling)
     elif isinstance(type_, Struct):
         type_ = type_.replace(size=reflected.type.size)
-    elif isinstance(type_, Pointer) and is_writable(reflected.type):
-        type_ = type_.replace(writable=True)
+    elif isinstance(type_, Pointer):
+        type_ = type_.replace(writable=type_.writable or is_writable(reflected.type))
+        if isinstance(type_.element, Opaque):
+            type_ = type_.replace(element=Opaque(size=reflected.type.size))
     return parameter.replace(type=type_, binding=reflected.binding)

@@ -9,7 +9,7 @@ from ..reading import is_current as is_current
 from ..reading import reads
 from ..text import cpp
 from ..text.preprocessor import preprocess
-from .compile_options import CompileOptions
+from .compile_options import CompileOptions, check_options
 from .inlining import inline_headers
 from .outline import entry_points
 from .types import SPELLINGS
@@ -32,6 +32,7 @@ def declarations(request: Request) -> tuple[Declaration, ...]:
 
 @reads("Metal")
 def compile(request: Request) -> Compiled:
+    check_options(request.settings.options, request.sources.main)
     defines = "".join(f"#define {name} {body}\n" for name, body in _macros(request).items())
     text = defines + inline_headers(request.sources)
     signatures = tuple(

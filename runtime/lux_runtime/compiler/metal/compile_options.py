@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ...model.errors import CompileError
+
 _LANGUAGE_VERSION = re.compile(r"--?std=(?:macos-)?metal(?P<major>\d+)\.(?P<minor>\d)")
 _FAST_MATH = {
     "-ffast-math": True,
@@ -16,8 +18,17 @@ _FAST_MATH = {
     "-fmetal-math-mode=fast": True,
     "-fmetal-math-mode=safe": False,
 }
+_CHANGES_MEANING = ("-include", "-imacros", "-funsigned-char", "-fno-signed-char", "-fshort-enums", "-fpack-struct")
 _HEADING = "// Compile with: "
 FIRST_WITH_BFLOAT = (3, 1)
+
+
+def check_options(options: Iterable[str], path: str) -> None:
+    """Refuse those that would give the source another meaning under xcrun than it has for us and at run time."""
+    for option in options:
+        if option.startswith(_CHANGES_MEANING):
+            message = f"only xcrun would heed {option}: remove it, and say the same in the source"
+            raise CompileError.at(path, None, message)
 
 
 class CompileOptions(NamedTuple):
