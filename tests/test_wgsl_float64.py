@@ -31,6 +31,7 @@ FILES = {
     "kernels/good.wgsl": WGSL,
     "kernels/mistyped.wgsl": WGSL.replace("+ SHIFT", "+ SHIFT + 0f"),
     "kernels/narrow.wgsl": "alias F = vec2<f32>;" + WGSL.replace("* x[i]", "* T(F(vec2(x[i])).x)"),
+    "kernels/untyped.wgsl": WGSL.replace("SHIFT: T = 0", "SHIFT = 0.0").replace("+ SHIFT", "+ T(SHIFT)"),
     "kernels/fixed.wgsl": WGSL.replace("LUX_DTYPE", "f32"),
     "kernels/unlisted.wgsl": WGSL,
     "PKG/reference.py": "def scale(x, out, n, a):\n    out[:n] = a * x[:n] + 0.3\n",
@@ -44,6 +45,7 @@ TABLE = """
 """
 BOTH = '["float32", "float64"]'
 DTYPES = {"good": BOTH, "narrow": BOTH, "mistyped": BOTH, "fixed": '["float64"]', "unlisted": '["float32"]'}
+DTYPES["untyped"] = BOTH
 DOUBLE_PRECISION = 1e-15
 
 
@@ -86,14 +88,17 @@ def test_arrays_scalars_and_overrides_are_in_double_precision(project):
 @pytest.mark.webgpu
 @pytest.mark.usefixtures("has_f64")
 @pytest.mark.filterwarnings("ignore:.*runs on its NumPy reference")
-@pytest.mark.parametrize(("name", "reason"), [("mistyped", "that does not compile"), ("fixed", "none of its types")])
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [("mistyped", "that does not compile"), ("fixed", "none of its types"), ("untyped", r"\n.*0\.0 has no type")],
+)
 def test_a_file_that_is_not_for_f64_gets_a_warning_and_no_variant(project, name, reason):
     assert re.search(rf"{name}\.wgsl: warning: it gets no variant .*float64.*{reason}", "\n".join(project.said))
     kernel = project.entry(name)
     assert "runs on host" in kernel.variant(dtype="float64").explain()
     with pytest.raises(lux.BackendUnavailable, match=r"built with no variant .*float64"):
         kernel.variant(dtype="float64").load("webgpu")
-    if name == "mistyped":
+    if name != "fixed":
         check_result(kernel)
         check_result(kernel, np.float32, 1e-6, backend="webgpu")
 
@@ -144,6 +149,11 @@ def compile_with_f64(statements):
         struct Mixed { x: f32, wide: vec2<T>, narrow: vec2f }
         var<private> mixed: array<Mixed, 2>;
         const HALF = T(0.5);
+        const TENTH = 0.1;
+        const TABLE = array(0.1, 0.3);
+        const SIGNS = array(1.0, -1.0);
+        override GAIN = 0.5;
+        var<private> level = 0.1;
         fn widened(v: f32) -> T { return T(v); }
         fn narrowed(v: T) -> f32 { return f32(v); }
         fn log2(v: T) -> T { return v; }
@@ -174,6 +184,56 @@ def compile_with_f64(statements):
 def test_a_function_that_has_no_f64_form_is_refused(statements):
     with pytest.raises(lux.CompileError, match=r"k\.wgsl:\d+: WebGPU has no \w+ for f64"):
         compile_with_f64(statements)
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "let tenth = 0.1; out[i] = T(tenth);",
+        "let tenth = TENTH; let other = -tenth; out[i] = x[i] * f64(other);",
+        "let third = 1.0 / 3; out[i] = T(third);",
+        "let two = 2.0; out[i] = T(sqrt(two));",
+        "let one = 1.0; out[i] = T(one / 3.0);",
+        "var total = 0.0; total += 0.1; out[i] = T(total);",
+        "var<function> pair = vec2(0.5, 0.1); let p = &pair; out[i] = vec2<T>(*p).y;",
+        "out[i] = T(GAIN);",
+        "out[i] = T(level);",
+        "out[i] = T(select(0.1, 0.3, x[i] > 0));",
+        "out[i] = T(TABLE[i]);",
+        "const local = array(vec2(0.1, 1)); out[i] = T(local[i].x);",
+        "out[i] = T(ldexp(0.1, i32(i)));",
+        "out[i] = T(length(vec2(1.0, 1.0)));",
+    ],
+)
+def test_a_number_with_no_type_cannot_reach_f64_through_f32(statements):
+    with pytest.raises(lux.CompileError, match=r"k\.wgsl:\d+: [\d.]+ has no type.*LUX_DTYPE\([\d.]+\)"):
+        compile_with_f64(statements)
+
+
+def test_numbers_with_no_type_are_taken_where_they_lose_nothing():
+    statements = """
+        const local = 0.1;
+        let typed: T = 0.1;
+        let half = 0.5;
+        var total = T(0.1);
+        var unrelated = 0.1;
+        out[i] = x[i] * 0.1 + T(TENTH * local) + T(TABLE[1]) + T(sqrt(2.0)) + typed + total + select(x[i], 0.1, i > 1);
+        out[i] += T(-half) + T(select(0.0, 1.0, i > 1)) + T(SIGNS[i]) + T(f32(i) + 0.5) + T(f32(unrelated));
+        { let unrelated = T(0.1); out[i] += T(unrelated); }
+    """
+    assert not compile_with_f64(statements).signatures[0].narrows_doubles
+
+
+def test_a_number_that_is_rounded_to_join_an_f32_counts_as_lost_precision():
+    assert compile_with_f64("out[i] = T(f32(i) * 0.1);").signatures[0].narrows_doubles
+
+
+@pytest.mark.parametrize("value", ["f64(tenth)", "exp(x[0])"])
+def test_a_file_that_spells_out_f64_is_checked_too(value):
+    source = f"""@group(0) @binding(0) var<storage, read_write> x: array<f64>;
+        @compute @workgroup_size(1) fn main() {{ let tenth = 0.1; x[0] = {value}; }}"""
+    with pytest.raises(lux.CompileError, match=r"0\.1 has no type|no exp for f64"):
+        readers.get("wgsl").compile(Request("wgsl", Sources("k.wgsl", (("k.wgsl", source),))))
 
 
 def test_such_a_function_may_have_other_arguments():

@@ -69,11 +69,8 @@ def compile(request: Request) -> Compiled:
     reflection = Reflection(module)
     signatures = tuple(_signatures(module, reflection, request))
     state_alignments(module, reflection.structs)
-    if request.specialization.dtype == "float64":
-        signatures = tuple(
-            each.replace(narrows_doubles=double_precision.check(module, module.definitions[each.name]))
-            for each in signatures
-        )
+    if any("shader-f64" in signature.features for signature in signatures):
+        signatures = tuple(_with_doubles_checked(signatures, request))
     add_clearing(module, signatures)
     extensions = set(module.extensions)
     if request.specialization.dtype == "float16":
@@ -115,6 +112,13 @@ def _signatures(module: Module, reflection: Reflection, request: Request) -> Ite
             yield reflection.signature(entry_point)
         elif requested and not request.is_survey:
             raise entry_point.error(f"{entry_point.name} needs a value for the override {', '.join(missing)}")
+
+
+def _with_doubles_checked(signatures: Sequence[Signature], request: Request) -> Iterator[Signature]:
+    module = _read(request)  # As it is written: setting an override gives it a type.
+    for signature in signatures:
+        narrows = double_precision.check(module, module.definitions[signature.name])
+        yield signature.replace(narrows_doubles=narrows and request.specialization.dtype == "float64")
 
 
 def _is_header(request: Request) -> bool:
