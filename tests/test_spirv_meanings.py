@@ -105,6 +105,27 @@ def test_glsl_agrees_with_numpy_on_edge_values(tmp_path):
     check(spirv_of(shader(expected, declarations), tmp_path), expected)
 
 
+def test_precise_products_of_matrices_round_at_each_step(tmp_path):
+    source = """
+        layout(binding = 0) buffer Result { vec4 result[]; };
+        layout(binding = 1) readonly buffer Given { mat4 m; mat2x4 n; vec4 v; };
+        void main() {
+            precise vec4 column = m * v, row = v * m;
+            precise mat2x4 product = m * n, scaled = n * v.x;
+            precise float inner = dot(v, m[0]);
+            precise vec4 lost = (mat4(1) * v + m[0]) - v;
+            result[0] = column; result[1] = row; result[2] = product[1]; result[3] = scaled[1];
+            result[4] = vec4(inner); result[5] = lost;
+        }
+    """
+    kernel = lux.load_binary(spirv_of(source, tmp_path), "main")
+    given, result = np.random.default_rng(0).standard_normal((7, 4), np.float32), np.full((6, 4), np.nan, "f")
+    m, n, v = given[:4], given[4:6], given[6]
+    kernel(result, given.reshape(-1), grid=1)
+    column, row, product = sum(m * v[:, None]), sum(m.T * v[:, None]), sum(m * n[1, :, None])
+    np.testing.assert_array_equal(result, [column, row, product, n[1] * v[0], [row[0]] * 4, (v + m[0]) - v])
+
+
 def test_the_opcode_says_whether_integers_are_signed_and_their_type_does_not(tmp_path):
     twins = {
         Op.S_DIV: Op.U_DIV,

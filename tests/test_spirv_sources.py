@@ -206,6 +206,34 @@ def test_a_value_sets_each_constant_that_has_its_id(glsl, sample, tmp_path):
     assert result[0] == 8 * 8
     with pytest.raises(lux.CompileError, match="set just one of them"):
         project.entry("k").variant(BLOCK=8, constant_0=4)(result, grid=1)
+    with pytest.raises(lux.ArgumentError, match="needs a value for BLOCK"):
+        project.entry("k")(result, grid=1)
+
+
+@pytest.mark.parametrize("size", ["", ", local_size_x = 2"])
+def test_constants_with_one_id_and_two_defaults_need_a_value(glsl, tmp_path, size):
+    source = f"""
+        layout(constant_id = 0) const uint BLOCK = 32;
+        layout(local_size_x_id = 0{size}) in;
+        layout(binding = 0) buffer Result {{ uint result[]; }};
+        void main() {{ atomicAdd(result[0], BLOCK); }}
+    """
+    with pytest.raises(lux.CompileError, match=r"BLOCK defaults to 32 .* both have the id 0.*-DBLOCK=32"):
+        glsl(source)
+    given = lux.compile(lux.KernelSource.from_binary(spirv_of(source, tmp_path), options=["-DBLOCK=4"]))
+    given(result := np.zeros(1, np.uint32), grid=1)
+    assert result[0] == 4 * 4
+
+
+def test_constants_with_one_id_and_one_default_need_no_value(glsl):
+    kernel = glsl("""
+        layout(constant_id = 0) const int BLOCK = 32;
+        layout(local_size_x_id = 0, local_size_x = 32) in;
+        layout(binding = 0) buffer Result { int result[]; };
+        void main() { atomicAdd(result[0], BLOCK); }
+    """)
+    kernel(result := np.zeros(1, np.int32), grid=1)
+    assert result[0] == 32 * 32
 
 
 EVERY_REWRITE = """

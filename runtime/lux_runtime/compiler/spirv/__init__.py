@@ -29,17 +29,22 @@ from .specialization import Specializer
 class _Rewritten(NamedTuple):
     module: Module
     template_parameters: tuple[TemplateParameter, ...]
+    conflicts: dict[str, str]  # The constants that need a value, each with the reason.
     entry_points: list[EntryPoint]
 
 
 @reads("SPIR-V")
 def declarations(request: Request) -> tuple[Declaration, ...]:
     rewritten = _rewrite(request)
+    template_parameters = list(rewritten.template_parameters)
+    for index, parameter in enumerate(template_parameters):
+        if parameter.name in rewritten.conflicts:
+            template_parameters[index] = parameter.replace(default=None)
     return tuple(
         Declaration(
             name=signature.name,
             parameters=signature.parameters,
-            template_parameters=rewritten.template_parameters,
+            template_parameters=tuple(template_parameters),
             stage=stage,
         )
         for stage, signature in rewritten.entry_points
@@ -49,6 +54,8 @@ def declarations(request: Request) -> tuple[Declaration, ...]:
 @reads("SPIR-V")
 def compile(request: Request) -> Compiled:
     rewritten = _rewrite(request)
+    if rewritten.conflicts and not request.is_survey:
+        raise CompileError.at(request.sources.main, None, ". ".join(rewritten.conflicts.values()))
     signatures = tuple(signature for stage, signature in rewritten.entry_points if stage == "compute")
     return Compiled(data=rewritten.module.to_bytes(), signatures=signatures, targets=("spirv",))
 
@@ -59,7 +66,9 @@ def _rewrite(request: Request) -> _Rewritten:
         layouts = Layouts(module)
         specializer = Specializer(module, layouts, request.sources.main)
         template_parameters = specializer.template_parameters
-        specializer.freeze(request.specialization.assign(template_parameters))
+        values = request.specialization.assign(template_parameters)
+        conflicts = specializer.conflicts(values)
+        specializer.freeze(values)
         separate_aliases(module)
         bind_push_constants(module)
         lower(module, layouts)
@@ -67,4 +76,4 @@ def _rewrite(request: Request) -> _Rewritten:
     except Unsupported as error:
         raise CompileError.at(request.sources.main, None, str(error)) from None
     # The layouts are read anew, since those of uniforms may have changed.
-    return _Rewritten(module, template_parameters, Reflection(module, Layouts(module)).entry_points())
+    return _Rewritten(module, template_parameters, conflicts, Reflection(module, Layouts(module)).entry_points())

@@ -1,16 +1,29 @@
 """wgpu drops GLSL's `precise`, and a driver may then simplify `(a + b) - a` to `b`.
 
 So each precise result goes through a select on a condition that is always true, which the driver cannot see.
+Products of vectors and matrices are spelled out, so that each of their steps does.
 """
 
 from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import product
 
 from . import spec
 from .editing import Editor
 from .module import Instruction, to_string
 from .spec import BuiltIn, Decoration, ExecutionModel, Op, StorageClass
 
-_ARITHMETIC = (Op.F_ADD, Op.F_SUB, Op.F_MUL, Op.F_DIV, Op.VECTOR_TIMES_SCALAR, Op.DOT)
+_ARITHMETIC = (
+    *(Op.F_ADD, Op.F_SUB, Op.F_MUL, Op.F_DIV, Op.VECTOR_TIMES_SCALAR, Op.DOT, Op.OUTER_PRODUCT),
+    *(Op.MATRIX_TIMES_SCALAR, Op.VECTOR_TIMES_MATRIX, Op.MATRIX_TIMES_VECTOR, Op.MATRIX_TIMES_MATRIX),
+)
+# Each item of such a product is that of the left operand and one item of the right.
+_BY_ITEMS_OF_THE_RIGHT: dict[int, int] = {
+    Op.OUTER_PRODUCT: Op.VECTOR_TIMES_SCALAR,
+    Op.VECTOR_TIMES_MATRIX: Op.DOT,
+    Op.MATRIX_TIMES_MATRIX: Op.MATRIX_TIMES_VECTOR,
+}
 _GRID_DIMENSIONS = 3
 
 
@@ -21,18 +34,52 @@ def keep_precise(editor: Editor) -> None:
         return
     for result in precise:
         module.decorations_of(result).pop(Decoration.NO_CONTRACTION, None)  # wgpu prints a warning for each.
-    grid = _grid_variable(editor)
+    arithmetic = _PreciseArithmetic(editor)
 
     def hide(editor: Editor, instruction: Instruction) -> int | None:
         if instruction.result_id not in precise:
             return None
-        type_id = instruction.result_type
-        result = editor.emit(instruction.opcode, type_id, *instruction.value_operands)
-        return editor.emit(
-            Op.SELECT, type_id, _hidden_truth(editor, grid, type_id), result, editor.constant(type_id, 0)
-        )
+        return arithmetic.emit(instruction.opcode, instruction.result_type, *instruction.value_operands)
 
     editor.rewrite(dict.fromkeys(_ARITHMETIC, hide))
+
+
+class _PreciseArithmetic:
+    def __init__(self, editor: Editor) -> None:
+        self._editor = editor
+        self._grid = _grid_variable(editor)
+
+    def emit(self, opcode: int, type_id: int, left: int, right: int) -> int:
+        editor = self._editor
+        if opcode == Op.DOT:
+            return self._sum_of_products(Op.F_MUL, type_id, left, right)
+        if opcode == Op.MATRIX_TIMES_VECTOR:
+            return self._sum_of_products(Op.VECTOR_TIMES_SCALAR, type_id, left, right)
+        if opcode == Op.MATRIX_TIMES_SCALAR:
+            return self._item_by_item(Op.VECTOR_TIMES_SCALAR, type_id, product(self._items(left), [right]))
+        if opcode in _BY_ITEMS_OF_THE_RIGHT:
+            return self._item_by_item(_BY_ITEMS_OF_THE_RIGHT[opcode], type_id, product([left], self._items(right)))
+        result = editor.emit(opcode, type_id, left, right)
+        truth = _hidden_truth(editor, self._grid, type_id)
+        return editor.emit(Op.SELECT, type_id, truth, result, editor.constant(type_id, 0))
+
+    def _sum_of_products(self, opcode: int, type_id: int, left: int, right: int) -> int:
+        pairs = zip(self._items(left), self._items(right), strict=True)
+        total, *terms = [self.emit(opcode, type_id, *pair) for pair in pairs]
+        for term in terms:
+            total = self.emit(Op.F_ADD, type_id, total, term)
+        return total
+
+    def _item_by_item(self, opcode: int, type_id: int, pairs: Iterable[tuple[int, int]]) -> int:
+        (item_type,) = self._editor.module.parts_of(type_id)
+        items = [self.emit(opcode, item_type, *pair) for pair in pairs]
+        return self._editor.emit(Op.COMPOSITE_CONSTRUCT, type_id, *items)
+
+    def _items(self, value: int) -> list[int]:
+        """Return a vector's lanes, or a matrix's columns."""
+        editor = self._editor
+        types = editor.layouts.item_types(editor.type_of(value))
+        return [editor.emit(Op.COMPOSITE_EXTRACT, type_id, value, index) for index, type_id in enumerate(types)]
 
 
 def _hidden_truth(editor: Editor, grid: Instruction, type_id: int) -> int:

@@ -96,6 +96,10 @@ class Op(IntEnum):
     S_REM = 138
     S_MOD = 139
     VECTOR_TIMES_SCALAR = 142
+    MATRIX_TIMES_SCALAR = 143
+    VECTOR_TIMES_MATRIX = 144
+    MATRIX_TIMES_VECTOR = 145
+    MATRIX_TIMES_MATRIX = 146
     OUTER_PRODUCT = 147
     DOT = 148
     I_ADD_CARRY = 149
@@ -151,6 +155,7 @@ class Op(IntEnum):
     ATOMIC_U_MIN = 237
     ATOMIC_S_MAX = 238
     ATOMIC_U_MAX = 239
+    ATOMIC_OR = 241
     ATOMIC_XOR = 242
     PHI = 245
     LOOP_MERGE = 246
@@ -159,6 +164,7 @@ class Op(IntEnum):
     BRANCH = 249
     BRANCH_CONDITIONAL = 250
     SWITCH = 251
+    RETURN = 253
     EXECUTION_MODE_ID = 331
     GROUP_NON_UNIFORM_S_MIN = 353
     GROUP_NON_UNIFORM_U_MIN = 354
@@ -206,6 +212,7 @@ class Glsl(IntEnum):
 
 class Decoration(IntEnum):
     SPEC_ID = 1
+    BLOCK = 2
     BUFFER_BLOCK = 3
     ROW_MAJOR = 4
     COL_MAJOR = 5

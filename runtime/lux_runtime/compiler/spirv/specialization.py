@@ -34,6 +34,29 @@ class Specializer:
     def template_parameters(self) -> tuple[TemplateParameter, ...]:
         return tuple(self._parameters_by_id.values())
 
+    def conflicts(self, values: Mapping[str, Value]) -> dict[str, str]:
+        """Find constants that share an id, and so are meant to be equal, where no value makes them so.
+
+        Each entry has the name that needs a value, and the message.
+        """
+        given = self._by_spec_id(values)
+        first_by_spec_id: dict[int, int] = {}
+        conflicts = {}
+        for constant_id, parameter in self._parameters_by_id.items():
+            spec_id = self._spec_id(constant_id)
+            first_id = first_by_spec_id.setdefault(spec_id, constant_id)
+            if spec_id in given or self._layouts.value_of(first_id) == self._layouts.value_of(constant_id):
+                continue
+            if first_id != constant_id:  # A NaN differs from itself.
+                first = self._parameters_by_id[first_id]
+                named = first if self._module.name_of(first_id) else parameter
+                conflicts[named.name] = (
+                    f"{first.name} defaults to {first.default} and {parameter.name} to {parameter.default}, though "
+                    f"both have the id {spec_id}. Give them one value: -D{named.name}={named.default} for "
+                    f"lux.compile, or params.{named.name} = {named.default} in the kernel's table"
+                )
+        return conflicts
+
     def freeze(self, values: Mapping[str, Value]) -> None:
         """Rewrite the module with these values. The other template parameters keep their defaults."""
         module = self._module
