@@ -41,6 +41,9 @@ class Allocator(capture.InTurn):
     def empty_cache(self) -> None:
         self.pool.free_idle()
 
+    def hand_over(self, memory: Any) -> None:
+        """Prepare for another library's use of the memory. Raises LaunchError if work on it is known to have failed."""
+
     def write(self, memory: Any, array: Any) -> None:
         """Into the start of the memory."""
         raise NotImplementedError

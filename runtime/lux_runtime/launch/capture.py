@@ -34,6 +34,12 @@ def refuse(what: str, remedy: str = "do it before or after the block") -> None:
         raise LaunchError(f"lux.capture cannot keep {what}: {remedy}")
 
 
+def _refuse_if_ours(what: str) -> None:
+    """Each copy of the runtime guards wgpu, and raises its own class of error."""
+    if isinstance(current(), Capture):
+        refuse(what)
+
+
 class InTurn:
     """For commands that are plain functions."""
 
@@ -71,6 +77,10 @@ class Capture:
             from ..interop.torch_guard import CaptureGuard
 
             self._pytorch_guard = CaptureGuard().__enter__()
+        if "wgpu.backends.wgpu_native" in sys.modules:
+            from ..interop.wgpu_guard import guard_queues
+
+            guard_queues(_refuse_if_ours)
         self._outer = innermost_capture.set(self)
         open_captures.append(self)
         return self

@@ -246,7 +246,9 @@ class DeviceArray:
         capture.refuse("what another library does with a device array", "hand it over before or after the block")
         if isinstance(self._owner, Lease):
             self._device.pool.let_go(self._owner.block)
-        return self._view().memory
+        memory = self._view().memory
+        self._device.hand_over(memory)
+        return memory
 
     @property
     def native(self) -> Any:

@@ -6,8 +6,8 @@ import struct
 from functools import cached_property
 
 from ...interop.view import WORD_BYTES
-from .commands import Clear, Command, Copy, Dispatch, Range, has_its_words, padded, words_of
-from .pipeline import Pipeline
+from .commands import Clear, Command, Copy, Dispatch, bindable, has_its_words, padded, words_of
+from .pipeline import Pipeline, own_pipeline
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -73,23 +73,16 @@ class ByteCopies:
         return steps
 
     def _dispatch(self, target: Any, to_start: int, source: Any, from_start: int, length: int, period: int) -> Dispatch:
-        to_words, from_words = self._bindable(target, to_start, length), self._bindable(source, from_start, period)
+        to_words = bindable(self._device, target, to_start, length)
+        from_words = bindable(self._device, source, from_start, period)
         span = _SPAN.pack(to_start - to_words.offset, length, from_start - from_words.offset, period)
         word_count = padded(to_start % WORD_BYTES + length) // WORD_BYTES
         grid = -(-word_count // _WORKGROUP_SIZE), 1, 1
         return Dispatch(self._pipeline, [((0, 0), to_words), ((0, 1), from_words)], {(0, 2): span}, grid)
-
-    def _bindable(self, buffer: Any, start: int, length: int) -> Range:
-        offset = start - start % self._device.limits["min-storage-buffer-offset-alignment"]
-        return Range(buffer, offset, padded(start + length) - offset)
 
     def _buffer_with(self, data: Any) -> Any:
         return self._device.create_buffer_with_data(data=data, usage="STORAGE")
 
     @cached_property
     def _pipeline(self) -> Pipeline:
-        device = self._device
-        module = device.create_shader_module(code=_SHADER)
-        native = device.create_compute_pipeline(layout="auto", compute={"module": module, "entry_point": "main"})
-        span = device.create_buffer(size=_SPAN.size, usage="UNIFORM|COPY_DST")
-        return Pipeline(native, [native.get_bind_group_layout(0)], {(0, 2): span})
+        return own_pipeline(self._device, _SHADER, _SPAN.size)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ...interop.view import WORD_BYTES
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Callable, Iterator, Mapping, Sequence
 
     from ...interop.view import ArrayView
     from ...launch.options import Triple
@@ -30,11 +30,19 @@ class Range(NamedTuple):
         return self.buffer.uid, self.offset, self.size
 
 
+class Alarm(NamedTuple):
+    """A buffer of four words. A shader sets the first to tell of a fault."""
+
+    buffer: Any
+    message: Callable[..., str]  # It is given the other three.
+
+
 class Dispatch(NamedTuple):
     pipeline: Pipeline
     resources: Resources  # Each is one of wgpu's objects, or a Range.
     uniforms: Mapping[Binding, bytes | bytearray]
     grid: Triple | Range  # A Range holds the three numbers on the device.
+    alarm: Alarm | None = None  # One whose buffer is among the resources.
 
 
 class Clear(NamedTuple):
@@ -60,6 +68,12 @@ def words_of(view: ArrayView) -> Range:
     """Those that hold any of the view's bytes."""
     start = view.offset - view.offset % WORD_BYTES
     return Range(view.memory, start, padded(view.offset + view.nbytes) - start)
+
+
+def bindable(device: Any, buffer: Any, start: int, length: int) -> Range:
+    """Return the least range that holds these bytes and can be bound."""
+    offset = start - start % device.limits["min-storage-buffer-offset-alignment"]
+    return Range(buffer, offset, padded(start + length) - offset)
 
 
 def has_its_words(view: ArrayView) -> bool:
@@ -88,3 +102,18 @@ def resources_in(step: Dispatch | Clear | Copy) -> list[Any]:
     """wgpu's objects, of those that a caller may have given."""
     bound = [object_of(resource) for _, resource in step.resources] if isinstance(step, Dispatch) else []
     return bound + unbound_buffers(step)
+
+
+def alarms_in(steps: Sequence[Dispatch | Clear | Copy]) -> list[Alarm]:
+    return [step.alarm for step in steps if isinstance(step, Dispatch) and step.alarm]
+
+
+def written_by(steps: Sequence[Dispatch | Clear | Copy]) -> Iterator[Any]:
+    """Yield wgpu's objects that the steps may write."""
+    for step in steps:
+        if not isinstance(step, Dispatch):
+            yield step.target.buffer
+            continue
+        for binding, resource in step.resources:
+            if binding in step.pipeline.written_bindings:
+                yield object_of(resource)

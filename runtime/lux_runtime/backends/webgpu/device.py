@@ -10,7 +10,7 @@ from ...interop import host
 from ...interop.view import WORD_BYTES, describe
 from ...model.errors import ArgumentError, LaunchError
 from ..device import Device
-from . import aborts, adapters, encoding, internals, pipeline
+from . import adapters, alarms, encoding, internals
 from .byte_copies import ByteCopies
 from .commands import has_its_words, words_of
 from .program import WebGpuProgram
@@ -52,19 +52,16 @@ class WebGpuDevice(Device):
     backend = "webgpu"
 
     def __init__(self, native: Any) -> None:
-        super().__init__(native, native.adapter.summary)
+        self.is_software = native.adapter.info["adapter_type"] == "CPU"
         self._submitter = Submitter(native)
         self._byte_copies = ByteCopies(native)
+        super().__init__(native, native.adapter.summary)  # From here on, `lux.synchronize` may use it.
 
     def describe(self) -> str:
         return f"{self.name}; wgpu {wgpu.__version__}"
 
     def load(self, compiled: Compiled, signature: Signature, info: KernelInfo) -> Program:
-        pipeline.check_fits(self.native, signature, info.label)
-        aborts.try_in_child_process(compiled, signature, info.path)
-        shader = pipeline.shader(self.native, compiled, info.path)
-        loaded = pipeline.create(self.native, shader, compiled, signature, info.path)
-        return WebGpuProgram(self, self._submitter, loaded, compiled, signature, info)
+        return WebGpuProgram(self, self._submitter, compiled, signature, info)
 
     def allocate(self, nbytes: int) -> tuple[Any, None]:
         limit = self.native.limits["max-buffer-size"]
@@ -72,9 +69,16 @@ class WebGpuDevice(Device):
             raise ArgumentError(f"an array of {nbytes:,} bytes is over the max-buffer-size of {self.name}, {limit:,}")
         internals.check_process()
         try:
-            return self.native.create_buffer(size=self.block_size(nbytes), usage=_USAGE), None
+            buffer = self.native.create_buffer(size=self.block_size(nbytes), usage=_USAGE)
         except wgpu.GPUError as error:
             raise LaunchError(f"{self.name} cannot allocate {nbytes:,} bytes: {error}") from None
+        alarms.set_private(buffer, True)
+        return buffer, None
+
+    def hand_over(self, memory: Any) -> None:
+        internals.check_process()
+        alarms.set_private(memory, False)
+        self._submitter.alarms.check()
 
     def block_size(self, nbytes: int) -> int:
         """No more than it must have, since `arrayLength` tells a kernel the size of a buffer."""
@@ -92,6 +96,7 @@ class WebGpuDevice(Device):
 
     def read(self, memory: Any, array: Any) -> None:
         internals.check_process()
+        self._submitter.alarms.check()
         host.fill(array, self.native.queue.read_buffer(memory))
 
     def upload(self, view: ArrayView, array: Any) -> None:
@@ -103,6 +108,7 @@ class WebGpuDevice(Device):
 
     def download(self, view: ArrayView, array: Any) -> None:
         self._check_not_destroyed(view)
+        self._submitter.alarms.check()
         words = words_of(view)
         host.fill(array, self.native.queue.read_buffer(*words)[view.offset - words.offset :])
 
@@ -137,3 +143,4 @@ class WebGpuDevice(Device):
             self.native.queue.on_submitted_work_done_sync()
         except (RuntimeError, wgpu.GPUError) as error:
             raise LaunchError(f"work on {self.name} has failed: {error}") from None
+        self._submitter.alarms.check()

@@ -86,9 +86,10 @@ class _Memory:
             if passed is None:
                 values.append(pack(slot.parameter.type, argument))
                 continue
-            if id(argument) not in passed:
-                _remember(passed, argument, _checked_resource(program, slot, argument, dtype))
-            _, resource = passed[id(argument)]
+            watcher, resource = passed.get(id(argument), (None, None))
+            if watcher is None or watcher() is not argument:  # An interrupt may have kept a dead one's entry.
+                resource = _checked_resource(program, slot, argument, dtype)
+                _remember(passed, argument, resource)
             values.append(resource or argument)
         return values
 

@@ -6,7 +6,6 @@ import struct
 
 from ...compiler.wgsl.grid_parts import as_part
 from . import aborts, pipeline
-from .commands import Dispatch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,6 +13,7 @@ if TYPE_CHECKING:
 
     from ...model.compilation import Compiled
     from ...model.signature import Signature
+    from .commands import Dispatch
 
 
 class LongGrids:
@@ -33,9 +33,8 @@ class LongGrids:
         length, y, z = whole.grid
         size = self._pipeline.uniform_sizes[self._binding]
         return [
-            Dispatch(
+            whole._replace(
                 pipeline=self._pipeline,
-                resources=whole.resources,
                 uniforms={**whole.uniforms, self._binding: struct.pack("<2I", first, length).ljust(size, b"\0")},
                 grid=(min(self._max_groups, length - first), y, z),
             )

@@ -7,10 +7,11 @@ import re
 import wgpu
 
 from ...model.errors import BackendUnavailable, CompileError, LuxError
-from ...model.signature import Opaque, Pointer, Sampler, Texture, is_value
+from ...model.signature import Opaque, Pointer, Sampler, Texture, is_value, is_writable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Collection
     from typing import Any
 
     from ...model.compilation import Compiled
@@ -21,12 +22,27 @@ _STORAGE_TEXTURE_ACCESS = {"read": "read-only", "write": "write-only"}
 
 
 class Pipeline:
-    def __init__(self, native: Any, layouts: list[Any], uniform_buffers: dict[tuple[int, ...], Any]) -> None:
+    def __init__(
+        self,
+        native: Any,
+        layouts: list[Any],
+        uniform_buffers: dict[tuple[int, ...], Any],
+        written_bindings: Collection[tuple[int, ...]] = (),
+    ) -> None:
         self.native = native
         self.layouts = layouts  # One for each bind group.
         self.uniform_buffers = uniform_buffers  # By (group, binding).
         self.uniform_sizes = {binding: buffer.size for binding, buffer in uniform_buffers.items()}
-        self.uniform_contents: dict[tuple[int, ...], bytearray] = {}  # What each buffer holds now.
+        self.uniform_contents: dict[tuple[int, ...], bytes | bytearray] = {}  # What each buffer holds now.
+        self.written_bindings = written_bindings
+
+
+def own_pipeline(device: Any, code: str, uniform_bytes: int) -> Pipeline:
+    """Make that of a shader of the runtime's. It writes binding 0, reads binding 1, and has a uniform at binding 2."""
+    module = device.create_shader_module(code=code)
+    native = device.create_compute_pipeline(layout="auto", compute={"module": module, "entry_point": "main"})
+    uniform = device.create_buffer(size=uniform_bytes, usage="UNIFORM|COPY_DST")
+    return Pipeline(native, [native.get_bind_group_layout(0)], {(0, 2): uniform}, written_bindings={(0, 0)})
 
 
 def check_fits(device: Any, signature: Signature, label: str) -> None:
@@ -103,7 +119,8 @@ def create(device: Any, module: Any, compiled: Compiled, signature: Signature, p
         if is_value(parameter.type):
             size = parameter.uniform_bytes + -parameter.uniform_bytes % _UNIFORM_ALIGNMENT
             uniform_buffers[binding] = device.create_buffer(size=size, usage="UNIFORM|COPY_DST")
-    return Pipeline(native, layouts, uniform_buffers)
+    written = {binding for binding, parameter in by_binding.items() if is_writable(parameter.type)}
+    return Pipeline(native, layouts, uniform_buffers, written)
 
 
 def texel_type(texture: Texture) -> str:

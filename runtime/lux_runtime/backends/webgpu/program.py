@@ -13,9 +13,10 @@ from ...launch.launcher import untraced
 from ...launch.program import Program
 from ...model.errors import ArgumentError
 from ...model.signature import Pointer, is_writable
-from . import encoding, fast_path, internals
+from . import aborts, encoding, fast_path, internals, loop_limit
 from .arguments import WebGpuReader
 from .commands import Command, Dispatch, Range, object_of, resource_for
+from .pipeline import check_fits, create, shader
 from .plan import plan_for
 from .staging import Staging
 
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from ...model.compilation import Compiled
     from ...model.description import KernelInfo
     from ...model.signature import Signature
+    from .commands import Alarm
+    from .device_grids import GridCheck
     from .long_grids import LongGrids
     from .pipeline import Pipeline
     from .submit import Submitter
@@ -40,18 +43,23 @@ class WebGpuProgram(Program):
     """Its `code` is the pipeline."""
 
     def __init__(
-        self,
-        device: Allocator,
-        submitter: Submitter,
-        pipeline: Pipeline,
-        compiled: Compiled,
-        signature: Signature,
-        info: KernelInfo,
+        self, device: Allocator, submitter: Submitter, compiled: Compiled, signature: Signature, info: KernelInfo
     ) -> None:
-        plan, reader = plan_for(device, signature, info, is_wgsl=not compiled.targets), WebGpuReader(device.native)
+        native = device.native
+        check_fits(native, signature, info.label)
+        aborts.try_in_child_process(compiled, signature, info.path)
+        module = shader(native, compiled, info.path)  # Its errors name the author's lines.
+        self._compiled, self._compiled_signature = compiled, signature  # As the device has them.
+        self._loop_alarm: Alarm | None = None
+        if checked := loop_limit.with_loop_check(native, compiled, signature):
+            self._compiled, self._compiled_signature = checked
+            self._loop_alarm = loop_limit.loop_alarm(native, info.label)
+            check_fits(native, self._compiled_signature, f"{info.label}, with a buffer for the check of its loops,")
+            module = shader(native, self._compiled, info.path)
+        pipeline = create(native, module, self._compiled, self._compiled_signature, info.path)
+        plan, reader = plan_for(device, signature, info, is_wgsl=not compiled.targets), WebGpuReader(native)
         super().__init__(device=device, info=info, signature=signature, plan=plan, reader=reader, code=pipeline)
         self._submitter = submitter
-        self._compiled = compiled
         self._writes = [is_writable(slot.parameter.type) for slot in plan.slots]
         self._max_groups = device.native.limits["max-compute-workgroups-per-dimension"]
 
@@ -101,10 +109,13 @@ class WebGpuProgram(Program):
             else:
                 self._check_can_bind(position, object_of(value), written)
                 resources.append((slot.parameter.binding, value))
-        whole = Dispatch(pipeline, resources, uniforms, grid)
+        if self._loop_alarm:
+            resources.append((self._compiled_signature.parameters[-1].binding, self._loop_alarm.buffer))
+        whole = Dispatch(pipeline, resources, uniforms, grid, self._loop_alarm)
         if isinstance(grid, Range):
             self._check_can_hold_the_grid(grid.buffer, written)
-        elif grid[0] > self._max_groups:
+            return [self._grid_check.dispatch_for(grid), whole]
+        if grid[0] > self._max_groups:
             return self._long_grids.parts_of(whole)
         return [whole]
 
@@ -112,7 +123,13 @@ class WebGpuProgram(Program):
     def _long_grids(self) -> LongGrids:
         from .long_grids import LongGrids
 
-        return LongGrids(self.device.native, self._compiled, self.signature, self.info.label, self.info.path)
+        return LongGrids(self.device.native, self._compiled, self._compiled_signature, self.info.label, self.info.path)
+
+    @cached_property
+    def _grid_check(self) -> GridCheck:
+        from .device_grids import GridCheck
+
+        return GridCheck(self.device.native, self.plan.label)
 
     def _check_can_bind(self, position: int, resource: Any, written: dict[Any, bool]) -> None:
         """What a plan cannot check: it may change before each dispatch, or it concerns two arguments."""

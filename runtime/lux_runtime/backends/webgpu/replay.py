@@ -14,7 +14,7 @@ import wgpu
 from ...launch.launcher import untraced
 from ...model.errors import LaunchError
 from . import encoding, internals
-from .commands import Dispatch, Range, resources_in, unbound_buffers
+from .commands import Dispatch, Range, alarms_in, resources_in, unbound_buffers, written_by
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,6 +38,8 @@ class Replay:
         resources = {resource for step in self._steps for resource in resources_in(step)}
         self._mappable = [each for each in resources if isinstance(each, wgpu.GPUBuffer) and each.usage & _MAPPABLE]
         self._handles = set(map(internals.handle_of, resources))
+        self._alarms = set(alarms_in(self._steps))
+        self._written = set(written_by(self._steps))
         self._lock = RLock()
         self._has_lost_a_resource = False
         self._native = internals.native_api(device)
@@ -79,6 +81,9 @@ class Replay:
     @untraced
     def __call__(self) -> None:
         internals.check_process()
+        self._submitter.alarms.watch(self._submit, self._alarms, self._written)
+
+    def _submit(self) -> None:
         with self._lock:
             if self._has_lost_a_resource:
                 raise LaunchError(f"{_LABEL}: one of its buffers or textures has been destroyed")

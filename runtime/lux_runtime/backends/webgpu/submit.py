@@ -9,12 +9,13 @@ from __future__ import annotations
 import weakref
 from _thread import RLock
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from ...interop.view import WORD_BYTES
 from . import encoding, internals
-from .commands import Dispatch, Range, object_of, unbound_buffers
+from .alarms import Alarms
+from .commands import Dispatch, Range, alarms_in, object_of, unbound_buffers, written_by
 from .pipeline import Pipeline
 
 TYPE_CHECKING = False
@@ -36,6 +37,7 @@ class _Cached(NamedTuple):
 class Submitter:
     def __init__(self, device: Any) -> None:
         self._device = device
+        self.alarms = Alarms(device)
         self._lock = RLock()
         self._cache: dict[tuple[int, ...], _Cached] = {}
         self._native = internals.native_api(device)
@@ -54,12 +56,15 @@ class Submitter:
             yield
 
     def run(self, steps: Sequence[Dispatch | Clear | Copy]) -> None:
+        self.alarms.watch(partial(self._submit, steps), alarms_in(steps), written_by(steps))
+
+    def _submit(self, steps: Sequence[Dispatch | Clear | Copy]) -> None:
         """Each step has its own submit. Within one, all would see the last values written to a uniform buffer."""
         with self._lock:
             for step in steps:
                 for buffer in unbound_buffers(step):
                     self.check_not_destroyed(buffer)
-                passes = [[self._bound(*step)] if isinstance(step, Dispatch) else step]
+                passes = [[self._bound(step)] if isinstance(step, Dispatch) else step]
                 if self._native:
                     self._native.submit(self._device, passes)
                 else:
@@ -77,11 +82,13 @@ class Submitter:
         layout = self._device.create_bind_group_layout(entries=[entry])
         return Pipeline(layout, [layout], {})
 
-    def _bound(self, pipeline: Pipeline, resources: Resources, uniforms: Any, grid: Any) -> encoding.Bound:
+    def _bound(self, dispatch: Dispatch) -> encoding.Bound:
         """With its uniforms written."""
+        pipeline, resources, uniforms, grid, _ = dispatch
         groups = self._bind_groups(pipeline, resources)
         for binding, data in uniforms.items():
             if pipeline.uniform_contents.get(binding) != data:
+                pipeline.uniform_contents.pop(binding, None)  # An interrupt may come between the next two lines.
                 self._write(pipeline.uniform_buffers[binding], bytes(data))
                 pipeline.uniform_contents[binding] = data
         return encoding.Bound(pipeline.native, groups, grid)

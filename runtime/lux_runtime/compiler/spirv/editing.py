@@ -124,9 +124,13 @@ class Editor:
         """SPIR-V forbids declaring a scalar or a vector type twice."""
         key = (opcode, *operands)
         if key not in self._types:
-            self._types[key] = self.module.new_id()
-            self._declare(Instruction(opcode, [self._types[key], *operands]))
+            self._types[key] = self.new_type(opcode, *operands)
         return self._types[key]
+
+    def new_type(self, opcode: Op, *operands: int) -> int:
+        type_id = self.module.new_id()
+        self._declare(Instruction(opcode, [type_id, *operands]))
+        return type_id
 
     def _shaped_like(self, type_id: int, lane_type: int) -> int:
         definition = self.module.definitions[type_id]

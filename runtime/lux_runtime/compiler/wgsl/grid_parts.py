@@ -8,17 +8,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...model.compilation import Sources
-from ...model.signature import Field, Signature
+from ...model.signature import Signature
 from .. import bindings
-from ..text.brackets import closing
-from ..text.preprocessor import preprocess
-from ..text.tokens import spell
-from .comments import without_comments
-from .members import Member, free_prefix, members_of, struct_named
-from .module import Module
-from .parser import parse
-from .rendering import render
+from .wrapping import Wrapper
 
 
 class Part(NamedTuple):
@@ -30,54 +22,14 @@ class Part(NamedTuple):
 
 def as_part(code: str, signature: Signature) -> Part:
     """`code` is what `compile` has made."""
-    sources = Sources("part.wgsl", (("part.wgsl", without_comments(code)),))
-    module = parse(preprocess(sources, {}, lenient=False, modular=True), lenient=False)
-    prefix = free_prefix(module)
-    entry_point = module.definitions.pop(signature.symbol)
-    # Another entry point may have this binding too. That is allowed, since no pipeline has both.
-    binding = 0, min({*range(len(signature.parameters) + 1)} - {field.binding[1] for field in signature.parameters})
-
-    wrapper = _Wrapper(module, prefix, width=signature.fixed_block[0])
-    parameters = members_of(entry_point)
-    arguments = [wrapper.argument_for(parameter) for parameter in parameters]
-    plain_parameters = ", ".join(f"{parameter.name}: {spell(parameter.type)}" for parameter in parameters)
-    filters = (
-        f"@diagnostic({spell(entry_point.attributes['diagnostic'])})" if "diagnostic" in entry_point.attributes else ""
-    )
-    lines = [
-        render(module.extensions, module.tokens()),
-        f"{filters} fn {entry_point.name}({plain_parameters})",
-        render((), entry_point.value[closing(entry_point.value, 0) + 1 :]),
-        f"@group(0) @binding({binding[1]}) var<uniform> {prefix}part: vec2<u32>;",
-        f"@compute @workgroup_size{signature.fixed_block}",
-        f"fn {prefix}main({', '.join(wrapper.parameters)}) {{ {entry_point.name}({', '.join(arguments)}); }}",
-    ]
-    uniform: list[Field] = bindings.uniform(f"{prefix}part", bindings.vector(bindings.scalar("uint32"), 2), binding)
-    return Part(
-        code="\n".join(lines),
-        signature=signature.replace(symbol=f"{prefix}main", parameters=(*signature.parameters, *uniform)),
-        binding=binding,
-    )
-
-
-class _Wrapper:
-    """The parameters of the new entry point, and what it passes on."""
-
-    def __init__(self, module: Module, prefix: str, width: int) -> None:
-        self.parameters: list[str] = []
-        self._module = module
-        self._prefix = prefix
-        self._width = width
-
-    def argument_for(self, parameter: Member) -> str:
-        if struct := struct_named(self._module, parameter.type):
-            return f"{struct.name}({', '.join(map(self.argument_for, members_of(struct)))})"
-        builtin = parameter.builtin
-        name, part = self._prefix + builtin, f"{self._prefix}part"
-        self.parameters.append(f"@builtin({builtin}) {name}: {spell(parameter.type)}")
-        along_x = {
-            "global_invocation_id": f"{name}.x + {part}.x * {self._width}u",
-            "workgroup_id": f"{name}.x + {part}.x",
-            "num_workgroups": f"{part}.y",
-        }
-        return f"vec3<u32>({along_x[builtin]}, {name}.yz)" if builtin in along_x else name
+    wrapper = Wrapper(code, signature)
+    part = f"{wrapper.prefix}part"
+    along_x = {
+        "global_invocation_id": f"{{0}}.x + {part}.x * {signature.fixed_block[0]}u",
+        "workgroup_id": f"{{0}}.x + {part}.x",
+        "num_workgroups": f"{part}.y",
+    }
+    call = wrapper.call({builtin: f"vec3<u32>({x}, {{0}}.yz)" for builtin, x in along_x.items()})
+    fields = bindings.uniform(part, bindings.vector(bindings.scalar("uint32"), 2), wrapper.binding)
+    code, signature = wrapper.finish(f"var<uniform> {part}: vec2<u32>", call, fields)
+    return Part(code, signature, wrapper.binding)
