@@ -10,6 +10,8 @@ all turns are spent. An atomic operation gives zero in just those lanes, and tha
 
 from __future__ import annotations
 
+import re
+
 from .alarms import new_alarm
 
 TYPE_CHECKING = False
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from ...model.signature import Signature
     from .commands import Alarm
 
+_WGSL_LOOP = re.compile(rb"\b(?:for|while|loop)\b")  # Text with none of these words need not be parsed.
 _MAX_LANES = 16
 _TURNS = 4  # An optimizer may move the first turn out of a loop.
 
@@ -30,8 +33,10 @@ def with_loop_check(device: Any, compiled: Compiled, signature: Signature) -> tu
         return None
     if compiled.targets:
         from ...compiler.spirv.loop_check import add_loop_check
-    else:
+    elif _WGSL_LOOP.search(compiled.data):
         from ...compiler.wgsl.loop_check import add_loop_check
+    else:
+        return None
     checked = add_loop_check(compiled.data, signature, has_spare_lanes=signature.fixed_block[0] % _MAX_LANES != 0)
     if checked is None:
         return None
