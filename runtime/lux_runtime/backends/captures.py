@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from ..launch.capture import Capture
+from ..launch.capture import Capture, current, refuse
 from ..model.errors import BackendUnavailable
 
 TYPE_CHECKING = False
@@ -24,6 +24,10 @@ def _guards() -> Iterator[AbstractContextManager[Any]]:
         from ..interop.torch_guard import CaptureGuard
 
         yield CaptureGuard()
+    if "wgpu.backends.wgpu_native" in sys.modules:
+        from ..interop.wgpu_guard import guard_queues
+
+        guard_queues(_refuse_if_ours)
     if "cupy" in sys.modules:
         from .cuda.cupy_guard import refusing_cupys_work
 
@@ -31,3 +35,9 @@ def _guards() -> Iterator[AbstractContextManager[Any]]:
             yield refusing_cupys_work()
         except BackendUnavailable:
             pass  # With no GPU, CuPy does no work.
+
+
+def _refuse_if_ours(what: str) -> None:
+    """Each copy of the runtime guards wgpu, and raises its own class of error."""
+    if isinstance(current(), Capture):
+        refuse(what)

@@ -267,7 +267,9 @@ class DeviceArray:
             owner.is_handed_over = True
         if isinstance(self._owner, Lease):
             self._device.pool.let_go(self._owner.block)
-        return self._view().memory
+        memory = self._view().memory
+        self._device.hand_over(memory)
+        return memory
 
     @property
     def native(self) -> Any:
