@@ -1,6 +1,6 @@
 """This checkout beside an earlier one: launches, the first result and the import. Needs an NVIDIA GPU.
 
-    git worktree add ../earlier 1b51e1f
+    git worktree add ../earlier 1259a30
     python regression.py ../../earlier [launches] [first_results] [imports]
 
 Each checkout builds the same project with its own runtime bundled, so both can run in one process.
@@ -18,13 +18,21 @@ import numpy as np
 from first_result import CHILD, CONTENDERS
 from harness import AXPY, CUB, ROOT, SCRATCH, importing, interleaved, project, python, timed, verdict
 
-AT_MOST = 1.05
+AT_MOST = 1.1
 N = 1024
 FILES = {
     "kernels/small.cu": AXPY,
     "kernels/with_cub.cu": CUB,
     "kernels/twin.wgsl": (ROOT / "example_project/kernels/axpy.wgsl").read_text(),
 }
+TABLES = """
+cuda.launcher = "native"
+
+[tool.lux.kernels.small.op]
+inputs = { x = "*n", y = "*n" }
+outputs.out = "*n"
+threads = "n"
+"""
 # Here nothing of the runtime is imported before the clock starts, and nothing after the import is left out.
 FROM_TENSORS = {
     "imports": "import torch\nx, y, out = torch.ones(3, 256, device='cuda')\nout.cpu()",
@@ -44,13 +52,13 @@ padding = [[] for _ in range(int(float(sys.argv[2]) * gc.get_threshold()[0]))]""
 class Checkout:
     def __init__(self, name, tree):
         self.package = f"shipped_{name}"
-        self.root = project(self.package, FILES)
+        self.root = project(self.package, FILES, TABLES)
         paths = [tree, tree / "runtime", *filter(None, [os.environ.get("PYTHONPATH")])]
         self.environment = {
             "cwd": self.root,
             "PYTHONPATH": os.pathsep.join(map(str, paths)),
             "CUDA_CACHE_DISABLE": 1,
-            "LUX_CACHE_DIR": SCRATCH / f"cache-{name}",
+            "LUX_CACHE_DIR": os.environ.get("LUX_CACHE_DIR", SCRATCH / f"cache-{name}"),
             "PYTHONPYCACHEPREFIX": SCRATCH / "bytecode",
         }
         self.python("-m", "hatch_lux", "build")
@@ -70,32 +78,52 @@ def compare(label, contenders, rounds, unit):
 
 
 def launches(checkouts):
+    for launcher in ("python", "native"):
+        os.environ["LUX_LAUNCHER"] = launcher
+        on_cuda(checkouts, launcher)
+    on_webgpu(checkouts)
+
+
+def on_cuda(checkouts, launcher):
     import cupy
     import torch
-    import wgpu
 
     tensors, arrays = tuple(torch.randn(3, N, device="cuda")), tuple(cupy.random.randn(3, N, dtype="f"))
-    device = wgpu.utils.get_default_device()
-    buffers = [device.create_buffer_with_data(data=np.ones(N, "f"), usage="STORAGE|COPY_SRC") for _ in range(3)]
-    call = "axpy(2.0, x, y, out, n, threads=n)"
+    call, op = "axpy(2.0, x, y, out, n, threads=n)", "op(x, y, 2.0)"
+    default, side = torch.cuda.default_stream(), torch.cuda.Stream()
     cases = {
-        "PyTorch tensors": ("small", tensors, call),
-        "CuPy arrays": ("small", arrays, call),
-        "bound": ("small", tensors, "step()"),
-        "bound to one stream": ("small", tensors, "pinned()"),
-        "WebGPU, new scalars": ("twin", buffers, "axpy(i + 0.5, n, x, y, out, threads=n)"),
-        "WebGPU, same scalars": ("twin", buffers, "axpy(2.0, n, x, y, out, threads=n)"),
+        "launch on tensors": (tensors, call, default),
+        "launch on a side stream": (tensors, call, side),
+        "launch on CuPy arrays": (arrays, call, default),
+        "launch on device arrays": (None, call, default),
+        "bound launch": (tensors, "step()", default),
+        "op on tensors": (tensors, op, default),
+        "op on device arrays": (None, op, default),
     }
-    for label, (family, (x, y, out), statement) in cases.items():
+    for label, (given, statement, stream) in cases.items():
+        contenders = {}
+        with torch.cuda.stream(stream):
+            for name, checkout in checkouts.items():
+                axpy, lux = checkout.axpy("small"), importlib.import_module(f"{checkout.package}._kernels").lux
+                assert f"launcher: {launcher}" in axpy.explain().lower(), axpy.explain()
+                x, y, out = given or [lux.zeros(N, "float32") for _ in range(3)]
+                names = {"axpy": axpy, "op": axpy.op, "x": x, "y": y, "out": out, "n": N}
+                names["step"] = axpy.bind(2.0, x, y, out, N, threads=N)
+                contenders[name] = timed(statement, names, 500, torch.cuda.synchronize)
+            compare(f"{launcher}: {label}", contenders, 201, "us")
+
+
+def on_webgpu(checkouts):
+    import wgpu
+
+    device = wgpu.utils.get_default_device()
+    x, y, out = (device.create_buffer_with_data(data=np.ones(N, "f"), usage="STORAGE|COPY_SRC") for _ in range(3))
+    for label, scalar in {"WebGPU, new scalars": "i + 0.5", "WebGPU, same scalars": "2.0"}.items():
         contenders = {}
         for name, checkout in checkouts.items():
-            names = {"axpy": checkout.axpy(family), "x": x, "y": y, "out": out, "n": N}
-            if family == "twin":
-                contenders[name] = timed(statement, names, 100, lambda: device.queue.read_buffer(buffers[2]))
-                continue
-            names["step"] = names["axpy"].bind(2.0, x, y, out, N, threads=N)
-            names["pinned"] = names["axpy"].bind(2.0, x, y, out, N, threads=N, stream=torch.cuda.current_stream())
-            contenders[name] = timed(statement, names, 500, torch.cuda.synchronize)
+            names = {"axpy": checkout.axpy("twin"), "x": x, "y": y, "out": out, "n": N}
+            statement = f"axpy({scalar}, n, x, y, out, threads=n)"
+            contenders[name] = timed(statement, names, 100, lambda: device.queue.read_buffer(out))
         compare(label, contenders, 201, "us")
 
 

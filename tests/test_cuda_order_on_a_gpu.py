@@ -126,6 +126,15 @@ def test_a_capture_refuses_cupys_own_work_and_keeps_launches_on_its_arrays(proje
     assert x.item() == 2
 
 
+def test_a_capture_refuses_work_that_goes_past_pytorchs_dispatcher(torch):
+    from cuda.bindings import driver
+
+    x = torch.ones(1, device="cuda")
+    with pytest.raises(lux.LaunchError, match="another package's kernel"), lux.capture():
+        driver.cuMemsetD8Async(x.data_ptr(), 0, 4, torch.cuda.current_stream().cuda_stream)
+    assert x.item() == 1
+
+
 @pytest.mark.parametrize("earlier_calls", [0, 3])
 def test_pytorchs_graph_takes_device_arrays_and_keeps_them_and_the_kernel(torch, earlier_calls):
     source = lux.KernelSource.from_string(f"{SOURCE}// {earlier_calls}", "cuda", "slow_copy")

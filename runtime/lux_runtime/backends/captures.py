@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from ..interop import cupy, torch
 from ..launch.capture import Capture, current, refuse
 from ..model.errors import BackendUnavailable
 
@@ -20,21 +21,25 @@ def capture() -> Capture:
 
 
 def _guards() -> Iterator[AbstractContextManager[Any]]:
-    if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
-        from ..interop.torch_guard import CaptureGuard
-
-        yield CaptureGuard()
     if "wgpu.backends.wgpu_native" in sys.modules:
         from ..interop.wgpu_guard import guard_queues
 
         guard_queues(_refuse_if_ours)
+    uses_pytorch = "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized()
+    libraries = [torch.using] if uses_pytorch else []
     if "cupy" in sys.modules:
-        from .cuda.cupy_guard import refusing_cupys_work
+        libraries.append(cupy.using)
+    if libraries:
+        from .cuda.stream_guard import refusing_work
 
         try:
-            yield refusing_cupys_work()
+            yield refusing_work(libraries)
         except BackendUnavailable:
-            pass  # With no GPU, CuPy does no work.
+            pass  # With no NVIDIA GPU, there is no such work.
+    if uses_pytorch:
+        from ..interop.torch_guard import CaptureGuard
+
+        yield CaptureGuard()
 
 
 def _refuse_if_ours(what: str) -> None:

@@ -10,6 +10,7 @@ from .view import ArrayView, FastReader, Stream, fields_of, on_an_amd_gpu
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
     from typing import Any
 
     from .view import Location
@@ -53,7 +54,7 @@ class _Foreign:
         return 0, self._handle
 
 
-def using(stream: int, device: int) -> ExitStack:
+def using(stream: int, device: int) -> AbstractContextManager[Any]:
     """Make a stream CuPy's current one, until the result is left."""
     cuda = sys.modules["cupy"].cuda
     with ExitStack() as stack:

@@ -11,6 +11,7 @@ from .view import ArrayView, FastReader, Mismatch, Stream, on_an_amd_gpu
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from contextlib import AbstractContextManager
     from typing import Any
 
     from .view import Location
@@ -42,6 +43,14 @@ def _public_current_stream(device: int) -> int:
 def _current_stream_function() -> Callable[[int], int]:
     """PyTorch's private function is ten times as fast as its public one."""
     return getattr(sys.modules["torch"]._C, "_cuda_getCurrentRawStream", _public_current_stream)
+
+
+def using(stream: int, device: Any) -> AbstractContextManager[Any]:
+    """Make a stream PyTorch's current one, inside `with`."""
+    cuda = sys.modules["torch"].cuda
+    native = cuda.ExternalStream(stream, device) if stream else cuda.default_stream(device)
+    context: AbstractContextManager[Any] = cuda.stream(native)
+    return context
 
 
 def watchers() -> tuple[Callable[[], object], ...]:

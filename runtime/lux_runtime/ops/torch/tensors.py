@@ -115,10 +115,7 @@ class Tensors(Library):
             array.zero_()
 
     def using(self, stream: Any) -> AbstractContextManager[Any]:
-        cuda, handle = self._torch.cuda, cuda_objects.stream_handle(stream)
-        native = cuda.ExternalStream(handle, self.torch_device) if handle else cuda.default_stream(self.torch_device)
-        context: AbstractContextManager[Any] = cuda.stream(native)
-        return context
+        return tensors.using(cuda_objects.stream_handle(stream), self.torch_device)
 
     def argument(self, array: Any, lengths: Shape, is_written: bool) -> Any:
         return self._on_host.argument(tensors.as_numpy(array), lengths, is_written) if self._on_host else array
