@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 class LuxBuildHook(BuildHookInterface):  # type: ignore[type-arg]  # Hatch's releases differ in their number.
     PLUGIN_NAME = "lux"
     _scratch: TemporaryDirectory[str] | None = None
+    _places: tuple[str, ...] = ()  # Of the generated files, in the wheel.
 
     def dependencies(self) -> list[str]:
         from . import requirements
@@ -52,7 +53,17 @@ class LuxBuildHook(BuildHookInterface):  # type: ignore[type-arg]  # Hatch's rel
             self.app.abort()
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        from . import wheel
+
         self._remove_scratch()
+        if self.target_name != "wheel" or not self._places:
+            return
+        advice = 'Another build hook must add to build_data["force_include"], and not replace it.'
+        try:
+            wheel.check(artifact_path, self._places, advice)
+        except LuxError as error:
+            print(f"lux: error: {error}", file=sys.stderr)
+            self.app.abort()
 
     def clean(self, versions: list[str]) -> None:
         from ..emit import leftovers, output
@@ -81,7 +92,6 @@ class LuxBuildHook(BuildHookInterface):  # type: ignore[type-arg]  # Hatch's rel
         from . import editable
 
         built = editable.build(project) if is_editable else pipeline.build(project)
-        self._ship(project, built.outputs, build_data)
         self._leave_out(project.output / output.IGNORE_FILE)
         if not project.config.embed_sources:
             for name in built.inputs:
@@ -91,18 +101,39 @@ class LuxBuildHook(BuildHookInterface):  # type: ignore[type-arg]  # Hatch's rel
             included = build_data["force_include_editable"] or build_data["force_include"]
             for path in editable.write_watcher(project, self._new_scratch()):
                 included[str(path)] = path.name
-
-    def _ship(self, project: "Project", outputs: list[str], build_data: dict[str, Any]) -> None:
-        """Have Hatch take the generated package by the same route as the package around it."""
-        place = Path(*project.module.split("."))
-        if place in map(Path, self._forced_places(project.output)):
-            return  # Hatch takes all that is in such a folder, whatever git ignores.
-        if str(project.output.parent / "__init__.py") in self.build_config.force_include:
-            for name in outputs:
-                build_data["force_include"][str(project.output / name)] = str(place / name)
-        else:
+            # This shows Hatch a package that holds nothing but the generated one. The watcher imports that in place.
             output_folder = Path(os.path.relpath(project.output, project.root)).as_posix()
             build_data["artifacts"].append(f"/{glob.escape(output_folder)}/")
+        else:
+            self._ship(project, built.outputs, build_data)
+
+    def _ship(self, project: "Project", outputs: list[str], build_data: dict[str, Any]) -> None:
+        """Force each generated file into the wheel, so that no rule for selecting files can leave it out."""
+        config = self.build_config
+        folder = self._target_folder(project)
+        targets = {str(project.output / name): str(folder / name) for name in outputs}
+        build_data["force_include"].update(targets)
+        self._places = tuple(map(config.get_distribution_path, targets.values()))
+        config.build_reserved_paths.update(self._places)  # Or a folder that the project forces in would add them again.
+
+    def _target_folder(self, project: "Project") -> Path:
+        """Return the generated package's folder as `force-include` takes it: beside the package around it."""
+        from ..config.project import top_package_folder
+        from ..errors import ConfigError
+
+        config = self.build_config
+        place = Path(*project.module.split("."))
+        has_forced_parent = str(project.output.parent / "__init__.py") in config.force_include
+        if has_forced_parent or place in map(Path, self._forced_places(project.output)):
+            return place
+        folder = Path(os.path.relpath(project.output, project.root))
+        if folder != place and config.get_distribution_path(str(folder)) == str(folder):
+            package = Path(os.path.relpath(top_package_folder(project.module, project.output), project.root))
+            raise ConfigError(
+                f"Hatch would not ship {folder.as_posix()} as {project.module}. "
+                f'In [tool.hatch.build.targets.wheel], set packages = ["{package.as_posix()}"]'
+            )
+        return folder
 
     def _prepare_sdist(self, project: "Project", build_data: dict[str, Any]) -> None:
         from . import sdist

@@ -12,19 +12,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from setuptools.command.bdist_wheel import bdist_wheel as _BdistWheelBase
     from setuptools.command.build_py import build_py as _BuildPyBase
     from setuptools.command.sdist import sdist as _SdistBase
 
     from ..config.model import Config
     from ..config.project import Project
 else:
-    _BuildPyBase = _SdistBase = object
+    _BdistWheelBase = _BuildPyBase = _SdistBase = object
 
 
 def finalize(dist: Any) -> None:
     if not _is_configured():
         return
     _extend_commands(dist)
+    dist.has_pure_modules = lambda: True  # Or a project that lists no package would skip build_py.
     _hide_kernel_folders()
     is_asked_for_requirements = type(dist).__module__ == "setuptools.build_meta"
     if is_asked_for_requirements:
@@ -43,7 +45,7 @@ def _is_configured() -> bool:
 
 
 def _extend_commands(dist: Any) -> None:
-    extensions = {"build_py": _BuildPy, "sdist": _Sdist}
+    extensions = {"build_py": _BuildPy, "bdist_wheel": _BdistWheel, "sdist": _Sdist}
     get_chosen_class = dist.get_command_class
 
     def get_extended_class(name: str) -> Any:
@@ -177,6 +179,20 @@ class _BuildPy(_BuildPyBase):
 
 def _is_within(module: str, package: str) -> bool:
     return module == package or module.startswith(f"{package}.")
+
+
+class _BdistWheel(_BdistWheelBase):
+    def run(self) -> None:
+        from ..emit import output
+        from . import wheel
+
+        super().run()
+        _, _, path = self.distribution.dist_files[-1]
+        with _project_or_exit(self.distribution) as project:
+            generated = [file for file in output.existing(project.output) if file.name != output.IGNORE_FILE]
+            names = {"__init__.py", *(file.relative_to(project.output) for file in generated)}
+            places = [os.path.join(*project.module.split("."), name) for name in names]
+            wheel.check(path, places, "The commands in setup.py must run build_py, and keep what it writes.")
 
 
 class _Sdist(_SdistBase):
