@@ -28,13 +28,14 @@ def result_of(source):
     return result[0]
 
 
-def test_an_option_sets_a_specialization_constant_and_any_other_gets_a_warning(tmp_path, monkeypatch):
+def test_an_option_sets_a_specialization_constant_and_any_other_is_refused(tmp_path, monkeypatch):
     skip_child_process(monkeypatch)
     data = spirv_of(GLSL, tmp_path)
     assert result_of(lux.KernelSource.from_binary(data, options=["-DN=-5", "-D", "GAIN=0.5f", "-DON"])) == -2.5
-    with pytest.warns(RuntimeWarning, match="-O3 -DM=2 is ignored") as caught:
-        assert result_of(lux.KernelSource.from_binary(data, options=["-O3", "-DM=2", "-DON=true"])) == 1
-    assert caught[0].filename == __file__
+    with pytest.raises(
+        lux.ArgumentError, match=r"-DM=2 can have no effect, .* constants \(GAIN, N, ON\); leave it out"
+    ):
+        result_of(lux.KernelSource.from_binary(data, options=["-DON=true", "-DM=2"]))
     with pytest.raises(lux.CompileError, match=r"N is a int32, and cannot be 1\.5"):
         result_of(lux.KernelSource.from_binary(data, options=["-DN=1.5"]))
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-
 from ..compiler import disk_cache, readers
 from ..launch import scope
 from ..model.compilation import FILE_TYPES, Request, Settings
@@ -40,15 +38,7 @@ def compile(source: KernelSource, device: Any = None) -> Kernel:
         raise ArgumentError(f"compile needs a KernelSource; got {type(source).__name__}")
     opened = devices.open_device(FILE_TYPES[source.format].backend, device)
     key = Variant(disk_cache.digest(source.replace(entry_point=_name_to_compile(source)).to_plain()))
-    contents = _SourceContents(source)
-    kernel = opened.cache.get_or_load(key, lambda: _load(contents, opened))
-    if contents.ignored_options:
-        reason = "a binary takes no options"
-        if source.format == "spirv":
-            reason = "SPIR-V takes only -DNAME=value, for a specialization constant of that name"
-        message = f"{source.sources.main}: {' '.join(contents.ignored_options)} is ignored, since {reason}"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return kernel
+    return opened.cache.get_or_load(key, lambda: _load(_SourceContents(source), opened))
 
 
 def load_binary(data: bytes, entry_point: str | None, device: Any = None) -> Kernel:
@@ -80,7 +70,6 @@ class _SourceContents:
     def __init__(self, source: KernelSource) -> None:
         self._source = source
         self._binary = b""
-        self.ignored_options: list[str] = []  # Known once it has been loaded.
 
     def implementation(self) -> Implementation:
         source, file_type = self._source, FILE_TYPES[self._source.format]
@@ -102,9 +91,10 @@ class _SourceContents:
         """Of all options, only those that set a specialization constant have an effect."""
         source = self._source
         request = Request(source.format, source.sources)
-        if not source.options or source.format != "spirv":
-            self.ignored_options = list(source.options)
+        if not source.options:
             return request
+        if source.format != "spirv":
+            raise self._refusal(" ".join(source.options), "it is compiled already")
         from ..compiler.option_values import value_of
         from ..compiler.options import clang_macros
 
@@ -116,8 +106,12 @@ class _SourceContents:
             given = {macro.head: macro.body for macro in macros if macro.head in constants and macro.body is not None}
             values |= {name: value_of(body) for name, body in given.items()}
             if not given or len(given) < len(macros):
-                self.ignored_options.append(option)
+                names = ", ".join(sorted(constants)) or "none"
+                raise self._refusal(option, f"SPIR-V takes only -D for its specialization constants ({names})")
         return request.replace(specialization=Specialization(params=tuple(values.items())))
+
+    def _refusal(self, option: str, reason: str) -> ArgumentError:
+        return ArgumentError(f"{self._source.sources.main}: {option} can have no effect, since {reason}; leave it out")
 
     def _check_overrides(self, compiled: Compiled, implementation: Implementation) -> None:
         """An entry point is left out of a compile while one of its overrides has no value."""
