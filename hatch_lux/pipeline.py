@@ -17,7 +17,7 @@ from .emit import leftovers, receipt
 from .emit.parity_record import ParityRecord
 from .emit.receipt import Summary
 from .errors import BuildError
-from .plan import discover, optional_variants, surveys, warnings
+from .plan import discover, headers, optional_variants, surveys, warnings
 from .plan.entry_points import plan
 from .plan.gather import gather
 from .plan.model import KernelFile, PlannedCompile, PlannedEntryPoint
@@ -57,8 +57,7 @@ def build(project: Project, say: Say = to_stderr) -> Built:
         say(note)
     if checked.errors:
         raise _failure(checked.errors)
-    if not checked.entry_points:
-        raise discover.no_kernel_error(project.config.source)
+    discover.check_each_folder(project, [file for file in checked.files if file.declarations])
 
     for folder in leftovers.remove(project):
         say(f"removed the package that an earlier build generated in {folder}")
@@ -113,6 +112,7 @@ def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr
         files = corrected
 
     errors: dict[str, LuxError] = {file.name: file.error for file in files if file.error}
+    errors |= headers.errors(files, results.errors)
     notes = [*warnings.about_files(files), *warnings.about_entry_points(entry_points)]
     entry_points, about_optional_variants = optional_variants.settle(entry_points, results.compiles, results.errors)
     notes += about_optional_variants
@@ -124,7 +124,7 @@ def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr
         if planned.request.is_optional and not planned.request.is_survey:
             continue  # Its failure has a warning already.
         is_forgiven = planned.request.is_optional or (planned.request.may_fail and not is_thorough)
-        if outcome.error and is_forgiven:
+        if outcome.error and is_forgiven and path not in errors:
             notes.append(f"{path}: warning: it does not compile as it stands:\n{outcome.error}")
         elif outcome.error:
             errors.setdefault(path, _naming_the_variant(outcome.error, planned.request))

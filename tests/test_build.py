@@ -74,9 +74,9 @@ def test_excluded_files_and_editors_leftovers_are_passed_over(sample):
         lambda text: text.replace("\n", "\r").encode(),
         lambda text: text.encode("utf-16"),
         lambda text: text.encode("utf-16-le"),
-        lambda text: text.encode("cp1252"),
+        lambda text: text.encode("utf-16-be"),
     ],
-    ids=["mark", "crlf", "cr", "utf-16", "utf-16 with no mark", "cp1252"],
+    ids=["mark", "crlf", "cr", "utf-16", "utf-16 with no mark", "big-endian"],
 )
 def test_files_as_people_save_them_give_the_same_package(sample, save):
     files = {"kernels/k.cu": f'#include "h.h"\n{AXPY_CU}', "kernels/h.h": "// µ, ©\n", "kernels/k.wgsl": AXPY_WGSL}

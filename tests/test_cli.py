@@ -78,7 +78,6 @@ OVERRIDE = "override N: u32;\n@compute @workgroup_size(N) fn k() { BODY }"
         ("k.cu", "template <class T> __global__ void k(T* x) { *x = oops; }"),
         ("k.cu", "template <class T> __global__ void k(T* x) {}\nnot C++ at all;"),
         ("k.cu", "struct P {};\ntemplate <class T> __global__ void k(T* x, P p) { *x = p.absent; }"),
-        ("k.cu", "__device__ int no_kernel() { return oops; }"),
         pytest.param("k.wgsl", OVERRIDE.replace("BODY", "let x: u32 = oops;"), marks=pytest.mark.webgpu),
     ],
 )

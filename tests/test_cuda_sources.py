@@ -283,15 +283,6 @@ def test_a_system_header_that_nvcc_read_is_part_of_what_is_cached(sample, nvcc, 
     assert hits == [0, 1, 0]
 
 
-def test_a_kernel_that_no_macro_switches_on_is_a_warning(sample):
-    project = sample(
-        {"kernels/k.cu": AXPY_CU, "kernels/off.cu": f"#ifdef FROM_A_SYSTEM_HEADER\n{AXPY_CU}#endif"}, ONE_TARGET
-    )
-    project.build()
-    # A slow build shows its progress first.
-    assert any(line.startswith("kernels/off.cu: warning: taken for a header") for line in project.said)
-
-
 def test_an_open_bracket_does_not_turn_a_kernel_into_a_header(sample):
     with pytest.raises(BuildError, match=r"k.cu:2: a bracket .* is never closed"):
         sample({"kernels/k.cu": f"\n__device__ int f() {{ return 1;\n{AXPY_CU}"}).build()

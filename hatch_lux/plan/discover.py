@@ -66,9 +66,17 @@ def find(project: Project) -> list[KernelFile]:
                 continue
             file = KernelFile(name=name, folder=folder, family=names.family(path), file_type=file_type)
             by_name.setdefault(name, file)
-    if not by_name:
-        raise no_kernel_error(project.config.source)
-    return list(by_name.values())
+    found = list(by_name.values())
+    check_each_folder(project, found)
+    return found
+
+
+def check_each_folder(project: Project, files: Sequence[KernelFile]) -> None:
+    """Refuse a source folder that holds none of these files, such as a submodule that was not checked out."""
+    for source in project.config.source:
+        folder = project.name_of(source)
+        if not any(file.folder == folder or file.name.startswith(f"{folder}/") for file in files):
+            raise no_kernel_error([source])
 
 
 def _matcher(patterns: Sequence[str]) -> Callable[[str], bool]:

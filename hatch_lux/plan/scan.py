@@ -50,12 +50,15 @@ def scan(config: Config, file: KernelFile) -> KernelFile:
     return replace(file, declarations=tuple(declarations.values()))
 
 
+def depends_on_target(file: KernelFile) -> bool:
+    return any(map(_DEPENDS_ON_TARGET.search, file.texts.values()))
+
+
 def _requests(file: KernelFile, recipes: list[Recipe]) -> Iterator[Request]:
     """Each way to read the file. An entry point may exist only with a table's macros, a flag, or some targets."""
     assert file.sources is not None
-    depends_on_target = any(map(_DEPENDS_ON_TARGET.search, file.texts.values()))
     for recipe in recipes:
-        targets = recipe.targets if depends_on_target else recipe.targets[:1]
+        targets = recipe.targets if depends_on_target(file) else recipe.targets[:1]
         with_no_flag = recipe.default_specialization
         with_every_flag = with_no_flag.replace(flags=recipe.axes.flags)
         for specialization in (with_no_flag, with_every_flag):

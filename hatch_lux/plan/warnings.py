@@ -1,6 +1,5 @@
 """Warnings about what is legal, and probably not meant."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -11,18 +10,11 @@ from lux_runtime.model import param_text
 from lux_runtime.model.compilation import Compiled
 from lux_runtime.model.signature import Field, in_order
 
-from ..config.variant_keys import values_by_param
 from .model import KernelFile, PlannedEntryPoint, PlannedImplementation
-
-# This matches a definition with __global__ that is in no line comment or directive.
-_LOOKS_LIKE_A_KERNEL = re.compile(r"(?m)^[^/#\n]*\b__global__\b[^;]{0,999}\{")
 
 
 def about_files(files: list[KernelFile]) -> Iterator[str]:
     for file in files:
-        is_header = not file.declarations and not file.error
-        if is_header and _LOOKS_LIKE_A_KERNEL.search(file.texts.get(file.name, "")):
-            yield f"{file.name}: warning: taken for a header, since the project's macros switch no kernel in it on"
         for name in file.overruled:
             yield f"{file.name}: there is no kernel {name}, since the compiler reads the file's macros another way"
 
@@ -46,7 +38,6 @@ def about_entry_points(entry_points: list[PlannedEntryPoint]) -> Iterator[str]:
         if entry_point.axes.dtypes and not usage.uses_dtype:
             yield f"warning: {entry_point.family} lists dtypes, but is no template and does not use LUX_DTYPE"
         yield from _not_precompiled(entry_point)
-        yield from _operands_without_parentheses(entry_point)
         if entry_point.table.constants and not usage.has_constants:
             yield f"warning: {entry_point.family} lists constants, but has no CUDA source to work them out from"
 
@@ -79,28 +70,6 @@ def _unused_names(entry_point: PlannedEntryPoint, usage: _FamilyUsage) -> Iterat
     for name in (*axes.flags, *param_names):
         if not usage.uses(name):
             yield f"warning: no source of {entry_point.family} mentions {name}"
-
-
-def _operands_without_parentheses(entry_point: PlannedEntryPoint) -> Iterator[str]:
-    """A param that is no template parameter is filled in as text, as a macro is."""
-    if not entry_point.axes.operands and not entry_point.table.constants:
-        return
-    values = values_by_param(entry_point.axes)
-    templates = [each.declaration.template_parameters for each in entry_point.implementations]
-    as_text = values.keys() - {parameter.name for parameters in templates for parameter in parameters}
-    texts = [(f"params.{name}", value) for name, listed in values.items() for value in listed]
-    texts += [(f"constants.{name}", expression) for name, expression in entry_point.table.constants]
-    for key, value in texts:
-        for operand in sorted(as_text.intersection(param_text.names_in(value))):
-            if key == f"params.{operand}":
-                continue
-            has_an_operator = any(param_text.is_arithmetic(str(each).removeprefix("-")) for each in values[operand])
-            beside_an_operator = re.search(rf"[-+*/%&|^!~]\s*{operand}\b|\b{operand}\s*[-+*/%&|^?]", str(value))
-            if has_an_operator and beside_an_operator:
-                yield (
-                    f"warning: {entry_point.family}: {operand} is filled into {key} as text, as a macro "
-                    "would be; put its value in parentheses"
-                )
 
 
 def _ignored_flags(entry_point: PlannedEntryPoint) -> Iterator[str]:

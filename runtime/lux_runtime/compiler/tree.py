@@ -9,7 +9,7 @@ from functools import cache
 
 from ..model.compilation import Library, Sources
 from ..model.errors import CompileError
-from .text import files, imports
+from .text import decoding, files, imports
 
 # Gives each set of macros that a file will be compiled with. It is called only where a macro may name a header.
 MacroSets = Callable[[], Iterable[Mapping[str, str]]]
@@ -50,7 +50,7 @@ class Tree:
     def read(self, name: str) -> str:
         if name not in self.texts:
             path = self.paths.setdefault(name, self.path_of(name))
-            self.texts[name] = files.decode(files.read_bytes(path, name, files.MAX_TEXT_BYTES), name)
+            self.texts[name] = decoding.decode(files.read_bytes(path, name, files.MAX_TEXT_BYTES), name, is_code=True)
         return self.texts[name]
 
     def path_of(self, name: str) -> str:

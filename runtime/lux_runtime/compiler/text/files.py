@@ -1,8 +1,7 @@
-"""Kernel files as people save them, and the names of the headers that they include."""
+"""Reading kernel files, and the names of the headers that they include."""
 
 from __future__ import annotations
 
-import codecs
 import os
 import posixpath
 import re
@@ -28,16 +27,6 @@ INCLUDE = re.compile(rf"^{GAP}{_INCLUDE_ANYWHERE.pattern}", re.MULTILINE)
 _STRING_MACRO = re.compile(rf"#[ \t]*define[ \t]+\w+[ \t]+(?P<name>{_HEADER_NAME})")
 _QUERY = re.compile(rf"__has_include\s*\(\s*(?P<name>{_HEADER_NAME})")
 
-# UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_DECODED_BYTE_ORDER_MARK = "\ufeff"
-_TRAILING_PADDING = "\x1a\0"  # DOS's end-of-file mark, and C's terminator.
-
 
 def check_size(name: str, size: int, limit: int) -> None:
     if size > limit:
@@ -54,40 +43,6 @@ def read_bytes(path: str | os.PathLike[str], name: str, limit: int) -> bytes:
             return file.read()
     except OSError as error:
         raise CompileError.at(name, None, f"cannot be read: {error.strerror}") from None
-
-
-def decode(data: bytes, name: str) -> str:
-    """The text, whatever its byte-order mark, encoding and line ends."""
-    encoding = _guess_encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        if encoding != "utf-8":
-            raise CompileError.at(name, None, f"is not valid {encoding}; save it as UTF-8") from None
-        # It is in a legacy code page. Code is ASCII in all of them, so a wrong guess only garbles comments.
-        text = data.decode("cp1252", "replace")
-    return clean(text, name)
-
-
-def _guess_encoding(data: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    # In UTF-16, each of the first two ASCII characters has one zero byte.
-    is_unmarked_utf16 = data[:4].count(0) == 2
-    if is_unmarked_utf16:
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8"
-
-
-def clean(text: str, name: str) -> str:
-    """The text with Unix line ends, and with nothing in it that a compiler could not be handed."""
-    check_size(name, len(text), MAX_TEXT_BYTES)
-    text = text.lstrip(_DECODED_BYTE_ORDER_MARK).rstrip(_TRAILING_PADDING)
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if "\0" in text:
-        raise CompileError.at(name, line_number(text, text.index("\0")), "has a NUL byte; is it text?")
-    return text.encode("utf-8", "replace").decode()  # This replaces lone surrogates.
 
 
 def line_number(text: str, offset: int) -> int:

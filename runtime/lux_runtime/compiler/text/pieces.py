@@ -76,5 +76,9 @@ def _spans(text: str) -> Iterator[tuple[int, int, bool]]:
     yield position, len(text), False
 
 
+def comments(text: str) -> Iterator[re.Match[str]]:
+    return (match for match in _NOT_CODE_PATTERN.finditer(text) if match[0].startswith("/"))
+
+
 def without_comments_and_literals(text: str) -> str:
     return _NOT_CODE_PATTERN.sub(" ", text)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from difflib import SequenceMatcher
 from functools import cached_property
 from itertools import pairwise
 
@@ -23,6 +24,7 @@ _MACRO_NAME = re.compile(r"_*[A-Z][A-Z\d_]+|__\w+")
 _CUDA_SPECIFIERS = frozenset((spaces.HOST, "__forceinline__", "__noinline__", "__inline__", "__inline", "CUDART_CB"))
 _THREAD_OR_BLOCK_INDEX = re.compile(r"\b(?:thread|block)Idx \. [xyz]\b")
 _MAX_NAMES_IN_A_ROW = 2  # A type, and what is declared.
+_LEAST_LIKENESS = 0.85  # To `__global__`. One wrong letter, or two in the wrong order, give 0.9.
 
 
 class Node:
@@ -86,6 +88,8 @@ class Node:
         """Whether it has what only device code has. Then a macro or a brace is amiss, and it is no host code."""
         if not self.statement.is_function or "__device__" in self.words:
             return False
+        if any(map(_is_a_misspelt_global, self.statement.head_words.difference(self.names))):
+            return True
         reads_its_index = _THREAD_OR_BLOCK_INDEX.search(" ".join(words_of(self.statement.tokens))) is not None
         return "__global__" in self.words or (reads_its_index and "dim3" not in self.words)
 
@@ -216,6 +220,10 @@ class Node:
         for member in self.members:
             changes |= member.changes()
         return changes
+
+
+def _is_a_misspelt_global(word: str) -> bool:
+    return word.startswith("_") and SequenceMatcher(a="__global__", b=word.lower()).ratio() >= _LEAST_LIKENESS
 
 
 def _has_static_variable(body: list[str]) -> bool:
