@@ -302,21 +302,6 @@ def test_an_attribute_after_a_class_counts_as_it_does_for_nvcc():
     assert stored_numbers(compiled(source).data) == [5_16_01_04]
 
 
-def test_a_macro_that_only_a_real_header_has_is_a_warning_with_its_line():
-    source = "#include <torch/extension.h>\n#if TORCH_VERSION_MAJOR >= 2\n#endif\n#ifdef DEBUG\n#endif\n"
-    source += "void host() {\n#ifdef TORCH_VERSION_MINOR\n#endif\nk<<<1, 1>>>(); }\n__global__ void k() {}"
-    (note,) = compiled(source).notes
-    assert note.startswith(
-        "k.cu:2: warning: TORCH_VERSION_MAJOR is undefined here, though the real <torch/extension.h>"
-    )
-
-
-def test_asking_for_a_header_of_the_hosts_is_a_warning_with_its_line():
-    questions = ["<vector>", "<cuda_fp16.h>", '"local.h"', "<linux/version.h>"]
-    (note,) = compiled("".join(f"#if __has_include({name})\n#endif\n" for name in questions) + AXPY_CU).notes
-    assert note.startswith("k.cu:7: warning: NVRTC cannot tell whether the host has <linux/version.h>")
-
-
 def test_comments_change_nothing():
     assert (
         compiled("// Up to INT32_MAX, as in std::numeric_limits.\ntypedef long intptr_t;\n__global__ void k() {}").notes
@@ -324,9 +309,9 @@ def test_comments_change_nothing():
     )
 
 
-def test_code_that_was_written_for_nvrtcs_own_types_compiles_with_a_warning():
+def test_code_that_was_written_for_nvrtcs_own_types_compiles_with_a_note():
     (note,) = compiled("#include <cstdint>\n__global__ void k(uint64_t* x) { atomicAdd(x, 1); }").notes
-    assert note.startswith("k.cu: warning: compiled as code for NVRTC") and "k.cu:2: error" in note
+    assert note.startswith("k.cu: compiled with int64_t as long long") and "k.cu:2: error" in note
 
 
 def test_int64_t_is_the_dtype_of_an_int64_variant():

@@ -254,13 +254,6 @@ def test_the_arrays_choose_the_dtype_where_only_a_param_names_it(sample, machine
     assert len(driver.launches) == 1
 
 
-def test_an_operator_that_text_would_split_is_warned_of(sample):
-    table = '[tool.lux.cuda]\ntargets = []\n[tool.lux.kernels.k]\nparams = { B = "Box<W * 2>", W = "2 + 3" }'
-    project = sample({"kernels/k.cu": BOX + STORE}, table)
-    project.build()
-    assert any("W is filled into params.B as text" in line for line in project.said)
-
-
 def test_constants_keep_their_types_and_may_differ_by_target(sample, machine):
     source = (
         "enum class E : long long { X = -5 };\ntemplate <bool B, unsigned N, class T = short> __global__ void k() {}"

@@ -5,18 +5,18 @@ import re
 import pytest
 
 from lux_runtime.compiler.cuda import compilers, stand_ins, toolkit
-from lux_runtime.compiler.cuda.stand_ins import Dialect, Usage
+from lux_runtime.compiler.cuda.stand_ins import Usage
 from support import needs_nvrtc
 
 
-def compile(source, options=(), dialect=Dialect.NVCC, own_types=()):
+def compile(source, options=(), own_types=()):
     usage = Usage(
         names=frozenset(re.findall(r"std::\w+|\w+", source)),
         headers=frozenset(re.findall(r"#include <(.*)>", source)),
         own_types=frozenset(own_types),
     )
-    main = stand_ins.prelude(usage, dialect) + source
-    return compilers.nvrtc_pass({**stand_ins.headers(usage, dialect), compilers.MAIN: main}, "compute_80", options)
+    main = stand_ins.prelude(usage) + source
+    return compilers.nvrtc_pass({**stand_ins.headers(usage), compilers.MAIN: main}, "compute_80", options)
 
 
 def assert_compiles(source, **how):
@@ -65,17 +65,6 @@ def test_what_nvcc_accepts_compiles(source):
 
 
 @needs_nvrtc
-def test_the_other_dialect_keeps_nvrtcs_own_types_and_macros():
-    source = """
-        #ifdef __GNUC__
-        #error
-        #endif
-        __device__ void f(long long&); __device__ void g(int64_t n) { f(n); }
-        static_assert(sizeof(pow(1.f, 2)) == 4);"""
-    assert_compiles(source, dialect=Dialect.NVRTC)
-
-
-@needs_nvrtc
 def test_a_users_macro_wins_with_no_warning():
     output = compile("static_assert(__NVCC__ == 9 && BYTE_ORDER == 7);", options=["-D__NVCC__=9", "-DBYTE_ORDER=7"])
     assert (bool(output.ptx), output.log) == (True, "")
@@ -114,7 +103,7 @@ def test_complex_numbers_have_their_arithmetic_and_functions():
 def test_a_toolkit_header_that_cannot_be_amended_becomes_an_error(monkeypatch, tmp_path):
     (tmp_path / "cuda_pipeline_helpers.h").write_text("typedef unsigned long long uint64_t;")
     monkeypatch.setattr(toolkit, "include_dirs", lambda: (str(tmp_path),))
-    assert stand_ins.headers(Usage(), Dialect.NVCC)["cuda_pipeline_helpers.h"].startswith("#error")
+    assert stand_ins.headers(Usage())["cuda_pipeline_helpers.h"].startswith("#error")
 
 
 def test_only_real_host_headers_get_a_stand_in():

@@ -43,21 +43,65 @@ def test_a_template_parameter_has_its_type_in_params_and_constants_alike():
     assert [parameter.type.dtype for parameter in signature.parameters] == ["float64", "float16", "int32"]
 
 
-def test_a_name_that_may_have_two_meanings_is_warned_of():
-    source = """
-        constexpr int N = 100;
-        #define TILE 8
-        #define BYTES (4 * TILE)
-        template <int N, int M, int P> __global__ void k(int* out) { constexpr int W = 1; *out = M + W + BYTES; }
-        #undef TILE
-        #define TILE 2
+@pytest.mark.parametrize("outside", ["constexpr int N = 1024;", "enum { N = 1024 };", "#define N 1024"])
+def test_a_template_parameter_wins_over_the_sources_name(outside):
+    source = f"""
+        template <int V> struct Tile {{ static constexpr int size = V; }};
+        template <class Traits, int N> __global__ void k(int* out) {{ *out = Traits::size; }}
+        {outside}
     """
-    result = compiled_with(source, {"N": 4, "M": "N", "P": "W", "W": 5}, {"bytes": "BYTES", "w": "W", "n": "N"})
-    assert (stored_numbers(result.data), dict(result.signatures[0].constants)["n"]) == ([133], 4)
-    redefined, declared, hidden = result.notes
-    assert "constants.bytes has the macro TILE as it is at the end of the file" in redefined
-    assert "constants.w has the param W, while the kernel sees" in declared
-    assert "N is the one that the source declares outside the kernel" in hidden
+    result = compiled_with(source, {"Traits": "Tile<N>", "N": 8}, {"n": "N", "size": "Traits::size"})
+    assert (stored_numbers(result.data), dict(result.signatures[0].constants)) == ([8], {"n": 8, "size": 8})
+
+
+def test_the_sources_name_is_reached_by_its_scope_or_by_template_arguments():
+    source = """
+        constexpr int N = 1024;
+        template <int V> struct Tile { static constexpr int size = V; };
+        template <class Tile, class Other, int N> __global__ void k(int* out) { *out = Tile::size + Other::size; }
+    """
+    assert stored_numbers(compiled_with(source, {"Tile": "Tile<N>", "Other": "Tile<::N>", "N": 8}).data) == [1032]
+
+
+def test_a_param_that_is_arithmetic_is_one_operand():
+    source = "template <int M> __global__ void k(int* out) { int x; SET; *out = 100 * M + 2 * SUM + x TAIL; }"
+    params = {"SUM": "3 + 1", "M": "SUM * 2", "SET": "x = 1 + 1", "TAIL": "* 0"}
+    result = compiled_with(source, params, {"half": "SUM / 2"})
+    assert (stored_numbers(result.data), dict(result.signatures[0].constants)) == ([808], {"half": 2})
+
+
+USE = "__global__ void k(int* out) { *out = TILE; }\n"
+
+
+@pytest.mark.parametrize("before", ["#define TILE 4\n", "#ifdef TILE\n#undef TILE\n#endif\n#define TILE 4\n"])
+def test_a_source_cannot_replace_a_params_macro(before):
+    with pytest.raises(CompileError, match=r"replaces the variant's TILE = 8.* #ifndef TILE"):
+        compiled_with(before + USE, {"TILE": 8})
+
+
+@pytest.mark.parametrize(
+    "source", [f"#ifndef TILE\n#define TILE 4\n#endif\n{USE}", f"{USE}#undef TILE\n#define TILE 4"]
+)
+def test_a_source_may_have_a_default_for_a_param_or_use_its_name_again(source):
+    assert stored_numbers(compiled_with(source, {"TILE": 8}).data) == [8]
+
+
+def test_a_constant_cannot_use_a_macro_that_changes_after_the_kernel():
+    first, second = "#define TILE 8\n#define BYTES (4 * TILE)\n", "#undef TILE\n#define TILE 2\n"
+    assert compiled_with(first + second + USE, {}, {"bytes": "BYTES"}).signatures[0].constants == (("bytes", 8),)
+    with pytest.raises(CompileError, match=r"constants\.bytes uses the macro TILE, which the source changes"):
+        compiled_with(first + USE + second, {}, {"bytes": "BYTES"})
+
+
+def test_a_constant_cannot_name_a_param_that_the_kernel_has_another_value_for():
+    source = """
+        template <int V> struct Tile { static constexpr int W = V; };
+        template <class T> __global__ void k(int* out) { constexpr int W = T::W; *out = W; }
+    """
+    params = {"T": "Tile<W>", "W": 5}
+    assert compiled_with(source, params, {"w": "W"}).signatures[0].constants == (("w", 5),)
+    with pytest.raises(CompileError, match=r"constants\.w names the param W, while the kernel sees"):
+        compiled_with(source.replace("T::W", "1"), params, {"w": "W"})
 
 
 def test_a_constant_alone_takes_no_macro_away():

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import warnings
 import zipfile
 from contextlib import ExitStack
 
@@ -192,7 +191,7 @@ def test_a_template_argument_can_depend_on_the_data_model():
 
 @needs_nvrtc
 @pytest.mark.parametrize(("built_with", "run_with"), [(LP64, LLP64), (LLP64, LP64), (LLP64, LLP64)])
-def test_a_compile_with_another_data_model_than_the_packages_is_reported(
+def test_a_compile_with_another_data_model_than_the_packages_is_refused_where_it_matters(
     sample, machine, monkeypatch, built_with, run_with
 ):
     def use(model):
@@ -215,11 +214,12 @@ def test_a_compile_with_another_data_model_than_the_packages_is_reported(
     machine(75, 75, 80)
     differs = built_with != run_with
     for device, origin in enumerate(("compiled", "disk-cache", "embedded")):
-        with warnings.catch_warnings(record=True) as warned:
-            warnings.simplefilter("always")
-            assert [project.entry(name).load("cuda", device).origin for name in ("wide", "fixed")] == [origin] * 2
-        is_reported = [f"kernels/wide.cu:2: {difference}" in str(warning.message) for warning in warned]
-        assert is_reported == ([True] if differs and origin != "embedded" else [])
+        assert project.entry("fixed").load("cuda", device).origin == origin
+        if differs and origin != "embedded":
+            with pytest.raises(lux.BackendUnavailable, match=f"kernels/wide.cu:2: {difference}.*such as int64_t"):
+                project.entry("wide").load("cuda", device)
+        else:
+            assert project.entry("wide").load("cuda", device).origin == origin
     assert ("its package is for the types of" in project.entry("fixed").explain()) == differs
 
 

@@ -119,15 +119,18 @@ def test_a_file_that_uses_pytorchs_types_gets_them(source, spelled):
 
 
 @pytest.mark.parametrize(
-    ("special", "warning"),
+    ("special", "message"),
     [
-        ("template <> struct Lanes<__half> {};\n__device__ at::Half one;", "is Half here"),
-        ("using namespace at;\ntemplate <> struct Lanes<Half> {};\n__device__ __half2 two;", "is __half here"),
+        ("template <> struct Lanes<__half> {};\n__device__ at::Half one;", "would be Half here"),
+        ("using namespace at;\ntemplate <> struct Lanes<Half> {};\n__device__ __half2 two;", "would be __half here"),
     ],
 )
-def test_a_specialization_for_the_other_type_gets_a_warning(special, warning):
-    result = variant(f"{TORCH}template <class T> struct Lanes {{}};\n{special}\n{COPY}", "float16")
-    assert f"k.cu: warning: float16 {warning}" in result.notes[0]
+def test_a_specialization_for_the_other_type_alone_needs_a_choice(special, message):
+    source = f"{TORCH}template <class T> struct Lanes {{}};\n{special}\n{COPY}"
+    assert variant(source, "float16").signatures  # Device code does not use it.
+    source = source.replace("*out = *x", "out[sizeof(Lanes<T>)] = *x")
+    with pytest.raises(CompileError, match=f"float16 {message}.*Choose: cuda.defines.LUX_PYTORCH_TYPES = 1"):
+        variant(source, "float16")
 
 
 @pytest.mark.parametrize(
@@ -139,7 +142,7 @@ def test_a_define_chooses_the_types(value, source, spelled):
 
 
 @pytest.mark.parametrize(
-    ("source", "spelled", "warning"),
+    ("source", "spelled", "note"),
     [
         (TORCH + COPY.replace("*out = *x", "++*out") + LAUNCHER, "6__half", "with CUDA's types"),
         (TORCH + COPY.replace("= *x", "= *x * 0.5"), "3c104Half", "with PyTorch's types"),
@@ -151,10 +154,10 @@ def test_a_define_chooses_the_types(value, source, spelled):
         ),
     ],
 )
-def test_a_file_that_compiles_only_another_way_gets_a_warning(source, spelled, warning):
+def test_a_file_that_compiles_only_another_way_gets_a_note(source, spelled, note):
     result = variant(source, "float16")
     assert spelled in symbol_of(result)
-    assert f"k.cu: warning: compiled {warning}" in result.notes[0]
+    assert f"k.cu: compiled {note}" in result.notes[0]
 
 
 @pytest.mark.parametrize(

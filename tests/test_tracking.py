@@ -281,3 +281,27 @@ def test_a_library_may_use_a_type_that_only_it_names(sample):
     )
     files = {"kernels/k.cu": source, "third/include/lib/api.h": "constexpr int V = WIDTH * sizeof(real);"}
     assert values(sample(files, AS_A_FOLDER + ONE_TARGET)) == [6]
+
+
+def test_an_edit_that_keeps_a_files_size_and_time_is_noticed(sample):
+    files = {"lib/v.h": "#define V 1", "kernels/k.cu": "#include <v.h>" + KERNEL}
+    project = sample(files, '[tool.lux]\nruntime = "external"\nsystem-include-dirs = ["lib"]\n' + ONE_TARGET)
+    watch = watching(project)
+    header, edited = project.root / "lib/v.h", project.root / "edited.h"
+    edited.write_text("#define V 2")
+    shutil.copystat(header, edited)
+    edited.replace(header)
+    assert (watch.is_current(), values(project)) == (False, [2])
+
+
+def test_a_header_that_appears_in_a_folder_of_the_host_compilers_is_noticed(sample, nvcc, tmp_path, monkeypatch):
+    write(
+        tmp_path, {"gcc": f'#!/bin/sh\nexec {shutil.which("gcc")} -isystem "{tmp_path}/own" "$@"\n', "own/other.h": ""}
+    )
+    (tmp_path / "gcc").chmod(0o755)
+    monkeypatch.setenv("NVCC_CCBIN", str(tmp_path / "gcc"))
+    source = "#if __has_include(<later.h>)\n#define V 2\n#else\n#define V 1\n#endif" + KERNEL
+    project = sample({"kernels/k.cu": source}, ONE_TARGET + 'compiler = "nvcc"')
+    assert values(project) == [1]
+    write(tmp_path, {"own/later.h": ""})
+    assert values(project) == [2]

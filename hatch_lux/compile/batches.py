@@ -95,7 +95,7 @@ def _not_macros(request: Request) -> frozenset[str]:
 def _likely_stand_ins(request: Request) -> Hashable:
     """What the front end will most likely supply. A wrong guess costs only time."""
     usage = usage_of(request)
-    return stand_ins.prelude(usage, stand_ins.Dialect.NVCC), frozenset(stand_ins.host_headers(usage.headers))
+    return stand_ins.prelude(usage), frozenset(stand_ins.host_headers(usage.headers))
 
 
 @contextmanager

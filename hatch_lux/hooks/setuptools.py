@@ -190,7 +190,7 @@ class _BdistWheel(_BdistWheelBase):
         _, _, path = self.distribution.dist_files[-1]
         with _project_or_exit(self.distribution) as project:
             generated = [file for file in output.existing(project.output) if file.name != output.IGNORE_FILE]
-            names = {"__init__.py", *(file.relative_to(project.output) for file in generated)}
+            names = {Path("__init__.py"), *(file.relative_to(project.output) for file in generated)}
             places = [os.path.join(*project.module.split("."), name) for name in names]
             wheel.check(path, places, "The commands in setup.py must run build_py, and keep what it writes.")
 

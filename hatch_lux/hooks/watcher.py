@@ -29,7 +29,7 @@ def _state(path: str) -> str:
         status = os.stat(path)
     except OSError:
         return "absent"
-    return f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size}"
+    return f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size} {status.st_ino}"
 
 
 class Watcher:

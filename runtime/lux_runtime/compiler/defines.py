@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from ..model import param_text
 from ..model.compilation import Request
 from ..model.errors import CompileError
 from ..model.variants import Value
@@ -19,7 +20,8 @@ def macros_of(request: Request, dtype: str | None, excluded: Collection[str] = (
     values: dict[str, Value] = dict(request.settings.defines)
     specialization = request.specialization
     values.update(dict.fromkeys(specialization.flags, 1))
-    values.update(specialization.params)
+    for name, value in specialization.params:
+        values[name] = param_text.as_macro_body(value) if isinstance(value, str) else value
     if dtype:
         values["LUX_DTYPE"] = dtype
     if specialization.size:

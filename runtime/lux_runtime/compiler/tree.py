@@ -190,7 +190,18 @@ class Search:
             if header := self._find(spelled, main):
                 yield header
 
+    def _check_include_next(self, includer: str) -> None:
+        """A compiler gets the files in no folders, so it would pass over the next of the user's, and take another."""
+        text, tree = self._texts[includer], self._tree
+        for directive in files.INCLUDE_NEXT.finditer(text) if "include_next" in text else ():
+            for folder in self._include_dirs:
+                header = tree.look_in(folder, tree.path_of(folder), files.unquoted(directive["name"]))
+                if header not in (None, includer):
+                    message = f"#include_next cannot find {header}; #include it by its path"
+                    raise CompileError.at(includer, files.line_number(text, directive.end()), message)
+
     def _headers_of(self, includer: str) -> Iterator[str]:
+        self._check_include_next(includer)
         names = files.header_names(self._texts[includer])
         for spelled in (*names.included, *names.queried):
             if not files.is_header_name(spelled):

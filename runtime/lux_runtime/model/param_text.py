@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 _BEFORE_A_MEMBER = ("::", ".", "->")
 _DOUBLED_OPERATORS = frozenset("+-&|<:")  # Two of one of these mean something else with a space between them.
 _OPERATORS = frozenset("+-*/%&|^!~?=<>")
+_HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".cu", ".cuh", ".inc", ".inl", ".wgsl", ".metal")
 
 
 def _is_in_a_word(character: str) -> bool:
@@ -101,6 +102,21 @@ def parenthesized(text: str) -> str:
     return f"({text})" if is_arithmetic(text) else text
 
 
+def as_macro_body(text: str) -> str:
+    """Put a param's value in parentheses if it is arithmetic, so that `2 * A` doubles all of `N + 1`.
+
+    A part of a statement stays as it is, such as `+ 1` or `x = y`, and so does the name of a header.
+    """
+    code = normalized(text).removeprefix("-")
+    first_word, space, _ = code.partition(" ")
+    starts_a_declaration = bool(space) and first_word.isidentifier()
+    assigns = "=" in code.replace("==", "").replace("!=", "").replace("<=", "").replace(">=", "")
+    is_a_header = text.endswith(_HEADER_SUFFIXES) and " " not in text
+    if code[:1] in _OPERATORS - {"!", "~"} or starts_a_declaration or assigns or is_a_header:
+        return text
+    return f"({text})" if is_arithmetic(code) else text
+
+
 def elements(text: str) -> list[str]:
     """Those of a pack: the parts between the commas that are outside all brackets."""
     parts, depth = [""], 0
@@ -130,5 +146,5 @@ def literal(value: Value) -> str:
 
 
 def in_cpp(value: Value, spellings: Mapping[str, str]) -> str:
-    """The same, with a dtype as its type."""
-    return spellings.get(literal(value), literal(value))
+    """The same as one operand, with a dtype as its type."""
+    return spellings.get(literal(value)) or as_macro_body(literal(value))

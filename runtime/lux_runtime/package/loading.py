@@ -110,7 +110,7 @@ def load_program(contents: Contents, info: EntryPointInfo, route: Route, device:
             compiled = _fetch(contents, info, route, device, candidate)
             if compiled is None:
                 continue
-            remarks = [*map(str, failures), *_remarks_on(label, contents, route, candidate, compiled)]
+            remarks = [*map(str, failures), *_remarks_on(contents, route, candidate, compiled)]
             explanation = "; ".join((f"{candidate.description}, on {device.name}", *remarks))
             program = _load(contents, info, route, device, compiled, candidate.origin, explanation)
         except BackendUnavailable as error:
@@ -123,13 +123,13 @@ def load_program(contents: Contents, info: EntryPointInfo, route: Route, device:
     raise type(failures[-1])(f"{label} cannot run on {device.name}: {reasons}")
 
 
-def _remarks_on(label: str, contents: Contents, route: Route, candidate: Candidate, compiled: Compiled) -> list[str]:
+def _remarks_on(contents: Contents, route: Route, candidate: Candidate, compiled: Compiled) -> list[str]:
     """A package's kernel that was compiled here may not be the one that its author has seen."""
     if not contents.package or candidate.build is not None:
         return []
     from . import data_models
 
-    remark = data_models.report(label, compiled, route.implementation)
+    remark = data_models.check(compiled, route.implementation)
     return [remark] if remark else []
 
 

@@ -9,9 +9,10 @@ from ...model.signature import Declaration
 
 def declarations(request: Request) -> tuple[Declaration, ...]:
     from ..text.cpp import check_not_swallowed
+    from .directives import without_nvrtcs_macro
     from .outline import Outline
 
-    outline = Outline(request, keep_dtype=True)
+    outline = Outline(without_nvrtcs_macro(request), keep_dtype=True)
     if not outline.kernels:
         check_not_swallowed(outline.statements, "__global__")
     return tuple(kernel.declaration for kernel in outline.kernels)

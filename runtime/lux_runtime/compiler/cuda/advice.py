@@ -7,6 +7,7 @@ import re
 from ...model.compilation import Request
 from ...model.errors import CompileError, LuxError
 from . import installation, pytorch_advice, toolkit
+from .differences import Doubt
 
 _MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "(?P<name>[^"]+)"')
 _CUDA_HEADER_PREFIXES = ("cuda", "cub/", "thrust/", "crt/", "nv/", "mma.h", "cooperative_groups")
@@ -26,7 +27,9 @@ def with_ways_out(error: CompileError, nvcc_error: LuxError | None, request: Req
     elif "cuda_cccl" in str(error) and (command := _for_headers()):
         lines.append(f"CUDA's headers here are old or incomplete: {command}")
     lines += pytorch_advice.for_unknown_names(str(error), request)
-    if nvcc_error is None:
+    if nvcc_error is None and isinstance(error, Doubt):
+        lines.append('nvcc can settle this: cuda.compiler = "nvcc" has the build install it.')
+    elif nvcc_error is None:
         lines.append(_WITH_NVRTC_ONLY if request.settings.compiler == "nvrtc" else _WITHOUT_NVCC)
     elif isinstance(nvcc_error, CompileError) and (nvcc_error.path, nvcc_error.line) == (error.path, error.line):
         lines.append("nvcc fails on that line too.")

@@ -36,6 +36,7 @@ class Output(NamedTuple):
     ptx: str | None = None  # None if the compile failed.
     cubin: bytes = b""
     system_headers: tuple[tuple[str, str], ...] = ()  # As in `Compiled`.
+    whole_log: str = ""  # Once `log` has been tidied, what it was before.
 
 
 # It takes the files by name, a target, and options.

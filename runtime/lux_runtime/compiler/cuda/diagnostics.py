@@ -35,6 +35,7 @@ _NOTABLE_WARNING = re.compile(
     r"(?!.*\n\s*# *pragma +(?:GCC|clang|omp|warning)\b).*",  # These are for the host's compiler.
     re.MULTILINE,
 )
+_RAW_WARNING = re.compile(r"^(?P<path>\S.*?)\((?P<line>\d+)\): warning.*\n?.*", re.MULTILINE)
 # The compiler lists each overload that does not fit, with its source line and a caret. Ours would fill pages.
 _NOTE_ON_OUR_OVERLOAD = re.compile(r"^(?:\./)?lux_pytorch/\S+\(\d+\): note .*\n.*\n *\^\n", re.MULTILINE)
 # A probe's own line says little to a user. What it names, they have written.
@@ -96,6 +97,11 @@ def warnings_in(log: str, own_files: Collection[str]) -> list[tuple[Place, str]]
     return [(place, text) for place, text in warnings if place.path in own_files]
 
 
+def all_warnings(log: str) -> list[tuple[Place, str]]:
+    """Each warning in a log that is not tidied, with the line that it quotes."""
+    return [(Place(match["path"], int(match["line"])), match[0]) for match in _RAW_WARNING.finditer(log)]
+
+
 def _with_short_probes(log: str) -> str:
     log = _CONSEQUENCE_IN_A_PROBE.sub("", log)
     return _QUOTED_PROBE.sub(lambda probe: f"  {probe['address'] or probe['constant'] or ''}".rstrip(), log)
@@ -110,7 +116,8 @@ def failure(log: str, request: Request, causes: Sequence[tuple[LeftOut, str]] = 
         f"{error}\n{each.path}:{each.line}: error: device code uses {each.name}, but {each.reason}".strip()
         for each, error in causes
     ]
-    if not CALL_OF_HOST_CODE.search(log):
+    only_follows = CALL_OF_HOST_CODE.search(log) or any(error for _, error in causes)
+    if not only_follows:
         parts.append(_with_short_probes(_CLOSING_SUMMARY.sub("", log)))
     message = "\n".join(parts).strip()
     if "LUX_DTYPE" in message and not request.specialization.dtype:

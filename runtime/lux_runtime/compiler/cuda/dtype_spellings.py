@@ -14,6 +14,8 @@ from .stand_ins import pytorch, spelling
 
 # The macro that is 1 where the dtypes are PyTorch's types. `pytorch_setups` defines it, unless the user has.
 PYTORCH_TYPES = "LUX_PYTORCH_TYPES"
+# The macro that is defined where the dtypes of 64 bits are `long`, as `int64_t` is to nvcc.
+LONG_DTYPES = "lux_long_dtypes"
 
 # The dtypes that a parameter can have as a number.
 SPELLINGS = {
@@ -65,9 +67,18 @@ _PYTORCHS = SPELLINGS | {
 
 def spellings(request: Request) -> Mapping[str, str]:
     """By dtype."""
+    by_dtype = _CUDAS | _THRUSTS if _header_with_thrusts(request) else _CUDAS
     if has_pytorch_types(request):
-        return _PYTORCHS
-    return _CUDAS | _THRUSTS if _header_with_thrusts(request) else _CUDAS
+        by_dtype = _PYTORCHS
+    if LONG_DTYPES in dict(request.settings.defines):
+        return by_dtype | {"int64": "long", "uint64": "unsigned long"}
+    return by_dtype
+
+
+def has_long_long(request: Request) -> bool:
+    """Whether a dtype of the variant is spelled so."""
+    by_dtype = spellings(request)
+    return any("long long" in by_dtype.get(dtype or "", "") for dtype in usage.dtypes_of(request.specialization))
 
 
 def certain_spellings(sources: Sources, may_set_pytorch_types: bool) -> dict[str, str]:

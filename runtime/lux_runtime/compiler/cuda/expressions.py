@@ -6,18 +6,17 @@ A probe stands after the file, outside the kernel. The preprocessor knows the ma
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from ...model import param_text
 from ...model.compilation import Request
 from ..text.brackets import before, inside, split
 from ..text.declarators import name_and_type
 from ..text.statement import Statement
-from ..text.tokens import Token, spell, words_of
+from ..text.tokens import Token, spell
 from . import dtype_spellings
 from .outline import Outline
 
-_WORD = re.compile(r"\w+")
 Within = tuple[str, ...]  # The params whose values are being read. As in a macro, their own names stay as they are.
 
 
@@ -34,7 +33,6 @@ class Expressions:
         self._parameters = {parameter.name: parameter for parameter in parameters}
         self._heads = dict(zip(self._parameters, _heads(kernel), strict=True))
         self._values = request.specialization.assign(parameters)
-        self.warnings: list[str] = []
 
     def arguments(self) -> dict[str, str]:
         """The C++ text of each template argument, by its parameter's name."""
@@ -70,9 +68,9 @@ class Expressions:
             is_ours = name in self._parameters or name in self._params
             if not is_ours or name in in_scope or name in within:
                 continue
-            if name not in self._outline.only_operands and self._is_the_files(name, text):
-                self._warn_if_hidden(name, text)
-            elif name in self._parameters:
+            if self._is_the_files_template(name, text):
+                continue
+            if name in self._parameters:
                 replacements[name] = self._operand(name, within)
             else:
                 replacements[name] = self._param(name, within, in_scope)
@@ -80,10 +78,10 @@ class Expressions:
 
     def _param(self, name: str, within: Within, in_scope: Mapping[str, str]) -> str:
         written = param_text.literal(self._params[name])
-        if written in self._spellings and not self._is_the_files(written, written):
+        if written in self._spellings and not self._is_the_files(written):
             return self._spellings[written]
         text = self._read(written, (*within, name), in_scope)
-        return name if text == written and name in self._outline.macros else text
+        return name if text == written and name in self._outline.macros else param_text.as_macro_body(text)
 
     def _operand(self, name: str, within: Within) -> str:
         type_name = self._read_in_the_head(self._type_of(name), name, within)
@@ -106,20 +104,18 @@ class Expressions:
             return f"({argument})"
         return f"static_cast<{type_name}>({argument})"
 
-    def _is_the_files(self, name: str, text: str) -> bool:
-        """Whether the name, as this text uses it, is one that the file gives a meaning outside the kernel."""
+    def _is_the_files(self, name: str) -> bool:
+        """Whether the file gives the name a meaning outside the kernel."""
         if name in self._outline.preprocessed.own_macros:
             return True
-        has_arguments = re.search(rf"\b{name}\s*<", text) is not None
-        statements = self._outline.declarations_of(name, self._namespace)
-        return any(has_arguments or statement.template_start is None for statement in statements)
+        return any(each.template_start is None for each in self._outline.declarations_of(name, self._namespace))
 
-    def _warn_if_hidden(self, name: str, text: str) -> None:
-        if name in self._parameters:
-            self.warnings.append(
-                f'{self._request.sources.main}: warning: in the param "{text}", {name} is the one that the source '
-                f"declares outside the kernel, and not the template parameter; write ::{name} if that is meant"
-            )
+    def _is_the_files_template(self, name: str, text: str) -> bool:
+        """Whether the text gives the name template arguments, which only the file's template of that name can take."""
+        takes_arguments = name in self._heads and self._heads[name][0].text == "template"
+        if takes_arguments or name in self._outline.only_operands or not re.search(rf"\b{name}\s*<", text):
+            return False
+        return any(each.template_start is not None for each in self._outline.declarations_of(name, self._namespace))
 
 
 def _heads(kernel: Statement | None) -> list[list[Token]]:
@@ -127,33 +123,3 @@ def _heads(kernel: Statement | None) -> list[list[Token]]:
     if kernel is None or kernel.template_start is None or not kernel.template_parameters:
         return []
     return [list(before(tokens, "=")) for tokens in split(inside(kernel.tokens, kernel.template_start))]
-
-
-def doubtful_constants(outline: Outline, request: Request) -> Iterator[str]:
-    """A warning for each name that may mean one thing in a constant, and another in the kernel."""
-    for key, expression in request.constants:
-        start = f"{request.sources.main}: warning: constants.{key}"
-        for name in _names_behind(expression, outline):
-            if name in outline.only_operands:
-                yield f"{start} has the param {name}, while the kernel sees the {name} that the source declares"
-            elif _is_redefined(name, outline):
-                yield f"{start} has the macro {name} as it is at the end of the file, which redefines it"
-
-
-def _names_behind(expression: str, outline: Outline) -> list[str]:
-    """Its own names, and those in the macros that it uses."""
-    names = list(dict.fromkeys(param_text.names_in(expression)))
-    for name in names:  # The list grows as it is read.
-        directives = outline.preprocessed.macro_directives.get(name, ())
-        words = [word for directive in directives for word in words_of(directive.operands)]
-        words += _WORD.findall(outline.macros.get(name, ""))
-        names += [word for word in dict.fromkeys(words) if word not in names]
-    return names
-
-
-def _is_redefined(name: str, outline: Outline) -> bool:
-    meanings = {f"{name} {outline.macros[name]}"} if name in outline.macros else set()
-    for directive in outline.preprocessed.macro_directives.get(name, ()):
-        if directive.directive == "define" or meanings:
-            meanings.add(spell(directive.operands).strip())
-    return len(meanings) > 1

@@ -29,12 +29,20 @@ def of_program(path: str) -> tuple[str, str]:
     status = os.stat(path)
     # A small program is a wrapper, which may add options. For a large one, the size stands in for the content.
     content = of_file(path) if status.st_size <= _MAX_SCRIPT_BYTES else str(status.st_size)
-    return _version_text(path, _stamp(status)), content
+    return _printed(path, _stamp(status), ("--version",)), content
+
+
+def search_folders(compiler: str) -> list[str]:
+    """Return the folders in which GCC or Clang looks for headers unasked."""
+    printed = _printed(compiler, _stamp(os.stat(compiler)), ("-xc++", "-E", "-v", "-"))
+    _, _, rest = printed.partition("#include <...> search starts here:")
+    listing, _, _ = rest.partition("End of search list.")
+    return [line.strip() for line in listing.strip().splitlines()]
 
 
 def forget() -> None:
     """The program behind a wrapper can change while the wrapper does not."""
-    _version_text.cache_clear()
+    _printed.cache_clear()
     _digest.cache_clear()
 
 
@@ -53,13 +61,13 @@ def _digest(path: str, stamp: _Stamp) -> str:
 
 
 @cache
-def _version_text(path: str, stamp: _Stamp) -> str:
+def _printed(path: str, stamp: _Stamp, arguments: tuple[str, ...]) -> str:
     import subprocess
 
     environment = {**os.environ, "LC_ALL": "C", "NVCC_PREPEND_FLAGS": "", "NVCC_APPEND_FLAGS": ""}
     try:
         process = subprocess.run(
-            [path, "--version"], env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=False
+            [path, *arguments], env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=False
         )
     except OSError:
         return ""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ...model.compilation import Sources
 from .. import libraries
@@ -27,9 +27,13 @@ _ARM_DIRECTIVES = (*OPENING_CONDITIONALS, *CONTINUING_CONDITIONALS)
 _OTHER_READING_DIRECTIVES = ("include_next", "import", "embed")
 _HAS_INCLUDE = re.compile(r'__has_include\s*\(\s*(?P<name>"[^"\n]+"|<[^>\n]+>)\s*\)')
 
+# From a directive and its text, the lines that take its place.
+Rewrite = Callable[[Piece, str], str]
+
 
 class Flattening:
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: Sources, rewrite: Rewrite) -> None:
+        self._rewrite = rewrite
         self._sources = sources
         self._gathered = files.Gathered(sources)
         self._pieces = {name: pieces(text, name) for name, text in sources.files}
@@ -75,13 +79,14 @@ class Flattening:
             line_count = piece.text.count("\n") + 1
             if place in inserted:
                 yield f'#include "{inserted[place]}"\n#line {piece.line + line_shift}\n'
-            directive = self._redirected_directive(piece, preprocessed)
+            redirected = self._redirected_directive(piece, preprocessed)
+            directive = self._rewrite(piece, redirected)
             yield directive + "\n" * (line_count - 1 - directive.count("\n"))
             if piece.directive == "line" and word_at(piece.operands, 0).isdecimal():
                 line_shift = int(piece.operands[0].text) - piece.line - line_count
             if place in self._arm_indices:
                 yield f"\n{questions.marker(self._arm_indices[place])}"
-            if place in self._arm_indices or piece.directive == "endif":
+            if place in self._arm_indices or piece.directive == "endif" or directive != redirected:
                 yield f"\n#line {piece.line + line_count + line_shift}"
 
     def _redirected_directive(self, piece: Piece, preprocessed: Preprocessed) -> str:

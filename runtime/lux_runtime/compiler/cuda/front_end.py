@@ -2,24 +2,25 @@
 
 1. NVRTC, made as like nvcc as can be.
 2. nvcc, if it is allowed and installed.
-3. NVRTC as it is, for code that was written for it.
+3. NVRTC with its own macro, and then its own `int64_t`, for code that was written for it.
 
 A file that includes PyTorch's headers has several setups, and the first two ways try each of them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, partial
 
 from ...model.compilation import Compiled, Request
 from ...model.errors import BackendUnavailable, CompileError, LuxError
 from .. import libraries
-from . import advice, dtype_spellings, pytorch_setups, toolkit
+from . import advice, directives, dtype_spellings, long_types, pytorch_setups, toolkit, usage
 from .compilers import Compiler
+from .differences import Doubt, Refusal
 from .outline import Outline
 from .pytorch_setups import Setup
-from .stand_ins import Dialect
 from .with_nvcc import WithNvcc
 from .with_nvrtc import WithNvrtc
 
@@ -33,28 +34,30 @@ def compile(request: Request, first_pass: Compiler | None = None) -> Compiled:
 
 def _compile(request: Request, first_pass: Compiler | None) -> Compiled:
     outline_of = cache(Outline)
-    setups = pytorch_setups.setups(request, outline_of(request))
-
-    def with_nvrtc(setup: Setup) -> Compiled:
-        outline = outline_of(setup.request)
-        return WithNvrtc(setup.request, outline, Dialect.NVCC, first_pass, setup.has_pytorch_names).run()
+    with_nvrtc = partial(_with_nvrtc, outline_of=outline_of, first_pass=first_pass)
 
     def with_nvcc(setup: Setup) -> Compiled:
         return WithNvcc(setup.request, outline_of(setup.request), setup.has_pytorch_names).run()
 
+    def setups_of(spelled: Request) -> list[Setup]:
+        return pytorch_setups.setups(spelled, outline_of(spelled))
+
     if request.settings.compiler == "nvcc":
         try:
-            return _in_the_first_setup_that_works(setups, with_nvcc)
+            return _in_the_first_setup_that_works(setups_of(request), with_nvcc)
         except CompileError as error:
             raise advice.with_unknown_names(error, request) from None
-    can_use_nvcc = request.settings.compiler != "nvrtc" and bool(toolkit.nvcc())
+    like_nvcc = directives.without_nvrtcs_macro(request)
     try:
-        return _in_the_first_setup_that_works(setups, with_nvrtc)
+        return _in_the_first_setup_that_works(setups_of(like_nvcc), with_nvrtc)
     except (BackendUnavailable, CompileError) as error:
         failure = error
+    if isinstance(failure, Refusal):
+        raise failure
 
+    setups = setups_of(request)
     nvcc_failure: LuxError | None = None
-    if can_use_nvcc:
+    if request.settings.compiler != "nvrtc" and toolkit.nvcc():
         try:
             compiled = _in_the_first_setup_that_works(setups, with_nvcc)
             return _with_note(compiled, request, "compiled with nvcc, since NVRTC", failure)
@@ -64,39 +67,52 @@ def _compile(request: Request, first_pass: Compiler | None) -> Compiled:
         raise nvcc_failure or failure
 
     dtype_spellings.check(setups[0].request)
-    try:
-        dtype_spellings.check(request)
-        compiled = WithNvrtc(request, outline_of(request), Dialect.NVRTC, first_pass=None).run()
-    except CompileError:
-        raise advice.with_ways_out(failure, nvcc_failure, request) from None
-    how = (
-        "warning: compiled as code for NVRTC, with no __GNUC__ and with int64_t as long long, since as code for nvcc it"
-    )
-    return _with_note(compiled, request, how, failure)
+    for how, setup in _setups_for_nvrtc(setups[0], failure, tests_for_nvrtc=like_nvcc != request):
+        with suppress(CompileError):
+            compiled = _in_one_setup(setup, with_nvrtc)
+            return _with_note(compiled, request, f"compiled {how}, since as code for nvcc it", failure)
+    raise advice.with_ways_out(failure, nvcc_failure, request)
+
+
+def _with_nvrtc(setup: Setup, outline_of: Callable[[Request], Outline], first_pass: Compiler | None) -> Compiled:
+    def start(request: Request, int64_is_long_long: bool) -> WithNvrtc:
+        return WithNvrtc(request, outline_of(request), first_pass, setup.has_pytorch_names, int64_is_long_long)
+
+    if setup.has_nvrtcs_int64:
+        return start(setup.request, int64_is_long_long=True).run()
+    return long_types.compile(setup.request, start)
+
+
+def _setups_for_nvrtc(setup: Setup, failure: CompileError, tests_for_nvrtc: bool) -> Iterator[tuple[str, Setup]]:
+    """Yield a setup for each sign that the file was written for NVRTC."""
+    if tests_for_nvrtc:
+        yield "with its branches for __CUDACC_RTC__", setup
+    sources = setup.request.sources
+    may_use_int64 = sources.libraries or any(map(long_types.FIXED_WIDTH.fullmatch, usage.names_in(sources)))
+    if may_use_int64 and not isinstance(failure, Doubt):
+        yield "with int64_t as long long", setup._replace(has_nvrtcs_int64=True)
 
 
 def _in_the_first_setup_that_works(setups: list[Setup], run: Callable[[Setup], Compiled]) -> Compiled:
     """If none does, this raises the error of the first."""
     first, *others = setups
     try:
-        compiled = _in_one_setup(first, run)
+        return _in_one_setup(first, run)
     except CompileError as error:
         failure = error
-    else:
-        doubts = [f"{first.request.sources.main}: warning: {first.doubt}"] if first.doubt else []
-        return compiled.replace(notes=(*doubts, *compiled.notes))
+    if isinstance(failure, Doubt):
+        raise failure
     for setup in others:
-        try:
-            compiled = _in_one_setup(setup, run)
-        except CompileError:
-            continue
-        how = f"warning: compiled {pytorch_setups.difference(setup, first)}"
-        return _with_note(compiled, first.request, how, failure)
+        with suppress(CompileError):
+            how = f"compiled {pytorch_setups.difference(setup, first)}"
+            return _with_note(_in_one_setup(setup, run), first.request, how, failure)
     raise failure
 
 
 def _in_one_setup(setup: Setup, run: Callable[[Setup], Compiled]) -> Compiled:
     dtype_spellings.check(setup.request)
+    if setup.doubt:
+        raise Refusal.at(setup.request.sources.main, None, f"error: {setup.doubt}")
     try:
         return run(setup)
     except CompileError as error:

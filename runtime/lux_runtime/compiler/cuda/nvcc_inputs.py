@@ -60,9 +60,7 @@ def _wheels_folder() -> str | None:
 def _other_places(
     setup: nvcc_setup.Setup, texts: Iterable[str], headers: Collection[str], keyed: Collection[str]
 ) -> set[str]:
-    """Where a new file would be taken in place of a header: in the user's search folders, or beside a header there."""
-    if not setup.search_folders and not setup.files:
-        return set()
+    """Where a new file would be taken in place of a header: in a search folder, or beside a header of the user's."""
     names = {name for text in texts for _, name in _HEADER_NAME.findall(text)}
     names.add("cuda_runtime.h")  # nvcc includes it unasked.
     places = set()
@@ -77,7 +75,9 @@ def _other_places(
             names.add(name)
             if opening == '"' and holders and header not in keyed:
                 places.add(_first_absent_part(os.path.dirname(header), name))
-    places.update(_first_absent_part(folder, name) for folder in setup.search_folders for name in names)
+    host_compiler = nvcc_setup.find_host_compiler(setup.host_compiler)
+    search_folders = {*setup.search_folders, *(fingerprints.search_folders(host_compiler) if host_compiler else ())}
+    places.update(_first_absent_part(folder, name) for folder in search_folders for name in names)
     return places
 
 

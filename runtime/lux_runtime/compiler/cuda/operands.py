@@ -57,7 +57,7 @@ def corrections(request: Request, dropped: Collection[str], failure: str) -> dic
         if error.place.path not in own_files and error.place.path != probe.FILE:
             _, _, quoted_line = error.text.partition("\n")
             words = _WORD_OR_SIGN.findall(quoted_line.partition("\n")[0])
-            declared = {word for index, word in enumerate(words) if _declares(words, index)}
+            declared = {word for index, word in enumerate(words) if declares(words, index)}
             is_a_macro |= dict.fromkeys(declared & named_by_params(request), False)
     return is_a_macro
 
@@ -71,11 +71,11 @@ def _is_declared_and_never_tested(name: str, files: tuple[tuple[str, str], ...])
             for index in (index for index, word in enumerate(words) if word == name):
                 if piece.directive in _CONDITIONALS:
                     return False
-                is_declared = is_declared or (not piece.is_directive and _declares(words, index))
+                is_declared = is_declared or (not piece.is_directive and declares(words, index))
     return is_declared
 
 
-def _declares(words: Sequence[str], index: int) -> bool:
+def declares(words: Sequence[str], index: int) -> bool:
     before = words[index - 1] if index else ""
     after, after_that = (*words[index + 1 : index + 3], "", "")[:2]
     if before in ("*", "&", ">"):

@@ -19,10 +19,10 @@ _FIRST_VERSION_WITH_A_SEED = (12, 9)
 _IS_ON_ARM = sys.platform == "linux" and os.uname().machine == "aarch64"
 _SIGNED_CHAR_FOR_NVCC = ("-Xcudafe=--signed_chars", "-Xcompiler=-fsigned-char")  # The type, and CHAR_MIN and the like.
 
-# Options that change no device code, and that neither compiler is given.
+# Options that change no device code, and that neither compiler is given. `differences` has to read the warnings.
 _WITHOUT_EFFECT = frozenset(
     """x library library-path linker-options archive-options nvlink-options cudart cudadevrt shared pch pch-dir
-    pch-verbose pch-messages instantiate-templates-in-pch""".split()
+    pch-verbose pch-messages instantiate-templates-in-pch disable-warnings""".split()
 )
 # NVRTC does not know these. They concern the host's code or nvcc's own running, or ask for what NVRTC does unasked.
 _NOT_NEEDED_BY_NVRTC = frozenset(

@@ -12,7 +12,7 @@ from ...model.signature import Declaration, Field
 from ..defines import macros_of
 from ..text import cpp
 from ..text.doc_comments import comment_above
-from ..text.preprocessor import Preprocessor
+from ..text.preprocessor import Place, Preprocessor
 from ..text.statement import Statement
 from ..text.tokens import words_of
 from . import dtype_spellings, library_macros, operands, stand_ins
@@ -49,6 +49,7 @@ class Outline:
         """
         self._request = request
         self._answers = answers
+        self._is_a_macro = is_a_macro
         self._dtype = None if keep_dtype else _dtype_spelling(request)
         # A param is a macro unless a template has it, which only a first look without them can tell.
         params = {name for name, _ in request.specialization.params}
@@ -92,6 +93,11 @@ class Outline:
         params = dict(self._request.specialization.params)
         bodies = {name: param_text.in_cpp(params[name], spellings) for name in self.only_operands}
         return {head: param_text.expanded(body, bodies) for head, body in macros.items()}
+
+    def with_arms(self, arms: Mapping[Place, bool]) -> Outline:
+        """Read the file again, with these arms taken or not."""
+        answers = self._answers._replace(arms={**self._answers.arms, **arms})
+        return Outline(self._request, answers, is_a_macro=self._is_a_macro)
 
     def declarations_of(self, name: str, namespace: tuple[str, ...]) -> list[Statement]:
         """The statements that declare a name for code in that namespace."""

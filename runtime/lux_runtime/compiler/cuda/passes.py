@@ -7,7 +7,8 @@ It ends with a run that succeeds and has nothing more to show.
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 
 from ...model import targets
@@ -15,15 +16,21 @@ from ...model.compilation import LP64, Compiled, LeftOut, Request, Variables
 from ...model.errors import CompileError
 from ...model.signature import Signature
 from ..mangling import function_name
+from ..text import preprocessor
+from ..text.pieces import Piece
+from ..text.tokens import word_at, words_of
 from . import (
     cuts,
     data_model,
     diagnostics,
+    differences,
     dtype_spellings,
     dwarf,
     image_types,
     kernel_list,
     layouts,
+    name_clashes,
+    open_conditions,
     operands,
     probe,
     questions,
@@ -38,11 +45,15 @@ from .edits import Changes, edits_for
 from .flattening import Flattening
 from .instance_probes import InstanceProbes
 from .kernel_list import Newcomer
+from .open_conditions import Lack, OpenCondition
 from .outline import Outline
 from .probe import Probe
 from .questions import NO_ANSWERS, Questions, Report
 
-LIBRARY = cuts.LIBRARY + probe.LIBRARY  # This comes between the prelude and the user's file.
+# This comes between the prelude and the user's file.
+LIBRARY = f"{differences.KEEP_WARNINGS}\n{cuts.LIBRARY}{probe.LIBRARY}"
+# Mangled names, and the texts of __PRETTY_FUNCTION__.
+_SPELLING_OF_TYPES = re.compile(r"\b_Z[\w$]+?(?=_param_|\b)|^\.global .* __unnamed_\d+\[.*", re.MULTILINE)
 _UNDEFINED_FUNCTION = re.compile(r"^\.extern \.func\s+(?:\([^)]*\)\s*)?(?P<symbol>_Z\w+)", re.MULTILINE)
 
 
@@ -52,17 +63,22 @@ class Compilation:
     def __init__(self, request: Request, first_reading: Outline) -> None:
         self.request = request
         self._own_files = {name for name, _ in request.sources.files}
-        self._flattening = Flattening(request.sources)
+        self._flattening = Flattening(request.sources, self.rewrite)
+        self._forced_arms: Mapping[preprocessor.Place, bool] = {}
+        self.code = ""  # Once it has run: all that its kernels do, whatever their types are called.
         self._answers = NO_ANSWERS
         self._is_a_macro: dict[str, bool] = {}
         self.start_from(first_reading)
 
     def start_from(self, outline: Outline) -> None:
         self.outline = outline
-        self.probes, self.omitted, self._doubts = selection.select(outline, self.request)
+        self.probes, self.omitted = selection.select(outline, self.request)
         self._instance_probes = InstanceProbes(outline, self.request)
         self.probes += self._instance_probes.first_probes()
-        self._questions = Questions(self._flattening.arms, outline.possible_macros())
+        read = outline.preprocessed
+        may_be_open = open_conditions.find(self.request, read, Lack(read.outside_headers))
+        self._tested_names = sorted({name for condition in may_be_open for name in condition.names})
+        self._questions = Questions(self._flattening.arms, outline.possible_macros(), self._tested_names)
         self._asks_about_macros = True
         self._probed_newcomers: set[str] = set()
 
@@ -76,6 +92,21 @@ class Compilation:
     def changes(self) -> Changes:
         """What is to be cut from the user's files."""
         raise NotImplementedError
+
+    def rewrite(self, directive: Piece, text: str) -> str:
+        """Return the lines that the compiler gets for this directive, whose text is `text` so far."""
+        if self._forced_arms:
+            return open_conditions.forced(directive, text, self._forced_arms)
+        if directive.directive == "pragma" and word_at(directive.operands, 0).endswith("diag_suppress"):
+            return f"{text}\n{differences.KEEP_WARNINGS}"
+        return text
+
+    def lack(self) -> Lack:
+        """What the last run went without."""
+        raise NotImplementedError
+
+    def check(self, log: str) -> None:
+        """Raise Doubt where this compiler misreads device code. `log` is as the compiler wrote it."""
 
     def supplied(self) -> tuple[str, dict[str, str]]:
         """The text that precedes the user's file, and more headers by name."""
@@ -104,10 +135,12 @@ class Compilation:
         return usage.names_in(self.request.sources)
 
     def words_from_outside_the_text(self) -> list[str]:
-        """A template argument or a macro of the variant may name something that the file defines."""
+        """A template argument, a macro of the variant or a pragma may name something that the file defines."""
         addresses = [each.address + each.body for each in self.probes]
         addresses += [expression for _, expression in self.request.constants]
-        return re.findall(r"\w+", " ".join([*addresses, *self.outline.macros.values()]))
+        pragmas = [word for tokens in self.outline.preprocessed.pragmas for word in words_of(tokens)]
+        pragmas += [token.text for token in self.outline.tokens if token.text.startswith('"unroll')]  # In a _Pragma.
+        return re.findall(r"\w+", " ".join([*addresses, *self.outline.macros.values(), *pragmas]))
 
     def run(self) -> Compiled:
         version = self.version()
@@ -128,9 +161,41 @@ class Compilation:
                     continue
                 raise self._with_constants_named(failure, errors)
             if compiled := self._result(output, output.ptx):
+                self._check_meaning(compiled, probe.strip(output.ptx), output.whole_log, report)
                 if self.request.is_survey:
                     self._try_templates()
                 return compiled.replace(compiler=version)
+
+    def _check_meaning(self, compiled: Compiled, ptx: str, log: str, report: Report) -> None:
+        signatures = [*compiled.signatures, *(instance.signature for instance in compiled.instances)]
+        self.code = _SPELLING_OF_TYPES.sub("", ptx) + repr([signature.constants for signature in signatures])
+        if self._forced_arms:
+            return
+        request, outline = self.request, self.outline
+        kernels = [each for each in outline.kernels if selection.is_requested(each.declaration.name, request)]
+        name_clashes.check(outline, request, [kernel.statement for kernel in kernels])
+        differences.check_variables_are_defined(ptx, log, outline, request)
+        self.check(log)
+
+        def open_in(reading: Outline) -> list[OpenCondition]:
+            return list(open_conditions.find(request, reading.preprocessed, self.lack(), report.defined))
+
+        also_used = self.words_from_outside_the_text()
+        for condition, arms in open_conditions.other_readings(outline, request, open_in, also_used):
+            if copy(self).code_with(arms) != self.code:
+                raise differences.Doubt.at(condition.piece.file, condition.piece.line, condition.message)
+
+    def code_with(self, arms: Mapping[preprocessor.Place, bool]) -> str | None:
+        """Start again with these arms taken or not, and return `code`. None if that does not compile."""
+        self._flattening = Flattening(self.request.sources, self.rewrite)
+        self._forced_arms = arms
+        self._answers = NO_ANSWERS._replace(arms=arms)
+        self.start_from(Outline(self.request, self._answers, is_a_macro=self._is_a_macro))
+        try:
+            self.run()
+        except CompileError:
+            return None
+        return self.code
 
     def _inputs(self, probes: Sequence[Probe]) -> tuple[dict[str, str], list[str]]:
         request, preprocessed = self.request, self.outline.preprocessed
@@ -153,7 +218,7 @@ class Compilation:
         output = self.run_compiler(*inputs, target or self.request.target)
         report, log = self._questions.read(output.log)
         log = diagnostics.tidied(stand_ins.as_written(log), self.request.sources.main, self._own_files)
-        return output._replace(log=log), report
+        return output._replace(log=log, whole_log=output.log), report
 
     def _learn_from(self, report: Report) -> bool:
         """Read the file again until we read it as the compiler did. Return whether that took any change."""
@@ -171,7 +236,7 @@ class Compilation:
         if not self._asks_about_macros or all(error.place.path != questions.FILE for error in errors):
             return False
         self._asks_about_macros = False
-        self._questions = Questions(self._flattening.arms, possible_macros=())
+        self._questions = Questions(self._flattening.arms, possible_macros=(), tested_names=self._tested_names)
         return True
 
     def _correct_macros(self, failure: CompileError) -> bool:
@@ -316,7 +381,7 @@ class Compilation:
             data=data,
             signatures=tuple(each for each in signatures if not self._instance_probes.has(each.name)),
             targets=(request.target,),
-            notes=(*warnings, *self._doubts, *self._instance_probes.warnings()),
+            notes=(*warnings, *self._instance_probes.warnings()),
             system_headers=output.system_headers,
             variables=variables,
             declarations=tuple(declarations.values()),

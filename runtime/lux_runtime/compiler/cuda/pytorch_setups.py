@@ -10,9 +10,11 @@ import re
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
+from ...model import param_text
 from ...model.compilation import Request
 from ...model.variants import Value
 from ..defines import macros_of
+from ..text.statement import Statement
 from ..text.tokens import words_of
 from . import host_code, usage
 from .declared_names import declared_names
@@ -54,7 +56,8 @@ _TYPE_OF_A_COUNT = re.compile(r"int|long|unsigned|auto|float|double|\w+_t")
 class Setup(NamedTuple):
     request: Request
     has_pytorch_names: bool = False  # Otherwise, the stand-ins for PyTorch's headers are next to empty.
-    doubt: str = ""  # A warning that its types may not be those that the file's own build uses.
+    doubt: str = ""  # Why its types may not be those that the file's own build uses. It is then not compiled.
+    has_nvrtcs_int64: bool = False  # That is `long long`.
 
 
 def setups(request: Request, outline: Outline) -> list[Setup]:
@@ -71,9 +74,11 @@ def setups(request: Request, outline: Outline) -> list[Setup]:
 
     with_types = Setup(_with_defines(request, {PYTORCH_TYPES: 1}), has_pytorch_names=True)
     as_written = Outline(request, keep_dtype=True)
+    with_types = with_types._replace(doubt=_doubt(request, as_written, has_types=True))
+    doubt = _doubt(request, as_written, has_types=False)
     if _uses_pytorchs_types(as_written):
-        return [with_types._replace(doubt=_doubt(request, as_written, has_types=True)), without_names]
-    return [with_names._replace(doubt=_doubt(request, as_written, has_types=False)), without_names, with_types]
+        return [with_types, without_names._replace(doubt=doubt)]
+    return [with_names._replace(doubt=doubt), without_names._replace(doubt=doubt), with_types]
 
 
 def with_build_macros(setup: Setup, failure: Exception) -> Setup | None:
@@ -91,7 +96,7 @@ def _clashes_with_cudas_overloads(error: Error) -> bool:
 
 
 def difference(setup: Setup, first: Setup) -> str:
-    """For a warning: how a file came to be compiled, where its first setup failed."""
+    """For a note: how a file came to be compiled, where its first setup failed."""
     if has_pytorch_types(setup.request) != has_pytorch_types(first.request):
         ours, others = ("PyTorch's", "CUDA's") if has_pytorch_types(setup.request) else ("CUDA's", "PyTorch's")
         return f"with {ours} types for its dtypes (see {PYTORCH_TYPES}), since with {others} it"
@@ -150,9 +155,11 @@ def _is_a_type_of_pytorchs(qualified_name: str) -> bool:
 
 
 def _doubt(request: Request, outline: Outline, has_types: bool) -> str:
-    """A warning, if the file treats a 16-bit type of the other kind specially, and this variant's type not."""
-    words = words_of(outline.tokens)
-    heads = [each.tokens[: each.body_start] for each in outline.statements if each.is_specialization]
+    """Say so if device code treats a 16-bit type of the other kind specially, and this variant's type not."""
+    in_params = [name for _, value in request.specialization.params for name in param_text.names_in(value)]
+    statements = list(map(Statement, host_code.device_tokens(outline.statements, in_params)))
+    words = [word for statement in statements for word in words_of(statement.tokens)]
+    heads = [each.tokens[: each.body_start] for each in statements if each.is_specialization]
     special = {word for head in heads for word in words_of(head)}
     for index, word in enumerate(words):
         if word in ("is_same", "is_same_v"):
@@ -162,8 +169,8 @@ def _doubt(request: Request, outline: Outline, has_types: bool) -> str:
         ours, others = (pytorchs, cudas) if has_types else (cudas, pytorchs)
         if special.isdisjoint(ours) and not special.isdisjoint(others):
             return (
-                f"{dtype} is {ours[0]} here, so what the file has for {others[0]} alone does not apply. "
-                f"Set {PYTORCH_TYPES} to 0 or 1 in cuda.defines to choose"
+                f"{dtype} would be {ours[0]} here, so what the file has for {others[0]} alone would not apply. "
+                f"Choose: cuda.defines.{PYTORCH_TYPES} = 1 for {pytorchs[0]}, or 0 for {cudas[0]}"
             )
     return ""
 

@@ -19,6 +19,7 @@ _HEAD = f'\n#line 1 "{FILE}"\n#define lux_quote(...) #__VA_ARGS__\n#define lux_s
 # The lines that follow a message repeat its source.
 _MESSAGE = re.compile(rf'^{FILE}\(\d+\): [^"\n]*"(?P<text>lux_.*)"\n(?:[ \t].*\n|\n)*', re.MULTILINE)
 _ARMS = "lux_arms"
+_DEFINED = "lux_defined_"
 _EXPANSION = re.compile(r"lux_expansion_(?P<index>\d+) ?(?P<text>.*)")
 
 
@@ -37,6 +38,7 @@ class Report(NamedTuple):
 
     taken_arms: set[Place] | None  # None if it stopped before the end of the file.
     expansions: dict[UseKey, str]
+    defined: set[str]  # Those of the names that we asked about that are macros at the end.
 
     def added_to(self, answers: Answers, our_arms: Mapping[Place, bool]) -> Answers:
         """`our_arms` has the arms that we reached, and whether we took each."""
@@ -54,13 +56,15 @@ def marker(arm_index: int) -> str:
 
 
 class Questions:
-    def __init__(self, arms: Sequence[Place], possible_macros: Iterable[Use]) -> None:
+    def __init__(self, arms: Sequence[Place], possible_macros: Iterable[Use], tested_names: Iterable[str]) -> None:
         self._arms = arms
         self._uses = list({use.key: use for use in possible_macros}.values())
         self._by_place: dict[Place | None, list[str]] = defaultdict(list)
         for index, use in enumerate(self._uses):
             question = f"#ifdef {use.name}\n#pragma message(lux_show(lux_expansion_{index} {use.key.text}))\n#endif\n"
             self._by_place[use.key.next_include].append(question)
+        for name in tested_names:
+            self._by_place[None].append(f'#ifdef {name}\n#pragma message("{_DEFINED}{name}")\n#endif\n')
 
     def before_includes(self) -> dict[Place, str]:
         """The text to put before each of these directives, since the header that it names may change any macro."""
@@ -75,13 +79,16 @@ class Questions:
         log += "\n"
         taken_arms = None
         expansions = {}
+        defined = set()
         for message in _MESSAGE.finditer(log):
             if expansion := _EXPANSION.fullmatch(message["text"]):
                 key, text = self._uses[int(expansion["index"])].key, expansion["text"]
                 is_renamed_by_a_stand_in = "lux_" in text
                 if not is_renamed_by_a_stand_in and text != key.text:
                     expansions[key] = text
+            elif message["text"].startswith(_DEFINED):
+                defined.add(message["text"].removeprefix(_DEFINED))
             elif message["text"].startswith(_ARMS):
                 not_defined = set(map(int, re.findall(r"\d+", message["text"])))
                 taken_arms = {place for index, place in enumerate(self._arms) if index not in not_defined}
-        return Report(taken_arms, expansions), _MESSAGE.sub("", log)
+        return Report(taken_arms, expansions, defined), _MESSAGE.sub("", log)

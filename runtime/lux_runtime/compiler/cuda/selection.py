@@ -13,7 +13,7 @@ from ..text.declarators import name_and_type
 from ..text.statement import Statement
 from ..text.tokens import spell
 from . import constants, trial
-from .expressions import Expressions, doubtful_constants
+from .expressions import Expressions
 from .outline import KernelDefinition, Outline
 from .probe import Probe
 
@@ -21,7 +21,6 @@ from .probe import Probe
 class Selection(NamedTuple):
     probes: list[Probe]
     omitted: list[KernelDefinition]  # Those that were not asked for. They may not even compile for this target.
-    warnings: list[str]
 
 
 def is_requested(name: str, request: Request) -> bool:
@@ -49,13 +48,10 @@ def _requested(outline: Outline, request: Request) -> list[KernelDefinition]:
 def select(outline: Outline, request: Request) -> Selection:
     kernels = selected(outline, request)
     probes = []
-    warnings = list(doubtful_constants(outline, request))
     for kernel in kernels:
-        expressions = Expressions(outline, request, kernel.statement)
-        arguments = expressions.arguments()
+        arguments = Expressions(outline, request, kernel.statement).arguments()
         probes.append(_kernel_probe(kernel, request.specialization, arguments))
         probes += constant_probes(kernel.declaration.name, kernel.statement, arguments, outline, request)
-        warnings += expressions.warnings
     kernels_by_name = {kernel.declaration.name: kernel for kernel in outline.kernels}
     probes += [_instance_probe(name, kernels_by_name) for name in request.entry_points if "<" in name]
     probes += [_variable_probe(name, statement) for name, statement in outline.variables()]
@@ -63,7 +59,7 @@ def select(outline: Outline, request: Request) -> Selection:
     selected_names = {kernel.declaration.name for kernel in kernels}
     others = [kernel for kernel in outline.kernels if kernel.declaration.name not in selected_names]
     omitted = [kernel for kernel in others if not kernel.declaration.template_parameters]
-    return Selection(probes, omitted=omitted, warnings=list(dict.fromkeys(warnings)))
+    return Selection(probes, omitted=omitted)
 
 
 def trial_probes(outline: Outline, request: Request) -> list[Probe]:

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 
 from ...model.compilation import Request
 from ..text.tokens import words_of
-from . import cuts, nvcc, toolkit, usage
+from . import cuts, differences, nvcc, toolkit, usage
 from .compilers import Output
 from .diagnostics import Error
 from .edits import Changes
+from .open_conditions import Lack
 from .options import for_nvcc
 from .outline import Outline
 from .passes import Compilation
@@ -39,6 +40,17 @@ class WithNvcc(Compilation):
 
     def supplied(self) -> tuple[str, dict[str, str]]:
         return self._prelude, self._stand_ins
+
+    def lack(self) -> Lack:
+        return Lack(real_headers=self._stand_ins, host_compiler=False)
+
+    def check(self, log: str) -> None:
+        """nvcc warns of calls that only the host makes too. Code that is not optimised shows which those are."""
+        if differences.CALL_OF_A_HOST_FUNCTION in log:
+            files, options = self._inputs(self.probes)
+            _, _, architecture = self.request.target.partition("_")
+            output = self.run_compiler(files, [*options, "-G"], f"compute_{architecture}")
+            differences.check_no_host_function_is_called(output.ptx, log, self.request)
 
     def leave_out_more(self, errors: Sequence[Error]) -> bool:
         """Supply PyTorch's or CuPy's headers once nvcc has found none, so that the real ones win wherever they are."""

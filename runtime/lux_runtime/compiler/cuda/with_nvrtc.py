@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Sequence
 
-from ...model.compilation import LeftOut, Request
+from ...model.compilation import Compiled, LeftOut, Request
+from ...model.errors import CompileError
 from .. import disk_cache, libraries
+from ..text.pieces import Piece
 from ..text.tokens import words_of
-from . import compilers, cuts, stand_ins, toolkit, usage
+from . import compilers, cuts, differences, directives, dtype_spellings, stand_ins, toolkit, usage
 from .compilers import Compiler, Output
 from .diagnostics import Error, Place
 from .edits import Changes
 from .host_code import HostCode
+from .open_conditions import Lack
 from .options import for_nvrtc
 from .outline import Outline
 from .passes import Compilation
 from .respelling import respellings
-from .stand_ins import Dialect, pytorch
+from .stand_ins import pytorch
 
 _CUDA_HEADER_PREFIXES = ("cuda", "cub/", "cooperative_groups", "mma.h", "device_", "vector_", "math_constants")
+_NARROW_TYPE = re.compile(r"half|bfloat16|fp8|fp16|bf16")
 
 
 class WithNvrtc(Compilation):
@@ -26,13 +31,13 @@ class WithNvrtc(Compilation):
         self,
         request: Request,
         first_reading: Outline,
-        dialect: Dialect,
         first_pass: Compiler | None,
-        has_pytorch_names: bool = False,
+        has_pytorch_names: bool,
+        int64_is_long_long: bool,
     ) -> None:
         self._has_pytorch_names = has_pytorch_names and not pytorch.is_among(request.sources.libraries)
         self._needs_thrust_math = False
-        self._dialect = dialect
+        self._int64_is_long_long = int64_is_long_long
         self._first_pass = first_pass
         self._options = for_nvrtc(request)
         super().__init__(request, first_reading)
@@ -40,7 +45,8 @@ class WithNvrtc(Compilation):
     def start_from(self, outline: Outline) -> None:
         super().start_from(outline)
         self._usage = usage.usage_of(self.request, outline.type_names(), outline.preprocessed.outside_headers)
-        self._respellings = respellings(outline.tokens, outline.statements)
+        self._usage = self._usage._replace(int64_is_long_long=self._int64_is_long_long)
+        self._respellings = respellings(outline.tokens, outline.statements, self._has_narrow_types())
         omitted = {kernel.statement for kernel in self.omitted}
         self._host_code = HostCode(
             statements=[statement for statement in outline.statements if statement not in omitted],
@@ -50,6 +56,10 @@ class WithNvrtc(Compilation):
         )
         if self._has_pytorch_names:
             self._usage = self._usage._replace(has_pytorch_names=True, device_names=self._host_code.device_names())
+
+    def _has_narrow_types(self) -> bool:
+        spelled = dtype_spellings.includes(self.request), *self.words_from_outside_the_text(), *self.names
+        return bool(self.request.sources.libraries or _NARROW_TYPE.search(" ".join(spelled)))
 
     def version(self) -> str:
         return toolkit.nvrtc_version()
@@ -66,13 +76,31 @@ class WithNvrtc(Compilation):
                 changes |= respelling
         return changes
 
+    def run(self) -> Compiled:
+        try:
+            return super().run()
+        except CompileError as error:
+            differences.check_limits(error, self.request)
+            raise
+
+    def rewrite(self, directive: Piece, text: str) -> str:
+        text = super().rewrite(directive, text)
+        return directives.for_nvrtc(directive, text, self.outline, bool(self.request.sources.libraries))
+
+    def lack(self) -> Lack:
+        return Lack(real_headers=self._usage.headers)
+
+    def check(self, log: str) -> None:
+        differences.check_nvrtc_ignored_nothing(log, self.outline, self.request, self.words_from_outside_the_text())
+        differences.check_no_tuple_is_exposed(self.outline, self.request, [each.address for each in self.probes])
+
     def supplied(self) -> tuple[str, dict[str, str]]:
         """A library's own header comes before a stand-in, as it would come before the host's."""
         own_libraries = self.request.sources.libraries
         wanted = self._usage._replace(needs_thrust_math=self._needs_thrust_math)
-        headers = stand_ins.headers(wanted, self._dialect)
+        headers = stand_ins.headers(wanted)
         not_shadowed = {name: text for name, text in headers.items() if not libraries.has(own_libraries, name)}
-        return stand_ins.prelude(wanted, self._dialect), not_shadowed
+        return stand_ins.prelude(wanted), not_shadowed
 
     def context_of_classes(self) -> Hashable:
         """The variant's macros show in the tokens and the arms of the file's own text. A library may test any."""
@@ -92,8 +120,7 @@ class WithNvrtc(Compilation):
         return self._host_code.called_in(output) or self._host_code.named_in(errors)
 
     def warnings(self, from_the_log: list[tuple[Place, str]]) -> list[str]:
-        warnings = [*from_the_log, *usage.doubtful_conditions(self.request, self.outline.preprocessed, self._usage)]
-        return [text for place, text in warnings if not self._host_code.covers(place)]
+        return [text for place, text in from_the_log if not self._host_code.covers(place)]
 
     def left_out(self) -> tuple[LeftOut, ...]:
         return self._host_code.left_out()

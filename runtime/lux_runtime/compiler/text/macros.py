@@ -21,6 +21,7 @@ _new_token = tuple.__new__
 
 
 class _Macro(NamedTuple):
+    definition: Sequence[Token]  # All that follows `#define`.
     body: Sequence[Token]
     is_function_like: bool = False
     parameters: tuple[str, ...] = ()
@@ -38,6 +39,7 @@ class Macros:
         """Without `checks_calls`, a call with the wrong arguments is no error. It leaves just the macro's name."""
         self._checks_calls = checks_calls
         self._by_name: dict[str, _Macro] = {}
+        self.expanded: set[str] = set()  # The names of those that have been used so far.
         self._pushed: dict[str, list[_Macro | None]] = {}
         self._expanded_tokens = 0
         self._made_characters = 0
@@ -49,7 +51,7 @@ class Macros:
         """`tokens` is what follows `#define`."""
         name, rest = tokens[0].text, tokens[1:]
         is_function_like = word_at(rest, 0) == "(" and not rest[0].space
-        self._by_name[name] = _function_like_macro(rest) if is_function_like else _Macro(rest)
+        self._by_name[name] = _function_like_macro(tokens) if is_function_like else _Macro(tokens, rest)
 
     def undefine(self, name: str) -> None:
         self._by_name.pop(name, None)
@@ -57,12 +59,16 @@ class Macros:
     def push(self, name: str) -> None:
         self._pushed.setdefault(name, []).append(self._by_name.get(name))
 
-    def pop(self, name: str) -> None:
+    def pop(self, name: str) -> str | None:
+        """Return the definition that is back in force, which is empty if there is none. None if nothing was pushed."""
         if not self._pushed.get(name):
-            return
+            return None
         self.undefine(name)
-        if macro := self._pushed[name].pop():
-            self._by_name[name] = macro
+        macro = self._pushed[name].pop()
+        if macro is None:
+            return ""
+        self._by_name[name] = macro
+        return spell(macro.definition)
 
     def expand(self, tokens: Sequence[Token], enclosing: frozenset[str] = frozenset()) -> list[Token]:
         """`enclosing` names the macros within whose expansion these tokens stand."""
@@ -88,6 +94,7 @@ class Macros:
                     output.append(token)
                     continue
                 replacement = self._substitute(token, macro, arguments, producers)
+                self.expanded.add(token.text)
                 producers |= {token.text}
                 pending += [(part, producers) for part in reversed(_placed_at(token, end, replacement))]
         return output
@@ -140,15 +147,14 @@ class Macros:
         return output
 
 
-def _function_like_macro(tokens: Sequence[Token]) -> _Macro:
-    """`tokens` starts at the bracket that opens the parameters."""
-    words = words_of(inside(tokens, 0))
+def _function_like_macro(definition: Sequence[Token]) -> _Macro:
+    words = words_of(inside(definition, 1))
     parameters = [word for word in words if word not in (",", "...")]
     has_unnamed_ellipsis = words == ["..."] or words[-2:] == [",", "..."]
     if has_unnamed_ellipsis:
         parameters.append("__VA_ARGS__")
-    body = tokens[closing(tokens, 0) + 1 :]
-    return _Macro(body, is_function_like=True, parameters=tuple(parameters), is_variadic="..." in words)
+    body = definition[closing(definition, 1) + 1 :]
+    return _Macro(definition, body, is_function_like=True, parameters=tuple(parameters), is_variadic="..." in words)
 
 
 def _with_optional_parts_decided(macro: _Macro, arguments: _Arguments) -> Sequence[Token]:

@@ -30,11 +30,20 @@ _DECLARATION_ENDS = (";", "}")
 Place = tuple[str, int]  # Of a directive: its file, and its offset there.
 
 
-class UndefinedName(NamedTuple):
-    """A name that a condition asked about, and that was no macro."""
+class Condition(NamedTuple):
+    """One that asked about a name that was no macro, or about a header that the files do not have."""
 
-    token: Token
+    piece: Piece
+    tokens: Sequence[Token]  # With its macros expanded. Each such name or header is a token of its own.
     outside_headers: int  # How many of `Preprocessed.outside_headers` had been included by then.
+
+
+class MacroDirective(NamedTuple):
+    """A #define or an #undef."""
+
+    piece: Piece
+    tokens_before: int
+    was_used: bool  # Whether a macro of that name had been expanded by then.
 
 
 class OutsideInclude(NamedTuple):
@@ -51,10 +60,11 @@ class Preprocessed:
         self.computed_names: dict[Place, set[str]] = defaultdict(set)  # Of headers, where a macro gave them.
         self.outside_headers: dict[str, None] = {}  # Those that were included and not found, in order.
         self.outside_includes: list[OutsideInclude] = []  # Each time that one was.
-        self.outside_queries: list[tuple[Token, str]] = []  # Each __has_include of such a header, with its name.
         self.own_macros: set[str] = set()  # The names that the files define.
-        self.macro_directives: dict[str, list[Piece]] = defaultdict(list)  # Each #define and #undef of a name.
-        self.undefined_names: list[UndefinedName] = []
+        self.macro_directives: dict[str, list[MacroDirective]] = defaultdict(list)
+        self.conditions: list[Condition] = []
+        self.pragmas: list[list[Token]] = []  # Each `unroll` and `pack`, with its macros expanded.
+        self.popped: dict[Place, set[str | None]] = defaultdict(set)  # What `Macros.pop` gave, at each reading.
         self.readings: Counter[str] = Counter()  # For each file, how many of its inclusions gave tokens.
 
 
@@ -210,30 +220,33 @@ class Preprocessor:
         return _Arm(directive, _State.ACTIVE if is_taken else _State.WAITING)
 
     def _is_true(self, piece: Piece) -> bool:
-        directive, condition = piece.tokens[1], piece.operands
-        if condition and directive.text in ("ifdef", "elifdef"):
-            return self._is_defined(condition[0])
-        if condition and directive.text in ("ifndef", "elifndef"):
-            return not self._is_defined(condition[0])
+        directive = piece.tokens[1]
         try:
-            expanded = self._macros.expand(self._with_queries_answered(piece, condition))
-            # A macro may have brought in more queries.
-            return conditions.is_true(self._with_queries_answered(piece, expanded), directive, self._note_undefined)
+            condition = self._condition(piece)
+            if conditions.unresolved(condition):
+                self._result.conditions.append(Condition(piece, condition, len(self._result.outside_headers)))
+            # A system header is the compiler's to find.
+            return conditions.is_true(condition, directive, has_system_headers=self._is_lenient)
         except CompileError as error:
             self._complain(error)
             return False
 
-    def _is_defined(self, name: Token) -> bool:
-        if name.text in self._macros or name.text == "__has_include":
-            return True
-        self._note_undefined(name)
-        return False
+    def _condition(self, piece: Piece) -> list[Token]:
+        operands = piece.operands
+        if operands and piece.directive in ("ifdef", "elifdef"):
+            return [self._defined(operands[0])]
+        if operands and piece.directive in ("ifndef", "elifndef"):
+            return [Token("!"), self._defined(operands[0])]
+        expanded = self._macros.expand(self._with_queries_answered(piece, operands))
+        return self._with_queries_answered(piece, expanded)  # A macro may have brought in more queries.
 
-    def _note_undefined(self, name: Token) -> None:
-        self._result.undefined_names.append(UndefinedName(name, len(self._result.outside_headers)))
+    def _defined(self, name: Token) -> Token:
+        if name.text in self._macros or name.text == "__has_include":
+            return name._replace(text="1")
+        return conditions.Unresolved(*name)
 
     def _with_queries_answered(self, piece: Piece, condition: Sequence[Token]) -> list[Token]:
-        """The condition with 1 or 0 for each `defined` and `__has_include`, whose operands must not be expanded."""
+        """The condition with one token for each `defined` and `__has_include`, whose operands must not be expanded."""
         tokens: list[Token] = []
         index = 0
         while index < len(condition):
@@ -241,20 +254,16 @@ class Preprocessor:
             index += 1
             if token.text in ("defined", "__has_include") and index < len(condition):
                 operand, index = _read_operand(condition, index)
-                if token.text == "defined":
-                    answer = bool(operand) and self._is_defined(operand[0])
+                if token.text == "__has_include":
+                    token = self._has_include(piece, operand)
                 else:
-                    answer = self._has_include(piece, operand)
-                token = token._replace(text="1" if answer else "0")
+                    token = self._defined(operand[0]) if operand else Token("0")
             tokens.append(token)
         return tokens
 
-    def _has_include(self, piece: Piece, operand: Sequence[Token]) -> bool:
+    def _has_include(self, piece: Piece, operand: Sequence[Token]) -> Token:
         spelled = self._header_name(piece, operand)
-        if self._headers.find(spelled, piece.file):
-            return True
-        self._result.outside_queries.append((piece.tokens[1], spelled))
-        return self._is_lenient and spelled.startswith("<")  # A system header is the compiler's to find.
+        return Token("1") if self._headers.find(spelled, piece.file) else conditions.Unresolved(spelled or "0")
 
     def _header_name(self, piece: Piece, operand: Sequence[Token]) -> str:
         if word_at(operand, 0) not in self._macros and not any(token.is_from_macro for token in operand):
@@ -270,10 +279,10 @@ class Preprocessor:
         elif word == "define":
             self._macros.define(operands)
             self._result.own_macros.add(operands[0].text)
-            self._result.macro_directives[operands[0].text].append(piece)
+            self._note_macro_directive(piece)
         elif word == "undef":
             self._macros.undefine(operands[0].text)
-            self._result.macro_directives[operands[0].text].append(piece)
+            self._note_macro_directive(piece)
         elif word == "include":
             self._include(piece, self._header_name(piece, operands), includer=piece.file)
         elif word == "import" and self._is_modular:
@@ -287,6 +296,11 @@ class Preprocessor:
         elif word not in _IGNORED_DIRECTIVES:
             self._complain(piece.tokens[1].error(f"unknown directive #{word}"))
 
+    def _note_macro_directive(self, piece: Piece) -> None:
+        name = piece.operands[0].text
+        directive = MacroDirective(piece, len(self._result.tokens), was_used=name in self._macros.expanded)
+        self._result.macro_directives[name].append(directive)
+
     def _run_pragma(self, piece: Piece) -> None:
         match words_of(piece.operands):
             case ["once"]:
@@ -294,7 +308,9 @@ class Preprocessor:
             case ["push_macro", "(", quoted_name, ")"]:
                 self._macros.push(files.unquoted(quoted_name))
             case ["pop_macro", "(", quoted_name, ")"]:
-                self._macros.pop(files.unquoted(quoted_name))
+                self._result.popped[piece.file, piece.start].add(self._macros.pop(files.unquoted(quoted_name)))
+            case ["unroll" | "pack", *_]:
+                self._result.pragmas.append(self._macros.expand(piece.operands))
 
     def _import(self, piece: Piece) -> None:
         operands = piece.operands

@@ -19,6 +19,7 @@ from .. import cuts
 from ..cuts import Cut
 from ..diagnostics import Error, Place
 from ..edits import Changes
+from .exposure import exposed_tokens as exposed_tokens
 from .nodes import Node
 from .reach import Reach
 
@@ -192,12 +193,26 @@ class HostCode:
     def called_in(self, output: str) -> list[tuple[LeftOut, str]]:
         """The functions that have lost their bodies, and that this PTX or this log shows device code to call."""
         starts = {int(call["number"]) for call in cuts.CALL_OF_HOST_CODE.finditer(output)}
-        return [(_left_out(node), node.error) for node in self._cut_nodes() if node.statement.start in starts]
+        return self._causes([node for node in self._cut_nodes() if node.statement.start in starts])
 
     def named_in(self, errors: Sequence[Error]) -> list[tuple[LeftOut, str]]:
         """What is left out, and is named on a line that the compiler still finds fault with."""
         words = self._reach.named_among({word for error in errors for word in re.findall(r"\w+", error.text)})
-        return [(_left_out(node), node.error) for node in self._cut_nodes() if not words.isdisjoint(node.names)]
+        return self._causes([node for node in self._cut_nodes() if not words.isdisjoint(node.names)])
+
+    def _causes(self, needed: list[Node]) -> list[tuple[LeftOut, str]]:
+        """A statement may have failed only because another was cut. The first error is then that one's."""
+        failed = [node for node in self._cut_nodes() if node.error]
+        first_causes = []
+        for node in needed:  # The list grows as it is read.
+            quoted = set(_QUOTED_NAME.findall(node.error.partition("\n")[0])).difference(node.names)
+            earlier = [each for each in failed if each.statement.start < node.statement.start]
+            earlier = [each for each in earlier if not quoted.isdisjoint(each.names)]
+            needed += [each for each in earlier if each not in needed]
+            if not earlier:
+                first_causes.append(node)
+        first_causes.sort(key=lambda node: node.statement.start)
+        return [(_left_out(node), node.error) for node in first_causes]
 
     def _cut_nodes(self) -> list[Node]:
         return [node for node in self._nodes if node.cut and not node.is_within_a_cut]

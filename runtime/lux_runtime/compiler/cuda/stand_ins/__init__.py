@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from enum import Enum, auto
 from functools import lru_cache
 
-from . import nvcc_dialect, nvrtc_dialect
+from . import nvcc_dialect
 from .compiler_macros import COMPILER_MACROS, WHERE_LONG_HAS_64_BITS
 from .host_libraries import host_headers as host_headers
 from .library_macros import IMPLICIT_MACROS
-from .math_overloads import RENAMED
+from .math_overloads import RENAMED as RENAMED
 from .missing_macros import may_lack as may_lack
+from .nvcc_dialect import headers as headers
 from .standard_headers import FROM_LIBCUDACXX as FROM_LIBCUDACXX
 from .usage import Usage as Usage
 
@@ -41,26 +41,10 @@ _IGNORED_ATTRIBUTES_ARE_ERRORS = "#pragma nv_diag_error 1866\n"
 _RENAMED_FUNCTION = re.compile(rf"\b(?:{'|'.join(RENAMED.values())})\b")
 
 
-class Dialect(Enum):
-    """The two ways in which NVRTC can be set up."""
-
-    NVCC = auto()  # As like nvcc on x86-64 Linux as can be.
-    NVRTC = auto()  # For code that was written for NVRTC: `int64_t` is `long long`, and no host compiler is named.
-
-
 @lru_cache(maxsize=8)
-def prelude(usage: Usage, dialect: Dialect) -> str:
+def prelude(usage: Usage) -> str:
     """What precedes the user's file."""
-    if dialect is Dialect.NVRTC:
-        return _IGNORED_ATTRIBUTES_ARE_ERRORS + nvrtc_dialect.prelude(usage)
     return _IGNORED_ATTRIBUTES_ARE_ERRORS + nvcc_dialect.prelude(usage)
-
-
-def headers(usage: Usage, dialect: Dialect) -> dict[str, str]:
-    """The headers that NVRTC is handed in memory, by name. They come before those of any folder."""
-    if dialect is Dialect.NVRTC:
-        return nvrtc_dialect.headers(usage)
-    return nvcc_dialect.headers(usage)
 
 
 def is_standard(header: str) -> bool:

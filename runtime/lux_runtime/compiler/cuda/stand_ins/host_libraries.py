@@ -56,7 +56,7 @@ _STAND_INS = {
     **dict.fromkeys(host_names.OTHER_NVIDIA_LIBRARIES | host_names.THRUST_ALGORITHMS, NUMBER_TYPES),
 }
 _QT_CLASS = re.compile(r"Q(?:t?[A-Z][a-z]|[A-Z]{2,}[a-z])[A-Za-z0-9]*")
-_PYTORCHS_CUDA_FOLDERS = ("ATen/cuda/", "c10/cuda/")
+_WITH_THE_DRIVERS_HEADER = re.compile(r"cuda(?:GL|EGL|VDPAU|Profiler)|cufile|cupti|cudnn_frontend|nvToolsExtCuda")
 
 
 def host_headers(included: Collection[str]) -> dict[str, str]:
@@ -65,12 +65,12 @@ def host_headers(included: Collection[str]) -> dict[str, str]:
 
 
 def _stand_in(name: str) -> str | None:
+    if _WITH_THE_DRIVERS_HEADER.match(name) and name in _STAND_INS:
+        return _STAND_INS[name] + includes(["cuda.h"])  # Kernels test CUDA_VERSION.
     if name in _STAND_INS:
         return _STAND_INS[name]
-    if name.startswith(_PYTORCHS_CUDA_FOLDERS):
-        return NUMBER_TYPES + includes(["float.h", "cuda.h"])  # Kernels test CUDA_VERSION.
     if name.startswith((*host_names.PYTORCH_FOLDERS, host_names.PYBIND11_FOLDER)):
-        return NUMBER_TYPES + includes(["float.h"])
+        return NUMBER_TYPES + includes(["float.h", "cuda.h"])
     if name.startswith(host_names.GPU_LIBRARY_FOLDERS):
         return NUMBER_TYPES
     return "" if _QT_CLASS.fullmatch(name) else None

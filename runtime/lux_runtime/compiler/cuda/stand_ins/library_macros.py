@@ -30,7 +30,7 @@ MISCELLANEOUS = macro_table("""
     MAXFLOAT=3.40282346638528859812e+38F RAND_MAX=2147483647 EXIT_SUCCESS=0 EXIT_FAILURE=1
     offsetof(t,m)=((size_t)__INTADDR__(&(((t*)0)->m)))""")
 
-# The rest are for the nvcc dialect alone, and rest on its compiler's macros.
+# The rest use the compiler's macros.
 _MORE_LIMITS = macro_table("""
     LONG_MAX=__LONG_MAX__ ULONG_MAX=(__LONG_MAX__*2UL+1UL) SSIZE_MAX=__INT64_MAX__ MB_LEN_MAX=16 WORD_BIT=32
     LONG_LONG_MIN=LLONG_MIN LONG_LONG_MAX=LLONG_MAX ULONG_LONG_MAX=ULLONG_MAX

@@ -39,7 +39,7 @@ _ERRNO = r"errno|E(2BIG|ACCES|AGAIN|BADF|BUSY|DOM|EXIST|FAULT|INTR|INVAL|IO|NO[A
 
 # Patterns for headers, and for the macros that they have. Prefixes alone will do, where they are a library's own.
 _FROM_HEADERS = {
-    r"(torch|ATen|c10)/.*": r"(TORCH|AT|C10|CAFFE2)_\w+|CUDA_(VERSION|KERNEL_ASSERT\w*)",
+    r"(torch|ATen|c10)/.*": r"(TORCH|AT|C10|CAFFE2)_\w+|CUDA_KERNEL_ASSERT\w*",
     r"torch/(extension|python)\.h|pybind11/.*": r"PYBIND11_\w+|" + _PYTHON,
     r"Python\.h": _PYTHON,
     r"numpy/.*": r"NPY_\w+",
@@ -56,7 +56,6 @@ _FROM_HEADERS = {
     r"nvjpeg\.h": r"NVJPEG_\w+",
     r"cupti\.h": r"CUPTI_\w+",
     r"nvtx3/.*|nvToolsExt\w*\.h": r"NVTX3?_\w+",
-    r"cuda(GL|EGL|VDPAU|Profiler)\.h|cu(file|pti)\.h|cudnn_frontend\.h|nvToolsExtCuda\w*\.h": r"CUDA_VERSION",
     r"thrust/.*|cub/device/.*": r"(THRUST|CUB|CCCL)_(\w+_)?VERSION|THRUST_(DEVICE|HOST)_SYSTEM\w*",
     r"cub/cub\.cuh": r"THRUST_(\w+_)?VERSION",
     r"mpi(-ext)?\.h": r"(MPIX?|OMPI|MPICH)_\w+|OPEN_MPI|MPICH",
@@ -90,6 +89,8 @@ _FROM_HEADERS = {
 
 # Users give a library's prefix to their own include guards and error checks too.
 _USERS_OWN = r"\w+_(H|HPP|CUH)_*|(?!TORCH_|AT_|C10_)\w+_(CHECK|CALL)\w*"
+# PyTorch's headers test these, and define none in a build for CUDA.
+_FROM_A_BUILD = r"\w+_(HIP|ROCM|MOBILE|ANDROID|IOS|XPU|MPS)(_\w+)?|TORCH_(USE_\w+|ASSERT_\w+|STABLE_ONLY)"
 _LIBRARIES_GUARDS = r"_?(CUBLAS(_API|_V2)?|CUFFT|CURAND|CUSPARSE|CUSOLVER_COMMON|CUDNN|NCCL|NV_NPPIDEFS|STDINT)_H_?"
 
 
@@ -106,6 +107,8 @@ def may_lack(macro: str, included: Collection[str]) -> str | None:
 
 @lru_cache(maxsize=4096)
 def _headers_that_have(macro: str) -> tuple[re.Pattern[str], ...]:
+    if re.fullmatch(_FROM_A_BUILD, macro):
+        return ()
     if re.fullmatch(_USERS_OWN, macro) and not re.fullmatch(_LIBRARIES_GUARDS, macro):
         return ()
     return tuple(re.compile(headers) for headers, macros in _FROM_HEADERS.items() if re.fullmatch(macros, macro))

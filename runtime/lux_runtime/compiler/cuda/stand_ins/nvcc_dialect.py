@@ -5,7 +5,7 @@ nvcc reads limits.h, math.h, stdlib.h and their kin before any file, and the pre
 
 from __future__ import annotations
 
-from . import cupy, pytorch
+from . import cupy, libstdcxx, pytorch
 from .algorithms import ALGORITHM, ALGORITHMS_WITH_AN_ORDER, IMPLICIT_ALGORITHMS
 from .compiler_macros import COMPILER_MACROS, WHERE_LONG_HAS_32_BITS, WHERE_LONG_HAS_64_BITS
 from .complex_numbers import COMPLEX
@@ -65,6 +65,7 @@ GUARDED_HEADERS = guarded(
         "float.h": define_macros(_FLOAT_MACROS),
         "algorithm": ALGORITHM + ALGORITHMS_WITH_AN_ORDER,
         "complex": "#include <stdint.h>\n" + COMPLEX,
+        "limits": COMMON_HEADERS["limits"] + libstdcxx.LIMITS,
         "numbers": NUMBERS,
         "features.h": "",  # Before CUDA 12.9, libcu++ includes it on Linux.
     }
@@ -72,13 +73,15 @@ GUARDED_HEADERS = guarded(
 
 
 def headers(usage: Usage) -> dict[str, str]:
+    """The headers that NVRTC is handed in memory, by name. They come before those of any folder."""
     standard = GUARDED_HEADERS | {"assert.h": _ASSERT, "cassert": _ASSERT}
     device_side = cupy.headers(usage) | (pytorch.headers(usage) if usage.has_pytorch_names else {})
     return standard | amended_headers() | host_headers(usage.headers) | device_side
 
 
 def prelude(usage: Usage) -> str:
-    parts = [_INT64_AS_LONG_LONG] if usage.has_64_bit_dtype else []
+    parts = [_INT64_AS_LONG_LONG] if usage.int64_is_long_long else []
+    parts.append(libstdcxx.macros(usage))
     parts += [_MACROS, _types(usage.own_types), _DECLARATIONS]
     if not usage.names.isdisjoint(CLASSIFIERS):
         parts.append(CLASSIFIERS_THAT_GIVE_BOOL)

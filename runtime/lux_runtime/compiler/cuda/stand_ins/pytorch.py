@@ -62,6 +62,7 @@ _IN_SOME_HEADERS = {
         native/EmbeddingBackwardKernel.cuh native/ForeachMinMaxFunctors.cuh native/GridSampler.cuh
         native/KernelUtils.cuh native/Reduce.cuh native/ScanUtils.cuh native/SortUtils.cuh native/SortingCommon.cuh
         native/SortingRadixSelect.cuh native/UpSample.cuh""",
+    "version": "torch/version.h torch/headeronly/version.h torch/all.h torch/extension.h torch/python.h torch/torch.h",
     "reduced_math": "c10/util/BFloat16-math.h ATen/cpu/vec/vec.h",
 }
 _SHORT_FOR_NATIVE = ("native/", "ATen/native/cuda/")
@@ -140,11 +141,6 @@ def header_with(word: str) -> str | None:
 def has(word: str, included: Iterable[str]) -> bool:
     """Whether this name occurs in what we supply for those headers."""
     return word in re.findall(r"\w+", _code_for(included))
-
-
-def defines(macro: str, included: Iterable[str]) -> bool:
-    """Whether what we supply for those headers defines this macro."""
-    return bool(re.search(rf"^#define {re.escape(macro)}\b", _code_for(included), re.MULTILINE))
 
 
 def _code_for(included: Iterable[str]) -> str:

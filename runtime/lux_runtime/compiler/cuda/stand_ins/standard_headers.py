@@ -1,4 +1,4 @@
-"""The standard headers whose stand-ins are the same in both dialects.
+"""The standard headers whose stand-ins are empty, or only lead to another.
 
 They declare only what device code can use, and cost a millisecond or two. Only those that truly need
 templates lead to libcu++, which takes a second to read.

@@ -12,6 +12,7 @@ from functools import cache
 from typing import NamedTuple
 
 from .. import toolkit
+from . import libstdcxx
 
 
 class _Amendment(NamedTuple):
@@ -58,6 +59,12 @@ _AMENDMENTS = (
         headers=("cuda/std/__utility/integer_sequence.h",),
         pattern=r"(size_t _Ip, class _Tp, _Tp\.\.\. _Indices)(>\s.* get\(integer_sequence<_Tp, _Indices\.\.\.>)",
         replacement=r"\1, class... lux_None\2, lux_None...",
+        is_required=False,
+    ),
+    _Amendment(
+        headers=_in_libcudacxx("array"),
+        pattern=r"^.* __elems_\[sizeof\(_ArrayInStructT\)\];",
+        replacement=libstdcxx.EMPTY_ARRAY,
         is_required=False,
     ),
     # Thrust's complex numbers come with operators for streams, and with functions that are for the host alone.

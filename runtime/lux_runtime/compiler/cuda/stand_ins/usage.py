@@ -9,10 +9,10 @@ from typing import NamedTuple
 class Usage(NamedTuple):
     """What the user's files ask of the stand-ins. Comments and strings have no part in it."""
 
-    names: frozenset[str] = frozenset()  # Each name in them. One in the global `std` is also there as `std::name`.
+    names: frozenset[str] = frozenset()  # Each name in them. One in a `std` is also `std::name` or `cuda::name`.
     headers: frozenset[str] = frozenset()  # Those that they include, and that neither they nor a library have.
     own_types: frozenset[str] = frozenset()  # Their typedefs and aliases in the global namespace.
-    has_64_bit_dtype: bool = False  # Such a dtype is `long long`, and `int64_t` must then be the same type.
+    int64_is_long_long: bool = False  # So are the dtypes of 64 bits, and `int64_t` is then the same type.
     has_pytorch_names: bool = False  # Whether the stand-ins for PyTorch's headers have its device-side names.
     # The next two are only for those stand-ins.
     device_names: frozenset[str] = frozenset()  # Each `namespace::name` that device code uses.
