@@ -112,7 +112,7 @@ def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr
         files = corrected
 
     errors: dict[str, LuxError] = {file.name: file.error for file in files if file.error}
-    errors |= headers.errors(files, results.errors)
+    errors |= headers.errors(config, files, results.errors)
     notes = [*warnings.about_files(files), *warnings.about_entry_points(entry_points)]
     entry_points, about_optional_variants = optional_variants.settle(entry_points, results.compiles, results.errors)
     notes += about_optional_variants

@@ -125,12 +125,14 @@ def test_assert_is_not_among_the_guarded_headers():
         ("__GLIBCXX__", "nvcc"),
         ("_POSIX_C_SOURCE", "nvcc"),
         ("__SSE2__", "nvcc"),
+        ("__OPTIMIZE__", "nvcc"),
+        *((macro, None) for macro in "__USE_FAST_MATH__ __cpp_lib_bit_cast TORCH_HIP_VERSION C10_MOBILE".split()),
         *((macro, None) for macro in "NCCL_MAJOR DEBUG USE_FOO CUBLAS_CHECK TORCH_UTILS_H _WIN32 __HIPCC__".split()),
         *((macro, None) for macro in "__APPLE__ __clang__ __AVX2__ _OPENMP NDEBUG __CUDA_ARCH__".split()),
     ],
 )
 def test_a_macro_that_a_real_header_may_define_is_traced_to_it(macro, origin):
-    assert stand_ins.may_lack(macro, ["iostream", "torch/extension.h", "cublas_v2.h"]) == origin
+    assert stand_ins.may_lack(macro, ["iostream", "torch/extension.h", "cublas_v2.h"], ["-O3"]) == origin
 
 
 def test_the_functions_that_the_prelude_renames_can_be_spelled_as_written():

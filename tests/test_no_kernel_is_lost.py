@@ -51,7 +51,7 @@ def test_a_byte_that_could_change_the_code_is_an_error(tmp_path, data):
         ({"k.cu": "__gloabl__ void k(int* x) {}", "k.wgsl": SHADER}, "its twin kernels/k.wgsl has"),
         ({"k.wgsl": "fn main() {}", "k.cu": AXPY_CU}, "its twin kernels/k.cu has"),
         ({"k.cu": AXPY_CU.replace("__global__", "")}, "reads a thread's index"),
-        ({"k.cu": f"#ifdef NEVER_SET\n{AXPY_CU}#endif"}, "it has `__global__`"),
+        ({"k.cu": f"#if NEVER_SET && __CUDA_ARCH__ >= 800\n{AXPY_CU}#endif"}, "it has `__global__`"),
         ({"k.wgsl": SHADER.replace("@compute", "")}, "it has `@workgroup_size`"),
         ({"k.metal": METAL.replace("kernel", "kernal")}, "it has `thread_position_in_grid`"),
         ({"k.ptx": ".version 7.0\n.target sm_75\n.func f() { ret; }"}, "cannot be a header"),

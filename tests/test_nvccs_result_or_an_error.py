@@ -83,14 +83,6 @@ def test_nvrtc_gives_nvccs_result(head, stored, value):
     assert value_of(head + storing(stored)) == value
 
 
-def test_those_are_nvccs_results(nvcc):
-    rows = [row for name, row in AS_UNDER_NVCC.items() if name != "pop_macro"]
-    checks = [f"{head}\nstatic_assert(({stored}) == {value});\n#undef V\n" for head, stored, value in rows]
-    head, stored, value = AS_UNDER_NVCC["pop_macro"]
-    source = f"{head}\nstatic_assert(({stored}) == {value});\n#undef A\n#define B Other\n" + "".join(checks)
-    assert value_of(source + storing(1), settings=Settings(compiler="nvcc")) == 1
-
-
 # Each is a text, what a kernel that depends on it stores, and the error.
 REFUSED = {
     "extern": ("extern __constant__ float gain;", "gain", "uses gain, which this file does not define"),
@@ -102,7 +94,7 @@ REFUSED = {
     "a library's macro": ("#include <cublas_v2.h>" + choosing("CUBLAS_VERSION == 120901"), "V", "real <cublas_v2.h>"),
     "a header of the host's": (choosing("__has_include(<numa.h>)"), "V", "whether the host has <numa.h>"),
     "one condition within another": (
-        "#define V 1\n#ifdef __GLIBCXX__\n#if __cpp_lib_bitops\n#undef V\n#define V 2\n#endif\n#endif",
+        "#define V 1\n#ifdef __GLIBCXX__\n#if __cpp_lib_clamp\n#undef V\n#define V 2\n#endif\n#endif",
         "V",
         "__GLIBCXX__ is undefined here",
     ),

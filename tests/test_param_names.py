@@ -2,6 +2,7 @@
 
 import pytest
 
+from hatch_lux.errors import BuildError
 from lux_runtime.model.errors import CompileError
 from lux_runtime.model.variants import Specialization
 from support import EXTERNAL, compiled, needs_nvrtc, stored_numbers
@@ -136,3 +137,12 @@ def test_an_error_in_a_template_argument_quotes_only_the_instance():
         compiled_with("template <class T> __global__ void k() {}", {"T": "Nope"})
     assert "&k<Nope>" in str(caught.value)
     assert "lux_" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel"), [("k.wgsl", "@compute @workgroup_size(TILE) fn k() {}"), ("k.metal", "kernel void k() {}")]
+)
+def test_a_shader_cannot_replace_a_params_macro_either(sample, name, kernel):
+    project = sample({f"kernels/{name}": f"#define TILE 4\n{kernel}"}, EXTERNAL + "kernels.k.params.TILE = 8")
+    with pytest.raises(BuildError, match=f"{name}:1: error: this replaces the variant's TILE = 8"):
+        project.build()

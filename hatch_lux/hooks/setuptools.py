@@ -186,13 +186,17 @@ class _BdistWheel(_BdistWheelBase):
         from ..emit import output
         from . import wheel
 
+        earlier = self._wheels()  # A subclass may rename its wheel, or fetch one.
         super().run()
-        _, _, path = self.distribution.dist_files[-1]
         with _project_or_exit(self.distribution) as project:
             generated = [file for file in output.existing(project.output) if file.name != output.IGNORE_FILE]
             names = {Path("__init__.py"), *(file.relative_to(project.output) for file in generated)}
             places = [os.path.join(*project.module.split("."), name) for name in names]
-            wheel.check(path, places, "The commands in setup.py must run build_py, and keep what it writes.")
+            for path, _ in self._wheels() - earlier:
+                wheel.check(path, places, "The commands in setup.py must run build_py, and keep what it writes.")
+
+    def _wheels(self) -> set[tuple[str, int]]:
+        return {(str(path), path.stat().st_mtime_ns) for path in Path(self.dist_dir or "dist").glob("*.whl")}
 
 
 class _Sdist(_SdistBase):

@@ -4,11 +4,12 @@ import re
 from collections.abc import Mapping
 
 from lux_runtime.compiler.text.pieces import without_comments_and_literals
-from lux_runtime.model.compilation import Request
+from lux_runtime.model.compilation import FILE_TYPES, Request
 from lux_runtime.model.errors import CompileError, LuxError
 
+from ..config.model import Config
 from .model import KernelFile
-from .scan import depends_on_target
+from .scan import has_kernels_for_some_gpu
 
 # What only an entry point has, in each file type that can be a header.
 _SIGNS = {
@@ -20,7 +21,7 @@ _DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.MULTILINE)
 _THREAD_INDEX = re.compile(r"\b(?:thread|block)Idx\b")
 
 
-def errors(files: list[KernelFile], failures: Mapping[Request, LuxError]) -> dict[str, LuxError]:
+def errors(config: Config, files: list[KernelFile], failures: Mapping[Request, LuxError]) -> dict[str, LuxError]:
     """Return an error for each file that no other includes, and that may have been meant to have an entry point."""
     included = {name for file in files for name in file.inputs[1:]}
     twins = {file.family: file for file in files if file.declarations}
@@ -34,21 +35,22 @@ def errors(files: list[KernelFile], failures: Mapping[Request, LuxError]) -> dic
         if isinstance(failure, CompileError):
             message = f"{failure}\n{file.name} shows no entry point. {advice}"
             by_name[file.name] = CompileError(message, failure.path, failure.line)
-        elif reason := _reason_to_doubt(file, twins.get(file.family)):
+        elif reason := _reason_to_doubt(config, file, twins.get(file.family)):
             by_name[file.name] = CompileError.at(file.name, None, f"has no entry point, {reason}\n{advice}")
     return by_name
 
 
-def _reason_to_doubt(file: KernelFile, twin: KernelFile | None) -> str:
+def _reason_to_doubt(config: Config, file: KernelFile, twin: KernelFile | None) -> str:
     if file.file_type not in _SIGNS:
         return "and cannot be a header."
+    is_cuda = FILE_TYPES[file.file_type].needs_target
     code = _DIRECTIVE.sub("", without_comments_and_literals(file.texts[file.name]))
     if sign := _SIGNS[file.file_type].search(code):
-        if depends_on_target(file):
-            return ""  # Its kernels are for other GPUs than those of this build.
+        if is_cuda and has_kernels_for_some_gpu(config, file):
+            return ""
         return f"though it has `{sign[1]}`. Is a word misspelt, or does a macro that `defines` lacks switch it off?"
     if twin:
         return f"though its twin {twin.name} has."
-    if file.file_type == "cuda" and _THREAD_INDEX.search(code) and not file.mentions("__device__"):
+    if is_cuda and _THREAD_INDEX.search(code) and not file.mentions("__device__"):
         return "though it reads a thread's index. Is `__global__` missing or misspelt?"
     return ""

@@ -16,6 +16,7 @@ from .recipe import NO_TARGET, Recipe, possible_recipes
 
 # A source tells targets apart if it compares __CUDA_ARCH__, or uses a macro such as __CUDA_ARCH_FEAT_SM90_ALL.
 _DEPENDS_ON_TARGET = re.compile(r"__CUDA_ARCH__\)?\s*[<>=!]|[<>=]\s*__CUDA_ARCH__|__CUDA_ARCH_[A-Z]")
+_TARGETS_OF_EACH_KIND = tuple(f"sm_{name}" for name in "60 70 75 80 86 89 90a 100a 103a 110a 120a 121a".split())
 
 
 def scan(config: Config, file: KernelFile) -> KernelFile:
@@ -50,15 +51,19 @@ def scan(config: Config, file: KernelFile) -> KernelFile:
     return replace(file, declarations=tuple(declarations.values()))
 
 
-def depends_on_target(file: KernelFile) -> bool:
-    return any(map(_DEPENDS_ON_TARGET.search, file.texts.values()))
+def has_kernels_for_some_gpu(config: Config, file: KernelFile) -> bool:
+    """Whether a target that the build lacks would switch one on."""
+    recipes = possible_recipes(config, file.family, file.file_type)
+    requests = _requests(file, [replace(recipe, targets=_TARGETS_OF_EACH_KIND) for recipe in recipes])
+    return any(map(readers.get(file.file_type).declarations, requests))
 
 
 def _requests(file: KernelFile, recipes: list[Recipe]) -> Iterator[Request]:
     """Each way to read the file. An entry point may exist only with a table's macros, a flag, or some targets."""
     assert file.sources is not None
+    depends_on_target = any(map(_DEPENDS_ON_TARGET.search, file.texts.values()))
     for recipe in recipes:
-        targets = recipe.targets if depends_on_target(file) else recipe.targets[:1]
+        targets = recipe.targets if depends_on_target else recipe.targets[:1]
         with_no_flag = recipe.default_specialization
         with_every_flag = with_no_flag.replace(flags=recipe.axes.flags)
         for specialization in (with_no_flag, with_every_flag):

@@ -33,6 +33,13 @@ def macros_of(request: Request, dtype: str | None, excluded: Collection[str] = (
     }
 
 
+def variant_names(request: Request) -> list[str]:
+    """Return the names of the macros to which the variant may give values."""
+    specialization = request.specialization
+    axes = {"LUX_DTYPE": specialization.dtype, "LUX_SIZE": specialization.size}
+    return [*dict(specialization.params), *(name for name, value in axes.items() if value)]
+
+
 def macros_in_options(request: Request) -> dict[str, Macro]:
     """The last -D or -U for each name."""
     options = request.settings.options

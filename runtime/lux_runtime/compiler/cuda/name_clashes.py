@@ -7,9 +7,10 @@ from collections.abc import Iterable
 
 from ...model import param_text
 from ...model.compilation import Request
-from ...model.variants import MACROS_BY_AXIS
+from ..defines import variant_names
+from ..text.preprocessor import check_not_replaced
 from ..text.statement import Statement
-from ..text.tokens import spell, tokenize, words_of
+from ..text.tokens import spell, words_of
 from . import operands
 from .differences import Refusal
 from .outline import Outline
@@ -18,31 +19,11 @@ _WORD = re.compile(r"\w+")
 
 
 def check(outline: Outline, request: Request, kernels: Iterable[Statement]) -> None:
-    for name in (*dict(request.specialization.params), *MACROS_BY_AXIS.values()):
-        if name in outline.macros:
-            _check_not_overridden(name, outline, may_be_read_unseen=bool(request.sources.libraries))
+    check_not_replaced(outline.preprocessed, outline.macros, variant_names(request))
     for kernel in kernels:
         for key, expression in request.constants:
             if clash := _clash_in(expression, kernel, outline):
                 raise Refusal.at(request.sources.main, None, f"constants.{key} {clash}")
-
-
-def _check_not_overridden(name: str, outline: Outline, may_be_read_unseen: bool) -> None:
-    """Refuse a source that replaces the variant's macro, unless it undefines one that it has used."""
-    directives = outline.preprocessed.macro_directives.get(name)
-    if not directives:
-        return
-    if directives[0].piece.directive == "undef" and (directives[0].was_used or may_be_read_unseen):
-        return
-    given = words_of(tokenize(f"{name} {outline.macros[name]}"))
-    for piece, _, _ in directives:
-        if piece.directive == "define" and words_of(piece.operands) != given:
-            raise Refusal.at(
-                piece.file,
-                piece.line,
-                f"error: this replaces the variant's {name} = {outline.macros[name]}. "
-                f"To keep it as a default, put it between #ifndef {name} and #endif",
-            )
 
 
 def _clash_in(expression: str, kernel: Statement, outline: Outline) -> str:

@@ -24,7 +24,7 @@ class Lack(NamedTuple):
     """What a compile goes without."""
 
     real_headers: Collection[str]  # Those that have stand-ins.
-    host_compiler: bool = True
+    host_compiler: bool
 
 
 class OpenCondition(NamedTuple):
@@ -61,7 +61,8 @@ def _reason(word: str, condition: Condition, request: Request, read: Preprocesse
     if word in read.own_macros and "VERSION" not in word:
         return ""  # The source has a fallback that is to mean the same, as in `#ifndef MIN`.
     included = list(read.outside_headers)[: condition.outside_headers]
-    origin = stand_ins.may_lack(word, [header for header in included if header in lack.real_headers])
+    replaced = [header for header in included if header in lack.real_headers]
+    origin = stand_ins.may_lack(word, replaced, request.settings.options)
     if origin is None or (origin == "nvcc" and not lack.host_compiler):
         return ""
     source = origin if origin == "nvcc" else f"the real <{origin}>"
@@ -108,6 +109,9 @@ def other_readings(
 def _device_text(outline: Outline, request: Request, also_used: Collection[str]) -> list[list[str]]:
     """Return the words of device code, and of the directives that could change it where we do not read."""
     texts = [*host_code.device_tokens(outline.statements, also_used), *outline.preprocessed.pragmas]
+    for statement in outline.statements:  # Device code may depend on these without naming them.
+        if {"using", "namespace"} <= statement.head_words or {"constexpr", "operator"} <= statement.head_words:
+            texts.append(statement.tokens)
     for name, directives in outline.preprocessed.macro_directives.items():
         if request.sources.libraries or name in also_used or _READ_BY_CUDAS_HEADERS.match(name):
             texts += [directive.piece.tokens for directive in directives]

@@ -7,7 +7,7 @@ It ends with a run that succeeds and has nothing more to show.
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 
@@ -60,6 +60,8 @@ _UNDEFINED_FUNCTION = re.compile(r"^\.extern \.func\s+(?:\([^)]*\)\s*)?(?P<symbo
 class Compilation:
     """A subclass has the compiler, and what that needs in addition to the user's files."""
 
+    lacks_host_compiler = False
+
     def __init__(self, request: Request, first_reading: Outline) -> None:
         self.request = request
         self._own_files = {name for name, _ in request.sources.files}
@@ -75,8 +77,8 @@ class Compilation:
         self.probes, self.omitted = selection.select(outline, self.request)
         self._instance_probes = InstanceProbes(outline, self.request)
         self.probes += self._instance_probes.first_probes()
-        read = outline.preprocessed
-        may_be_open = open_conditions.find(self.request, read, Lack(read.outside_headers))
+        lack = Lack(real_headers=outline.preprocessed.outside_headers, host_compiler=self.lacks_host_compiler)
+        may_be_open = open_conditions.find(self.request, outline.preprocessed, lack)
         self._tested_names = sorted({name for condition in may_be_open for name in condition.names})
         self._questions = Questions(self._flattening.arms, outline.possible_macros(), self._tested_names)
         self._asks_about_macros = True
@@ -101,8 +103,8 @@ class Compilation:
             return f"{text}\n{differences.KEEP_WARNINGS}"
         return text
 
-    def lack(self) -> Lack:
-        """What the last run went without."""
+    def replaced_headers(self) -> Collection[str]:
+        """Those for which the last run had stand-ins."""
         raise NotImplementedError
 
     def check(self, log: str) -> None:
@@ -177,8 +179,10 @@ class Compilation:
         differences.check_variables_are_defined(ptx, log, outline, request)
         self.check(log)
 
+        lack = Lack(real_headers=self.replaced_headers(), host_compiler=self.lacks_host_compiler)
+
         def open_in(reading: Outline) -> list[OpenCondition]:
-            return list(open_conditions.find(request, reading.preprocessed, self.lack(), report.defined))
+            return list(open_conditions.find(request, reading.preprocessed, lack, report.defined))
 
         also_used = self.words_from_outside_the_text()
         for condition, arms in open_conditions.other_readings(outline, request, open_in, also_used):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ...model.compilation import Request
 from ..text.tokens import words_of
@@ -12,7 +12,6 @@ from . import cuts, differences, nvcc, toolkit, usage
 from .compilers import Output
 from .diagnostics import Error
 from .edits import Changes
-from .open_conditions import Lack
 from .options import for_nvcc
 from .outline import Outline
 from .passes import Compilation
@@ -41,8 +40,8 @@ class WithNvcc(Compilation):
     def supplied(self) -> tuple[str, dict[str, str]]:
         return self._prelude, self._stand_ins
 
-    def lack(self) -> Lack:
-        return Lack(real_headers=self._stand_ins, host_compiler=False)
+    def replaced_headers(self) -> Collection[str]:
+        return self._stand_ins
 
     def check(self, log: str) -> None:
         """nvcc warns of calls that only the host makes too. Code that is not optimised shows which those are."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 from ...model.compilation import Compiled, LeftOut, Request
 from ...model.errors import CompileError
@@ -15,7 +15,6 @@ from .compilers import Compiler, Output
 from .diagnostics import Error, Place
 from .edits import Changes
 from .host_code import HostCode
-from .open_conditions import Lack
 from .options import for_nvrtc
 from .outline import Outline
 from .passes import Compilation
@@ -27,6 +26,8 @@ _NARROW_TYPE = re.compile(r"half|bfloat16|fp8|fp16|bf16")
 
 
 class WithNvrtc(Compilation):
+    lacks_host_compiler = True
+
     def __init__(
         self,
         request: Request,
@@ -87,8 +88,8 @@ class WithNvrtc(Compilation):
         text = super().rewrite(directive, text)
         return directives.for_nvrtc(directive, text, self.outline, bool(self.request.sources.libraries))
 
-    def lack(self) -> Lack:
-        return Lack(real_headers=self._usage.headers)
+    def replaced_headers(self) -> Collection[str]:
+        return self._usage.headers
 
     def check(self, log: str) -> None:
         differences.check_nvrtc_ignored_nothing(log, self.outline, self.request, self.words_from_outside_the_text())

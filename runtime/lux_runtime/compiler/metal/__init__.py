@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...model.compilation import Compiled, Request
 from ...model.signature import Declaration, Signature
-from ..defines import macros_of
+from ..defines import macros_of, variant_names
 from ..reading import is_current as is_current
 from ..reading import reads
 from ..text import cpp
@@ -22,7 +22,7 @@ LIBRARY = "metallib"  # The target of a precompile. With no target, the result i
 
 @reads("Metal")
 def declarations(request: Request) -> tuple[Declaration, ...]:
-    tokens = preprocess(request.sources, macros(request), lenient=True)
+    tokens = preprocess(request.sources, macros(request), lenient=True, fixed=variant_names(request))
     statements = list(cpp.statements(tokens))
     declared = entry_points(statements, dict(request.sources.files))
     if not declared:

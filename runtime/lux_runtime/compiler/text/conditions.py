@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from ...model.errors import CompileError
 from .expressions import Arithmetic, Number, evaluate, parse_number
 from .tokens import Token
 
@@ -73,7 +74,10 @@ def depends_on(condition: Sequence[Token], directive: Token, unknown: Collection
     """Whether it may come out either way, if nothing is known of these names and headers."""
     if any(token.text == "?" for token in condition):
         return True
-    return isinstance(_value(condition, directive, dict.fromkeys(unknown, _Unknown())), _Unknown)
+    try:
+        return isinstance(_value(condition, directive, dict.fromkeys(unknown, _Unknown())), _Unknown)
+    except CompileError:  # Only a compiler can read it.
+        return True
 
 
 def _value(condition: Sequence[Token], directive: Token, values: Mapping[str, int]) -> Number:

@@ -7,7 +7,7 @@ what the compiler will see, and is lenient: the compiler has the last word, and 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -43,7 +43,7 @@ class MacroDirective(NamedTuple):
 
     piece: Piece
     tokens_before: int
-    was_used: bool  # Whether a macro of that name had been expanded by then.
+    was_used: bool  # Whether a macro of that name had been expanded by then, or a library may have done that.
 
 
 class OutsideInclude(NamedTuple):
@@ -68,12 +68,33 @@ class Preprocessed:
         self.readings: Counter[str] = Counter()  # For each file, how many of its inclusions gave tokens.
 
 
-def preprocess(sources: Sources, defines: Mapping[str, str], *, lenient: bool, modular: bool = False) -> list[Token]:
-    """`modular` is for WGSL.
+def preprocess(
+    sources: Sources, defines: Mapping[str, str], *, lenient: bool, modular: bool = False, fixed: Iterable[str] = ()
+) -> list[Token]:
+    """`fixed` are the macros of a variant, which the files must not replace. `modular` is for WGSL.
 
     It adds Vello's `#import` and `#enable`, and a header that would only repeat its own declarations needs no guard.
     """
-    return Preprocessor(sources, defines, lenient=lenient, modular=modular).run().tokens
+    preprocessed = Preprocessor(sources, defines, lenient=lenient, modular=modular).run()
+    check_not_replaced(preprocessed, defines, fixed)
+    return preprocessed.tokens
+
+
+def check_not_replaced(read: Preprocessed, defines: Mapping[str, str], names: Iterable[str]) -> None:
+    """Refuse a file that gives one of these macros another body, unless it has used and undefined that."""
+    for name in names:
+        directives = read.macro_directives.get(name)
+        if not directives or name not in defines:
+            continue
+        if directives[0].piece.directive == "undef" and directives[0].was_used:
+            continue
+        given = words_of(tokenize(f"{name} {defines[name]}"))
+        for piece, _, _ in directives:
+            if piece.directive == "define" and words_of(piece.operands) != given:
+                raise piece.tokens[1].error(
+                    f"error: this replaces the variant's {name} = {defines[name]}. "
+                    f"To keep it as a default, put it between #ifndef {name} and #endif"
+                )
 
 
 class _State(Enum):
@@ -108,6 +129,7 @@ class Preprocessor:
         """`known_arms` overrules the conditions of those arms. `checks_calls` is as for `Macros`."""
         self._result = Preprocessed()
         self._main = sources.main
+        self._has_libraries = bool(sources.libraries)
         self._headers = files.Gathered(sources)
         self._skips_code = skips_code
         self._is_lenient = lenient
@@ -298,7 +320,8 @@ class Preprocessor:
 
     def _note_macro_directive(self, piece: Piece) -> None:
         name = piece.operands[0].text
-        directive = MacroDirective(piece, len(self._result.tokens), was_used=name in self._macros.expanded)
+        was_used = name in self._macros.expanded or bool(self._has_libraries and self._result.outside_headers)
+        directive = MacroDirective(piece, len(self._result.tokens), was_used=was_used)
         self._result.macro_directives[name].append(directive)
 
     def _run_pragma(self, piece: Piece) -> None:

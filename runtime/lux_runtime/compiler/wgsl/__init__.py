@@ -9,7 +9,7 @@ from ...model.compilation import FILE_TYPES, Compiled, Request, Sources
 from ...model.errors import CompileError
 from ...model.signature import Declaration, Signature
 from ..bindings import SPELLINGS
-from ..defines import macros_in_options, macros_of
+from ..defines import macros_in_options, macros_of, variant_names
 from ..option_values import value_of
 from ..reading import compiler as compiler
 from ..reading import is_current as is_current
@@ -128,7 +128,7 @@ def _is_header(request: Request) -> bool:
 def _read(request: Request, lenient: bool = False) -> Module:
     files = tuple((name, without_comments(text)) for name, text in request.sources.files)
     sources = request.sources.replace(files=files)
-    tokens = preprocess(sources, _macros(request, sources), lenient=lenient, modular=True)
+    tokens = preprocess(sources, _macros(request, sources), lenient=lenient, modular=True, fixed=variant_names(request))
     if not lenient:
         _refuse_stray_directives(tokens)
     return parse(tokens, lenient=lenient)

@@ -17,14 +17,30 @@ def _one_of(headers: Collection[str]) -> str:
     return "|".join(map(re.escape, sorted(headers)))
 
 
+# The features of C++17 that libstdc++ 12 names in a macro `__cpp_lib_NAME`.
+_FEATURES = _any_of("""
+    addressof_constexpr allocator_traits_is_always_equal any apply array_constexpr as_const atomic_is_always_lock_free
+    bool_constant boyer_moore_searcher byte chrono chrono_udls clamp complex_udls constexpr_char_traits
+    constexpr_string enable_shared_from_this exchange_function execution filesystem gcd gcd_lcm
+    generic_associative_lookup hardware_interference_size has_unique_object_representations hypot
+    incomplete_container_elements integer_sequence integral_constant_callable invoke is_aggregate is_final
+    is_invocable is_null_pointer is_swappable launder lcm logical_traits make_from_tuple make_reverse_iterator
+    make_unique map_try_emplace math_special_functions memory_resource node_extract nonmember_container_access not_fn
+    null_iterators optional parallel_algorithm quoted_string_io raw_memory_algorithms result_of_sfinae
+    robust_nonmodifying_seq_ops sample scoped_lock shared_mutex shared_ptr_arrays shared_ptr_weak_type
+    shared_timed_mutex string_udls string_view to_chars transformation_trait_aliases transparent_operators
+    tuple_element_t tuples_by_type type_trait_variable_templates uncaught_exceptions unordered_map_try_emplace variant
+    void_t""")
+
 # What GCC, glibc and libstdc++ define before any file, and the prelude does not.
-_FROM_NVCC = _any_of(r"""
+_FROM_NVCC = _any_of(rf"""
     __(SSE2?(_MATH)?|MMX(_WITH_SSE)?|FXSR|k8|code_model_small|PI[CE]|pi[ce]|NO_INLINE|STRICT_ANSI|COUNTER)__ __k8
     linux unix __DEPRECATED __SEG_[FG]S __(USER_LABEL|REGISTER)_PREFIX__ __GNUC_\w+_NAME __(GCC|GXX|ATOMIC_HLE)_\w+
     __SIZEOF_FLOAT\d+__ __(L?DBL|FLT|DEC)\w+__ __(U?INT(?!EL)|CHAR\d|SIG_ATOMIC|WINT|WCHAR_TYPE)\w*(__|_C)
-    __\w+_WIDTH__
-    __STDC_(IEC|ISO)_\w+ __STDCPP_(THREADS|MATH_SPEC_FUNCS)__ __cpp_(lib_\w+|runtime_arrays|rvalue_reference)
-    __cpp_template_auto __GLIBC\w+ __GNU_LIBRARY__ _GLIBCXX_(?!DEBUG|ASSERTIONS|PARALLEL)\w+ __USE_[A-Z0-9_]+
+    __(SCHAR|SHRT|LONG|LONG_LONG|PTRDIFF|SIZE|WCHAR)_WIDTH__
+    __USE_(ATFILE|DYNAMIC_STACK_SIZE|FORTIFY_LEVEL|GNU|MISC|UNIX98|(ISOC|LARGEFILE|POSIX|XOPEN)\w*)
+    __STDC_(IEC|ISO)_\w+ __STDCPP_(THREADS|MATH_SPEC_FUNCS)__ __cpp_(lib_({_FEATURES})|runtime_arrays|rvalue_reference)
+    __cpp_template_auto __GLIBC\w+ __GNU_LIBRARY__ _GLIBCXX_(?!DEBUG|ASSERTIONS|PARALLEL)\w+
     _(POSIX2?|XOPEN)_\w+ _(DEFAULT|ATFILE|LARGEFILE(64)?|ISOC\w+)_SOURCE __TIMESIZE __always_inline __(BEGIN|END)_DECLS
     _(ASSERT|CTYPE|ENDIAN|FEATURES|MATH|STDDEF|STDIO|STDLIB|STRINGS?|SYS_TYPES|TIME)_H _(SIZE|PTRDIFF)_T\w*
     FP_(NAN|INFINITE|ZERO|SUBNORMAL|NORMAL|INT_\w+|LLOGB\w+) HUGE_VAL(L|_F\d+X?) SNAN\w* math_errhandling
@@ -33,6 +49,14 @@ _FROM_NVCC = _any_of(r"""
     PTHREAD_(STACK_MIN|KEYS_MAX) CLOCK_(MONOTONIC|REALTIME|BOOTTIME|TAI|\w+_CPUTIME_ID)\w* TIME_UTC TIMER_ABSTIME
     FD_(SET|CLR|ISSET|ZERO|SETSIZE) SEEK_(DATA|HOLE) W(NOHANG|UNTRACED|EXITSTATUS|TERMSIG|IFEXITED|IFSIGNALED)
     std(in|out|err) alloca strn?dupa (is|to)ascii hto[bl]e(16|32|64) [bl]e(16|32|64)toh""")
+
+# Patterns for options, and for the macros that the host's compiler defines with them.
+_FROM_OPTIONS = {
+    r"-m(arch|cpu|sse|avx|fma|f16c)": r"__(AVX\w*|S?SSE\w+|FMA|F16C|BMI2?|POPCNT|LZCNT)__",
+    r"-ffast-math|-Ofast\b": r"__FAST_MATH__",
+    r"std[= ]+c\+\+2": r"__cpp_lib_\w+",
+    r"-O[1-9sf]|--optimize": r"__OPTIMIZE__",
+}
 
 _PYTHON = r"PY_(\w+_VERSION|VERSION\w*|RELEASE_\w+|SSIZE_T_M..)|Py_\w+|PYTHON_A[BP]I_\w+"
 _ERRNO = r"errno|E(2BIG|ACCES|AGAIN|BADF|BUSY|DOM|EXIST|FAULT|INTR|INVAL|IO|NO[A-Z]+|OVERFLOW|PERM|PIPE|RANGE|TIMEDOUT)"
@@ -94,10 +118,13 @@ _FROM_A_BUILD = r"\w+_(HIP|ROCM|MOBILE|ANDROID|IOS|XPU|MPS)(_\w+)?|TORCH_(USE_\w
 _LIBRARIES_GUARDS = r"_?(CUBLAS(_API|_V2)?|CUFFT|CURAND|CUSPARSE|CUSOLVER_COMMON|CUDNN|NCCL|NV_NPPIDEFS|STDINT)_H_?"
 
 
-def may_lack(macro: str, included: Collection[str]) -> str | None:
+def may_lack(macro: str, included: Collection[str], options: Collection[str] = ()) -> str | None:
     """Which real header, or "nvcc" itself, may define this macro where the stand-ins do not. None if none would."""
     if re.fullmatch(_FROM_NVCC, macro):
         return "nvcc"
+    for option, macros in _FROM_OPTIONS.items():
+        if re.fullmatch(macros, macro) and re.search(option, " ".join(options)):
+            return "nvcc"
     for headers in _headers_that_have(macro):
         # The order of a set would vary from run to run.
         if header := min(filter(headers.fullmatch, included), default=None):
