@@ -11,7 +11,7 @@ from ...text.tokens import Token, word_at, words_of
 from .nodes import Node
 from .reach import Reach
 
-_BEFORE_A_TYPE = ("reinterpret_cast", "static_cast", "bit_cast", "__builtin_bit_cast", "sizeof", "offsetof")
+_BEFORE_A_TYPE = ("reinterpret_cast", "static_cast", "bit_cast", "__builtin_bit_cast")
 
 
 def exposed_tokens(statements: Sequence[Statement], arguments: Sequence[Token]) -> list[Sequence[Token]]:
