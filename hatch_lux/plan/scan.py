@@ -16,6 +16,7 @@ from .recipe import NO_TARGET, Recipe, possible_recipes
 
 # A source tells targets apart if it compares __CUDA_ARCH__, or uses a macro such as __CUDA_ARCH_FEAT_SM90_ALL.
 _DEPENDS_ON_TARGET = re.compile(r"__CUDA_ARCH__\)?\s*[<>=!]|[<>=]\s*__CUDA_ARCH__|__CUDA_ARCH_[A-Z]")
+_TARGETS_OF_EACH_KIND = tuple(f"sm_{name}" for name in "60 70 75 80 86 89 90a 100a 103a 110a 120a 121a".split())
 
 
 def scan(config: Config, file: KernelFile) -> KernelFile:
@@ -48,6 +49,13 @@ def scan(config: Config, file: KernelFile) -> KernelFile:
         return replace(file, error=errors[0])
     disk_cache.put(key, json.dumps([declaration.to_plain() for declaration in declarations.values()]).encode())
     return replace(file, declarations=tuple(declarations.values()))
+
+
+def has_kernels_for_some_gpu(config: Config, file: KernelFile) -> bool:
+    """Whether a target that the build lacks would switch one on."""
+    recipes = possible_recipes(config, file.family, file.file_type)
+    requests = _requests(file, [replace(recipe, targets=_TARGETS_OF_EACH_KIND) for recipe in recipes])
+    return any(map(readers.get(file.file_type).declarations, requests))
 
 
 def _requests(file: KernelFile, recipes: list[Recipe]) -> Iterator[Request]:

@@ -9,7 +9,7 @@ from functools import cache
 
 from ..model.compilation import Library, Sources
 from ..model.errors import CompileError
-from .text import files, imports
+from .text import decoding, files, imports
 
 # Gives each set of macros that a file will be compiled with. It is called only where a macro may name a header.
 MacroSets = Callable[[], Iterable[Mapping[str, str]]]
@@ -50,7 +50,7 @@ class Tree:
     def read(self, name: str) -> str:
         if name not in self.texts:
             path = self.paths.setdefault(name, self.path_of(name))
-            self.texts[name] = files.decode(files.read_bytes(path, name, files.MAX_TEXT_BYTES), name)
+            self.texts[name] = decoding.decode(files.read_bytes(path, name, files.MAX_TEXT_BYTES), name, is_code=True)
         return self.texts[name]
 
     def path_of(self, name: str) -> str:
@@ -190,7 +190,18 @@ class Search:
             if header := self._find(spelled, main):
                 yield header
 
+    def _check_include_next(self, includer: str) -> None:
+        """A compiler gets the files in no folders, so it would pass over the next of the user's, and take another."""
+        text, tree = self._texts[includer], self._tree
+        for directive in files.INCLUDE_NEXT.finditer(text) if "include_next" in text else ():
+            for folder in self._include_dirs:
+                header = tree.look_in(folder, tree.path_of(folder), files.unquoted(directive["name"]))
+                if header not in (None, includer):
+                    message = f"#include_next cannot find {header}; #include it by its path"
+                    raise CompileError.at(includer, files.line_number(text, directive.end()), message)
+
     def _headers_of(self, includer: str) -> Iterator[str]:
+        self._check_include_next(includer)
         names = files.header_names(self._texts[includer])
         for spelled in (*names.included, *names.queried):
             if not files.is_header_name(spelled):
