@@ -32,7 +32,8 @@ __global__ void downsample(const cudaSurfaceObject_t above, cudaSurfaceObject_t 
 }
 
 // Fills `out`, which is height by width by CHANNELS, with the chain's image at a level, which may be a
-// fraction. It needs one thread for each pixel, and a texture with normalised coordinates and linear filters.
+// fraction. It needs one thread for each pixel, and a texture with normalised coordinates and linear filters,
+// such as lux.texture(levels, normalized=True, filter="linear").
 template <int CHANNELS = 4>
 __global__ void sample_level(cudaTextureObject_t chain, float* out, int width, int height, float level) {
   const int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;

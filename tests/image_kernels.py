@@ -45,6 +45,9 @@ __global__ void either_type(cudaTextureObject_t image, float* out) {
 __global__ void either_dimension(cudaTextureObject_t image, float* out) {
   *out = *out > 0 ? tex2D<float>(image, 0.5f, 0.5f) : tex3D<float>(image, 0.5f, 0.5f, 0.5f);
 }
+__global__ void row(cudaTextureObject_t image, float* out, float first, float step) {
+  out[threadIdx.x] = tex2D<float>(image, first + step * threadIdx.x, 0.5f);
+}
 __global__ void fetch(cudaTextureObject_t image, float* out) { *out = tex1Dfetch<float>(image, 0); }
 __global__ void unused(cudaTextureObject_t image, float* out) { *out = 1; }
 """

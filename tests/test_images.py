@@ -1,4 +1,4 @@
-"""NumPy arrays as textures and surfaces, and `lux.sampler`."""
+"""NumPy arrays as textures and surfaces, `lux.texture` and `lux.sampler`."""
 
 import itertools
 import shutil
@@ -81,10 +81,15 @@ def size_of(shape):
     return (*shape[::-1], 1, 1)[:3]
 
 
+def nearest(image):
+    return lux.texture(image, normalized=True, filter="nearest")
+
+
 def load(launch, dimension, type_, image, shape, level=0):
     """Four channels at each of `shape` places, which are spread evenly over the texture."""
     out = np.full((*shape, 4), POISON, RESULTS[type_])
-    launch(f"load_{dimension}_{type_}", image, out, *size_of(shape), level, threads=size_of(shape))
+    texture = lux.texture(image, normalized=True, filter="linear" if type_ == "f32" else "nearest")
+    launch(f"load_{dimension}_{type_}", texture, out, *size_of(shape), level, threads=size_of(shape))
     return out
 
 
@@ -166,11 +171,10 @@ def test_an_array_that_is_no_image_is_refused(launch):
         launch("flip_1d_r32sint", np.zeros(1, "int32"), np.frombuffer(bytes(4), "int32"), 1, 1, 1)
 
 
-@on_devices
-def test_a_dtype_that_the_kernel_cannot_read_is_refused(launch, backend):
+@on_every_backend
+def test_a_dtype_that_the_kernel_cannot_read_is_refused(launch):
     for type_, words in (("f32", "floats"), ("i32", "signed integers"), ("u32", "unsigned integers")):
-        either_sign = {"int32", "uint32"} if backend != "webgpu" and type_ != "f32" else set()
-        for dtype in {*DTYPES["f32"], "int32", "uint32"} - {*DTYPES[type_]} - either_sign:
+        for dtype in {*DTYPES["f32"], "int32", "uint32"} - {*DTYPES[type_]}:
             with pytest.raises(lux.ArgumentError, match=f"since the kernel reads {words}; got {dtype}"):
                 load(launch, "2d", type_, np.zeros((2, 2), dtype), (2, 2))
 
@@ -370,6 +374,81 @@ def test_spirv_takes_volumes_and_narrow_formats(tmp_path):
 
 
 @on_cuda
+def test_a_bare_image_is_refused_with_the_call_that_says_how_it_is_sampled(launch):
+    image = np.arange(4, dtype="float32").reshape(1, 4)
+    for bare in (image, [image]):
+        with pytest.raises(lux.ArgumentError, match=r'lux\.texture\(image, normalized=False, filter="nearest"\)'):
+            launch("row", bare, np.zeros(4, "float32"), 0.5, 1)
+
+
+@pytest.mark.gpu
+def test_a_texture_is_sampled_as_its_caller_says(module):
+    image = random_image((1, 4), "float32")
+    a, b, c, d = image[0]
+    texels, whole = {"normalized": False, "filter": "nearest"}, {"normalized": True, "filter": "nearest"}
+    for options, first, step, expected in (
+        (texels, 0.5, 1, [a, b, c, d]),
+        (texels, -1.5, 2, [a, a, c, d]),
+        (texels | {"filter": "linear"}, 1, 1, [(a + b) / 2, (b + c) / 2, (c + d) / 2, d]),
+        (texels | {"address_mode": "clamp-to-border"}, -1.5, 2, [0, a, c, 0]),
+        (whole, 0.125, 0.25, [a, b, c, d]),
+        (whole | {"address_mode": "repeat"}, 0.625, 0.25, [c, d, a, b]),
+        (whole | {"address_mode": "mirror-repeat"}, 0.625, 0.25, [c, d, d, c]),
+    ):
+        out = np.full(4, np.nan, "float32")
+        module.row(lux.texture(image, **options), out, first, step, grid=1, block=4, backend="cuda")
+        assert_close(out, expected, FILTER_TOLERANCE)
+
+
+@pytest.mark.parametrize("backend", [STAND_IN])
+def test_the_driver_is_told_how_a_texture_is_sampled(launch, driver):
+    seen = []
+    driver.kernels = {"row": lambda launch: seen.append(driver.objects[launch.values("QQff")[0]])}
+    image, out = random_image((1, 4), "float32"), np.zeros(4, "float32")
+    launch("row", lux.texture(image, normalized=False, filter="nearest"), out, 0, 0)
+    launch("row", lux.texture(image, normalized=False, filter="linear", address_mode="clamp-to-border"), out, 0, 0)
+    launch("row", lux.texture(image, normalized=True, filter="nearest", address_mode="repeat"), out, 0, 0)
+    assert [(texture.is_normalized, texture.is_filtered, texture.address_modes) for texture in seen] == [
+        (False, False, ["CLAMP"] * 3),
+        (False, True, ["BORDER"] * 3),
+        (True, False, ["WRAP"] * 3),
+    ]
+    np.testing.assert_array_equal(seen[0][0][..., 0], image)
+
+
+@pytest.mark.parametrize(
+    ("levels", "options", "message"),
+    [
+        (1, {"normalized": "no"}, "normalized needs True or False"),
+        (1, {"filter": "cubic"}, "filter needs one of 'nearest', 'linear'"),
+        (1, {"address_mode": "wrap"}, "address_mode needs one of .*'repeat'"),
+        (1, {"address_mode": "repeat"}, "needs normalized=True"),
+        (2, {}, "mip levels need normalized=True"),
+    ],
+)
+def test_sampling_that_cuda_cannot_do_is_refused(levels, options, message):
+    with pytest.raises(lux.ArgumentError, match=message):
+        lux.texture([np.zeros((2, 2), "uint8")] * levels, **{"normalized": False, "filter": "nearest", **options})
+
+
+@on_cuda
+def test_an_image_that_the_kernel_would_read_as_another_type_is_refused(launch):
+    bytes_, floats, out = np.zeros((2, 2), "uint8"), np.zeros((2, 2, 2), "float32"), np.zeros(4, "float32")
+    filtered = lux.texture(bytes_, normalized=True, filter="linear")
+    for name, args, message in (
+        ("in_a_struct", ({"masks": [nearest(bytes_.astype("uint16"))] * 2}, out), "uint8, since .* no more bits"),
+        ("gather", (filtered, out.view("uint32")), 'filter="nearest", since the kernel reads integers'),
+        ("flip_3d_r32float", (floats, floats.view("int32"), 2, 2, 2), "flipped.*an image of float32.*got int32"),
+        ("flip_1d_r32sint", (out, out.view("int32"), 4, 1, 1), "an image of int32.*got float32"),
+        ("flip_1d_r32sint", (out.view("uint32"), out.view("int32"), 4, 1, 1), "an image of int32.*got uint32"),
+        ("flip_2d_rg32uint", (floats[0].view("uint32"),) * 2 + (1, 2, 1), "texels of 8 bytes"),
+        ("flip_bytes", (nearest(bytes_), bytes_, 2, 2, 1), "a surface is not sampled"),
+    ):
+        with pytest.raises(lux.ArgumentError, match=message):
+            launch(name, *args)
+
+
+@on_cuda
 def test_a_const_surface_that_the_kernel_writes_is_copied_back(launch):
     image, flipped = random_image((7, 13), "uint8"), np.full((7, 13), POISON, "uint8")
     image.flags.writeable = False
@@ -381,10 +460,10 @@ def test_a_const_surface_that_the_kernel_writes_is_copied_back(launch):
 @pytest.mark.parametrize("backend", ["cuda"])
 def test_cuda_gathers_and_takes_images_in_a_struct(launch):
     gathered = np.full(4, POISON, "uint32")
-    launch("gather", np.array([[1, 2], [3, 4]], "uint8"), gathered)
+    launch("gather", nearest(np.array([[1, 2], [3, 4]], "uint8")), gathered)
     assert sorted(gathered) == [1, 2, 3, 4]
-    masks, out = [np.full((3, 3), value, "uint8") for value in (5, 6)], np.full(3, np.nan, "float32")
-    launch("in_a_struct", {"x": 0.5, "volume": np.full((3, 3, 3), 51, "uint8"), "masks": masks}, out)
+    masks, out = [nearest(np.full((3, 3), value, "uint8")) for value in (5, 6)], np.full(3, np.nan, "float32")
+    launch("in_a_struct", {"x": 0.5, "volume": nearest(np.full((3, 3, 3), 51, "uint8")), "masks": masks}, out)
     assert_close(out, [0.2, 5, 6], 1e-3)
 
 
@@ -398,9 +477,9 @@ def test_the_driver_is_told_of_gathers_layers_and_a_structs_images(launch, drive
 
     driver.kernels = {"": note}
     image, volume = np.zeros((3, 3), "uint8"), np.zeros((4, 4, 4), "uint8")
-    launch("gather", image, np.zeros(4, "uint32"))
+    launch("gather", nearest(image), np.zeros(4, "uint32"))
     load(launch, "2d_array", "f32", volume, (1,))
-    launch("in_a_struct", {"volume": volume, "masks": [image, image]}, np.zeros(3, "float32"))
+    launch("in_a_struct", {"volume": nearest(volume), "masks": [nearest(image)] * 2}, np.zeros(3, "float32"))
     assert seen == [
         [((3, 3, 1), driver.CUDA_ARRAY3D_TEXTURE_GATHER, False)],
         [((4, 4, 4, 1), driver.CUDA_ARRAY3D_LAYERED, True)],
@@ -415,14 +494,14 @@ def test_what_the_code_does_not_show_is_not_guessed(launch):
     out = np.ones(1, "float32")
     for name, wrong, message in (
         ("either_type", np.zeros((2, 2), "uint8"), "does not show whether it reads floats or integers"),
+        ("either_type", np.zeros((2, 2), "float32"), "does not show whether it reads floats or integers"),
+        ("either_dimension", np.zeros((2, 2), "float32"), "does not show which dimension"),
         ("either_dimension", np.zeros((2, 2, 3), "float32"), "does not show which dimension"),
         ("either_dimension", np.zeros((4, 4, 4), "uint8"), "does not show which dimension"),
         ("fetch", np.zeros(8, "float32"), "since the kernel uses tex1Dfetch"),
     ):
         with pytest.raises(lux.ArgumentError, match=message):
-            launch(name, wrong, out)
-    for name in ("either_type", "either_dimension"):
-        launch(name, np.ones((4, 4, 4), "float32"), out)
+            launch(name, nearest(wrong), out)
     launch("unused", np.zeros((3, 3, 3), "uint8"), out)
     assert_close(out, [1], 1e-3)
 
@@ -457,13 +536,13 @@ USES = """
     }
 """
 EXPECTED_USES = {
-    "apart": ["1d f32", "2d_array u32", "3d 8"],
-    "swapped": ["2d f32", "2d f32", "3d i32"],
-    "called": ["3d f32", "2d i32"],
-    "both_called": ["? ?", "? ?"],
-    "here_and_called": ["2d ?"],
+    "apart": ["1d f32", "2d_array u32 uint16", "3d 8 float32"],
+    "swapped": ["2d f32", "2d f32", "3d i32 int32"],
+    "called": ["3d f32", "2d i32 int32"],
+    "both_called": ["? ? int32", "? ? int32"],
+    "here_and_called": ["2d ? int32"],
     "indexed": ["cube f32"],
-    "by_address": ["2d u32"],
+    "by_address": ["2d u32 uint32"],
     "assembly": ["2d f32"],
 }
 
@@ -474,12 +553,15 @@ def uses_in(**request):
         types = [parameter.type for parameter in signature.parameters[:-1]]
         textures = [type_.fields[1].type.element if hasattr(type_, "fields") else type_ for type_ in types]
         uses[signature.name] = [
-            f"{each.dimension or '?'} {each.sample_type or each.access_bytes or '?'}" for each in textures
+            " ".join([each.dimension or "?", str(each.sample_type or each.access_bytes or "?"), *each.access_dtypes])
+            for each in textures
         ]
     return uses
 
 
-@pytest.mark.parametrize(("target", "options"), [("compute_75", ()), ("sm_100", ("-lineinfo",))])
+@pytest.mark.parametrize(
+    ("target", "options"), [("compute_75", ()), ("sm_100", ("-lineinfo",)), ("compute_75", ("-G",))]
+)
 def test_each_handle_is_followed_to_its_instructions(target, options):
     assert uses_in(target=target, settings=Settings(options=options)) == EXPECTED_USES
 
@@ -488,9 +570,9 @@ def test_nvccs_code_is_followed_too(nvcc):
     assert uses_in(settings=Settings(compiler="nvcc")) == EXPECTED_USES
 
 
-def test_code_for_a_debugger_may_show_less_and_never_shows_otherwise():
-    uses = uses_in(settings=Settings(options=("-G",)))
-    assert uses["indexed"] == EXPECTED_USES["indexed"]
-    for name, expected in EXPECTED_USES.items():
-        for word, expected_word in zip(" ".join(uses[name]).split(), " ".join(expected).split(), strict=True):
-            assert word in (expected_word, "?")
+def test_a_const_surface_that_a_called_function_writes_is_writable():
+    source = """
+        __device__ __noinline__ void put(cudaSurfaceObject_t image) { surf1Dwrite(1.0f, image, 0); }
+        __global__ void k(const cudaSurfaceObject_t image) { put(image); }"""
+    (image,) = compiled(source).signatures[0].parameters
+    assert (image.type.writable, image.type.access_dtypes) == (True, ("float32",))

@@ -133,7 +133,6 @@ def test_each_field_goes_where_the_compiler_has_it_and_the_rest_is_zero(driver, 
     params = {"out": out, "x": x, "n": 3, "scale": 0.5, "mode": 200, "window": window, "wide": [None, x]}
     (data,) = passed(driver, k("scale"), params)
     assert data == PARAMS.pack(3, False, 0.5, x.data_ptr(), 0, out.data_ptr(), 200, 1, 2, 3, -4, 5, 0, x.data_ptr())
-    assert passed(driver, k("scale"), {"mode": -1}) == passed(driver, k("scale"), {"mode": 255})
     assert passed(driver, k("scale"), {}) == (bytes(PARAMS.size),)
 
 
@@ -245,11 +244,11 @@ def test_variants_share_that_run_only_where_their_struct_is_the_same(monkeypatch
         assert len(runs) == run_count
 
 
-def test_a_struct_whose_fields_cannot_be_read_keeps_its_size_and_warns(monkeypatch):
+def test_a_struct_whose_fields_cannot_be_read_takes_only_bytes(monkeypatch):
     monkeypatch.setattr("lux_runtime.compiler.cuda.layouts.FIRST_LINE", "#error not with -G\n")
     result = compiled("struct S { int a, b; };\n__global__ void k(S s) {}")
     (parameter,) = result.signatures[0].parameters
-    assert (parameter.type.size, parameter.type.fields) == (8, ())
+    assert (parameter.type.size, parameter.type.fields, parameter.type.takes_only_bytes) == (8, (), True)
     assert "the fields of s: S are not known" in result.notes[0] and "not with -G" in result.notes[0]
 
 
@@ -284,6 +283,7 @@ def test_a_type_of_the_users_is_not_taken_for_a_librarys_by_its_name():
         (lambda new: {"wide": [None, Tensor(new().values[1:])]}, r"params\.wide\[1\].*aligned to 16"),
         (lambda new: {"out": np.broadcast_to(np.float32(1), 1)}, r"params\.out.*writable"),
         (lambda new: {"n": 2**31}, r"\(params\.n: int\) needs an integer from -2147483648"),
+        (lambda new: {"mode": -1}, r"\(params\.mode: Mode\) needs an integer from 0 to 255"),
         (lambda new: {"n": None}, r"params\.n.*got None"),
         (lambda new: {"accumulate": 2}, r"params\.accumulate.*a bool"),
         (lambda new: {"window": {"taps": [1, 2]}}, r"params\.window\.taps.*a sequence of 3"),
@@ -318,8 +318,11 @@ def test_bit_fields_share_their_bytes_and_a_union_takes_one_member(driver, k):
 
 
 def test_a_class_with_virtual_functions_is_not_filled_by_halves(k):
-    with pytest.raises(lux.ArgumentError, match=r"\(s: Shape\) needs a NumPy record, a ctypes structure or bytes"):
+    with pytest.raises(lux.ArgumentError, match=r"\(s: Shape\) needs bytes"):
         k("shape")({"n": 1}, threads=1)
+    with pytest.raises(lux.ArgumentError, match="does not tell its fields"):
+        k("shape")(mirror(("n", ctypes.c_int * 4)), threads=1)
+    k("shape")(bytes(16), threads=1)
 
 
 def mirror(*fields, base=ctypes.Structure):
@@ -370,7 +373,7 @@ def test_the_fields_of_a_pointers_records_are_checked(driver, k, wrap):
         return wrap(values if wrap is np.asarray else on_device(driver, values))
 
     k("points")(records(POINT), {}, threads=1)
-    k("points")(records("3f8"), {}, threads=1)
+    k("points")(records("24u1"), {}, threads=1)
     with pytest.raises(lux.ArgumentError, match="records with weight: double at byte 8; got id of int32 at byte 0"):
         k("points")(records([("id", "i4"), ("weight", "f8"), ("rest", "3f4")]), {}, threads=1)
 

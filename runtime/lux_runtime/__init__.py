@@ -45,6 +45,7 @@ _HOMES = {
     "pointer": "interop.pointer",
     "sampler": "backends.samplers",
     "synchronize": "backends.devices",
+    "texture": "interop.texture",
     "to_device": "backends.arrays",
     "verify": "tools.parity",
     "zeros": "backends.arrays",
@@ -62,6 +63,7 @@ if TYPE_CHECKING:
     from .backends.devices import synchronize as synchronize
     from .backends.samplers import sampler as sampler
     from .interop.pointer import pointer as pointer
+    from .interop.texture import texture as texture
     from .launch.capture import Capture as Capture
     from .launch.capture import capture as capture
     from .launch.device_array import Array as Array

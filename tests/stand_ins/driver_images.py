@@ -31,6 +31,8 @@ class Levels(list):
     flags = 0  # Of the array.
     gives_floats = False
     is_filtered = False
+    is_normalized = False
+    address_modes = ()
 
 
 class Images:
@@ -81,7 +83,11 @@ class Images:
         return OK, self._new([self._level(array)])
 
     def cuTexObjectCreate(self, resource, sampling, view):
-        chain = self.objects[int(resource.res.mipmap.hMipmappedArray)]
+        is_a_chain = resource.resType == real.CUresourcetype.CU_RESOURCE_TYPE_MIPMAPPED_ARRAY
+        if is_a_chain:
+            chain = self.objects[int(resource.res.mipmap.hMipmappedArray)]
+        else:
+            chain = self._chain_of(resource.res.array.hArray)
         dtype = chain[0].dtype
         is_promoted = dtype.itemsize < 4 and not sampling.flags & real.CU_TRSF_READ_AS_INTEGER
         texture = Levels(chain[: int(sampling.maxMipmapLevelClamp) + 1])
@@ -89,7 +95,9 @@ class Images:
         texture.gives_floats = dtype.kind == "f" or is_promoted
         texture.is_filtered = sampling.filterMode == real.CUfilter_mode.CU_TR_FILTER_MODE_LINEAR
         filters_integers = texture.is_filtered and not texture.gives_floats
-        if filters_integers or not sampling.flags & real.CU_TRSF_NORMALIZED_COORDINATES:
+        texture.is_normalized = bool(sampling.flags & real.CU_TRSF_NORMALIZED_COORDINATES)
+        texture.address_modes = [real.CUaddress_mode(mode).name.rpartition("_")[2] for mode in sampling.addressMode]
+        if filters_integers or (is_a_chain and not texture.is_normalized):
             return INVALID, None
         return OK, self._new(texture)
 

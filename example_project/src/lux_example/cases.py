@@ -62,6 +62,7 @@ def downsample(rng: Generator, CHANNELS: int) -> Cases:
 
 
 def sample_level(rng: Generator, CHANNELS: int) -> Cases:
-    chain = [_image(rng, 75 >> level, 43 >> level, CHANNELS) for level in range(7)]
+    levels = [_image(rng, 75 >> level, 43 >> level, CHANNELS) for level in range(7)]
+    chain = lux.texture(levels, normalized=True, filter="linear")
     for level in (0, 1, 2.5, 6, 9):
         yield lux.Case(chain, _image(rng, 50, 31, CHANNELS), 50, 31, level, threads=(50, 31))

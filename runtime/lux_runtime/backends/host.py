@@ -7,10 +7,11 @@ from functools import partial
 from ..interop import host, resident
 from ..interop.view import Mismatch, describe, unwrapped, with_replaced
 from ..launch.checked import ArgumentReader
-from ..launch.images import host_image
+from ..launch.images import host_image, is_sampled
 from ..launch.launcher import untraced
 from ..launch.plan import make_plan, without_cuda_options
 from ..launch.program import Program
+from ..launch.values import unpack
 from ..model.errors import BackendUnavailable, KernelNotFound, LaunchError
 from ..model.signature import BitField, Sampler, Scalar, Vector, is_value
 from .host_memory import HostMemoryDevice
@@ -143,27 +144,43 @@ def _is_numpy_memory(value: Any) -> bool:
 
 
 def for_a_reference(slot: Slot, value: Any) -> Any:
-    """A struct that is given in parts comes as a dict of all its fields. Those left out are zero, or None."""
+    """A struct that is given in parts comes as a dict of all its fields. Those left out have their defaults."""
     if not slot.has_parts:
-        return _as_it_is_now(value) if is_value(slot.parameter.type) else _as_numpy(value)
+        return _as_given(slot, value)
+    from ..launch.composites import defaults_for
+
+    return _with_all_fields(slot, value, defaults_for(slot, value).ljust(slot.size, b"\0"))
+
+
+def _as_given(slot: Slot, value: Any) -> Any:
+    if is_sampled(value):
+        return value.image
+    return _as_it_is_now(value) if is_value(slot.parameter.type) else _as_numpy(value)
+
+
+def _with_all_fields(slot: Slot, value: Any, defaults: bytes) -> Any:
+    """`defaults` begins with the bytes of this slot."""
     from ..launch.composites import parts_of
 
-    parts = parts_of(slot, value)
-    if parts is None or (parts and parts[0].key is None):
-        return for_a_reference(parts[0].slot, value) if parts else _as_it_is_now(value)
+    parts = parts_of(slot, value) if slot.has_parts else None
+    if parts is None:
+        return _as_given(slot, value)
+    values = [_with_all_fields(part.slot, part.value, defaults[part.offset :]) for part in parts]
+    if parts and parts[0].key is None:
+        return values[0]
     if isinstance(slot.parameter.type, Vector):
-        return [for_a_reference(part.slot, part.value) for part in parts]
-    given = {part.slot.parameter.name: for_a_reference(part.slot, part.value) for part in parts}
-    return {member.parameter.name: _zero(member) for member in slot.members} | given
+        return values
+    fields = {member.parameter.name: _default(member, defaults[member.offset :]) for member in slot.members}
+    return fields | {part.slot.parameter.name: item for part, item in zip(parts, values, strict=True)}
 
 
-def _zero(slot: Slot) -> Any:
+def _default(slot: Slot, defaults: bytes) -> Any:
     type_ = slot.parameter.type
     if isinstance(type_, Vector):
-        return [_zero(slot.members[0]) for _ in range(type_.count)]
+        return [_default(slot.members[0], defaults[index * type_.stride :]) for index in range(type_.count)]
     if slot.has_parts:
-        return for_a_reference(slot, {})
-    return 0 if isinstance(type_, (Scalar, BitField)) else None
+        return _with_all_fields(slot, {}, defaults)
+    return unpack(type_, defaults[: type_.size]) if isinstance(type_, (Scalar, BitField)) else None
 
 
 class _HostReader(ArgumentReader):

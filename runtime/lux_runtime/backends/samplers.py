@@ -17,7 +17,7 @@ _MAX_ANISOTROPY = 0xFFFF  # wgpu holds it in 16 bits.
 
 
 def sampler(*, device: Any = None, **options: Any) -> Any:
-    """A `wgpu.GPUSampler`. By default it filters linearly and clamps at the edges, as a NumPy image does on CUDA.
+    """A `wgpu.GPUSampler`. By default it filters linearly and clamps at the edges.
 
     `filter` sets all three filters, and `address_mode` all three axes. The other options are those of wgpu's
     `create_sampler`, and take precedence. `device` is a `wgpu.GPUDevice`: by default, the one that NumPy arrays run on.

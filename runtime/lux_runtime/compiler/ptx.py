@@ -131,6 +131,10 @@ def _parameter_type(text: str, kind: str, bits: int, count: str | None) -> Type:
         return Scalar(dtype=f"float{bits}", size=element_size, align=element_size)
     if ".ptr" in text:
         return Pointer(element=Opaque(), writable=True)
-    # Compilers write .u32 for int, and .u64 for long and for pointers alike, so only the size can be trusted.
+    # Compilers write .u32 for int, and .u64 for long and for pointers alike. Some write .u16 for a half.
     align = _ALIGN.search(text)
-    return Opaque(size=element_size * int(count or 1), align=int(align["bytes"]) if align else element_size)
+    return Opaque(
+        size=element_size * int(count or 1),
+        align=int(align["bytes"]) if align else element_size,
+        holds_no_float=kind in "su" and bits >= 32 and count is None,
+    )

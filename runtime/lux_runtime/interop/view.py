@@ -238,6 +238,13 @@ class ArrayView:
         return self.itemsize if self.dtype == dtypes.RECORDS else None
 
     @property
+    def last_axis_bytes(self) -> int | None:
+        """For an array of numbers other than raw bytes."""
+        if self.number_dtype in (None, "uint8"):
+            return None
+        return self.itemsize * self.shape[-1] if self.shape else 0
+
+    @property
     def number_dtype(self) -> str | None:
         return None if self.dtype == dtypes.RECORDS else self.dtype
 

@@ -137,7 +137,7 @@ def check_argument(reader: ArgumentReader, slot: Slot, value: Any, is_empty: boo
         from .composites import parts_of
 
         if (parts := parts_of(slot, value)) is not None:
-            return _check_parts(reader, slot, parts, is_empty)
+            return _check_parts(reader, slot, value, parts, is_empty)
     return reader.value(slot, value)
 
 
@@ -153,8 +153,8 @@ def _check_strided(reader: ArgumentReader, slot: Slot, type_: Strided, value: An
     return composites.strided(slot, type_, view)
 
 
-def _check_parts(reader: ArgumentReader, slot: Slot, parts: list[Part], is_empty: bool) -> Composite:
-    from .composites import Composite
+def _check_parts(reader: ArgumentReader, slot: Slot, value: Any, parts: list[Part], is_empty: bool) -> Composite:
+    from .composites import Composite, defaults_for
 
     composite = Composite(slot.size)
     for part in parts:
@@ -163,6 +163,8 @@ def _check_parts(reader: ArgumentReader, slot: Slot, parts: list[Part], is_empty
         except Mismatch as mismatch:
             raise mismatch.within(part.step, part.slot.parameter.type.spelling) from None
         composite.held.append(part.value)
+    composite.defaults = defaults_for(slot, value)
+    composite.add(0, slot, composite.defaults)
     return composite
 
 

@@ -9,7 +9,18 @@ from __future__ import annotations
 from ..interop.view import WORD_BYTES
 from ..model import dtypes
 from ..model.record import Record
-from ..model.signature import Pointer, Strided, Struct, Vector, dtype_in, is_class, is_value, is_writable
+from ..model.signature import (
+    BitField,
+    Pointer,
+    Strided,
+    Struct,
+    Vector,
+    array_dtypes,
+    dtype_in,
+    is_class,
+    is_value,
+    is_writable,
+)
 from .padding import has_field, unpadded_rows
 
 TYPE_CHECKING = False
@@ -18,7 +29,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ..interop.view import RecordFields
-    from ..model.signature import Field
+    from ..model.signature import Field, Type
 
 
 class Check(Record):
@@ -39,6 +50,12 @@ def _mirrors(fields: RecordFields, wanted: tuple[Struct, int]) -> bool:
     return difference(struct, index, fields) is None
 
 
+def _has_its_numbers(fields: RecordFields, element: Type) -> bool:
+    from .mirrors import reinterpretation
+
+    return reinterpretation(element, fields) is None
+
+
 def _fits_shape(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
     return all(fixed in (None, length) for length, fixed in zip(shape, wanted, strict=True))
 
@@ -56,6 +73,7 @@ TESTS: dict[str, tuple[Callable[[Any, Any], object], str | None]] = {
     "is aligned to": (lambda value, operand: not value & (operand - 1), "not {value} & ({operand} - 1)"),
     "has the field": (has_field, None),
     "mirrors the field": (_mirrors, None),
+    "has the numbers of": (_has_its_numbers, None),
     "fits the shape": (_fits_shape, "{function}({value}, {operand})"),
 }
 
@@ -110,6 +128,9 @@ def _strided_checks(strided: Strided) -> Iterator[Check]:
 
 
 def _element_checks(pointer: Pointer) -> Iterator[Check]:
+    if allowed_dtypes := class_dtypes(pointer.element):
+        yield from _class_checks(pointer, allowed_dtypes)
+        return
     dtype, stride = _array_dtype(pointer), pointer.stride
     lane_size = dtypes.SIZES.get(dtype or "", stride)
     takes_records = dtype is None or stride != lane_size or dtype in dtypes.PARTS
@@ -120,7 +141,7 @@ def _element_checks(pointer: Pointer) -> Iterator[Check]:
         if dtype.startswith("float") and stride == 2 * lane_size:
             allowed.append(f"complex{8 * stride}")
         if dtype in dtypes.PARTS:  # They may come as pairs of real numbers, or as raw memory.
-            allowed += [dtypes.PARTS[dtype], "uint8", "int64", "uint64"]
+            allowed += [dtypes.PARTS[dtype], "uint8"]
         if points_to_chars(pointer):
             allowed.append("uint8")
         yield Check("dtype", "is one of", (*allowed, *pointer.packed), f"an array of {(*pointer.packed, dtype)[0]}")
@@ -129,6 +150,48 @@ def _element_checks(pointer: Pointer) -> Iterator[Check]:
     for length, (padded_length, padded_type) in unpadded_rows(pointer.element, stride).items():
         need = f"rows of {padded_length}, since {padded_type.spelling} is padded"
         yield Check("row_length", "differs from", length, need, "shape {subject.shape}")
+
+
+def class_dtypes(element: Type) -> tuple[str, ...]:
+    """Return the dtypes of the arrays that a pointer to a C++ class takes. There are none for any other element.
+
+    Within a struct, a pointer to an enum or to a pointer counts too. Only the size of those is known.
+    """
+    if not isinstance(element, Struct) or element.dtype:
+        return ()
+    if element.takes_only_bytes:
+        return ("uint8",)
+    allowed = array_dtypes(element) if is_class(element) or not element.fields else []
+    if not (allowed or is_class(element)):
+        if element.fields or not element.spelling or not element.size:
+            return ()
+        allowed = [dtype for dtype, size in dtypes.SIZES.items() if "int" in dtype and size == element.size]
+    for whole, part in dtypes.PARTS.items():
+        if part in allowed and element.size == dtypes.SIZES[whole]:
+            allowed.append(whole)
+    return tuple(dict.fromkeys((*allowed, dtypes.RECORDS, "uint8")))
+
+
+def _class_checks(pointer: Pointer, allowed: tuple[str, ...]) -> Iterator[Check]:
+    stride = pointer.stride
+    numbers = [dtype for dtype in allowed if dtype not in (dtypes.RECORDS, "uint8")]
+    kinds = [f"an array of {' or '.join(numbers)}"] if numbers else []
+    if dtypes.RECORDS in allowed:
+        kinds.append("records")
+    yield Check("dtype", "is one of", allowed, ", ".join([*kinds, "raw memory as uint8, or lux.pointer(array)"]))
+    if stride:
+        yield Check("record_bytes", "equals", stride, f"records of {stride} bytes", "records of {value}")
+    if numbers and is_class(pointer.element) and 0 < _bytes_without_padding(pointer.element) < stride:
+        need = f"a last axis of {stride} bytes, since {pointer.element.spelling} is padded to that"
+        yield Check("last_axis_bytes", "equals", stride, need, "shape {subject.shape}")
+
+
+def _bytes_without_padding(type_: Type) -> int:
+    if isinstance(type_, Vector):
+        return type_.count * _bytes_without_padding(type_.element)
+    if isinstance(type_, Struct) and is_class(type_):
+        return sum(_bytes_without_padding(field.type) for field in type_.fields)
+    return dtypes.SIZES.get(type_.dtype, type_.size) if isinstance(type_, BitField) else type_.size
 
 
 def points_to_chars(pointer: Pointer) -> bool:
@@ -145,7 +208,7 @@ def _array_dtype(pointer: Pointer) -> str | None:
 def _size_checks(pointer: Pointer, is_bound: bool) -> Iterator[Check]:
     stride, min_bytes = pointer.stride, pointer.min_bytes
     # C++ code may read a plain array through a vector pointer, and handle what is left over by itself.
-    may_have_a_tail = _array_dtype(pointer) not in (None, *dtypes.PARTS) and not is_bound
+    may_have_a_tail = _array_dtype(pointer) not in (None, *dtypes.PARTS) and not (is_bound or is_class(pointer.element))
     if pointer.packed and stride == WORD_BYTES:  # Its last word is padded.
         yield Check("padded_bytes", "is at least", min_bytes, f"at least {min_bytes} bytes")
         return
@@ -161,14 +224,17 @@ def _size_checks(pointer: Pointer, is_bound: bool) -> Iterator[Check]:
 def _field_checks(pointer: Pointer) -> Iterator[Check]:
     """For an array of structs.
 
-    A shader's records must have its fields, and a plain array one of their dtypes, or bytes. C++ code often takes
-    a struct for raw memory, so there only the fields that have the same name must agree.
+    A shader's records must have its fields, and a plain array one of their dtypes, or bytes. For C++, records are
+    checked as mirrors are.
     """
     fields = pointer.record_fields
     if is_class(pointer.element):
         for index, field in enumerate(fields):
             need = f"records with {field} at byte {field.offset}"
             yield Check("fields", "mirrors the field", (pointer.element, index), need, "{subject.field_summary}")
+    if is_class(pointer.element) or isinstance(pointer.element, Vector) or dtype_in(pointer) in dtypes.PARTS:
+        need = "records with the element's own types of number at its offsets, or lux.pointer(array)"
+        yield Check("fields", "has the numbers of", pointer.element, need, "{subject.field_summary}")
         return
     for field in fields:
         need = f"records with {field} at byte {field.offset}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..interop import host
 from ..interop.view import Mismatch, describe
 from ..model import dtypes
-from ..model.signature import BitField, Struct, Vector, dtype_in
+from ..model.signature import UNKNOWN_BYTE, BitField, Struct, Vector, dtype_in, is_empty_class
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,8 +34,7 @@ class Part:
         type_, start = self.slot.parameter.type, 8 * self.offset
         if isinstance(type_, BitField):
             return range(start + type_.first_bit, start + type_.first_bit + type_.width)
-        is_empty_class = isinstance(type_, Struct) and type_.name and not type_.fields
-        return range(start, start if is_empty_class else start + 8 * self.slot.size)
+        return range(start, start if is_empty_class(type_) else start + 8 * self.slot.size)
 
 
 def parts_of(slot: Slot, value: Any) -> list[Part] | None:
@@ -120,11 +119,57 @@ def leaves(slot: Slot, value: Any, path: str = "") -> Iterator[tuple[str, Slot, 
         yield from leaves(part.slot, part.value, path + part.step)
 
 
+def left_out(slot: Slot, value: Any, start: int = 0, path: str = "") -> Iterator[Part]:
+    """Yield each field that an argument leaves out, at any depth, with its whole path and its offset in the argument.
+
+    A member of a union is not left out if another is given.
+    """
+    parts = parts_of(slot, value) if slot.has_parts else None
+    if parts is None:
+        return
+    for part in parts:
+        yield from left_out(part.slot, part.value, start + part.offset, path + part.step)
+    if isinstance(slot.parameter.type, Vector):
+        return
+    given = 0
+    for part in parts:
+        given |= _mask(part.bits())
+    for member in slot.members:
+        step = f".{member.parameter.name}"
+        if not _mask(Part(None, step, member, member.offset, None).bits()) & given:
+            yield Part(None, path + step, member, start + member.offset, None)
+
+
+def _mask(bits: range) -> int:
+    return (1 << bits.stop) - (1 << bits.start)
+
+
+def defaults_for(slot: Slot, value: Any) -> bytes:
+    """Return a struct's bytes, with the default of each field that is left out, and zeros elsewhere.
+
+    It is empty if the struct has no defaults. Raises Mismatch for a default that is not known.
+    """
+    struct = slot.parameter.type
+    if not isinstance(struct, Struct) or not struct.default:
+        return b""
+    default = int.from_bytes(bytes.fromhex(struct.default.replace(UNKNOWN_BYTE, "00")), "little")
+    wanted, unknown = 0, []
+    for part in left_out(slot, value):
+        wanted |= _mask(part.bits())
+        if part.bits() and UNKNOWN_BYTE in struct.default[2 * part.offset : 2 * (part.offset + part.slot.size)]:
+            unknown.append(part.step.removeprefix("."))
+    if unknown:
+        need = f"a value for {', '.join(unknown)}, since the compiler cannot tell what a constructor would put there"
+        raise Mismatch(need, "none. Give each in the dict, or in an op's `values`")
+    return (default & wanted).to_bytes(slot.size, "little")
+
+
 class Composite:
     """Such an argument, once it has passed its checks."""
 
     def __init__(self, size: int) -> None:
         self.data = bytearray(size)  # All but the addresses and the handles.
+        self.defaults = b""  # What `defaults_for` has added to those.
         self.resources: list[tuple[int, Slot, Any]] = []  # Each array and image, with the offset of its address.
         self.held: list[Any] = []  # A bound launch keeps its arrays alive, though their dict may let go of them.
 

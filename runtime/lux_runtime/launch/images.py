@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..interop import host
 from ..interop.view import ArrayView, Mismatch
+from ..model import dtypes
 from ..model.signature import Texture, triple
 from .checked import check_view
 
@@ -11,6 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from ..interop.texture import SampledImage
     from .plan import Slot
 
 # The dimensions that an array can have, each with its axes before the channels. The likeliest comes first.
@@ -33,8 +35,9 @@ _CHANNEL_AXES = ((), (1,), (2,), (4,))
 class HostImage:
     """An image to be copied to the device for a launch. Each level has the axes of `dimension`, then any channels."""
 
-    def __init__(self, levels: list[Any], texture: Texture, dimension: str = "2d") -> None:
+    def __init__(self, levels: list[Any], texture: Texture, dimension: str, sampling: SampledImage | None) -> None:
         self.levels = levels
+        self.sampling = sampling  # None unless it came in a `lux.texture`.
         self.top = levels[0]
         self.texture = texture
         self.dimension = dimension
@@ -55,10 +58,15 @@ class HostImage:
 
 
 def host_image(slot: Slot, value: Any) -> HostImage | None:
-    """None unless the value is a NumPy array, or for a texture a list of them: its mip levels."""
+    """None unless the value is a NumPy array, or for a texture its mip levels or a `lux.texture`."""
     texture = slot.parameter.type
     if not isinstance(texture, Texture):
         return None
+    sampling = None
+    if is_sampled(value):
+        if texture.is_surface:
+            raise Mismatch("the image itself, since a surface is not sampled", "a lux.texture")
+        sampling, value = value, value.image
     has_levels = isinstance(value, (list, tuple)) and not texture.is_surface
     levels = list(value) if has_levels else [value]
     if not levels or not all(map(host.is_array, levels)):
@@ -70,7 +78,15 @@ def host_image(slot: Slot, value: Any) -> HostImage | None:
             raise Mismatch(f"an image of {_one_of(_DTYPES)}", f"{view.dtype}")
         if level.dtype != levels[0].dtype:
             raise Mismatch(f"{levels[0].dtype} at level {index}, as at level 0", f"{view.dtype}")
-    return HostImage(levels, texture, _fitting_dimension(levels, texture))
+    image = HostImage(levels, texture, _fitting_dimension(levels, texture), sampling)
+    if not texture.is_surface:
+        _check_readable(image)
+    return image
+
+
+def is_sampled(value: object) -> bool:
+    """Whether it is a `lux.texture`."""
+    return hasattr(type(value), "__lux_texture__")
 
 
 def dimension_of(texture: Texture) -> str:
@@ -81,10 +97,18 @@ def dimension_of(texture: Texture) -> str:
     return texture.dimension
 
 
-def check_readable_as(sample_type: str, image: HostImage) -> None:
-    words, dtypes = _READABLE_AS[sample_type]
-    if image.dtype not in dtypes:
-        raise Mismatch(f"an image of {_one_of(dtypes)}, since the kernel reads {words}", image.dtype)
+def _check_readable(image: HostImage) -> None:
+    """A shader's texture has its sample type in its name: "f32" for `texture_2d<f32>`."""
+    texture = image.texture
+    sample_type = texture.sample_type or texture.spelling.partition("<")[2].removesuffix(">")
+    if sample_type not in _READABLE_AS:
+        return
+    words, readable = _READABLE_AS[sample_type]
+    if image.dtype not in readable:
+        raise Mismatch(f"an image of {_one_of(readable)}, since the kernel reads {words}", image.dtype)
+    for dtype in texture.access_dtypes:
+        if dtypes.SIZES[dtype] < image.top.itemsize:
+            raise Mismatch(f"an image of {dtype}, since the kernel reads no more bits than that", image.dtype)
 
 
 def is_on_host(value: object) -> bool:

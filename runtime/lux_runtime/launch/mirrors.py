@@ -1,6 +1,7 @@
 """Checks a mirror of a C++ struct: a NumPy record or a ctypes structure, which its caller has laid out by hand.
 
-A mirror may name its fields as it likes. One that has the name of a real field must agree with that field.
+A mirror may name its fields as it likes. One that has the name of a real field must agree with that field, and any
+other with the numbers that lie where it does. Bytes and arrays of unsigned integers are raw memory.
 """
 
 from __future__ import annotations
@@ -9,10 +10,11 @@ import ctypes
 
 from ..interop.view import Mismatch, fields_of
 from ..model import dtypes
-from ..model.signature import BitField, Scalar, Struct, Vector, is_class
+from ..model.signature import BitField, Pointer, Scalar, Struct, Texture, Vector, array_dtypes, is_class, is_empty_class
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any
 
     from ..interop.view import RecordField, RecordFields
@@ -20,15 +22,97 @@ if TYPE_CHECKING:
 
 _BIG_ENDIAN = ">"  # How the dtype of such a field begins.
 _FLOATS = ("float32", "float64")  # Narrower ones are often mirrored as integers, since ctypes has none.
-_CTYPES_FLOATS = {"f": "float32", "d": "float64"}
+_CTYPES_KINDS = {"f": "float", "d": "float", **dict.fromkeys("BHILQ", "uint")}  # Any other is an "int".
 
 
 def check_value(struct: Struct, value: Any) -> None:
     """Raises Mismatch. Bytes have no fields, and pass."""
-    fields = fields_of(value.dtype) if hasattr(value, "dtype") else _ctypes_fields(type(value))
+    fields = _fields_of_value(value)
+    if not fields:
+        return
     for index in range(len(struct.fields)):
-        if fields and (mismatch := difference(struct, index, fields)):
+        if mismatch := difference(struct, index, fields):
             raise mismatch
+    if mismatch := reinterpretation(struct, fields):
+        raise mismatch
+
+
+def _fields_of_value(value: Any) -> RecordFields:
+    """A plain number or array counts as one field, with no name."""
+    if hasattr(value, "dtype"):
+        return fields_of(value.dtype) or (("", 0, dtypes.name_of(value.dtype), value.nbytes, ()),)
+    if type(value).__module__ == "ctypes" or isinstance(value, ctypes.Array):
+        return (_ctypes_field("", 0, type(value)),)
+    return _ctypes_fields(type(value))
+
+
+class _Number:
+    """One number of a real struct. With no dtype, it is something that any bytes may fill."""
+
+    def __init__(self, path: str, offset: int, size: int, dtype: str | None) -> None:
+        self.path = path  # The elements of an array share it.
+        self.offset = offset
+        self.size = size
+        self.dtype = dtype
+
+
+def reinterpretation(type_: Type, mirror: RecordFields) -> Mismatch | None:
+    """Return the first place where the kernel would read a mirror's number as another type, whatever its name."""
+    by_byte: dict[int, list[_Number]] = {}
+    for number in _real_numbers(type_, "", 0):
+        for byte in range(number.offset, number.offset + number.size):
+            by_byte.setdefault(byte, []).append(number)
+    for offset, dtype in _mirrored_numbers(mirror, 0):
+        size = dtypes.SIZES.get(dtype, 1)
+        under = [number for byte in range(offset, offset + size) for number in by_byte.get(byte, ())]
+        is_within_one_field = len({number.path for number in under}) == 1
+        if under and not any(_takes(number, offset, dtype, is_within_one_field) for number in under):
+            real = under[0]
+            return Mismatch(f"{real.dtype} at byte {real.offset}", f"{dtype} at byte {offset}", real.path)
+    return None
+
+
+def _takes(real: _Number, offset: int, dtype: str, is_within_one_field: bool) -> bool:
+    """An integer may have the other sign, stand for a narrow float, or hold padding or several elements too."""
+    if real.dtype is None:
+        return True
+    if offset != real.offset or dtype.startswith(_BIG_ENDIAN):
+        return False
+    if "float" in dtype or real.dtype in _FLOATS:
+        return dtype == real.dtype
+    size = dtypes.SIZES[dtype]
+    return size == real.size or (size > real.size and is_within_one_field)
+
+
+def _real_numbers(type_: Type, path: str, offset: int) -> Iterator[_Number]:
+    if isinstance(type_, Vector) and type_.element.size > 1:
+        for index in range(type_.count):
+            yield from _real_numbers(type_.element, path, offset + index * type_.stride)
+    elif isinstance(type_, Struct) and type_.fields and type_.name not in dtypes.FLOAT_CLASSES:
+        for field in type_.fields:
+            yield from _real_numbers(field.type, f"{path}.{field.name}", offset + field.offset)
+    elif not is_empty_class(type_):
+        has_numbers = isinstance(type_, (Scalar, Pointer, Texture)) or is_class(type_)
+        dtype = next(iter(array_dtypes(type_)), "") if has_numbers else ""
+        dtype = dtypes.PARTS.get(dtype, dtype)
+        if dtype not in dtypes.SIZES:
+            yield _Number(path, offset, type_.size, None)
+            return
+        for start in range(offset, offset + type_.size, dtypes.SIZES[dtype]):
+            yield _Number(path, start, dtypes.SIZES[dtype], dtype)
+
+
+def _mirrored_numbers(mirror: RecordFields, start: int) -> Iterator[tuple[int, str]]:
+    """Yield the offset and the dtype of each. Of an array of records, the first stands for all."""
+    for _, offset, dtype, size, members in mirror:
+        yield from _mirrored_numbers(members, start + offset)
+        lane_dtype = dtypes.PARTS.get(dtype, dtype)
+        lane_size = dtypes.SIZES.get(lane_dtype, 1)
+        is_raw_memory = lane_size == 1 or (dtype.startswith("uint") and size > lane_size)
+        if dtype.startswith(_BIG_ENDIAN):
+            yield start + offset, dtype
+        elif not is_raw_memory:
+            yield from ((start + offset + at, lane_dtype) for at in range(0, size, lane_size))
 
 
 def difference(struct: Struct, index: int, mirror: RecordFields) -> Mismatch | None:
@@ -99,7 +183,7 @@ def _ctypes_field(name: str, offset: int, type_: Any) -> RecordField:
     if members:
         dtype = dtypes.RECORDS
     else:
-        dtype = _CTYPES_FLOATS.get(getattr(element, "_type_", ""), f"int{8 * ctypes.sizeof(element)}")
+        dtype = _CTYPES_KINDS.get(getattr(element, "_type_", ""), "int") + str(8 * ctypes.sizeof(element))
     if getattr(element, "__ctype_le__", element) is not element and ctypes.sizeof(element) > 1:
         dtype = _BIG_ENDIAN + dtype
     return name, offset, dtype, ctypes.sizeof(type_), members

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 ADDRESS_BYTES = 8
 _SLOT_ALIGNMENT = 8
-ABOUT_ELEMENTS = ("dtype", "fields", "number_dtype", "record_bytes", "row_length")
+ABOUT_ELEMENTS = ("dtype", "fields", "last_axis_bytes", "number_dtype", "record_bytes", "row_length")
 DEFAULT_BLOCKS = ((256, 1, 1), (16, 16, 1), (8, 8, 4))
 
 

@@ -7,7 +7,7 @@ import struct
 from ..interop import host
 from ..interop.view import Mismatch, describe
 from ..model import dtypes
-from ..model.signature import BitField, Scalar, Struct, Vector, is_class
+from ..model.signature import BitField, Opaque, Scalar, Struct, Vector, is_class
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,12 +22,16 @@ _BFLOAT16_MIN_EXPONENT = -133  # Of the smallest subnormal.
 
 def pack(type_: Type, value: Any) -> bytes:
     if isinstance(type_, Scalar):
-        return _pack_bits_of(type_.size, value) if type_.takes_either_sign else _pack_scalar(type_.dtype, value)
+        return _pack_enum(type_.size, value) if type_.has_unknown_sign else _pack_scalar(type_.dtype, value)
     if isinstance(type_, Vector):
         return _pack_vector(type_, value)
     raw = _raw_bytes(value)
     if isinstance(type_, Struct) and is_class(type_):
         return _laid_out(type_, value, raw)
+    if isinstance(type_, Struct) and type_.takes_only_bytes and (raw is None or not _is_bytes(value)):
+        raise Mismatch("bytes, as `bytes(value)` gives, since the compiler does not tell its fields", describe(value))
+    if isinstance(type_, Opaque) and type_.holds_no_float and isinstance(_as_number(value), float):
+        raise Mismatch(f"an integer such as numpy.int{8 * type_.size}(1), since the PTX declares one", describe(value))
     # Bytes and ctypes structures come laid out. A NumPy record is packed by its fields' names, where those are known.
     is_laid_out = raw is not None and not hasattr(value, "dtype")
     if isinstance(type_, Struct) and type_.is_rearranged and is_laid_out:
@@ -48,12 +52,35 @@ def pack_bits(bit_field: BitField, value: Any) -> bytes:
     return (number % (1 << bit_field.width) << bit_field.first_bit).to_bytes(bit_field.size, "little")
 
 
+def unpack(type_: Scalar | BitField, data: bytes) -> Any:
+    """Return the Python number that these bytes hold."""
+    number = int.from_bytes(data, "little")
+    if not number:
+        return 0
+    if "float" in type_.dtype or type_.dtype in dtypes.PARTS:
+        import numpy
+
+        return numpy.frombuffer(data, dtypes.to_numpy(type_.dtype)).item()
+    width = 8 * type_.size
+    if isinstance(type_, BitField):
+        number, width = number >> type_.first_bit, type_.width
+    if type_.dtype == "bool":
+        return bool(number & 1)
+    low, _ = dtypes.integer_range(type_.dtype, width)
+    return (number - low) % (1 << width) + low
+
+
 def struct_code(type_: Type, value: Any) -> str | None:
-    """A code of the struct module, if for all values of this one's class `pack` is `struct.pack` and no more."""
+    """A code of the struct module, if for all values of this one's class `pack` is `struct.pack` and no more.
+
+    An `int` for an enum of unknown sign must also be at most `enum_limit`, and not negative.
+    """
+    is_numpy_scalar = type(value).__module__ == "numpy" and not host.is_array(value)
+    if isinstance(type_, Opaque) and is_numpy_scalar and value.dtype.kind in "iu" and value.itemsize == type_.size:
+        return dtypes.STRUCT_CODES[dtypes.name_of(value.dtype)]
     if not isinstance(type_, Scalar) or type_.dtype == "bfloat16" or type_.dtype not in dtypes.STRUCT_CODES:
         return None
     python_class = bool if type_.dtype == "bool" else float if "float" in type_.dtype else int
-    is_numpy_scalar = type(value).__module__ == "numpy" and not host.is_array(value)
     if type(value) is python_class or (is_numpy_scalar and dtypes.name_of(value.dtype) == type_.dtype):
         return dtypes.STRUCT_CODES[type_.dtype]
     return None
@@ -70,6 +97,12 @@ def _raw_bytes(value: Any) -> bytes | None:
         return bytes(memoryview(value))
     except TypeError:
         return None
+
+
+def _is_bytes(value: Any) -> bool:
+    if hasattr(value, "dtype"):
+        return bool(value.dtype == "uint8")
+    return isinstance(value, (bytes, bytearray, memoryview))
 
 
 def _laid_out(struct_type: Struct, value: Any, raw: bytes | None) -> bytes:
@@ -153,9 +186,22 @@ def _pack_scalar(dtype: str, value: Any) -> bytes:
         raise _out_of_range(*dtypes.integer_range(dtype), value) from None
 
 
-def _pack_bits_of(size: int, value: Any) -> bytes:
-    count = 1 << 8 * size
-    return (_integer_within(-count // 2, count - 1, value) % count).to_bytes(size, "little")
+def enum_limit(size: int) -> int:
+    """Return the largest integer of this many bytes that is the same with either sign."""
+    return (1 << 8 * size - 1) - 1
+
+
+def _pack_enum(size: int, value: Any) -> bytes:
+    """Pack an enum whose sign is not known. A NumPy integer of its size says which sign the caller means."""
+    number = _as_number(value)
+    if not isinstance(number, int):
+        raise _out_of_range(0, enum_limit(size), value)
+    states_its_sign = _is_from_numpy(value) and value.itemsize == size
+    if not (states_its_sign or 0 <= number <= enum_limit(size)):
+        typed = f"numpy.{'int' if number < 0 else 'uint'}{8 * size}({number})"
+        need = f"an integer from 0 to {enum_limit(size)}, or {typed}, since no enumerator shows whether it is signed"
+        raise Mismatch(need, describe(number))
+    return number.to_bytes(size, "little", signed=number < 0)
 
 
 def _integer_within(low: int, high: int, value: Any) -> int:

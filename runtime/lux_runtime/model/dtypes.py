@@ -37,6 +37,14 @@ PARTS = {"complex64": "float32", "complex128": "float64"}  # The dtype of a comp
 STRUCT_CODES = dict(zip(SIZES, "eHfdbhiqBHIQ?", strict=False))
 WIDE_INTEGERS = ("int128", "uint128")  # A scalar can have these, and no array.
 RECORDS = "struct"  # The dtype of an array of records.
+# By their last names, the C++ classes of libraries that hold floats as their bits.
+FLOAT_CLASSES = {
+    **dict.fromkeys(("half_t", "half", "float16", "float16_t", "__half_raw", "__half2_raw"), "float16"),
+    **dict.fromkeys(("bfloat16_t", "bfloat16", "__nv_bfloat16_raw", "__nv_bfloat162_raw"), "bfloat16"),
+    **dict.fromkeys(("float_e4m3_t", "__nv_fp8x2_e4m3", "__nv_fp8x4_e4m3"), "float8_e4m3fn"),
+    **dict.fromkeys(("float_e5m2_t", "__nv_fp8x2_e5m2", "__nv_fp8x4_e5m2"), "float8_e5m2"),
+    "tfloat32_t": "float32",
+}
 _BY_NUMPY_KIND = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
 
 

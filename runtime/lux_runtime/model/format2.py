@@ -107,6 +107,7 @@ class _Reader:
     def type(self, index: int) -> Type:
         if index not in self.types:
             fields = dict(self.description["types"][index])
+            fields.pop("takes_either_sign", None)  # Format 2 has it for every enum in a struct.
             if "element" in fields:
                 fields["element"] = self.type(fields["element"])
             if "fields" in fields:

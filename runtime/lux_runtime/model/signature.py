@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from . import dtypes
 from .record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
+
+UNKNOWN_BYTE = "??"  # In `Struct.default`.
 
 
 class Type(Record, kw_only=True):
@@ -46,7 +49,7 @@ class Field(Record):
 
 class Scalar(Type, kw_only=True):
     dtype: str
-    takes_either_sign: bool = False  # For an enum of which only the size is known.
+    has_unknown_sign: bool = False  # For an enum whose enumerators do not show it. Then `dtype` is the likeliest.
 
 
 class Vector(Type, kw_only=True):
@@ -62,6 +65,9 @@ class Struct(Type, kw_only=True):
     dtype: str | None = None  # If all of its numbers have one.
     name: str = ""  # That of a C++ class whose fields are known, though it may have none. A union's fields overlap.
     is_rearranged: bool = False  # Whether its layout is not its source's. Then no caller can lay it out.
+    takes_only_bytes: bool = False  # For a C++ class whose fields the compiler could not tell.
+    # For a C++ class that is a parameter: the bytes of `T{}` in hexadecimal, less the zeros at their end.
+    default: str = ""
 
 
 class BitField(Type, kw_only=True):
@@ -109,7 +115,8 @@ class Texture(Type, kw_only=True):
     # A shader's texture needs none of them, since its spelling tells.
     dimension: str = ""  # In WGSL's words, such as "3d" or "2d_array". "linear" is for `tex1Dfetch`.
     sample_type: str = ""  # What a read of a texture gives: "f32", "i32" or "u32".
-    access_bytes: int = 0  # The size of each read and write of a surface.
+    access_bytes: int = 0  # The size of the largest read or write of a surface.
+    access_dtypes: tuple[str, ...] = ()  # Of each `T` in `tex2D<T>` and its kin. Not known for a read of floats.
     is_gathered: bool = False
     is_unused: bool = False
 
@@ -122,6 +129,7 @@ class Opaque(Type, kw_only=True):
     """A type of which at most the size is known. As a parameter, it may be a value or a pointer."""
 
     writable: bool = False
+    holds_no_float: bool = False  # PTX shows that it is an integer or an address.
 
 
 TYPES: dict[str, type[Type]] = {cls.kind(): cls for cls in Type.__subclasses__()}
@@ -129,9 +137,44 @@ TYPES: dict[str, type[Type]] = {cls.kind(): cls for cls in Type.__subclasses__()
 
 def dtype_in(type_: Type) -> str | None:
     """The dtype of the numbers that a type holds or points to, if they have just one."""
+    if isinstance(type_, (Pointer, Strided)) and isinstance(type_.element, Struct):
+        is_only_named = not type_.element.size and type_.element.spelling in dtypes.FLOAT_CLASSES
+        if is_class(type_.element) or is_only_named:
+            return next(iter(array_dtypes(type_.element)), None)
     while isinstance(type_, (Pointer, Strided, Vector)):
         type_ = type_.element
     return type_.dtype if isinstance(type_, (Scalar, BitField, Struct)) else None
+
+
+def array_dtypes(type_: Type) -> list[str]:
+    """Return the dtypes of the plain arrays that hold values of a C++ type with no bytes reinterpreted.
+
+    Floats come first. A struct of several kinds of number has none, and a union has those of each member.
+    """
+    if isinstance(type_, Vector):
+        return array_dtypes(type_.element)
+    if isinstance(type_, (Scalar, BitField)):
+        return [type_.dtype, dtypes.PARTS[type_.dtype]] if type_.dtype in dtypes.PARTS else [type_.dtype]
+    if isinstance(type_, (Pointer, Texture)):
+        return ["int64", "uint64"]
+    if not isinstance(type_, Struct):
+        return []
+    fields = [field for field in type_.fields if not is_empty_class(field.type)]
+    choices = [_dtypes_at(field, fields) for field in fields]
+    common = set.intersection(*choices) & dtypes.SIZES.keys() if choices else set()
+    held = sorted(common, key=lambda dtype: (dtype not in dtypes.PARTS, "float" not in dtype, dtype))
+    as_floats = dtypes.FLOAT_CLASSES.get(type_.name or type_.spelling)
+    holds_bits = not fields or any("int" in dtype for dtype in held)
+    return [as_floats, *held] if as_floats and holds_bits else held
+
+
+def _dtypes_at(field: Field, fields: list[Field]) -> set[str]:
+    """Return the `array_dtypes` of a field, and of the other members of its union."""
+    found = set()
+    for other in fields:
+        if other.offset < field.offset + field.type.size and field.offset < other.offset + other.type.size:
+            found.update(array_dtypes(other.type))
+    return found
 
 
 def is_writable(type_: Type) -> bool:
@@ -142,6 +185,10 @@ def is_writable(type_: Type) -> bool:
 def is_class(type_: Type) -> bool:
     """Whether it is a C++ class whose fields are known."""
     return isinstance(type_, Struct) and bool(type_.name)
+
+
+def is_empty_class(type_: Type) -> bool:
+    return isinstance(type_, Struct) and bool(type_.name) and not type_.fields
 
 
 def is_value(type_: Type) -> bool:

@@ -49,7 +49,7 @@ def _what_is_certain(parameter: Field, builds: list[Build], unbuilt: dict[str, o
     """`builds` agree with the variant on every axis but those in `unbuilt`."""
     type_ = parameter.type
     if isinstance(type_, Texture):
-        return type_.replace(dimension="")
+        return type_.replace(spelling=type_.spelling.partition("<")[0], dimension="", sample_type="", access_dtypes=())
     if isinstance(type_, Sampler):
         return type_
     dtype = dtype_in(type_)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import ctypes
+import struct
 from functools import partial
 
 from ...interop import cuda_arrays, resident
 from ...interop.view import SAME_FOR_ONE_DTYPE, ArrayView, unwrapped
 from ...launch.checked import check_argument
 from ...launch.fast_source import LaunchWriter, NoFastPath
-from ...launch.values import struct_code
+from ...launch.values import enum_limit, struct_code
 from ...model import dtypes
-from ...model.signature import BitField, Strided, is_class
+from ...model.signature import BitField, Scalar, Strided, is_class
 from . import driver
 
 TYPE_CHECKING = False
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ...interop.view import FastReader
+    from ...launch.checked import Launch
     from ...launch.composites import Part
     from ...launch.fast_source import Attributes
     from ...launch.plan import Slot
@@ -26,20 +28,40 @@ if TYPE_CHECKING:
 
 
 class ArgumentWriter(LaunchWriter):
-    def __init__(self, program: Program, is_empty: bool) -> None:
+    def __init__(self, program: Program, sample: Launch) -> None:
         super().__init__()
         self.reader = program.reader
         self.ordinal: int = program.device.native
-        self.is_empty = is_empty
+        self.is_empty = sample.options.is_empty
         self.current_streams: dict[object, str] = {}  # An expression for each library among the arrays.
         self.has_device_arrays = False
         self._values: list[tuple[int, str, str]] = []
         self._arrays: dict[str, Attributes] = {}  # Those that have been read, by their variables.
         self._shared_bytes: dict[int, list[str]] = {}  # By offset, what each bit-field adds to that byte.
+        # The parameter block, with just the defaults of the fields that calls like the sample leave out.
+        self._defaults = bytearray(program.plan.parameter_bytes)
+        for slot, value in zip(program.plan.slots, sample.values, strict=True):
+            defaults = getattr(value, "defaults", b"")
+            self._defaults[slot.offset : slot.offset + len(defaults)] = defaults
 
     def values(self) -> list[tuple[int, str, str]]:
         """Each with its offset and its code of the struct module. Whatever has none is zero."""
-        return self._values + [(offset, "B", " | ".join(bits)) for offset, bits in self._shared_bytes.items()]
+        values = list(self._values)
+        for offset, bits in self._shared_bytes.items():
+            default = [str(self._defaults[offset])] if self._defaults[offset] else []
+            values.append((offset, "B", " | ".join(bits + default)))
+        return values + self._defaults_between(values)
+
+    def _defaults_between(self, values: list[tuple[int, str, str]]) -> list[tuple[int, str, str]]:
+        """Return one constant for each gap between the values that is not all zeros."""
+        taken = sorted((offset, offset + struct.calcsize(f"<{code}")) for offset, code, _ in values)
+        starts = [0, *(end for _, end in taken)]
+        ends = [*(start for start, _ in taken), len(self._defaults)]
+        constants = []
+        for start, end in zip(starts, ends, strict=True):
+            if gap := bytes(self._defaults[start:end]).rstrip(b"\0"):
+                constants.append((start, f"{len(gap)}s", repr(gap)))
+        return constants
 
     def write_argument(self, name: str, slot: Slot, offset: int, argument: Any) -> None:
         """`name` is the variable that holds an argument, or a part of one, which is like `argument`."""
@@ -61,7 +83,7 @@ class ArgumentWriter(LaunchWriter):
             raise NoFastPath
 
     def write_number(self, expression: str, slot: Slot, offset: int, number: Any) -> None:
-        if type(number) is int and (code := struct_code(slot.parameter.type, number)):
+        if type(number) is int and not _has_unknown_sign(slot) and (code := struct_code(slot.parameter.type, number)):
             self._values.append((offset, code, expression))  # Nothing but an integer can be packed so.
         else:
             self.write_argument(self.variable(expression), slot, offset, number)
@@ -70,12 +92,17 @@ class ArgumentWriter(LaunchWriter):
         type_ = slot.parameter.type
         self.require_class(name, type(argument))
         if code := struct_code(type_, argument):
+            if _has_unknown_sign(slot) and type(argument) is int:
+                self.conditions += [f"{name} >= 0", f"{name} <= {enum_limit(slot.size)}"]
             self._values.append((offset, code, name))
             return
         if is_class(type_) and isinstance(argument, ctypes.Structure):  # Its class tells its layout.
             packed = f"bytes({name})"
         elif is_class(type_) and type(argument).__name__ == "void":  # A NumPy record's dtype tells its layout.
             self.conditions.append(f"{name}.dtype == {self.constant(argument.dtype)}")
+            packed = f"{name}.tobytes()"
+        elif is_class(type_) and type(argument).__name__ == "ndarray":
+            self.conditions += [f"{name}.dtype == {self.constant(argument.dtype)}", f"{name}.nbytes == {slot.size}"]
             packed = f"{name}.tobytes()"
         else:
             packed = f"{self.constant(partial(check_argument, self.reader, slot))}({name})"
@@ -124,6 +151,7 @@ class ArgumentWriter(LaunchWriter):
         attributes: Attributes = {key: expression.format(**words) for key, expression in reader.attributes.items()}
         if not is_new:
             self.conditions.append(reader.guard.format(**words))
+        shape = attributes["shape"]
         attributes = self.read_attributes(name, reader, attributes, array, view)
         assigned = f"({address} := {attributes['address']})"
         if is_new:
@@ -132,6 +160,7 @@ class ArgumentWriter(LaunchWriter):
             self.conditions.append(reader.address_guard.format(address=assigned, **words))
         attributes |= dict.fromkeys(SAME_FOR_ONE_DTYPE)
         attributes["address"] = address
+        attributes["last_axis_bytes"] = None if view.last_axis_bytes is None else f"{shape}[-1] * {view.itemsize}"
         if is_new or driver.device_count() == 1:
             attributes["device"] = None
         if view.stream and view.stream.is_default:
@@ -160,6 +189,10 @@ class ArgumentWriter(LaunchWriter):
             self._values += [(offset + at, code, value) for at, value in zip(offsets, values, strict=False)]
         if type_.rank_at is not None:
             self._values.append((offset + type_.rank_at, "i", str(view.rank)))
+
+
+def _has_unknown_sign(slot: Slot) -> bool:
+    return isinstance(slot.parameter.type, Scalar) and slot.parameter.type.has_unknown_sign
 
 
 def _layout_attributes(sizes: list[str], strides: list[str]) -> Attributes:

@@ -87,7 +87,7 @@ class CudaWriter(ArgumentWriter):
     """Adds the launch options and the environment to what the arguments need."""
 
     def __init__(self, program: Program, function: Function, sample: Launch) -> None:
-        super().__init__(program, sample.options.is_empty)
+        super().__init__(program, sample)
         self.program = program
         self.sample = sample
         self._function = function

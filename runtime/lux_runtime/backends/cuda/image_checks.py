@@ -3,57 +3,64 @@
 from __future__ import annotations
 
 from ...interop.view import Mismatch
-from ...launch.images import check_readable_as
+from ...model import dtypes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ...launch.images import HostImage
 
-# The others can be read as integers or as normalised floats.
-_READ_IN_ONE_WAY = ("float16", "float32", "int32", "uint32")
 _ACCESSES = {"linear": "tex1Dfetch", "1d_array": "1-D layers", "cube": "a cube map", "cube_array": "cube map layers"}
+_HOW_TO_SAY = (
+    "to say how the kernel samples it, since its code does not show that. If its coordinates count texels, pass "
+    'lux.texture(image, normalized=False, filter="nearest"); if they run from 0 to 1, normalized=True; and to '
+    'interpolate, filter="linear"'
+)
 
 
 def check_fits(image: HostImage) -> None:
     if image.texture.is_unused:
         return
-    _check_dimension(image)
+    _check_use(image)
     if image.is_surface:
         _check_access_size(image)
+        _check_access_type(image)
     else:
-        _check_sample_type(image)
+        _check_sampling(image)
 
 
-def _is_2d_and_32_bit(image: HostImage) -> bool:
-    return image.dimension == "2d" and image.top.itemsize == 4
-
-
-def _check_dimension(image: HostImage) -> None:
-    dimension = image.texture.dimension
+def _check_use(image: HostImage) -> None:
+    texture = image.texture
     own_object = f"a {'surface' if image.is_surface else 'texture'} object of cuda.core or CuPy"
-    if dimension and dimension != image.dimension:
-        raise Mismatch(f"{own_object}, since the kernel uses {_ACCESSES.get(dimension, dimension)}", str(image))
-    if not dimension and not _is_2d_and_32_bit(image):
-        reason = "the kernel's code does not show which dimension it has"
-        raise Mismatch(f"a 2-D image of float32, int32 or uint32, or {own_object}, since {reason}", str(image))
-
-
-def _check_sample_type(image: HostImage) -> None:
-    if image.texture.sample_type in ("i32", "u32") and image.dtype in ("int32", "uint32"):
-        return  # The kernel gets the same bits either way.
-    if image.texture.sample_type:
-        check_readable_as(image.texture.sample_type, image)
-    elif image.dtype not in _READ_IN_ONE_WAY:
-        need = "an image of float16, float32, int32 or uint32, or a texture object of cuda.core or CuPy"
+    if not texture.dimension:
+        raise Mismatch(f"{own_object}, since the kernel's code does not show which dimension it has", str(image))
+    if texture.dimension != image.dimension:
+        access = _ACCESSES.get(texture.dimension, texture.dimension)
+        raise Mismatch(f"{own_object}, since the kernel uses {access}", str(image))
+    if not image.is_surface and not texture.sample_type:
         reason = "the kernel's code does not show whether it reads floats or integers"
-        raise Mismatch(f"{need}, since {reason}", image.dtype)
+        raise Mismatch(f"{own_object}, since {reason}", str(image))
+
+
+def _check_sampling(image: HostImage) -> None:
+    if image.sampling is None:
+        raise Mismatch(_HOW_TO_SAY, str(image))
+    if image.sampling.filter == "linear" and image.texture.sample_type != "f32":
+        raise Mismatch('filter="nearest", since the kernel reads integers', 'filter="linear"')
 
 
 def _check_access_size(image: HostImage) -> None:
-    """A surface has no type but its size. A kernel may take a texel whole, or a channel at a time."""
-    if _is_2d_and_32_bit(image):
-        return  # Released programs may use these as plain memory.
+    """A kernel may take a texel whole, or a channel at a time."""
     access_bytes = image.texture.access_bytes
     if access_bytes and access_bytes not in (image.texel_bytes, image.top.itemsize):
         need = f"texels of {access_bytes} bytes, which is what the kernel reads or writes at a time"
         raise Mismatch(need, f"texels of {image.texel_bytes}, in {image}")
+
+
+def _check_access_type(image: HostImage) -> None:
+    """A surface converts nothing. Bytes, halves and packed channels all have to go as integers."""
+    for dtype in image.texture.access_dtypes:
+        has_the_same_size = dtypes.SIZES[dtype] == image.top.itemsize
+        differs_in_sign = has_the_same_size and image.dtype in ("int16", "uint16", "int32", "uint32")
+        if dtype != image.dtype and (differs_in_sign or "float32" in (dtype, image.dtype)):
+            need = f"an image of {dtype}, which is what the kernel reads or writes"
+            raise Mismatch(need, f"{image.dtype}. For its bits, pass a view of it")

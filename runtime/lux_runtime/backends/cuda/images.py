@@ -23,6 +23,8 @@ _ARRAY_FORMATS = {
     "float16": "HALF",
     "float32": "FLOAT",
 }
+_FILTERS = {"nearest": "POINT", "linear": "LINEAR"}
+_ADDRESS_MODES = {"clamp-to-edge": "CLAMP", "clamp-to-border": "BORDER", "repeat": "WRAP", "mirror-repeat": "MIRROR"}
 
 
 def upload(image: HostImage, cleanup: ExitStack) -> tuple[int, Any]:
@@ -39,14 +41,17 @@ def upload(image: HostImage, cleanup: ExitStack) -> tuple[int, Any]:
     call("cuStreamSynchronize", 0)  # The copies may still be under way, and the launch may go to another stream.
 
     resource = api.CUDA_RESOURCE_DESC()
-    if image.is_surface:
+    counts_texels = image.sampling is not None and not image.sampling.normalized  # A chain of levels cannot.
+    if image.is_surface or counts_texels:
         resource.resType = api.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
         resource.res.array.hArray = arrays[0]
-        handle = call("cuSurfObjectCreate", resource)
-        cleanup.callback(api.cuSurfObjectDestroy, handle)
     else:
         resource.resType = api.CUresourcetype.CU_RESOURCE_TYPE_MIPMAPPED_ARRAY
         resource.res.mipmap.hMipmappedArray = chain
+    if image.is_surface:
+        handle = call("cuSurfObjectCreate", resource)
+        cleanup.callback(api.cuSurfObjectDestroy, handle)
+    else:
         handle = call("cuTexObjectCreate", resource, _sampling(image), None)
         cleanup.callback(api.cuTexObjectDestroy, handle)
     return int(handle), arrays[0]
@@ -94,16 +99,20 @@ def _copy(image: HostImage, level: Any, array: Any, host_side: str, device_side:
 
 
 def _sampling(image: HostImage) -> Any:
-    """Normalised coordinates and clamped edges. Floats are filtered linearly, and integers cannot be."""
     api = driver.api()
     sampling = api.CUDA_TEXTURE_DESC()
-    sampling.addressMode = [api.CUaddress_mode.CU_TR_ADDRESS_MODE_CLAMP] * 3
     sampling.maxMipmapLevelClamp = float(len(image.levels) - 1)
-    reads_floats = image.texture.sample_type == "f32" or image.dtype.startswith("float")
-    if reads_floats:
-        sampling.filterMode = sampling.mipmapFilterMode = api.CUfilter_mode.CU_TR_FILTER_MODE_LINEAR
-        sampling.flags = api.CU_TRSF_NORMALIZED_COORDINATES
-    else:
-        sampling.filterMode = sampling.mipmapFilterMode = api.CUfilter_mode.CU_TR_FILTER_MODE_POINT
+    if image.sampling is None or image.texture.is_unused:  # Any settings will do that every format takes.
         sampling.flags = api.CU_TRSF_NORMALIZED_COORDINATES | api.CU_TRSF_READ_AS_INTEGER
+        return sampling
+    address_mode = getattr(api.CUaddress_mode, f"CU_TR_ADDRESS_MODE_{_ADDRESS_MODES[image.sampling.address_mode]}")
+    sampling.addressMode = [address_mode] * 3
+    filter_mode = getattr(api.CUfilter_mode, f"CU_TR_FILTER_MODE_{_FILTERS[image.sampling.filter]}")
+    sampling.filterMode = sampling.mipmapFilterMode = filter_mode
+    flags = 0
+    if image.sampling.normalized:
+        flags |= api.CU_TRSF_NORMALIZED_COORDINATES
+    if image.texture.sample_type in ("i32", "u32"):
+        flags |= api.CU_TRSF_READ_AS_INTEGER
+    sampling.flags = flags
     return sampling

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ...interop.view import Mismatch
-from ...launch.images import check_readable_as, dimension_of
+from ...launch.images import dimension_of
 from .pipeline import texel_type
 
 TYPE_CHECKING = False
@@ -37,8 +37,6 @@ def check_fits(image: HostImage, device: Any) -> None:
         raise Mismatch("a wgpu texture, since no NumPy image has that type", str(image))
     if image.is_surface:
         _check_storage_format(image)
-    else:
-        check_readable_as(texel_type(image.texture), image)
     if image.dimension == "1d" and len(image.levels) > 1:
         raise Mismatch("one level, since a 1-D texture has no more on WebGPU", f"{len(image.levels)}")
     _check_features(image, device)

@@ -30,6 +30,17 @@ def class_type(entry: Entry | None, mangled: str, is_pointed_to: bool) -> Type:
     return _Reader(pointers_followed=int(is_pointed_to)).class_(entry, mangled)
 
 
+def class_names(entry: Entry | None) -> Iterator[str]:
+    """Yield the last name of a class, of its bases, and of each class that it holds by value."""
+    entry = _real(entry)
+    if entry and entry.tag == Tag.ARRAY:
+        yield from class_names(entry.type)
+    elif entry and entry.tag in _CLASSES:
+        yield _last_name(entry)
+        for member in _members(entry):
+            yield from class_names(member.type)
+
+
 def _aliases(entry: Entry | None) -> Iterator[Entry]:
     """The typedefs and qualifiers through which an entry leads to its real type."""
     while entry and entry.tag in _ALIASES:
@@ -108,8 +119,10 @@ class _Reader:
     def class_(self, entry: Entry, mangled: str = "") -> Type:
         name = _last_name(entry) or "struct"
         unread = Struct(spelling=name, size=entry.byte_size)
-        if self._pointers_followed > 1 or not entry.byte_size or _has_virtual_parts(entry) or _has_long_double(entry):
+        if self._pointers_followed > 1 or not entry.byte_size:
             return unread
+        if _has_virtual_parts(entry) or _has_long_double(entry):
+            return unread.replace(takes_only_bytes=True)
         fields = _told_apart(list(self._fields(entry)))
         if any(field.offset < 0 or field.offset + field.type.size > entry.byte_size for field in fields):
             raise Unreadable(f"a field of {name} lies outside it")
@@ -241,10 +254,11 @@ def _number(entry: Entry) -> Type:
 
 
 def _enumeration(entry: Entry, prefers_int: bool = True) -> Type:
-    """DWARF does not say whether it is signed. Its dtype is the likeliest, and it takes values of either sign."""
-    size = entry.byte_size
+    """DWARF does not say whether it is signed. Its enumerators may show that, and else its dtype is the likeliest."""
+    size, name = entry.byte_size, _last_name(entry) or "enum"
     values = [each.attributes[Attribute.CONSTANT] for each in entry.with_tag(Tag.ENUMERATOR)]
     is_plain_int = prefers_int and size == 4 and max(values, default=0) < 2**31
     is_signed = is_plain_int or min(values, default=0) < 0
     dtype = f"{'int' if is_signed else 'uint'}{8 * size}"
-    return Scalar(dtype=dtype, spelling=_last_name(entry) or "enum", size=size, align=size, takes_either_sign=True)
+    fits_either_sign = all(0 <= value < 2 ** (8 * size - 1) for value in values) and name != "byte"
+    return Scalar(dtype=dtype, spelling=name, size=size, align=size, has_unknown_sign=fits_either_sign)

@@ -5,29 +5,43 @@ A `cudaTextureObject_t` tells neither its dimension nor whether it is read as fl
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import cache, partial
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from ...model.signature import Signature, Struct, Texture, Type, Vector
 from .. import ptx as ptx_reader
-from .image_uses import HANDLE_BYTES, Bytes, KernelUses
+from .dwarf import Unreadable
+from .image_uses import HANDLE_BYTES, Bytes, KernelUses, access_dtypes
+from .layouts import OPTIMIZE, RUN_HASH, Compilation
 
-_Fact = TypeVar("_Fact")
-
-
-def with_uses(signatures: Sequence[Signature], ptx: str) -> tuple[Signature, ...]:
-    functions = cache(partial(ptx_reader.functions, ptx))  # Most files have no texture, and are spared the reading.
-    return tuple(_signature(signature, functions) for signature in signatures)
+_OPTIONS = ("-lineinfo", OPTIMIZE)  # No handle can be followed through code that is not optimized.
 
 
-def _signature(signature: Signature, functions: Callable[[], dict[str, ptx_reader.Function]]) -> Signature:
-    if not any(_holds_a_handle(parameter.type) for parameter in signature.parameters):
+def with_uses(signatures: Sequence[Signature], ptx: str, compilation: Compilation) -> tuple[Signature, ...]:
+    """The PTX tells all about a texture that is read as floats. Any other handle takes a run with line information."""
+    if not any(_handles_of(signatures)):
+        return tuple(signatures)
+    completed = _as_shown_in(ptx, signatures)
+    used = [handle for handle in _handles_of(completed) if not handle.is_unused]
+    if compilation.request.is_survey or all(handle.dimension and handle.sample_type == "f32" for handle in used):
+        return completed
+    with suppress(Unreadable):
+        return _as_shown_in(compilation.extra_run(compilation.probes, _OPTIONS), signatures)
+    return completed
+
+
+def _as_shown_in(ptx: str, signatures: Sequence[Signature]) -> tuple[Signature, ...]:
+    ptx = RUN_HASH.sub("", ptx)
+    functions, dtypes = ptx_reader.functions(ptx), access_dtypes(ptx)
+    return tuple(_signature(signature, functions, dtypes) for signature in signatures)
+
+
+def _signature(signature: Signature, functions: dict[str, ptx_reader.Function], dtypes: dict[str, str]) -> Signature:
+    symbol = RUN_HASH.sub("", signature.symbol)
+    kernel = functions.get(symbol)
+    if not any(_handles_of([signature])) or kernel is None or len(kernel.parameter_names) != len(signature.parameters):
         return signature
-    kernel = functions().get(signature.symbol)
-    if kernel is None or len(kernel.parameter_names) != len(signature.parameters):
-        return signature
-    uses = KernelUses(signature.symbol, functions())
+    uses = KernelUses(symbol, functions, dtypes)
     parameters = [
         parameter.replace(type=_type(parameter.type, position, [0], uses))
         for position, parameter in enumerate(signature.parameters)
@@ -35,19 +49,27 @@ def _signature(signature: Signature, functions: Callable[[], dict[str, ptx_reade
     return signature.replace(parameters=tuple(parameters))
 
 
-def _holds_a_handle(type_: Type) -> bool:
+def _handles_of(signatures: Sequence[Signature]) -> Iterator[Texture]:
+    for signature in signatures:
+        for parameter in signature.parameters:
+            yield from _handles_in(parameter.type)
+
+
+def _handles_in(type_: Type) -> Iterator[Texture]:
     if isinstance(type_, Struct):
-        return any(_holds_a_handle(field.type) for field in type_.fields)
-    if isinstance(type_, Vector):
-        return _holds_a_handle(type_.element)
-    return isinstance(type_, Texture)
+        for field in type_.fields:
+            yield from _handles_in(field.type)
+    elif isinstance(type_, Vector):
+        yield from _handles_in(type_.element)
+    elif isinstance(type_, Texture):
+        yield type_
 
 
 def _type(type_: Type, position: int, offsets: list[int], uses: KernelUses) -> Type:
     """The elements of an array share one type, which so lies at several offsets within its parameter."""
     if isinstance(type_, Texture):
         return _texture(type_, [Bytes(position, offset, HANDLE_BYTES) for offset in offsets], uses)
-    if isinstance(type_, Vector) and _holds_a_handle(type_):
+    if isinstance(type_, Vector) and any(_handles_in(type_)):
         of_elements = [offset + index * type_.stride for offset in offsets for index in range(type_.count)]
         return type_.replace(element=_type(type_.element, position, of_elements, uses))
     if isinstance(type_, Struct):
@@ -67,14 +89,15 @@ def _texture(texture: Texture, handles: list[Bytes], uses: KernelUses) -> Textur
     reachable = traced | uses.untraced if escapes else traced
     possible = [use for use in reachable if use.is_surface == texture.is_surface]
     return texture.replace(
-        dimension=_agreed({use.dimension for use in possible}, otherwise=""),
-        sample_type=_agreed({use.sample_type for use in possible}, otherwise=""),
-        access_bytes=_agreed({use.access_bytes for use in possible}, otherwise=0),
+        dimension=_agreed({use.dimension for use in possible}),
+        sample_type=_agreed({use.sample_type for use in possible}),
+        access_bytes=max((use.access_bytes for use in possible), default=0),
+        access_dtypes=tuple(sorted({use.access_dtype for use in possible} - {""})),
         is_gathered=any(use.is_gather for use in possible),
         # `const` on a handle does not keep the kernel from writing through it.
-        writable=texture.writable or any(use.is_write for use in traced),
+        writable=texture.writable or any(use.is_write for use in possible),
     )
 
 
-def _agreed(facts: set[_Fact], otherwise: _Fact) -> _Fact:
-    return next(iter(facts)) if len(facts) == 1 else otherwise
+def _agreed(facts: set[str]) -> str:
+    return next(iter(facts)) if len(facts) == 1 else ""

@@ -11,11 +11,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from ...model.signature import dtype_in
 from ..ptx import Function
+from . import number_types
 
 HANDLE_BYTES = 8
 
-_LINE_DIRECTIVE = re.compile(r"^\s*\.loc\b.*", re.MULTILINE)  # It ends with no semicolon.
+# It ends with no semicolon. With -lineinfo, it has the label of the name of the function that was inlined there.
+_LINE_DIRECTIVE = re.compile(r"^\s*\.loc\b(?:.*function_name\s+(?P<label>[\w$]+))?.*", re.MULTILINE)
+_LABELLED_NAME = re.compile(r"^(?P<label>\$L__info_string\d+):\s*(?P<bytes>(?:\.b8 [\d,]+\s*)+)", re.MULTILINE)
+# The `T` in the symbol of `tex2D<T>` and its kin: the name of a vector, or the letter of a number.
+_TEXEL_TYPE = re.compile(r"\d(?:tex|surf)(?:[123]D|Cubemap)[A-Za-z]*?I(?P<type>\d+[a-z]+\d|[a-z])E")
+_LETTERS = dict(
+    zip("cahstijxyf", "int8 int8 uint8 int16 uint16 int32 uint32 int64 uint64 float32".split(), strict=True)
+)
 _INSTRUCTION = re.compile(
     r"(?:[\s{}]|[\w$]+:|@!?[%\w$]+)*+"  # Scopes, labels and a predicate.
     r"(?P<opcode>[a-z][\w.:]*+)\s*(?P<operands>.*)",
@@ -53,6 +62,7 @@ class Use(NamedTuple):
     access_bytes: int = 0
     is_gather: bool = False
     is_write: bool = False
+    access_dtype: str = ""
 
 
 class Bytes(NamedTuple):
@@ -71,20 +81,33 @@ class _Instruction(NamedTuple):
     opcode: str
     modifiers: list[str]
     operands: list[str]
+    access_dtype: str  # Of the `tex2D<T>` or the like that it lies in.
 
 
 _Source = str | Bytes | None  # A register, a parameter, or None for a value that is computed or read from memory.
 
 
+def access_dtypes(ptx: str) -> dict[str, str]:
+    """Return the dtype of each texture or surface function that line information names, by the name's label."""
+    by_label = {}
+    for label, numbers in _LABELLED_NAME.findall(ptx):
+        symbol = bytes(map(int, re.findall(r"\b\d+", numbers))).decode(errors="replace")
+        if texel := _TEXEL_TYPE.search(symbol):
+            vector = number_types.by_name(texel["type"].lstrip("0123456789"))
+            by_label[label] = str(dtype_in(vector)) if vector else _LETTERS.get(texel["type"], "")
+    return by_label
+
+
 class KernelUses:
-    def __init__(self, symbol: str, functions: Mapping[str, Function]) -> None:
+    def __init__(self, symbol: str, functions: Mapping[str, Function], dtypes: Mapping[str, str]) -> None:
+        """`dtypes` is what `access_dtypes` gives."""
         kernel = functions[symbol]
         self._positions = {name: position for position, name in enumerate(kernel.parameter_names)}
         self._sources: dict[str, list[_Source]] = defaultdict(list)  # All that each register is ever set to.
         self._read: set[str] = set()  # The registers and parameters that something other than a copy or a use reads.
         self._loads: set[Bytes] = set()
         uses = []
-        for instruction in _instructions(kernel):
+        for instruction in _instructions(kernel, dtypes):
             if use := _use(instruction):
                 uses.append((use, _handle_register(instruction)))
             self._follow(instruction)
@@ -93,7 +116,7 @@ class KernelUses:
         self._escaped = {origin for name in self._read & self._sources.keys() for origin in self._origins(name)}
         self.untraced = {use for use, origins in self._origins_of_uses if None in origins}
         for callee in _callees(kernel, functions):
-            self.untraced.update(filter(None, map(_use, _instructions(callee))))
+            self.untraced.update(filter(None, map(_use, _instructions(callee, dtypes))))
 
     def traced(self, handle: Bytes) -> set[Use]:
         return {use for use, origins in self._origins_of_uses if handle in origins}
@@ -104,7 +127,7 @@ class KernelUses:
         return handle in self._escaped or has_its_address_taken or is_loaded_in_pieces
 
     def _follow(self, instruction: _Instruction) -> None:
-        opcode, _, operands = instruction
+        opcode, _, operands, _ = instruction
         if not operands or self._follow_load(instruction):
             return
         copied = operands[_COPIED_OPERANDS[opcode]] if opcode in _COPIED_OPERANDS else []
@@ -149,11 +172,15 @@ class KernelUses:
         return origins
 
 
-def _instructions(function: Function) -> Iterator[_Instruction]:
-    for statement in _LINE_DIRECTIVE.sub("", function.body).split(";"):
-        if match := _INSTRUCTION.match(statement):
+def _instructions(function: Function, dtypes: Mapping[str, str]) -> Iterator[_Instruction]:
+    access_dtype = ""
+    for statement in function.body.split(";"):
+        for label in _LINE_DIRECTIVE.findall(statement):
+            access_dtype = dtypes.get(label, "")
+        if match := _INSTRUCTION.match(_LINE_DIRECTIVE.sub("", statement)):
             opcode, *modifiers = match["opcode"].split(".")
-            yield _Instruction(opcode, modifiers, [operand.strip() for operand in _OPERAND.findall(match["operands"])])
+            operands = [operand.strip() for operand in _OPERAND.findall(match["operands"])]
+            yield _Instruction(opcode, modifiers, operands, access_dtype)
 
 
 def _callees(kernel: Function, functions: Mapping[str, Function]) -> list[Function]:
@@ -173,7 +200,7 @@ def _callees(kernel: Function, functions: Mapping[str, Function]) -> list[Functi
 
 
 def _use(instruction: _Instruction) -> Use | None:
-    opcode, modifiers, _ = instruction
+    opcode, modifiers, _, access_dtype = instruction
     if opcode not in _TEXTURE_OPCODES and opcode not in _SURFACE_OPCODES:
         return None
     dimension = next((_DIMENSIONS[modifier] for modifier in modifiers if modifier in _DIMENSIONS), "")
@@ -181,13 +208,20 @@ def _use(instruction: _Instruction) -> Use | None:
         is_formatted = "p" in modifiers  # It converts to the surface's format, so it fits texels of any size.
         lanes = next((_LANES[modifier] for modifier in modifiers if modifier in _LANES), 1)
         access_bytes = 0 if is_formatted else lanes * _lane_bytes(instruction)
-        return Use(is_surface=True, dimension=dimension, access_bytes=access_bytes, is_write=opcode != "suld")
+        return Use(
+            is_surface=True,
+            dimension=dimension,
+            access_bytes=access_bytes,
+            is_write=opcode != "suld",
+            access_dtype=access_dtype,
+        )
     result_type, coordinate_type = modifiers[-2:]
     return Use(
         is_surface=False,
         dimension="linear" if (dimension, coordinate_type) == ("1d", "s32") else dimension,
         sample_type=_SAMPLE_TYPES.get(result_type, ""),
         is_gather=opcode == "tld4",
+        access_dtype=access_dtype if "int" in access_dtype else "",
     )
 
 

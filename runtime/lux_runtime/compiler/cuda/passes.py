@@ -236,11 +236,9 @@ class Compilation:
         if waiting := self._instance_probes.read(probe.functions(ptx, self.probes)):
             self.probes += waiting
             return None
-        classes = layouts.Layouts(
-            {} if request.is_survey else probe.class_symbols(ptx), lambda: self._debug_ptx(ptx), self.context_of_classes
-        )
+        classes = layouts.Layouts(ptx, self)
         signatures = tuple(map(classes.with_fields, self._signatures(probed, wanted)))
-        signatures = image_types.with_uses(signatures, ptx)
+        signatures = image_types.with_uses(signatures, ptx, self)
         compiled = self._compiled(output, ptx, self._with_constants(signatures, ptx), variables, newcomers)
         warnings = [f"{request.sources.main}: warning: {warning}" for warning in dict.fromkeys(classes.warnings)]
         return self._with_data_model(compiled.replace(notes=(*compiled.notes, *warnings)), ptx)
@@ -267,19 +265,17 @@ class Compilation:
             for signature in signatures
         )
 
-    def _debug_ptx(self, ptx: str) -> str:
-        """Another run, only for the debugging information that it gives of the parameters' types."""
-        if dwarf.is_in(ptx):  # The user's own options have asked for it.
-            return ptx
-        files, options = self._inputs(self.probes)
-        files[MAIN] = layouts.FIRST_LINE + files[MAIN]
-        options += layouts.OPTIONS
+    def extra_run(self, probes: Sequence[Probe], more_options: Sequence[str], first_line: str = "") -> str:
+        """Return the PTX of a run that only tells more about the parameters' types. Raises Unreadable."""
+        files, options = self._inputs(probes)
+        files[MAIN] = first_line + files[MAIN]
+        options += more_options
         _, _, architecture = self.request.target.partition("_")
         output, _ = self._run((files, options), f"compute_{architecture}")
         if output.ptx is None:
             first_error = next((error.text for error in diagnostics.errors_in(output.log)), output.log)
-            first_line, _, _ = first_error.partition("\n")
-            raise dwarf.Unreadable(f"with -G, the file does not compile ({first_line})")
+            reason, _, _ = first_error.partition("\n")
+            raise dwarf.Unreadable(f"with {' '.join(more_options)}, the file does not compile ({reason})")
         return output.ptx
 
     def _signatures(self, probed: Sequence[Signature], newcomers: Sequence[Newcomer]) -> tuple[Signature, ...]:

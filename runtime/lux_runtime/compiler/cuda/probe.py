@@ -83,7 +83,7 @@ def functions(ptx: str, probes: Sequence[Probe]) -> list[tuple[Probe, str]]:
     return [(probes[index], by_index[index]) for index in sorted(by_index)]
 
 
-def class_symbols(ptx: str) -> dict[str, list[str | None]]:
+def class_symbols(ptx: str) -> dict[str, list[probe_types.ProbedClass | None]]:
     """By each kernel's symbol, what `probe_types.class_symbols` gives."""
     if probe_types.BEFORE_THE_CLASS not in ptx:
         return {}

@@ -90,11 +90,16 @@ template <class lux_T> struct lux_parameter<lux_T&> : lux_parameter<lux_T*> {};
 template <class lux_T> __device__ __attribute__((noinline)) void lux_class(lux_T* lux_p) {
   asm volatile("// %0;" ::"l"(lux_p + 1));
 }
+template <class lux_T, int> struct lux_is_trivial { enum { lux_value = __is_trivially_constructible(lux_T) }; };
+template <class lux_T> struct lux_is_trivial<lux_T, 1> { enum { lux_value = 1 }; };  // It is only pointed to.
 template <class lux_P, class lux_T = typename lux_P::lux_core,
           bool = !lux_P::lux_family && lux_P::lux_size != 0 && (__is_class(lux_T) || __is_union(lux_T))>
 struct lux_name { static __device__ __forceinline__ void lux_show() {} };
 template <class lux_P, class lux_T> struct lux_name<lux_P, lux_T, true> {
-  static __device__ __forceinline__ void lux_show() { ::lux_class<lux_T>(0); }
+  static __device__ __forceinline__ void lux_show() {
+    asm volatile("// lux_is_trivial %0;" ::"n"(int(lux_is_trivial<lux_T, lux_P::lux_pointer>::lux_value)));
+    ::lux_class<lux_T>(0);
+  }
 };
 
 template <class lux_P> __device__ __forceinline__ int lux_tell() {

@@ -28,6 +28,11 @@ class _TypeFacts(NamedTuple):
     align: int
 
 
+class ProbedClass(NamedTuple):
+    symbol: str  # Of the function that names it.
+    may_have_defaults: bool
+
+
 def _facts_in(probe: str) -> list[_TypeFacts]:
     return [_TypeFacts(*map(int, numbers.split())) for numbers in _FACTS.findall(probe)]
 
@@ -37,10 +42,17 @@ def variable_dtype(probe: str) -> str:
     return dtype if dtype in dtypes.SIZES else "uint8"
 
 
-def class_symbols(probe: str) -> list[str | None]:
-    """For each parameter that is a class or points to one, the function in whose symbol that class is named."""
+def class_symbols(probe: str) -> list[ProbedClass | None]:
+    """For each parameter, the class that it is or points to."""
     after_facts = _FACTS.split(probe)[2::2]
-    return [call[0] if (call := _CLASS_SYMBOL.search(text)) else None for text in after_facts]
+    return list(map(_probed_class, after_facts))
+
+
+def _probed_class(text: str) -> ProbedClass | None:
+    call = _CLASS_SYMBOL.search(text)
+    if call is None:
+        return None
+    return ProbedClass(symbol=call[0], may_have_defaults="// lux_is_trivial 0;" in text)
 
 
 def parameters(probe: str, declared: Sequence[Field]) -> tuple[Field, ...]:

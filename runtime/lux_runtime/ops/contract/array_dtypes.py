@@ -42,13 +42,6 @@ def _is_void(type_: Type) -> bool:
     return _element_spelling(type_) == "void" if isinstance(type_.element, Opaque) else not type_.stride
 
 
-def _is_untyped(type_: Type, variant_dtype: str | None) -> bool:
-    """`void*`, or a pointer to a class that has the size of the variant's numbers, such as `cutlass::half_t`."""
-    if not isinstance(type_, Pointer) or dtype_in(type_):
-        return False
-    return _is_void(type_) or type_.stride == dtypes.SIZES.get(variant_dtype or "")
-
-
 class DtypeRules:
     def __init__(self, entry_point: EntryPointInfo, contract: Contract, binding: Binding) -> None:
         self._entry_point = entry_point
@@ -73,7 +66,7 @@ class DtypeRules:
             return False
         places = self._binding.places_of(spec.name)
         default = next(iter(self._entry_point.axes.dtypes), None)
-        if not places or _is_untyped(places[0].type, default):
+        if not places or _is_void(places[0].type):
             return default is not None
         return self._has_the_variants_dtype(places[0])
 

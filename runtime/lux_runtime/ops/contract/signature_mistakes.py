@@ -2,9 +2,21 @@
 
 from __future__ import annotations
 
+from ...launch.checks import class_dtypes
 from ...launch.plan import DEFAULT_BLOCKS
 from ...model import dtypes
-from ...model.signature import Opaque, Pointer, Sampler, Scalar, Strided, Texture, Vector, dtype_in, triple
+from ...model.signature import (
+    Opaque,
+    Pointer,
+    Sampler,
+    Scalar,
+    Strided,
+    Texture,
+    Vector,
+    array_dtypes,
+    dtype_in,
+    triple,
+)
 from ...package.packed_arrays import packed_with
 from .array_dtypes import is_floating
 from .description import kind_of_type
@@ -18,7 +30,7 @@ if TYPE_CHECKING:
 
     from ...model.contract import ArraySpec, Node
     from ...model.description import Implementation
-    from ...model.signature import Signature
+    from ...model.signature import Signature, Type
     from .description import OpInfo
     from .places import Place
 
@@ -131,11 +143,19 @@ def _in_array(op: OpInfo, spec: ArraySpec, place: Place, where: str) -> Iterator
     own_dtype = dtype_in(type_)
     # Integers and vectors often stand for raw memory. A float is just that.
     is_plain = isinstance(type_, Strided) or (isinstance(type_.element, Scalar) and is_floating(own_dtype or ""))
-    if spec.dtype and own_dtype and is_plain and own_dtype not in (spec.dtype, dtypes.PARTS.get(spec.dtype)):
+    if spec.dtype and _is_reinterpreted(type_.element, spec.dtype):
+        yield f'{key}: is stated to be {spec.dtype}, which {there} does not hold; for raw memory, state "uint8"'
+    elif spec.dtype and own_dtype and is_plain and own_dtype not in (spec.dtype, dtypes.PARTS.get(spec.dtype)):
         yield f"{key}: is stated to be {spec.dtype}, and {there} holds {own_dtype}"
     has_fixed_rank = isinstance(type_, Strided) and type_.rank_at is None
     if isinstance(type_, Strided) and has_fixed_rank and (spec.star is not None or len(spec.axes) != len(type_.shape)):
         yield f'{key}: has the shape "{spec.text}", and {there} takes just {len(type_.shape)} axes'
+
+
+def _is_reinterpreted(element: Type, dtype: str) -> bool:
+    """Whether it is a class that an array of this dtype does not hold. One of integers may stand for raw memory."""
+    allowed = class_dtypes(element)
+    return bool(allowed) and dtype not in allowed and "int" not in next(iter(array_dtypes(element)), allowed[0])
 
 
 def _in_options(op: OpInfo, file: Implementation, signature: Signature | None, binding: Binding) -> Iterator[str]:

@@ -55,6 +55,9 @@ class GenericPackedTensorAccessor {
  public:
   using PtrType = typename PtrTraits<Element>::PtrType;
 
+  // PyTorch has none. With it, a struct that holds an accessor can be constructed, to show its fields' defaults.
+  GenericPackedTensorAccessor() = default;
+
   template <class SourceIndex>
   C10_HOST_DEVICE GenericPackedTensorAccessor(PtrType data, const SourceIndex* sizes, const SourceIndex* strides)
       : data_(data) {
