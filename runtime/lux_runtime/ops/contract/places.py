@@ -97,7 +97,7 @@ class Binding:
         return has_opaque and any(spec.name not in self.arrays.values() for spec in contract.arrays)
 
     def arguments(self, by_path: Mapping[str, Any]) -> tuple[Any, ...]:
-        """Those of a launch. What is not filled is zero."""
+        """Those of a launch. A field that is not filled is left out, and so has its default."""
         return tuple([self._assembled(field.name, field.type, by_path) for field in self.parameters])
 
     def _assembled(self, path: str, type_: Type, by_path: Mapping[str, Any]) -> Any:
