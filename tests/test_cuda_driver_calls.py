@@ -138,7 +138,7 @@ FITTING = [np.zeros(8, "f"), np.zeros(2, POINT), np.zeros(3, "i2"), np.zeros(4, 
         (0, np.zeros(8), "an array of float32; got float64"),
         (0, np.zeros(8, "c8"), "an array of float32; got complex64"),
         (1, np.zeros(2, [("id", "i1"), ("weight", "f8")]), "records of 16 bytes; got records of 9"),
-        (1, np.zeros(3), "whole elements of 16 bytes"),
+        (1, np.zeros(24, "u1"), "whole elements of 16 bytes"),
         (3, np.zeros(4, "u2"), "an array of int8"),
     ],
 )

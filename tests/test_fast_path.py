@@ -130,7 +130,7 @@ CUDA_SETTINGS = {
 CUDA_CALLS = {
     "axpy": lambda x: (2.0, x, x, x, 4),
     "twice": lambda x: (x, x, 4),
-    "pointers": lambda x: (x, x, x, None, x),
+    "pointers": lambda x: (x, None, x, None, x),
     "values": lambda x: (True, 1, 4, 0.5, 0.5, 0.5, (1, 2, 3), bytes(16)),
 }
 
