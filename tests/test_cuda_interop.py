@@ -305,7 +305,8 @@ def test_tensors_and_parameters_share_a_fast_path(more, torch, monkeypatch):
     for _ in range(2):
         twice(out, out, grid=1, block=32)
     monkeypatch.setattr(lux.kernel_cache("cuda"), "get", None)  # The checked path would look there.
-    twice(torch.nn.Parameter(x), out, grid=1, block=32)
+    with torch.no_grad():
+        twice(torch.nn.Parameter(x), out, grid=1, block=32)
     assert torch.equal(out, 2 * x)
 
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 ADDRESS_BYTES = 8
 _SLOT_ALIGNMENT = 8
-ABOUT_ELEMENTS = ("dtype", "fields", "number_dtype", "record_bytes")
+ABOUT_ELEMENTS = ("dtype", "fields", "last_axis_bytes", "number_dtype", "record_bytes")
 DEFAULT_BLOCKS = ((256, 1, 1), (16, 16, 1), (8, 8, 4))
 _NOTHING_KNOWN: Mapping[str, bool] = {}
 

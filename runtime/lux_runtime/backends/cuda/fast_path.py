@@ -18,8 +18,7 @@ from __future__ import annotations
 import struct
 from functools import lru_cache, partial
 
-from ...interop import cuda_objects
-from ...interop.current_stream import current_stream
+from ...interop import cuda_objects, current_stream
 from ...launch import scope
 from ...launch.checked import default_block
 from ...launch.fast_source import NoFastPath
@@ -97,7 +96,9 @@ def generate_bound(writer: CudaWriter, block: bytes, streams: Streams, fallback:
             is_written[writer.constant(tensor)] = id(tensor) in map(id, tensors.written)
     after = _write_tensors(writer, is_written)
     writer.has_device_arrays = bool(streams.device_arrays)
-    if streams.libraries:
+    if streams.libraries == [current_stream.current_stream]:
+        stream = current_stream.source_of(writer.ordinal, writer.constant)
+    elif streams.libraries:
         stream = f"{writer.constant(streams.libraries[0])}({writer.ordinal})"
     else:
         stream = writer.constant(streams.choose()[0])
@@ -131,7 +132,7 @@ class CudaWriter(ArgumentWriter):
     """Adds the launch options and the environment to what the arguments need."""
 
     def __init__(self, program: Program, function: Function, holdings: Holdings, sample: Launch) -> None:
-        super().__init__(program, sample.options.is_empty)
+        super().__init__(program, sample)
         self.program = program
         self.sample = sample
         self._function = function
@@ -297,7 +298,7 @@ class CudaWriter(ArgumentWriter):
         current_streams = self.current_streams.values()
         if len(current_streams) > 1:
             raise NoFastPath  # The libraries' streams need ordering.
-        return next(iter(current_streams), f"{self.constant(current_stream)}({self.ordinal})")
+        return next(iter(current_streams), None) or current_stream.source_of(self.ordinal, self.constant)
 
     def write_stream(self, expression: str) -> str:
         """Return the variable of the launch's stream. A launch that a graph must keep things for is declined."""

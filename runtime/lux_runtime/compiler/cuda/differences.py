@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from ...model.compilation import Request
 from ...model.errors import CompileError
-from .. import ptx as ptx_reader
+from ..ptx import code as ptx_code
 from ..text.tokens import tokenize, words_of
 from . import diagnostics, host_code
 from .outline import Outline
@@ -17,7 +17,6 @@ from .stand_ins import libstdcxx
 KEEP_WARNINGS = "#pragma nv_diag_warning 161, 1097, 20011, 20044"
 
 CALL_OF_A_HOST_FUNCTION = "calling a __host__ function"
-_SYMBOL = re.compile(r"[\w$]+")
 _NULL_REGISTER = re.compile(r"mov\.[ub]64\s+(%rd\d+), 0;")
 _INDIRECT_CALL = re.compile(r"\bcall(?:\.uni)?\s+(?:\(\w+\),\s*)?(%rd\d+),")
 _EXTERN_VARIABLE = re.compile(r"extern declaration of the entity (?:\S*::)?(?P<name>\w+)\S* is treated as a static")
@@ -64,13 +63,13 @@ def check_no_host_function_is_called(debug_ptx: str | None, log: str, request: R
 
 
 def _reaches_a_null_call(ptx: str) -> bool:
-    functions = ptx_reader.functions(ptx)
+    functions = ptx_code.functions(ptx)
     reached = [symbol for symbol, function in functions.items() if function.is_kernel]
     for symbol in reached:  # The list grows as it is read.
         body = functions[symbol].body
         if set(_NULL_REGISTER.findall(body)) & set(_INDIRECT_CALL.findall(body)):
             return True
-        reached += functions.keys() & set(_SYMBOL.findall(body)).difference(reached)
+        reached += functions.keys() & set(ptx_code.NAME.findall(body)).difference(reached)
     return False
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"?', re.DOTALL)
@@ -16,7 +16,8 @@ _FUNCTION_HEAD = re.compile(
     r"[^{;()]{0,500}+\{"
 )
 _BRACE = re.compile(r"[{}]")
-_LINE_DIRECTIVE = re.compile(r"^[ \t]*\.loc\b.*", re.MULTILINE)  # It ends with no semicolon.
+# It ends with no semicolon. With -lineinfo, it has the label of the name of the function that was inlined there.
+_LINE_DIRECTIVE = re.compile(r"^[ \t]*\.loc\b(?:.*function_name\s+(?P<label>[\w$]+))?.*", re.MULTILINE)
 _STATEMENT = re.compile(
     r"(?P<labels>(?:[\s{}]|[\w$]++:(?!:))*+)"
     r"(?P<predicate>@!?[%\w$]+\s+)?"
@@ -42,6 +43,7 @@ class Instruction(NamedTuple):
     operand_text: str
     labels: list[str]
     is_predicated: bool
+    inlined_from: str  # The label of that function's name, where there is line information.
 
     @property
     def operands(self) -> list[str]:
@@ -85,14 +87,18 @@ def _block_from(code: str, start: int) -> str:
 
 
 def instructions(function: Function) -> Iterator[Instruction]:
-    for statement in _LINE_DIRECTIVE.sub("", function.body).split(";"):
+    inlined_from = ""
+    for statement in function.body.split(";"):
+        if ".loc" in statement:
+            inlined_from = [inlined_from, *_LINE_DIRECTIVE.findall(statement)][-1]
+            statement = _LINE_DIRECTIVE.sub("", statement)
         if match := _STATEMENT.match(statement):
             labels, predicate, opcode, modifiers, operand_text = match.groups()
             names = NAME.findall(labels) if ":" in labels else []
-            yield Instruction(opcode, modifiers.split(".")[1:], operand_text, names, bool(predicate))
+            yield Instruction(opcode, modifiers.split(".")[1:], operand_text, names, bool(predicate), inlined_from)
 
 
-def callees(kernel: Function, all_functions: dict[str, Function]) -> dict[str, Function]:
+def callees(kernel: Function, all_functions: Mapping[str, Function]) -> dict[str, Function]:
     """Return the device functions that a kernel may call, at any depth, by symbol."""
     device_functions = {symbol: function for symbol, function in all_functions.items() if not function.is_kernel}
     called: dict[str, Function] = {}
