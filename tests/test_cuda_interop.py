@@ -200,6 +200,15 @@ def test_a_launch_waits_for_the_producers_stream(axpy, more, torch, cupy, protoc
         assert (out.cpu() == 7).all()
 
 
+def test_a_dlpack_producers_later_work_waits_for_the_launch(more, cupy):
+    x, producer = cupy.zeros(32, "f"), cupy.cuda.Stream(non_blocking=True)
+    cupy.cuda.Device().synchronize()
+    with producer:
+        for value in (1.0, 2.0, 3.0):
+            more.slow_fill(DLPack(x), value, grid=1, block=32)
+            assert (x.copy().get() == value).all()
+
+
 def test_launches_are_captured_in_a_graph(axpy, torch):
     x, y, out = (torch.from_numpy(array).cuda() for array in arrays(1000))
     step, graph = axpy.bind(1.0, x, out, out, 1000, threads=1000), torch.cuda.CUDAGraph()

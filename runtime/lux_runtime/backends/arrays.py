@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ..interop.view import describe
+from ..interop import host
+from ..interop.view import Mismatch, describe
 from ..launch import capture
 from ..launch.array_types import array_type
 from ..launch.device_array import DeviceArray, new_array
@@ -32,13 +33,13 @@ def zeros(shape: Shape, dtype: Any, backend: str | None = None, device: Any = No
 
 def to_device(array: Any, backend: str | None = None, device: Any = None) -> DeviceArray:
     """Copy a host array to a backend: by default, the one that host arrays would run on."""
-    import numpy
-
     if owner(array) is not None:
         raise ArgumentError(f"to_device needs a host array; got {describe(array)}, which kernels take as it is")
     capture.refuse("a copy from the host", "call to_device before the block, and `write` before each replay")
     try:
-        values = numpy.asarray(array, order="C")
+        values = host.plain_array(array)
+    except Mismatch as mismatch:
+        raise ArgumentError(f"to_device {mismatch}") from None
     except ValueError as error:
         raise ArgumentError(f"to_device needs an array: {error}") from None
     if values.dtype.hasobject or not values.dtype.isnative or values.dtype.kind in "SU":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from functools import partial
 
 from ..interop import host, resident
@@ -125,6 +126,8 @@ def device_of(value: Any) -> None:
 def _as_numpy(value: Any) -> Any:
     """A device array on the host, or in a `lux.pointer`, as a NumPy array. Anything else as it is."""
     value = unwrapped(value)
+    if host.is_array(value) and isinstance(value, sys.modules["numpy"].matrix):
+        return value.A  # A reference's `*` would multiply matrices.
     view = resident.view_of(value, HostDevice.backend)
     if view is None:
         return value

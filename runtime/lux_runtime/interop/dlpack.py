@@ -6,7 +6,7 @@ import ctypes
 import struct
 
 from ..model import dtypes
-from .view import LEGACY_STREAM, ArrayView, Stream
+from .view import LEGACY_STREAM, ArrayView, Mismatch, Stream
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,8 +27,10 @@ _DTYPES = {
     13: "float8_e5m2fnuz",
 }
 _DO_NOT_SYNCHRONIZE = -1
+_VERSION = 1, 0
 _VERSIONED_HEAD = "<24xQ"  # The version, the context and the deleter, then the flags.
 _READ_ONLY_FLAG = 1
+_COPIED_FLAG = 2
 _TENSOR_HEAD = "<QiiiBBH"  # The data, the device's type and ordinal, the rank, and the dtype's code, bits and lanes.
 _TENSOR = f"{_TENSOR_HEAD}QQQ"  # Then the shape, the strides and the offset.
 
@@ -49,22 +51,36 @@ def device_of(value: Any) -> int | None:
 def export(value: Any, stream: int) -> Any:
     """A capsule. The producer makes `stream` wait for the array's values."""
     try:
-        return value.__dlpack__(stream=stream or LEGACY_STREAM, max_version=(1, 0))
+        return value.__dlpack__(stream=stream or LEGACY_STREAM, max_version=_VERSION)
     except TypeError:  # Before DLPack 1.0.
         return value.__dlpack__(stream=stream or LEGACY_STREAM)
 
 
+def stream_of(value: Any) -> Stream:
+    """Order a launch with a producer's work. DLPack cannot make its later work wait, so the call waits."""
+    return Stream(announce=lambda stream: export(value, stream), must_finish=True)
+
+
 def view_of(value: Any) -> ArrayView:
+    view = _exported_view(value)
+    # cuda.core's Buffer is bare memory, which it exports as bytes. It has no work of its own to order.
+    if type(value).__name__.endswith("Buffer") and not hasattr(value, "dtype"):
+        view.dtype = None
+        if type(value).__module__.startswith("cuda.core"):
+            return view
+    view.stream = stream_of(value)
+    # An old capsule has no flags. While it lives, a second copy must lie somewhere else.
+    if view.nbytes and not view.is_copy:
+        view.is_copy = _exported_view(value).address != view.address
+    return view
+
+
+def _exported_view(value: Any) -> ArrayView:
     try:
         capsule = export(value, _DO_NOT_SYNCHRONIZE)
     except (RuntimeError, ValueError):  # Not every producer knows that value.
         capsule = export(value, LEGACY_STREAM)
-    view = read_capsule(capsule)
-    view.stream = Stream(announce=lambda stream: export(value, stream))
-    # cuda.core's Buffer is bare memory, which it exports as bytes.
-    if type(value).__name__.endswith("Buffer") and not hasattr(value, "dtype"):
-        view.dtype = None
-    return view
+    return read_capsule(capsule)
 
 
 def _read(layout: str, address: int) -> tuple[Any, ...]:
@@ -77,6 +93,10 @@ def _tensor_in(capsule: Any) -> tuple[int, int]:
     address = _capsule_pointer(capsule, name)
     if name != b"dltensor_versioned":
         return address, 0
+    major, minor = _read("<II", address)
+    if major != _VERSION[0]:  # Nothing else in it can be read.
+        got = f"one of DLPack {major}.{minor}. Upgrade the package of the kernel, or pass another library's array"
+        raise Mismatch(f"an array of DLPack {_VERSION[0]} or older", got)
     (flags,) = _read(_VERSIONED_HEAD, address)
     return address + struct.calcsize(_VERSIONED_HEAD), flags
 
@@ -94,6 +114,7 @@ def read_capsule(capsule: Any) -> ArrayView:
         shape=_read(f"<{ndim}q", shape) if ndim else (),
         strides=tuple(stride * itemsize for stride in _read(f"<{ndim}q", strides)) if strides else None,
         writable=not flags & _READ_ONLY_FLAG,
+        is_copy=bool(flags & _COPIED_FLAG),
         memory=capsule,
     )
 

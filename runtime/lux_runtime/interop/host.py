@@ -1,11 +1,11 @@
-"""NumPy arrays. NumPy is never imported here: a program that passes one has imported it."""
+"""NumPy arrays. Telling one imports nothing: a program that passes one has imported NumPy."""
 
 from __future__ import annotations
 
 import sys
 
 from ..model import dtypes
-from .view import ArrayView, Mismatch, fields_of
+from .view import ArrayView, Mismatch, describe, fields_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,7 +17,42 @@ def is_array(value: object) -> bool:
     return numpy is not None and isinstance(value, numpy.ndarray)
 
 
+def check_is_plain(value: object) -> None:
+    """Raise Mismatch for a subclass of NumPy's array that means more than its memory holds."""
+    if not is_array(value):
+        return
+    cls, ndarray = type(value), sys.modules["numpy"].ndarray
+    if cls is ndarray:
+        return
+    if hasattr(cls, "mask"):
+        remedy = "Pass its `.filled(value)`, or its `.data` to ignore the mask"
+        raise Mismatch("an array with no mask", f"{describe(value)}, whose mask would be lost. {remedy}")
+    own_attributes = getattr(value, "__dict__", ())
+    has_a_unit = any(hasattr(cls, name) or name in own_attributes for name in ("unit", "units"))
+    if has_a_unit or cls.__array_ufunc__ is not ndarray.__array_ufunc__:  # type: ignore[attr-defined]
+        remedy = "Pass `numpy.asarray(array)`, which makes no copy"
+        raise Mismatch("plain numbers", f"{describe(value)}, whose unit or arithmetic would be lost. {remedy}")
+
+
+def plain_array(values: Any) -> Any:
+    """Return a contiguous NumPy array of an array, or of nested lists. Raises Mismatch."""
+    import numpy
+
+    array = numpy.asanyarray(values, order="C")
+    check_is_plain(array)
+    _check_items(values)
+    return numpy.asarray(array)
+
+
+def _check_items(values: Any) -> None:
+    if isinstance(values, (list, tuple)) and not set(map(type, values)) <= {int, float}:
+        for item in values:
+            check_is_plain(item)
+            _check_items(item)
+
+
 def view_of(array: Any) -> ArrayView:
+    check_is_plain(array)
     if array.dtype.hasobject or not array.dtype.isnative:
         raise Mismatch("an array of plain numbers in this machine's byte order", f"dtype {array.dtype}")
     return ArrayView(

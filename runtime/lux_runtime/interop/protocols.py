@@ -78,7 +78,7 @@ def _stream(value: Any, interface: dict[str, Any]) -> Stream | None:
         return Stream(pending=lambda: _interface(value).get("stream"))  # A bound launch asks again each time.
     says_nothing_of_streams = interface.get("version", 0) < _FIRST_VERSION_WITH_STREAMS
     if says_nothing_of_streams and dlpack.device_of(value) is not None:
-        return Stream(announce=lambda stream: dlpack.export(value, stream))
+        return dlpack.stream_of(value)
     return None
 
 

@@ -106,8 +106,8 @@ class ArrayView:
     """The checks of a LaunchPlan read these attributes by name. One that is None is not known, or does not apply."""
 
     __slots__ = (
-        "address", "array", "device", "dtype", "fields", "is_last", "itemsize", "memory", "offset", "shape", "stream",
-        "strides", "writable",
+        "address", "array", "device", "dtype", "fields", "is_copy", "is_last", "itemsize", "memory", "offset", "shape",
+        "stream", "strides", "writable",
     )  # fmt: skip
 
     def __init__(
@@ -120,6 +120,7 @@ class ArrayView:
         shape: tuple[int, ...],
         strides: tuple[int, ...] | None = None,
         writable: bool = True,
+        is_copy: bool = False,
         stream: Stream | None = None,
         fields: RecordFields | None = None,
         memory: Any = None,
@@ -134,6 +135,7 @@ class ArrayView:
         self.shape = shape
         self.strides = strides  # In bytes. None stands for those of a C-contiguous array.
         self.writable = writable
+        self.is_copy = is_copy  # Whether its library handed over a copy, and not the array's own memory.
         self.stream = stream
         self.fields = fields
         self.memory = memory  # What holds the values: a NumPy array, a backend's buffer, or a DLPack capsule.
@@ -252,7 +254,7 @@ class ArrayView:
 
 
 # The attributes of a view that are the same for all arrays of one library and dtype, if it has a FastReader.
-SAME_FOR_ONE_DTYPE = frozenset(("dtype", "fields", "itemsize", "number_dtype", "record_bytes", "writable"))
+SAME_FOR_ONE_DTYPE = frozenset(("dtype", "fields", "is_copy", "itemsize", "number_dtype", "record_bytes", "writable"))
 
 
 class FastReader:

@@ -64,6 +64,13 @@ _CONTIGUOUS = Check(
     "is_contiguous", "is true", None, "a C-contiguous array", "a strided or transposed view of shape {subject.shape}"
 )
 _WRITABLE = Check("writable", "is true", None, "a writable array", "a read-only one")
+NOT_A_COPY = Check(
+    "is_copy",
+    "is false",
+    None,
+    "an array that can be used in place",
+    "one whose DLPack gives a copy. Convert it first, as with torch.from_dlpack, and use the result",
+)
 
 
 def checks_of(parameter: Field) -> Iterator[Check]:
@@ -74,6 +81,7 @@ def checks_of(parameter: Field) -> Iterator[Check]:
     else:
         yield _CONTIGUOUS
     if is_writable(parameter.type):
+        yield NOT_A_COPY
         yield _WRITABLE
     if isinstance(parameter.type, Pointer):
         yield from _element_checks(parameter.type)

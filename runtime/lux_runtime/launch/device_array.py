@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from ..interop import resident
+from ..interop import host, resident
 from ..interop.view import LEGACY_STREAM, Mismatch, describe
 from ..model import dtypes
 from ..model.errors import ArgumentError
@@ -179,13 +179,11 @@ class DeviceArray:
             self._check_holds(values)
             self._copy_from(values)
             return
-        import numpy
-
         capture.refuse("a copy from the host", "write before each replay, or from a device array")
-        if hasattr(values, "dtype"):
-            array = numpy.asarray(values, order="C")
-        else:
-            array = _converted_if_exact(values, self.dtype)
+        try:
+            array = host.plain_array(values) if hasattr(values, "dtype") else _converted_if_exact(values, self.dtype)
+        except Mismatch as mismatch:
+            raise ArgumentError(f"write {mismatch}") from None
         self._check_holds(array)
         if self.nbytes:
             self._device.upload(self._view(), array)
@@ -357,6 +355,7 @@ def _element_bytes(value: Any, dtype: Any) -> bytes:
     try:
         if name in dtypes.SIZES:
             return pack(Scalar(dtype=name, size=dtype.itemsize), value)
+        host.check_is_plain(value)
         element = numpy.zeros((), dtype)
         element[()] = value
         return element.tobytes()
@@ -370,7 +369,7 @@ def _converted_if_exact(values: Any, dtype: Any) -> Any:
     """Python's numbers in this dtype, if that loses nothing but the rounding of floats. Otherwise as NumPy has them."""
     import numpy
 
-    array = numpy.asarray(values, order="C")
+    array = host.plain_array(values)
     if array.dtype.kind not in "biuf" or dtype.kind == "V":
         return array
     if array.dtype.kind == "f" and dtype.kind in "iu":

@@ -142,6 +142,7 @@ class Launcher:
     def bind(self, /, *args: Any, **keywords: Any) -> Callable[[], None]:
         """Check the arguments once, and return a function that launches with them. It keeps them alive."""
         program, launch = self._check(args, keywords)
+        program.check_can_be_repeated(launch)
         return program.bind_for_reuse(launch)
 
     def torch_op(self, name: str, **options: Any) -> Any:

@@ -7,6 +7,7 @@ from ..model.errors import ArgumentError, BackendUnavailable, KernelNotFound, La
 from ..model.signature import Strided
 from . import capture, scope
 from .checked import argument_error, check_call
+from .checks import NOT_A_COPY
 from .shared import open_captures
 
 TYPE_CHECKING = False
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 
 
 class Program:
+    has_variables = False  # Then unloading it would lose their values.
+
     def __init__(
         self,
         *,
@@ -84,14 +87,20 @@ class Program:
         """The launch as a command of its device."""
         return self._bind(code, launch)
 
+    def check_can_be_repeated(self, launch: Launch) -> None:
+        """Refuse an input that came as a copy, which would miss each later change to its array."""
+        for position, value in enumerate(launch.values):
+            if any(getattr(part, "is_copy", False) for part in _parts_of(value)):
+                raise argument_error(self.plan, position, Mismatch(NOT_A_COPY.need, NOT_A_COPY.got))
+
     def _check_can_be_captured(self, launch: Launch) -> None:
         from .images import is_on_host
 
+        self.check_can_be_repeated(launch)
         if launch.options.stream is not None:
             raise ArgumentError(f"{self.plan.label}: lux.capture cannot keep stream=: its steps run in one order")
         for position, value in enumerate(launch.values):
-            parts = [part for _, _, part in value.resources] if hasattr(value, "resources") else [value]
-            if any(map(is_on_host, parts)):
+            if any(map(is_on_host, _parts_of(value))):
                 need = "to be on the device, since lux.capture cannot keep a copy from the host"
                 raise argument_error(self.plan, position, Mismatch(need, "a host array; see lux.to_device"))
 
@@ -131,6 +140,11 @@ class Program:
 
     def variable(self, name: str) -> DeviceArray:
         raise KernelNotFound(f"{self.plan.label}: only CUDA has device variables")
+
+
+def _parts_of(checked: Any) -> list[Any]:
+    """List the arrays and images within a struct argument, or else the argument itself."""
+    return [part for _, _, part in checked.resources] if hasattr(checked, "resources") else [checked]
 
 
 def _kind_of_argument(slot: Slot, value: Any) -> object:

@@ -21,6 +21,8 @@ _BFLOAT16_MIN_EXPONENT = -133  # Of the smallest subnormal.
 
 
 def pack(type_: Type, value: Any) -> bytes:
+    if type(value) not in (int, float):
+        host.check_is_plain(value)
     if isinstance(type_, Scalar):
         return _pack_bits_of(type_.size, value) if type_.takes_either_sign else _pack_scalar(type_.dtype, value)
     if isinstance(type_, Vector):
@@ -41,6 +43,7 @@ def pack(type_: Type, value: Any) -> bytes:
 
 def pack_bits(bit_field: BitField, value: Any) -> bytes:
     """The bits of its neighbours are zero."""
+    host.check_is_plain(value)
     if bit_field.dtype == "bool":
         number = _pack_scalar("bool", value)[0]
     else:
