@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from _thread import RLock, allocate_lock
+from weakref import WeakValueDictionary
 
 from ..model.record import Record
-from .kernel import Kernel
+from .kernel import Kernel, program_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
 
     from ..model.variants import Variant
     from .program import Program
+
+_MAX_RECENT = 64
 
 
 class CacheStats(Record):
@@ -68,6 +71,31 @@ class DeviceCache(KernelCache):
     def __init__(self) -> None:
         super().__init__()
         self._loading: dict[Variant, RLock] = {}
+        self._recent: dict[Variant, None] = {}  # Those that are kept only while they are recent, oldest first.
+        self._older: WeakValueDictionary[Variant, Kernel] = WeakValueDictionary()
+
+    def get(self, variant: Variant) -> Kernel | None:
+        with self._lock:
+            if older := self._older.pop(variant, None):
+                self._kernels.setdefault(variant, older)
+        return super().get(variant)
+
+    def clear(self) -> None:
+        self._older.clear()
+        super().clear()
+
+    def keep_while_recent(self, variant: Variant) -> None:
+        """Count a use of a kernel. Once enough others follow, it stays only while the program holds it."""
+        with self._lock:
+            self._recent.pop(variant, None)
+            self._recent[variant] = None
+            if len(self._recent) <= _MAX_RECENT:
+                return
+            oldest = next(iter(self._recent))
+            del self._recent[oldest]
+            kernel = self._kernels.get(oldest)  # It is unloaded on return, and so not under the lock.
+            if kernel is not None and not program_of(kernel).has_variables:
+                self._older[oldest] = self._kernels.pop(oldest)
 
     def get_or_load(self, variant: Variant, load: Callable[[], Program]) -> Kernel:
         """Threads that ask together wait for one `load`."""

@@ -129,3 +129,4 @@ class KernelInfo(Record):
     specialization: Specialization = Specialization()
     nbytes: int = 0  # Of the code that it was loaded from.
     package: str = ""  # The generated one that it is from, if any.
+    source: str = ""  # Stands for its text and its settings, in any process.

@@ -41,7 +41,8 @@ def compile(source: KernelSource, device: Any = None) -> Kernel:
     opened = devices.open_device(FILE_TYPES[source.format].backend, device)
     key = Variant(disk_cache.digest(source.replace(entry_point=_name_to_compile(source)).to_plain()))
     contents = _SourceContents(source)
-    kernel = opened.cache.get_or_load(key, lambda: _load(contents, opened))
+    kernel = opened.cache.get_or_load(key, lambda: _load(contents, key.name, opened))
+    opened.cache.keep_while_recent(key)
     if contents.ignored_options:
         reason = "a binary takes no options"
         if source.format == "spirv":
@@ -64,9 +65,10 @@ def _name_to_compile(source: KernelSource) -> str | None:
     return normalized(str(source.entry_point))
 
 
-def _load(contents: _SourceContents, device: Device) -> Program:
+def _load(contents: _SourceContents, digest: str, device: Device) -> Program:
+    implementation = contents.implementation().replace(digest=digest)
     # It belongs to no family, and its name is not known until it has been compiled.
-    info = EntryPointInfo(family="", name="", implementations=(contents.implementation(),))
+    info = EntryPointInfo(family="", name="", implementations=(implementation,))
     wanted = Wanted(variant=_ONLY_VARIANT, backend=device.backend, jit_ban=scope.jit_ban())
     (offer,) = choose(info, wanted, lambda backend: device)
     if isinstance(offer, Rejection):

@@ -189,5 +189,6 @@ def _load(
         specialization=route.specialization.by_labels(),
         nbytes=0 if origin == "reference" else len(compiled.data),
         package=contents.package,
+        source=f"{route.implementation.digest} {route.settings!r}",
     )
     return device.load(compiled, signature, kernel_info)

@@ -91,6 +91,7 @@ class CudaProgram(Program):
         label = f"{info.label} on {device.backend}"
         self._context = context
         self._variables = variables
+        self.has_variables = bool(variables)
         self._function = Function(context, module, signature.symbol, label, max_shared_bytes)
         plan = _plan(label, device, self._function, signature, info)
         reader = CudaReader(context.ordinal)
@@ -119,6 +120,7 @@ class CudaProgram(Program):
         if status:
             listed = f"; it has {', '.join(full for full, _, _ in self._variables)}" if self._variables else ""
             raise KernelNotFound(f"{self.plan.label} has no device variable {name!r}{listed}")
+        self.has_variables = True  # A bare binary lists none.
         dtype = dtypes.to_numpy(dtype_name)
         return DeviceVariable(self.device, int(address), array_type(nbytes // dtype.itemsize, dtype), owner=module)
 
