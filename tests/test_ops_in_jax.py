@@ -1,7 +1,9 @@
 """Ops in the real JAX: on the CPU, where the references run, and on a GPU."""
 
+import gc
 import os
 import re
+import weakref
 from functools import partial
 from pathlib import Path
 
@@ -185,12 +187,18 @@ def test_one_backward_serves_complex_numbers_and_names_the_outputs_that_have_gra
             jax.grad(lambda x: op(x, 1j)[1].sum())(x)
 
 
-def test_a_process_ends_cleanly_with_calls_still_running(op_project):
-    code = """
-        import jax
+@pytest.mark.parametrize("caller", ["run()", "threading.Thread(target=run).start()"], ids=["main", "thread"])
+def test_a_process_ends_cleanly_with_calls_still_running(op_project, caller):
+    code = f"""
+        import faulthandler, jax, threading
+        faulthandler.dump_traceback_later(120, exit=True)
         from PKG._kernels.k import square
         function = jax.jit(lambda x: square.op(jax.numpy.sort(x)))
-        results = [function(jax.numpy.ones(300_000)) for _ in range(5)]
+        kept = function(jax.numpy.ones(300_000))
+        def run():
+            for _ in range(5):
+                function(kept)
+        {caller}
         print("done")
     """
     assert op_project.python(code).split()[-1] == "done"
@@ -205,6 +213,8 @@ def test_our_offsets_are_those_of_xlas_own_header(tmp_path):
         "sizeof(XLA_FFI_Buffer)": xla_api._BUFFER.size,
         "offsetof(XLA_FFI_Metadata, api_version.major_version)": xla_api._METADATA_VERSION_AT,
         "offsetof(XLA_FFI_Metadata, traits)": xla_api._METADATA_TRAITS_AT,
+        "offsetof(XLA_FFI_CallFrame, attrs) + 8": xla_api._LIST_SIZES.size,
+        "offsetof(XLA_FFI_Api, api_version.major_version)": xla_api._API_VERSION_AT,
         "offsetof(XLA_FFI_Api, XLA_FFI_Error_Create)": xla_api._ERROR_CREATE_AT,
         "offsetof(XLA_FFI_Api, XLA_FFI_Stream_Get)": xla_api._STREAM_GET_AT,
     }
@@ -214,3 +224,66 @@ def test_our_offsets_are_those_of_xlas_own_header(tmp_path):
     lines = [f'_Static_assert({fact} == {value}, "");' for fact, value in facts.items()]
     (tmp_path / "facts.c").write_text("\n".join(['#include "xla/ffi/api/c_api.h"', *lines]))
     assert "error" not in run("gcc", "-fsyntax-only", "-I", Path(jax.ffi.include_dir()), tmp_path / "facts.c")
+
+
+def test_nothing_is_narrowed_or_unmasked_on_its_way_into_jax(ops, normal):
+    x = normal(2, 3)
+    with jax.enable_x64():
+        wide = jnp.array([2**32 + 5])
+        assert ops.add_bias.op(x.astype("float64"), np.ones(3)).dtype == "float64"
+    for call, message in (
+        (lambda: ops.add_bias.op(x, np.ones(3)), "bias is of float64, which JAX would narrow to float32"),
+        (lambda: ops.add_bias.op(x, np.full(3, 2**32 + 5)), "would narrow to int32.*jax_enable_x64"),
+        (lambda: ops.histogram.op(wide, 9), "would narrow to int32"),
+        (lambda: ops.add_bias.op(x, np.ma.ones(3, "f")), "mask would be lost"),
+    ):
+        with pytest.raises(lux.ArgumentError, match=message):
+            call()
+
+
+def test_an_op_that_is_made_for_each_call_has_its_own_backward_and_is_not_kept(ops, normal):
+    x, made = normal(3), []
+    for factor in (1.0, 2.0, 3.0):
+        op = lux.op(ops.square, **SQUARE, backward=lambda grad_out, factor_=factor: {"x": factor_ * grad_out})
+        assert_close(op(x), x * x)
+        assert_close(jax.grad(lambda x, op=op: op(x).sum())(x), [factor] * 3)
+        made.append(weakref.ref(op))
+    gc.collect()
+    assert [op() for op in made[:-1]] == [None, None]
+
+
+@pytest.mark.webgpu
+def test_a_jitted_function_follows_the_options_of_each_call(ops, op_project, monkeypatch):
+    reference = __import__(f"{op_project.name}.reference", fromlist=["square"])
+    monkeypatch.setattr(reference, "square", lambda x, out, factor, n: out.fill(-1))
+    function, x = jax.jit(lambda x: ops.square.op(x)), jax.device_put(np.full(1, 3, "f"), jax.devices("cpu")[0])
+    for _ in range(2):
+        assert function(x).item() == -1
+        with lux.options(backend="webgpu"):
+            assert function(x).item() == 9
+
+
+@pytest.mark.parametrize(
+    ("version", "list_size", "answer"),
+    [((0, 41), 40, (0, 41)), (None, 40, (0, 1)), ((1, 0), 40, (0, 0)), ((0, 41), 48, (0, 0))],
+)
+def test_the_handler_claims_xlas_own_version_while_the_layout_holds(version, list_size, answer):
+    from lux_runtime.ops.jax import xla_api
+
+    api, metadata = np.zeros(12, np.int32), np.zeros(12, np.int32)
+    api[8:10] = version or 0
+    extension = np.array([32, 1, 0, metadata.ctypes.data], np.uint64)
+    frame = np.zeros(22, np.uint64)
+    frame[:3] = 168, extension.ctypes.data, api.ctypes.data if version else 0
+    frame[[5, 10, 15]] = list_size, list_size, 48
+    assert xla_api.Frame(frame.ctypes.data).answer_if_asked_for_metadata()
+    assert tuple(metadata[6:8]) == answer
+
+
+def test_an_ffi_that_we_do_not_know_is_named(monkeypatch):
+    from lux_runtime.ops.jax import handler, xla_api
+
+    jax.devices("cpu")
+    monkeypatch.setattr(xla_api, "_MAJOR_VERSION", -1)
+    with pytest.raises(lux.BackendUnavailable, match=r"cannot use the FFI of JAX.*API version"):
+        handler._register()

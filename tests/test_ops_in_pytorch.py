@@ -1,13 +1,18 @@
 """Ops and plain launches in the real PyTorch: on the CPU, where the references run, and on a GPU."""
 
+import gc
+import importlib
 import io
+import shutil
+import weakref
+from textwrap import dedent
 
 import numpy as np
 import pytest
 
 import lux_runtime as lux
 from stand_ins.plans import DECLINED, Bench
-from support import CUDA, WEBGPU, needs_nvrtc
+from support import CUDA, EXTERNAL, ONE_TARGET, WEBGPU, needs_nvrtc
 
 torch = pytest.importorskip("torch")
 pytestmark = [needs_nvrtc, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
@@ -256,8 +261,12 @@ def test_a_compiled_op_chooses_variants_mutates_and_fills_given_outputs(ops, ran
 def test_torch_func_and_variants_that_change_inside_a_compiled_function(ops, randn, compiled):
     x = randn(2, 3, 8)
     close(compiled(torch.func.grad(lambda x: ops.square.op(x).sum()))(x), 2 * x)
-    function = compiled(lambda x, weight: ops.conv.variant(WIDTH=weight.shape[1]).op(x, weight), dynamic=True)
-    for weight in (randn(3, 2), randn(3, 3)):
+
+    def chosen(x, weight):
+        return ops.conv.variant(WIDTH=weight.shape[1], VECTOR=x.shape[2] % 8 == 0).op(x, weight)
+
+    function = compiled(chosen, dynamic=True)
+    for x, weight in ((randn(2, 3, 8), randn(3, 2)), (randn(2, 3, 8), randn(3, 3)), (randn(2, 3, 9), randn(3, 3))):
         close(function(x, weight), ops.conv.op(x, weight))
 
 
@@ -517,3 +526,141 @@ def test_the_native_launcher_reads_a_tensor_as_its_attributes_say(make_function,
             assert address == view.data_ptr()
             assert others == [view.nbytes, view.is_contiguous(), view.ndim, tuple(view.shape), view.stride()]
     assert read(torch.eye(2, device=device).to_sparse()) is DECLINED
+
+
+def doubling(result_type):
+    """The files and the table of a package, one of whose releases changes the type of an output."""
+    files = {
+        "kernels/k.cu": f"__global__ void k(const float* x, {result_type}* out) {{ *out = 2 * *x; }}",
+        "PKG/reference.py": "def k(x, out):\n    out[:] = 2 * x",
+    }
+    table = (
+        '[tool.lux.kernels.k]\nreference = "PKG.reference:k"\nop = { inputs.x = "1", outputs.out = "1", threads = 1 }'
+    )
+    return files, EXTERNAL + ONE_TARGET + table
+
+
+def test_an_operators_name_changes_with_its_kernel_and_not_with_its_targets(sample, monkeypatch):
+    project = sample(*doubling("float"))
+    module = project.module("k")
+
+    def rebuilt():
+        project.build()
+        shutil.rmtree(project.output / "__pycache__", ignore_errors=True)
+        return importlib.reload(module).k.op.torch_op()
+
+    first = module.k.op.torch_op()
+    monkeypatch.setenv("LUX_CUDA_TARGETS", "compute_80")
+    assert rebuilt() is first
+    project.write(doubling("int")[0])
+    upgraded = rebuilt()
+    assert upgraded.name() != first.name()
+    with lux.options(backend="host"):
+        close((first(torch.ones(1)), upgraded(torch.ones(1))), (torch.tensor([2.0]), torch.tensor([2]).int()))
+
+
+@pytest.mark.gpu
+def test_an_upgrade_is_right_under_inductors_warm_cache(sample, tmp_path):
+    code = """
+        import torch
+        from PKG._kernels.k import k
+        print(float(torch.compile(lambda x: k.op(x) + 4, fullgraph=True)(torch.ones(1, device="cuda"))))
+    """
+    project = sample(*doubling("float"))
+    for result_type in ("float", "int"):
+        project.write(doubling(result_type)[0])
+        project.build()
+        assert project.python(code, TORCHINDUCTOR_CACHE_DIR=tmp_path).split()[-1] == "6.0"
+
+
+def test_operators_have_the_same_names_in_each_process_whatever_their_order(op_project):
+    code = f"""
+        from {op_project.name}._kernels import k, lux
+
+        def scaling(factor):
+            backward = lambda grad_out: {{"x": factor * grad_out}}
+            return lux.op(k.square, inputs={{"x": "n"}}, outputs={{"out": "n"}}, threads="n", backward=backward)
+
+        ops = [scaling(2), scaling(5), k.square.op, k.square.variant(dtype="float16").op]
+    """
+    exec(dedent(code), namespace := {"__name__": "__main__"})
+    names = [op.torch_op().name() for op in namespace["ops"]]
+    printed = op_project.python(code + "    import torch; print(*[op.torch_op().name() for op in ops[::-1]])")
+    assert printed.split()[-4:] == names[::-1] and len(set(names)) == 4
+
+
+@pytest.mark.webgpu
+def test_compiled_kernels_with_one_signature_have_their_own_operators():
+    def adding(number):
+        text = f"""
+            @group(0) @binding(0) var<storage, read> x: array<f32>;
+            @group(0) @binding(1) var<storage, read_write> out: array<f32>;
+            @compute @workgroup_size(1) fn main() {{ out[0] = x[0] + {number}; }}
+        """
+        kernel = lux.compile(lux.KernelSource.from_string(text, lux.Language.WGSL))
+        return kernel, lux.op(kernel, inputs={"x": "1"}, outputs={"out": "1"}, threads=1).torch_op()
+
+    (kernel, add_one), (_, add_two) = adding(1), adding(2)
+    assert (add_one(torch.ones(1)).item(), add_two(torch.ones(1)).item()) == (2, 3)
+    kernel.close()
+    assert adding(1)[1] is add_one and add_one(torch.ones(1)).item() == 2
+
+
+def test_ops_that_share_an_operator_keep_their_own_backward(ops, randn, compiled):
+    def scaling(layer):
+        return lux.op(ops.square, **SQUARE, backward=lambda grad_out: {"x": layer["weight"] * grad_out})
+
+    x, first, second = randn(3, requires_grad=True), scaling({"weight": 2.0}), scaling({"weight": 5.0})
+    assert first.torch_op() is second.torch_op()
+    for prepare in (lambda op: op, torch.func.vmap, lambda op: compiled(lambda x: op(x))):
+        for op, weight in ((first, 2.0), (second, 5.0)):
+            assert torch.autograd.grad(prepare(op)(x[None]).sum(), x)[0].tolist() == [weight] * 3
+    with pytest.raises(lux.ArgumentError, match="differs only in the objects that it holds"):
+        first.torch_op()(x, 1.0).sum().backward()
+
+
+def test_an_op_that_is_made_for_each_call_is_not_kept(ops, randn, device):
+    x, made = randn(3, requires_grad=True), []
+
+    def step(factor):
+        table = {"inputs": {"x": "n"}, "outputs": {"out": "n"}, "values": {"factor": factor}, "threads": "n"}
+        op = lux.op(ops.square, **table, backward=lambda x, grad_out: {"x": 2 * factor * x * grad_out})
+        close(torch.autograd.grad(op(x).sum(), x)[0], 2 * factor * x)
+        made.append(weakref.ref(op))
+
+    step(1.0)
+    with torch.autocast(device):
+        step(2.0)
+    for _ in REPEATS:
+        with Recorder():
+            step(3.0)
+    gc.collect()
+    assert [op() for op in made[:-1]] == [None] * 5
+
+
+@pytest.mark.parametrize("options", [{}, {"jit": True}])
+def test_compiled_autograd_runs_an_ops_backward(ops, randn, device, options):
+    compiler = torch.compile(backend="aot_eager", fullgraph=not options)
+    for factor in (2.0, 3.0):
+        x = randn(3, 4, requires_grad=True)
+        with lux.options(**options):
+            loss = ops.square.op(ops.add_bias.op(x), factor).sum()
+        with torch._dynamo.compiled_autograd._enable(compiler):
+            loss.backward()
+        close(x.grad, 2 * factor * x)
+
+
+def test_an_op_notices_functionalization_however_often_it_was_called(ops, randn):
+    x = randn(4)
+    for _ in REPEATS:
+        ops.square.op(x)
+    torch._enable_functionalization(reapply_views=True)
+    try:
+        result = ops.square.op(x)
+    finally:
+        torch._disable_functionalization()
+    close(result, x * x)
+
+
+def test_inductor_is_told_to_keep_the_layouts_of_inputs(ops):
+    assert {tag.name for tag in ops.accumulate.op.torch_op().tags} & {"needs_exact_strides", "needs_fixed_stride_order"}

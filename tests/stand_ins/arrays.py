@@ -274,6 +274,7 @@ class _TensorType(type):
 
 
 class Torch(_Library):
+    __version__ = "2.11.0"
     Tensor = Tensor
     strided = "strided"
     contiguous_format = "contiguous"
@@ -298,6 +299,8 @@ class Torch(_Library):
             _is_torch_function_mode_enabled=lambda: False,
             _are_functorch_transforms_active=lambda: False,
             _is_tracing=lambda: False,
+            _dispatch_tls_is_dispatch_key_included=lambda key: False,
+            DispatchKey=SimpleNamespace(Functionalize="functionalize"),
             _is_any_autocast_enabled=lambda: False,
         )
         graph = SimpleNamespace(increment_version=self._increment_version)
@@ -386,4 +389,5 @@ class JaxArray(DLPack):
 
 
 class Jax:
+    __version__ = "0.11.0"
     Array = JaxArray

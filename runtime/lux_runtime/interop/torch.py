@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from functools import cache
+from functools import cache, partial
 
 from ..model import dtypes
 from .view import ArrayView, FastReader, Mismatch, Stream, on_an_amd_gpu
@@ -54,14 +54,15 @@ def watchers() -> tuple[Callable[[], object], ...]:
         internals._is_tracing,
         internals._are_functorch_transforms_active,
         lambda: forward_ad._current_level >= 0,
+        partial(internals._dispatch_tls_is_dispatch_key_included, internals.DispatchKey.Functionalize),
     )
 
 
 def watch_test() -> Callable[[], object]:
     """A function that is true while any of the watchers is."""
-    has_dispatch_modes, has_function_modes, is_jit_tracing, has_transforms, is_in_forward_mode = watchers()
+    dispatch_modes, function_modes, jit_tracing, transforms, forward_mode, functional = watchers()
     return lambda: (
-        has_dispatch_modes() or has_function_modes() or is_jit_tracing() or has_transforms() or is_in_forward_mode()
+        dispatch_modes() or function_modes() or jit_tracing() or transforms() or forward_mode() or functional()
     )
 
 

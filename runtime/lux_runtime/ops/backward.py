@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+from contextlib import suppress
+from functools import partial
 from pkgutil import resolve_name
 
 from ..interop.view import describe
@@ -73,6 +75,24 @@ class Backward:
                 got = describe(returned[name]) if given is None else f"shape {tuple(given)}"
                 raise ArgumentError(f"{source} needs to return shape {tuple(shape)} for {name}; got {got}")
         return {name: returned[name] for name in shapes}
+
+
+def definition_of(function: Any) -> list[Any]:
+    """List what tells a function from others of its name: its code, if it has no path, and the values that it holds."""
+    if isinstance(function, partial):
+        return [*definition_of(function.func), *function.args, *function.keywords, *function.keywords.values()]
+    if inspect.ismethod(function):
+        return [*definition_of(function.__func__), function.__self__]
+    if not inspect.isfunction(function):
+        return [function]
+    code = function.__code__
+    parts = [function.__qualname__, code, *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    if "<" in function.__qualname__:
+        parts += [code.co_code, *code.co_consts, *code.co_names]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # It is not assigned yet.
+            parts.append(cell.cell_contents)
+    return parts
 
 
 def _imported(path: str) -> Callable[..., Any]:

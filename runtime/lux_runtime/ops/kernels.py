@@ -66,7 +66,7 @@ class _OfEntryPoint(Variants):
     def __init__(self, entry_point: EntryPoint, only_backend: str | None = None) -> None:
         self.info = entry_point._info
         self.package = entry_point._family.package
-        self.identity = repr(entry_point._chosen) if entry_point._chosen else ""
+        self.identity = repr((entry_point._variant(), entry_point._file_type, only_backend))
         self._entry_point = entry_point
         self._only_backend = only_backend
         defaults = self.info.axes.uncombined().default(self.info.name).params
@@ -107,7 +107,9 @@ class _OfKernel(Variants):
         )
         self.info = EntryPointInfo(kernel.entry_point, kernel.entry_point, (implementation,), axes=axes)
         self.package = ""
-        self.identity = repr((signature, specialization))
+        loaded = program.info.replace(origin="", explanation="", nbytes=0)  # Those tell how a cache stood.
+        ordinal = program.device.native if kernel.backend == "cuda" else None
+        self.identity = repr((loaded, kernel.backend, ordinal))
         self._kernel = kernel
 
     def variant(self, dtype: str | None) -> Variant:

@@ -35,19 +35,25 @@ class Runner:
     ) -> None:
         self.variants = variants_of(kernel)
         info = self.variants.info
-        self.is_built_in = table is None  # Whether its contract is the one that was built with the kernel.
         self.op = OpInfo(info, info.contract if info.contract and table is None else _contract(info, table or {}))
         self.interface = interface_of(self.op)
         self.fast_path: FastPath | None = None
-        self._given_backward = (table or {}).get("backward")
+        self.given_backward = (table or {}).get("backward")
+        self.jax_functions: Callable[..., Any] | None = None  # Kept here, so that they go when the op does.
         self._on_fast_path = on_fast_path
         self._times_seen: dict[object, int] = {}  # By kind of call.
+
+    @cached_property
+    def name(self) -> tuple[str, str]:
+        from .names import name_of
+
+        return name_of(self.variants, self.op.contract)
 
     @cached_property
     def backward(self) -> Backward:
         from .backward import Backward
 
-        return Backward(self.op, self._given_backward or self.op.contract.backward)
+        return Backward(self.op, self.given_backward or self.op.contract.backward)
 
     def read_call(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Call:
         return Call(self.op, self.interface, args, keywords)

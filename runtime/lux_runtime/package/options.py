@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from ..backends import check_name
 from ..launch import scope
 from ..model.errors import ArgumentError
@@ -19,3 +21,18 @@ class options(scope.entered):
         if not isinstance(profile, str | None) or not isinstance(jit, bool | None):
             raise ArgumentError(f"profile needs a name and jit a bool; got {profile!r} and {jit!r}")
         super().__init__(scope.Scope(backend=backend, profile=profile, jit=jit))
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        _tell_jax()
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__(*exception)
+        _tell_jax()
+
+
+def _tell_jax() -> None:
+    if "jax" in sys.modules:
+        from ..launch import jax_scope
+
+        jax_scope.follow()

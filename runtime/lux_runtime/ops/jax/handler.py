@@ -8,7 +8,6 @@ from __future__ import annotations
 import atexit
 import ctypes
 import json
-import threading
 from functools import lru_cache, partial
 from math import prod
 
@@ -21,9 +20,9 @@ from ...launch import scope
 from ...launch.array_types import array_type
 from ...launch.device_array import BorrowedArray
 from ...model import dtypes
-from ...model.errors import KernelNotFound
+from ...model.errors import BackendUnavailable, KernelNotFound
 from ..libraries import BorrowedArrays, NumpyArrays
-from ..names import free_name
+from .shutdown import finish_pending_calls, running_calls
 from .xla_api import Frame, Handler, XlaError
 
 TYPE_CHECKING = False
@@ -38,18 +37,14 @@ if TYPE_CHECKING:
 TARGET = __name__.removesuffix(".ops.jax.handler")  # Each copy of the runtime has its own.
 _COMPLEX = "a complex number"  # JSON has none. No scalar can have this name.
 _MAX_REMEMBERED = 4096
-_lock = threading.Lock()
-_runners: dict[str, Runner] = {}  # Compiled programs refer to them by name, so they stay for good.
-_names: dict[Runner, str] = {}
+_runners: dict[str, Runner] = {}  # Compiled programs refer to them by name, so the latest of each stays for good.
 
 
 def attribute_for(runner: Runner, scalars: dict[str, Any], inputs: list[str]) -> str:
     """All that the handler needs, as text. An index would be misread by a program that another process compiled."""
-    with _lock:
-        if runner not in _names:
-            _names[runner] = "::".join(free_name(runner, lambda *name: "::".join(name) in _runners))
-            _runners[_names[runner]] = runner
-    described = {"op": _names[runner], "inputs": inputs, "scalars": scalars, "scope": scope.current().to_plain()}
+    name = "::".join(runner.name)
+    _runners[name] = runner
+    described = {"op": name, "inputs": inputs, "scalars": scalars, "scope": scope.current().to_plain()}
     return json.dumps(described, default=lambda number: {_COMPLEX: [number.real, number.imag]})
 
 
@@ -68,10 +63,14 @@ class _Site:
         )
         if described["op"] not in _runners:
             raise KernelNotFound(f"{described['op']} has not been called with JAX's arrays in this process")
-        self.runner = _runners[described["op"]]
+        self._name = described["op"]
         self.names = [*described["inputs"], *(spec.name for spec in self.runner.op.contract.outputs)]
         self.scalars = described["scalars"]
         self.scope = scope.Scope(**described["scope"])
+
+    @property
+    def runner(self) -> Runner:
+        return _runners[self._name]
 
     def run(self, library: Library, arrays: list[Any], **options: Any) -> None:
         keywords = dict(zip(self.names, arrays, strict=True)) | self.scalars | options
@@ -108,6 +107,7 @@ def _on_cpu(frame: Frame) -> None:
 
 
 def _handle(run: Callable[[Frame], None], address: int) -> int | None:
+    running_calls.add(address)
     frame = Frame(address)
     try:
         if not frame.answer_if_asked_for_metadata():
@@ -116,19 +116,22 @@ def _handle(run: Callable[[Frame], None], address: int) -> int | None:
         return error.handle
     except BaseException as error:  # ctypes would print it and go on, and XLA would take the outputs for results.
         return frame.error(f"{type(error).__name__}: {error}")
+    finally:
+        running_calls.discard(address)
     return None
 
 
-def _finish_pending_calls() -> None:
-    """XLA runs programs in threads of its own, which must not call an interpreter that is going down."""
-    for array in jax.live_arrays():
-        try:
-            array.block_until_ready()
-        except RuntimeError:
-            continue
+def _register() -> None:
+    try:
+        for platform, handler in _handlers.items():
+            jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(handler), platform=platform)
+    except jax.errors.JaxRuntimeError as error:
+        raise BackendUnavailable(
+            f"{TARGET} cannot use the FFI of JAX {jax.__version__}. Upgrade its package, or use an older JAX: {error}"
+        ) from None
 
 
-_handlers = {"CUDA": Handler(partial(_handle, _on_cuda)), "cpu": Handler(partial(_handle, _on_cpu))}
-for _platform, _handler in _handlers.items():
-    jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(_handler), platform=_platform)
-atexit.register(_finish_pending_calls)
+# The CPU's comes first, since XLA judges that one at once.
+_handlers = {"cpu": Handler(partial(_handle, _on_cpu)), "CUDA": Handler(partial(_handle, _on_cuda))}
+_register()
+atexit.register(finish_pending_calls)

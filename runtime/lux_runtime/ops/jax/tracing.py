@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial
 
 import jax
 
 from ...backends import devices
 from ...interop import host
-from ...launch import capture, scope
+from ...interop.view import Mismatch
+from ...launch import capture, jax_scope, scope
 from ...model import dtypes
 from ...model.errors import ArgumentError
-from ..backward import gradient_name, no_backward
+from ..backward import Backward, gradient_name, no_backward
 from ..contract.layouts import Layout
 from ..contract.values import CallValues
 from ..interface import as_result
@@ -20,16 +21,20 @@ from . import handler
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
     from ...backends.device import Device
+    from ..contract.description import OpInfo
     from ..interface import Call
     from ..runner import Runner
 
     Arrays = dict[str, Any]
 
 _MAX_REMEMBERED = 1024
+_latest_functions: dict[tuple[str, str], tuple[Any, Any]] = {}  # By an op's name, with the `backward` that they have.
+
+jax_scope.follow()  # JAX may have been imported within `lux.options`.
 
 
 class JaxArrays(Library):
@@ -47,13 +52,36 @@ def call(runner: Runner, given: Call, library: JaxArrays) -> Any:
             raise ArgumentError(f"{op.label} would write into {name}, and JAX's arrays cannot be changed")
     if given.stream is not None:
         raise ArgumentError(f"{op.label}: with JAX's arrays it runs on XLA's stream, and takes no stream=")
-    inputs = {name: jax.numpy.asarray(array) for name, array in given.arrays.items()}
+    inputs = {name: _as_it_is(op.label, name, array) for name, array in given.arrays.items()}
     with scope.entered(scope.Scope(backend=given.backend)):
         attribute = handler.attribute_for(runner, given.scalars, list(inputs))
-        types = tuple([(name, jax.ShapeDtypeStruct(array.shape, array.dtype)) for name, array in inputs.items()])
         results = tuple(_results(runner, given, inputs))
-        function = _function(runner, attribute, tuple(given.scalars.items()), scope.current(), types, results)
+        if any(isinstance(array, jax.core.Tracer) for array in inputs.values()):
+            types = tuple([(name, jax.ShapeDtypeStruct(array.shape, array.dtype)) for name, array in inputs.items()])
+            function = _functions_of(runner)(attribute, tuple(given.scalars.items()), scope.current(), types, results)
+        else:
+            function = _forward(attribute, tuple(inputs), results)
     return as_result(function(_varying_alike(inputs, like=inputs.values())))
+
+
+def _as_it_is(label: str, name: str, array: Any) -> Any:
+    """Return an input as JAX's array, unless that would change it."""
+    if host.is_array(array):
+        try:
+            host.view_of(array)
+        except Mismatch as mismatch:
+            raise ArgumentError(f"{label}: {name} {mismatch}") from None
+    _check_is_not_narrowed(label, name, array.dtype)
+    return jax.numpy.asarray(array)
+
+
+def _check_is_not_narrowed(label: str, name: str, dtype: Any) -> None:
+    narrow = jax.dtypes.canonicalize_dtype(dtype, allow_extended_dtype=True)
+    if narrow != dtype:
+        raise ArgumentError(
+            f"{label}: {name} is of {dtype}, which JAX would narrow to {narrow}. "
+            f'Use {narrow}, or jax.config.update("jax_enable_x64", True)'
+        )
 
 
 def _varying_alike(arrays: Any, like: Iterable[Any]) -> Any:
@@ -96,14 +124,36 @@ def _results(runner: Runner, call: Call, inputs: Arrays) -> list[Any]:
     results = []
     for spec in op.contract.outputs:
         dtype = dtypes.to_numpy(values.dtype(spec))
-        if jax.dtypes.canonicalize_dtype(dtype) != dtype:
-            raise ArgumentError(f"{op.label}: {spec.name} is of {dtype}, which JAX has only with jax_enable_x64")
+        _check_is_not_narrowed(op.label, spec.name, dtype)
         results.append(jax.ShapeDtypeStruct(values.shape(spec), dtype))
     return results
 
 
+def _call(attribute: str, names: tuple[str, ...], results: tuple[Any, ...], inputs: Arrays) -> list[Any]:
+    # One launch for each member of a batch. A contract does not say that a kernel keeps its rows apart.
+    ffi_call = jax.ffi.ffi_call(handler.TARGET, list(results), vmap_method="sequential")
+    outputs = ffi_call(*[inputs[name] for name in names], call=attribute)
+    return list(_varying_alike(list(outputs), like=inputs.values()))
+
+
 @lru_cache(_MAX_REMEMBERED)
-def _function(
+def _forward(attribute: str, names: tuple[str, ...], results: tuple[Any, ...]) -> Any:
+    """From a dict of the inputs to a list of the outputs. Equal ops share it, and so are compiled just once."""
+    return jax.jit(partial(_call, attribute, names, results))
+
+
+def _functions_of(runner: Runner) -> Callable[..., Any]:
+    """Return `_differentiable` for this op, with a cache. Equal ops share that, until one has another `backward`."""
+    if runner.jax_functions is None:
+        backward, functions = _latest_functions.get(runner.name, (None, None))
+        if functions is None or backward != runner.given_backward:
+            functions = lru_cache(_MAX_REMEMBERED)(partial(_differentiable, runner))
+            _latest_functions[runner.name] = runner.given_backward, functions
+        runner.jax_functions = functions
+    return runner.jax_functions
+
+
+def _differentiable(
     runner: Runner,
     attribute: str,
     scalars: tuple[tuple[str, Any], ...],
@@ -111,53 +161,60 @@ def _function(
     types: tuple[tuple[str, Any], ...],
     results: tuple[Any, ...],
 ) -> Any:
-    """From a dict of the inputs to a list of the outputs. It is kept, so that an eager call is compiled just once."""
+    """As `_forward`, with the op's rule for gradients.
+
+    JAX keeps what it has traced while the jitted function lives. So nothing in that may refer to the function, nor
+    to the runner, which holds it.
+    """
+    op = runner.op
 
     def forward(inputs: Arrays) -> list[Any]:
-        # One launch for each member of a batch. A contract does not say that a kernel keeps its rows apart.
-        ffi_call = jax.ffi.ffi_call(handler.TARGET, list(results), vmap_method="sequential")
-        outputs = ffi_call(*[inputs[name] for name, _ in types], call=attribute)
-        return list(_varying_alike(list(outputs), like=inputs.values()))
+        return _call(attribute, tuple(dict(types)), results, inputs)
 
     def refuse(primals: Any, tangents: Any) -> None:
-        raise no_backward(runner.op)
+        raise no_backward(op)
 
     if not any(map(_is_inexact, results)):
         return jax.jit(lambda inputs: forward(jax.lax.stop_gradient(inputs)))
-    if runner.op.contract.backward is None:
+    if op.contract.backward is None:
         function = jax.custom_jvp(forward)
         function.defjvp(refuse)
     else:
         function = jax.custom_vjp(forward)
-        vjp = _Vjp(runner, function, dict(scalars), call_scope, dict(types))
+        vjp = _Vjp(op, runner.given_backward, function, dict(scalars), call_scope, dict(types))
         function.defvjp(vjp.forward, vjp.backward, symbolic_zeros=True)
-    return jax.jit(function)
+    return jax.jit(partial(function))
 
 
 class _Vjp:
     """A `backward` follows PyTorch for complex numbers, and JAX's cotangents are the conjugates of those."""
 
     def __init__(
-        self, runner: Runner, function: Any, scalars: dict[str, Any], call_scope: scope.Scope, types: Arrays
+        self, op: OpInfo, backward: Any, function: Any, scalars: dict[str, Any], call_scope: scope.Scope, types: Arrays
     ) -> None:
-        self._runner = runner
+        self._op = op
+        self._given_backward = backward
         self._function = function
         self._scalars = scalars
         self._scope = call_scope
         self._types = types
-        self._outputs = [spec.name for spec in runner.op.contract.outputs]
+        self._outputs = [spec.name for spec in op.contract.outputs]
+
+    @cached_property
+    def _backward(self) -> Backward:
+        return Backward(self._op, self._given_backward or self._op.contract.backward)
 
     def forward(self, primals: Arrays) -> tuple[list[Any], Any]:
         inputs = {name: primal.value for name, primal in primals.items()}
         outputs = self._function(inputs)
         arrays = inputs | dict(zip(self._outputs, outputs, strict=True))
-        saved = {name: arrays[name] for name in self._runner.backward.saved if name in arrays}
+        saved = {name: arrays[name] for name in self._backward.saved if name in arrays}
         # The keys of a dict are not traced, so these reach the backward pass as they are.
         wanted = {name: None for name, primal in primals.items() if primal.perturbed and _is_inexact(primal.value)}
         return outputs, (saved, wanted)
 
     def backward(self, residuals: Any, cotangents: list[Any]) -> tuple[Arrays]:
-        backward, (saved, wanted) = self._runner.backward, residuals
+        backward, (saved, wanted) = self._backward, residuals
         values = self._scalars | saved
         given = [each for each in cotangents if _is_inexact(each) and not _is_zero(each)]
         for name, cotangent in zip(self._outputs, cotangents, strict=True):
@@ -167,7 +224,7 @@ class _Vjp:
                 values[gradient_name(name)] = _varying_alike(jax.numpy.zeros(cotangent.shape, cotangent.dtype), given)
             elif name in backward.outputs_with_no_gradient:
                 problem = f"{name} cannot be differentiated, since its `backward` does not take {gradient_name(name)}"
-                raise ArgumentError(f"{self._runner.op.label}: {problem}")
+                raise ArgumentError(f"{self._op.label}: {problem}")
             else:
                 values[gradient_name(name)] = cotangent.conj()
         with scope.entered(self._scope):

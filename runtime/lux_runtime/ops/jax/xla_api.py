@@ -11,8 +11,10 @@ if TYPE_CHECKING:
 
 Handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)  # It returns an error, or null.
 
-# XLA refuses a handler whose version it no longer lays out in this way. Later ones have only added to the structs.
-_VERSION = 0, 1
+# XLA only adds to its structs until it raises the major version. It refuses a handler whose minor version is newer
+# than its own, or too old. So we claim the minor version that it has.
+_MAJOR_VERSION = 0
+_FIRST_MINOR_VERSION = 1
 _METADATA_EXTENSION = 1
 _INVALID_ARGUMENT = 3
 _DTYPES = {
@@ -41,13 +43,17 @@ _DTYPES = {
 _LIST = "16xq8xP"  # XLA_FFI_Args and XLA_FFI_Rets: the count, and the buffers.
 _ATTRIBUTES = "16xq16xP"  # The count, and the values.
 _FRAME = struct.Struct(f"8xPPP8x{_LIST}{_LIST}{_ATTRIBUTES}")  # First the extension, the API and the context.
+_LIST_SIZES = struct.Struct("40xN32xN32xN")  # Within the frame, the size that each of its three lists states.
+_EXPECTED_LIST_SIZES = 40, 40, 48
+_VERSION = struct.Struct("ii")
 _EXTENSION = struct.Struct("8xi12xP")  # Its type, and for metadata where that goes.
 _METADATA_VERSION_AT = 24
 _METADATA_TRAITS_AT = 32
 _BUFFER = struct.Struct("16xiPqP")  # The dtype, the address, the rank, and the lengths.
 _BYTE_SPAN = struct.Struct("PN")
 _POINTER = struct.Struct("P")
-_ERROR_CREATE_AT = 48  # In XLA_FFI_Api.
+_API_VERSION_AT = 32  # This and the next are in XLA_FFI_Api.
+_ERROR_CREATE_AT = 48
 _STREAM_GET_AT = 80
 
 
@@ -95,6 +101,7 @@ class Frame:
     """An XLA_FFI_CallFrame."""
 
     def __init__(self, address: int) -> None:
+        self._address = address
         self._extension, self._api, self._context, *self._lists = _read(_FRAME, address)
 
     def answer_if_asked_for_metadata(self) -> bool:
@@ -102,8 +109,14 @@ class Frame:
         kind, metadata = _read(_EXTENSION, self._extension) if self._extension else (None, 0)
         if kind != _METADATA_EXTENSION:
             return False
-        ctypes.memmove(metadata + _METADATA_VERSION_AT, struct.pack("ii", *_VERSION), 8)
-        ctypes.memset(metadata + _METADATA_TRAITS_AT, 0, 4)
+        # JAX 0.8 does not tell its version here.
+        major, minor = _MAJOR_VERSION, _FIRST_MINOR_VERSION
+        if self._api:
+            major, minor = _read(_VERSION, self._api + _API_VERSION_AT)
+        # With no answer, XLA refuses the handler.
+        if major == _MAJOR_VERSION and _read(_LIST_SIZES, self._address) == _EXPECTED_LIST_SIZES:
+            ctypes.memmove(metadata + _METADATA_VERSION_AT, _VERSION.pack(major, minor), _VERSION.size)
+            ctypes.memset(metadata + _METADATA_TRAITS_AT, 0, 4)
         return True
 
     def buffers(self) -> list[Buffer]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 import torch
 
 from ...launch import scope
@@ -37,32 +39,65 @@ class _Undifferentiable(torch.autograd.Function):  # type: ignore[misc]
         raise ArgumentError(f"{context.label} cannot be differentiated twice, since {reason}")
 
 
+class _Function(torch.autograd.Function):  # type: ignore[misc]
+    """It serves every op. Its first argument is the op's `Autograd`."""
+
+    @staticmethod
+    def forward(context: Any, autograd: Autograd, *args: Any) -> Any:
+        result = autograd._below_autograd(args)
+        autograd._save(context, args, result)
+        return result
+
+    @staticmethod
+    def backward(context: Any, *output_gradients: Any) -> tuple[Any, ...]:
+        if context.scope is None:
+            return None, *context.autograd._backward(context, output_gradients)
+        return None, *context.autograd._backward_in_scope(context, output_gradients)
+
+    @staticmethod
+    def jvp(context: Any, *tangents: Any) -> None:
+        context.autograd._refuse_forward_mode()
+
+
+class _Transformable(_Function):
+    """torch.func needs the two steps apart, which makes each call slower."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(autograd: Autograd, *args: Any) -> Any:  # type: ignore[override]
+        return autograd._run(*args)
+
+    @staticmethod
+    def setup_context(context: Any, args: tuple[Any, ...], result: Any) -> None:
+        args[0]._save(context, args[1:], result)
+
+
+@cache
+def _named(function: type[_Function], label: str) -> Any:
+    """A `grad_fn` and the profiler show the name of the class."""
+    return type(label.replace(".", "_"), (function,), {})
+
+
 class Autograd:
-    def __init__(self, runner: Runner, overload: Any) -> None:
+    def __init__(self, runner: Runner, run: Callable[..., Any], is_ambiguous: bool = False) -> None:
+        """`run` takes the arguments of the op's operator, and may be that operator."""
+        self._is_ambiguous = is_ambiguous  # Whether the call may stand for an op that has another `backward`.
         self._runner = runner
         self._op = runner.op
-        self._overload = overload
+        self._run = run
         self._inputs = runner.op.contract.inputs
-        name = overload.__name__.partition(".")[0]
-        self._function = self._function_class(name, forward=self._forward_and_save)
-        # torch.func needs the two steps apart, which makes each call slower.
-        self._transformable = self._function_class(name, forward=self._forward, setup_context=self._save)
-        self._transformable.generate_vmap_rule = True
-
-    def _function_class(self, name: str, **methods: Callable[..., Any]) -> Any:
-        methods |= {"backward": self._backward, "jvp": self._jvp}
-        return type(name, (torch.autograd.Function,), {key: staticmethod(each) for key, each in methods.items()})
 
     def call(self, *args: Any) -> Any:
         """`torch.func.grad` must see a Function before the dispatcher does."""
         transforms = torch._C._functorch.get_interpreter_stack() or ()
         if not any(transform.key() == torch._C._functorch.TransformType.Grad for transform in transforms):
-            return self._overload(*args)
+            return self._run(*args)
         if self._needs_gradients(args):
             self._check_mutated(args)
         elif any(spec.is_written for spec in self._inputs):
-            return self._overload(*args)
-        return self._transformable.apply(*args)
+            return self._run(*args)
+        return _named(_Transformable, self._op.entry_point.label).apply(self, *args)
 
     def _tensors(self, args: tuple[Any, ...]) -> list[Any]:
         return [tensor for tensor in args[: len(self._inputs)] if tensor is not None]
@@ -70,18 +105,14 @@ class Autograd:
     def _needs_gradients(self, args: tuple[Any, ...]) -> bool:
         return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in self._tensors(args))
 
-    @untraced
     def kernel(self, *args: Any) -> Any:
-        result = self._runner.run_fast(args, {})  # It takes only calls that nothing below here has a use for.
-        if result is not NotImplemented:
-            return result
         tensors, forward_ad = self._tensors(args), torch.autograd.forward_ad
         if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(each).tangent is not None for each in tensors):
-            self._jvp()
+            self._refuse_forward_mode()
         if not self._needs_gradients(args):
             return self._below_autograd(args)
         self._check_mutated(args)
-        return self._function.apply(*args)
+        return _named(_Function, self._op.entry_point.label).apply(self, *args)
 
     def _check_mutated(self, args: tuple[Any, ...]) -> None:
         """What an op writes into an input has no gradient. Only an author's `backward` can say that this is right."""
@@ -100,18 +131,10 @@ class Autograd:
         mutated = [tensor for spec, tensor in zip(self._inputs, args, strict=False) if spec.is_written]
         versions = [(tensor, tensor._version) for tensor in mutated if tensor is not None and not tensor.is_inference()]
         with torch._C._AutoDispatchBelowAutograd():
-            result = self._overload(*args)
+            result = self._run(*args)
         for tensor, version in versions:
             if tensor._version == version:
                 torch.autograd.graph.increment_version(tensor)
-        return result
-
-    def _forward(self, *args: Any) -> Any:
-        return self._overload(*args)
-
-    def _forward_and_save(self, context: Any, *args: Any) -> Any:
-        result = self._below_autograd(args)
-        self._save(context, args, result)
         return result
 
     def _save(self, context: Any, args: tuple[Any, ...], result: Any) -> None:
@@ -122,16 +145,28 @@ class Autograd:
         context.mark_non_differentiable(*[values[name] for name in backward.outputs_with_no_gradient])
         context.scalars = {scalar.name: values[scalar.name] for scalar in self._op.scalars}
         context.shapes = [getattr(values[spec.name], "shape", None) for spec in self._inputs]
-        context.scope = scope.current()  # The backward pass runs later, and maybe in another thread.
+        context.autograd = self
+        # The backward pass runs later, and maybe in another thread.
+        context.scope = scope.current() if scope.current().given() else None
 
     @untraced
-    def _backward(self, context: Any, *output_gradients: Any) -> tuple[Any, ...]:
+    def _backward_in_scope(self, context: Any, output_gradients: tuple[Any, ...]) -> tuple[Any, ...]:
+        with scope.entered(context.scope):
+            return self._backward(context, output_gradients)
+
+    def _backward(self, context: Any, output_gradients: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Compiled autograd traces this."""
+        if self._is_ambiguous:
+            raise ArgumentError(
+                f"{self._op.label} was called by its operator's name, which several ops share whose `backward` "
+                "differs only in the objects that it holds. Make those inputs or scalars of the op"
+            )
         backward = self._runner.backward
         values = context.scalars | dict(zip(backward.saved, context.saved_tensors, strict=True))
-        values |= zip([gradient_name(spec.name) for spec in self._op.contract.outputs], output_gradients, strict=True)
-        inputs = zip(self._inputs, context.shapes, context.needs_input_grad, strict=False)
-        with scope.entered(context.scope):
-            gradients = backward.gradients(values, {spec.name: shape for spec, shape, is_needed in inputs if is_needed})
+        for spec, gradient in zip(self._op.contract.outputs, output_gradients, strict=True):
+            values[gradient_name(spec.name)] = gradient
+        inputs = zip(self._inputs, context.shapes, context.needs_input_grad[1:], strict=False)
+        gradients = backward.gradients(values, {spec.name: shape for spec, shape, is_needed in inputs if is_needed})
         constants = [values[name] for name in backward.outputs_with_no_gradient if name in backward.saved]
         if torch.is_grad_enabled() and any(tensor.is_floating_point() or tensor.is_complex() for tensor in constants):
             # A second derivative would take those for constants.
@@ -143,5 +178,5 @@ class Autograd:
     def _only_once(self, gradient: Any) -> Any:
         return _Undifferentiable.apply(gradient, self._op.label) if gradient.requires_grad else gradient
 
-    def _jvp(self, *_: Any) -> None:
+    def _refuse_forward_mode(self) -> None:
         raise ArgumentError(f"{self._op.label} cannot be differentiated in forward mode")

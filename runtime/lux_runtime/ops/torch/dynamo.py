@@ -6,13 +6,15 @@ registered. They take an op's key, which is a string, so that the graph is guard
 
 from __future__ import annotations
 
+from operator import index
 from types import ModuleType
+from weakref import WeakValueDictionary
 
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from ..interface import by_name
-from .operator import into_given_outputs, operator_named, operator_of
+from .operator import into_given_outputs, operator_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,9 +24,11 @@ if TYPE_CHECKING:
     from ...package.entry_point import EntryPoint
     from ..runner import Runner
 
+_runners: WeakValueDictionary[str, Runner] = WeakValueDictionary()  # Those that were traced, by the op's key.
+
 
 def _describe(runner_with: Callable[[str], Runner], key: str) -> tuple[Any, ...]:
-    runner = runner_with(key)
+    runner = _runners[key] = runner_with(key)
     operator, contract = operator_of(runner), runner.op.contract
     outputs = tuple([spec.name for spec in contract.outputs])
     return runner.interface, len(contract.inputs), outputs, bool(contract.backward), operator.namespace, operator.name
@@ -37,13 +41,14 @@ def _choose_variant(variant_with: Callable[..., EntryPoint], key: str, arguments
     return name
 
 
-def _call_with_backward(namespace: str, name: str, *values: Any) -> Any:
+def _call_with_backward(key: str, *values: Any) -> Any:
     """It stands in the graph as a Python function, which keeps that graph out of AOTAutograd's cache on disk.
 
     That cache knows an operator only by its name. It would give another process a `backward` that is out of date, and
     one whose own operators that process has not registered. Inductor's own cache still works.
     """
-    return operator_named(namespace, name).autograd.call(*values)
+    runner = _runners[key]
+    return operator_of(runner).call_for(runner, *values)
 
 
 torch.compiler.allow_in_graph(_call_with_backward)
@@ -53,10 +58,17 @@ _chosen_variant = torch.compiler.assume_constant_result(_choose_variant)
 _variants = ModuleType("variants")
 
 
+def _made_constant(value: Any) -> Any:
+    """Guard the graph by a number's value. Before PyTorch 2.8, `guard_scalar` ends the graph."""
+    if isinstance(value, float):
+        return guard_scalar(value)
+    if isinstance(value, bool):
+        return True if value else False  # noqa: SIM210  (`bool` would stay symbolic)
+    return index(value) if isinstance(value, int) else value
+
+
 def traced_variant(variant_with: Callable[..., EntryPoint], key: str, arguments: dict[str, Any]) -> EntryPoint:
-    constants = {
-        name: guard_scalar(value) if isinstance(value, (int, float)) else value for name, value in arguments.items()
-    }
+    constants = {name: _made_constant(value) for name, value in arguments.items()}
     variant: EntryPoint = getattr(_variants, _chosen_variant(variant_with, key, constants))
     return variant
 
@@ -73,7 +85,7 @@ def traced_call(
     if not (has_only_tensors and has_plain_scalars and given.get("stream") is None and given.get("backend") is None):
         return torch.compiler.disable(op.__call__)(*args, **keywords)
     if has_backward and torch.is_grad_enabled():
-        result = _call_with_backward(namespace, name, *values)
+        result = _call_with_backward(key, *values)
     else:
         result = getattr(getattr(torch.ops, namespace), name).default(*values)
     return into_given_outputs(interface[0], outputs, given, result)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import threading
+from contextvars import ContextVar
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -11,17 +13,18 @@ from ...interop.torch_op import schema_name
 from ...launch.launcher import untraced
 from ...model import dtypes
 from ...model.errors import ArgumentError
+from ..backward import definition_of
 from ..contract.layouts import Layout
 from ..contract.values import CallValues
 from ..interface import as_outputs, as_result
-from ..names import free_name
+from ..names import digest
 from . import autocast
 from .autograd import Autograd
 from .tensors import Tensors, device_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from typing import Any
 
     from ..contract.description import Argument
@@ -31,20 +34,73 @@ if TYPE_CHECKING:
 # A `Scalar` keeps the class of its number, which a template's parameter needs.
 _SCHEMA_TYPES = {"bool": "bool", "int": "SymInt", "str": "str"}
 _AUTOCAST_KEYS = {"cuda": "AutocastCUDA", "cpu": "AutocastCPU"}
+# Inductor must hand an input over as it was traced. Before PyTorch 2.8 it can keep only the order of the strides.
+_LAYOUT_TAG = getattr(torch.Tag, "needs_exact_strides", torch.Tag.needs_fixed_stride_order)
+_CONSTANTS = (bool, int, float, complex, str, bytes, type(None))
 _lock = threading.RLock()
-_operators: dict[Runner, Operator] = {}  # PyTorch's graphs refer to them by name, so they stay for good.
+_by_name: dict[tuple[str, str], Operator] = {}  # PyTorch's graphs refer to them, so they stay for good.
+_by_runner: WeakKeyDictionary[Runner, Operator] = WeakKeyDictionary()
 
 
 def operator_of(runner: Runner) -> Operator:
+    """Return the operator that the op shares with all others of its definition."""
     with _lock:
-        if runner not in _operators:
-            _operators[runner] = Operator(runner)
-        return _operators[runner]
+        if runner not in _by_runner:
+            namespace, name = runner.name
+            if callable(runner.given_backward):
+                parts = definition_of(runner.given_backward)
+                name += "_" + digest([part for part in parts if type(part) in _CONSTANTS])
+            if (namespace, name) not in _by_name:
+                _by_name[namespace, name] = Operator(runner, namespace, name)
+            _by_runner[runner] = _by_name[namespace, name]
+            _by_runner[runner].serve(runner)
+        return _by_runner[runner]
 
 
-def operator_named(namespace: str, name: str) -> Operator:
-    with _lock:
-        return next(each for each in _operators.values() if (each.namespace, each.name) == (namespace, name))
+def _objects_in_backward(runner: Runner) -> list[int]:
+    """Identify the parts of its `backward` that no name can cover."""
+    return [id(part) for part in definition_of(runner.given_backward) if type(part) not in _CONSTANTS]
+
+
+def call_through(runner: Runner, given: Call, function: Callable[..., Any]) -> Any:
+    """Run a call through a function that takes the arguments of an operator."""
+    contract = runner.op.contract
+    args = [given.arrays.get(spec.name) for spec in contract.inputs] + list(given.scalars.values())
+    return into_given_outputs(runner.op.label, [spec.name for spec in contract.outputs], given.arrays, function(*args))
+
+
+def without_dispatcher(runner: Runner, device_type: str, *args: Any) -> Any:
+    """Do what the operator would, for plain tensors that only autograd and autocast need to see."""
+    kernel = Autograd(runner, partial(_run, runner)).kernel
+    if torch.is_autocast_enabled(device_type):
+        return _with_casts(runner, kernel, device_type, args)
+    return kernel(*args)
+
+
+def _read(runner: Runner, args: tuple[Any, ...]) -> tuple[Call, Tensors]:
+    given = runner.read_call(args, {})
+    first = next(iter(given.arrays))
+    library = Tensors(given.arrays[first].device)
+    library.check_owns(runner.op.label, given.arrays, first)
+    return given, library
+
+
+def _run(runner: Runner, *args: Any) -> Any:
+    result = runner.run_fast(args, {})
+    if result is not NotImplemented:
+        return result
+    given, library = _read(runner, args)
+    return library.run(runner, given)
+
+
+def _with_casts(runner: Runner, function: Callable[..., Any], device_type: str, args: tuple[Any, ...]) -> Any:
+    named = dict(zip([argument.name for argument in runner.op.arguments], args, strict=True))
+    given = {name: dtypes.name_of(value.dtype) for name, value in named.items() if isinstance(value, torch.Tensor)}
+    narrow_dtype = dtypes.name_of(torch.get_autocast_dtype(device_type))
+    for name, dtype in autocast.casts(runner.op, runner.kernels_on(None, lambda: None), given, narrow_dtype).items():
+        named[name] = named[name].to(getattr(torch, dtype))
+    with torch.autocast(device_type, enabled=False):
+        return function(*named.values())
 
 
 def into_given_outputs(label: str, names: Sequence[str], given: dict[str, Any], result: Any) -> Any:
@@ -62,16 +118,19 @@ def into_given_outputs(label: str, names: Sequence[str], given: dict[str, Any], 
 
 
 class Operator:
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: Runner, namespace: str, name: str) -> None:
+        while hasattr(getattr(torch.ops, namespace), name):  # This very op, of a runtime that was imported before.
+            name += "_"
+        self.namespace, self.name = namespace, name
         self.runner = runner
         self.op = runner.op
-        self.namespace, self.name = free_name(runner, lambda space, name: hasattr(getattr(torch.ops, space), name))
+        self._has_one_backward = True
+        self._caller: ContextVar[Runner | None] = ContextVar(name, default=None)
         library = self._library = torch.library.Library(self.namespace, "FRAGMENT")
-        library.define(self.name + self._schema(), tags=(torch.Tag.pt2_compliant_tag,))
+        library.define(self.name + self._schema(), tags=(torch.Tag.pt2_compliant_tag, _LAYOUT_TAG))
         self.overload = getattr(getattr(torch.ops, self.namespace), self.name).default
-        self.autograd = Autograd(runner, self.overload)
         library.impl(self.name, self._kernel, "CompositeExplicitAutograd")
-        library.impl(self.name, self.autograd.kernel, "Autograd")
+        library.impl(self.name, self._autograd, "Autograd")
         for device_type, key in _AUTOCAST_KEYS.items():
             library.impl(self.name, partial(self._autocast, device_type), key)
         torch.library.register_fake(self.overload, self._fake, lib=library)
@@ -90,28 +149,34 @@ class Operator:
             return _SCHEMA_TYPES.get(argument.kind, "Scalar") + ("[]" if argument.is_list else "")
         return (f"Tensor(a{index}!)" if spec.is_written else "Tensor") + ("?" if spec.is_optional else "")
 
-    def call(self, call: Call) -> Any:
-        args = [call.arrays.get(spec.name) for spec in self.op.contract.inputs] + list(call.scalars.values())
-        names = [spec.name for spec in self.op.contract.outputs]
-        return into_given_outputs(self.op.label, names, call.arrays, self.autograd.call(*args))
+    def serve(self, runner: Runner) -> None:
+        """Run calls from graphs with this op from now on. An earlier one may have a kernel that was closed."""
+        if _objects_in_backward(runner) != _objects_in_backward(self.runner):
+            self._has_one_backward = False
+        self.runner = runner
 
-    def _read(self, args: tuple[Any, ...]) -> tuple[Call, Tensors]:
-        call = self.runner.read_call(args, {})
-        first = next(iter(call.arrays))
-        library = Tensors(call.arrays[first].device)
-        library.check_owns(self.op.label, call.arrays, first)
-        return call, library
+    def call_for(self, runner: Runner, *args: Any) -> Any:
+        token = self._caller.set(runner)
+        try:
+            return Autograd(runner, self.overload).call(*args)
+        finally:
+            self._caller.reset(token)
 
     @untraced
     def _kernel(self, *args: Any) -> Any:
-        result = self.runner.run_fast(args, {})
+        return _run(self._caller.get() or self.runner, *args)
+
+    @untraced
+    def _autograd(self, *args: Any) -> Any:
+        caller = self._caller.get()
+        runner = caller or self.runner
+        result = runner.run_fast(args, {})  # It takes only calls that nothing below here has a use for.
         if result is not NotImplemented:
             return result
-        call, library = self._read(args)
-        return library.run(self.runner, call)
+        return Autograd(runner, self.overload, is_ambiguous=not (caller or self._has_one_backward)).kernel(*args)
 
     def _fake(self, *args: Any) -> Any:
-        call, _ = self._read(args)
+        call, _ = _read(self.runner, args)
         first = next(iter(call.arrays.values()))
         layouts = {name: Layout(dtypes.name_of(each.dtype), tuple(each.shape)) for name, each in call.arrays.items()}
         kernels = self.runner.kernels_on(None, partial(device_of, first.device))
@@ -124,15 +189,7 @@ class Operator:
 
     @untraced
     def _autocast(self, device_type: str, *args: Any) -> Any:
-        named = dict(zip([argument.name for argument in self.op.arguments], args, strict=True))
-        given = {name: dtypes.name_of(value.dtype) for name, value in named.items() if isinstance(value, torch.Tensor)}
-        narrow_dtype = dtypes.name_of(torch.get_autocast_dtype(device_type))
-        for name, dtype in autocast.casts(
-            self.op, self.runner.kernels_on(None, lambda: None), given, narrow_dtype
-        ).items():
-            named[name] = named[name].to(getattr(torch, dtype))
-        with torch.autocast(device_type, enabled=False):
-            return self.overload(*named.values())
+        return _with_casts(self.runner, self.overload, device_type, args)
 
     def _vmap(self, info: Any, dimensions: tuple[Any, ...], *args: Any) -> tuple[Any, Any]:
         """One launch for each member of the batch. A contract does not say that a kernel keeps its rows apart."""

@@ -52,13 +52,14 @@ class Tensors(Library):
         return runner.run(call, self)
 
     def is_plain(self, call: Call) -> bool:
-        """Whether its tensors give PyTorch no use for seeing this call."""
+        """Whether its tensors give PyTorch's dispatcher no use for seeing this call."""
         torch, given = self._torch, call.arrays.values()
-        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given):
-            return False
         return all(
             type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensors.is_readable(tensor) for tensor in given
         )
+
+    def needs_gradients(self, call: Call) -> bool:
+        return self._torch.is_grad_enabled() and any(tensor.requires_grad for tensor in call.arrays.values())
 
     def is_autocasting(self) -> bool:
         return bool(self._torch._C._is_any_autocast_enabled())
