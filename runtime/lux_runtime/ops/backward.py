@@ -65,8 +65,9 @@ class Backward:
         inputs = [spec.name for spec in self._op.contract.inputs]
         if not isinstance(returned, dict):
             raise ArgumentError(f"{source} needs to return a dict by the inputs' names; got {describe(returned)}")
-        for name in returned.keys() - inputs:
-            raise ArgumentError(f"{source} returned {name!r}, which is not one of the inputs ({', '.join(inputs)})")
+        for name in returned:
+            if name not in inputs:
+                raise ArgumentError(f"{source} returned {name!r}, which is not one of the inputs ({', '.join(inputs)})")
         for name, shape in shapes.items():
             if name not in returned:
                 raise ArgumentError(f"{source} returned no gradient for {name}. If it has none, return None for it")

@@ -108,7 +108,7 @@ class _OfKernel(Variants):
         self.info = EntryPointInfo(kernel.entry_point, kernel.entry_point, (implementation,), axes=axes)
         self.package = ""
         loaded = program.info.replace(origin="", explanation="", nbytes=0)  # Those tell how a cache stood.
-        ordinal = program.device.native if kernel.backend == "cuda" else None
+        ordinal = program.device.native if program.device.has_cuda_addresses else None
         self.identity = repr((loaded, kernel.backend, ordinal))
         self._kernel = kernel
 

@@ -144,7 +144,8 @@ class Autograd:
         context.save_for_backward(*[values[name] for name in backward.saved])
         context.mark_non_differentiable(*[values[name] for name in backward.outputs_with_no_gradient])
         context.scalars = {scalar.name: values[scalar.name] for scalar in self._op.scalars}
-        context.shapes = [getattr(values[spec.name], "shape", None) for spec in self._inputs]
+        inputs = zip(self._inputs, context.needs_input_grad[1:], strict=False)
+        context.shapes = {spec.name: values[spec.name].shape for spec, is_needed in inputs if is_needed}
         context.autograd = self
         # The backward pass runs later, and maybe in another thread.
         context.scope = scope.current() if scope.current().given() else None
@@ -162,11 +163,10 @@ class Autograd:
                 "differs only in the objects that it holds. Make those inputs or scalars of the op"
             )
         backward = self._runner.backward
-        values = context.scalars | dict(zip(backward.saved, context.saved_tensors, strict=True))
+        values = {**context.scalars, **dict(zip(backward.saved, context.saved_tensors, strict=True))}
         for spec, gradient in zip(self._op.contract.outputs, output_gradients, strict=True):
             values[gradient_name(spec.name)] = gradient
-        inputs = zip(self._inputs, context.shapes, context.needs_input_grad[1:], strict=False)
-        gradients = backward.gradients(values, {spec.name: shape for spec, shape, is_needed in inputs if is_needed})
+        gradients = backward.gradients(values, context.shapes)
         constants = [values[name] for name in backward.outputs_with_no_gradient if name in backward.saved]
         if torch.is_grad_enabled() and any(tensor.is_floating_point() or tensor.is_complex() for tensor in constants):
             # A second derivative would take those for constants.

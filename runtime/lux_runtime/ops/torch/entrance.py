@@ -34,7 +34,7 @@ def call(runner: Runner, given: Call, library: Tensors) -> Any:
     if given.backend is not None:
         runner.kernels_on(given.backend, lambda: device_of(library.torch_device)).check_backend()
     device_type = library.torch_device.type
-    if is_plain and device_type in ("cpu", "cuda"):
+    if is_plain and device_type != "meta":
         function = partial(without_dispatcher, runner, device_type)  # An operator would stay for good.
     else:
         function = partial(operator_of(runner).call_for, runner)
