@@ -276,6 +276,7 @@ class _TensorType(type):
 
 
 class Torch(_Library):
+    __version__ = "2.11.0"
     Tensor = Tensor
     strided = "strided"
     contiguous_format = "contiguous"
@@ -302,6 +303,8 @@ class Torch(_Library):
             _are_functorch_transforms_active=lambda: False,
             _increment_version=self._increment_version,
             _is_tracing=lambda: False,
+            _dispatch_tls_is_dispatch_key_included=lambda key: False,
+            DispatchKey=SimpleNamespace(Functionalize="functionalize"),
             _is_any_autocast_enabled=lambda: False,
         )
         graph = SimpleNamespace(increment_version=self._increment_version)
@@ -391,4 +394,5 @@ class JaxArray(DLPack):
 
 
 class Jax:
+    __version__ = "0.11.0"
     Array = JaxArray

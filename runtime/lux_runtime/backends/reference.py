@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ..interop import host
 from ..interop.view import held_values, with_replaced
-from ..launch.launcher import untraced
+from ..launch.untraced import untraced
 from ..model.errors import KernelNotFound, LaunchError
 
 TYPE_CHECKING = False

@@ -133,3 +133,4 @@ class KernelInfo(Record):
     nbytes: int = 0  # Of the code that it was loaded from.
     package: str = ""  # The generated one that it is from, if any.
     significant: tuple[str, ...] = ()  # For a reference: what its variant has changed, and it may not ignore.
+    source: str = ""  # Stands for its text and its settings, in any process.

@@ -68,10 +68,10 @@ class _OfEntryPoint(Variants):
     def __init__(self, entry_point: EntryPoint, only_backend: str | None = None) -> None:
         self.info = entry_point._info
         self.package = entry_point._family.package
-        self.identity = repr(entry_point._chosen) if entry_point._chosen else ""
         self._entry_point = entry_point
         self._only_backend = only_backend
         self._named = {name: value for name, value in entry_point._variant().params if name in entry_point._named}
+        self.identity = repr((entry_point._variant(), sorted(self._named), entry_point._file_type, only_backend))
 
     def _by_file(self, dtype: str | None) -> tuple[tuple[str, str], ...]:
         files = [file for file in self.info.implementations if file.dtype_from or self.info.axes.dtypes]
@@ -112,7 +112,9 @@ class _OfKernel(Variants):
         )
         self.info = EntryPointInfo(kernel.entry_point, kernel.entry_point, (implementation,), axes=axes)
         self.package = ""
-        self.identity = repr((signature, specialization))
+        loaded = program.info.replace(origin="", explanation="", nbytes=0)  # Those tell how a cache stood.
+        ordinal = program.device.native if program.device.has_cuda_addresses else None
+        self.identity = repr((loaded, kernel.backend, ordinal))
         self._kernel = kernel
 
     def variant(self, dtype: str | None) -> Variant:

@@ -10,7 +10,8 @@ import sys
 from _weakref import ref
 from itertools import count
 
-from ..launch.launcher import PerInstance, untraced
+from ..launch.launcher import PerInstance
+from ..launch.untraced import untraced
 from ..package.entry_point import EntryPoint
 
 TYPE_CHECKING = False

@@ -6,7 +6,8 @@ import sys
 
 from ..backends import BACKENDS, check_name
 from ..launch import scope
-from ..launch.launcher import Launcher, untraced
+from ..launch.launcher import Launcher
+from ..launch.untraced import untraced
 from ..model.errors import ArgumentError
 from .choice import Wanted, written_names
 from .loading import resolve

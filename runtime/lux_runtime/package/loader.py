@@ -38,7 +38,9 @@ def compile(source: KernelSource, device: Any = None) -> Kernel:
         raise ArgumentError(f"compile needs a KernelSource; got {type(source).__name__}")
     opened = devices.open_device(FILE_TYPES[source.format].backend, device)
     key = Variant(disk_cache.digest(source.replace(entry_point=_name_to_compile(source)).to_plain()))
-    return opened.cache.get_or_load(key, lambda: _load(_SourceContents(source), opened))
+    kernel = opened.cache.get_or_load(key, lambda: _load(_SourceContents(source), key.name, opened))
+    opened.cache.keep_while_recent(key)
+    return kernel
 
 
 def load_binary(data: bytes, entry_point: str | None, device: Any = None) -> Kernel:
@@ -54,9 +56,10 @@ def _name_to_compile(source: KernelSource) -> str | None:
     return normalized(str(source.entry_point))
 
 
-def _load(contents: _SourceContents, device: Device) -> Program:
+def _load(contents: _SourceContents, digest: str, device: Device) -> Program:
+    implementation = contents.implementation().replace(digest=digest)
     # It belongs to no family, and its name is not known until it has been compiled.
-    info = EntryPointInfo(family="", name="", implementations=(contents.implementation(),))
+    info = EntryPointInfo(family="", name="", implementations=(implementation,))
     wanted = Wanted(variant=_ONLY_VARIANT, backend=device.backend, jit_ban=scope.jit_ban())
     (offer,) = choose(info, wanted, lambda backend: device)
     if isinstance(offer, Rejection):

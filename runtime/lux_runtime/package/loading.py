@@ -204,5 +204,6 @@ def _load(
         nbytes=0 if origin == "reference" else len(compiled.data),
         package=contents.package,
         significant=route.significant,
+        source=f"{route.implementation.digest} {route.settings!r}",
     )
     return device.load(compiled, signature, kernel_info)

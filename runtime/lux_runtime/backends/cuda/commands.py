@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from ...interop.current_stream import current_stream
 from ...interop.torch_launch import version_bumper
 from ...interop.view import ArrayView
-from ...launch.launcher import untraced
+from ...launch.untraced import untraced
 from ...model.errors import LaunchError
 from . import driver
 from .context import Owned

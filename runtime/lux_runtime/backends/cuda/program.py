@@ -5,9 +5,9 @@ from __future__ import annotations
 from ...launch.checked import placed_values
 from ...launch.checks import Check
 from ...launch.images import is_on_host
-from ...launch.launcher import untraced
 from ...launch.plan import make_plan
 from ...launch.program import Program
+from ...launch.untraced import untraced
 from ...model.signature import Pointer, Strided
 from . import launch_buffer
 from .arguments import CudaReader, address_bytes
@@ -92,6 +92,7 @@ class CudaProgram(Program):
     ) -> None:
         label = f"{info.label} on {device.backend}"
         self._context = context
+        self.has_variables = bool(compiled.variables)
         self._function = Function(context, module, signature.symbol, label, max_shared_bytes)
         plan = _plan(label, device, self._function, signature, info)
         reader = CudaReader(context.ordinal)
@@ -112,6 +113,7 @@ class CudaProgram(Program):
 
     def variable(self, name: str) -> DeviceArray:
         _module = self.open_code()
+        self.has_variables = True  # A bare binary lists none.
         return self.holdings.variable(name)
 
     def close(self) -> None:

@@ -9,8 +9,8 @@ import wgpu
 from ...interop.view import ArrayView, Mismatch
 from ...launch.checked import argument_error
 from ...launch.images import HostImage
-from ...launch.launcher import untraced
 from ...launch.program import Program
+from ...launch.untraced import untraced
 from ...model.errors import ArgumentError
 from ...model.signature import Pointer, is_writable
 from . import aborts, encoding, fast_path, internals, loop_limit
