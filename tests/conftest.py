@@ -114,6 +114,19 @@ def launcher(request, monkeypatch):
 
 
 @pytest.fixture
+def hardware_adapter(monkeypatch):
+    """Any WebGPU adapter counts as a GPU, and so comes before a reference."""
+    open_device = devices.open_device
+
+    def open_as_hardware(*arguments):
+        device = open_device(*arguments)
+        monkeypatch.setattr(device, "is_software", False)
+        return device
+
+    monkeypatch.setattr(devices, "open_device", open_as_hardware)
+
+
+@pytest.fixture
 def nvcc(monkeypatch):
     if not NVCC:
         pytest.skip("needs nvcc")

@@ -74,13 +74,14 @@ FILES = {
     "kernels/k.cu": "__global__ void k(unsigned* out) { *out = GAIN; }",
     "kernels/k.wgsl": "@group(0) @binding(0) var<storage, read_write> out: u32;\n"
     "@compute @workgroup_size(LUX_SIZE) fn k() { out = GAIN; }",
-    "PKG/reference.py": "def k(out, GAIN):\n    out[0] = GAIN",
+    "PKG/reference.py": "def k(out, GAIN):\n    out[0] = len(GAIN) if isinstance(GAIN, str) else GAIN",
 }
 CONFIG = f"""{EXTERNAL}cuda.targets = ["8.0+PTX"]
 [tool.lux.kernels.k]
 sizes = [1, 4096]
 flags = ["UNUSED"]
 params.GAIN = [2]
+tuning = ["size"]
 reference = "PKG.reference:k"
 """
 VARIANTS = {
@@ -103,7 +104,7 @@ def project(sample):
 @pytest.mark.parametrize("gpus", [(), (90,)], ids=["no GPU", "PTX too new"])
 @pytest.mark.parametrize("scope", [{}, {"jit": False}, {"backend": "webgpu"}, {"profile": "absent"}], ids=str)
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_explain_agrees_with_the_call(project, machine, gpus, scope, variant):
+def test_explain_agrees_with_the_call(project, machine, hardware_adapter, gpus, scope, variant):
     machine(*gpus, newest_ptx=b"1.0")
     lux.kernel_cache("webgpu").clear()
     k = project.entry("k").variant(**VARIANTS[variant])
@@ -121,19 +122,19 @@ def test_explain_agrees_with_the_call(project, machine, gpus, scope, variant):
 
 @needs_nvrtc
 @pytest.mark.webgpu
-def test_explain_says_why_not(project, machine):
+def test_explain_says_why_not(project, machine, hardware_adapter):
     machine()
     k = project.entry("k")
     over_the_limit = k.variant(size=4096).explain()
     assert "runs on host" in over_the_limit
     assert re.search(r"webgpu: no: .*needs 4096, over the device's max-compute-workgroup-size-x", over_the_limit)
-    with lux.options(jit=False):
+    with lux.options(jit=False, backend="webgpu"):
         assert re.search(r"(?s)cannot run here.*webgpu: no: .*forbids compiling", k.variant(GAIN=77).explain())
 
 
 CONVERT = {
     "kernels/convert.cu": "template <class T, class Out, int N> __global__ void convert(const T* x, Out* out, int n) {}",
-    "PKG/reference.py": "def convert(x, out, n):\n    out[:n] = x[:n]",
+    "PKG/reference.py": "def convert(x, out, n, Out, N):\n    out[:n] = x[:n]",
 }
 CONVERT_TABLE = """[tool.lux.kernels.convert]
 dtypes = ["float32", "float16"]

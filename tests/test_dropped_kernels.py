@@ -14,7 +14,8 @@ pytestmark = needs_nvrtc
 
 @pytest.fixture(autouse=True)
 def _a_small_cache(machine, monkeypatch):
-    machine(80)
+    driver = machine(80)
+    driver.variables["count"] = driver.allocate(4, 0)
     monkeypatch.setattr(memory_cache, "_MAX_RECENT", 2)
 
 

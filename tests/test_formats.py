@@ -127,7 +127,8 @@ def test_format_2_has_parts_unbuilt_templates_and_every_type(monkeypatch, machin
 def test_a_parity_record_of_format_1_still_counts_after_a_rebuild(tmp_path):
     shutil.copytree(FORMATS / "1", tmp_path / "project")
     pipeline.build(Project.load(tmp_path / "project"))
-    code = "from format1._kernels.fill import fill; print(fill.explain())"
+    as_a_gpu = "from lux_runtime.backends import devices; devices.open_device('webgpu').is_software = False"
+    code = f"{as_a_gpu}; from format1._kernels.fill import fill; print(fill.explain())"
     assert "runs on webgpu" in python(f"import sys; sys.path.insert(0, {str(tmp_path / 'project')!r}); {code}")
 
 

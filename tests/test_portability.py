@@ -16,6 +16,7 @@ from support import (
     AXPY_TABLE,
     AXPY_WGSL,
     CUDA,
+    EXTERNAL,
     ONE_TARGET,
     WEBGPU,
     arrays,
@@ -107,10 +108,10 @@ def test_a_guard_sends_host_arrays_on_and_refuses_the_rest_with_its_reason(sampl
 
 
 @pytest.mark.webgpu
-def test_a_guard_can_be_narrowed_to_dtypes(sample):
+def test_a_guard_can_be_narrowed_to_dtypes(sample, hardware_adapter):
     files = {**AXPY, "kernels/axpy.cu": "", "kernels/axpy.wgsl": AXPY_WGSL.replace("f32", "LUX_DTYPE")}
     axpy = sample(
-        files, AXPY_TABLE + 'dtypes = ["float32", "float16"]\n' + guard("webgpu", 'dtypes = ["float16"]')
+        files, EXTERNAL + AXPY_TABLE + 'dtypes = ["float32", "float16"]\n' + guard("webgpu", 'dtypes = ["float16"]')
     ).entry("axpy")
     assert axpy.load().backend == "webgpu"
     with pytest.warns(RuntimeWarning):
@@ -176,6 +177,7 @@ def test_with_require_parity_only_a_recorded_pass_of_this_source_is_chosen(sampl
     def chosen():
         project.build()
         return project.python(
+            "from PKG._kernels.lux.backends import devices; devices.open_device('webgpu').is_software = False;"
             "from PKG._kernels.axpy import axpy; print(axpy.load().backend, axpy.load('webgpu').backend)"
         )
 

@@ -44,7 +44,7 @@ def scale(p):
     p["out"][:] = p["scale"] * p["x"] + offset
 """
 CONFIG = f'{EXTERNAL}cuda.targets = ["compute_75"]\nkernels.k.scale.reference = "PKG.reference:scale"'
-CONTRACT = {"inputs": {"x": "n"}, "outputs": {"out": "n"}, "threads": "n"}
+CONTRACT = {"inputs": {"x": "n"}, "outputs": {"out": "n"}, "threads": "n", "unset": ["*"]}
 LAYOUT = struct.Struct("<2i2Qfh2xB3xfifi3Ii4x")
 DEFAULTS = {"rank": 3, "n": 0, "x": 0, "out": 0, "scale": 2, "shift": -7, "bits": 0b11110_101}
 DEFAULTS |= {"gain0": 0.5, "bias0": 0, "gain1": 0.25, "bias1": 9}

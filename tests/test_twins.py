@@ -116,6 +116,16 @@ def test_the_reference_comes_before_a_software_adapter(k, monkeypatch, is_softwa
     assert f"runs on {backend}" in k.act.explain()
 
 
+def test_the_default_kernel_takes_the_default_arrays(k):
+    kernel, x, out = k.act.load(), lux.to_device(X), lux.empty(2, "float32")
+    step = kernel.bind(x, out, grid=1, block=2)
+    for values in np.random.default_rng(0).random((2, 2), "float32"):
+        x.write(values)
+        out.fill(np.nan)
+        step()
+        assert (out.numpy() == values).all()
+
+
 SUB = {
     "kernels/sub.cu": "__global__ void sub(const float* in, const float* dark, float* out) { out[blockIdx.x * blockDim.x + threadIdx.x] = *in - *dark; }",
     "kernels/sub.wgsl": """

@@ -49,6 +49,9 @@ DTYPES["untyped"] = BOTH
 DOUBLE_PRECISION = 1e-15
 
 
+pytestmark = pytest.mark.usefixtures("hardware_adapter")
+
+
 @pytest.fixture(scope="module")
 def project(sample):
     tables = [TABLE.replace("NAME", name).replace("DTYPES", dtypes) for name, dtypes in DTYPES.items()]

@@ -49,7 +49,7 @@ def _reason_to_doubt(config: Config, file: KernelFile, twin: KernelFile | None) 
         if is_cuda and has_kernels_for_some_gpu(config, file):
             return ""
         return f"though it has `{sign[1]}`. Is a word misspelt, or does a macro that `defines` lacks switch it off?"
-    if twin:
+    if twin and file.texts[file.name].strip():
         return f"though its twin {twin.name} has."
     if is_cuda and _THREAD_INDEX.search(code) and not file.mentions("__device__"):
         return "though it reads a thread's index. Is `__global__` missing or misspelt?"

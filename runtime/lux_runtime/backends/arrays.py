@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def empty(shape: Shape, dtype: Any, backend: str | None = None, device: Any = None) -> DeviceArray:
-    """A device array whose values are not set. By default it is on the backend that host arrays would run on."""
+    """A device array whose values are not set. By default it is on the first available backend."""
     return new_array(device_for(backend, device), array_type(shape, dtype))
 
 
@@ -32,7 +32,7 @@ def zeros(shape: Shape, dtype: Any, backend: str | None = None, device: Any = No
 
 
 def to_device(array: Any, backend: str | None = None, device: Any = None) -> DeviceArray:
-    """Copy a host array to a backend: by default, the one that host arrays would run on."""
+    """Copy a host array to a backend: by default, the first available one."""
     if owner(array) is not None:
         raise ArgumentError(f"to_device needs a host array; got {describe(array)}, which kernels take as it is")
     capture.refuse("a copy from the host", "call to_device before the block, and `write` before each replay")

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 class Device(Allocator):
     is_always_the_default = True  # Whether a backend that has given it for no device in particular always will.
-    is_software = False  # Whether it is a driver that imitates a GPU on the CPU.
 
     def __init__(self, native: Any, name: str) -> None:
         super().__init__(native, name)

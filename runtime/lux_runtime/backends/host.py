@@ -8,6 +8,7 @@ from functools import partial
 from ..interop import host, resident
 from ..interop.view import Mismatch, describe, held_values, unwrapped, with_replaced
 from ..launch.checked import ArgumentReader
+from ..launch.device_array import DeviceArray, is_on_a_software_adapter
 from ..launch.images import host_image, is_sampled
 from ..launch.plan import make_plan, without_cuda_options
 from ..launch.program import Program
@@ -141,6 +142,8 @@ class _HostReader(ArgumentReader):
     def array(self, value: Any) -> ArrayView | None:
         if value is None:
             return None
+        if is_on_a_software_adapter(value):
+            value = value.numpy()
         view = host.view_of(value) if host.is_array(value) else resident.view_of(value, HostDevice.backend)
         if view is None:
             raise Mismatch("a NumPy array", describe(value))
@@ -163,7 +166,10 @@ class _HostReader(ArgumentReader):
 
 class _HostProgram(Program):
     def _bind(self, code: AuthorFunction, launch: Launch) -> Step:
-        args = list(map(for_a_reference, self.plan.slots, launch.args))
+        on_adapter = {id(value): value for value in held_values(launch.args) if is_on_a_software_adapter(value)}
+        copies = {key: array.numpy() for key, array in on_adapter.items()}
+        given = with_replaced(launch.args, lambda value: copies.get(id(value), value)) if copies else launch.args
+        args = list(map(for_a_reference, self.plan.slots, given))
         options = {}
         for name in GEOMETRY_KEYWORDS:
             sizes = getattr(launch.options, name)
@@ -181,5 +187,18 @@ class _HostProgram(Program):
             if same and same[0].size:
                 outputs[name] = same[0]
         step = partial(run_checked, code, args, options, written, outputs)
+        if copies:
+            step = partial(_run_on_copies, step, list(zip(on_adapter.values(), copies.values(), strict=True)))
         vars(step)["launch"] = launch  # Its device arrays must not go back to the pool.
         return step
+
+
+def _run_on_copies(step: Step, arrays_and_copies: list[tuple[DeviceArray, Any]]) -> None:
+    """With no GPU, `load()` gives the reference and `to_device` an array on a software adapter. The two go together."""
+    for array, copy in arrays_and_copies:
+        copy[...] = array.numpy()
+    before = [copy.tobytes() for _, copy in arrays_and_copies]
+    step()
+    for (array, copy), content in zip(arrays_and_copies, before, strict=True):
+        if copy.tobytes() != content:
+            array.write(copy)

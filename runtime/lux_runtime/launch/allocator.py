@@ -22,6 +22,7 @@ class Allocator(capture.InTurn):
     """
 
     backend: str
+    is_software = False  # Whether it is a driver that imitates a GPU on the CPU.
     has_cuda_addresses = False  # Whether `memory` is an address that other CUDA libraries can use.
 
     def __init__(self, native: Any, name: str) -> None:

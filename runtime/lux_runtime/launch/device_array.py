@@ -337,6 +337,10 @@ class BorrowedArray(DeviceArray):
     _is_ordered = False
 
 
+def is_on_a_software_adapter(value: object) -> bool:
+    return isinstance(value, DeviceArray) and value._device.is_software  # noqa: SLF001  (this module's own class)
+
+
 def new_array(device: Allocator, type_: ArrayType) -> DeviceArray:
     """From the pool, with whatever its memory held."""
     lease = device.pool.take(device.block_size(type_[-1]), device.allocate)

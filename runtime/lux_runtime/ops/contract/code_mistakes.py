@@ -66,7 +66,7 @@ def _in_unset(op: OpInfo, unfilled: dict[str, str]) -> Iterator[str]:
         line = f"unset = {dumps([*op.contract.unset, *names])}"
         yield (
             f"values: nothing fills {', '.join(names)} in {unfilled[missing[0]]}. "
-            f"Give each a value, or leave them at zero with {line}"
+            f"Give each a value, or leave them at their defaults with {line}"
         )
 
 
