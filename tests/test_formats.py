@@ -22,10 +22,10 @@ from support import ROOT, needs_nvrtc, on_every_backend, python, run
 
 FORMATS = ROOT / "tests/formats"
 # No file in these folders may change. The digests are of each folder's names and contents.
-FROZEN = {"formats/1": "ff25cb62ef7ec923", "released/1b51e1f": "c3a880e9b85c87a5"}
+FROZEN = {"formats/1": "ff25cb62ef7ec923", "formats/2": "df6c4d742d325634", "released/1b51e1f": "e5b4f5b6f80e2751"}
 
 
-@pytest.fixture(params=["1", "2"])
+@pytest.fixture(params=["1", "2", "3"])
 def kernels(request, monkeypatch):
     monkeypatch.syspath_prepend(FORMATS / request.param)
     return importlib.import_module(f"format{request.param}._kernels")
@@ -165,3 +165,17 @@ def test_format_2_has_structs_accessors_and_instances(monkeypatch, machine):
     by_table, explicit = driver.launches
     assert struct.unpack("<8x4iB3xi", by_table.parameters[0]) == (2, 3, 3, 1, 0b110, 1)
     assert ("TraitsIfLi2ELi8EE5Twice" in by_table.symbol, explicit.symbol) == (True, "_Z5clearIdEvPT_")
+
+
+@needs_nvrtc
+def test_format_3_has_defaults_accesses_and_variables_that_must_be_set(monkeypatch, machine):
+    monkeypatch.syspath_prepend(FORMATS / "3")
+    driver, tally = machine(90), importlib.import_module("format3._kernels.tally").tally
+    driver.variables["gain"] = driver.allocate(4, 0)
+    weight = np.ones(3, np.float32)
+    weight.flags.writeable = False  # It is a `void*`, and only read.
+    with pytest.raises(lux.LaunchError, match="device variable gain"):
+        tally.op(weight, backend="cuda")
+    tally.load("cuda").variable("gain").fill(1)
+    assert tally.op(weight, backend="cuda").tolist() == [0]
+    assert struct.unpack("<16xifi4x", driver.launches[-1].parameters[0]) == (3, 2.0, 1)

@@ -1,0 +1,3 @@
+#ifndef GAIN
+#define GAIN 1
+#endif

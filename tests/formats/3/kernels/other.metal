@@ -1,0 +1,2 @@
+#include "gain.h"
+kernel void other(device float* x) { *x = GAIN; }
