@@ -42,6 +42,11 @@ __global__ void fields(Params p) { ((float*)p.out)[I] = ((float*)p.x)[I] + ((flo
 __global__ void any_of_an_array(Params p) { ((float*)p.more[p.n])[I] = 1; }
 __global__ void strided(const __grid_constant__ Info x, const __grid_constant__ Info out) { out.data[offset_of(out, I)] = x.data[offset_of(x, I)]; }
 __global__ void either(float* a, float* b, float* x, bool first) { (first ? a : b)[I] = x[I]; }
+__global__ void either_count(int* a, int* b) { atomicAdd(I & 1 ? a : b, 1); }
+__global__ void called_twice(float* x, float* a, const float* b) { copy_one(a, x); copy_one((float*)b, x); }
+__device__ __noinline__ float* at(float* p, int i) { return p + i; }
+__global__ void returned(float* x, float* out) { *at(out, 0) = *at(x, I); }
+__global__ void spaced(float* x, float* out) { asm volatile("{ L : st.global .f32 [%0], %1; }" :: "l"(out), "f"(*x)); }
 __global__ void optional(float* x, float* out) { float* to = out ? out + I : nullptr; if (to) *to = x[I]; }
 __global__ void peeled(char* x, char* out) { out[((size_t)x & 15) + (((size_t)x | (size_t)out) & 3)] = x[I]; }
 __global__ void by_distance(float* x, float* out) { for (float* p = x; *p; ++p) out[p - x] = *p; }
@@ -70,7 +75,11 @@ EXPECTED = {
     "fields": {"p.x": "reads", "p.out": "writes", "p.more[0]": "reads", "p.more[1]": "reads"},
     "any_of_an_array": dict.fromkeys(("p.x", "p.out", "p.more[0]", "p.more[1]"), "may write"),
     "strided": {"x.data": "reads", "out.data": "writes"},
-    "either": {"a": "may write", "b": "may write", "x": "reads"},
+    "either": {"a": "writes", "b": "writes", "x": "reads"},
+    "either_count": {"a": "updates", "b": "updates"},
+    "called_twice": {"x": "reads", "a": "writes", "b": "writes"},
+    "returned": {"x": "may write", "out": "may write"},
+    "spaced": X_TO_OUT,
     "optional": X_TO_OUT,
     "peeled": X_TO_OUT,
     "by_distance": X_TO_OUT,
@@ -115,7 +124,13 @@ def test_a_ptx_file_tells_it_too():
         ("(a[0]).x = a[1].x;", {"a": "writes"}),
         ("a[u32(a[0].y)].x += 1;", {"a": "adds to"}),
         ("a[0] = 2 * a[0];", {"a": "adds to"}),
-        ("let p = &a[0]; (*p).x = 1;", {"a": "may write"}),
+        ("let p = &a[0]; (*p).x = 1;", {"a": "writes"}),
+        ("let p = &a; let q = &(*p)[0]; *q += vec2f(1);", {"a": "adds to"}),
+        ("{ let p = &a[0]; _ = 2 * (*p).x; } var p = 1; p = 2;", {"a": "reads"}),
+        ("let p = &a[0]; { var p = 1; } *p = vec2f();", {"a": "may write"}),
+        ("let bin = &counts[0]; atomicAdd(bin, 1u);", {"counts": "updates"}),
+        ("if OFF { a[0].x = 1; } else if !OFF { _ = a[0]; } else { a[0].y = 1; }", {"a": "reads"}),
+        ("let OFF = a[0].x > 0; if OFF { a[1].x = 1; }", {"a": "writes"}),
         ("{ var a = 1; a = 2; } _ = a[0];", {"a": "reads"}),
         ("set_first();", {"a": "writes"}),
         ("atomicAdd(&counts[0], 1u);", {"counts": "updates"}),
@@ -127,6 +142,7 @@ def test_wgsl_tells_what_it_does_with_a_buffer_that_it_could_write(body, expecte
     text = f"""
         @group(0) @binding(0) var<storage, read_write> a: array<vec2f>;
         @group(0) @binding(1) var<storage, read_write> counts: array<atomic<u32>>;
+        override OFF = false;
         fn set_first() {{ a[0] = vec2f(); }}
         @compute @workgroup_size(1) fn k() {{ {body} }}
     """

@@ -21,6 +21,7 @@ __global__ void cast_away(const float* x, float* out) { out[I] = ++const_cast<fl
 __global__ void total(const float* x, float* out) { atomicAdd(out, x[I]); }
 __global__ void adding(const float* x, float* out) { out[I] += x[I]; }
 __global__ void mixed(const float* x, float* out, int n) { if (n == 1) *out = *x; else if (I < n) atomicAdd(out, x[I]); }
+__global__ void guarded(const float* x, float* out, int n) { float v; if (I < n) v = *out; __syncthreads(); if (I < n) *out = v + *x; }
 __global__ void narrow(const char* x, char* out, int rows, int columns) { if (I < rows * columns) out[I] = x[I]; }
 __global__ void wide(const char* x, char* out, size_t rows, size_t columns, int gain) { out[I] = x[I] * gain; }
 template <int K> __global__ void times(const float* x, float* out, int n) { if (I < n) out[I] = K * x[I]; }
@@ -81,12 +82,40 @@ def test_the_build_checks_a_twin_and_a_call_checks_a_variant_that_compiles_then(
         sample(cuda, EXTERNAL + ONE_TARGET + table).entry("k").variant(BAD=1).op(np.zeros(1, np.float32))
 
 
-def test_an_output_that_may_be_updated_atomically_starts_at_zero(k, machine, launcher):
+@pytest.mark.parametrize("name", ["mixed", "guarded"])
+def test_an_output_that_may_be_read_first_starts_at_zero(k, machine, launcher, name):
     machine(80)
-    op, x = lux.op(k.mixed, inputs={"x": "n"}, outputs={"out": "1"}, threads="n"), lux.zeros(5, "float32")
+    op, x = lux.op(getattr(k, name), inputs={"x": "n"}, outputs={"out": "1"}, threads="n"), lux.zeros(5, "float32")
     for _ in range(3):
         out = lux.to_device(np.float32([np.nan]))
         assert op(x, out=out).numpy() == 0
+
+
+@pytest.mark.webgpu
+def test_a_shader_that_reads_its_output_finds_zeros():
+    text = """
+        @group(0) @binding(0) var<storage> x: array<f32>;
+        @group(0) @binding(1) var<storage, read_write> out: array<f32>;
+        @compute @workgroup_size(5) fn k(@builtin(local_invocation_index) i: u32) { let old = out[i]; out[i] = old + x[i]; }
+    """
+    op = lux.op(lux.compile(lux.KernelSource.from_string(text, lux.Language.WGSL)), **X_TO_OUT)
+    for x in np.random.default_rng(0).random((3, 5), "float32"):
+        out = lux.to_device(np.full(5, np.nan, "float32"), "webgpu")
+        assert (op(lux.to_device(x, "webgpu"), out=out).numpy() == x).all()
+
+
+def test_a_twin_must_take_each_argument_that_another_takes(sample):
+    files = {
+        "kernels/k.cu": "__global__ void k(const float* x, const float* bias, float* out, float gain) { *out = gain * *x + *bias; }",
+        "kernels/k.wgsl": """
+            @group(0) @binding(0) var<storage> x: f32;
+            @group(0) @binding(1) var<storage, read_write> out: f32;
+            @compute @workgroup_size(1) fn k() { out = x; }
+        """,
+    }
+    table = '[tool.lux.kernels.k.op]\ninputs = { x = "1", bias = "1" }\noutputs.out = "1"\nthreads = 1'
+    with pytest.raises(ConfigError, match=r"(?s)bias: kernels/k.cu takes it, and kernels/k.wgsl does not.*gain: "):
+        sample(files, ONE_TARGET + table).build()
 
 
 def test_a_write_through_a_const_pointer_is_copied_back_and_a_read_only_array_may_fill_a_void_pointer(k, machine):

@@ -79,6 +79,22 @@ def test_what_one_variant_writes_another_reads(k):
     assert k.count.variant(dtype="float64").load("cuda").variable("total").numpy() == 8
 
 
+def test_a_variable_that_another_template_computes_does_not_wait_for_the_host(sample, machine):
+    driver = machine(80)
+    driver.variables["total"] = driver.allocate(4, 0)
+    source = """
+        __device__ float total;
+        template <int N> __global__ void produce() { total = N; }
+        template <class T> __global__ void consume(T* out) { *out = total; }
+    """
+    k = sample({"kernels/k.cu": source}, TABLE.replace("k]", '"k.consume"]')).module("k")
+    with pytest.raises(lux.LaunchError, match="variable total"):
+        value_from(k.consume, "float32")
+    k.produce.variant(N=4)(grid=1)
+    value_from(k.consume, "float32")
+    assert len(driver.launches) == 2
+
+
 @pytest.mark.parametrize(
     ("source", "must_be_set"),
     [
@@ -88,6 +104,7 @@ def test_what_one_variant_writes_another_reads(k):
         ("template <class T> __constant__ T v[4]; READ(v<float>[I])", True),
         ("__constant__ float v[4] = {0}; READ(v[I]) void set(float* p) { cudaMemcpyToSymbol(v, p, 16); }", True),
         ("__device__ float v; READ(++v) void set(float* p) { cudaMemcpyToSymbol(v, p, 4); }", True),
+        ("__constant__ dim3 v; READ(v.x) void set(dim3* p) { cudaMemcpyToSymbol(v, p, 12); }", True),
         ("__constant__ float v = 0; READ(v)", False),
         ("__constant__ float v{}; READ(v)", False),
         ("__constant__ float v[2] = {1, 2}; READ(v[I])", False),

@@ -75,6 +75,26 @@ def test_a_tensor_that_requires_a_gradient_is_refused_in_grad_mode(launch, devic
             launch(*arguments)
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("tracer", ["jit.trace", "make_fx"])
+def test_a_trace_holds_a_torch_op_and_refuses_a_plain_launch(k, device, tracer):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def traced(launch):
+        def function(x):
+            launch(x, out := torch.zeros_like(x))
+            return out + x
+
+        for _ in range(3):
+            function(x := torch.ones(2, device=device))
+        return make_fx(function)(x) if tracer == "make_fx" else torch.jit.trace(function, x)
+
+    with pytest.raises(lux.ArgumentError, match="a trace of PyTorch would lack this launch"):
+        traced(lambda x, out: k.twice(x, out, **OPTIONS))
+    op = k.twice.torch_op(f"launches::traced_{device}_{len(tracer)}", **OPTIONS)
+    assert traced(op)(torch.full((2,), 5.0, device=device)).tolist() == [15, 15]
+
+
 def test_a_tangent_is_not_dropped_either(k, device):
     forward_ad, (x, out) = torch.autograd.forward_ad, torch.ones(2, 2, device=device)
     for _ in range(3):

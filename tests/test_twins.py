@@ -103,6 +103,22 @@ def test_a_param_that_a_scalar_chooses_may_not_be_ignored(k):
         op(X, RELU=1)
 
 
+def test_a_twin_serves_no_value_that_it_has_no_code_for_and_unread_keywords_do_not_count(sample):
+    files = {
+        "kernels/k.cu": "__global__ void k(int* out) { *out = ACT; }",
+        "kernels/k.wgsl": "@group(0) @binding(0) var<storage, read_write> out: i32;\n"
+        "@compute @workgroup_size(1) fn k() {\n#if ACT == 1\nout = 1;\n#else\nout = 0;\n#endif\n}",
+        "PKG/reference.py": "def k(out, **rest): out[0] = 0",
+    }
+    table = '[tool.lux.kernels.k]\nparams.ACT = [0, 1, 2]\nreference = "PKG.reference:k"'
+    k = sample(files, EXTERNAL + ONE_TARGET + table).entry("k")
+    assert k.variant(ACT=1).load("webgpu").backend == "webgpu"
+    with pytest.raises(lux.BackendUnavailable, match="no code of its own for ACT=2"):
+        k.variant(ACT=2).load("webgpu")
+    with pytest.raises(lux.BackendUnavailable, match="ignores ACT"):
+        k.variant(ACT=1).load("host")
+
+
 def test_tuning_names_a_param(sample):
     table = EXTERNAL + ONE_TARGET + '[tool.lux.kernels.k]\nparams.STEP = 1\ntuning = ["STEPS"]'
     with pytest.raises(ConfigError, match="tuning: no param or flag is called STEPS; did you mean STEP"):
@@ -189,17 +205,30 @@ def reshaping(a, b, out):
     out = out.reshape(-1)
     out = np.subtract(a, b, out=out)
 
+def cleared(a, b, out):
+    out *= 0
+    out += a - b
+def if_needed(a, b, out):
+    if (out != a - b).any():
+        out[:] = 0
+        out += a - b
+    return out[:]
+
+def amending(a, b, out):
+    out = a - b
+    out[out < 0] = 0
+def returning(a, b, out): return (a - b,)
 def assigning(a, b, out): out = a - b
 def adding(a, b, out): out = out + a
 def adding_in_place(a, b, out): out += a - b
 def half(a, b, out): out[:50] = (a - b)[:50]
 """
-GOOD = ["swapped", "renamed", "by_keyword", "by_position", "reshaping"]
+GOOD = ["swapped", "renamed", "by_keyword", "by_position", "reshaping", "if_needed"]
 
 
 @pytest.fixture(scope="module")
 def referenced(sample):
-    names = [*GOOD, "assigning", "adding", "adding_in_place", "half"]
+    names = [*GOOD, "cleared", "amending", "returning", "assigning", "adding", "adding_in_place", "half"]
     kernels = [
         f"template <class T> __global__ void {name}(const T* a, const T* b, T* out) {{ *out = *a - *b; }}"
         for name in names
@@ -234,10 +263,19 @@ def test_a_reference_that_adds_to_an_output_that_has_no_value_is_an_error(refere
         referenced.adding_in_place.op(X, X)
 
 
-@pytest.mark.parametrize("name", ["assigning", "adding"])
+@pytest.mark.parametrize("name", ["assigning", "adding", "amending"])
 def test_a_plain_launch_notices_an_assignment_too(referenced, name):
     with pytest.raises(lux.LaunchError, match="assigns to out, which writes nothing"):
         getattr(referenced, name)(X, X, np.empty(2, np.float32), threads=2)
+
+
+def test_a_reference_may_not_return_its_results(referenced):
+    with pytest.raises(lux.LaunchError, match="returned a new array"):
+        referenced.returning(X, X, np.empty(2, np.float32), threads=2)
+
+
+def test_the_poison_does_not_reach_a_result(referenced):
+    assert (referenced.cleared.op(2 * X, X) == X).all()
 
 
 def test_a_result_that_looks_unwritten_is_not_refused(referenced):

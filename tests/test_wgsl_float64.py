@@ -227,8 +227,11 @@ def test_numbers_with_no_type_are_taken_where_they_lose_nothing():
     assert not compile_with_f64(statements).signatures[0].narrows_doubles
 
 
-def test_a_number_that_is_rounded_to_join_an_f32_counts_as_lost_precision():
-    assert compile_with_f64("out[i] = T(f32(i) * 0.1);").signatures[0].narrows_doubles
+@pytest.mark.parametrize(
+    "statements", ["out[i] = T(f32(i) * 0.1);", "out[i] = T(1.0 / f32(i));", "const c: f32 = 0.1; out[i] = T(c);"]
+)
+def test_a_number_that_is_rounded_to_join_an_f32_counts_as_lost_precision(statements):
+    assert compile_with_f64(statements).signatures[0].narrows_doubles
 
 
 @pytest.mark.parametrize("value", ["f64(tenth)", "exp(x[0])"])

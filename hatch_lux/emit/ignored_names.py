@@ -4,11 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import combinations
 
 from lux_runtime.compiler.text.pieces import without_comments_and_literals
 from lux_runtime.model import param_text
 from lux_runtime.model.description import EntryPointInfo
-from lux_runtime.model.variants import Axes, Variant
+from lux_runtime.model.variants import Axes, Value, Variant
 from lux_runtime.package.twins import SIZE, setting
 
 from ..config.variant_keys import values_by_param
@@ -34,8 +35,10 @@ def marked(info: EntryPointInfo, entry_point: PlannedEntryPoint, digests: Sequen
         harmless.add(SIZE)
 
     implementations = []
-    for implementation, its_mentioned, its_used in zip(info.implementations, mentioned, used, strict=True):
-        ignored = (used_by_any - its_used) | (set(names) - its_mentioned)
+    for index, implementation in enumerate(info.implementations):
+        ignored = (used_by_any - used[index]) | (set(names) - mentioned[index])
+        for name in dict(info.axes.params).keys() - ignored - harmless:
+            ignored.update(_ignored_values(name, listed[name], digests[0], digests[index]))
         implementations.append(implementation.replace(ignores=tuple(sorted(ignored - harmless))))
     return info.replace(implementations=tuple(implementations), tuning=tuple(sorted(harmless)))
 
@@ -49,6 +52,22 @@ def _used_names(mentioned: set[str], digests: Digests, axes: Axes, names: Sequen
         comparable = [group for group in by_other_values.values() if len(group) > 1]
         if any(len(set(group)) > 1 for group in comparable) or (not comparable and name in mentioned):
             yield name
+
+
+def _ignored_values(name: str, values: Sequence[Value], first: Digests, twin: Digests) -> Iterator[str]:
+    """Yield each value that gives a twin the code of an earlier one, where it gives the first file other code."""
+    first_code, twin_code = _code_by_value(name, first), _code_by_value(name, twin)
+    built = [value for value in values if value in first_code and value in twin_code]
+    for earlier, value in combinations(built, 2):
+        if twin_code[value] == twin_code[earlier] and first_code[value] != first_code[earlier]:
+            yield setting(name, value)
+
+
+def _code_by_value(name: str, digests: Digests) -> dict[Value | None, set[str]]:
+    by_value = defaultdict(set)
+    for (variant, _), digest in digests.items():
+        by_value[dict(variant.params).get(name)].add(digest)
+    return by_value
 
 
 def _without(name: str, variant: Variant, axes: Axes) -> Variant:

@@ -52,7 +52,7 @@ class HostDevice(HostMemoryDevice):
         reference = AuthorFunction(compiled.data.decode(), info.specialization, names)
         for name in info.significant:
             keyword = "flags" if name in info.specialization.flags else name
-            if not reference.takes(keyword):
+            if not reference.heeds(keyword):
                 raise BackendUnavailable(
                     ignored_name_message(reference.path, name, f"It takes no `{keyword}`: add that parameter")
                 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from functools import cached_property
 
 from ..interop import host
@@ -13,6 +14,7 @@ from ..model.errors import KernelNotFound, LaunchError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection, Mapping, Sequence
+    from types import CodeType, FrameType
     from typing import Any
 
     from ..model.variants import Specialization
@@ -88,28 +90,50 @@ class AuthorFunction:
         return self.function()(*positional, **keywords)
 
     @cached_property
-    def rebound(self) -> set[str]:
-        """The parameters that it ends by assigning to, as in `out = 2 * x`."""
+    def code(self) -> CodeType | None:
+        return getattr(inspect.unwrap(self.function()), "__code__", None)
+
+    def _locals_in(self, action: str) -> set[str]:
+        """Return the variables that its code has a "LOAD" or a "STORE" of."""
         import dis
 
-        code = getattr(inspect.unwrap(self.function()), "__code__", None)
-        is_assigned: dict[str, bool] = {}
-        for instruction in dis.get_instructions(code) if code else ():
+        found = set(self.code.co_cellvars if self.code and action == "LOAD" else ())
+        for instruction in dis.get_instructions(self.code) if self.code else ():
             if "_FAST" in instruction.opname or "_DEREF" in instruction.opname:
                 names = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
                 actions = [word for word in instruction.opname.split("_") if word in ("LOAD", "STORE")]
-                is_assigned |= {name: action == "STORE" for name, action in zip(names, actions, strict=False)}
-        return {name for name in self.receivers if is_assigned.get(name)}
+                found.update(name for name, each in zip(names, actions, strict=False) if each == action)
+        return found
+
+    def heeds(self, keyword: str) -> bool:
+        """Tell whether it takes a keyword, other than into a `**rest` that it never reads."""
+        rest = [name for name, parameter in self._parameters.items() if parameter.kind == parameter.VAR_KEYWORD]
+        is_read = keyword in self._parameters or not self.code or not self._locals_in("LOAD").isdisjoint(rest)
+        return self.takes(keyword) and is_read
+
+    @cached_property
+    def assigned(self) -> set[str]:
+        """The parameters that it may assign to, as in `out = 2 * x`."""
+        return self._locals_in("STORE") & self.receivers.keys()
 
 
 @untraced
 def run_reference(reference: AuthorFunction, args: Sequence[Any], options: dict[str, Any]) -> None:
     arrays = list(filter(host.is_array, held_values(args)))
     returned = reference.call(args, **{name: options.get(name) for name in GEOMETRY_KEYWORDS})
-    if host.is_array(returned) and not any(returned is value or returned.base is value for value in args):
+    results = [value for value in held_values(returned) if _is_of_numpy(value)]
+    if results and not any(_is_view_of(result, array) for result in results for array in arrays):
         raise LaunchError(f"{reference.path} returned a new array; a reference writes into its arguments")
     if not {*map(id, arrays)} <= {*map(id, held_values(args))}:
         raise LaunchError(f'{reference.path} replaced an array in a struct; write into it, as in p["out"][...] = ...')
+
+
+def _is_of_numpy(value: Any) -> bool:
+    return host.is_array(value) or isinstance(value, getattr(sys.modules.get("numpy"), "generic", ()))
+
+
+def _is_view_of(value: Any, array: Any) -> bool:
+    return value is array or bool(sys.modules["numpy"].may_share_memory(value, array))
 
 
 @untraced
@@ -124,10 +148,9 @@ def run_checked(
 
     `written` are the positions of the arrays that the kernel writes. `outputs` must be written in full.
     """
-    rebound = {
-        name: args[reference.receivers[name]] for name in reference.rebound if reference.receivers[name] in written
-    }
-    before = {name: array.tobytes() for name, array in rebound.items() if array.size}
+    positions = {name: reference.receivers[name] for name in reference.assigned}
+    assigned = {name: args[position] for name, position in positions.items() if position in written}
+    before = {name: array.tobytes() for name, array in assigned.items() if array.size}
     for array in outputs.values():
         _poison(array, 0)
     run_reference(reference, args, options)
@@ -138,7 +161,7 @@ def run_checked(
                 f"to them. Write them all, as in {name}[...] = ..., or list {name} in `zeroed`"
             )
     for name, content in before.items():
-        if rebound[name].tobytes() == content and not _tries_to_write(reference, args, options, rebound[name]):
+        if assigned[name].tobytes() == content and _is_only_assigned_to(reference, args, options, name):
             raise LaunchError(f"{reference.path} assigns to {name}, which writes nothing; write {name}[...] = ...")
 
 
@@ -157,7 +180,7 @@ def _is_poison(array: Any, choice: int) -> Any:
 
 
 def _count_unwritten(reference: AuthorFunction, args: Sequence[Any], options: dict[str, Any], output: Any) -> int:
-    """A result may equal the poison by chance. So a suspect is tried again, with another."""
+    """A result may equal the poison by chance, or keep it, as in `out *= 0`. So it is tried again, with another."""
     is_suspect = _is_poison(output, 0)
     is_narrow = output.dtype.kind in "iu" and output.itemsize < 4
     if not is_suspect.any() or (is_narrow and is_suspect.mean() < _CHANCE_OF_POISON):
@@ -165,17 +188,31 @@ def _count_unwritten(reference: AuthorFunction, args: Sequence[Any], options: di
     copy = output.copy()
     _poison(copy, 1)
     run_reference(reference, _on_copies(args, output, copy), options)
+    output[...] = copy
     return int((is_suspect & _is_poison(copy, 1)).sum())
 
 
-def _tries_to_write(reference: AuthorFunction, args: Sequence[Any], options: dict[str, Any], array: Any) -> bool:
-    read_only = array.view()
+def _is_only_assigned_to(reference: AuthorFunction, args: Sequence[Any], options: dict[str, Any], name: str) -> bool:
+    """Tell whether it never tries to write this parameter's array, and ends with another value under that name."""
+    array = args[reference.receivers[name]]
+    read_only = last_value = array.view()
     read_only.flags.writeable = False
+
+    def note_last_value(frame: FrameType, event: str, _: object) -> None:
+        nonlocal last_value
+        if event == "return" and frame.f_code is reference.code:
+            last_value = frame.f_locals.get(name, read_only)
+
+    profiler = sys.getprofile()
+    sys.setprofile(note_last_value)
     try:
         run_reference(reference, _on_copies(args, array, read_only), options)
     except ValueError:
-        return True
-    return False
+        return False
+    finally:
+        sys.setprofile(profiler)
+    is_new = isinstance(last_value, (int, float, list)) or _is_of_numpy(last_value)
+    return is_new and not _is_view_of(last_value, array)
 
 
 def _on_copies(args: Sequence[Any], array: Any, substitute: Any) -> list[Any]:

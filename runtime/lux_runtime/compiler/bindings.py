@@ -95,4 +95,5 @@ def access_of(name: str, kinds: set[str]) -> Access:
         writes=writes,
         is_atomic=UPDATE in kinds,
         reads_first=kinds.isdisjoint((WRITE, POINTER)) and not kinds.isdisjoint((READ, READ_AND_WRITE, UPDATE)),
+        may_read_first=bool(kinds - {WRITE}),
     )

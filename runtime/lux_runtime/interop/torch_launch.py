@@ -51,6 +51,14 @@ class Tensors:
         if self._refuses_gradients:
             check_no_gradients(self.label, self.by_path)
 
+    def check_not_traced(self) -> None:
+        internals = sys.modules["torch"]._C
+        has_modes = internals._len_torch_dispatch_stack()
+        if internals._is_tracing() or (
+            has_modes and internals._get_dispatch_mode(internals._TorchDispatchModeKey.PROXY)
+        ):
+            raise ArgumentError(f"{self.label}: a trace of PyTorch would lack this launch. Call an op, or a torch_op")
+
     def mark_written(self) -> None:
         version_bumper(sys.modules["torch"])(self.written)
 
@@ -68,13 +76,14 @@ def check_no_gradients(label: str, tensors: Mapping[str, Any]) -> None:
             )
 
 
-def no_gradients_source(variables: Sequence[str], constant: Constant) -> list[str]:
-    """Return the conditions under which `check_no_gradients` is sure to pass."""
+def unwatched_source(variables: Sequence[str], constant: Constant) -> list[str]:
+    """Return the conditions under which `check_no_gradients` and `check_not_traced` are sure to pass."""
     torch = sys.modules["torch"]
     requires_grad = " or ".join(f"{variable}.requires_grad" for variable in variables)
     return [
         f"not (({requires_grad}) and {constant(torch.is_grad_enabled)}())",
         f"{constant(torch.autograd.forward_ad)}._current_level < 0",
+        f"not ({constant(torch._C._is_tracing)}() or {constant(torch._C._len_torch_dispatch_stack)}())",
     ]
 
 

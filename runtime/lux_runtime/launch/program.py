@@ -78,6 +78,7 @@ class Program:
             if tensors:
                 tensors.check_addresses()
                 tensors.check_no_gradients()
+                tensors.check_not_traced()
             if open_captures:
                 capture.note(self._uses(launch))
             if open_capture := capture.current():

@@ -66,7 +66,7 @@ class Implementation(Record):
     spellings: tuple[tuple[str, str], ...] = ()  # By dtype, its type in this file, where that is certain.
     # Those of its params, LUX_DTYPE and LUX_SIZE that shape it through its template arguments alone.
     only_in_arguments: tuple[str, ...] = ()
-    ignores: tuple[str, ...] = ()  # The params and flags, or "size", that a twin uses and it does not.
+    ignores: tuple[str, ...] = ()  # The params and flags, or "size", that a twin uses and it does not; or "NAME=value".
 
     @property
     def backend(self) -> str:

@@ -216,7 +216,8 @@ class Access(Record):
     writes: bool = False  # The code shows a store or an atomic update.
     is_atomic: bool = False  # The code shows an atomic update.
     reads_first: bool = False  # The code reads or updates it, and cannot have stored into it before that.
-    narrowest: int = 0  # The bytes of its smallest load or store, where that is known.
+    may_read_first: bool = False  # The code does not show that, and does not rule it out.
+    narrowest: int = 0  # The bytes of its smallest load or store, or of a float in one, where that is known.
 
 
 class Signature(Record):

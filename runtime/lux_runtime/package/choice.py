@@ -199,7 +199,7 @@ def _reference_route(
     return route
 
 
-def _significant_names(info: EntryPointInfo, wanted: Wanted) -> list[str]:
+def _significant_names(info: EntryPointInfo, wanted: Wanted) -> dict[str, str]:
     from .twins import significant_names
 
     return significant_names(info, variant_for(info, wanted, info.implementations[0]), wanted.tuning)
@@ -262,7 +262,10 @@ def _objection(info: EntryPointInfo, wanted: Wanted, route: Route, device: Devic
 
 
 def _cannot_stand_in(info: EntryPointInfo, wanted: Wanted, implementation: Implementation) -> LuxError | None:
-    for name in _significant_names(info, wanted) if implementation.ignores else ():
+    for name, setting in _significant_names(info, wanted).items() if implementation.ignores else ():
+        if setting in implementation.ignores:
+            remedy = f'Handle it there too, or if {name} changes only the speed, add tuning = ["{name}"]'
+            return BackendUnavailable(f"{implementation.path} has no code of its own for {setting}. {remedy}")
         if name in implementation.ignores:
             return BackendUnavailable(ignored_name_message(implementation.path, name, "Use it there too"))
     if implementation is info.implementations[0] or wanted.is_named:

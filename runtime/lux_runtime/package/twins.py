@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 SIZE = "size"
 
 
-def significant_names(info: EntryPointInfo, variant: Variant, tuning: Collection[str]) -> list[str]:
-    """Return the params, the flags and the size that the variant has changed, and that nothing may ignore."""
+def significant_names(info: EntryPointInfo, variant: Variant, tuning: Collection[str]) -> dict[str, str]:
+    """Return the params, flags and size that are changed and that nothing may ignore, each with its `setting`."""
     axes = info.axes
     first_values = {name: values[0] for name, values in axes.params}
     for implementation in info.implementations:
@@ -29,7 +29,8 @@ def significant_names(info: EntryPointInfo, variant: Variant, tuning: Collection
     if variant.size_hint != next(iter(axes.sizes), 0):
         changed[SIZE] = variant.size_hint
     harmless = {*info.tuning, *tuning}
-    return [name for name, value in changed.items() if harmless.isdisjoint((name, setting(name, value)))]
+    settings = {name: setting(name, value) for name, value in changed.items()}
+    return {name: text for name, text in settings.items() if harmless.isdisjoint((name, text))}
 
 
 def setting(name: str, value: Value) -> str:

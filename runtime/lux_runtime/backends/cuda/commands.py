@@ -86,6 +86,8 @@ def replay_of(context: Context, commands: Sequence[Command]) -> Step:
     def check() -> None:
         for each in variables:
             each.check()
+        if tensors:
+            tensors[0].check_not_traced()
         for (_, address), tensor in addresses.items():
             if tensor.data_ptr() != address:
                 for of_one_launch in tensors:

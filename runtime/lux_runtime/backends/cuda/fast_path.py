@@ -111,7 +111,7 @@ def _write_tensors(writer: CudaWriter, is_written: dict[str, bool]) -> list[str]
         return []
     from ...interop import torch_launch
 
-    writer.conditions += torch_launch.no_gradients_source(list(is_written), writer.constant)
+    writer.conditions += torch_launch.unwatched_source(list(is_written), writer.constant)
     return torch_launch.mark_written_source([name for name in is_written if is_written[name]], writer.constant)
 
 

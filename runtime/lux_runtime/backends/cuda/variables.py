@@ -71,6 +71,7 @@ class Copy:
         self.nbytes = int(nbytes)
         self.identity: Identity = variable.name, variable.dtype, self.nbytes, variable.first_value
         self.is_set = False  # For a home: whether the host has given it a value.
+        self.is_computed = False  # For a home: whether a kernel that writes it, and does not wait for it, is loaded.
 
 
 class KernelVariables:
@@ -97,8 +98,8 @@ class KernelVariables:
         self.away: list[tuple[Copy, Copy]] = []  # Each copy that it uses and that is not the home, with its home.
         file.kernels.add(self)
         for copy in self._written:
-            file.home_of(copy)
-        self.update()
+            file.home_of(copy).is_computed |= not copy.variable.must_be_set
+        file.update_kernels()
 
     def update(self) -> None:
         homes = dict(self.file.homes)
@@ -108,7 +109,8 @@ class KernelVariables:
         self.problem = ""
         for copy, home in pairs:
             name = copy.variable.name
-            if not home.is_set and (copy.variable.must_be_set or name in set_names):
+            waits = copy.variable.must_be_set and not home.is_computed
+            if not home.is_set and (waits or name in set_names):
                 whose = "this variant's own" if name in set_names else "the"
                 self.problem = (
                     f"{self._label} reads {whose} device variable {name}, which has not been given a value. "

@@ -36,14 +36,14 @@ def described(
 
     completed = []
     for variable in variables:
-        first_value = first_values.get(variable.symbol)
-        if first_value:
-            completed.append(variable.replace(first_value=digest_of(first_value.encode())[:_DIGEST_LENGTH]))
-            continue
         _, _, last_name = variable.name.rpartition("::")
-        signs = not _is_initialized(last_name, statements[variable.name]), last_name in set_by_the_host
+        first_value = first_values.get(variable.symbol)
+        digest = digest_of(first_value.encode())[:_DIGEST_LENGTH] if first_value else ""
+        lacks_a_value = not first_value and not _is_initialized(last_name, statements[variable.name])
+        signs = lacks_a_value, last_name in set_by_the_host
         # A counter or a workspace may well start at zero. A variable that kernels only read hardly does.
-        completed.append(variable.replace(must_be_set=all(signs) if variable.symbol in written else any(signs)))
+        must_be_set = all(signs) if variable.symbol in written else any(signs)
+        completed.append(variable.replace(first_value=digest, must_be_set=must_be_set))
     return tuple(completed)
 
 

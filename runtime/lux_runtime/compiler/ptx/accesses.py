@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -40,11 +41,11 @@ def _with_accesses(signature: Signature, functions: dict[str, Function], variabl
     possible: dict[str, list[Use]] = defaultdict(list)
     for use in uses:
         named = {address.base for address in use.addresses if address.base}
-        if len(named) == 1 and use.kind != UNKNOWN_USE and all(address.is_certain for address in use.addresses):
-            certain[min(named)].append(use)
-        else:
-            for base in named:
-                possible[base].append(use)
+        # A store through `condition ? a : b` writes both. A load through it need not come before their stores.
+        is_certain = use.kind in (WRITE, UPDATE) or (use.kind == READ and len(named) == 1)
+        is_certain &= all(address.is_certain for address in use.addresses)
+        for base in named:
+            (certain if is_certain else possible)[base].append(use)
         if any(not address.base for address in use.addresses):
             for base in flow.lost():
                 possible[base].append(use)
@@ -85,8 +86,14 @@ def _access(name: str, certain: list[Use], possible: list[Use], kernel: Sequence
         writes=writes,
         is_atomic=UPDATE in kinds,
         reads_first=bool(reads) and not _can_reach(stores, kernel, avoiding=reads),
+        may_read_first=_first(reads) < _first(stores) or any(use.kind == UPDATE for use in possible),
         narrowest=min((use.nbytes for use in certain if use.nbytes), default=0),
     )
+
+
+def _first(positions: set[int | None]) -> float:
+    """Return the first in the text. A load that comes before each store may be on every path that can be taken."""
+    return min((-1 if position is None else position for position in positions), default=math.inf)
 
 
 def _can_reach(targets: set[int | None], kernel: Sequence[Instruction], avoiding: set[int | None]) -> bool:

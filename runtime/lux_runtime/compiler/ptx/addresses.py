@@ -49,7 +49,7 @@ class Use(NamedTuple):
 
     kind: str
     addresses: Collection[Address]
-    nbytes: int  # 0 where that is not known.
+    nbytes: int  # 0 where that is not known. For a vector of floats, those of one.
     position: int | None  # That of its instruction in the kernel. None in a function that the kernel calls.
 
 
@@ -97,7 +97,8 @@ class AddressFlow:
             index = step.position if step.function == self._kernel else None
             for kind, operand in _memory_operands(step.instruction, step.operands):
                 is_plain = step.instruction.opcode in ("ld", "ldu", "st", "atom", "red")
-                nbytes = step.instruction.lanes * step.instruction.lane_bytes if is_plain else 0
+                lanes = 1 if "f32" in step.instruction.modifiers else step.instruction.lanes
+                nbytes = lanes * step.instruction.lane_bytes if is_plain else 0
                 yield Use(kind, self._pointed_to(step, operand), nbytes, index)
 
     def lost(self) -> set[str]:
@@ -195,15 +196,18 @@ class AddressFlow:
         for lane, register in enumerate(_destinations(step)):
             loaded = self._registers[self._name(step, register)]
             is_an_argument = False
+            candidates: set[Address] = set()
             for source in sources:
                 start = _moved(source, lane * size).offset
                 for offset, held in list(self._frames[source.base].items()):
                     is_whole = size == ADDRESS_BYTES and (start is None or offset in (None, start))
                     if is_whole:
-                        self._add(loaded, held)
+                        candidates |= held
                     elif start is None or offset is None or -size < start - offset < ADDRESS_BYTES:
                         self._lose(held)
                     is_an_argument |= is_whole and start is not None and source.base.startswith(f"{self._kernel}:")
+            is_indexed = any(source.offset is None for source in sources)
+            self._add(loaded, _one_of(candidates) if is_indexed else candidates)
             if not is_an_argument and (sources or self._pointed_to(step, step.operands[1])):
                 self._add(loaded, [_UNKNOWN])
 
@@ -233,6 +237,9 @@ class AddressFlow:
         for argument, parameter in zip(arguments, callee.parameter_names, strict=False):
             self._copy_frame(argument, f"{symbol}:{parameter}")
         for name in returned:
+            result = self._frames[f"{symbol}:{_RETURN_VALUE}"]
+            for held in result.values():  # It holds what any call returns.
+                self._add(held, _one_of(held))
             self._copy_frame(f"{symbol}:{_RETURN_VALUE}", self._name(step, name))
 
     def _copy_frame(self, source: str, target: str) -> None:
@@ -292,6 +299,12 @@ def _moved(address: Address, distance: int | None) -> Address:
 
 def _mixed(*addresses: Address) -> list[Address]:
     return [Address(address.base, is_certain=False) for address in addresses if address.base]
+
+
+def _one_of(addresses: set[Address]) -> Collection[Address]:
+    """Stand for a choice among these that the analysis cannot see, and which may never fall on some of them."""
+    bases = {address.base for address in addresses if address.base}
+    return [*addresses, *_mixed(*addresses)] if len(bases) > 1 else addresses
 
 
 def _sum(first: Address, second: Address) -> list[Address]:

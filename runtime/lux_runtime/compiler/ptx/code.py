@@ -19,9 +19,9 @@ _BRACE = re.compile(r"[{}]")
 # It ends with no semicolon. With -lineinfo, it has the label of the name of the function that was inlined there.
 _LINE_DIRECTIVE = re.compile(r"^[ \t]*\.loc\b(?:.*function_name\s+(?P<label>[\w$]+))?.*", re.MULTILINE)
 _STATEMENT = re.compile(
-    r"(?P<labels>(?:[\s{}]|[\w$]++:(?!:))*+)"
-    r"(?P<predicate>@!?[%\w$]+\s+)?"
-    r"(?P<opcode>\.?[a-z][\w:]*+)(?P<modifiers>[\w.:]*+)\s*(?P<operands>.*)",
+    r"(?P<labels>(?:[\s{}]|[\w$]++\s*+:(?!:))*+)"
+    r"(?P<predicate>@\s*!?\s*[%\w$]+\s+)?"
+    r"(?P<opcode>\.?[a-z][\w:]*+)(?P<modifiers>(?:\s*+\.[\w:]++)*+)\s*(?P<operands>.*)",
     re.DOTALL,
 )
 _OPERAND = re.compile(r"\[[^\]]*\]|\{[^}]*\}|\([^)]*\)|[^,\s][^,]*")
@@ -95,7 +95,8 @@ def instructions(function: Function) -> Iterator[Instruction]:
         if match := _STATEMENT.match(statement):
             labels, predicate, opcode, modifiers, operand_text = match.groups()
             names = NAME.findall(labels) if ":" in labels else []
-            yield Instruction(opcode, modifiers.split(".")[1:], operand_text, names, bool(predicate), inlined_from)
+            words = modifiers.replace(".", " ").split()
+            yield Instruction(opcode, words, operand_text, names, bool(predicate), inlined_from)
 
 
 def callees(kernel: Function, all_functions: Mapping[str, Function]) -> dict[str, Function]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from ...model.errors import CompileError
 from ..bindings import DTYPES
 from ..text.tokens import Token, spell
 from . import constructors, functions, operators, values
@@ -41,6 +42,14 @@ class Constants:
         if len(integers) != 1:
             raise where.error(f"expected one number, and found `{spell(tokens)}`")
         return integers[0]
+
+    def truth_of(self, condition: Sequence[Token]) -> bool | None:
+        """Return None unless it is constant."""
+        try:
+            (expression,) = parse_list(condition)
+            return bool(self._agreed_number(expression).value)
+        except (ValueError, TypeError, ArithmeticError, RecursionError, CompileError):
+            return None
 
     def type_of(self, override: Definition) -> str:
         """The name of the scalar type that it is declared with, or that its default gives it."""

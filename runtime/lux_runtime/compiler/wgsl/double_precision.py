@@ -132,9 +132,11 @@ class _Checker:
         self._locals[word_at(tokens, 0)] = _Local(self.of_declaration(kind, type_, value), kind == "const")
 
     def of_declaration(self, kind: str, type_: Sequence[Token], value: Sequence[Token]) -> _Element:
-        if type_:
+        if type_ and not self._is_narrow(type_):
             return self._of_type(type_)
         element = self.of_expression(value)
+        if type_:
+            return untyped_floats.given_a_narrow_type(element) if isinstance(element, Untyped) else None
         if not isinstance(element, Untyped) or kind == "const":
             return element
         if kind == "let":
@@ -184,6 +186,8 @@ class _Checker:
         untyped = [element for element in elements if isinstance(element, Untyped)]
         if not untyped:
             return next(filter(None, elements), None)
+        if any(tokens[index].text == "/" for index in outermost(tokens, templates=False)):
+            untyped = [element.computed() for element in untyped]  # As in `1.0 / f32(n)`.
         result = untyped_floats.combined(untyped, self._is_constant(tokens))
         return result.computed() if result and _is_arithmetic(tokens) else result
 

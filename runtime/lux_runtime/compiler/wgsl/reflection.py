@@ -65,7 +65,7 @@ class Reflection:
             shared_bytes=shared_bytes,
             features=self._features,
             measures_arrays=any("arrayLength" in words_of(definition.tokens) for definition in used),
-            accesses=accesses(used),
+            accesses=accesses(used, self._constants),
         )
 
     def digest(self, entry_point: Definition) -> str:

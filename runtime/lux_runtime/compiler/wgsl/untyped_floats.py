@@ -43,6 +43,11 @@ def of_literal(token: Token) -> Untyped | None:
         return Untyped(token, fits_f32=False)
 
 
+def given_a_narrow_type(value: Untyped) -> Untyped | None:
+    """Return what stands for it in `const C: f32 = 0.1`. That is None if it loses nothing."""
+    return None if value.fits_f32 else value._replace(state=State.JOINED)
+
+
 def combined(parts: Sequence[Untyped], is_constant: bool) -> Untyped | None:
     """Return what stands for an expression with these parts. It is None if they lose nothing to an author's f32."""
     worst = min(parts, key=lambda part: part.fits_f32)
@@ -51,4 +56,4 @@ def combined(parts: Sequence[Untyped], is_constant: bool) -> Untyped | None:
             return part._replace(fits_f32=worst.fits_f32)
     if is_constant and all(part.state is State.CONSTANT for part in parts):
         return worst
-    return None if worst.fits_f32 else worst._replace(state=State.JOINED)
+    return given_a_narrow_type(worst)

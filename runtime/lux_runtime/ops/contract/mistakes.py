@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from ...model import dtypes
 from ...model.errors import ArgumentError
@@ -35,7 +35,7 @@ def checked(entry_point: EntryPointInfo, given: dict[str, Any]) -> tuple[Contrac
     names = _Names(op)
     mistakes = [*unread, *names.mistakes(), *signature_mistakes.in_every_signature(op, names.kinds)]
     if not unread:  # What could not be read may have used something.
-        mistakes += _unused(op)
+        mistakes += list(_unused(op)) or _dropped_by_a_twin(op)
     if not mistakes:  # Most of these would follow from any other.
         mistakes += code_mistakes.in_every_signature(op)
     return contract, list(dict.fromkeys(mistakes))
@@ -178,11 +178,7 @@ def _unused(op: OpInfo) -> Iterator[str]:
     bindings = [binding for _, _, binding in signature_mistakes.bindings(op)]
     if any(binding.has_hidden_fields(contract) for binding in bindings):
         return
-    fillers = {name for binding in bindings for name in (*binding.fillers.values(), *binding.ambiguous)}
-    roots: list[Node] = [("name", name) for name in (*fillers, *op.chosen_params)]
-    roots += [axis for spec in contract.arrays for axis in spec.axes]
-    roots += [each.tree for each in (*contract.requires, *(option.expression for option in contract.options))]
-    used = {leaf[1] for leaf in op.reached_from(roots) if leaf[0] == "name"}
+    used = _names_used_by(op, bindings)
     unfilled = [place for binding in bindings for place in binding.places.values() if place.path not in binding.fillers]
     hints = list(dict.fromkeys([*(place.name for place in unfilled), *dict(op.entry_point.axes.params)]))
     for key, names in (("values", op.values), ("scalars", dict(contract.scalars)), ("inputs", _input_names(contract))):
@@ -190,6 +186,36 @@ def _unused(op: OpInfo) -> Iterator[str]:
             if name not in used:
                 hint = f"; {table.nearest(name, hints)}" if hints else ""
                 yield f"{key}.{name}: nothing uses it, and no parameter, field or param has its name{hint}"
+
+
+def _dropped_by_a_twin(op: OpInfo) -> Iterator[str]:
+    by_path = defaultdict(list)
+    for implementation, _, binding in signature_mistakes.bindings(op):
+        by_path[implementation.path].append(binding)
+    used = {
+        path: _names_used_by(op, bindings)
+        for path, bindings in by_path.items()
+        if not any(binding.has_hidden_fields(op.contract) for binding in bindings)
+    }
+    for argument in op.arguments:
+        users = [path for path in used if argument.name in used[path]]
+        for path in used:
+            if users and path not in users:
+                yield (
+                    f"{argument.name}: {users[0]} takes it, and {path} does not, so they cannot compute the same. "
+                    f"Use it there too. In WGSL, `_ = {argument.name};` counts as a use"
+                )
+
+
+def _names_used_by(op: OpInfo, bindings: list[Binding]) -> set[str]:
+    """Return the names that these kernels get, and those that choose their variant or size their launch."""
+    contract = op.contract
+    fillers = {name for binding in bindings for name in (*binding.fillers.values(), *binding.ambiguous)}
+    fillers.update(place.name for binding in bindings for place in binding.unfilled_parameters())
+    roots: list[Node] = [("name", name) for name in (*fillers, *op.chosen_params)]
+    roots += [axis for spec in contract.arrays for axis in spec.axes]
+    roots += [each.tree for each in (*contract.requires, *(option.expression for option in contract.options))]
+    return {leaf[1] for leaf in op.reached_from(roots) if leaf[0] == "name"}
 
 
 def _input_names(contract: Contract) -> list[str]:

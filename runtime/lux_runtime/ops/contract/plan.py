@@ -77,9 +77,9 @@ def make_plan(op: OpInfo, program: Program) -> OpPlan:
 
 
 def _starts_at_zero(spec: ArraySpec, program: Program, binding: Binding) -> bool:
-    """A kernel that both stores and updates atomically may count on zeros too. One that does neither leaves them."""
+    """A kernel that both stores and reads or updates may count on zeros too. One that does none of it leaves them."""
     accesses = [program.signature.access(place.path) for place in binding.places_of(spec.name)]
-    if any(access and access.is_atomic for access in accesses):
+    if any(access and (access.is_atomic or access.may_read_first) for access in accesses):
         return True
     is_left_alone = all(access and not access.may_write for access in accesses)
     return spec.is_zeroed or (is_left_alone and not BACKENDS[program.device.backend].runs_reference)
