@@ -50,9 +50,10 @@ def test_a_kernel_that_breaks_its_contract_fails(sample, backend):
     if backend == "cuda":
         head = "__global__ void {}(float* x, float* out, unsigned n) {{ unsigned i = blockIdx.x * 256 + threadIdx.x; {} }}\n"
     kernels = "".join(head.format(name, body) for name, (body, _) in FAULTY.items())
-    kernels = kernels.replace(
-        "SCRIBBLE", "(n < 987654 ? x : out)[i] = 0;" if backend == "cuda" else "let p = &x[i]; *p = 0;"
-    )
+    unseen_write = "let p = &x[i]; { var p = 1; } *p = 0;"  # A build would refuse one that it can follow.
+    if backend == "cuda":
+        unseen_write = "*(float*)__shfl_sync(__activemask(), (size_t)(x + i), threadIdx.x) = 0;"
+    kernels = kernels.replace("SCRIBBLE", unseen_write)
     source = {"kernels/k.cu": kernels} if backend == "cuda" else {"kernels/k.wgsl": WGSL + kernels}
     project = sample({**source, "PKG/reference.py": REFERENCES}, TABLES)
     details = {result.kernel: result.detail for result in parity.run(project.module().__name__, [backend])}
