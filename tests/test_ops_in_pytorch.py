@@ -184,6 +184,7 @@ def test_an_output_whose_gradient_is_not_named_has_none(ops, randn):
         inputs={"x_ptr": "batch dim length", "weight_ptr": "dim WIDTH"},
         outputs={"out_ptr": "batch dim length", "bias_ptr": "dim"},
         zeroed="bias_ptr",
+        unset=["activate", "x_batch_stride", "unused"],
         values={"VECTOR": "length % 8 == 0"},
         grid=["batch", "dim"],
         block="team",

@@ -54,7 +54,9 @@ def register(
         raise ArgumentError(f"{name}: give threads= or grid=, as a value or a function of the kernel's arguments")
 
     def launch(*args: Any) -> None:
-        kernel(*args, **{key: value(*args) if callable(value) else value for key, value in options.items()})
+        # The dispatcher bumps the versions of these, and `data` has a version of its own.
+        given = [value.data if position in mutated else value for position, value in enumerate(args)]
+        kernel(*given, **{key: value(*args) if callable(value) else value for key, value in options.items()})
 
     # Without this tag, torch.compile may lay an input out its own way. Older versions lack it.
     contiguous = getattr(torch.Tag, "needs_contiguous_strides", None)
