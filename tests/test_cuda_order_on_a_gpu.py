@@ -40,6 +40,7 @@ def torch():
 def test_a_launch_in_a_green_context_is_in_order_and_sized_for_it(project, torch):
     from torch.cuda.green_contexts import GreenContext
 
+    pytest.importorskip("cupy")  # A capture sets its stream too.
     k = project.module("k")
     count = lux.op(k.count_blocks, inputs={"x": "1"}, outputs={"out": "1"}, grid="multiprocessors", block=1)
     green = GreenContext.create(num_sms=16, device_id=0)

@@ -74,6 +74,11 @@ def test_a_value_reaches_each_variant_and_outlives_the_cache(k):
     assert [value_from(k.scale.variant(dtype=dtype), dtype) for dtype in ("float32", "float64")] == [5, 5]
 
 
+def test_two_packages_of_one_source_share_no_variable(k, sample):
+    other = sample({"kernels/k.cu": SOURCE}, TABLE).module("k")
+    assert [value_from(each.count, "float32") for each in (k, k, other)] == [1, 2, 1]
+
+
 def test_what_one_variant_writes_another_reads(k):
     assert [value_from(k.count, dtype) for dtype in ("float32", "float64") * 4] == list(range(1, 9))
     assert k.count.variant(dtype="float64").load("cuda").variable("total").numpy() == 8

@@ -5,6 +5,7 @@ and tests/test_cuda_interop.py puts the same odd arrays through the real librari
 """
 
 import ctypes
+import math
 import threading
 import warnings
 from contextlib import contextmanager
@@ -199,6 +200,9 @@ class Tensor:
     def stride(self):
         return tuple(stride // self.itemsize for stride in self.values.strides)
 
+    def numel(self):
+        return math.prod(self.shape)
+
     def get_device(self):
         return -1 if self.oddity == "fake" else self._device
 
@@ -307,6 +311,7 @@ class Torch(_Library):
             DispatchKey=SimpleNamespace(Functionalize="functionalize"),
             _is_any_autocast_enabled=lambda: False,
         )
+        self.utils = SimpleNamespace(_python_dispatch=SimpleNamespace(_is_in_torch_dispatch_mode=False))
         graph = SimpleNamespace(increment_version=self._increment_version)
         self.autograd = SimpleNamespace(forward_ad=SimpleNamespace(_current_level=-1), graph=graph)
 
@@ -348,7 +353,7 @@ class Cupy(_Library):
         self.cuda = SimpleNamespace(get_current_stream=lambda device: SimpleNamespace(ptr=self.stream))
         self.cuda.Device = self._on
         self.cuda.Stream = SimpleNamespace(from_external=lambda stream: self.using(stream.__cuda_stream__()[1]))
-        self.cuda.runtime = SimpleNamespace(is_hip=False)
+        self.cuda.runtime = SimpleNamespace(is_hip=False, getDevice=lambda: self.device)
         self.device = 0
 
     @contextmanager

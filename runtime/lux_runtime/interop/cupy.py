@@ -58,7 +58,8 @@ def using(stream: int, device: int) -> AbstractContextManager[Any]:
     """Make a stream CuPy's current one, until the result is left."""
     cuda = sys.modules["cupy"].cuda
     with ExitStack() as stack:
-        stack.enter_context(cuda.Device(device))
+        if cuda.runtime.getDevice() != device:  # To set the device would leave a green context.
+            stack.enter_context(cuda.Device(device))
         if hasattr(cuda.Stream, "from_external"):
             stack.enter_context(cuda.Stream.from_external(_Foreign(stream)))
         else:  # Before CuPy 14.

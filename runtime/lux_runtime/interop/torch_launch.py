@@ -83,7 +83,9 @@ def unwatched_source(variables: Sequence[str], constant: Constant) -> list[str]:
     return [
         f"not (({requires_grad}) and {constant(torch.is_grad_enabled)}())",
         f"{constant(torch.autograd.forward_ad)}._current_level < 0",
-        f"not ({constant(torch._C._is_tracing)}() or {constant(torch._C._len_torch_dispatch_stack)}())",
+        # These two take a third as long as to ask about tracers. Under `jit.trace`, a size is a tensor.
+        f"not {constant(torch.utils._python_dispatch)}._is_in_torch_dispatch_mode",
+        f"type({constant(torch.Tensor.numel)}({variables[0]})) is int",
     ]
 
 

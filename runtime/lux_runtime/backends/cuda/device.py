@@ -63,8 +63,8 @@ class CudaDevice(Device):
         model = call("cuDeviceGetName", _MAX_NAME_BYTES, self.context.device_handle).partition(b"\0")[0].decode()
         super().__init__(ordinal, f"{model} (cuda:{ordinal}, sm_{self.capability})")
         self.is_always_the_default = driver.device_count() == 1
-        # The kernels of one binary share its module, and so its device variables.
-        self._modules: WeakValueDictionary[bytes, Owned] = WeakValueDictionary()
+        # The kernels of one binary share its module, and so its device variables. Two files of packages never do.
+        self._modules: WeakValueDictionary[tuple[str, bytes], Owned] = WeakValueDictionary()
         self._kept = Kept()
 
     def describe(self) -> str:
@@ -88,10 +88,11 @@ class CudaDevice(Device):
         return known_targets.nearest(request)
 
     def load(self, compiled: Compiled, signature: Signature, info: KernelInfo) -> Program:
+        key = f"{info.package}:{info.path}" if info.package else "", compiled.data
         with self.context.primary:
-            module = self._modules.get(compiled.data)
+            module = self._modules.get(key)
             if module is None:
-                module = self._modules.setdefault(compiled.data, self._load_module(compiled, info.path))
+                module = self._modules.setdefault(key, self._load_module(compiled, info.path))
             return CudaProgram(
                 device=self,
                 context=self.context,
