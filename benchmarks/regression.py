@@ -6,6 +6,7 @@
 Each checkout builds the same project with its own runtime bundled, so both can run in one process.
 """
 
+import contextlib
 import importlib
 import json
 import os
@@ -90,9 +91,10 @@ def on_cuda(checkouts, launcher):
 
     tensors, arrays = tuple(torch.randn(3, N, device="cuda")), tuple(cupy.random.randn(3, N, dtype="f"))
     call, op = "axpy(2.0, x, y, out, n, threads=n)", "op(x, y, 2.0)"
-    default, side = torch.cuda.default_stream(), torch.cuda.Stream()
+    default, side = contextlib.nullcontext(), torch.cuda.stream(torch.cuda.Stream())
     cases = {
         "launch on tensors": (tensors, call, default),
+        "launch under no_grad": (tensors, call, torch.no_grad()),
         "launch on a side stream": (tensors, call, side),
         "launch on CuPy arrays": (arrays, call, default),
         "launch on device arrays": (None, call, default),
@@ -100,9 +102,9 @@ def on_cuda(checkouts, launcher):
         "op on tensors": (tensors, op, default),
         "op on device arrays": (None, op, default),
     }
-    for label, (given, statement, stream) in cases.items():
+    for label, (given, statement, scope) in cases.items():
         contenders = {}
-        with torch.cuda.stream(stream):
+        with scope:
             for name, checkout in checkouts.items():
                 axpy, lux = checkout.axpy("small"), importlib.import_module(f"{checkout.package}._kernels").lux
                 assert f"launcher: {launcher}" in axpy.explain().lower(), axpy.explain()
@@ -139,9 +141,9 @@ def fresh_process(checkout, code, source):
 
 def first_results(checkouts):
     cases = [
-        ("embedded", CONTENDERS["lux, embedded"], "small", AXPY, 101),
-        ("embedded", CONTENDERS["lux, embedded"], "with_cub", CUB, 101),
-        ("disk cache", CONTENDERS["lux, disk cache"], "with_cub", CUB, 101),
+        ("embedded", CONTENDERS["lux, embedded"], "small", AXPY, 21),
+        ("embedded", CONTENDERS["lux, embedded"], "with_cub", CUB, 21),
+        ("disk cache", CONTENDERS["lux, disk cache"], "with_cub", CUB, 21),
         ("import and launch on tensors", FROM_TENSORS, "small", AXPY, 5),
     ]
     for label, steps, family, source, rounds in cases:

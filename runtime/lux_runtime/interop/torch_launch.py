@@ -80,10 +80,13 @@ def unwatched_source(variables: Sequence[str], constant: Constant) -> list[str]:
     """Return the conditions under which `check_no_gradients` and `check_not_traced` are sure to pass."""
     torch = sys.modules["torch"]
     requires_grad = " or ".join(f"{variable}.requires_grad" for variable in variables)
+    questions = [f"({requires_grad})", f"{constant(torch.is_grad_enabled)}()"]
+    if not torch.is_grad_enabled():  # Then this one is likely to settle it.
+        questions.reverse()
     return [
-        f"not (({requires_grad}) and {constant(torch.is_grad_enabled)}())",
+        f"not ({' and '.join(questions)})",
         f"{constant(torch.autograd.forward_ad)}._current_level < 0",
-        # These two take a third as long as to ask about tracers. Under `jit.trace`, a size is a tensor.
+        # These two are quicker than to ask about tracers. Under `jit.trace`, a size is a tensor.
         f"not {constant(torch.utils._python_dispatch)}._is_in_torch_dispatch_mode",
         f"type({constant(torch.Tensor.numel)}({variables[0]})) is int",
     ]
