@@ -8,7 +8,7 @@ import pytest
 import lux_runtime as lux
 from hatch_lux.errors import ConfigError
 from stand_ins.arrays import on_device
-from support import EXTERNAL, ONE_TARGET, needs_nvrtc, on_devices
+from support import EXTERNAL, ONE_TARGET, launcher_of, needs_nvrtc, on_devices
 
 pytestmark = needs_nvrtc
 
@@ -148,6 +148,21 @@ def test_an_array_that_32_bit_sizes_cannot_index_is_refused_unless_the_op_is_lar
     call(lux.op(k.narrow, **BYTES, large=True), 65536, 32769)
     call(lux.op(k.wide, **BYTES, values={"gain": 2}), 65536, 32769)
     assert len(driver.launches) == 6
+
+
+def test_so_is_a_small_array_whose_rows_are_far_apart(k, machine, libraries, launcher):
+    driver = machine(80)
+    one = on_device(driver, np.zeros(1 << 12, np.int8))
+    shapes = {"inputs": {"x": "3 columns"}, "outputs": {"out": "3 columns"}}
+    op = lux.op(k.narrow, **shapes, values={"rows": "x.stride(0)"}, grid=1)
+    near, far = (np.lib.stride_tricks.as_strided(one, (3, 64), (stride, 1)) for stride in (128, 1 << 30))
+    out = libraries["cupy"].ndarray(np.zeros((3, 64), np.int8))
+    out.data.ptr += 1 << 40
+    for _ in range(3):
+        op(libraries["cupy"].ndarray(near), out=out)
+    assert launcher_of(op._fast_path) == launcher
+    with pytest.raises(lux.ArgumentError, match="x spans 2,147,483,712 elements"):
+        op(libraries["cupy"].ndarray(far), out=out)
 
 
 def test_a_named_value_holds_even_if_it_is_the_default(k, machine):

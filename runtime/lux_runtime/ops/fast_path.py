@@ -19,7 +19,6 @@ from ..launch.fast_source import MAX_SMALL_INT, NoFastPath, first_made
 from .contract import layouts
 from .contract.description import MULTIPROCESSORS
 from .contract.expressions import source_of
-from .libraries import tuple_source
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -269,8 +268,8 @@ class _OpWriter:
                 spans.append(" * ".join(lengths) or "1")
                 if spec.name in self.strides:
                     is_contiguous, fitted = self.strides[spec.name]
-                    span = f"{self.source.constant(layouts.span)}({tuple_source(lengths)}, {fitted})"
-                    spans.append(f"(0 if {is_contiguous} else {span})")
+                    reaches = [f"({length} - 1) * {fitted}[{axis}]" for axis, length in enumerate(lengths)]
+                    spans.append(f"(0 if {is_contiguous} else 1 + {' + '.join(reaches)})")
         self.source.conditions += [f"{span} <= {MAX_SMALL_INT}" for span in dict.fromkeys(spans)]
 
     def make_output(self, spec: ArraySpec) -> None:
