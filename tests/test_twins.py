@@ -1,5 +1,6 @@
 """A twin, a reference or a software adapter stands in for a kernel only where it is known to compute the same."""
 
+import cProfile
 import warnings
 
 import numpy as np
@@ -269,6 +270,11 @@ def test_a_plain_launch_notices_an_assignment_too(referenced, name):
         getattr(referenced, name)(X, X, np.empty(2, np.float32), threads=2)
 
 
+def test_an_assignment_is_noticed_under_a_profiler(referenced):
+    with cProfile.Profile(), pytest.raises(lux.LaunchError, match="assigns to out, which writes nothing"):
+        referenced.assigning(X, X, np.empty(2, np.float32), threads=2)
+
+
 def test_a_reference_may_not_return_its_results(referenced):
     with pytest.raises(lux.LaunchError, match="returned a new array"):
         referenced.returning(X, X, np.empty(2, np.float32), threads=2)
@@ -283,6 +289,52 @@ def test_a_result_that_looks_unwritten_is_not_refused(referenced):
         a = np.full(9, value)
         with warnings.catch_warnings(action="ignore"):
             assert referenced.swapped.op(a, np.zeros_like(a)).tobytes() == (a - np.zeros_like(a)).tobytes()
+
+
+WITH_STATE = {
+    "kernels/k.cu": """
+        template <class T> __global__ void count(T* state, T* out) { *out = ++*state; }
+        __global__ void pair(const float* x, float* once, float* twice) { *once = *x; *twice = 2 * *x; }
+    """,
+    "PKG/reference.py": """
+        def count(state, out):
+            state += 1
+            out *= 0
+            out += state
+
+        def pair(x, once, twice):
+            twice *= 0
+            once[:] = twice + x
+            twice += 2 * x
+    """,
+}
+TABLES_WITH_STATE = """
+[tool.lux.kernels."k.count"]
+dtypes = ["float32", "uint32"]
+reference = "PKG.reference:count"
+op = { inputs.state = "1", mutates = ["state"], outputs.out = "1", threads = 1 }
+
+[tool.lux.kernels."k.pair"]
+reference = "PKG.reference:pair"
+op = { inputs.x = "1", outputs = { once = "1", twice = "1" }, threads = 1 }
+"""
+
+
+@pytest.fixture(scope="module")
+def with_state(sample):
+    return sample(WITH_STATE, EXTERNAL + ONE_TARGET + TABLES_WITH_STATE).module("k")
+
+
+def test_a_second_run_of_a_reference_that_mutates_does_not_reach_a_result(with_state):
+    state = np.uint32([0xA5A5A5A4])
+    assert with_state.count.op(state) == state == 0xA5A5A5A5
+    with pytest.raises(lux.LaunchError, match="list out in `zeroed`"):
+        with_state.count.op(np.float32([0]))
+
+
+def test_the_poison_of_one_output_does_not_reach_another(with_state):
+    once, twice = with_state.pair.op(np.float32([3]))
+    assert (once, twice) == (3, 6)
 
 
 def test_verify_fails_where_nothing_could_run(referenced):

@@ -7,7 +7,7 @@ from functools import partial
 
 from ..interop import host, resident
 from ..interop.view import Mismatch, describe, held_values, unwrapped, with_replaced
-from ..launch.checked import ArgumentReader
+from ..launch.checked import ArgumentReader, arrays_of
 from ..launch.device_array import DeviceArray, is_on_a_software_adapter
 from ..launch.images import host_image, is_sampled
 from ..launch.plan import make_plan, without_cuda_options
@@ -186,7 +186,9 @@ class _HostProgram(Program):
             same = [array for array in held_values(args) if host.is_array(array) and host.extent(array) == extent]
             if same and same[0].size:
                 outputs[name] = same[0]
-        step = partial(run_checked, code, args, options, written, outputs)
+        all_written = [_as_numpy(array) for _, slot, array in arrays_of(self.plan, given) if slot.is_written]
+        writes_only_outputs = sum(host.is_array(array) and array.size > 0 for array in all_written) == len(outputs)
+        step = partial(run_checked, code, args, options, written, outputs, writes_only_outputs)
         if copies:
             step = partial(_run_on_copies, step, list(zip(on_adapter.values(), copies.values(), strict=True)))
         vars(step)["launch"] = launch  # Its device arrays must not go back to the pool.

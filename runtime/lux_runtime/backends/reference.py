@@ -143,6 +143,7 @@ def run_checked(
     options: dict[str, Any],
     written: Collection[int],
     outputs: Mapping[str, Any],
+    writes_only_outputs: bool,
 ) -> None:
     """Run it, and raise LaunchError where it has failed to write.
 
@@ -154,12 +155,8 @@ def run_checked(
     for array in outputs.values():
         _poison(array, 0)
     run_reference(reference, args, options)
-    for name, array in outputs.items():
-        if count := _count_unwritten(reference, args, options, array):
-            raise LaunchError(
-                f"{reference.path} left {count:,} of the {array.size:,} elements of {name} unwritten, or only added "
-                f"to them. Write them all, as in {name}[...] = ..., or list {name} in `zeroed`"
-            )
+    if any(map(_looks_unwritten, outputs.values())):
+        _try_another_poison(reference, args, options, outputs, writes_only_outputs)
     for name, content in before.items():
         if assigned[name].tobytes() == content and _is_only_assigned_to(reference, args, options, name):
             raise LaunchError(f"{reference.path} assigns to {name}, which writes nothing; write {name}[...] = ...")
@@ -179,21 +176,45 @@ def _is_poison(array: Any, choice: int) -> Any:
     return (host.as_bytes(array).view(f"u{width}") == word)[:: array.itemsize // width]
 
 
-def _count_unwritten(reference: AuthorFunction, args: Sequence[Any], options: dict[str, Any], output: Any) -> int:
-    """A result may equal the poison by chance, or keep it, as in `out *= 0`. So it is tried again, with another."""
+def _looks_unwritten(output: Any) -> bool:
     is_suspect = _is_poison(output, 0)
     is_narrow = output.dtype.kind in "iu" and output.itemsize < 4
-    if not is_suspect.any() or (is_narrow and is_suspect.mean() < _CHANCE_OF_POISON):
-        return 0
-    copy = output.copy()
-    _poison(copy, 1)
-    run_reference(reference, _on_copies(args, output, copy), options)
-    output[...] = copy
-    return int((is_suspect & _is_poison(copy, 1)).sum())
+    return bool(is_suspect.mean() >= _CHANCE_OF_POISON if is_narrow else is_suspect.any())
+
+
+def _try_another_poison(
+    reference: AuthorFunction,
+    args: Sequence[Any],
+    options: dict[str, Any],
+    outputs: Mapping[str, Any],
+    writes_only_outputs: bool,
+) -> None:
+    """A result may equal the poison by chance, or keep it, as a NaN does in `out *= 0`. A trial tells.
+
+    If the reference writes other arrays too, the trial starts from what it left there, so its results are no use.
+    """
+    copies = {id(output): output.copy() for output in outputs.values()}
+    for copy in copies.values():
+        _poison(copy, 1)
+    run_reference(reference, _on_copies(args, copies), options)
+    for name, output in outputs.items():
+        is_unwritten = _is_poison(output, 0)
+        if writes_only_outputs or output.dtype.kind in "biu":
+            is_unwritten &= _is_poison(copies[id(output)], 1)
+        if count := int(is_unwritten.sum()):
+            raise LaunchError(
+                f"{reference.path} left {count:,} of the {output.size:,} elements of {name} unwritten, or only added "
+                f"to them. Write them all, as in {name}[...] = ..., or list {name} in `zeroed`"
+            )
+        if writes_only_outputs:
+            output[...] = copies[id(output)]
 
 
 def _is_only_assigned_to(reference: AuthorFunction, args: Sequence[Any], options: dict[str, Any], name: str) -> bool:
     """Tell whether it never tries to write this parameter's array, and ends with another value under that name."""
+    from concurrent.futures import ThreadPoolExecutor
+    from contextvars import copy_context
+
     array = args[reference.receivers[name]]
     read_only = last_value = array.view()
     read_only.flags.writeable = False
@@ -203,24 +224,23 @@ def _is_only_assigned_to(reference: AuthorFunction, args: Sequence[Any], options
         if event == "return" and frame.f_code is reference.code:
             last_value = frame.f_locals.get(name, read_only)
 
-    profiler = sys.getprofile()
-    sys.setprofile(note_last_value)
-    try:
-        run_reference(reference, _on_copies(args, array, read_only), options)
-    except ValueError:
-        return False
-    finally:
-        sys.setprofile(profiler)
+    trial_args = _on_copies(args, {id(array): read_only})
+    # This thread may have a profiler, which Python has no way to put back.
+    with ThreadPoolExecutor(1, initializer=sys.setprofile, initargs=(note_last_value,)) as thread:
+        try:
+            thread.submit(copy_context().run, run_reference, reference, trial_args, options).result()
+        except ValueError:
+            return False
     is_new = isinstance(last_value, (int, float, list)) or _is_of_numpy(last_value)
     return is_new and not _is_view_of(last_value, array)
 
 
-def _on_copies(args: Sequence[Any], array: Any, substitute: Any) -> list[Any]:
+def _on_copies(args: Sequence[Any], substitutes_by_id: Mapping[int, Any]) -> list[Any]:
     """Return the arguments for a trial, which must change none of the caller's arrays."""
 
     def replace(value: Any) -> Any:
-        if value is array:
-            return substitute
+        if id(value) in substitutes_by_id:
+            return substitutes_by_id[id(value)]
         return value.copy() if host.is_array(value) and value.flags.writeable else value
 
     return [with_replaced(value, replace) for value in args]
