@@ -179,13 +179,7 @@ class _HostProgram(Program):
             for position, slot in enumerate(self.plan.slots)
             if slot.is_written and host.is_array(args[position])
         ]
-        # An op's outputs are found among the arguments by their memory.
-        outputs: dict[str, Any] = {}
-        for name, output in launch.outputs.items():
-            extent = host.extent(_as_numpy(output))
-            same = [array for array in held_values(args) if host.is_array(array) and host.extent(array) == extent]
-            if same and same[0].size:
-                outputs[name] = same[0]
+        outputs = _outputs_among(args, launch)
         all_written = [_as_numpy(array) for _, slot, array in arrays_of(self.plan, given) if slot.is_written]
         writes_only_outputs = sum(host.is_array(array) and array.size > 0 for array in all_written) == len(outputs)
         step = partial(run_checked, code, args, options, written, outputs, writes_only_outputs)
@@ -193,6 +187,18 @@ class _HostProgram(Program):
             step = partial(_run_on_copies, step, list(zip(on_adapter.values(), copies.values(), strict=True)))
         vars(step)["launch"] = launch  # Its device arrays must not go back to the pool.
         return step
+
+
+def _outputs_among(args: list[Any], launch: Launch) -> dict[str, Any]:
+    """Return an op's outputs as the reference gets them. They are found by their memory."""
+    arrays = list(filter(host.is_array, held_values(args)))
+    outputs = {}
+    for name, output in launch.outputs.items():
+        extent = host.extent(_as_numpy(output))
+        same = [array for array in arrays if host.extent(array) == extent]
+        if same and same[0].size:
+            outputs[name] = same[0]
+    return outputs
 
 
 def _run_on_copies(step: Step, arrays_and_copies: list[tuple[DeviceArray, Any]]) -> None:

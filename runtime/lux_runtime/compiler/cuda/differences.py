@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from ...model.compilation import Request
 from ...model.errors import CompileError
 from ..ptx import code as ptx_code
+from ..reading import reachable
 from ..text.tokens import tokenize, words_of
 from . import diagnostics, host_code
 from .outline import Outline
@@ -64,13 +65,17 @@ def check_no_host_function_is_called(debug_ptx: str | None, log: str, request: R
 
 def _reaches_a_null_call(ptx: str) -> bool:
     functions = ptx_code.functions(ptx)
-    reached = [symbol for symbol, function in functions.items() if function.is_kernel]
-    for symbol in reached:  # The list grows as it is read.
-        body = functions[symbol].body
-        if set(_NULL_REGISTER.findall(body)) & set(_INDIRECT_CALL.findall(body)):
-            return True
-        reached += functions.keys() & set(ptx_code.NAME.findall(body)).difference(reached)
-    return False
+
+    def named_in(symbol: str) -> set[str]:
+        return functions.keys() & ptx_code.NAME.findall(functions[symbol].body)
+
+    kernels = [symbol for symbol, function in functions.items() if function.is_kernel]
+    reached = {symbol for kernel in kernels for symbol in reachable(kernel, named_in)}
+    return any(_has_a_null_call(functions[symbol].body) for symbol in reached)
+
+
+def _has_a_null_call(body: str) -> bool:
+    return not set(_NULL_REGISTER.findall(body)).isdisjoint(_INDIRECT_CALL.findall(body))
 
 
 def check_variables_are_defined(ptx: str, log: str, outline: Outline, request: Request) -> None:

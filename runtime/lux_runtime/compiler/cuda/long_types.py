@@ -22,9 +22,10 @@ _OTHER_NAME = re.compile(r"u?long|size_t|ptrdiff_t")
 
 def compile(request: Request, start: Callable[[Request, bool], Compilation]) -> Compiled:
     """`start` takes a request, and whether `int64_t` is to be `long long`."""
-    merged = start(request, dtype_spellings.has_long_long(request))
+    has_long_long = dtype_spellings.has_long_long(request)
+    merged = start(request, has_long_long)
     compiled = merged.run()
-    if not dtype_spellings.has_long_long(request) or not _names_both_types(merged):
+    if not has_long_long or not _names_both_types(merged):
         return compiled
 
     defines = (*request.settings.defines, (dtype_spellings.LONG_DTYPES, 1))

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 from ...model.compilation import Request
 from ..text.tokens import words_of
-from . import cuts, differences, nvcc, toolkit, usage
+from . import cuts, differences, dwarf, nvcc, toolkit, usage
 from .compilers import Output
 from .diagnostics import Error
 from .edits import Changes
@@ -46,10 +46,11 @@ class WithNvcc(Compilation):
     def check(self, log: str) -> None:
         """nvcc warns of calls that only the host makes too. Code that is not optimised shows which those are."""
         if differences.CALL_OF_A_HOST_FUNCTION in log:
-            files, options = self._inputs(self.probes)
-            _, _, architecture = self.request.target.partition("_")
-            output = self.run_compiler(files, [*options, "-G"], f"compute_{architecture}")
-            differences.check_no_host_function_is_called(output.ptx, log, self.request)
+            try:
+                debug_ptx = self.extra_run(self.probes, ["-G"])
+            except dwarf.Unreadable:
+                debug_ptx = None
+            differences.check_no_host_function_is_called(debug_ptx, log, self.request)
 
     def leave_out_more(self, errors: Sequence[Error]) -> bool:
         """Supply PyTorch's or CuPy's headers once nvcc has found none, so that the real ones win wherever they are."""

@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import product
 from typing import NamedTuple
 
+from ..reading import reachable
 from .code import DECLARATOR, NAME, Function, Instruction, instructions
 
 ADDRESS_BYTES = 8
@@ -266,13 +267,11 @@ class AddressFlow:
 
     def _lose(self, addresses: Iterable[Address]) -> None:
         """With a frame, all that it holds is lost too."""
-        waiting, seen = [address.base for address in addresses if address.base], set()
-        while waiting:
-            base = waiting.pop()
-            if base not in seen:
-                seen.add(base)
-                waiting += [address.base for held in self._frames.get(base, {}).values() for address in held]
-        self._lost |= seen
+        for base in {address.base for address in addresses if address.base}:
+            self._lost |= reachable(base, self._bases_held_in)
+
+    def _bases_held_in(self, base: str) -> list[str]:
+        return [address.base for held in self._frames.get(base, {}).values() for address in held]
 
 
 def _is_wide(instruction: Instruction) -> bool:
