@@ -62,6 +62,9 @@ __global__ void assembly(float* x, float* out) {
     asm volatile("{ .reg .b64 t; mov.b64 t, %1; cp.async.cg.shared.global [%0], [t], 16; }" :: "r"((unsigned)__cvta_generic_to_shared(tile + I)), "l"(x));
     asm volatile("{ .reg .b64 t; mov.b64 t, %0; st.global.f32 [t], %1; }" :: "l"(out), "f"(tile[0].x));
 }
+__global__ void shadowed(float* x, float* out) {
+    asm volatile("{ .reg .b64 t; mov.b64 t, %0; { .reg .b64 t; mov.b64 t, %1; }; st.global.f32 [t], %2; }" :: "l"(out), "l"(x), "f"(*x));
+}
 """
 X_TO_OUT = {"x": "reads", "out": "writes"}
 EXPECTED = {
@@ -88,6 +91,7 @@ EXPECTED = {
     "through_a_warp": {"x": "reads", "out": "may write"},
     "printed": X_TO_OUT,
     "assembly": X_TO_OUT,
+    "shadowed": X_TO_OUT,
 }
 
 

@@ -111,9 +111,15 @@ class AddressFlow:
         for name in (*function.parameter_names, _RETURN_VALUE):
             self._frames[f"{symbol}:{name}"] = defaultdict(set)
         scope: dict[str, str] = {}
+        outer_scopes = []
         for index, instruction in enumerate(instructions(function)):
             if symbol == self._kernel:
                 self.kernel_instructions.append(instruction)
+            for brace in instruction.braces:
+                if brace == "{":
+                    outer_scopes.append(scope)
+                elif outer_scopes:
+                    scope = outer_scopes.pop()
             opcode = instruction.opcode
             if opcode in (".reg", ".param", ".local"):
                 scope = scope | self._declare(instruction, f"{symbol}#{index}")

@@ -44,6 +44,7 @@ class Instruction(NamedTuple):
     labels: list[str]
     is_predicated: bool
     inlined_from: str  # The label of that function's name, where there is line information.
+    braces: list[str]  # Those that open or close a scope, between the last instruction and this one.
 
     @property
     def operands(self) -> list[str]:
@@ -88,15 +89,19 @@ def _block_from(code: str, start: int) -> str:
 
 def instructions(function: Function) -> Iterator[Instruction]:
     inlined_from = ""
+    braces: list[str] = []
     for statement in function.body.split(";"):
         if ".loc" in statement:
             inlined_from = [inlined_from, *_LINE_DIRECTIVE.findall(statement)][-1]
             statement = _LINE_DIRECTIVE.sub("", statement)
-        if match := _STATEMENT.match(statement):
+        match = _STATEMENT.match(statement)
+        braces += _BRACE.findall(match["labels"] if match else statement)
+        if match:
             labels, predicate, opcode, modifiers, operand_text = match.groups()
             names = NAME.findall(labels) if ":" in labels else []
             words = modifiers.replace(".", " ").split()
-            yield Instruction(opcode, words, operand_text, names, bool(predicate), inlined_from)
+            yield Instruction(opcode, words, operand_text, names, bool(predicate), inlined_from, braces)
+            braces = []
 
 
 def callees(kernel: Function, all_functions: Mapping[str, Function]) -> dict[str, Function]:
