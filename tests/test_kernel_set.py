@@ -38,6 +38,18 @@ def test_each_contract_of_the_kernel_set_is_proved_on_drawn_shapes(kernels, back
     assert len({result.kernel for result in results}) == 13
 
 
+@pytest.mark.webgpu
+def test_a_matmul_past_a_software_adapters_limit_on_loops_is_right_or_an_error(example, kernels):
+    ones = np.ones((1, 65_536), np.float32)
+    try:
+        with kernels.lux.options(backend="webgpu"):
+            product = example.matmul(ones, ones.T)
+    except kernels.lux.LaunchError as error:
+        assert "65,535 turns" in str(error)
+    else:
+        assert product == 65_536
+
+
 @on_every_backend
 @pytest.mark.parametrize("shape", [(0, 3), (3, 0), (1, 1), (70_000, 2), (2, 3, 5000)])
 def test_the_examples_functions_work_for_any_size(example, kernels, backend, shape):
