@@ -11,7 +11,7 @@ from lux_runtime.backends import BACKENDS, EMULATORS, backend_of_files
 from lux_runtime.model import targets
 from lux_runtime.model.compilation import FILE_TYPES
 from lux_runtime.model.description import CompiledVariant, EntryPointInfo, Implementation
-from lux_runtime.ops.info import OpInfo
+from lux_runtime.ops.tables.info import OpInfo
 from lux_runtime.package.stored import StoredFamily, load_families
 
 from .packages import Wheel, importable

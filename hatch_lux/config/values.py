@@ -10,7 +10,7 @@ from lux_compiler.build_time import languages
 from lux_runtime.backends import BACKENDS
 from lux_runtime.model import dtypes, targets
 from lux_runtime.model.compilation import Library
-from lux_runtime.ops.table import FUNCTION_PATH, OPTIONS
+from lux_runtime.ops.tables.reader import FUNCTION_PATH, OPTIONS
 
 from .kinds import Errors, Kind, Schema, converted, key, leaf, list_of, one_of, table, text, text_or_table
 

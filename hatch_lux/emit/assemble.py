@@ -11,8 +11,8 @@ from lux_runtime.model.compilation import FILE_TYPES, Compiled, ExplicitInstance
 from lux_runtime.model.description import CompiledVariant, EntryPointInfo, Implementation, Profile
 from lux_runtime.model.signature import Signature
 from lux_runtime.model.variants import Variant
-from lux_runtime.ops.info import OpInfo
-from lux_runtime.ops.table_checks import read_contract
+from lux_runtime.ops.tables.checks import read_contract
+from lux_runtime.ops.tables.info import OpInfo
 from lux_runtime.package.instances import Instance, instance_of
 
 from ..compile.jobs import Outcome

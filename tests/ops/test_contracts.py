@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import lux_runtime as lux
 from hatch_lux.cli import main
 from hatch_lux.errors import ConfigError
-from lux_runtime.ops import expressions
-from lux_runtime.ops.table import parse_expression
+from lux_runtime.ops.tables import expressions
+from lux_runtime.ops.tables.reader import parse_expression
 from support import AXPY, AXPY_CU, AXPY_TABLE, EXTERNAL, assert_close, needs_nvrtc, on_devices
 
 pytestmark = needs_nvrtc

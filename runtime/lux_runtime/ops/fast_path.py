@@ -18,9 +18,9 @@ from ..launch.checked import Launch
 from ..launch.fast_source import MAX_SMALL_INT, Attributes, LaunchWriter, NoFastPath, first_made
 from ..model.contract import NAMED_AXES, ArraySpec, Node
 from . import layouts
-from .expressions import source_of
-from .info import MULTIPROCESSORS
 from .run import Run
+from .tables.expressions import source_of
+from .tables.info import MULTIPROCESSORS
 
 FastPath = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 

@@ -14,10 +14,10 @@ from ..model import dtypes
 from ..model.contract import Contract
 from ..model.description import EntryPointInfo
 from ..model.errors import ArgumentError, KernelNotFound
-from .info import Call, OpInfo, python_name
 from .layouts import ArrayLayout, Ints, differ
-from .plan import KernelsOn, Variants
-from .values import CallValues
+from .tables.info import Call, OpInfo, python_name
+from .tables.kernels import KernelsOn, Variants
+from .tables.values import CallValues
 
 _DIGEST_LENGTH = 16
 

@@ -16,9 +16,9 @@ from ..launch.array_types import array_type
 from ..launch.device_array import copy_of, new_array
 from ..model import dtypes
 from ..model.errors import ArgumentError, BackendUnavailable
-from .info import OpInfo
 from .layouts import Ints
-from .plan import KernelsOn
+from .tables.info import OpInfo
+from .tables.kernels import KernelsOn
 
 if TYPE_CHECKING:
     from ..launch.fast_source import FastPathSource

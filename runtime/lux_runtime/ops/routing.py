@@ -7,9 +7,9 @@ from ..backends import devices
 from ..interop import host, resident
 from ..interop.view import describe
 from ..model.errors import ArgumentError
-from .info import Call
 from .libraries import ArrayLibrary, CupyArrays, DeviceArrays, NumpyArrays
 from .runner import Runner
+from .tables.info import Call
 
 
 def call(runner: Runner, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

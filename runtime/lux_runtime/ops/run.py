@@ -12,11 +12,11 @@ from ..launch.plan import LaunchOptions
 from ..model import dtypes
 from ..model.contract import ArraySpec
 from ..model.errors import ArgumentError
-from .info import Call, OpInfo, as_result
 from .layouts import ArrayLayout, alignment_of, fitted_strides, may_overlap
 from .libraries import ArrayLibrary
-from .plan import KernelsOn
-from .values import CallValues
+from .tables.info import Call, OpInfo, as_result
+from .tables.kernels import KernelsOn
+from .tables.values import CallValues
 
 
 class Run:

@@ -13,10 +13,10 @@ from ..launch import scope
 from ..launch.checked import Launch
 from ..launch.launcher import MAX_KINDS_OF_CALL
 from ..model.errors import ArgumentError, debug
-from .info import Call, OpInfo
 from .libraries import ArrayLibrary
-from .plan import KernelsOn, variants_of
 from .run import Run
+from .tables.info import Call, OpInfo
+from .tables.kernels import KernelsOn, variants_of
 
 if TYPE_CHECKING:
     from .fast_path import FastPath
@@ -30,7 +30,7 @@ class Runner:
         self.variants = variants_of(kernel)
         contract = self.variants.info.contract
         if contract is None or table is not None:
-            from .table_checks import contract_for_op
+            from .tables.checks import contract_for_op
 
             contract = contract_for_op(self.variants.info, table or {})
         self.op = OpInfo(self.variants.info, contract)

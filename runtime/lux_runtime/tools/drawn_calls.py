@@ -13,11 +13,11 @@ from ..model.errors import ArgumentError
 from ..model.record import Record
 from ..model.signature import Scalar, Vector
 from ..model.variants import Variant
-from ..ops.expressions import conjuncts, nodes_in
-from ..ops.info import OpInfo
 from ..ops.layouts import MAX_ALIGNMENT, ArrayLayout, Ints, fitted_strides
-from ..ops.plan import OpPlan
-from ..ops.values import CallValues
+from ..ops.tables.expressions import conjuncts, nodes_in
+from ..ops.tables.info import OpInfo
+from ..ops.tables.kernels import OpPlan
+from ..ops.tables.values import CallValues
 
 Drawn = dict[Node, Any]  # By a leaf of the contract's expressions.
 

@@ -23,12 +23,12 @@ from ..model.contract import ArraySpec
 from ..model.description import EntryPointInfo
 from ..model.signature import Strided
 from ..model.variants import Variant
-from ..ops.binding import is_floating
-from ..ops.info import OpInfo
 from ..ops.layouts import ArrayLayout, contiguous_strides, span
 from ..ops.libraries import NumpyArrays
-from ..ops.plan import plan_for
-from ..ops.values import CallValues
+from ..ops.tables.binding import is_floating
+from ..ops.tables.info import OpInfo
+from ..ops.tables.kernels import plan_for
+from ..ops.tables.values import CallValues
 from .comparison import (
     Arrays,
     Comparisons,

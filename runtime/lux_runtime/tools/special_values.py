@@ -15,7 +15,7 @@ import numpy
 from numpy.random import Generator
 
 from ..model import dtypes
-from ..ops.binding import is_floating
+from ..ops.tables.binding import is_floating
 from .comparison import Arrays, Tolerances, largest_finite, same_bits, widened
 
 _SHARE = 1 / 8  # Of an input's elements get the special values.

@@ -17,9 +17,9 @@ from ...launch import capture, scope
 from ...model import dtypes
 from ...model.errors import ArgumentError
 from ..frameworks import Backward, gradient_name, no_backward, traced_outputs
-from ..info import Call, OpInfo, as_result
 from ..libraries import ArrayLibrary
 from ..runner import Runner
+from ..tables.info import Call, OpInfo, as_result
 from . import handler
 
 Arrays = dict[str, Any]

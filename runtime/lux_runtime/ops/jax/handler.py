@@ -24,9 +24,9 @@ from ...launch.array_types import array_type
 from ...launch.device_array import BorrowedArray
 from ...model import dtypes
 from ...model.errors import BackendUnavailable, KernelNotFound
-from ..info import Call
 from ..libraries import ArrayLibrary, BorrowedArrays, NumpyArrays, require
 from ..runner import Runner
+from ..tables.info import Call
 from .xla_api import Frame, Handler, XlaBuffer, XlaError
 
 TARGET = __name__.removesuffix(".ops.jax.handler")  # Each copy of the runtime has its own.

@@ -6,9 +6,9 @@ from typing import Any
 from ...interop.torch import is_watched_in_a_capture, watch_test
 from ...launch import capture, scope
 from ...model.errors import ArgumentError
-from ..info import Call
 from ..libraries import require
 from ..runner import Runner
+from ..tables.info import Call
 from .tensors import TorchArrays, device_of
 
 require("torch")

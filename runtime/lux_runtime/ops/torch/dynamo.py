@@ -14,8 +14,8 @@ import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from ...package.entry_point import EntryPoint
-from ..info import by_name
 from ..runner import Runner
+from ..tables.info import by_name
 from .operator import into_given_outputs, operator_of
 
 _runners: WeakValueDictionary[str, Runner] = WeakValueDictionary()  # Those that were traced, by the op's key.

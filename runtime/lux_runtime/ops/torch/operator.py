@@ -21,8 +21,8 @@ from ...launch.scope import untraced
 from ...model import dtypes
 from ...model.errors import ArgumentError
 from ..frameworks import definition_of, digest, gradient_name, traced_outputs
-from ..info import Argument, Call, as_outputs, as_result
 from ..runner import Runner
+from ..tables.info import Argument, Call, as_outputs, as_result
 from .tensors import TorchArrays, casts, device_of
 
 # ruff: noqa: SLF001  (`torch.library.register_autograd` refuses ops that mutate, and drops forward-mode tangents)

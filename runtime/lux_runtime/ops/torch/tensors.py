@@ -13,11 +13,11 @@ from ...interop import cuda_objects, host
 from ...interop import torch as tensors
 from ...interop.view import ArrayView, Mismatch, describe
 from ...model import dtypes
-from ..info import Call, OpInfo
 from ..layouts import Ints
 from ..libraries import ArrayLibrary, NumpyArrays, tuple_source
-from ..plan import KernelsOn
 from ..runner import Runner
+from ..tables.info import Call, OpInfo
+from ..tables.kernels import KernelsOn
 
 if TYPE_CHECKING:
     from ...launch.fast_source import FastPathSource

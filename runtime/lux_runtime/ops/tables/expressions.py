@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..model.contract import NAMED_AXES, Node
+from ...model.contract import NAMED_AXES, Node
 
 _MAX_BITS = 256  # Of a power or a shift. A larger one is an error, and could take for ever to work out.
 ATTRIBUTES = ("stride", "itemsize", "alignment", "is none")  # Their first operand is an array's name.

@@ -7,16 +7,16 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from ..model import dtypes
-from ..model.contract import NAMED_AXES, ArraySpec, Contract, Node
-from ..model.description import EntryPointInfo
-from ..model.errors import ArgumentError
-from ..model.signature import Signature
+from ...model import dtypes
+from ...model.contract import NAMED_AXES, ArraySpec, Contract, Node
+from ...model.description import EntryPointInfo
+from ...model.errors import ArgumentError
+from ...model.signature import Signature
 from . import kernel_checks
 from .binding import Binding, dtype_sources
 from .expressions import ATTRIBUTES, COMPARISONS, LEAVES, leaf_text, leaves_in
 from .info import CALL_OPTIONS, INTEGERS, NUMBERS, WORDS, OpInfo, python_name
-from .table import SIZE_OPTIONS, TableReader, nearest
+from .reader import SIZE_OPTIONS, TableReader, nearest
 
 _MAX_SIZES = 3
 _MAX_CHAIN = 64  # Of values that each need the one before.

@@ -7,13 +7,11 @@ from functools import cached_property
 from math import prod
 from typing import Any, Protocol
 
-from ..model import dtypes
-from ..model.contract import NAMED_AXES, ArraySpec, Expression, Node
-from ..model.errors import ArgumentError, BackendUnavailable
-from ..model.variants import Variant
-from .expressions import evaluate, leaf_text, leaves_in
-from .info import OpInfo
-from .layouts import (
+from ...model import dtypes
+from ...model.contract import NAMED_AXES, ArraySpec, Expression, Node
+from ...model.errors import ArgumentError, BackendUnavailable
+from ...model.variants import Variant
+from ..layouts import (
     MAX_ALIGNMENT,
     ArrayLayout,
     Ints,
@@ -24,7 +22,9 @@ from .layouts import (
     made_concrete,
     span,
 )
-from .plan import OpPlan
+from .expressions import evaluate, leaf_text, leaves_in
+from .info import OpInfo
+from .kernels import OpPlan
 
 _LARGE = 2**31  # An array of this many elements cannot be indexed with an `int`.
 _MAX_ELEMENTS = 2**58

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from ..launch.plan import bit_range
-from ..model import dtypes
-from ..model.contract import ArraySpec, Contract
-from ..model.description import EntryPointInfo
-from ..model.errors import ArgumentError
-from ..model.signature import (
+from ...launch.plan import bit_range
+from ...model import dtypes
+from ...model.contract import ArraySpec, Contract
+from ...model.description import EntryPointInfo
+from ...model.errors import ArgumentError
+from ...model.signature import (
     BitField,
     Field,
     Opaque,
@@ -22,7 +22,7 @@ from ..model.signature import (
     dtype_in,
     is_class,
 )
-from ..model.variants import DTYPE, Value, Variant
+from ...model.variants import DTYPE, Value, Variant
 
 _COMPLEX = {part: whole for whole, part in dtypes.PARTS.items()}
 _DTYPES_BY_TYPE = {
@@ -298,7 +298,7 @@ class DtypeRules:
         """Tell whether an array is of a template's type, which the host cannot work out for a variant not built."""
         if self.by_declaration(spec, variant) or self.as_built(spec, variant):
             return False
-        from ..model import param_text
+        from ...model import param_text
 
         unknown = {parameter.name for parameter in self._templates}.difference(self._dtype_parameters(variant))
         paths = self._binding.paths_of(spec.name)

@@ -6,23 +6,23 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ..backends import BACKENDS, backend_of_files
-from ..backends.device import Device
-from ..interop.view import describe
-from ..launch.checks import checks_of
-from ..launch.kernel import Kernel, program_of
-from ..launch.plan import ABOUT_ELEMENTS, LaunchPlan, Slot
-from ..launch.program import Program
-from ..model import dtypes
-from ..model.compilation import FILE_TYPES
-from ..model.contract import ArraySpec, Expression
-from ..model.description import CompiledVariant, EntryPointInfo, Implementation
-from ..model.errors import ArgumentError, BackendUnavailable
-from ..model.record import Record
-from ..model.signature import Declaration, Field, Opaque, Pointer, Strided, Vector, dtype_in, packed_with
-from ..model.variants import Axes, Variant
-from ..package.choice import variant_for
-from ..package.entry_point import EntryPoint
+from ...backends import BACKENDS, backend_of_files
+from ...backends.device import Device
+from ...interop.view import describe
+from ...launch.checks import checks_of
+from ...launch.kernel import Kernel, program_of
+from ...launch.plan import ABOUT_ELEMENTS, LaunchPlan, Slot
+from ...launch.program import Program
+from ...model import dtypes
+from ...model.compilation import FILE_TYPES
+from ...model.contract import ArraySpec, Expression
+from ...model.description import CompiledVariant, EntryPointInfo, Implementation
+from ...model.errors import ArgumentError, BackendUnavailable
+from ...model.record import Record
+from ...model.signature import Declaration, Field, Opaque, Pointer, Strided, Vector, dtype_in, packed_with
+from ...model.variants import Axes, Variant
+from ...package.choice import variant_for
+from ...package.entry_point import EntryPoint
 from .binding import Binding
 from .info import MULTIPROCESSORS, OpInfo
 
@@ -118,7 +118,7 @@ class _Planner:
             raise ArgumentError(f"{op.label}: {problem}, so it cannot run on the host")
         built = [build.signature for file in op.entry_point.implementations for build in file.builds]
         if signature not in built and not self.runs_reference:
-            from .table_checks import check_variant
+            from .checks import check_variant
 
             check_variant(op, self.binding, signature, self.program.info.path)
 
@@ -261,7 +261,7 @@ def variants_of(kernel: Any) -> Variants:
         return _OfEntryPoint(kernel)
     if isinstance(kernel, Kernel):
         return _OfKernel(kernel)
-    from ..package.registry import EmbeddedKernel
+    from ...package.registry import EmbeddedKernel
 
     if isinstance(kernel, EmbeddedKernel):
         return _OfEntryPoint(kernel._callable, kernel.backend)

@@ -7,18 +7,18 @@ from enum import Enum
 from keyword import iskeyword
 from typing import TYPE_CHECKING, Any
 
-from ..backends import check_name
-from ..interop.view import describe
-from ..launch.launcher import Spelled, help_text
-from ..model import dtypes
-from ..model.contract import NAMED_AXES, ArraySpec, Contract, Node
-from ..model.description import EntryPointInfo
-from ..model.errors import ArgumentError
-from ..model.record import Record
-from ..model.signature import BitField, Opaque, Scalar, Strided, Type, Vector
+from ...backends import check_name
+from ...interop.view import describe
+from ...launch.launcher import Spelled, help_text
+from ...model import dtypes
+from ...model.contract import NAMED_AXES, ArraySpec, Contract, Node
+from ...model.description import EntryPointInfo
+from ...model.errors import ArgumentError
+from ...model.record import Record
+from ...model.signature import BitField, Opaque, Scalar, Strided, Type, Vector
+from ..layouts import is_concrete
 from .binding import Binding, DtypeRules
 from .expressions import computed_from, conjuncts, leaves_in
-from .layouts import is_concrete
 
 if TYPE_CHECKING:
     from inspect import Signature

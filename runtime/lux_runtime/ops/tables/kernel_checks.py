@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from json import dumps
 
-from ..launch.checks import class_dtypes
-from ..model import dtypes, param_text
-from ..model.contract import ArraySpec, Node
-from ..model.description import Implementation
-from ..model.signature import (
+from ...launch.checks import class_dtypes
+from ...model import dtypes, param_text
+from ...model.contract import ArraySpec, Node
+from ...model.description import Implementation
+from ...model.signature import (
     Opaque,
     Pointer,
     Sampler,
@@ -26,7 +26,7 @@ from ..model.signature import (
     packed_with,
     triple,
 )
-from ..package.twins import first_block
+from ...package.twins import first_block
 from .binding import Binding, ParameterPath, dtype_named, dtype_sources, is_floating, is_void
 from .info import INTEGERS, MULTIPROCESSORS, NUMBERS, WORDS, OpInfo, kind_of_type
 

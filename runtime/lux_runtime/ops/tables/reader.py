@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from typing import Any
 
-from ..backends import BACKENDS
-from ..model import dtypes
-from ..model.contract import ArraySpec, Contract, Expression, NamedExpression, Node
+from ...backends import BACKENDS
+from ...model import dtypes
+from ...model.contract import ArraySpec, Contract, Expression, NamedExpression, Node
 
 SIZE_OPTIONS = ("threads", "grid", "block", "cluster")
 OPTIONS = (*SIZE_OPTIONS, "shared", "cooperative")
