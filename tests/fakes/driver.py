@@ -83,6 +83,11 @@ def _parameter_sizes(image, symbol):
     return [int(bits) // 8 * int(count or 1) for bits, count in declared]
 
 
+def _architecture(image):
+    target = Cubin(image).target if image.startswith(b"\x7fELF") else image.decode().partition(".target")[2]
+    return int(re.search(r"sm_(\d+)", target)[1])
+
+
 def _read_attributes(config):
     attributes = {}
     first = ctypes.c_void_p.from_address(config.getPtr() + _ATTRIBUTES_OFFSET).value
@@ -90,7 +95,11 @@ def _read_attributes(config):
         attribute = real.CUlaunchAttribute(_ptr=first + index * _ATTRIBUTE_BYTES)
         name = attribute.id.name.removeprefix("CU_LAUNCH_ATTRIBUTE_")
         cluster = attribute.value.clusterDim
-        values = {"COOPERATIVE": attribute.value.cooperative, "CLUSTER_DIMENSION": (cluster.x, cluster.y, cluster.z)}
+        values = {
+            "COOPERATIVE": attribute.value.cooperative,
+            "CLUSTER_DIMENSION": (cluster.x, cluster.y, cluster.z),
+            "PROGRAMMATIC_STREAM_SERIALIZATION": attribute.value.programmaticStreamSerializationAllowed,
+        }
         attributes[name] = values[name]
     return attributes
 
@@ -290,10 +299,13 @@ class FakeDriver(Images):
         return (OK,)
 
     def cuModuleGetFunction(self, module, name):
-        sizes = _parameter_sizes(self.modules[module - 1][1], name.decode())
+        _, image = self.modules[module - 1]
+        sizes = _parameter_sizes(image, name.decode())
         if sizes is None:
             return Status.CUDA_ERROR_NOT_FOUND, None
-        return OK, self._new(Function(module, name.decode(), sizes))
+        function = Function(module, name.decode(), sizes)
+        function.attributes["PTX_VERSION"] = _architecture(image)
+        return OK, self._new(function)
 
     def cuModuleGetGlobal(self, module, name):
         if name.decode() not in self.variables:

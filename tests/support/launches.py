@@ -27,6 +27,7 @@ OPTIONS = {
     "shared": [None, 0, 64, 49_136, 49_137, 102_384, 102_385, -1, 64.0, False],
     "stream": [None, 0, 77, -1, True, 77.0, "default"],
     "cooperative": [None, False, True, 1],
+    "pdl": [None, False, True, 1],
     "backend": [None, "cuda", "host", "opencl"],
     "thread": [8],
 }
@@ -35,7 +36,7 @@ STARTS = [
     {"threads": (8, 1)},
     {"grid": 2},
     {"grid": (8, 1), "block": (8, 1)},
-    {"grid": 8, "cluster": 2},
+    {"grid": 8, "cluster": 2, "pdl": True},
 ]
 STARTS += [{"threads": (2, 2, 2), "block": 8}, {"grid": 2, "shared": 64, "stream": 77, "cooperative": True}]
 CUDA_SETTINGS = {

@@ -1,6 +1,6 @@
 """What a launch is on every backend: its options, its plan, its checks, and the kernel that a caller holds."""
 
-OPTION_NAMES = ("threads", "grid", "block", "shared", "stream", "backend", "cooperative", "cluster")
+OPTION_NAMES = ("threads", "grid", "block", "shared", "stream", "backend", "cooperative", "cluster", "pdl")
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,3 +22,4 @@ if TYPE_CHECKING:
         backend: Literal["cuda", "webgpu", "metal", "host", "cpu"] | str | None
         cooperative: bool | None
         cluster: Sizes
+        pdl: bool | None

@@ -61,6 +61,7 @@ class Launcher:
         backend: "cuda", "webgpu", "metal", "host" or "cpu". By default, the arrays choose.
         cooperative: Whether it is a cooperative launch of CUDA.
         cluster: The blocks of a CUDA cluster: one to three numbers.
+        pdl: Whether the kernel may start before the one before it ends. It is ignored where that cannot be done.
 
     Raises:
         ArgumentError: An argument or an option does not fit the kernel.

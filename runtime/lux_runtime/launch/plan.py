@@ -222,7 +222,7 @@ def _default_blocks(given: tuple[int, ...], max_threads: int) -> tuple[Triple, .
 def without_cuda_options(
     backend: str, options: Sequence[str] = ("stream", "cooperative", "cluster")
 ) -> tuple[Check, ...]:
-    """Make checks that refuse CUDA's own options. `shared` passes, so that one call can serve twins."""
+    """Make checks that refuse CUDA's own options. `shared` and `pdl` pass, so that one call can serve twins."""
     return tuple(
         Check(option, "is false", None, f"{option}= is for CUDA, and this launch runs on {backend}")
         for option in options
@@ -244,6 +244,7 @@ class LaunchOptions:
         self.cluster = _sizes(label, "cluster", given.get("cluster"), least=1)
         self.stream = given.get("stream")
         self.cooperative = bool(given.get("cooperative"))
+        self.pdl = bool(given.get("pdl"))
         shared = given.get("shared")
         if shared is not None and not _is_count(shared, least=0):
             raise ArgumentError(f"{label}: shared needs a number of bytes; got {shared!r}")
@@ -251,6 +252,11 @@ class LaunchOptions:
         if bool(self.threads) == bool(self.grid):
             raise ArgumentError(f"{label}: give either threads= (how many in all) or grid= (how many blocks)")
         self.is_empty = 0 in (self.threads or self.grid)
+
+    @property
+    def attributes(self) -> object:
+        """The options that become CUDA's launch attributes. One fast path has one set of them."""
+        return self.cooperative, self.cluster, self.pdl
 
 
 def _is_count(value: Any, least: int) -> bool:
@@ -283,6 +289,7 @@ class Geometry:
         self.stream = options.stream
         self.cooperative = options.cooperative
         self.cluster = options.cluster
+        self.pdl = options.pdl
 
 
 def _grid_for(threads: tuple[int, ...], block: Triple, cluster: tuple[int, ...]) -> Triple:

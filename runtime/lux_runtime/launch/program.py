@@ -126,7 +126,7 @@ class Program:
         spellings = tuple([(name, type(value)) for name, value in options.given.items()])
         axes = len(options.threads), len(options.grid), len(options.block)
         scope_id = id(scope.current())  # Equal scopes are one object, which lives for good.
-        return self.token, scope_id, arguments, launch.names, spellings, axes, options.cooperative, options.cluster
+        return self.token, scope_id, arguments, launch.names, spellings, axes, options.attributes
 
     def fast_path(self, sample: Launch, fallback: Call, follows_environment: bool) -> Call | None:
         """Return a function for calls like the sample, or None if the backend has none for them.

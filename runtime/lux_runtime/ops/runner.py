@@ -98,7 +98,7 @@ def _kind_of_call(run: Run, launch: Launch) -> object:
     call, options = run.call, launch.options
     arguments = tuple(map(_kind_of_argument, (*call.args, *call.keywords.values())))
     chosen = run.kernels.program.token, id(scope.current()), repr(run.values.params), call.backend
-    return chosen, arguments, tuple(call.keywords), frozenset(run.copied), options.cooperative, options.cluster
+    return chosen, arguments, tuple(call.keywords), frozenset(run.copied), options.attributes
 
 
 def _kind_of_argument(value: Any) -> object:

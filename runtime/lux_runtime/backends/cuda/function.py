@@ -24,6 +24,7 @@ LaunchBuffer = tuple[bytearray, tuple[Any, ...]]
 
 _DEFAULT_SHARED_BYTES = 48 << 10  # A function that needs more must opt in.
 _MAX_PORTABLE_CLUSTER = 8  # A larger cluster needs that too.
+HOPPER = 90
 WRONG_CONTEXT_STATUSES = (201, 400)  # CUDA_ERROR_INVALID_CONTEXT and CUDA_ERROR_INVALID_HANDLE
 _MAX_LOG_BYTES = 4096
 _WHY_NO_PTX = {
@@ -40,6 +41,7 @@ _CONFIG_BYTES = 56
 _ATTRIBUTE_BYTES = 72
 _ATTRIBUTE_COOPERATIVE = 2
 _ATTRIBUTE_CLUSTER_DIMENSION = 4
+_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6
 
 
 class CudaModules(Modules):
@@ -110,6 +112,8 @@ class Function(ModuleFunction):
         self.max_dynamic_shared_bytes = modules.max_shared_bytes - self.static_shared_bytes
         # What a launch may ask for now, without opting in first.
         self.allowed_shared_bytes = _DEFAULT_SHARED_BYTES - self.static_shared_bytes
+        # Code for an older target cannot wait for the kernel before it, even on a device that could.
+        self.may_start_early = self.attribute("PTX_VERSION") >= HOPPER
 
     def _find(self, symbol: str) -> None:
         status, self._handle = driver.api().cuModuleGetFunction(self.module.handle, symbol.encode())
@@ -201,6 +205,8 @@ class BufferLayout:
             self.attributes += struct.pack("<I4xi60x", _ATTRIBUTE_COOPERATIVE, 1)
         if geometry.cluster:
             self.attributes += struct.pack("<I4x3I52x", _ATTRIBUTE_CLUSTER_DIMENSION, *triple(geometry.cluster))
+        if geometry.pdl and function.may_start_early:
+            self.attributes += struct.pack("<I4xi60x", _ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 1)
 
     def head(self, values: Iterable[tuple[int, bytes]]) -> bytes:
         """Lay out these values, each of which comes with its offset, and the geometry's sizes. The stream is 0."""

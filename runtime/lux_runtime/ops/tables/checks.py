@@ -16,7 +16,7 @@ from . import kernel_checks
 from .binding import Binding, dtype_sources
 from .expressions import ATTRIBUTES, COMPARISONS, LEAVES, leaf_text, leaves_in
 from .info import CALL_OPTIONS, INTEGERS, NUMBERS, WORDS, OpInfo, python_name
-from .reader import SIZE_OPTIONS, TableReader, nearest
+from .reader import BOOL_OPTIONS, SIZE_OPTIONS, TableReader, nearest
 
 _MAX_SIZES = 3
 _MAX_CHAIN = 64  # Of values that each need the one before.
@@ -209,7 +209,7 @@ class _TableChecker:
         if len(items) > _MAX_SIZES:
             yield f"{key}: has {len(items)} sizes, and can have {_MAX_SIZES}"
         for item in items:
-            yield from self._in_expression(key, item, INTEGERS, "a bool" if name == "cooperative" else "an integer")
+            yield from self._in_expression(key, item, INTEGERS, "a bool" if name in BOOL_OPTIONS else "an integer")
 
     def _in_expression(self, key: str, tree: Node, allowed: Collection[str], wanted: str) -> Iterator[str]:
         for leaf in leaves_in(tree):

@@ -16,7 +16,8 @@ from ...model import dtypes
 from ...model.contract import ArraySpec, Contract, Expression, NamedExpression, Node
 
 SIZE_OPTIONS = ("threads", "grid", "block", "cluster")
-OPTIONS = (*SIZE_OPTIONS, "shared", "cooperative")
+BOOL_OPTIONS = ("cooperative", "pdl")
+OPTIONS = (*SIZE_OPTIONS, "shared", *BOOL_OPTIONS)
 _LISTS_OF_ARRAYS = {"optional": "inputs", "mutates": "inputs", "zeroed": "outputs"}  # And what each may list.
 _OTHER_KEYS = ("values", "scalars", "unset", "requires", "large")
 _KEYS = ("inputs", "outputs", *_LISTS_OF_ARRAYS, *_OTHER_KEYS, *OPTIONS, "backward", *BACKENDS)
