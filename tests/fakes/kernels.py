@@ -1,6 +1,9 @@
 """A project for the fake driver, and what its kernels do, in NumPy."""
 
+import re
+
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from support import AXPY_CU, EXTERNAL
 
@@ -38,5 +41,14 @@ def install(driver):
         levels, (target,) = (driver.objects[handle] for handle in launch.values("QQ"))
         target[:] = levels[0] + levels[-1][0, 0]
 
-    driver.kernels |= {"axpy": axpy, "images": images}
+    def gather(launch):
+        target, span, first, count, rank, axes = launch.values([*"QQQQI", "1024s"])
+        ptx = driver.modules[launch.module - 1][1]
+        pair, bits = re.search(rb"ld\.global\.(v2\.)?u(\d+)", ptx).groups()
+        width = 16 if pair else int(bits) // 8
+        shape, strides = np.frombuffer(axes, "i8").reshape(-1, 2)[rank - 1 :: -1].T
+        source = as_strided(driver.memory(span + first, 1, f"V{width}"), shape, strides)
+        driver.memory(target, count, f"V{width}")[:] = source.reshape(-1)
+
+    driver.kernels |= {"axpy": axpy, "images": images, "lux_gather": gather}
     return driver

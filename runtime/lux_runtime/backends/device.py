@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from ..interop import host
 from ..interop.view import ArrayView
-from ..launch.allocator import Allocator
+from ..launch.allocator import Allocator, Gather
 from ..launch.kernel import DeviceCache
 from ..launch.program import Program, Step
 from ..model.compilation import Compiled, Settings
@@ -94,6 +94,18 @@ class HostMemoryDevice(Device):
             self._bytes_in(target)[:] = self._bytes_in(source)
 
         return copy
+
+    def gather(self, gather: Gather, stream: int) -> None:
+        import numpy
+
+        shape, strides = zip(*reversed(gather.axes), strict=True)
+        dtype = f"u{gather.width}"
+
+        def copy() -> None:
+            source = numpy.ndarray(shape, dtype, self._bytes_in(gather.span), gather.first, strides)
+            numpy.ndarray(shape, dtype, self._bytes_in(gather.target))[...] = source
+
+        self.submit(copy)
 
 
 class Modules:

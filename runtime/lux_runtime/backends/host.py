@@ -77,7 +77,7 @@ def _as_numpy(value: Any) -> Any:
         return value
     import numpy
 
-    return numpy.ndarray(value.shape, value.dtype, view.memory, view.offset)
+    return numpy.ndarray(value.shape, value.dtype, view.memory, view.offset, view.strides)
 
 
 def _as_it_is_now(value: Any) -> Any:

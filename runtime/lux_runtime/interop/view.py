@@ -215,23 +215,23 @@ class ArrayView:
         return tuple([stride // self.itemsize for stride in self.byte_strides])
 
     @property
-    def _steps(self) -> list[tuple[int, int]]:
+    def steps(self) -> list[tuple[int, int]]:
         """The length and the stride in bytes of each axis along which an index can move."""
         axes = zip(self.shape, self.byte_strides, strict=True)
         return [(length, stride) for length, stride in axes if length > 1 and 0 not in self.shape]
 
     @property
     def has_whole_strides(self) -> bool:
-        return not any(stride % self.itemsize for _, stride in self._steps)
+        return not any(stride % self.itemsize for _, stride in self.steps)
 
     @property
     def has_negative_stride(self) -> bool:
-        return any(stride < 0 for _, stride in self._steps)
+        return any(stride < 0 for _, stride in self.steps)
 
     @property
     def is_column_major(self) -> bool:
         expected = self.itemsize
-        for length, stride in self._steps:
+        for length, stride in self.steps:
             if stride != expected:
                 return False
             expected *= length
@@ -240,8 +240,16 @@ class ArrayView:
     @property
     def index_range(self) -> int:
         """What an index must hold: the number of elements, the distance from the first to the last, and each size."""
-        distance = sum((length - 1) * abs(stride) for length, stride in self._steps) // self.itemsize
+        distance = sum((length - 1) * abs(stride) for length, stride in self.steps) // self.itemsize
         return max(self.size, distance, *self.shape)
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """Where its lowest byte lies, counted from its first element, and the bytes from there to its highest."""
+        if self.is_contiguous:
+            return 0, self.nbytes
+        reaches = [(length - 1) * stride for length, stride in self.steps]
+        return sum(min(reach, 0) for reach in reaches), sum(map(abs, reaches)) + self.itemsize
 
     @property
     def nonzero_bytes(self) -> int | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..interop.view import ArrayView
 from ..model.errors import LaunchError
+from ..model.record import Record
 from . import capture
 
 Allocate = Callable[[int], tuple[Any, object]]  # It gives the memory, and an object that frees it when dropped.
@@ -118,6 +119,16 @@ class Pool:
         self._idle = {block.size: block.idle for block in self._blocks.copy() if block.idle is not None}
 
 
+class Gather(Record):
+    """A copy into a contiguous array from one with any strides, as moves that are all of one width and aligned."""
+
+    target: ArrayView
+    span: ArrayView  # The contiguous memory that the source lies in.
+    first: int  # The bytes before the source's first element there.
+    width: int  # In bytes.
+    axes: tuple[tuple[int, int], ...]  # Of the source, from the innermost: a number of moves, and a stride in bytes.
+
+
 class Allocator(capture.InTurn):
     """A device, as far as arrays and captures need it.
 
@@ -128,6 +139,7 @@ class Allocator(capture.InTurn):
     backend: str
     is_software = False  # Whether it is a driver that imitates a GPU on the CPU.
     has_cuda_addresses = False  # Whether `memory` is an address that other CUDA libraries can use.
+    widest_move = 8  # The most bytes that a `Gather` may move as one.
 
     def __init__(self, native: Any, name: str) -> None:
         self.native = native  # The backend's own value for the device.
@@ -186,6 +198,10 @@ class Allocator(capture.InTurn):
     def clear(self, view: ArrayView, stream: int) -> None:
         """Write zeros, in order with the launches of a stream, where the backend has streams."""
         self.submit(self.fill_command(view, b"\0"))
+
+    def gather(self, gather: Gather, stream: int) -> None:
+        """Copy in order with the launches of a stream, where the backend has streams. A capture keeps the copy."""
+        raise NotImplementedError
 
     def make_stream_wait(self, stream: int) -> None:
         """Make a stream wait for the work so far on this device's arrays."""

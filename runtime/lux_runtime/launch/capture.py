@@ -58,8 +58,8 @@ def note(uses: Iterable[Use], is_a_launch: bool = True) -> None:
 
 def use_of(view: ArrayView, array: Any, is_written: bool) -> Use:
     holder = "an address" if view.address is not None else id(view.memory)
-    start = view.offset if view.address is None else view.address
-    nbytes = view.nbytes if view.is_contiguous else (view.index_range + 1) * view.itemsize
+    lowest, nbytes = view.extent
+    start = view.start + lowest
     try:
         return holder, start, start + nbytes, is_written, ref(array)
     except TypeError:

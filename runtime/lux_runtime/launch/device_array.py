@@ -261,6 +261,7 @@ class DeviceArray:
         """Copy from an array on this device, which may be of any copy of the runtime."""
         target_view, source_view = self._view(), resident.view_of(source, self.backend)
         assert source_view is not None
+        assert source_view.is_contiguous  # `backends.strided` copies any other.
         is_one_buffer = target_view.address is None and target_view.memory is source_view.memory
         if not self.nbytes:
             return
@@ -396,7 +397,8 @@ class BorrowedArray(DeviceArray):
 
 
 def is_on_a_software_adapter(value: object) -> bool:
-    return isinstance(value, DeviceArray) and value._device.is_software  # noqa: SLF001  (this module's own class)
+    array = resident.span_of(value)
+    return isinstance(array, DeviceArray) and array._device.is_software  # noqa: SLF001  (this module's own class)
 
 
 def new_array(device: Allocator, type_: ArrayType) -> DeviceArray:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ...interop import host
+from ...interop import host, resident
 from ...interop.view import ArrayView
 from ...launch.checked import Placed, address_bytes
 from ...launch.images import HostImage
@@ -48,7 +48,8 @@ class Staging:
         if view.is_numpy:
             return self._stage_numpy(view, is_written)
         address = view.address or self._stage_borrowed(view, is_written)
-        self.extents.append((view, (address, view.nbytes)))
+        lowest, nbytes = view.extent
+        self.extents.append((view, (address + lowest, nbytes)))
         return address
 
     def _stage_numpy(self, view: ArrayView, is_written: bool) -> int:
@@ -78,13 +79,15 @@ class Staging:
         """Copy a device array of the host or of a software adapter. Slices of one array keep their distances."""
         holder = id(view.memory)
         if holder not in self._copies:
-            ends = [other.offset + other.nbytes for other in self._views if other.memory is view.memory]
+            ends = [other.offset + sum(other.extent) for other in self._views if other.memory is view.memory]
             self._copies[holder] = Buffer(max(ends))
         address = self._copies[holder].address + view.offset
-        values = view.array.numpy()
-        ctypes.memmove(address, values.ctypes.data, values.nbytes)
+        lowest, nbytes = view.extent
+        span = resident.span_of(view.array)
+        values = span.numpy()
+        ctypes.memmove(address + lowest, values.ctypes.data, nbytes)
         if is_written:
-            self._copies_back.append(partial(_copy_to_borrowed, view.array, values, address))
+            self._copies_back.append(partial(_copy_to_borrowed, span, values, address + lowest))
         return address
 
     def _stage_image(self, image: HostImage) -> int:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...interop.cuda_objects import current_stream
 from ...interop.view import ArrayView
+from ...launch.allocator import Gather
 from ...launch.program import Program, Step
 from ...model import targets
 from ...model.compilation import Compiled
@@ -46,6 +47,7 @@ def open_device(wanted: Any) -> CudaDevice:
 class CudaDevice(Device):
     backend = "cuda"
     has_cuda_addresses = True
+    widest_move = 16
 
     def __init__(self, ordinal: int) -> None:
         self.context = Context(ordinal)
@@ -56,6 +58,7 @@ class CudaDevice(Device):
         super().__init__(ordinal, f"{model} (cuda:{ordinal}, sm_{self.capability})")
         self.is_always_the_default = driver.device_count() == 1
         self._modules = CudaModules(self.context)
+        self._gathers: dict[int, Program] = {}  # By the width of their moves.
 
     def describe(self) -> str:
         import cuda.bindings
@@ -147,6 +150,13 @@ class CudaDevice(Device):
             call("cuMemsetD8Async", view.address, 0, view.nbytes, streams.explicit(stream))
         if view.stream:
             streams.make_default_wait(self.context, stream)
+
+    def gather(self, gather: Gather, stream: int) -> None:
+        from .gather import launch, load
+
+        if gather.width not in self._gathers:
+            self._gathers[gather.width] = load(self, gather.width)
+        launch(self._gathers[gather.width], gather, stream)
 
     def make_stream_wait(self, stream: int) -> None:
         streams.wait_for_default(self.context, stream)

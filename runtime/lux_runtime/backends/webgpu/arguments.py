@@ -71,6 +71,8 @@ class WebGpuReader(ArgumentReader):
             raise Mismatch(SAME_DEVICE, "an array that is elsewhere")
         if (view.dtype, view.nbytes) != ("uint32", _GRID_BYTES):
             raise Mismatch("three values of uint32", f"{view.size} of {view.dtype}")
+        if not view.is_contiguous:
+            raise Mismatch("a C-contiguous array", "a strided view")
         return Range(view.memory, view.offset, _GRID_BYTES)
 
     def _resource(self, value: Any, *classes: type) -> Any:

@@ -12,8 +12,8 @@ from .pipeline import Pipeline, own_pipeline
 Binding = tuple[int, ...]  # (group, binding)
 Resources = Sequence[tuple[Binding, Any]]
 
-_WORKGROUP_SIZE = 256
-_MAX_BYTES_A_DISPATCH = 32 << 20  # Within the least that a device may offer for a binding, and for a grid.
+WORKGROUP_SIZE = 256
+MAX_BYTES_A_DISPATCH = 32 << 20  # Within the least that a device may offer for a binding, and for a grid.
 _SPAN = struct.Struct("<4I")
 _COPY_SHADER = f"""
 struct Span {{ to_start: u32, length: u32, from_start: u32, period: u32 }}
@@ -22,7 +22,7 @@ struct Span {{ to_start: u32, length: u32, from_start: u32, period: u32 }}
 @group(0) @binding(2) var<uniform> span: Span;
 
 // One thread a word. The source repeats after `period` bytes.
-@compute @workgroup_size({_WORKGROUP_SIZE})
+@compute @workgroup_size({WORKGROUP_SIZE})
 fn main(@builtin(global_invocation_id) id: vec3u) {{
     let index = span.to_start / 4 + id.x;
     let end = span.to_start + span.length;
@@ -110,6 +110,12 @@ def bindable(device: Any, buffer: Any, start: int, length: int) -> Range:
     return Range(buffer, offset, padded(start + length) - offset)
 
 
+def grid_over(start: int, length: int) -> Triple:
+    """Return the grid of one of our shaders, with a thread for each word that holds any of these bytes."""
+    word_count = padded(start % WORD_BYTES + length) // WORD_BYTES
+    return -(-word_count // WORKGROUP_SIZE), 1, 1
+
+
 def has_its_words(view: ArrayView) -> bool:
     """Tell whether a view's words hold nothing of another array."""
     return not (view.offset % WORD_BYTES or view.shares_last_word)
@@ -163,7 +169,7 @@ class ByteCopies:
         if has_its_words(view) and not any(element):
             return WebGpuCommand("fill", [BufferClear(words_of(view))], view)
         source = self._buffer_with(element)
-        chunk = max(1, _MAX_BYTES_A_DISPATCH // len(element)) * len(element)
+        chunk = max(1, MAX_BYTES_A_DISPATCH // len(element)) * len(element)
         steps = [
             self._dispatch(view.memory, view.offset + done, source, 0, min(chunk, view.nbytes - done), len(element))
             for done in range(0, view.nbytes, chunk)
@@ -180,8 +186,8 @@ class ByteCopies:
 
     def _copying(self, target: ArrayView, source: Any, source_offset: int) -> list[Dispatch]:
         steps = []
-        for done in range(0, target.nbytes, _MAX_BYTES_A_DISPATCH):
-            length = min(_MAX_BYTES_A_DISPATCH, target.nbytes - done)
+        for done in range(0, target.nbytes, MAX_BYTES_A_DISPATCH):
+            length = min(MAX_BYTES_A_DISPATCH, target.nbytes - done)
             to_start, from_start = target.offset + done, source_offset + done
             steps.append(self._dispatch(target.memory, to_start, source, from_start, length, length))
         return steps
@@ -190,8 +196,7 @@ class ByteCopies:
         to_words = bindable(self._device, target, to_start, length)
         from_words = bindable(self._device, source, from_start, period)
         span = _SPAN.pack(to_start - to_words.offset, length, from_start - from_words.offset, period)
-        word_count = padded(to_start % WORD_BYTES + length) // WORD_BYTES
-        grid = -(-word_count // _WORKGROUP_SIZE), 1, 1
+        grid = grid_over(to_start, length)
         return Dispatch(self._pipeline, [((0, 0), to_words), ((0, 1), from_words)], {(0, 2): span}, grid)
 
     def _buffer_with(self, data: Any) -> Any:

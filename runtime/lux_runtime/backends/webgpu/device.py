@@ -7,8 +7,10 @@ from typing import Any
 
 import wgpu
 
-from ...interop import host
+from ...interop import host, resident
 from ...interop.view import WORD_BYTES, ArrayView, describe
+from ...launch.allocator import Gather
+from ...launch.device_array import copy_of
 from ...launch.program import Program, Step
 from ...model.compilation import Compiled
 from ...model.description import KernelInfo
@@ -17,6 +19,7 @@ from ...model.signature import Signature
 from ..device import Device
 from . import internals
 from .commands import ByteCopies, WebGpuCommand, has_its_words, padded, words_of
+from .pipeline import Pipeline
 from .program import WebGpuProgram
 from .submit import Submitter, launch_error, set_private
 
@@ -62,11 +65,13 @@ def device_for(wanted: Any) -> Device:
 
 class WebGpuDevice(Device):
     backend = "webgpu"
+    widest_move = WORD_BYTES
 
     def __init__(self, native: Any) -> None:
         self.is_software = native.adapter.info["adapter_type"] == "CPU"
         self._submitter = Submitter(native)
         self._byte_copies = ByteCopies(native)
+        self._gather_pipeline: Pipeline | None = None
         super().__init__(native, native.adapter.summary)  # From here on, `lux.synchronize` may use it.
 
     def describe(self) -> str:
@@ -136,6 +141,15 @@ class WebGpuDevice(Device):
 
     def copy_command(self, target: ArrayView, source: ArrayView) -> WebGpuCommand:
         return self._byte_copies.copy(target, source)
+
+    def gather(self, gather: Gather, stream: int) -> None:
+        from .gather import command, load
+
+        if gather.span.memory is gather.target.memory:  # WebGPU cannot bind a buffer as both read and read_write.
+            apart = copy_of(self, gather.span.array)
+            gather = gather.replace(span=resident.view_of(apart, self.backend))
+        self._gather_pipeline = self._gather_pipeline or load(self.native)
+        self.submit(command(self._gather_pipeline, gather))
 
     def run(self, command: WebGpuCommand) -> None:
         internals.check_process()
