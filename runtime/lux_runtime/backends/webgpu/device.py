@@ -7,10 +7,9 @@ from typing import Any
 
 import wgpu
 
-from ...interop import host, resident
+from ...interop import host
 from ...interop.view import WORD_BYTES, ArrayView, describe
 from ...launch.allocator import Gather
-from ...launch.device_array import copy_of
 from ...launch.program import Program, Step
 from ...model.compilation import Compiled
 from ...model.description import KernelInfo
@@ -143,13 +142,10 @@ class WebGpuDevice(Device):
         return self._byte_copies.copy(target, source)
 
     def gather(self, gather: Gather, stream: int) -> None:
-        from .gather import command, load
+        from .gather import command, load, with_two_buffers
 
-        if gather.span.memory is gather.target.memory:  # WebGPU cannot bind a buffer as both read and read_write.
-            apart = copy_of(self, gather.span.array)
-            gather = gather.replace(span=resident.view_of(apart, self.backend))
         self._gather_pipeline = self._gather_pipeline or load(self.native)
-        self.submit(command(self._gather_pipeline, gather))
+        self.submit(command(self._gather_pipeline, with_two_buffers(self, gather)))
 
     def run(self, command: WebGpuCommand) -> None:
         internals.check_process()

@@ -3,7 +3,9 @@
 import struct
 from typing import Any
 
-from ...launch.allocator import Gather
+from ...interop import resident
+from ...launch.allocator import Allocator, Gather
+from ...launch.device_array import copy_of
 from ...model.errors import ArgumentError
 from .commands import MAX_BYTES_A_DISPATCH, WORKGROUP_SIZE, Dispatch, WebGpuCommand, bindable, grid_over
 from .pipeline import Pipeline, own_pipeline
@@ -49,6 +51,14 @@ fn main(@builtin(global_invocation_id) id: vec3u) {{
 
 def load(device: Any) -> Pipeline:
     return own_pipeline(device, _SHADER, _UNIFORM_BYTES)
+
+
+def with_two_buffers(device: Allocator, gather: Gather) -> Gather:
+    """Copy the source first if it is in the target's buffer. WebGPU cannot bind one as both read and read_write."""
+    if gather.span.memory is not gather.target.memory:
+        return gather
+    apart = copy_of(device, gather.span.array)
+    return gather.replace(span=resident.view_of(apart, device.backend))
 
 
 def command(pipeline: Pipeline, gather: Gather) -> WebGpuCommand:
