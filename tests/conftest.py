@@ -266,6 +266,13 @@ def cuda_outcome(machine, libraries, launcher):
 
 
 @pytest.fixture(scope="session")
+def hopper_project(sample):
+    from support import hopper
+
+    return sample(hopper.FILES, hopper.CONFIG)
+
+
+@pytest.fixture(scope="session")
 def op_project(sample):
     """The kernels in tests/support/op_project, with their contracts."""
     folder = ROOT / "tests/support/op_project"

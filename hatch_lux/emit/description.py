@@ -142,6 +142,7 @@ class _Writer:
             "features": signature.features,
             "measures_arrays": signature.measures_arrays,
             "narrows_doubles": signature.narrows_doubles,
+            "may_wait_for_grid": signature.may_wait_for_grid,
             "head": signature.head and signature.head.to_plain(),
             "accesses": tuple(access.to_plain() for access in signature.accesses),
             "variables": tuple(access.to_plain() for access in signature.variables),

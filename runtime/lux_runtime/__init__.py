@@ -45,6 +45,7 @@ _HOMES = {
     "pointer": "interop.view",
     "sampler": "backends.samplers",
     "synchronize": "backends.devices",
+    "tensor_map": "interop.tensor_map",
     "texture": "launch.images",
     "to_device": "backends.arrays",
     "verify": "tools.parity",
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
     from .backends.devices import kernel_cache as kernel_cache
     from .backends.devices import synchronize as synchronize
     from .backends.samplers import sampler as sampler
+    from .interop.tensor_map import tensor_map as tensor_map
     from .interop.view import pointer as pointer
     from .launch.device_array import Array as Array
     from .launch.device_array import DeviceArray as DeviceArray

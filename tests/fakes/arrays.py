@@ -136,7 +136,7 @@ class _TorchDtype:
         return f"torch.{self.name}"
 
 
-_TORCH_DTYPES = {name: _TorchDtype(name) for name in "float16 float32 float64 int32 uint16 complex64".split()}
+_TORCH_DTYPES = {name: _TorchDtype(name) for name in "float16 float32 float64 int32 int64 uint16 complex64".split()}
 
 
 class _TorchDevice(str):

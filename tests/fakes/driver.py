@@ -55,6 +55,22 @@ class Launch:
         return [struct.unpack(f"<{code}", data)[0] for code, data in zip(codes, self.parameters, strict=True)]
 
 
+@dataclass(frozen=True)
+class TensorMap:
+    """What the driver was told, with the innermost axis first and strides in bytes."""
+
+    address: int
+    lengths: tuple
+    strides: tuple
+    box: tuple
+    steps: tuple
+    data_type: str
+    interleave: str
+    swizzle: str
+    l2_promotion: str
+    fill: str
+
+
 @dataclass
 class Function:
     module: int
@@ -137,6 +153,7 @@ class FakeDriver(Images):
         self.modules = []  # (device, image). A module's handle is one more than its index.
         self.unloaded = []
         self.launches = []
+        self.tensor_maps = []  # One for each call that has encoded one.
         self.refused = 0  # Launches in the wrong context.
         self.allocations = {}  # Address: (device, its bytes).
         self.objects = {}  # Handle: a function, an event, an image, a texture or a surface.
@@ -375,6 +392,28 @@ class FakeDriver(Images):
             if name in function.symbol:
                 self.enqueue(launch.stream or LEGACY_STREAM, lambda kernel=kernel: kernel(launch))
         return OK
+
+    # Tensor maps.
+
+    def cuTensorMapEncodeTiled(self, kind, rank, address, lengths, strides, box, steps, *choices):
+        """The map holds a handle, for `tensor_map`. All of its other bits are set."""
+        if not self.contexts:
+            return Status.CUDA_ERROR_INVALID_CONTEXT, None
+        # The real bindings take nothing but their own integers in these lists.
+        assert {*map(type, lengths + strides)} == {real.cuuint64_t} and {*map(type, box + steps)} == {real.cuuint32_t}
+        lengths, strides, box, steps = (tuple(map(int, numbers)) for numbers in (lengths, strides, box, steps))
+        assert len(lengths) == len(box) == len(steps) == rank and len(strides) >= max(rank - 1, 1)
+        if address % 16 or any(stride % 16 for stride in strides[: rank - 1]):
+            return Status.CUDA_ERROR_INVALID_VALUE, None
+        names = [choice.name.removeprefix("CU_TENSOR_MAP_") for choice in (kind, *choices)]
+        described = TensorMap(address, lengths, strides[: rank - 1], box, steps, *names)
+        self.tensor_maps.append(described)
+        descriptor = real.CUtensorMap()
+        ctypes.memmove(descriptor.getPtr(), struct.pack("<Q", self.tensor_maps.index(described)) + b"\xff" * 120, 128)
+        return OK, descriptor
+
+    def tensor_map(self, parameter):
+        return self.tensor_maps[int.from_bytes(parameter[:8], "little")]
 
     # Streams and events.
 

@@ -48,9 +48,10 @@ def compile(request: Request) -> Compiled:
     data = request.sources.data or b""
     # PTX says a little more about parameters than machine code does, so it comes last and its signatures win.
     images = sorted(_images(data), key=lambda image: targets.is_ptx(image[0]))
-    signatures = {signature.symbol: signature for _, kernels in images for signature in kernels}
+    by_symbol = {signature.symbol: signature for _, kernels in images for signature in kernels}
+    signatures = tuple(signature.replace(may_wait_for_grid=True) for signature in by_symbol.values())
     distinct_targets = dict.fromkeys(target for target, _ in images)
-    return Compiled(data=data, signatures=tuple(signatures.values()), targets=tuple(distinct_targets))
+    return Compiled(data=data, signatures=signatures, targets=tuple(distinct_targets))
 
 
 def declarations(request: Request) -> tuple[Declaration, ...]:

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from lux_runtime import disk_cache
-from lux_runtime.model.signature import Access, Opaque, Signature, Strided, arrays_in
+from lux_runtime.model.signature import Access, Opaque, Signature, Strided, arrays_in, tensor_maps_in
 
 from . import code
-from .addresses import ADDRESS_BYTES, READ, UNKNOWN_USE, UPDATE, WRITE, AddressFlow, MemoryUse
+from .addresses import ADDRESS_BYTES, READ, UNKNOWN_USE, UPDATE, WRITE, Address, AddressFlow, MemoryUse
 from .code import PtxFunction, PtxInstruction
 
 VARIABLE = re.compile(
@@ -17,6 +17,7 @@ VARIABLE = re.compile(
     re.MULTILINE,
 )
 _LOAD_OF_A_PARAMETER = re.compile(r"\bld\.param\.[bu]64\s+(?P<register>[%\w$]+),\s*\[(?P<name>[%\w$]+)\]")
+_WAIT_FOR_GRID = re.compile(r"\bgriddepcontrol\s*\.wait\b")
 _MADE_AN_ADDRESS = re.compile(r"\bcvta\.to\.global\.u64\s+[%\w$]+,\s*(?P<register>[%\w$]+)")
 
 
@@ -32,7 +33,10 @@ def _with_accesses(signature: Signature, functions: dict[str, PtxFunction], vari
         return signature
     arrays = _arrays(signature, kernel)
     bases = {location: str(location) for _, location, _ in arrays}
-    flow = AddressFlow(signature.symbol, {signature.symbol: kernel} | code.callees(kernel, functions), bases, variables)
+    reached = {signature.symbol: kernel} | code.callees(kernel, functions)
+    if any(_WAIT_FOR_GRID.search(function.body) for function in reached.values()):
+        signature = signature.replace(may_wait_for_grid=True)
+    flow = AddressFlow(signature.symbol, reached, bases, variables)
     uses = list(flow.uses())
     if not uses:  # A kernel that is yet to be written shows nothing, and is taken at its word.
         return signature
@@ -55,7 +59,27 @@ def _with_accesses(signature: Signature, functions: dict[str, PtxFunction], vari
     used = sorted(symbol for symbol in variables if symbol in certain or symbol in possible)
     of_arrays = tuple(access(path, bases[location], is_const) for path, location, is_const in arrays)
     of_variables = tuple(access(symbol, symbol, is_const=False) for symbol in used)
-    return signature.replace(accesses=of_arrays, variables=of_variables)
+    return signature.replace(accesses=(*of_arrays, *_of_tensor_maps(signature, flow)), variables=of_variables)
+
+
+def _of_tensor_maps(signature: Signature, flow: AddressFlow) -> Iterator[Access]:
+    """Yield what TMA does to the array of each map. A store through a map that is no parameter may go to any."""
+    frames = flow.parameter_frames()
+    for frame, parameter in zip(frames, signature.parameters, strict=True):
+        for path, offset, _ in tensor_maps_in(parameter.name, parameter.type):
+            certain, possible = set(), set()
+            for kind, address in flow.tensor_stores():
+                if address == Address(frame, offset):
+                    certain.add(kind)
+                if address.base not in frames or (address.base == frame and address.offset in (offset, None)):
+                    possible.add(kind)
+            yield Access(
+                name=path,
+                may_write=bool(possible),
+                writes=bool(certain),
+                is_atomic=UPDATE in certain,
+                may_read_first=UPDATE in possible,
+            )
 
 
 def _arrays(signature: Signature, kernel: PtxFunction) -> list[tuple[str, tuple[int, int], bool]]:

@@ -82,11 +82,24 @@ class AddressFlow:
         self.kernel_instructions: list[PtxInstruction] = []
         self._steps = [step for symbol in functions for step in self._read(symbol)]
         for (position, offset), base in arrays.items():
-            self._frames[f"{kernel}:{functions[kernel].parameter_names[position]}"][offset].add(Address(base))
+            self._frames[self.parameter_frames()[position]][offset].add(Address(base))
         while self._has_changed:
             self._has_changed = False
             for step in self._steps:
                 self._follow(step)
+
+    def parameter_frames(self) -> list[str]:
+        return [f"{self._kernel}:{name}" for name in self._functions[self._kernel].parameter_names]
+
+    def tensor_stores(self) -> Iterator[tuple[str, Address]]:
+        """Yield the kind of each store by TMA, with each address that its tensor map may have."""
+        if self._calls_unknown_code:
+            yield UNKNOWN_USE, _UNKNOWN
+        for step in self._steps:
+            modifiers = step.instruction.modifiers
+            if "tensor" in modifiers and _spaces_in(modifiers) == ["global", "shared"]:
+                kind = UPDATE if "reduce" in modifiers else WRITE
+                yield from ((kind, address) for address in self._pointed_to(step, step.operands[0]))
 
     def uses(self) -> Iterator[MemoryUse]:
         """Yield each use of global or constant memory."""
@@ -320,13 +333,17 @@ def _difference(first: Address, second: Address) -> list[Address]:
     return _mixed(first, second)
 
 
+def _spaces_in(words: list[str]) -> list[str]:
+    unscoped = [word.partition("::")[0] for word in words]
+    return [word for word in unscoped if word in _STATE_SPACES]
+
+
 def _memory_operands(instruction: PtxInstruction, operands: list[str]) -> Iterator[tuple[str, str]]:
     """Yield each operand that may be in global or constant memory, after what is done with it."""
     words = [instruction.opcode, *instruction.modifiers]
     if instruction.opcode in _TAKES_A_HANDLE or instruction.opcode.startswith("."):
         return
-    unscoped = [word.partition("::")[0] for word in words]
-    spaces = [word for word in unscoped if word in _STATE_SPACES]
+    spaces = _spaces_in(words)
     in_brackets = [operand for operand in operands if operand.startswith("[")]
     for position, operand in enumerate(in_brackets):
         space = spaces[min(position, len(spaces) - 1)] if spaces else "global"

@@ -17,6 +17,7 @@ RecordFields = tuple[RecordField, ...]
 
 LEGACY_STREAM = 1  # Stream 0, as the driver, DLPack and the array interface all name it.
 WORD_BYTES = 4
+ADDRESS_BYTES = 8
 
 
 class Mismatch(Exception):
@@ -61,9 +62,13 @@ class pointer:
         return f"lux.pointer({self.array!r})"
 
 
+def is_tensor_map(value: Any) -> bool:
+    return hasattr(type(value), "__lux_tensor_map__")
+
+
 def unwrapped(value: Any) -> Any:
-    """Return the array within a `lux.pointer`, and any other value as it is."""
-    return value.array if hasattr(type(value), "__lux_pointer__") else value
+    """Return the array within a `lux.pointer` or a `lux.tensor_map`, and any other value as it is."""
+    return value.array if hasattr(type(value), "__lux_pointer__") or is_tensor_map(value) else value
 
 
 def held_values(value: Any) -> Iterator[Any]:
@@ -80,6 +85,8 @@ def held_values(value: Any) -> Iterator[Any]:
 
 def with_replaced(value: Any, replace: Callable[[Any], Any]) -> Any:
     """Return an argument with each thing that it holds put through `replace`. It must not hold itself."""
+    if is_tensor_map(value):
+        return value.with_array(replace(value.array))
     if unwrapped(value) is not value:
         return type(value)(replace(value.array))
     if isinstance(value, dict):
@@ -96,7 +103,7 @@ def describe(value: Any) -> str:
     if value is None or (kind in (bool, int, float, str) and sys.getsizeof(value) < 120):
         return repr(value)
     if unwrapped(value) is not value:
-        return f"lux.pointer of {describe(value.array)}"
+        return f"lux.{kind.__name__} of {describe(value.array)}"
     package = kind.__module__.partition(".")[0]
     words = f"a {kind.__name__}" if package == "builtins" else f"a {package}.{kind.__name__}"
     if hasattr(value, "dtype"):
@@ -127,12 +134,16 @@ class Stream:
         self.is_default = is_default  # The array belongs to the default stream, wherever the launch goes.
 
 
+def address_bytes(address: int) -> bytes:
+    return address.to_bytes(ADDRESS_BYTES, "little")
+
+
 class ArrayView:
     """An array as a plan's checks read it, by name. An attribute that is None is not known, or does not apply."""
 
     __slots__ = (
-        "address", "array", "device", "dtype", "fields", "is_copy", "is_last", "itemsize", "memory", "offset", "shape",
-        "stream", "strides", "writable",
+        "address", "array", "device", "dtype", "encode", "fields", "is_copy", "is_last", "itemsize", "memory", "offset",
+        "shape", "stream", "strides", "writable",
     )  # fmt: skip
 
     def __init__(
@@ -167,6 +178,7 @@ class ArrayView:
         self.offset = offset  # The bytes before it in a backend's buffer.
         self.is_last = is_last  # Whether no other array's bytes follow it there.
         self.array = array  # If this is given, the view keeps it alive.
+        self.encode: Callable[[int], bytes] = address_bytes  # It gives what a kernel gets, from the array's address.
 
     @property
     def is_numpy(self) -> bool:

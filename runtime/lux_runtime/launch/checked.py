@@ -5,20 +5,21 @@ A first call loads this module, so what only structs and PyTorch need is importe
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..interop import host, resident
-from ..interop.view import ArrayView, Mismatch, describe, unwrapped
+from ..interop.view import ADDRESS_BYTES, ArrayView, Mismatch, address_bytes, describe, is_tensor_map, unwrapped
 from ..model import dtypes
 from ..model.errors import ArgumentError
-from ..model.signature import BitField, Opaque, Pointer, Sampler, Strided, Texture, dtype_in
+from ..model.signature import BitField, Opaque, Pointer, Sampler, Strided, Texture, dtype_in, takes_a_tensor_map
 from . import OPTION_NAMES
 from .checks import TESTS, Check
-from .plan import ADDRESS_BYTES, Geometry, LaunchOptions, LaunchPlan, Slot
+from .plan import Geometry, LaunchOptions, LaunchPlan, Slot
 from .values import pack, pack_bits
 
 if TYPE_CHECKING:
+    from ..interop.tensor_map import Tiling
     from ..interop.torch import LaunchTensors
     from .structs import StructItem
 
@@ -80,6 +81,10 @@ class ArgumentReader:
     def value(self, slot: Slot, value: Any) -> Any:
         type_ = slot.parameter.type
         return pack_bits(type_, value) if isinstance(type_, BitField) else pack(type_, value)
+
+    def tensor_map(self, view: ArrayView, tiling: Tiling) -> Callable[[int], bytes]:
+        """Check an array for a tensor map. Return the function that encodes the map, given the array's address."""
+        raise Mismatch("a GPU with TMA, which only CUDA has, from sm_90 on", "a lux.tensor_map on another backend")
 
     def stream(self, value: Any) -> Any:
         return value
@@ -148,6 +153,8 @@ def check_call(plan: LaunchPlan, reader: ArgumentReader, args: tuple[Any, ...], 
 def check_argument(reader: ArgumentReader, slot: Slot, value: Any, is_empty: bool = False) -> Any:
     """Return a view, an image, bytes or a StructArgument, as the backend has them, or None for a null pointer."""
     type_ = slot.parameter.type
+    if is_tensor_map(value):
+        return _check_tensor_map(reader, slot, value, is_empty)
     array = unwrapped(value)
     if reader.is_array(slot, array):
         view = reader.array(array)
@@ -164,6 +171,20 @@ def check_argument(reader: ArgumentReader, slot: Slot, value: Any, is_empty: boo
         if (parts := parts_of(slot, value)) is not None:
             return _check_parts(reader, slot, value, parts, is_empty)
     return reader.value(slot, value)
+
+
+def _check_tensor_map(reader: ArgumentReader, slot: Slot, value: Any, is_empty: bool) -> ArrayView:
+    if not takes_a_tensor_map(slot.parameter.type):
+        raise Mismatch(
+            "a value of its own type", "a lux.tensor_map, which is for a CUtensorMap that is passed by value"
+        )
+    view = reader.array(value.array)
+    if view is None:
+        raise Mismatch("a map of an array", describe(value))
+    check_view(slot.checks, view, is_empty)
+    if not is_empty:
+        view.encode = reader.tensor_map(view, value.tiling)
+    return view
 
 
 def _check_strided(reader: ArgumentReader, slot: Slot, type_: Strided, value: Any, is_empty: bool) -> Any:
@@ -203,6 +224,9 @@ def _accessor(slot: Slot, type_: Strided, view: ArrayView) -> StructArgument:
                 struct.add(offset, slot, number.to_bytes(index_bytes, "little", signed=low < 0))
     if type_.rank_at is not None:
         struct.add(type_.rank_at, slot, view.rank.to_bytes(_RANK_BYTES, "little"))
+    if type_.captured_at is not None:
+        struct.add(type_.captured_at, slot, b"\1")
+        view.encode = lambda address: address_bytes(address) + address_bytes(address + type_.element.size)
     return struct
 
 
@@ -278,6 +302,9 @@ class GivenArray:
         self.name = parameter + path
         self.slot = slot
         self.value = unwrapped(value)
+        self.is_tensor_map = is_tensor_map(value)
+        # Otherwise it may be an image, or a value for a parameter whose type is not known.
+        self.is_for_an_array = self.is_tensor_map or isinstance(slot.parameter.type, (Pointer, Strided))
 
     def error(self, plan: LaunchPlan, need: str, got: str) -> ArgumentError:
         mismatch = Mismatch(need, got).within(self.path, self.slot.parameter.type.spelling)
@@ -294,7 +321,7 @@ def arrays_of(plan: LaunchPlan, args: tuple[Any, ...]) -> Iterator[GivenArray]:
         for path, leaf, value in parts:
             type_ = leaf.parameter.type
             is_accessor = isinstance(type_, Strided) and not _is_raw_accessor(type_, value)
-            if is_accessor or isinstance(type_, (Pointer, Opaque, Texture)):
+            if is_accessor or is_tensor_map(value) or isinstance(type_, (Pointer, Opaque, Texture)):
                 yield GivenArray(position, slot.parameter.name, path, leaf, value)
 
 
@@ -303,7 +330,7 @@ def _check_host_arrays(plan: LaunchPlan, args: tuple[Any, ...]) -> None:
 
     Those copies must not hide among device arrays. Of two outputs that overlap in part, one would undo the other.
     """
-    arrays = [array for array in arrays_of(plan, args) if isinstance(array.slot.parameter.type, (Pointer, Strided))]
+    arrays = [array for array in arrays_of(plan, args) if array.is_for_an_array]
     on_host = [array for array in arrays if host.is_array(array.value)]
     if not on_host:
         return
@@ -344,12 +371,8 @@ def packed_values(placed: list[Placed]) -> Iterator[tuple[int, bytes]]:
     """Yield the offset and the bytes of each value. None of them may be on the host."""
     for offset, _, value in placed:
         if type(value) is not bytes:
-            value = address_bytes(value.address if value else 0)
+            value = value.encode(value.address) if value else address_bytes(0)
         yield offset, value
-
-
-def address_bytes(address: int) -> bytes:
-    return address.to_bytes(ADDRESS_BYTES, "little")
 
 
 def is_on_host(value: object) -> bool:

@@ -52,6 +52,7 @@ NOT_A_COPY = Check(
     "an array that can be used in place",
     "one whose DLPack gives a copy. Convert it first, as with torch.from_dlpack, and use the result",
 )
+WRITTEN = (NOT_A_COPY, _WRITABLE)
 
 
 # The checks of a parameter
@@ -65,8 +66,7 @@ def checks_of(parameter: Field) -> Iterator[Check]:
     else:
         yield _CONTIGUOUS
     if is_writable(parameter.type):
-        yield NOT_A_COPY
-        yield _WRITABLE
+        yield from WRITTEN
     if isinstance(parameter.type, Pointer):
         yield from _element_checks(parameter.type)
         yield from _size_checks(parameter.type, is_bound=bool(parameter.binding))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..interop import resident
+from ..interop.view import ADDRESS_BYTES
 from ..model.description import KernelInfo
 from ..model.errors import ArgumentError
 from ..model.record import Record
@@ -25,15 +26,15 @@ from ..model.signature import (
     is_class,
     is_empty_class,
     is_writable,
+    takes_a_tensor_map,
     triple,
 )
 from . import OPTION_NAMES
-from .checks import Check, checks_of
+from .checks import WRITTEN, Check, checks_of
 
 Triple = tuple[int, int, int]
 
 
-ADDRESS_BYTES = 8
 _SLOT_ALIGNMENT = 8
 ABOUT_ELEMENTS = ("dtype", "fields", "last_axis_bytes", "number_dtype", "record_bytes")
 DEFAULT_BLOCKS = ((256, 1, 1), (16, 16, 1), (8, 8, 4))
@@ -184,6 +185,9 @@ def slot_for(
         is_written = any(written.get(path, type_.writable) for path in paths)
         as_used = field if is_written == type_.writable else field.replace(type=type_.replace(writable=is_written))
         checks = (*checks_of(as_used), *array_checks(field))
+    elif takes_a_tensor_map(type_) and not field.binding:
+        is_written = any(written.get(path, True) for path in paths)
+        checks = (*WRITTEN, *array_checks(field)) if is_written else array_checks(field)
     elif isinstance(type_, Opaque):
         is_written = written.get(field.name, True)
         checks = (*checks_of(field), *array_checks(field))

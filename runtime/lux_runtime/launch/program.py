@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..interop.view import Mismatch, unwrapped
+from ..interop.view import Mismatch, is_tensor_map, unwrapped
 from ..model.description import KernelInfo
 from ..model.errors import ArgumentError, BackendUnavailable, KernelNotFound, LaunchError
 from ..model.signature import Signature, Strided
@@ -88,7 +88,7 @@ class Program:
 
     def _uses(self, launch: Launch) -> Iterator[Use]:
         for array in arrays_of(self.plan, launch.args):
-            if isinstance(array.slot.parameter.type, Strided) or self.reader.is_array(array.slot, array.value):
+            if array.is_for_an_array or self.reader.is_array(array.slot, array.value):
                 view = self.reader.array(array.value)
                 if view and not view.is_numpy:
                     yield use_of(view, array.value, array.slot.is_written)
@@ -167,7 +167,7 @@ def _parts_of(checked: Any) -> list[Any]:
 def _kind_of_argument(slot: Slot, value: Any) -> object:
     array = unwrapped(value)
     kind = type(value), type(array), getattr(array, "dtype", None)
-    if isinstance(slot.parameter.type, Strided):
+    if isinstance(slot.parameter.type, Strided) or is_tensor_map(value):
         return kind, len(getattr(value, "shape", ()))
     if slot.members:
         from .structs import parts_of

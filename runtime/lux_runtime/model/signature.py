@@ -7,10 +7,11 @@ from .record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Callable, Iterator, Sequence
     from typing import Any
 
 UNKNOWN_BYTE = "??"  # In `Struct.default`.
+_TENSOR_MAP_BYTES = 128
 
 
 class Type(Record, kw_only=True):
@@ -106,6 +107,8 @@ class Strided(Type, kw_only=True):
     sizes_at: tuple[int, ...] = ()
     strides_at: tuple[int, ...] = ()
     rank_at: int | None = None  # One that holds its rank, as an int, takes up to `len(shape)` axes.
+    # Of a flag to set, in a `PhiloxCudaState`. That holds the address of its second element too, after the first's.
+    captured_at: int | None = None
 
 
 class Texture(Type, kw_only=True):
@@ -203,16 +206,36 @@ def is_value(type_: Type) -> bool:
     return isinstance(type_, (Scalar, BitField, Vector, Struct))
 
 
-def arrays_in(path: str, type_: Type, offset: int = 0) -> Iterator[tuple[str, int, Pointer | Strided]]:
+def takes_a_tensor_map(type_: Type) -> bool:
+    """Whether it may be a `CUtensorMap`. Libraries have their own types for that, which are as many plain bytes."""
+    if type_.size != _TENSOR_MAP_BYTES or not isinstance(type_, (Struct, Opaque)):
+        return False
+    if isinstance(type_, Opaque) or not type_.fields:
+        return True
+    storage = type_.fields[0].type
+    is_one_array = len(type_.fields) == 1 and isinstance(storage, Vector) and isinstance(storage.element, Scalar)
+    return is_one_array and dtype_in(storage) in ("int8", "uint8", "uint64")
+
+
+def arrays_in(path: str, type_: Type) -> Iterator[tuple[str, int, Pointer | Strided]]:
     """Yield each array that a parameter takes: its path, such as `p.layers[2].bias`, its offset and its type."""
-    if isinstance(type_, (Pointer, Strided)):
+    return _parts_in(path, type_, 0, lambda part: isinstance(part, (Pointer, Strided)))
+
+
+def tensor_maps_in(path: str, type_: Type) -> Iterator[tuple[str, int, Type]]:
+    """Yield each part of a parameter that takes a `lux.tensor_map`, as `arrays_in` does."""
+    return _parts_in(path, type_, 0, takes_a_tensor_map)
+
+
+def _parts_in(path: str, type_: Type, offset: int, is_wanted: Callable[[Type], bool]) -> Iterator[tuple[str, int, Any]]:
+    if is_wanted(type_):
         yield path, offset, type_
     elif isinstance(type_, Struct):
         for field in type_.fields:
-            yield from arrays_in(f"{path}.{field.name}", field.type, offset + field.offset)
+            yield from _parts_in(f"{path}.{field.name}", field.type, offset + field.offset, is_wanted)
     elif isinstance(type_, Vector) and not isinstance(type_.element, Scalar):
         for index in range(type_.count):
-            yield from arrays_in(f"{path}[{index}]", type_.element, offset + index * type_.stride)
+            yield from _parts_in(f"{path}[{index}]", type_.element, offset + index * type_.stride, is_wanted)
 
 
 class Access(Record):
@@ -249,6 +272,7 @@ class Signature(Record):
     features: tuple[str, ...] = ()  # Those that a WebGPU device must have.
     measures_arrays: bool = False  # Whether the kernel can see the length of its buffers.
     narrows_doubles: bool = False  # Whether this float64 variant of a shader computes some of it with fewer bits.
+    may_wait_for_grid: bool = False  # Whether it may have `griddepcontrol.wait`, without which `pdl` is not safe.
     constants: tuple[tuple[str, bool | int | float], ...] = ()  # The table's `constants`, as the compiler gave them.
     accesses: tuple[Access, ...] = ()  # An array that is not listed is written if its type allows that.
     variables: tuple[Access, ...] = ()  # The device variables that it uses.

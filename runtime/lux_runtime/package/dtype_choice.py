@@ -6,12 +6,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..backends import devices
-from ..interop.view import held_values, unwrapped
+from ..interop.view import held_values, is_tensor_map, unwrapped
 from ..launch.plan import slot_for
 from ..model import dtypes
 from ..model.description import CompiledVariant, EntryPointInfo, Implementation
 from ..model.errors import ArgumentError
-from ..model.signature import Pointer, Scalar, Strided, Struct, Type, Vector, arrays_in, dtype_in, in_order
+from ..model.signature import (
+    Pointer,
+    Scalar,
+    Strided,
+    Struct,
+    Type,
+    Vector,
+    arrays_in,
+    dtype_in,
+    in_order,
+    tensor_maps_in,
+)
 
 Arrays = dict[str, Pointer | Strided]  # By path, in the order of their declaration.
 
@@ -33,6 +44,8 @@ def _dtype(info: EntryPointInfo, implementation: Implementation, args: tuple[Any
         return _from_builds(info, builds, arguments)
     if dtype is not None:
         return _from_spelling(implementation, dtype)
+    if is_tensor_map(argument):
+        return _from_unknown_fields(info, list(filter(is_tensor_map, args)))
     return _from_unknown_fields(info, argument) if isinstance(argument, (dict, tuple, list)) else None
 
 
@@ -58,12 +71,13 @@ def _with_a_dtype(builds: Sequence[CompiledVariant]) -> list[CompiledVariant]:
 
 
 def choosing_parameter(builds: Sequence[CompiledVariant]) -> str | None:
-    """Return the first parameter with a say in the dtype: through an array of that dtype, or else any field."""
+    """Return the first parameter with a say in the dtype: through an array of that dtype, or else any field or map."""
     builds = _with_a_dtype(builds)
     if not builds:
         return None
     fields = [path for path in _arrays_of(builds[0]) if _is_field(path)]
-    return next((path.partition(".")[0] for path in (*_following_dtype(builds), *fields)), None)
+    paths = (*_following_dtype(builds), *fields, *_tensor_maps_of(builds[0]))
+    return next((path.partition(".")[0] for path in paths), None)
 
 
 def _is_field(path: str) -> bool:
@@ -98,6 +112,10 @@ def _arrays_of(build: CompiledVariant) -> Arrays:
     return {path: type_ for field in fields for path, _, type_ in arrays_in(field.name, field.type)}
 
 
+def _tensor_maps_of(build: CompiledVariant) -> list[str]:
+    return [path for field in build.signature.parameters for path, _, _ in tensor_maps_in(field.name, field.type)]
+
+
 def _from_builds(info: EntryPointInfo, builds: Sequence[CompiledVariant], arguments: dict[str, Any]) -> str | None:
     """Choose by the first array that is given and whose type follows the dtype. None leaves it to the default."""
     from ..launch.structs import leaves
@@ -126,6 +144,9 @@ def _from_builds(info: EntryPointInfo, builds: Sequence[CompiledVariant], argume
 
     built = dict.fromkeys([*info.axes.dtypes, *(str(build.variant.dtype) for build in builds)])
     untyped = {path: str(dtype) for path, dtype in array_dtypes.items() if is_untyped(path)}
+    for path in _tensor_maps_of(first_build):
+        if is_tensor_map(given.get(path)) and (dtype := devices.dtype_of(given[path].array)):
+            untyped[path] = dtype
     return _from_untyped(info.label, list(built), untyped)
 
 

@@ -247,8 +247,9 @@ def test_macros_work_in_heads_and_conditions():
 @pytest.mark.parametrize(
     ("statement", "advice"),
     [
-        ("at::PhiloxCudaState state", r"does not supply at::PhiloxCudaState\..*pytorch-names\.md.*system-include-dirs"),
-        ("at::cuda::philox::unpack(0)", "does not supply at::cuda::philox::unpack"),
+        ("at::Philox4_32 engine", r"does not supply at::Philox4_32\..*pytorch-names\.md.*system-include-dirs"),
+        ("at::PhiloxCudaState state", r"at::PhiloxCudaState comes with #include <ATen/cuda/PhiloxCudaState\.h>"),
+        ("at::cuda::philox::unpack(0)", r"at::cuda::philox::unpack comes with #include <ATen/cuda/PhiloxUtils\.cuh>"),
         ('TORCH_CHECK(true, "")', "does not supply TORCH_CHECK"),
         ("gpuAtomicAdd(out, 1)", r"gpuAtomicAdd comes with #include <ATen/cuda/Atomic\.cuh>"),
         ("at::ceil_div(1, 2)", r"at::ceil_div comes with #include <ATen/ceil_div\.h>"),

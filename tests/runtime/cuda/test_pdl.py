@@ -4,68 +4,95 @@ import numpy as np
 import pytest
 
 import lux_runtime as lux
-from support import EXTERNAL, fresh, needs_nvrtc
+from support import (
+    AXPY,
+    AXPY_TABLE,
+    EXTERNAL,
+    ONE_TARGET,
+    arrays,
+    assert_close,
+    compiled,
+    fresh,
+    needs_nvrtc,
+    on_every_backend,
+)
+from support.hopper import CHAIN
 
 pytestmark = needs_nvrtc
 EARLY = {"PROGRAMMATIC_STREAM_SERIALIZATION": 1}
-SOURCE = """
-__global__ void twice(const float* x, float* out, int n) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-  if (threadIdx.x < n) out[threadIdx.x] = 2 * x[threadIdx.x];
-}
-"""
-TABLE = """
-[tool.lux.kernels."k.twice".op]
-inputs.x = "n"
-outputs.out = "n"
-threads = "n"
-pdl = "n > 4"
-"""
-
-
-def module_for(sample, targets):
-    return sample({"kernels/k.cu": SOURCE}, f"{EXTERNAL}cuda.targets = {targets}{TABLE}").module("k")
-
-
-@pytest.fixture(scope="module")
-def module(sample):
-    return module_for(sample, ["sm_80", "sm_90"])
 
 
 def attributes_of(driver):
     return [launch.attributes for launch in driver.launches]
 
 
+def arguments(n=8):
+    return lux.empty(n, "float32", "cuda"), lux.empty(n, "float32", "cuda"), lux.empty(1, "int32", "cuda"), n
+
+
 @pytest.mark.parametrize(("capability", "expected"), [(90, EARLY), (80, {})])
-def test_every_way_to_launch_keeps_pdl_where_the_device_has_it(machine, module, capability, expected):
-    driver, twice = machine(capability), fresh(module, "twice")
-    x, out = lux.to_device(np.ones(8, "f"), "cuda"), lux.to_device(np.ones(8, "f"), "cuda")
+def test_every_way_to_launch_keeps_pdl_where_the_device_has_it(machine, hopper_project, launcher, capability, expected):
+    driver, consume = machine(capability), fresh(hopper_project.module("chain"), "consume")
+    args = arguments()
     for _ in range(4):
-        twice(x, out, 8, threads=8, pdl=True)
-        twice(x, out, 8, threads=8, pdl=False)
+        consume(*args, grid=1, pdl=True)
+        consume(*args, grid=1, pdl=False)
     assert attributes_of(driver) == [expected, {}] * 4
 
     driver.launches.clear()
-    twice.bind(x, out, 8, threads=8, pdl=True)()
+    consume.bind(*args, grid=1, pdl=True)()
     with lux.capture() as replay:
-        twice(x, out, 8, threads=8, pdl=True)
+        consume(*args, grid=1, pdl=True)
     replay()
     assert attributes_of(driver) == [expected] * 2
 
 
-def test_a_table_works_out_pdl_at_each_call(machine, module):
-    driver, twice = machine(90), fresh(module, "twice", has_op=True)
-    long, short = lux.to_device(np.ones(8, "f"), "cuda"), lux.to_device(np.ones(2, "f"), "cuda")
-    for _ in range(4):
-        twice.op(long)
-        twice.op(short)
+def test_a_table_works_out_pdl_at_each_call(machine, hopper_project, launcher):
+    driver, consume = machine(90), fresh(hopper_project.module("chain"), "consume", has_op=True)
+    for n in (8, 2) * 4:
+        middle, _, started, _ = arguments(n)
+        consume.op(middle, started)
     assert attributes_of(driver) == [EARLY, {}] * 4
 
 
-def test_code_for_an_older_target_never_starts_early(machine, sample):
-    driver, twice = machine(90), module_for(sample, ["compute_80"]).twice
-    x = lux.to_device(np.ones(8, "f"), "cuda")
-    twice(x, x, 8, threads=8, pdl=True)
+def test_a_kernel_that_never_waits_never_starts_early(machine, hopper_project):
+    driver = machine(90)
+    x, middle, started, n = arguments()
+    fresh(hopper_project.module("chain"), "produce")(x, middle, started, started, n, 0, grid=1, pdl=True)
     assert attributes_of(driver) == [{}]
+
+
+@pytest.mark.parametrize(("target", "expected"), [("compute_80", {}), ("compute_90", EARLY), ("sm_90", EARLY)])
+def test_only_a_binary_for_hopper_starts_early(machine, target, expected):
+    driver = machine(90)
+    consume = lux.load_binary(compiled(CHAIN, target=target).data, "consume")
+    consume(*arguments()[:3], np.int32(8), grid=1, pdl=True)
+    assert attributes_of(driver) == [expected]
+
+
+@pytest.mark.parametrize("header", ["cuda_runtime.h", "cuda_device_runtime_api.h", "cooperative_groups.h"])
+def test_the_two_functions_compile_beside_cudas_headers(header):
+    ptx = compiled(f"#include <{header}>\n{CHAIN}", target="compute_90").data
+    assert ptx.count(b"griddepcontrol.wait;") == ptx.count(b"griddepcontrol.launch_dependents;") == 1
+
+
+@pytest.mark.cpu
+def test_a_chain_runs_in_order_on_the_cpu(hopper_project):
+    chain, (x, _, out) = hopper_project.module("chain"), arrays(100)
+    middle, started, overlapped = out.copy(), np.zeros(1, "i"), np.ones(1, "i")
+    chain.produce(x, middle, started, overlapped, 100, 3, grid=1, backend="cpu")
+    chain.consume(middle, out, started, 100, grid=1, backend="cpu", pdl=True)
+    assert_close(out, 2 * x + 1)
+    assert not overlapped
+
+
+@on_every_backend
+def test_one_call_with_pdl_serves_twins(axpy_twins, backend):
+    x, y, out = arrays(100)
+    axpy_twins(2.0, x, y, out, 100, threads=100, backend=backend, pdl=True)
+    assert_close(out, 2 * x + y)
+
+
+@pytest.fixture(scope="module")
+def axpy_twins(sample):
+    return sample(AXPY, EXTERNAL + ONE_TARGET + AXPY_TABLE).entry("axpy")

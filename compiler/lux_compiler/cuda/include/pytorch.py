@@ -62,6 +62,13 @@ _IN_SOME_HEADERS = {
         native/EmbeddingBackwardKernel.cuh native/ForeachMinMaxFunctors.cuh native/GridSampler.cuh
         native/KernelUtils.cuh native/Reduce.cuh native/ScanUtils.cuh native/SortUtils.cuh native/SortingCommon.cuh
         native/SortingRadixSelect.cuh native/UpSample.cuh""",
+    "philox_state": """
+        ATen/cuda/PhiloxCudaState.h ATen/cuda/CUDAGeneratorImpl.h ATen/CUDAGeneratorImpl.h
+        ATen/cuda/detail/PhiloxCudaStateRaw.cuh ATen/cuda/PhiloxUtils.cuh ATen/cuda/CUDAGraphsUtils.cuh
+        native/DistributionTemplates.h native/Randperm.cuh""",
+    "philox_unpack": """
+        ATen/cuda/PhiloxUtils.cuh ATen/cuda/CUDAGraphsUtils.cuh ATen/cuda/detail/UnpackRaw.cuh
+        native/DistributionTemplates.h native/Randperm.cuh""",
     "version": "torch/version.h torch/headeronly/version.h torch/all.h torch/extension.h torch/python.h torch/torch.h",
     "reduced_math": "c10/util/BFloat16-math.h ATen/cpu/vec/vec.h",
 }
@@ -112,6 +119,8 @@ def prelude(usage: Usage) -> str:
     parts_in_use = {part for name in usage.headers for part in _parts_only_in(name)}
     if "numeric_limits" in usage.names or not parts_in_use.isdisjoint(_WITH_LIMITS):
         heavy.append("limits")
+    if "philox_unpack" in parts_in_use:
+        heavy.append("tuple")
     if usage.needs_thrust_math:
         return _WITH_THRUST_MATH + includes([*heavy, "thrust/complex.h"])
     return includes(heavy)

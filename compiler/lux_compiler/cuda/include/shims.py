@@ -61,6 +61,7 @@ def prelude(usage: Usage) -> str:
     parts += map(code_of, _MACRO_FILES)
     parts.append(_types(usage.own_types))
     parts += map(code_of, ("prelude/gnu_extensions.h", "prelude/math.h", "prelude/library.h"))
+    parts.append(code_of("prelude/dependent_launch.h"))
     if not usage.names.isdisjoint(_CLASSIFIERS):
         parts.append(code_of("prelude/classifiers.h"))
     for header in headers_in_use(_IMPLIED_HEADERS, usage.names):

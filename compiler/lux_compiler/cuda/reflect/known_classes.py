@@ -1,7 +1,8 @@
 """The C++ classes that are no structs to be filled field by field.
 
-Some are numbers, or vectors of numbers. Others stand for an array: PyTorch's accessors and `TensorInfo`, and `mdspan`.
-Each is known by its name, and must also have just the members that such a class has. Any other stays a struct.
+Some are numbers, or vectors of numbers. Others stand for an array: `mdspan`, and PyTorch's accessors, `TensorInfo` and
+`PhiloxCudaState`. Each is known by its name, and must also have just the members that such a class has.
+Any other stays a struct.
 """
 
 import re
@@ -164,6 +165,8 @@ def strided_array(struct: Struct, names: Sequence[str], inner_names: Iterable[st
             return info if info and len(info.shape) == _TENSOR_INFO_AXES else None  # Others have structs of this name.
         if last_name(name) == "mdspan":
             return _mdspan(struct, arguments, inner_names)
+        if last_name(name) == "PhiloxCudaState":
+            return _philox_state(struct)
     return None
 
 
@@ -196,6 +199,26 @@ def _with_sizes_and_strides(struct: Struct, *member_names: str) -> Strided | Non
         sizes_at=tuple(range(sizes.offset, sizes.offset + axes.size, axes.stride)),
         strides_at=tuple(range(strides.offset, strides.offset + axes.size, axes.stride)),
         rank_at=rank[0].offset if rank else None,
+    )
+
+
+def _philox_state(struct: Struct) -> Strided | None:
+    """Read a PhiloxCudaState as the array of its seed and its offset."""
+    if tuple(field.name for field in struct.fields) != ("seed_", "offset_", "offset_intragraph_", "captured_"):
+        return None
+    seed, _, _, captured = struct.fields
+    if not isinstance(seed.type, Struct):  # In old releases, it could not be an address.
+        return None
+    return Strided(
+        spelling=struct.name,
+        size=struct.size,
+        align=struct.align,
+        element=Scalar(dtype="int64", spelling="int64_t", size=8, align=8),
+        index_dtype="int64",
+        shape=(2,),
+        order="C",
+        address_at=seed.offset,
+        captured_at=captured.offset,
     )
 
 

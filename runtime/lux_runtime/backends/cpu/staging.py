@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any
 
 from ...interop import host, resident
-from ...interop.view import ArrayView
-from ...launch.checked import Placed, address_bytes
+from ...interop.view import ArrayView, address_bytes
+from ...launch.checked import Placed
 from ...launch.images import HostImage
 from . import images
 from .memory import ALIGNMENT, Buffer, bytes_at
@@ -33,7 +33,7 @@ class Staging:
         self._views = [value for _, _, value in placed if type(value) is ArrayView]
         for offset, slot, value in placed:
             if type(value) is ArrayView:
-                value = address_bytes(self._stage_array(value, slot.is_written))
+                value = value.encode(self._stage_array(value, slot.is_written))
             elif type(value) is HostImage:
                 value = address_bytes(self._stage_image(value))
             self.placed.append((offset, slot, value))

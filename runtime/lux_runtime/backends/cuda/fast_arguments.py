@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ...interop import cuda_objects, resident
-from ...interop.view import SAME_FOR_ONE_DTYPE, ArrayView, FastReader, unwrapped
+from ...interop.view import ADDRESS_BYTES, SAME_FOR_ONE_DTYPE, ArrayView, FastReader, is_tensor_map, unwrapped
 from ...launch.checked import Launch, check_argument
 from ...launch.fast_source import Attributes, LaunchWriter, NoFastPath
 from ...launch.plan import Slot
@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 
 
 class ArgumentWriter(LaunchWriter):
-    def __init__(self, program: Program, sample: Launch) -> None:
+    def __init__(self, program: Program, context: driver.Context, sample: Launch) -> None:
         super().__init__()
+        self._context = context
         self.reader = program.reader
         self.ordinal: int = program.device.native
         self.is_empty = sample.options.is_empty
@@ -64,6 +65,8 @@ class ArgumentWriter(LaunchWriter):
         type_ = slot.parameter.type
         if argument is None:
             self.conditions.append(f"{name} is None")
+        elif is_tensor_map(argument):
+            self._write_tensor_map(name, slot, offset, argument, checked)
         elif isinstance(checked, ArrayView):
             self._write_pointer(name, slot, offset, argument, checked)
         elif type(checked) is bytes:
@@ -128,12 +131,28 @@ class ArgumentWriter(LaunchWriter):
             checks, name = slot.pointer_checks(), self.variable(f"{name}.array")
         self.write_checks(checks, self._write_array(name, slot, offset, array, view))
 
+    def _write_tensor_map(self, name: str, slot: Slot, offset: int, argument: Any, view: ArrayView) -> None:
+        """Write a map of an array of the sample's rank. The encoding has its own checks, and a cache."""
+        from .tensor_maps import encode
+
+        self.require_class(name, type(argument))
+        attributes = self._attributes_of(self.variable(f"{name}.array"), slot, argument.array, view)
+        self.write_checks(slot.checks, attributes)
+        shape = ", ".join(self.axes(attributes, "shape", view.rank))
+        strides = ", ".join(self.axes(attributes, "element_strides", view.rank))
+        for_this_dtype = self.constant(partial(encode, self._context, view.dtype))
+        encoded = f"{for_this_dtype}(({shape},), ({strides},), {name}.tiling, {attributes['address']})"
+        self._values.append((offset, f"{slot.size}s", encoded))
+
     def _write_array(self, name: str, slot: Slot, offset: int, array: Any, view: ArrayView) -> Attributes:
-        if cuda_objects.library_of(array) == "torch":
-            self.tensors[name] = self.tensors.get(name, False) or slot.is_written
-        attributes = self._arrays.get(name) or self.read_array(name, array, view)
+        attributes = self._attributes_of(name, slot, array, view)
         self._values.append((offset, "Q", str(attributes["address"])))
         return attributes
+
+    def _attributes_of(self, name: str, slot: Slot, array: Any, view: ArrayView) -> Attributes:
+        if cuda_objects.library_of(array) == "torch":
+            self.tensors[name] = self.tensors.get(name, False) or slot.is_written
+        return self._arrays.get(name) or self.read_array(name, array, view)
 
     def read_array(self, name: str, array: Any, view: ArrayView, is_new: bool = False) -> Attributes:
         if view.is_numpy:
@@ -186,6 +205,10 @@ class ArgumentWriter(LaunchWriter):
             self._values += [(offset + at, code, value) for at, value in zip(offsets, values, strict=False)]
         if type_.rank_at is not None:
             self._values.append((offset + type_.rank_at, "i", str(view.rank)))
+        if type_.captured_at is not None:
+            second_element = f"{attributes['address']} + {type_.element.size}"
+            self._values.append((offset + type_.address_at + ADDRESS_BYTES, "Q", second_element))
+            self._values.append((offset + type_.captured_at, "B", "1"))
 
 
 def _has_unknown_sign(slot: Slot) -> bool:

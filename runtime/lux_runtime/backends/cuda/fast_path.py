@@ -135,7 +135,7 @@ class CudaWriter(ArgumentWriter):
     """The writer of a Python fast path. It adds the launch options and the environment to what the arguments need."""
 
     def __init__(self, program: Program, function: Function, sample: Launch) -> None:
-        super().__init__(program, sample)
+        super().__init__(program, function.context, sample)
         self.program = program
         self.sample = sample
         self._function = function

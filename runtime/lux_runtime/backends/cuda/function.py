@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable
 from math import prod
 from typing import Any
 
-from ...launch.plan import ADDRESS_BYTES, Geometry, LaunchPlan
+from ...interop.view import ADDRESS_BYTES
+from ...launch.plan import Geometry, LaunchPlan
 from ...model.compilation import Compiled
 from ...model.description import KernelInfo
 from ...model.errors import BackendUnavailable, CompileError, LaunchError, LuxError
@@ -24,7 +25,7 @@ LaunchBuffer = tuple[bytearray, tuple[Any, ...]]
 
 _DEFAULT_SHARED_BYTES = 48 << 10  # A function that needs more must opt in.
 _MAX_PORTABLE_CLUSTER = 8  # A larger cluster needs that too.
-HOPPER = 90
+_FIRST_WITH_PDL = 90
 WRONG_CONTEXT_STATUSES = (201, 400)  # CUDA_ERROR_INVALID_CONTEXT and CUDA_ERROR_INVALID_HANDLE
 _MAX_LOG_BYTES = 4096
 _WHY_NO_PTX = {
@@ -112,8 +113,8 @@ class Function(ModuleFunction):
         self.max_dynamic_shared_bytes = modules.max_shared_bytes - self.static_shared_bytes
         # What a launch may ask for now, without opting in first.
         self.allowed_shared_bytes = _DEFAULT_SHARED_BYTES - self.static_shared_bytes
-        # Code for an older target cannot wait for the kernel before it, even on a device that could.
-        self.may_start_early = self.attribute("PTX_VERSION") >= HOPPER
+        # A bare binary does not show whether it waits. If its code is for an older target, it cannot.
+        self.may_start_early = signature.may_wait_for_grid and self.attribute("PTX_VERSION") >= _FIRST_WITH_PDL
 
     def _find(self, symbol: str) -> None:
         status, self._handle = driver.api().cuModuleGetFunction(self.module.handle, symbol.encode())

@@ -5,25 +5,27 @@ A first launch loads this module. Fast paths, captures, images and NumPy arrays 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ...interop import cuda_objects, host, resident
-from ...interop.view import ArrayView, Mismatch, describe
+from ...interop.view import ADDRESS_BYTES, ArrayView, Mismatch, address_bytes, describe
 from ...launch.allocator import Allocator
-from ...launch.checked import AddressReader, Launch, Placed, address_bytes, is_on_host, packed_values, placed_values
+from ...launch.checked import AddressReader, Launch, Placed, is_on_host, packed_values, placed_values
 from ...launch.checks import Check
-from ...launch.plan import ADDRESS_BYTES, Geometry, LaunchPlan, Slot, make_cuda_plan
+from ...launch.plan import Geometry, LaunchPlan, Slot, make_cuda_plan
 from ...launch.program import Call, Program, Step
 from ...launch.scope import untraced
 from ...model.compilation import Compiled
 from ...model.description import KernelInfo
 from ...model.signature import Opaque, Scalar, Signature, Texture
 from . import driver
-from .driver import Owned
+from .driver import Context, Owned
 from .function import BufferLayout, CudaModules, Function, LaunchBuffer
 from .streams import Streams, is_capturing
 
 if TYPE_CHECKING:
+    from ...interop.tensor_map import Tiling
     from ...launch.device_array import DeviceArray
     from ...launch.images import HostImage
     from ..variables import KernelVariables
@@ -47,8 +49,9 @@ def _or_current(ordinal: int | None) -> int:
 
 
 class CudaReader(AddressReader):
-    def __init__(self, ordinal: int) -> None:
-        self._ordinal = ordinal
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._ordinal = context.ordinal
 
     def _is_foreign_array(self, value: Any) -> bool:
         return not cuda_objects.image_kind(value) and device_of(value) is not None
@@ -94,6 +97,11 @@ class CudaReader(AddressReader):
         packed: bytes = super().value(slot, cuda_objects.descriptor_bytes(value) or value)
         return packed
 
+    def tensor_map(self, view: ArrayView, tiling: Tiling) -> Callable[[int], bytes]:
+        from .tensor_maps import encoder
+
+        return encoder(self._context, view, tiling)
+
     def stream(self, value: Any) -> int:
         return cuda_objects.stream_handle(value)
 
@@ -122,7 +130,7 @@ class CudaProgram(Program):
         self._function = function = Function(modules, compiled, signature, info, label)
         self.has_variables = bool(compiled.variables)
         plan = _plan(label, device, function, signature, info)
-        reader = CudaReader(device.native)
+        reader = CudaReader(modules.context)
         super().__init__(device=device, info=info, signature=signature, plan=plan, reader=reader, code=function.module)
 
     def registers(self) -> int:

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 from ...interop import host
-from ...interop.view import ArrayView
-from ...launch.checked import Placed, address_bytes
+from ...interop.view import ArrayView, address_bytes
+from ...launch.checked import Placed
 from ...launch.images import HostImage
 from ...model.errors import LaunchError
 from . import driver
@@ -47,7 +47,7 @@ class CudaStaging(ExitStack):
             if isinstance(value, HostImage):
                 value = address_bytes(self._upload_image(value))
             elif isinstance(value, ArrayView) and value.is_numpy:
-                value = address_bytes(self._upload_array(value.memory, slot.is_written and value.writable))
+                value = value.encode(self._upload_array(value.memory, slot.is_written and value.writable))
             uploaded.append((offset, slot, value))
         return uploaded
 

@@ -24,6 +24,7 @@ from ...model.signature import (
     array_dtypes,
     dtype_in,
     packed_with,
+    tensor_maps_in,
     triple,
 )
 from ...package.twins import first_block
@@ -88,6 +89,12 @@ def _between_twins(op: OpInfo, first: Implementation, twin: Implementation) -> I
 
 def binding_errors(op: OpInfo, binding: Binding, file: str, kinds: Mapping[str, str]) -> Iterator[str]:
     """Check that each parameter of one signature is filled, and with what it can take."""
+    if maps := _needed_tensor_maps(op, binding):
+        yield (
+            f"inputs: a table cannot make the CUtensorMap {maps[0]} in {file}; "
+            "write the op as a lux.function, and pass lux.tensor_map(array, box=...) there"
+        )
+        return
     for name, paths in binding.ambiguous.items():
         candidates = " or ".join([name, *paths] if name in binding.paths else paths)
         yield f'{name}: may mean {candidates} in {file}; fill each field by its path: values."{paths[0]}"'
@@ -95,6 +102,18 @@ def binding_errors(op: OpInfo, binding: Binding, file: str, kinds: Mapping[str, 
         yield from _in_filler(op, binding, binding.paths[path], kinds.get(name, "number"), file)
     if not binding.has_hidden_fields:
         yield from _unfilled(op, binding, file)
+
+
+def _needed_tensor_maps(op: OpInfo, binding: Binding) -> list[str]:
+    """Return the path of each tensor map, going by the name of its type. A field that is in `unset` is not needed."""
+    paths = []
+    for parameter in binding.parameters:
+        for path, _, type_ in tensor_maps_in(parameter.name, parameter.type):
+            names = type_.spelling + getattr(type_, "name", "")
+            is_unset = path != parameter.name and _is_listed(path, op.contract.unset)
+            if ("CUtensorMap" in names or "TmaDescriptor" in names) and not is_unset:
+                paths.append(path)
+    return paths
 
 
 def _unfilled(op: OpInfo, binding: Binding, file: str) -> Iterator[str]:
