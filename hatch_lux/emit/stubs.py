@@ -8,7 +8,8 @@ from lux_runtime.launch import OPTION_NAMES
 from lux_runtime.model.description import EntryPointInfo, Implementation
 from lux_runtime.model.signature import BitField, Field, Pointer, Scalar, Strided, Struct, Type, Vector, is_class
 from lux_runtime.model.variants import DTYPE, KINDS, SIZE
-from lux_runtime.ops.tables.info import Argument, OpInfo, python_name
+from lux_runtime.ops.call import Argument, python_name
+from lux_runtime.ops.tables.info import OpInfo
 from lux_runtime.package.variants import has_axis
 
 from ..plan import names

@@ -34,12 +34,18 @@ _HOMES = {
     "Registry": "package.registry",
     "Variant": "model.variants",
     "capture": "backends.captures",
+    "ceil_div": "ops.numbers",
     "compile": "package.loader",
+    "contiguous": "backends.arrays",
     "default_device": "backends.devices",
     "empty": "backends.arrays",
     "empty_cache": "backends.arrays",
+    "empty_like": "backends.arrays",
+    "function": "ops.decorator",
     "kernel_cache": "backends.devices",
     "load_binary": "package.loader",
+    "multiprocessors": "ops.numbers",
+    "next_power_of_2": "ops.numbers",
     "op": "ops.op",
     "options": "package.options",
     "pointer": "interop.view",
@@ -50,15 +56,19 @@ _HOMES = {
     "to_device": "backends.arrays",
     "verify": "tools.parity",
     "zeros": "backends.arrays",
+    "zeros_like": "backends.arrays",
 }
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     # Freezers such as PyInstaller find the lazy modules through these imports too.
+    from .backends.arrays import contiguous as contiguous
     from .backends.arrays import empty as empty
     from .backends.arrays import empty_cache as empty_cache
+    from .backends.arrays import empty_like as empty_like
     from .backends.arrays import to_device as to_device
     from .backends.arrays import zeros as zeros
+    from .backends.arrays import zeros_like as zeros_like
     from .backends.captures import Capture as Capture
     from .backends.captures import capture as capture
     from .backends.devices import default_device as default_device
@@ -82,6 +92,10 @@ if TYPE_CHECKING:
     from .model.parameter import Language as Language
     from .model.parameter import Parameter as Parameter
     from .model.variants import Variant as Variant
+    from .ops.decorator import function as function
+    from .ops.numbers import ceil_div as ceil_div
+    from .ops.numbers import multiprocessors as multiprocessors
+    from .ops.numbers import next_power_of_2 as next_power_of_2
     from .ops.op import Op as Op
     from .ops.op import op as op
     from .package.entry_point import EntryPoint as EntryPoint

@@ -8,12 +8,13 @@ import ctypes
 import math
 import threading
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
 import numpy as np
 
 from lux_runtime.backends.cuda import driver as drivers
+from lux_runtime.interop import host
 
 _DLPACK_CUDA = 2
 _DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "c": 5, "b": 6}  # ml_dtypes gives bfloat16 the kind "V".
@@ -29,6 +30,10 @@ def on_device(driver, array, device=0):
 def _allocated(shape, dtype, device):
     """As a library's allocator gives it: in the memory of the driver that is in place, and not cleared."""
     return drivers.api().allocate(int(np.prod(shape)) * np.dtype(dtype).itemsize, device).view(dtype).reshape(shape)
+
+
+def _array_at(address, dtype, shape, strides):
+    return host.array_at(address, dtype, shape, tuple(stride * dtype.itemsize for stride in strides), owner=None)
 
 
 class Interface:
@@ -234,10 +239,20 @@ class Tensor:
                 raise RuntimeError("Attempted to access the data pointer on an invalid python storage")
             return 0 if self.oddity in ("fake", "freed", "view of freed") else self.values.ctypes.data
 
-        return SimpleNamespace(data_ptr=data_ptr)
+        return SimpleNamespace(data_ptr=data_ptr, values=self.values)
 
-    def clone(self, memory_format):
-        return Tensor(on_device(drivers.api(), self.values, self._device), self._device)
+    def storage_offset(self):
+        return 0
+
+    def set_(self, storage, offset, shape, strides):
+        self.__init__(
+            _array_at(storage.data_ptr() + offset * self.itemsize, self.values.dtype, shape, strides), self._device
+        )
+        self.storage = storage
+        return self
+
+    def copy_(self, source):
+        self.values[...] = source.values
 
     def zero_(self):
         self.values[...] = 0
@@ -283,7 +298,6 @@ class Torch(_Library):
     __version__ = "2.11.0"
     Tensor = Tensor
     strided = "strided"
-    contiguous_format = "contiguous"
     complex64, float16, float32, int32 = (_TORCH_DTYPES[name] for name in ("complex64", "float16", "float32", "int32"))
     nn = SimpleNamespace(Parameter=type("Parameter", (Tensor,), {}))
     compiler = SimpleNamespace(is_dynamo_compiling=lambda: False)
@@ -306,6 +320,7 @@ class Torch(_Library):
             _is_torch_function_mode_enabled=lambda: False,
             _are_functorch_transforms_active=lambda: False,
             _increment_version=self._increment_version,
+            _DisableTorchDispatch=nullcontext,
             _is_tracing=lambda: False,
             _dispatch_tls_is_dispatch_key_included=lambda key: False,
             DispatchKey=SimpleNamespace(Functionalize="functionalize"),
@@ -330,16 +345,23 @@ class Torch(_Library):
         return Tensor(np.zeros(count, dtype.name), device=-1)
 
 
+class _MemoryPointer(SimpleNamespace):
+    def __add__(self, offset):
+        return _MemoryPointer(ptr=self.ptr + offset, device_id=self.device_id)
+
+
 class CupyArray:
-    def __init__(self, values, device=0):
+    def __init__(self, values, device=0, pointer=None, strides=None):
+        if pointer:  # As `cupy.ndarray(shape, dtype, pointer, strides)`.
+            values, device = host.array_at(pointer.ptr, device, values, strides, owner=None), pointer.device_id
         self.values = values
         self.dtype, self.shape, self.strides = values.dtype, values.shape, values.strides
         self.itemsize, self.nbytes, self.flags = values.itemsize, values.nbytes, values.flags
         self._c_contiguous = values.flags.c_contiguous
-        self.data = SimpleNamespace(ptr=values.ctypes.data, device_id=device)
+        self.data = _MemoryPointer(ptr=values.ctypes.data, device_id=device)
 
-    def copy(self, order):
-        return CupyArray(on_device(drivers.api(), self.values, self.data.device_id), self.data.device_id)
+    def __setitem__(self, index, source):
+        self.values[index] = source.values
 
     def fill(self, value):
         self.values[...] = value

@@ -15,6 +15,10 @@ def assembler_with(**constants):
     return Assembler(constants, bytes(BLOCK_BYTES + CONFIG_HEAD_BYTES))
 
 
+def kernel(launch, config_at=BLOCK_BYTES, parameters=(0, 1), attributes=(0, 0)):
+    return struct.pack("<2Q6I", launch, 0, config_at, *parameters, *attributes, 0)
+
+
 class Bench:
     def __init__(self, make_function):
         self.make_function = make_function
@@ -34,8 +38,7 @@ class Bench:
 
     def parts(self, assembled):
         """The arguments of `make_function`."""
-        driver = struct.pack("<2Q", *self.addresses, 0)
-        return *assembled, as_words([0]), b"", driver, lambda *args, **keywords: DECLINED, False
+        return *assembled, as_words([0]), b"", kernel(*self.addresses), lambda *args, **keywords: DECLINED, False
 
     def function(self, assembler):
         return self.make_function(*self.parts(assembler.finish()))
@@ -57,7 +60,7 @@ class Bench:
         for offset, (code, source) in values.items():
             assembler.write(offset, code, source)
         assembler.accept()
-        assembler.evaluate("(status := launch_kernel())")
+        assembler.evaluate("(status := launch_kernel(0))")
         assembler.returns(after)
         return self.function(assembler)
 

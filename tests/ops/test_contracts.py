@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 import lux_runtime as lux
 from hatch_lux.cli import main
 from hatch_lux.errors import ConfigError
+from lux_runtime.ops.arithmetic import source_of
+from lux_runtime.ops.symbols import Symbol, Symbols
 from lux_runtime.ops.tables import expressions
 from lux_runtime.ops.tables.reader import parse_expression
 from support import AXPY, AXPY_CU, AXPY_TABLE, EXTERNAL, assert_close, needs_nvrtc, on_devices
@@ -256,8 +258,19 @@ def test_an_expression_means_what_it_does_in_python_on_both_paths(text, a, b):
     names, tree = {"a": a, "b": b}, parse_expression(text)
     expected = outcome(lambda: eval(text, names | functions))
     assert outcome(lambda: expressions.evaluate(tree, lambda leaf: names[leaf[1]])) == expected
-    source = expressions.source_of(tree, lambda leaf: leaf[1], constant)
-    assert outcome(lambda: eval(source, names)) == expected
+
+    def source(value):
+        if type(value) is not Symbol:
+            return constant(value)
+        return (
+            source_of(value.function, list(map(source, value.operands)), constant)
+            if value.function
+            else value.operands[0]
+        )
+
+    symbols = Symbols()
+    traced = {name: symbols.read((name, "value"), names[name]) for name in "ab"}
+    assert outcome(lambda: eval(source(expressions.evaluate(tree, lambda leaf: traced[leaf[1]])), names)) == expected
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ import lux_runtime as lux
 from fakes.arrays import CupyArray, Tensor, on_device
 from fakes.driver import MULTIPROCESSORS
 from lux_runtime.ops import layouts
-from lux_runtime.ops.run import Run
+from lux_runtime.ops.definition import Definition
 from support import fresh, launcher_of, needs_nvrtc
 
 pytestmark = needs_nvrtc
@@ -30,8 +30,8 @@ def driver(machine, libraries, launcher):
 @pytest.fixture
 def checked_calls(monkeypatch):
     """A list that grows with each call that takes the checked path."""
-    calls, result = [], Run.result
-    monkeypatch.setattr(Run, "result", lambda run: calls.append(run.op.label) or result(run))
+    calls, run = [], Definition.run
+    monkeypatch.setattr(Definition, "run", lambda op, *call: calls.append(op.label) or run(op, *call))
     return calls
 
 

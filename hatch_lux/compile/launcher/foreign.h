@@ -108,7 +108,4 @@ typedef struct {
 
 enum { CU_LAUNCH_ATTRIBUTE_BYTES = 72 };
 
-typedef struct {
-  int (*cuLaunchKernelEx)(const CUlaunchConfig *, void *function, void **parameters, void **extra);
-  void *function;
-} Driver;
+typedef int (*LaunchKernelEx)(const CUlaunchConfig *, void *function, void **parameters, void **extra);

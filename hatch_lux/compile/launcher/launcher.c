@@ -1,6 +1,6 @@
 // The native launcher. It runs fast paths, and is the same for every kernel.
 //
-// A fast path is one Python expression, which the runtime generates from a launch plan and an op's contract.
+// A fast path is one Python expression, which the runtime generates from a launch's plan or an op's.
 // lux_runtime/backends/cuda/native/assembler.py turns that into the instructions of plan.h.
 // So no rule is stated here.
 // An instruction gives just what Python would. It has a short cut for the usual case, and otherwise calls Python.
@@ -173,17 +173,16 @@ static bool read_tensor(Frame *frame, Value *fields, Value capsule, Value array)
 
 // Running a plan
 
-static int launch(const Plan *plan, char *block) {
-  const Driver *driver = &plan->driver;
-  void *parameters[plan->parameter_count + 1];
-  for (size_t index = 0; index < plan->parameter_count; index++) {
-    parameters[index] = block + plan->parameter_offsets[index];
-  }
-  CUlaunchConfig config = {.attributes = plan->attributes, .attribute_count = (uint32_t)plan->attribute_count};
-  __builtin_memcpy(&config, block + plan->block_bytes - CONFIG_HEAD_BYTES, CONFIG_HEAD_BYTES);
+static int launch(const Plan *plan, const Kernel *kernel, char *block) {
+  const uint32_t *offsets = plan->parameter_offsets + kernel->first_parameter;
+  void *parameters[kernel->parameter_count + 1];
+  for (size_t index = 0; index < kernel->parameter_count; index++) parameters[index] = block + offsets[index];
+  CUlaunchConfig config = {.attributes = plan->attributes + kernel->attributes_at,
+                           .attribute_count = kernel->attribute_bytes / CU_LAUNCH_ATTRIBUTE_BYTES};
+  __builtin_memcpy(&config, block + kernel->config_at, CONFIG_HEAD_BYTES);
 
   void *thread = PyEval_SaveThread();  // The driver blocks while its queue is full.
-  int status = driver->cuLaunchKernelEx(&config, driver->function, parameters, NULL);
+  int status = kernel->cuLaunchKernelEx(&config, kernel->function, parameters, NULL);
   PyEval_RestoreThread(thread);
   return status;
 }
@@ -229,7 +228,7 @@ static PyObject *execute(const Plan *plan, Frame *frame) {
       case ATTRIBUTE: result = look_up(frame, PyObject_GetAttr, OPERAND(0), OPERAND(1)); break;
       case TUPLE: result = make_tuple(frame, operands, step->operand_count); break;
       case CALL: result = call(frame, operands, step->operand_count); break;
-      case LAUNCH: result = integer(launch(plan, frame->block)); break;
+      case LAUNCH: result = integer(launch(plan, &plan->kernels[number_of(OPERAND(0))], frame->block)); break;
       // Each has a case of its own, so that the compiler resolves the switch in `calculate`.
       OPERATOR(NEGATE); OPERATOR(ADD); OPERATOR(SUBTRACT); OPERATOR(MULTIPLY); OPERATOR(FLOOR_DIVIDE); OPERATOR(MODULO);
       OPERATOR(BIT_AND); OPERATOR(BIT_OR); OPERATOR(MIN); OPERATOR(MAX);
@@ -251,8 +250,8 @@ __attribute__((noinline)) static PyObject *run(const Plan *plan, PyObject *args,
   __builtin_memset(variables, 0, (plan->register_count - plan->constant_count) * sizeof(Value));
   variables[0] = object(args);
   variables[1] = object(keywords ? keywords : &_Py_NoneStruct);
-  uint64_t block[plan->block_bytes / sizeof(uint64_t)];
-  __builtin_memcpy(block, plan->first_block, sizeof block);
+  uint64_t block[plan->block_bytes / sizeof(uint64_t) + 1];
+  __builtin_memcpy(block, plan->first_block, plan->block_bytes);
   PyObject *kept[plan->instruction_count];
 
   Frame frame = {.registers = registers, .kept = kept, .block = (char *)block};
@@ -300,15 +299,15 @@ static void free_plan(PyObject *capsule) { PyMem_Free(PyCapsule_GetPointer(capsu
 static PyObject *make_function(PyObject *module, PyObject *args) {
   static PyMethodDef for_launch = {"launch", run_launch, METH_VARARGS | METH_KEYWORDS, NULL};
   static PyMethodDef for_op = {"launch", run_op, METH_FASTCALL, NULL};
-  PyObject *instructions, *operands, *constants, *block, *offsets, *attributes, *driver, *fallback;
+  PyObject *instructions, *operands, *constants, *block, *offsets, *attributes, *kernels, *fallback;
   Py_ssize_t register_count;
   int is_op;
   if (!PyArg_ParseTuple(args, "SSOnSSSSOp", &instructions, &operands, &constants, &register_count, &block, &offsets,
-                        &attributes, &driver, &fallback, &is_op)) {
+                        &attributes, &kernels, &fallback, &is_op)) {
     return NULL;
   }
   if (constants->type != &PyTuple_Type) return PyErr_Format(PyExc_TypeError, "the constants must be a tuple");
-  size_t constant_count = (size_t)PyObject_Size(constants), driver_count;
+  size_t constant_count = (size_t)PyObject_Size(constants);
   Plan *plan = PyMem_Calloc(1, sizeof(Plan) + constant_count * sizeof(Value));
   if (!plan) return PyErr_NoMemory();
   for (size_t index = 0; index < constant_count; index++) {
@@ -322,14 +321,10 @@ static PyObject *make_function(PyObject *module, PyObject *args) {
   plan->first_block = items_in(block, 1, &plan->block_bytes);
   plan->parameter_offsets = items_in(offsets, sizeof(uint32_t), &plan->parameter_count);
   plan->attributes = items_in(attributes, CU_LAUNCH_ATTRIBUTE_BYTES, &plan->attribute_count);
-  const Driver *addresses = items_in(driver, sizeof(Driver), &driver_count);
+  plan->kernels = items_in(kernels, sizeof(Kernel), &plan->kernel_count);
 
-  const char *fault = "a part is cut short";
-  bool is_whole = plan->instructions && plan->operands && plan->parameter_offsets && plan->attributes;
-  if (is_whole && addresses && driver_count) {
-    plan->driver = *addresses;
-    fault = fault_in_plan(plan);
-  }
+  bool is_whole = plan->instructions && plan->operands && plan->parameter_offsets && plan->attributes && plan->kernels;
+  const char *fault = is_whole ? fault_in_plan(plan) : "a part is cut short";
   PyObject *capsule = fault ? NULL : PyCapsule_New(plan, NULL, free_plan);
   if (!capsule) {
     PyMem_Free(plan);
@@ -344,8 +339,8 @@ static PyObject *make_function(PyObject *module, PyObject *args) {
 
 static PyMethodDef methods[] = {
     {"make_function", make_function, METH_VARARGS,
-     "make_function(instructions, operands, constants, register_count, block, parameter_offsets, attributes, driver, "
-     "fallback, is_op)"},
+     "make_function(instructions, operands, constants, register_count, block, parameter_offsets, attributes, "
+     "kernels, fallback, is_op)"},
     {NULL, NULL, 0, NULL},
 };
 

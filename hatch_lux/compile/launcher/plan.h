@@ -4,8 +4,8 @@
 
 // A call keeps all that it needs on the stack, so a plan has limits.
 enum {
-  MAX_INSTRUCTIONS = 2048,
-  MAX_REGISTERS = 2048,
+  MAX_INSTRUCTIONS = 4096,
+  MAX_REGISTERS = 4096,
   MAX_PARAMETERS = 1024,
   MAX_BLOCK_BYTES = 32768,
   MAX_CALL_ARGUMENTS = 4,
@@ -52,8 +52,8 @@ enum {
   X(WRITE_FLOAT, 3, 3, 0)                                                                                       \
   X(WRITE_SIGNED, 3, 3, 0)                                                                                      \
   X(WRITE_UNSIGNED, 3, 3, 0)                                                                                    \
-  /* It gives the driver's status. */                                                                           \
-  X(LAUNCH, 0, 0, 1)
+  /* The index of a kernel, which is a constant. It gives the driver's status. */                               \
+  X(LAUNCH, 1, 1, 1)
 
 enum { ADDRESS, DEVICE, NBYTES, IS_CONTIGUOUS, RANK, LENGTHS, STRIDES = LENGTHS + MAX_AXES };
 enum { TENSOR_FIELDS = STRIDES + MAX_AXES };
@@ -71,8 +71,16 @@ typedef struct {
   enum { ANY, MUST_BE_TRUE, MUST_BE_FALSE } condition;  // On its result, if it has just one.
 } Instruction;
 
-// The block is the parameters, and then the sizes and the stream of a CUlaunchConfig.
+// For each kernel, the block has its parameters, and then the sizes and the stream of a CUlaunchConfig.
 enum { CONFIG_HEAD_BYTES = offsetof(CUlaunchConfig, attributes) };
+
+typedef struct {
+  LaunchKernelEx cuLaunchKernelEx;
+  void *function;
+  uint32_t config_at;                         // In the block.
+  uint32_t first_parameter, parameter_count;  // In the plan's list of offsets.
+  uint32_t attributes_at, attribute_bytes;    // In the plan's attributes.
+} Kernel;
 
 // It never changes, so any number of threads can run it. It points into the arguments of `make_function`.
 typedef struct {
@@ -81,8 +89,8 @@ typedef struct {
   const char *first_block;  // It has the values that are the same in every call.
   const uint32_t *parameter_offsets;
   const char *attributes;
-  size_t instruction_count, operand_count, block_bytes, parameter_count, attribute_count;
-  Driver driver;
+  const Kernel *kernels;
+  size_t instruction_count, operand_count, block_bytes, parameter_count, attribute_count, kernel_count;
   PyObject *fallback;
   // The registers begin with the constants. Then come the call's tuple, and its dict or None.
   size_t register_count, constant_count;
@@ -110,19 +118,32 @@ static const char *fault_in_instruction(const Plan *plan, size_t index) {
     int64_t size = number_of(plan->constants[size_at]);
     if (size < 0 || (size_t)size + target > plan->block_bytes) return "a value lies outside the block";
   }
+  if (step.opcode == LAUNCH) {
+    size_t index_at = plan->operands[step.first_operand];
+    bool is_an_index = index_at < plan->constant_count && is_integer(plan->constants[index_at]);
+    if (!is_an_index || (size_t)number_of(plan->constants[index_at]) >= plan->kernel_count) return "a kernel is missing";
+  }
   return NULL;
 }
 
+static const char *fault_in_kernel(const Plan *plan, const Kernel *kernel) {
+  if (!kernel->cuLaunchKernelEx) return "a function of the driver is missing";
+  if ((size_t)kernel->config_at + CONFIG_HEAD_BYTES > plan->block_bytes) return "a launch lies outside the block";
+  if ((size_t)kernel->first_parameter + kernel->parameter_count > plan->parameter_count) return "a parameter is missing";
+  size_t attributes_end = (size_t)kernel->attributes_at + kernel->attribute_bytes;
+  return attributes_end > plan->attribute_count * CU_LAUNCH_ATTRIBUTE_BYTES ? "an attribute is missing" : NULL;
+}
+
 static const char *fault_in_plan(const Plan *plan) {
-  const Driver *driver = &plan->driver;
   if (plan->register_count < plan->constant_count + 2) return "it has too few registers";
   if (plan->register_count > MAX_REGISTERS) return "it has too many registers";
   if (plan->instruction_count > MAX_INSTRUCTIONS) return "it has too many instructions";
-  if (plan->block_bytes < CONFIG_HEAD_BYTES || plan->block_bytes > MAX_BLOCK_BYTES || plan->block_bytes % 8) {
-    return "the block has a wrong size";
-  }
+  if (plan->block_bytes > MAX_BLOCK_BYTES || plan->block_bytes % 8) return "the block has a wrong size";
   if (plan->parameter_count > MAX_PARAMETERS) return "it has too many parameters";
-  if (!driver->cuLaunchKernelEx) return "a function of the driver is missing";
+  for (size_t index = 0; index < plan->kernel_count; index++) {
+    const char *fault = fault_in_kernel(plan, &plan->kernels[index]);
+    if (fault) return fault;
+  }
   for (size_t index = 0; index < plan->parameter_count; index++) {
     if (plan->parameter_offsets[index] >= plan->block_bytes) return "a parameter lies outside the block";
   }

@@ -1,6 +1,7 @@
 """NumPy arrays. Telling one imports nothing: a program that passes one has imported NumPy."""
 
 import sys
+from types import SimpleNamespace
 from typing import Any
 
 from ..model import dtypes
@@ -61,6 +62,17 @@ def view_of(array: Any) -> ArrayView:
         fields=fields_of(array.dtype),
         memory=array,
     )
+
+
+def array_at(
+    address: int, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...], owner: Any, is_read_only: bool = False
+) -> Any:
+    """Return an array over the memory of an owner, which it keeps alive. Strides are in bytes."""
+    import numpy
+
+    layout = {"shape": shape, "strides": strides, "typestr": f"|V{dtype.itemsize}"}
+    interface = {"version": 3, "data": (address, is_read_only), **layout}
+    return numpy.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype)
 
 
 def extent(array: Any) -> tuple[int, int]:

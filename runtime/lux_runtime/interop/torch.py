@@ -11,6 +11,7 @@ from typing import Any
 
 from ..model import dtypes
 from ..model.errors import ArgumentError, LaunchError
+from . import host
 from .view import ArrayView, FastReader, Location, Mismatch, Stream, held_values, on_an_amd_gpu, with_replaced
 
 # ruff: noqa: SLF001  (PyTorch has no public way to ask some things, or none that is quick)
@@ -223,20 +224,6 @@ def _is_on_a_device(value: Any) -> bool:
     return not is_on_host and bool(getattr(value, "shape", ()))
 
 
-class _HostMemory:
-    """What NumPy makes an array of. `Tensor.numpy` would run an op, and forbid resizing the storage for good."""
-
-    def __init__(self, tensor: Any) -> None:
-        self.tensor = tensor
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (tensor.data_ptr(), False),
-            "shape": tuple(tensor.shape),
-            "strides": tuple([stride * tensor.itemsize for stride in tensor.stride()]),
-            "typestr": f"|V{tensor.itemsize}",
-        }
-
-
 def as_numpy(tensor: Any) -> Any:
     """Return a NumPy array over the memory of a tensor on the CPU. Raises Mismatch."""
     import numpy
@@ -250,7 +237,9 @@ def as_numpy(tensor: Any) -> Any:
         raise Mismatch("a dtype that NumPy has", f"{name}, which it lacks{remedy}") from None
     if not tensor.nbytes:
         return numpy.empty(tuple(tensor.shape), dtype)
-    return numpy.asarray(_HostMemory(tensor)).view(dtype)
+    # `Tensor.numpy` would run an op, and forbid resizing the storage for good.
+    strides = tuple([stride * tensor.itemsize for stride in tensor.stride()])
+    return host.array_at(tensor.data_ptr(), dtype, tuple(tensor.shape), strides, owner=tensor)
 
 
 # What the dispatcher would do for a launch

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from math import prod
 from typing import Any
 
@@ -340,6 +340,11 @@ class FastReader:
         self.address_guard = address_guard  # The rest of the guard. It must evaluate `{address}` first, and once.
         self.exchange_api = exchange_api  # The capsule of DLPack's C exchange API, if the library has that.
         self.plain_classes = plain_classes  # Those that it may read. A subclass may have its own answers.
+
+
+def tuple_source(items: Iterable[str]) -> str:
+    """Return the source of a tuple, from that of its items."""
+    return f"({''.join(f'{item}, ' for item in items)})"
 
 
 def fields_of(dtype: Any) -> RecordFields | None:

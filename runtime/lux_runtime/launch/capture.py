@@ -43,8 +43,10 @@ def current() -> Any:
 
 
 def refuse(what: str, remedy: str = "do it before or after the block") -> None:
-    """Raise LaunchError inside a capture."""
-    if current() is not None:
+    """Raise LaunchError inside a capture. The trace of a function counts as one, and has its own words."""
+    if (open_capture := current()) is not None:
+        if hasattr(open_capture, "refuse"):
+            open_capture.refuse(what)
         raise LaunchError(f"lux.capture cannot keep {what}: {remedy}")
 
 

@@ -5,7 +5,7 @@ A first call loads this module, so what only structs and PyTorch need is importe
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from ..interop import host, resident
@@ -114,8 +114,14 @@ class AddressReader(ArgumentReader):
 # Checking a call
 
 
-def arranged(label: str, names: Sequence[str], args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
-    """Return all of a call's arguments, in order. `names` are the parameters', and `named` holds no launch option."""
+def arranged(
+    plan: LaunchPlan, args: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any], tuple[str, ...]]:
+    """Return all of a call's arguments in order, its options, and the names of the arguments that it gives by name."""
+    named = {name: value for name, value in keywords.items() if name not in OPTION_NAMES}
+    if not named:
+        return args, keywords, ()
+    label, names = plan.label, [slot.parameter.name for slot in plan.slots]
     for name in named:
         if name not in names:
             raise ArgumentError(
@@ -131,13 +137,19 @@ def arranged(label: str, names: Sequence[str], args: tuple[Any, ...], named: dic
         if options:
             message += f". {options[0]}= is a launch option, so give that argument and those before it by position"
         raise ArgumentError(message)
-    return (*args, *[named[name] for name in names[len(args) :]])
+    last_names = tuple(names[len(args) :])
+    given_options = {name: value for name, value in keywords.items() if name in OPTION_NAMES}
+    return (*args, *map(named.get, last_names)), given_options, last_names
 
 
-def check_call(plan: LaunchPlan, reader: ArgumentReader, args: tuple[Any, ...], given: dict[str, Any]) -> Launch:
+def check_count(plan: LaunchPlan, args: tuple[Any, ...]) -> None:
     if len(args) != len(plan.slots):
         listed = ", ".join(str(slot.parameter) for slot in plan.slots)
         raise ArgumentError(f"{plan.label}: needs {len(plan.slots)} arguments ({listed}); got {len(args)}")
+
+
+def check_call(plan: LaunchPlan, reader: ArgumentReader, args: tuple[Any, ...], given: dict[str, Any]) -> Launch:
+    check_count(plan, args)
     options = LaunchOptions(plan.label, given)
     if any(slot.members or host.is_array(unwrapped(value)) for slot, value in zip(plan.slots, args, strict=True)):
         _check_host_arrays(plan, args)

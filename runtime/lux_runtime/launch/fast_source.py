@@ -1,12 +1,18 @@
 """The conditions of a fast path, as Python source, and the constants that they name."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from __future__ import annotations
 
-from ..interop.view import ArrayView
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..interop import cuda_objects, host, resident
+from ..interop.view import ArrayView, FastReader
 from ..model.errors import debug
 from .checks import TESTS, Check
 from .plan import Slot
+
+if TYPE_CHECKING:
+    from .checked import Launch
 
 # By the names of ArrayView: an expression for each that can vary, and None for each that is as in the sample.
 Attributes = dict[str, str | None]
@@ -29,6 +35,16 @@ def first_made(writers: Iterable[Writer], make: Callable[[Writer], Made]) -> Mad
         except NoFastPath as reason:
             debug("no fast path from %s: %r", type(writer).__name__, reason)
     return None
+
+
+def fast_reader_of(array: Any) -> FastReader:
+    if host.is_array(array):
+        raise NoFastPath
+    library = resident if resident.place_of(array) else cuda_objects.reader_for(array)
+    reader: FastReader | None = library.fast_reader(array)
+    if reader is None:
+        raise NoFastPath
+    return reader
 
 
 class FastPathSource:
@@ -89,30 +105,53 @@ class FastPathSource:
             self.conditions.append(source.format(value=f"({value})", operand=self.constant(operand), **words))
 
 
-class LaunchWriter(FastPathSource):
-    """A backend's part of a fast path. Its caller says where the arguments come from. Methods raise NoFastPath."""
+class LaunchWriter:
+    """A backend's part of a fast path, for one launch. It is told where the arguments come from."""
+
+    def write_constant(self, slot: Slot, offset: int, value: Any) -> None:
+        """Put a value that is the same in every call into the parameter block."""
+        raise NotImplementedError
+
+    def write_number(self, expression: str, slot: Slot, offset: int, number: Any) -> None:
+        """Put a value there that has the class of `number` in every call."""
+        raise NotImplementedError
+
+    def write_array(self, array: ArraySource, slot: Slot, offset: int, argument: Any) -> None:
+        """Check an array that is like `argument`, and put it there."""
+        raise NotImplementedError
+
+    def write_sizes(self, sizes: dict[str, list[str]]) -> None:
+        """Check the integers of "threads", "grid", "block" and "shared", and put them into the launch."""
+        raise NotImplementedError
+
+
+class ArraySource:
+    """An array that no variable holds, as an expression for each of its numbers."""
+
+    def __init__(self, address: str, shape: list[str], strides: list[str], is_contiguous: str | None) -> None:
+        self.address = address
+        self.shape = shape
+        self.strides = strides  # In elements.
+        self.is_contiguous = is_contiguous  # None if that is as in the sample.
+
+
+class PathWriter(FastPathSource):
+    """A backend's writer of a whole fast path. Its methods, and those of its launches, raise NoFastPath."""
 
     def read_array(self, name: str, array: Any, view: ArrayView, is_new: bool = False) -> Attributes:
         """Require the variable `name` to hold an array like this one. One that was just made is sure to."""
         raise NotImplementedError
 
-    def write_argument(self, name: str, slot: Slot, offset: int, argument: Any) -> None:
-        """Check the variable `name`, which is like `argument`, and put it into the parameter block."""
+    def launch(self, program: Any, sample: Launch) -> LaunchWriter:
         raise NotImplementedError
 
-    def write_number(self, expression: str, slot: Slot, offset: int, number: Any) -> None:
-        """Put a value that no caller has given, and which is like `number`, into the parameter block."""
+    def write_stream(self, given: str | None) -> None:
+        """Choose the stream of all launches, once each array that is not new is read. `given` holds `stream=`."""
         raise NotImplementedError
 
-    def write_options(self, follows_environment: bool) -> None:
-        """Check the launch options, which are in variables of their names. Each array that is not new must be read."""
-        raise NotImplementedError
+    def op_function(self, actions: Sequence[str | LaunchWriter], result: str) -> Callable[..., Any]:
+        """Return a function of `args` and `keywords`, which gives NotImplemented for a call that it declines.
 
-    def op_function(
-        self, fallback: Callable[..., Any] | None, before: list[str], after: list[str], result: str
-    ) -> Callable[..., Any]:
-        """Return a function of `args` and `keywords`. What it declines goes to `fallback`, or gives NotImplemented.
-
-        `before` and `after` are expressions that are evaluated around the launch.
+        For any other it does the actions in order. Each is a launch, or an expression to evaluate.
         """
         raise NotImplementedError

@@ -9,7 +9,7 @@ import sys
 
 from ..model.errors import debug
 from . import OPTION_NAMES
-from .scope import untraced
+from .scope import current_trace, untraced
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -145,24 +145,28 @@ class Launcher:
         return program, launch
 
     def _check_arrays(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Program, Launch]:
-        named = {name: value for name, value in keywords.items() if name not in OPTION_NAMES}
-        if not named:
-            program = self._program_for(args, keywords)
-            return program, program.check(args, keywords)
         from .checked import arranged
 
-        options = {name: value for name, value in keywords.items() if name in OPTION_NAMES}
+        program = self._choose(args, keywords)
+        all_args, options, names = arranged(program.plan, args, keywords)
+        launch = program.check(all_args, options)
+        launch.names = names
+        return program, launch
+
+    def _choose(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Program:
+        named = {name: value for name, value in keywords.items() if name not in OPTION_NAMES}
+        if not named:
+            return self._program_for(args, keywords)
         # Only the program knows its parameters for sure. The likely ones are enough to choose it.
         likely_order = dict.fromkeys([*self._parameter_names(named)[len(args) :], *named])
         guessed = [named[name] for name in likely_order if name in named]
-        program = self._program_for((*args, *guessed), keywords)
-        names = [slot.parameter.name for slot in program.plan.slots]
-        launch = program.check(arranged(program.plan.label, names, args, named), options)
-        launch.names = tuple(names[len(args) :])
-        return program, launch
+        return self._program_for((*args, *guessed), keywords)
 
     @untraced
     def _checked_call(self, /, *args: Any, **keywords: Any) -> None:
+        if trace := current_trace():
+            trace.launch(self, args, keywords)
+            return
         program, launch = self._check(args, keywords)
         program.bind(launch)()
         self._learn(program, launch)
@@ -196,6 +200,8 @@ class Launcher:
             step = axpy.bind(2.0, x, y, out, n, threads=n)
             step()
         """
+        if trace := current_trace():
+            trace.refuse("a bound launch")
         program, launch = self._check(args, keywords)
         program.check_can_be_repeated(launch)
         return program.bind_for_reuse(launch)

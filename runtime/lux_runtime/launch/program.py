@@ -20,7 +20,7 @@ from .scope import untraced
 
 if TYPE_CHECKING:
     from .device_array import DeviceArray
-    from .fast_source import LaunchWriter
+    from .fast_source import PathWriter
 
 Call = Callable[..., None]
 
@@ -45,7 +45,7 @@ class Program:
         self.reader = reader
         # The backend's loaded object, or None once closed. It unloads with its last reference, so never mid-launch.
         self.code = code
-        self.op_plans: Any = None  # The ops that use it keep their plans here, so that those go when it does.
+        self.bound_contracts: Any = None  # Ops keep these here, so that they go when the program does.
         self.token = object()  # Stands for this program, without keeping it or its device alive.
 
     def open_code(self) -> Any:
@@ -136,7 +136,7 @@ class Program:
         """
         return None
 
-    def launch_writers(self, sample: Launch) -> Sequence[LaunchWriter]:
+    def path_writers(self) -> Sequence[PathWriter]:
         """List what an op can write its fast path with, best first, if the backend generates those."""
         return ()
 

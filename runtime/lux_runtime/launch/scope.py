@@ -31,6 +31,8 @@ _outer_scopes: ContextVar[tuple[Scope, ...]] = ContextVar("lux.outer", default=(
 # Equal scopes are one object, so that a fast path can test for its own with `is`.
 _interned = {_OUTERMOST: _OUTERMOST}
 current = _scope.get
+trace: ContextVar[Any] = ContextVar("lux.function", default=None)  # While the body of an op runs, its `Trace`.
+current_trace = trace.get
 
 _jax_lock = allocate_lock()
 _jax_contexts: list[Any] = []  # At most one. Making it empties JAX's caches, so that waits until options are set.

@@ -1,262 +1,291 @@
-"""An op's fast path: its contract as Python source, in front of the backend's own source for the launch.
+"""An op's fast path: a plan as Python source, around the backend's own source for each launch.
 
 Like a launch's, it only accepts. It declines all else, and the checked path has the messages. For `softmax.op(x)`
 on a PyTorch tensor, its conditions begin about like this:
 
     len(args) == 1 and not keywords and type(v2 := args[0]) is Tensor and is_float_tensor(v2) and ...
-    and len(v7 := v2.shape) == 2 and (v8 := v7[0]) and (v9 := v7[1]) and (grid := v8) and ...
+    and len(v7 := v2.shape) == 2 and not (v8 := v7[0]) == 0 and (v9 := v7[1]) <= 1024 and ...
     and (v20 := empty((v8, v9), (v9, 1), float32)) and ...
 """
 
+import operator
 from collections.abc import Callable
-from functools import partial
-from itertools import combinations
 from typing import Any
 
-from ..interop import cuda_objects
-from ..launch.checked import Launch
-from ..launch.fast_source import MAX_SMALL_INT, Attributes, LaunchWriter, NoFastPath, first_made
-from ..model.contract import NAMED_AXES, ArraySpec, Node
-from . import layouts
-from .run import Run
-from .tables.expressions import source_of
-from .tables.info import MULTIPROCESSORS
+from ..interop import host
+from ..interop.view import held_values, tuple_source, unwrapped
+from ..launch.fast_source import (
+    ArraySource,
+    Attributes,
+    LaunchWriter,
+    NoFastPath,
+    PathWriter,
+    first_made,
+)
+from ..launch.plan import Slot
+from ..launch.structs import parts_of
+from . import arithmetic, layouts
+from .arithmetic import as_tuple, source_of
+from .call import SYMBOLIC, Call, as_outputs
+from .dispatch import FastPath
+from .libraries import strides_source
+from .placeholders import Buffer, Placeholder
+from .plan import Copy, KernelLaunch, Run, Step
+from .spec import OpSpec
+from .symbols import Guard, Symbol
+from .trace import SIZE_OPTIONS
 
-FastPath = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+_MAX_STEPS = 512  # A longer plan would take too long to compile.
+# These cannot raise for integers, so a fast path leaves them out where nothing needs the result.
+_HARMLESS = (
+    *(operator.add, operator.sub, operator.mul, operator.neg, operator.getitem),
+    *(as_tuple, arithmetic.minimum, arithmetic.maximum, layouts.alignment_of),
+)
+_DIVISIONS = (operator.floordiv, operator.mod, arithmetic.ceil_div)
 
 
-def generate(run: Run, launch: Launch, fallback: FastPath | None) -> FastPath | None:
-    """Return a function for calls like `run`. It passes others to `fallback`, or else returns NotImplemented."""
-    writers = run.kernels.program.launch_writers(launch)
-    return first_made(writers, lambda source: _OpWriter(run, launch, source).function(fallback))
+def generate(op: OpSpec, run: Run) -> FastPath | None:
+    """Return a fast path for the calls that have the plan of `run`, and are spelled as its call is."""
+    is_on_another_stream = run.call.stream is not None and run.library.has_current_stream
+    if is_on_another_stream or len(run.plan.steps) > _MAX_STEPS:
+        return None
+    places = _places(op, run.call)
+    writers = next(iter(run.launches)).program.path_writers()
+    function = first_made(writers, lambda source: _PlanWriter(op, run, source).function(places))
+    return FastPath(function, run, places) if function else None
 
 
-class _OpWriter:
-    def __init__(self, sample: Run, launch: Launch, source: LaunchWriter) -> None:
+def _places(op: OpSpec, call: Call) -> dict[str, int | str]:
+    """Return the position or the keyword of each argument that a call gives, by its name."""
+    meanings = dict(op.interface[-1])
+    places: dict[str, int | str] = {name: index for index, name in enumerate(op.argument_names[: len(call.args)])}
+    return places | {meanings.get(keyword, keyword): keyword for keyword in call.keywords}
+
+
+class _PlanWriter:
+    def __init__(self, op: OpSpec, sample: Run, source: PathWriter) -> None:
+        self.op = op
         self.sample = sample
-        self.op = sample.op
-        self.plan = sample.values.plan
+        self.plan = sample.plan
+        self.call = sample.call
         self.library = sample.library
-        self.options = launch.options.given
         self.source = source
-        self.given: dict[str, str] = {}  # By name, the variable of each argument and of each output that is made.
-        self.names: dict[str, str] = {}  # By the name of an axis, a scalar or a value, its source.
-        self.stars: dict[str, list[str]] = {}  # The lengths that each stands for.
-        self.attributes: dict[str, Attributes] = {}  # By array.
-        self.shapes: dict[str, list[str]] = {}
-        # For an array that has free axes: whether it is contiguous, and else what `fitted_strides` gave.
-        self.strides: dict[str, tuple[str, str]] = {}
+        self.given: dict[str, str] = {}  # By name, the variable of each argument that is given.
+        self.reads: dict[tuple[Any, ...], str] = {}  # By a path, as `Call.read` takes it, its expression.
+        self.symbols: dict[int, str] = {}  # By key, the variable of each that has been worked out.
+        self.made: dict[Buffer, tuple[str, str]] = {}  # The variable of each new array, and that of its address.
+        self.made_as_views: set[Buffer] = set()  # Those that are made in the form in which they are returned.
 
-    def function(self, fallback: FastPath | None) -> FastPath:
-        source, contract, call = self.source, self.op.contract, self.sample.call
-        self.read_arguments()
-        specs = [self.op.specs[name] for name in call.arrays]
-        variables = [self.given[name] for name in call.arrays]
-        self.library.write_conditions(source, self.op, self.sample.kernels, call.arrays, variables)
-        for spec in specs:
-            self.read_array(spec)
-        self.read_axes(specs)
-        self.write_overlaps(specs)
-        self.write_contract()
-        if self.plan.narrow_size:
-            self.write_index_ranges()
-        source.write_options(follows_environment=False)
-        # Last, so that a call that is declined has most likely allocated nothing.
-        for spec in contract.outputs:
-            if spec.name not in call.arrays:
-                self.make_output(spec)
-        for path, name in self.plan.binding.arrays.items():
-            if name in self.sample.arrays:
-                slot, offset = self.plan.slots[path], self.plan.offsets[path]
-                source.write_argument(self.given[name], slot, offset, self.sample.arrays[name])
+    def function(self, places: dict[str, int | str]) -> Callable[..., Any]:
+        source, call = self.source, self.call
+        self.read_arguments(places)
+        for watch in self.plan.watches:
+            source.conditions += watch.conditions(source.constant)
+        for step in self.plan.symbols.steps:
+            if isinstance(step, Guard):
+                self.write_guard(step)
+            elif _may_raise(step):
+                self.number(step)
+        results = list(map(self.output, as_outputs(self.plan.result), as_outputs(self.sample.result)))
+        actions = list(map(self.action, self.plan.steps))
+        source.write_stream(None if self.sample.stream is None else self.given["stream"])
+        written = [self.given[name] for name in call.arrays if self.op.writes(name)]
+        actions += self.library.mark_written_source(source, written)
+        result = tuple_source(results) if isinstance(self.plan.result, tuple) else next(iter(results), "None")
+        return source.op_function(actions, result)
 
-        stream = f"{source.constant(cuda_objects.stream_handle)}(stream)" if "stream" in self.options else "0"
-        zeroed = [self.given[name] for name in self.plan.cleared]
-        before = [f"{source.constant(self.library.clear)}({variable}, {stream})" for variable in zeroed]
-        written = [self.given[spec.name] for spec in specs if spec.is_written]
-        after = self.library.finish_source(source, written) if written else []
-        result = ", ".join(self.given[name] for name in self.op.output_names) or "None"
-        return source.op_function(fallback, before, after, result)
+    # The call
 
-    def read_arguments(self) -> None:
-        source, call = self.source, self.sample.call
-        _, names, _, spellings = self.op.interface
+    def read_arguments(self, places: dict[str, int | str]) -> None:
+        source, call = self.source, self.call
         source.conditions.append(f"len(args) == {len(call.args)}")
         source.conditions.append(f"len(keywords) == {len(call.keywords)}" if call.keywords else "not keywords")
-        sources = {name: f"args[{position}]" for position, name in enumerate(names[: len(call.args)])}
-        sources |= {dict(spellings)[keyword]: f"keywords[{source.constant(keyword)}]" for keyword in call.keywords}
-        for name, expression in sources.items():
-            self.given[name] = source.variable(expression)
+        for name, place in places.items():
+            self.given[name] = source.variable(
+                f"{'args' if type(place) is int else 'keywords'}[{source.constant(place)}]"
+            )
             source.require_class(self.given[name], type(call.given[name]))
         if call.backend is not None:
             source.conditions.append(f"{self.given['backend']} == {source.constant(call.backend)}")
-        if call.stream is not None and self.library.has_current_stream:
-            raise NoFastPath
+        if not call.arrays.keys() <= places.keys():
+            raise NoFastPath  # A default is an array.
+        samples = {self.given[name]: array for name, array in call.arrays.items()}
+        self.library.write_conditions(source, samples, self.op.may_cast(call))
+        for name in call.arrays:
+            self.read_array(name)
         for name, scalar in call.scalars.items():
-            self.names[name] = self.read_scalar(name, scalar) if name in sources else source.constant(scalar)
+            if name in places:
+                self.read_scalar((name, "value"), self.given[name], call.given[name], scalar)
 
-    def read_scalar(self, name: str, scalar: Any) -> str:
-        source, variable, given = self.source, self.given[name], self.sample.call.given[name]
-        if isinstance(scalar, tuple):
-            source.conditions.append(f"tuple(map(type, {variable})) == {source.constant(tuple(map(type, scalar)))}")
-            return source.variable(f"tuple({variable})")
-        if type(given) is type(scalar):
-            return variable
-        if hasattr(given, "item") and not hasattr(given, "__len__"):  # One of NumPy's numbers.
-            return source.variable(f"{variable}.item()")
-        raise NoFastPath
+    def read_array(self, name: str) -> None:
+        source, view = self.source, self.call.views[name]
+        attributes: Attributes = source.read_array(self.given[name], self.call.arrays[name], view)
+        if attributes["device"] is not None:
+            source.conditions.append(f"{attributes['device']} == {source.constant(view.device)}")
+        for attribute in ("address", "is_contiguous"):
+            self.reads[name, attribute] = str(attributes[attribute])
+        for attribute in ("shape",) if view.is_contiguous else ("shape", "element_strides"):
+            for axis, number in enumerate(source.axes(attributes, attribute, view.rank)):
+                self.reads[name, attribute, axis] = number
 
-    def read_array(self, spec: ArraySpec) -> None:
-        source, name = self.source, spec.name
-        attributes = source.read_array(self.given[name], self.sample.call.arrays[name], self.sample.views[name])
-        if attributes["device"] is not None:  # It may fill nothing, and so have no check of a launch.
-            source.conditions.append(f"{attributes['device']} == {source.constant(self.sample.views[name].device)}")
-        self.shapes[name] = source.axes(attributes, "shape", self.sample.views[name].rank)
-        fits = str(attributes["is_contiguous"])
-        if self.op.free_axes[name]:
-            is_contiguous = source.variable(fits)
-            fitted_strides = source.constant(partial(layouts.fitted_strides, *self.op.stride_rule(spec)))
-            fitted = f"{fitted_strides}({attributes['shape']}, tuple({attributes['element_strides']}))"
-            fits = source.variable(f"({is_contiguous} or {fitted})")
-            if name not in self.sample.copied:
-                self.strides[name] = is_contiguous, fits
-        if name in self.sample.copied:
-            attributes = self.copy(spec, fits)
+    def read_scalar(self, path: tuple[Any, ...], variable: str, given: Any, scalar: Any) -> None:
+        """Read what is given, whose class is required already. `scalar` is its plain value in the sample."""
+        source = self.source
+        if type(scalar) is tuple:
+            source.conditions.append(f"len({variable}) == {len(scalar)}")
+            for index, item in enumerate(given):
+                item_variable = source.variable(f"{variable}[{index}]")
+                source.require_class(item_variable, type(item))
+                self.read_scalar((*path, index), item_variable, item, scalar[index])
+        elif type(scalar) not in SYMBOLIC:
+            if host.is_array(given):
+                raise NoFastPath
+            if given is not None:
+                source.conditions.append(f"{variable} == {source.constant(given)}")
+        elif type(given) is type(scalar):
+            self.reads[path] = variable
+        elif hasattr(given, "item") and not hasattr(given, "__len__"):  # One of NumPy's numbers.
+            self.reads[path] = f"{variable}.item()"
         else:
-            source.conditions.append(fits)
-        self.attributes[name] = attributes
-
-    def copy(self, spec: ArraySpec, fits: str) -> Attributes:
-        """Copy an input whose layout does not fit. A call that has an overlap to check gets no such fast path."""
-        if any(self.op.specs[name].is_written for name in self.sample.call.arrays):
             raise NoFastPath
-        source, copy = self.source, self.sample.arrays[spec.name]
-        source.conditions.append(f"not {fits}")
-        self.given[spec.name] = source.variable(f"{source.constant(self.library.copy)}({self.given[spec.name]})")
-        return source.read_array(self.given[spec.name], copy, self.library.view(copy), is_new=True)
 
-    def read_axes(self, specs: list[ArraySpec]) -> None:
-        """Take each axis from the first input that has it. Then require every array to agree with its shape."""
-        source, defining = self.source, set()
-        for spec in specs:
-            groups = layouts.grouped(self.shapes[spec.name], spec.star, len(spec.axes))
-            for index, (axis, lengths) in enumerate(zip(spec.axes, groups, strict=True)):
-                is_new = axis[0] in NAMED_AXES and axis[1] not in self.names
-                if is_new and spec in self.op.contract.inputs:
-                    variables = self.stars[axis[1]] = [source.variable(length) for length in lengths]
-                    self.names[axis[1]] = " * ".join(variables) or "1"
-                    defining.add((spec.name, index))
-        for name in self.op.contract.axis_names():  # Only inputs that are None have these.
-            self.names.setdefault(name, "0")
-            self.stars.setdefault(name, ["0"])
-        for spec in specs:
-            groups = layouts.grouped(self.shapes[spec.name], spec.star, len(spec.axes))
-            for index, (axis, lengths) in enumerate(zip(spec.axes, groups, strict=True)):
-                if (spec.name, index) not in defining:
-                    pairs = zip(lengths, self.lengths(axis), strict=True)
-                    source.conditions += [f"{length} == {wanted}" for length, wanted in pairs]
+    # Symbols
 
-    def lengths(self, axis: Node) -> list[str]:
-        return self.stars[axis[1]] if axis[0] == "star" else [self.expression(axis)]
+    def number(self, value: Any) -> str:
+        """Return the variable of a symbol, or the source of a constant."""
+        if type(value) is not Symbol:
+            constant = self.source.constant(value)
+            return f"({constant})" if constant.startswith("-") else constant
+        if value.key not in self.symbols:
+            if value.function is None and value.operands not in self.reads:  # It is a default.
+                return self.number(self.call.read(*value.operands))
+            self.symbols[value.key] = self.source.variable(self.expression(value))
+        return self.symbols[value.key]
 
-    def expression(self, tree: Node) -> str:
-        return source_of(tree, self.leaf, self.source.constant)
+    def expression(self, symbol: Symbol) -> str:
+        if symbol.function is None:
+            return self.reads.get(symbol.operands) or self.number(symbol)
+        return source_of(symbol.function, list(map(self.number, symbol.operands)), self.source.constant)
 
-    def leaf(self, leaf: Node) -> str:
-        kind, name = leaf[:2]
-        if kind in NAMED_AXES:
-            return self.named(name)
-        spec = self.op.specs[name]
-        is_none = spec.is_optional and name not in self.sample.arrays
-        if kind == "stride" and not is_none:
-            return self.stride(spec, leaf[2])
-        if kind == "alignment" and name in self.sample.call.arrays and name not in self.sample.copied:
-            return f"{self.source.constant(layouts.alignment_of)}({self.attributes[name]['address']})"
-        return self.source.constant(self.sample.values.of(leaf, name))  # It is the same for all calls of this kind.
+    def write_guard(self, guard: Guard) -> None:
+        value = self.symbols.get(guard.symbol.key) or self.expression(guard.symbol)
+        if type(guard.value) is bool:
+            self.source.conditions.append(value if guard.value else f"not {value}")
+        else:
+            self.source.conditions.append(f"{value} == {self.number(guard.value)}")
 
-    def stride(self, spec: ArraySpec, index: int) -> str:
-        later_axes = spec.axes[index % len(spec.axes) + 1 :]
-        if_contiguous = " * ".join(length for axis in later_axes for length in self.lengths(axis)) or "1"
-        if spec.name not in self.strides:
-            return if_contiguous
-        is_contiguous, fitted = self.strides[spec.name]
-        return f"{if_contiguous} if {is_contiguous} else {fitted}[{index}]"
+    # Arrays
 
-    def named(self, name: str) -> str:
-        if name in self.names:
-            return self.names[name]
-        if name == MULTIPROCESSORS and name in self.op.kernel_names:  # A green context has fewer.
-            count = self.source.constant(self.sample.kernels.program.device.multiprocessors)
-            self.names[name] = self.source.variable(f"{count}()")
-            return self.names[name]
-        if name not in self.op.values:
-            return self.source.constant(self.sample.values.of_name(name))
-        # If it fails here, though no branch needs it, the call is declined.
-        self.names[name] = self.source.variable(self.expression(self.op.values[name].tree))
-        return self.names[name]
+    def allocate(self, form: Placeholder, sample: Any) -> None:
+        """Make a buffer, as an array that has each of its bytes."""
+        source, strides = self.source, form.own_strides and list(map(self.number, form.own_strides))
+        empty = self.library.empty_source(source, list(map(self.number, form.shape)), strides or None, str(form.dtype))
+        variable = source.variable(empty)
+        attributes = source.read_array(variable, sample, self.library.view(sample), is_new=True)
+        self.made[form.buffer] = variable, str(attributes["address"])
+        if form.is_a_view:
+            self.made_as_views.add(form.buffer)
 
-    def write_overlaps(self, specs: list[ArraySpec]) -> None:
-        for first, second in combinations(specs, 2):
-            if not (first.is_written or second.is_written):
-                continue
-            one, other = self.attributes[first.name], self.attributes[second.name]
-            if first.name in self.strides or second.name in self.strides:
-                both = [self.described(spec.name) for spec in (first, second)]
-                distance = f"{other['address']} - {one['address']}"
-                condition = f"not {self.source.constant(layouts.may_overlap)}({distance}, {', '.join(both)})"
-            else:
-                is_before = f"{one['address']} + {one['nbytes']} <= {other['address']}"
-                condition = f"({is_before} or {other['address']} + {other['nbytes']} <= {one['address']})"
-            self.source.conditions.append(condition)
+    def output(self, array: Placeholder | None, sample: Any) -> str:
+        if array is None:
+            return "None"
+        if array.buffer.name:
+            return self.given[array.buffer.name]
+        self.allocate(array, sample)
+        return self.made[array.buffer][0]
 
-    def described(self, name: str) -> str:
-        attributes = self.attributes[name]
-        return f"({attributes['shape']}, tuple({attributes['element_strides']}), {self.sample.views[name].itemsize})"
+    def base(self, buffer: Buffer) -> tuple[str, str]:
+        """Return the variable of an array that a buffer lies in, and the buffer's offset in that."""
+        if buffer.name:
+            return self.given[buffer.name], "0"
+        if home := self.plan.homes.get(buffer):
+            return self.base(home.buffer)[0], self.number(home.byte_offset)
+        if buffer not in self.made:
+            self.allocate(Placeholder(self.plan.symbols, buffer), self.sample.base(buffer))
+        return self.made[buffer][0], "0"
 
-    def write_contract(self) -> None:
-        source, values = self.source, self.sample.values
-        for condition in (*self.op.early_conditions, *self.plan.conditions):
-            source.conditions.append(self.expression(condition.tree))
-        for name, value in values.params.items():
-            variable = source.variable(self.named(name))
-            source.require_class(variable, type(value))
-            source.conditions.append(f"{variable} == {source.constant(value)}")
-        # A call that writes nothing launches nothing. It is left to the checked path.
-        written = [spec for spec in self.op.contract.arrays if spec.is_written and spec.name in self.sample.arrays]
-        with_elements = next(spec for spec in written if 0 not in values.shape(spec))
-        source.conditions += [length for axis in with_elements.axes for length in self.lengths(axis)]
-        for path, name in self.plan.numbers.items():
-            slot, offset = self.plan.slots[path], self.plan.offsets[path]
-            source.write_number(f"({self.named(name)})", slot, offset, values.of_name(name))
-        options = {name: self.expression(expression.tree) for name, expression in self.plan.options.items()}
-        if "stream" in self.options:
-            options["stream"] = self.given["stream"]
-        source.conditions += [f"({name} := {option}) is not None" for name, option in options.items()]
+    def address(self, array: Placeholder) -> str:
+        buffer = array.buffer
+        if buffer in self.plan.homes:
+            start = self.address(self.plan.homes[buffer])
+        else:
+            self.base(buffer)
+            start = self.reads[buffer.name, "address"] if buffer.name else self.made[buffer][1]
+        offset = self.number(array.byte_offset)
+        return start if offset == "0" else self.source.variable(f"{start} + {offset}")
 
-    def write_index_ranges(self) -> None:
-        """Leave large arrays to the checked path."""
-        spans = []
-        for spec in self.op.contract.arrays:
-            if spec.name in self.sample.arrays:
-                lengths = [" * ".join(self.lengths(axis)) or "1" for axis in spec.axes]
-                spans.append(" * ".join(lengths) or "1")
-                if spec.name in self.strides:
-                    is_contiguous, fitted = self.strides[spec.name]
-                    strides = [f"{fitted}[{axis}]" for axis in range(len(lengths))]
-                    if spec.is_written:  # Only such an array may have a negative stride.
-                        strides = [f"({stride} if {stride} > 0 else 0 - {stride})" for stride in strides]
-                    reaches = [f"({length} - 1) * {stride}" for length, stride in zip(lengths, strides, strict=True)]
-                    spans.append(f"(0 if {is_contiguous} else 1 + {' + '.join(reaches)})")
-        self.source.conditions += [f"{span} <= {MAX_SMALL_INT}" for span in dict.fromkeys(spans)]
+    def array_source(self, array: Placeholder) -> ArraySource:
+        shape = list(map(self.number, array.shape))
+        if array.is_a_view:  # An empty one has no address.
+            self.source.conditions += shape
+        if not array.own_strides:
+            return ArraySource(self.address(array), shape, strides_source(shape), is_contiguous=None)
+        strides = list(map(self.number, array.own_strides))
+        test = f"{self.source.constant(layouts.is_contiguous)}({tuple_source(shape)}, {tuple_source(strides)})"
+        return ArraySource(self.address(array), shape, strides, test if array.is_a_view else None)
 
-    def make_output(self, spec: ArraySpec) -> None:
-        source, array, lengths = self.source, self.sample.arrays[spec.name], []
-        for axis in spec.axes:
-            if axis[0] == "star" or (axis[0] == "name" and axis[1] in self.stars):
-                lengths += self.lengths(axis)
-            else:
-                lengths.append(source.variable(self.expression(axis)))
-                source.require_class(lengths[-1], int)
-                source.conditions.append(f"{lengths[-1]} >= 0")
-        self.given[spec.name] = source.variable(self.library.empty_source(source, lengths, self.plan.dtypes[spec.name]))
-        source.read_array(self.given[spec.name], array, self.library.view(array), is_new=True)
+    def array(self, array: Placeholder) -> str:
+        """Return the variable of an array of the call's library."""
+        base, offset = self.base(array.buffer)
+        if not (array.is_a_view or array.buffer in self.made_as_views or array.buffer in self.plan.homes):
+            return base
+        constant = self.source.constant
+        start = f"({constant(str(array.dtype))}, {offset} + {self.number(array.byte_offset)})"
+        shape = tuple_source(list(map(self.number, array.shape)))
+        strides = tuple_source(list(map(self.number, array.own_strides))) if array.own_strides else "None"
+        return self.source.variable(f"{constant(self.library.part)}({base}, {start}, {shape}, {strides})")
+
+    # Steps
+
+    def action(self, step: Step) -> str | LaunchWriter:
+        if isinstance(step, KernelLaunch):
+            return self.launch(step)
+        stream = "None" if self.sample.stream is None else self.given["stream"]
+        if isinstance(step, Copy):
+            arrays = f"{self.array(step.target)}, {self.array(step.source)}"
+            return f"{self.source.constant(self.library.copy)}({arrays}, {stream})"
+        return f"{self.source.constant(self.library.clear)}({self.array(step.target)}, {stream})"
+
+    def launch(self, step: KernelLaunch) -> LaunchWriter:
+        sample = self.sample.launches[step]
+        writer = self.source.launch(step.program, sample)
+        for slot, value, argument in zip(step.plan.slots, step.args, sample.args, strict=True):
+            self.write_argument(writer, slot, slot.offset, value, argument)
+        sizes = {}
+        for name in SIZE_OPTIONS:
+            if step.options.get(name) is not None:
+                items = held_values(step.options[name])
+                sizes[name] = [self.number(item if type(item) is Symbol else int(item)) for item in items]
+        writer.write_sizes(sizes)
+        return writer
+
+    def write_argument(self, writer: LaunchWriter, slot: Slot, offset: int, value: Any, sample: Any) -> None:
+        """Write an argument, or a part of one. `sample` is the same with real numbers and arrays."""
+        array = unwrapped(value)
+        if type(array) is Placeholder:
+            writer.write_array(self.array_source(array), slot, offset, sample)
+        elif slot.has_parts and (parts := parts_of(slot, value)) is not None:
+            for part, sample_part in zip(parts, parts_of(slot, sample) or (), strict=True):
+                self.write_argument(writer, part.slot, offset + part.offset, part.value, sample_part.value)
+        elif any(type(item) is Symbol for item in held_values(value)):
+            writer.write_number(self.numbers(value), slot, offset, sample)
+        else:
+            writer.write_constant(slot, offset, value)
+
+    def numbers(self, value: Any) -> str:
+        """Return the source of a number, or of a vector of them, in the class that the sample has."""
+        if not isinstance(value, (tuple, list)):
+            return self.number(value)
+        items = tuple_source(list(map(self.numbers, value)))
+        return items if type(value) is tuple else f"list({items})"
+
+
+def _may_raise(symbol: Symbol) -> bool:
+    if symbol.function in _DIVISIONS:
+        return type(symbol.operands[1]) is Symbol
+    return symbol.function is not None and symbol.function not in _HARMLESS and not _is_a_condition(symbol)
+
+
+def _is_a_condition(symbol: Symbol) -> bool:
+    """Tell whether a guard works the symbol out anyway."""
+    return symbol.key in symbol.symbols.fixed and type(symbol.symbols.fixed[symbol.key]) is bool

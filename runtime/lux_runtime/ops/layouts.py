@@ -6,33 +6,28 @@ from itertools import pairwise
 from math import prod
 from typing import Any, TypeVar
 
+from .arithmetic import is_concrete
+
 T = TypeVar("T")
 Ints = tuple[int, ...]
 Steps = list[tuple[int, int]]  # The length and the stride of each axis along which an index can move.
+# Of a contract's shape: the index of its `*name`, the number of its axes, and those that may have any stride.
+StrideRule = tuple[int | None, int, frozenset[int]]
 
+LARGE = 2**31  # An array of this many elements cannot be indexed with an `int`.
+MAX_ELEMENTS = 2**58  # No memory could hold more.
 MAX_ALIGNMENT = 256  # That of newly allocated memory on a GPU.
-_MAX_REMEMBERED = 1024  # A fast path calls the two cached functions here.
-_SYMBOLS: dict[str, type] = {"SymBool": bool, "SymInt": int, "SymFloat": float}  # PyTorch's classes.
+_MAX_REMEMBERED = 1024  # A fast path calls the cached functions here.
 
 
 class ArrayLayout:
-    """What a contract can read of an array."""
+    """What a contract can read of an array, or a tracer must know of an output."""
 
     def __init__(self, dtype: str, shape: Ints, strides: Ints | None = None, alignment: int = MAX_ALIGNMENT) -> None:
         self.dtype = dtype
         self.shape = shape
-        self.strides = strides  # In elements, for each axis of the contract. None stands for a contiguous array's.
+        self.strides = strides  # In elements. A contract has one for a `*name`. None stands for a contiguous array's.
         self.alignment = alignment
-
-
-def is_concrete(*numbers: Any) -> bool:
-    """Tell whether none is a tracer's symbol. To compare a symbol would tie the graph to its present value."""
-    return not any(type(number).__name__ in _SYMBOLS for number in numbers)
-
-
-def made_concrete(value: Any) -> Any:
-    """Return the present value of a symbol. The tracer then guards its graph with that."""
-    return value if is_concrete(value) else _SYMBOLS[type(value).__name__](value)
 
 
 def differ(first: Sequence[Any], second: Sequence[Any]) -> bool:
@@ -60,6 +55,24 @@ def contiguous_strides(lengths: Sequence[int]) -> Ints:
     return tuple([prod(lengths[axis + 1 :]) for axis in range(len(lengths))])
 
 
+@lru_cache(_MAX_REMEMBERED)
+def is_contiguous(shape: Ints, strides: Ints) -> bool:
+    pairs = zip(shape, strides, contiguous_strides(shape), strict=True)
+    return 0 in shape or all(length == 1 or stride == expected for length, stride, expected in pairs)
+
+
+@lru_cache(_MAX_REMEMBERED)
+def axis_order(shape: Ints, strides: Ints) -> Ints:
+    """Return the axes from the one with the largest stride. An array that repeats elements keeps its own order."""
+    order = list(range(len(shape)))
+    moving = [axis for axis in order if shape[axis] > 1]
+    if all(strides[axis] for axis in moving):
+        for place, axis in zip(moving, sorted(moving, key=lambda axis: -abs(strides[axis])), strict=True):
+            order[place] = axis
+    return tuple(order)
+
+
+@lru_cache(_MAX_REMEMBERED)
 def span(lengths: Ints, strides: Ints | None) -> int:
     """Return how many elements an array has, or how many lie between its first and its last, if those are more."""
     if strides is None or 0 in lengths:
@@ -77,22 +90,16 @@ def _reach(steps: Steps, row: int | None = None) -> int:
 
 
 @lru_cache(_MAX_REMEMBERED)
-def fitted_strides(
-    star: int | None, count: int, free_axes: frozenset[int], is_written: bool, shape: Ints, strides: Ints
-) -> Ints | None:
+def fitted_strides(rule: StrideRule, shape: Ints, strides: Ints) -> Ints | None:
     """Return the stride of each axis of the contract, or None if the array does not fit. All are in elements.
 
     A kernel that is not told a stride works it out: from the lengths of the later axes, or from the next stride.
     We cannot know which, so the array fits only where the two agree.
     """
+    star, count, free_axes = rule
     lengths = grouped(shape, star, count)
     if 0 in shape:
         return contiguous_strides(list(map(prod, lengths)))
-    all_steps = _steps(shape, strides)
-    if is_written and _overlaps_itself(all_steps):
-        return None
-    if not is_written and any(stride < 0 for _, stride in all_steps):
-        return None
     fitted, from_lengths, from_next_stride = [], 1, 1
     for axis, group_strides in reversed(list(enumerate(grouped(strides, star, count)))):
         steps = _steps(lengths[axis], group_strides)
@@ -107,9 +114,15 @@ def fitted_strides(
     return tuple(reversed(fitted))
 
 
-def _overlaps_itself(steps: Steps) -> bool:
+@lru_cache(_MAX_REMEMBERED)
+def has_a_negative_stride(shape: Ints, strides: Ints) -> bool:
+    return any(stride < 0 for _, stride in _steps(shape, strides))
+
+
+@lru_cache(_MAX_REMEMBERED)
+def overlaps_itself(shape: Ints, strides: Ints) -> bool:
     reach = 1
-    for length, stride in sorted(steps, key=lambda step: abs(step[1])):
+    for length, stride in sorted(_steps(shape, strides), key=lambda step: abs(step[1])):
         if abs(stride) < reach:
             return True
         reach += (length - 1) * abs(stride)

@@ -1,28 +1,29 @@
-"""What an op needs of an array library: to read, make, copy and clear its arrays. A call has one library."""
+"""What an op needs of an array library: to read, make, view, copy and clear its arrays. A call has one library."""
 
 from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
-from ..backends import BACKENDS, devices
+from ..backends import devices
 from ..backends.device import Device
 from ..interop import cuda_objects, host, resident
-from ..interop.view import ArrayView, describe
+from ..interop.view import ArrayView, describe, tuple_source
 from ..launch.array_types import array_type
-from ..launch.device_array import copy_of, new_array
+from ..launch.device_array import BorrowedArray, new_array
 from ..model import dtypes
 from ..model.errors import ArgumentError, BackendUnavailable
-from .layouts import Ints
-from .tables.info import OpInfo
-from .tables.kernels import KernelsOn
+from .layouts import Ints, contiguous_strides
 
 if TYPE_CHECKING:
     from ..launch.fast_source import FastPathSource
 
+Start = tuple[str, int]  # The dtype of a view, and its offset in bytes from the first element of its base.
+
+_NO_MEMORY = 1 << 40  # An aligned address, for an array that is checked and never used.
 # PyTorch 2.5 lets Inductor transpose an input that is written. JAX 0.8.1 lacks what `shard_map` needs.
 _OLDEST = {"torch": "2.6", "jax": "0.8.2"}
 
@@ -40,10 +41,15 @@ def _numbers(version: str) -> list[int]:
 
 
 class ArrayLibrary:
-    """The arrays of one library on one device."""
+    """The arrays of one library on one device. A `stream` is what the call gave, or None."""
 
     device: Device | None = None  # None for host arrays.
     has_current_stream = False  # Then `stream=` makes that stream current. Otherwise it goes to the launch.
+    has_strides = True  # Whether an op can return an array that is not contiguous.
+
+    def for_tracing(self) -> ArrayLibrary:
+        """Return the library for a trace, whose arrays are only checked."""
+        return self
 
     def owns(self, value: Any) -> bool:
         raise NotImplementedError
@@ -62,56 +68,64 @@ class ArrayLibrary:
     def empty(self, shape: Ints, dtype: str) -> Any:
         raise NotImplementedError
 
-    def copy(self, array: Any) -> Any:
-        """Return a contiguous copy, in new memory."""
+    def part(self, base: Any, start: Start, shape: Ints, strides: Ints | None) -> Any:
+        """Return a view of an array's memory. Strides are in elements, and None stands for a contiguous array's."""
         raise NotImplementedError
 
-    def clear(self, array: Any, stream: int = 0) -> None:
-        """Fill with zeros what `argument` has made of an array."""
-        raise NotImplementedError
+    def copy(self, target: Any, source: Any, stream: Any = None) -> None:
+        target[...] = source
+
+    def clear(self, array: Any, stream: Any = None) -> None:
+        array[...] = 0
 
     def check_can_allocate(self, label: str, stream: Any) -> None:
-        """Raise if no array may be made now. `stream` is the launch's, or None."""
+        """Raise if no array may be made now."""
 
-    def check_can_be_captured(self, label: str, copied: Collection[str]) -> None:
-        """Raise if `lux.capture` cannot keep a call that copies these inputs."""
+    def check_can_be_captured(self, label: str, copied: str | None) -> None:
+        """Raise if `lux.capture` cannot keep a step. `copied` names the array that it copies, if any."""
         if self.device is None:
             raise ArgumentError(f"{label}: lux.capture cannot keep a call on host arrays; see lux.to_device")
         if copied:
-            name = min(copied)
-            raise ArgumentError(f"{label}: lux.capture cannot keep the copy of {name} that its layout or address needs")
+            raise ArgumentError(
+                f"{label}: lux.capture cannot keep the copy of {copied} that its layout or address needs"
+            )
 
     def using(self, stream: Any) -> AbstractContextManager[Any]:
         return nullcontext()
 
-    def argument(self, array: Any, lengths: Ints, is_written: bool) -> Any:
-        """Return what the launch is given for an array. `lengths` are those of its axes in the contract."""
+    def argument(self, array: Any, is_writable: bool) -> Any:
+        """Return what a launch is given for an array."""
         return array
 
-    def finish(self, array: Any, argument: Any) -> None:
-        """Bring one of the caller's arrays up to date, once the launch has written its `argument`."""
+    def mark_written(self, array: Any) -> None:
+        """Tell the library that one of the caller's arrays has changed."""
 
-    def write_conditions(
-        self, source: FastPathSource, op: OpInfo, kernels: KernelsOn, samples: Mapping[str, Any], variables: list[str]
-    ) -> None:
-        """Add the library's own conditions to a fast path, whose `variables` hold arrays like `samples`."""
+    # The same in a fast path, as source
 
-    def empty_source(self, source: FastPathSource, lengths: list[str], dtype: str) -> str:
-        """Return a fast path's expression for `empty`."""
-        return f"{source.constant(self.empty)}({tuple_source(lengths)}, {source.constant(dtype)})"
+    def write_conditions(self, source: FastPathSource, samples: Mapping[str, Any], may_cast: bool) -> None:
+        """Add the library's own conditions. `samples` has an array for each variable that holds one."""
 
-    def finish_source(self, source: FastPathSource, variables: list[str]) -> list[str]:
-        """Return a fast path's lines for `finish`."""
+    def empty_source(self, source: FastPathSource, lengths: list[str], strides: list[str] | None, dtype: str) -> str:
+        shape = tuple_source(lengths)
+        made = f"{source.constant(self.empty)}({shape}, {source.constant(dtype)})"
+        if strides is None:
+            return made
+        return f"{source.constant(self.part)}({made}, {source.constant((dtype, 0))}, {shape}, {tuple_source(strides)})"
+
+    def mark_written_source(self, source: FastPathSource, variables: list[str]) -> list[str]:
         return []
 
 
-def tuple_source(items: list[str]) -> str:
-    return f"({''.join(f'{item}, ' for item in items)})"
+def strides_source(lengths: list[str]) -> list[str]:
+    """Return the strides of a contiguous array."""
+    return [" * ".join(lengths[axis + 1 :]) or "1" for axis in range(len(lengths))]
+
+
+def _byte_strides(dtype: str, shape: Ints, strides: Ints | None) -> Ints:
+    return tuple([stride * dtypes.SIZES[dtype] for stride in strides or contiguous_strides(shape)])
 
 
 class NumpyArrays(ArrayLibrary):
-    """NumPy's arrays. A GPU gets copies of them anyway, so a kernel and a reference always see them contiguous."""
-
     def owns(self, value: Any) -> bool:
         return host.is_array(value)
 
@@ -123,24 +137,24 @@ class NumpyArrays(ArrayLibrary):
 
         return numpy.empty(shape, dtypes.to_numpy(dtype))
 
-    def copy(self, array: Any) -> Any:
-        return array  # `argument` copies it.
+    def part(self, base: Any, start: Start, shape: Ints, strides: Ints | None) -> Any:
+        dtype, offset = start
+        if 0 in shape:
+            return self.empty(shape, dtype)
+        address, is_read_only = base.__array_interface__["data"]
+        layout = shape, _byte_strides(dtype, shape, strides)
+        return host.array_at(address + offset, dtypes.to_numpy(dtype), *layout, base, is_read_only)
 
-    def clear(self, array: Any, stream: int = 0) -> None:
-        array[...] = 0
-
-    def argument(self, array: Any, lengths: Ints, is_written: bool) -> Any:
-        argument = sys.modules["numpy"].ascontiguousarray(array).reshape(lengths)
-        argument.flags.writeable = is_written  # So an input is not copied back, nor changed by a reference.
+    def argument(self, array: Any, is_writable: bool) -> Any:
+        argument = array.view(sys.modules["numpy"].ndarray)
+        if not is_writable:  # So that a reference cannot change it.
+            argument.flags.writeable = False
         return argument
-
-    def finish(self, array: Any, argument: Any) -> None:
-        if not array.flags.c_contiguous:
-            array[...] = argument.reshape(array.shape)
 
 
 class DeviceArrays(ArrayLibrary):
     device: Device
+    has_strides = False
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -156,33 +170,45 @@ class DeviceArrays(ArrayLibrary):
     def empty(self, shape: Ints, dtype: str) -> Any:
         return new_array(self.device, array_type(shape, dtype))
 
-    def copy(self, array: Any) -> Any:
-        return copy_of(self.device, array)
+    def part(self, base: Any, start: Start, shape: Ints, strides: Ints | None) -> Any:
+        from ..backends.strided import strided_view
 
-    def clear(self, array: Any, stream: int = 0) -> None:
+        return strided_view(base, *start, shape, strides or contiguous_strides(shape))
+
+    def copy(self, target: Any, source: Any, stream: Any = None) -> None:
+        from ..backends.strided import copy_into
+
+        copy_into(self.device, target, source, _handle(stream))
+
+    def clear(self, array: Any, stream: Any = None) -> None:
         if array.nbytes:
-            self.device.clear(self.view(array), stream)
-
-    def argument(self, array: Any, lengths: Ints, is_written: bool) -> Any:
-        # A reference sees the shape, and gets one axis for a `*name`.
-        return array.reshape(lengths) if BACKENDS[self.device.backend].runs_reference else array
+            self.device.clear(self.view(array), _handle(stream))
 
     def check_can_allocate(self, label: str, stream: Any) -> None:
-        if self.device.is_in_a_graph_capture(None if stream is None else cuda_objects.stream_handle(stream)):
+        if self.device.is_in_a_graph_capture(None if stream is None else _handle(stream)):
             raise ArgumentError(
                 f"{label}: its stream is being captured into a graph, which could not keep a new device array alive. "
                 "Give each output, or use lux.capture"
             )
 
-    def check_can_be_captured(self, label: str, copied: Collection[str]) -> None:
-        """Accept any call, since the copies of device arrays are commands too."""
+    def check_can_be_captured(self, label: str, copied: str | None) -> None:
+        """Accept any step, since the copies of device arrays are commands too."""
+
+
+def _handle(stream: Any) -> int:
+    return 0 if stream is None else cuda_objects.stream_handle(stream)
 
 
 class BorrowedArrays(DeviceArrays):
-    """Device arrays over XLA's buffers."""
+    """Device arrays over XLA's buffers. XLA has the device's memory, so a trace must not allocate any."""
 
-    def copy(self, array: Any) -> Any:
-        return array  # It is contiguous. If it is not aligned, the launch says so.
+    def for_tracing(self) -> ArrayLibrary:
+        return _ArraysWithNoMemory(self.device)
+
+
+class _ArraysWithNoMemory(DeviceArrays):
+    def empty(self, shape: Ints, dtype: str) -> Any:
+        return BorrowedArray(self.device, _NO_MEMORY, array_type(shape, dtype))
 
 
 class CupyArrays(ArrayLibrary):
@@ -205,11 +231,19 @@ class CupyArrays(ArrayLibrary):
         with self._cupy.cuda.Device(self._ordinal):
             return self._cupy.empty(shape, dtypes.to_numpy(dtype))
 
-    def copy(self, array: Any) -> Any:
-        with self._cupy.cuda.Device(self._ordinal):
-            return array.copy(order="C")
+    def part(self, base: Any, start: Start, shape: Ints, strides: Ints | None) -> Any:
+        dtype, offset = start
+        if 0 in shape:
+            return self.empty(shape, dtype)
+        return self._cupy.ndarray(
+            shape, dtypes.to_numpy(dtype), base.data + offset, _byte_strides(dtype, shape, strides)
+        )
 
-    def clear(self, array: Any, stream: int = 0) -> None:
+    def copy(self, target: Any, source: Any, stream: Any = None) -> None:
+        with self._cupy.cuda.Device(self._ordinal):
+            target[...] = source
+
+    def clear(self, array: Any, stream: Any = None) -> None:
         with self._cupy.cuda.Device(self._ordinal):
             array.fill(0)
 

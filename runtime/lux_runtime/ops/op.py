@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from ..model.variants import Variant
     from ..package.registry import EmbeddedKernel
     from ..package.stored import StoredFamily
-    from .fast_path import FastPath
-    from .runner import Runner
+    from .call import FastCall
+    from .definition import Definition
 
 # ruff: noqa: SLF001  (they are this module's own classes, and an attribute would be a public name for good)
 
@@ -42,8 +42,15 @@ def _op_with(key: str) -> Op:
     return found
 
 
-def _runner_with(key: str) -> Runner:
-    return _op_with(key)._runner()
+def _definition_with(key: str) -> Definition:
+    return definition_of(_op_with(key))
+
+
+def definition_of(op: Op) -> Definition:
+    if op._definition is None:
+        definition = op._definition = op._define()
+        definition.on_fast_path = op._set_fast_path
+    return op._definition
 
 
 def _variant_with(key: str, arguments: dict[str, Any]) -> EntryPoint:
@@ -55,8 +62,8 @@ def _variant_with(key: str, arguments: dict[str, Any]) -> EntryPoint:
 class Op:
     """A kernel as a function: it checks its arrays, and makes its outputs.
 
-    A kernel with an `op` table has one as `kernel.op`, and `lux.op` makes one for any kernel. `help(kernel.op)` shows
-    its own arguments.
+    A kernel with an `op` table has one as `kernel.op`, `lux.op` makes one for any kernel, and `lux.function` makes one
+    of several launches. `help(kernel.op)` shows its own arguments.
 
     Args:
         kernel: An entry point, an embedded kernel or a loaded one.
@@ -72,8 +79,8 @@ class Op:
     def __init__(self, kernel: EntryPoint | Kernel | EmbeddedKernel, table: dict[str, Any] | None = None) -> None:
         self._kernel = kernel
         self._table = table
-        self._fast_path: FastPath = _decline
-        self._made_runner: Runner | None = None
+        self._fast_path: FastCall = _decline
+        self._definition: Definition | None = None
         # No key comes twice, since a compiled graph that is guarded by one may outlive its op.
         key = self._key = str(next(_numbers))
         _by_key[key] = ref(self, lambda _: _by_key.pop(key))
@@ -97,26 +104,27 @@ class Op:
         if "torch._dynamo" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
             from .torch.dynamo import traced_call
 
-            return traced_call(self, _runner_with, self._key, args, keywords)
+            return traced_call(self, _definition_with, self._key, args, keywords)
         result = self._fast_path(args, keywords)
         if result is NotImplemented:
             from .routing import call
 
-            return call(self._runner(), args, keywords)
+            return call(definition_of(self), args, keywords)
         return result
 
-    def _runner(self) -> Runner:
-        if self._made_runner is None:
-            from .runner import Runner
+    def _define(self) -> Definition:
+        from .tables.table import Table
 
-            self._made_runner = Runner(self._kernel, self._table, self._set_fast_path)
-        return self._made_runner
+        return Table(self._kernel, self._table)
 
-    def _set_fast_path(self, fast_path: FastPath | None) -> None:
-        self._fast_path = fast_path or _decline
+    def _set_fast_path(self, fast_path: FastCall) -> None:
+        self._fast_path = fast_path
 
-    def torch_op(self) -> Any:
+    def torch_op(self, /, *args: Any, **keywords: Any) -> Any:
         """Register the op with `torch.library`, if it is not yet. Call this before `torch.export.load`.
+
+        Args:
+            *args, **keywords: For a function, the arguments of a call, unless its signature tells what they are.
 
         Returns:
             The operator, which takes the inputs and the scalars by position, and makes all of the outputs.
@@ -124,25 +132,30 @@ class Op:
         Example:
             torch.library.opcheck(softmax.op.torch_op(), (x,))
         """
-        from .torch.operator import operator_of
+        from .torch.operator import operator_for
 
-        return operator_of(self._runner()).overload
+        definition = definition_of(self)
+        return operator_for(definition, definition.read(args, keywords) if args or keywords else None)[0].overload
 
     @property
     def __name__(self) -> str:
-        return self._runner().op.entry_point.name
+        return definition_of(self).name.rpartition(".")[2]
 
     def _signature(self) -> Any:
-        return self._runner().op.signature()
+        return definition_of(self).signature()
 
     def _help(self) -> str:
-        return self._runner().op.help_text()
+        return definition_of(self).help_text()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> Any:
         return (getattr, (self._kernel, "op")) if self._table is None else (Op, (self._kernel, self._table))
 
+    def __deepcopy__(self, memo: object) -> Op:
+        """Return the op itself, as for a function. Each copy of a layer would otherwise cost a compile."""
+        return self
+
     def __repr__(self) -> str:
-        return f"<op {self._runner().op.entry_point.label}{self._signature()}>"
+        return f"<op {definition_of(self).name}{self._signature()}>"
 
 
 @untraced
@@ -163,7 +176,7 @@ def op(kernel: EntryPoint | Kernel | EmbeddedKernel, /, **table: Any) -> Op:
         twice_plus = lux.op(axpy, inputs={"x": "n", "y": "n"}, outputs={"out": "n"}, values={"a": 2.0}, threads="n")
     """
     made = Op(kernel, table)
-    made._runner()  # So that an error in the table is reported here.
+    definition_of(made)  # So that an error in the table is reported here.
     return made
 
 

@@ -6,30 +6,34 @@ from typing import Any
 from ..backends import devices
 from ..interop import host, resident
 from ..interop.view import describe
+from ..launch import scope
 from ..model.errors import ArgumentError
+from .definition import Definition
 from .libraries import ArrayLibrary, CupyArrays, DeviceArrays, NumpyArrays
-from .runner import Runner
-from .tables.info import Call
+from .placeholders import Placeholder
+from .symbols import check_is_open
 
 
-def call(runner: Runner, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    """Run a call in the library of its first array that is not NumPy's."""
-    given = Call(runner.op, args, keywords)
+def call(definition: Definition, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """Run a call in the library of its first array that is not NumPy's. In the body of a function, record it."""
+    if trace := scope.current_trace():
+        return trace.call(definition, args, keywords)
+    given = definition.read(args, keywords)
     first = next((name for name, array in given.arrays.items() if not host.is_array(array)), None)
     if first is None:
-        return runner.run(given, NumpyArrays())
+        return definition.run(given, NumpyArrays())
     array = given.arrays[first]
     if _is_of("torch", "Tensor", array):
         from . import torch
 
-        return torch.call(runner, given, first)
+        return torch.call(definition, given, first)
     if _is_of("jax", "Array", array):
         from . import jax
 
-        return jax.call(runner, given, first)
-    library = _library_of(runner.op.label, first, array)
-    library.check_owns(runner.op.label, given.arrays, first)
-    return runner.run(given, library)
+        return jax.call(definition, given, first)
+    library = _library_of(definition.label, first, array)
+    library.check_owns(definition.label, given.arrays, first)
+    return definition.run(given, library)
 
 
 def _is_of(library: str, class_name: str, value: Any) -> bool:
@@ -41,5 +45,7 @@ def _library_of(label: str, name: str, array: Any) -> ArrayLibrary:
         return CupyArrays(array.data.device_id)
     if location := resident.place_of(array):
         return DeviceArrays(devices.open_device(*location))
+    if type(array) is Placeholder:
+        check_is_open(None)
     need = "an array of PyTorch, JAX, CuPy or NumPy, or a lux.DeviceArray"
     raise ArgumentError(f"{label}: {name} needs {need}; got {describe(array)}")

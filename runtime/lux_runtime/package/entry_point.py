@@ -79,6 +79,8 @@ class EntryPoint(Launcher):
         return self._variant_by(arguments)
 
     def _variant_by(self, arguments: dict[str, Any]) -> EntryPoint:
+        if trace := scope.current_trace():
+            arguments = {name: trace.choice_of(value) for name, value in arguments.items()}
         if "flags" in arguments and type(arguments["flags"]) in (list, set):
             arguments["flags"] = tuple(arguments["flags"])
         try:
@@ -126,7 +128,8 @@ class EntryPoint(Launcher):
         """Load this variant now.
 
         Args:
-            backend: "cuda", "webgpu", "metal", "host" or "cpu". The default is where host arrays would run.
+            backend: "cuda", "webgpu", "metal", "host" or "cpu". The default is where host arrays would run,
+                or in the body of a function, where its call runs.
             device: A CUDA ordinal or a wgpu device. The default is the backend's default device.
 
         Returns:
@@ -141,6 +144,11 @@ class EntryPoint(Launcher):
         """
         from ..backends import devices
 
+        trace = scope.current_trace()
+        if trace:
+            trace.guard_variants()
+        if trace and backend is None and device is None:
+            return self._kernel((), trace.backend, trace.device(), is_named=True)
         opened = None if device is None else devices.device_for(backend, device)
         backend = opened.backend if opened else backend
         return self._kernel((), backend, opened, is_named=bool(backend or scope.current().backend))

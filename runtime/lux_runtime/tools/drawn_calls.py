@@ -1,6 +1,6 @@
 """Draws the shapes and the scalars of calls from an op's contract, for a kernel that has no `cases`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from math import inf, log2, prod
 from typing import Any
@@ -16,7 +16,7 @@ from ..model.variants import Variant
 from ..ops.layouts import MAX_ALIGNMENT, ArrayLayout, Ints, fitted_strides
 from ..ops.tables.expressions import conjuncts, nodes_in
 from ..ops.tables.info import OpInfo
-from ..ops.tables.kernels import OpPlan
+from ..ops.tables.kernels import BoundKernel
 from ..ops.tables.values import CallValues
 
 Drawn = dict[Node, Any]  # By a leaf of the contract's expressions.
@@ -51,15 +51,18 @@ _REACHES = (
 class OneKernel:
     """An op's `Kernels`, of which there is just one."""
 
-    def __init__(self, variant: Variant, plan: OpPlan) -> None:
+    def __init__(self, variant: Variant, plan: BoundKernel) -> None:
         self.only_variant = variant
         self.plan = plan
 
     def variant(self, dtype: str | None) -> Variant:
         return self.only_variant
 
-    def load(self, dtype: str | None, params: dict[str, Any]) -> OpPlan:
+    def load(self, dtype: str | None, params: dict[str, Any]) -> BoundKernel:
         return self.plan
+
+    def ask(self, function: Callable[[], int]) -> int:
+        return function()
 
 
 class CallDrawer:
@@ -218,7 +221,7 @@ class CallDrawer:
                 stride += self._choice(_PADDINGS)
             strides.insert(0, stride)
             stride *= length
-        fitted = fitted_strides(None, len(shape), free_axes, spec.is_written, shape, tuple(strides))
+        fitted = fitted_strides((None, len(shape), free_axes), shape, tuple(strides))
         alignment = drawn.get(("alignment", spec.name), MAX_ALIGNMENT)
         return ArrayLayout(self._plan.dtypes[spec.name], shape, fitted, alignment)
 

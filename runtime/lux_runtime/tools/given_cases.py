@@ -10,7 +10,6 @@ from ..backends.host import for_a_reference
 from ..backends.reference import AuthorFunction, run_reference
 from ..interop import host
 from ..interop.view import unwrapped, with_replaced
-from ..launch import OPTION_NAMES
 from ..launch.checked import arranged
 from ..launch.kernel import Kernel, program_of
 from ..launch.plan import LaunchPlan
@@ -38,9 +37,7 @@ class _CaseArrays:
     """The arrays of a case, wherever they lie in its arguments. The case must have passed the checks of a launch."""
 
     def __init__(self, plan: LaunchPlan, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        named = {name: value for name, value in keywords.items() if name not in OPTION_NAMES}
-        self.options = {name: value for name, value in keywords.items() if name in OPTION_NAMES}
-        self._args = arranged(plan.label, [slot.parameter.name for slot in plan.slots], args, named)
+        self._args, self.options, _ = arranged(plan, args, keywords)
         self.paths: list[str] = []
         self.types: list[Type] = []
         self.arrays: list[Any] = []

@@ -27,7 +27,7 @@ from ..ops.layouts import ArrayLayout, contiguous_strides, span
 from ..ops.libraries import NumpyArrays
 from ..ops.tables.binding import is_floating
 from ..ops.tables.info import OpInfo
-from ..ops.tables.kernels import plan_for
+from ..ops.tables.kernels import bound_kernel
 from ..ops.tables.values import CallValues
 from .comparison import (
     Arrays,
@@ -58,7 +58,7 @@ def compare_drawn_calls(
 ) -> Comparisons:
     assert info.contract is not None
     op, program = OpInfo(info, info.contract), program_of(kernel)
-    calls = list(CallDrawer(op, OneKernel(variant, plan_for(op, program)), rng).calls())
+    calls = list(CallDrawer(op, OneKernel(variant, bound_kernel(op, program)), rng).calls())
     for values in calls:
         start = _starting_arrays(values, rng)
         if isinstance(oracle, AuthorFunction):
@@ -108,7 +108,7 @@ def _compare_with_kernel(
         expected = _KernelRun(program, values, from_zero).written
     else:
         with as_the_twin():
-            for_twin = CallValues(op, values.layouts, values.scalars, OneKernel(values.variant, plan_for(op, twin)))
+            for_twin = CallValues(op, values.layouts, values.scalars, OneKernel(values.variant, bound_kernel(op, twin)))
             for_twin.check_shapes()
             for_twin.check_dtypes(for_twin.plan.dtypes)
             for_twin.check_conditions(for_twin.plan.conditions)

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from fakes.arrays import ExchangeApi, Tensor
-from fakes.plans import BLOCK_BYTES, DECLINED, Bench, assembler_with
+from fakes.plans import BLOCK_BYTES, DECLINED, Bench, assembler_with, kernel
 from hatch_lux.compile import native_launcher
 from lux_runtime import disk_cache
 from lux_runtime.backends.cuda.native import assembler as assembling
@@ -149,7 +149,7 @@ def every_instruction(bench):
     for offset, code, source in [(0, "q", "n"), (8, "f", "n / 2"), (12, "e", "n"), (16, "Q", "keywords['seed']")]:
         plan.write(offset, code, source)
     plan.accept()
-    plan.returns("launch_kernel(), held.block if n else None, 1 / (args[0] + 1), wide, t_address")
+    plan.returns("launch_kernel(0), held.block if n else None, 1 / (args[0] + 1), wide, t_address")
     return plan
 
 
@@ -205,7 +205,7 @@ RETURNS = "RETURN", 0, 0, 1, 0
 DAMAGE = {
     "an opcode is unknown": {0: words(99, 0, 0, 0, 0, *RETURNS)},
     "a condition is unknown": {0: words("RETURN", 0, 0, 1, 3)},
-    "it has too many instructions": {0: words(*RETURNS) * 2049},
+    "it has too many instructions": {0: words(*RETURNS) * 4097},
     "too few operands, or too many": {0: words("CALL", 2, 0, 0, 0, *RETURNS)},
     "an operand is missing": {0: words("RETURN", 0, 2**32 - 1, 1, 0)},
     "an operand is no register": {1: words(0, 0, 5)},
@@ -216,10 +216,14 @@ DAMAGE = {
     "it does not end by returning": {0: b""},
     "it has too few registers": {3: 2},
     "it has too many registers": {3: -1},
-    "the block has a wrong size": {4: bytes(32)},
+    "the block has a wrong size": {4: bytes(BLOCK_BYTES + 44)},
     "a parameter lies outside the block": {5: words(BLOCK_BYTES + 40)},
     "a part is cut short": {6: bytes(71)},
-    "a function of the driver is missing": {7: bytes(16)},
+    "a function of the driver is missing": {7: kernel(0)},
+    "a launch lies outside the block": {7: kernel(1, config_at=BLOCK_BYTES + 8)},
+    "a parameter is missing": {7: kernel(1, parameters=(1, 1))},
+    "an attribute is missing": {7: kernel(1, attributes=(0, 72))},
+    "a kernel is missing": {0: words("LAUNCH", 3, 0, 1, 0, *RETURNS)},
 }
 
 

@@ -1,4 +1,4 @@
-"""The part of a fast path that checks the arguments, and gives the values of the parameter block."""
+"""The part of a fast path that checks the arguments, and gives the values of a parameter block."""
 
 from __future__ import annotations
 
@@ -6,11 +6,20 @@ import ctypes
 import struct
 from functools import partial
 from typing import TYPE_CHECKING, Any
+from weakref import proxy
 
-from ...interop import cuda_objects, resident
-from ...interop.view import ADDRESS_BYTES, SAME_FOR_ONE_DTYPE, ArrayView, FastReader, is_tensor_map, unwrapped
+from ...interop import cuda_objects
+from ...interop.view import (
+    ADDRESS_BYTES,
+    SAME_FOR_ONE_DTYPE,
+    ArrayView,
+    FastReader,
+    is_tensor_map,
+    tuple_source,
+    unwrapped,
+)
 from ...launch.checked import Launch, check_argument
-from ...launch.fast_source import Attributes, LaunchWriter, NoFastPath
+from ...launch.fast_source import ArraySource, Attributes, LaunchWriter, NoFastPath, PathWriter, fast_reader_of
 from ...launch.plan import Slot
 from ...launch.program import Program
 from ...launch.values import enum_limit, struct_code
@@ -22,20 +31,62 @@ if TYPE_CHECKING:
     from ...launch.structs import StructItem
 
 
-class ArgumentWriter(LaunchWriter):
-    def __init__(self, program: Program, context: driver.Context, sample: Launch) -> None:
+class ArrayReader(PathWriter):
+    """Reads the arrays of a fast path, each once, and notes their streams."""
+
+    def __init__(self, context: driver.Context) -> None:
         super().__init__()
-        self._context = context
-        self.reader = program.reader
-        self.ordinal: int = program.device.native
-        self.is_empty = sample.options.is_empty
+        self.context = context
+        self.ordinal = context.ordinal
         self.current_streams: dict[object, str] = {}  # An expression for each library among the arrays.
         self.has_device_arrays = False
+        self._arrays: dict[str, Attributes] = {}  # Those that have been read, by their variables.
+
+    def read_array(self, name: str, array: Any, view: ArrayView, is_new: bool = False) -> Attributes:
+        if name in self._arrays:
+            return self._arrays[name]
+        reader = fast_reader_of(array)
+        address = f"p{len(self._arrays)}"
+        words = {key: self.constant(value) for key, value in reader.values.items()}
+        words |= {"array": name, "device": str(self.ordinal)}
+        attributes: Attributes = {key: expression.format(**words) for key, expression in reader.attributes.items()}
+        if not is_new:
+            self.conditions.append(reader.guard.format(**words))
+        shape = attributes["shape"]
+        attributes = self.read_attributes(name, reader, attributes, array, view)
+        assigned = f"({address} := {attributes['address']})"
+        if is_new:
+            self.conditions.append(f"{assigned} is not None")
+        else:
+            self.conditions.append(reader.address_guard.format(address=assigned, **words))
+        attributes |= dict.fromkeys(SAME_FOR_ONE_DTYPE)
+        attributes["address"] = address
+        attributes["last_axis_bytes"] = _last_axis_bytes(view, f"{shape}[-1]")
+        if is_new or driver.device_count() == 1:
+            attributes["device"] = None
+        if view.stream and view.stream.is_default:
+            self.has_device_arrays = True
+        elif view.stream:
+            self.current_streams[view.stream.current] = reader.stream.format(**words)
+        self._arrays[name] = attributes
+        return attributes
+
+    def read_attributes(
+        self, name: str, reader: FastReader, attributes: Attributes, array: Any, view: ArrayView
+    ) -> Attributes:
+        """Return the expressions of an array's attributes. A launcher may have a quicker way than these."""
+        return attributes
+
+
+class ArgumentWriter(LaunchWriter):
+    def __init__(self, source: ArrayReader, program: Program, sample: Launch) -> None:
+        self.source: ArrayReader = proxy(source)  # It holds this, and a cycle would keep the sample's arrays alive.
+        self.reader = program.reader
+        self.is_empty = sample.options.is_empty
         self.tensors: dict[str, bool] = {}  # By the variable of each of PyTorch's, whether it is written.
         self._values: list[tuple[int, str, str]] = []
-        self._arrays: dict[str, Attributes] = {}  # Those that have been read, by their variables.
         self._shared_bytes: dict[int, list[str]] = {}  # By offset, what each bit-field adds to that byte.
-        # The parameter block, with just the defaults of the fields that calls like the sample leave out.
+        # The parameter block, with just its constants, such as the defaults of fields that the sample leaves out.
         self._defaults = bytearray(program.plan.parameter_bytes)
         for slot, value in zip(program.plan.slots, sample.values, strict=True):
             defaults = getattr(value, "defaults", b"")
@@ -61,10 +112,11 @@ class ArgumentWriter(LaunchWriter):
         return constants
 
     def write_argument(self, name: str, slot: Slot, offset: int, argument: Any) -> None:
+        """Check the variable `name`, which is like `argument`, and put it into the parameter block."""
         checked = check_argument(self.reader, slot, argument, self.is_empty)
         type_ = slot.parameter.type
         if argument is None:
-            self.conditions.append(f"{name} is None")
+            self.source.conditions.append(f"{name} is None")
         elif is_tensor_map(argument):
             self._write_tensor_map(name, slot, offset, argument, checked)
         elif isinstance(checked, ArrayView):
@@ -80,32 +132,64 @@ class ArgumentWriter(LaunchWriter):
         else:
             raise NoFastPath
 
+    def write_constant(self, slot: Slot, offset: int, value: Any) -> None:
+        checked = check_argument(self.reader, slot, value)
+        if value is not None and type(checked) is not bytes:
+            raise NoFastPath
+        for index, byte in enumerate(checked if value is not None else b"", offset):
+            self._defaults[index] |= byte  # Bit-fields share their bytes.
+
     def write_number(self, expression: str, slot: Slot, offset: int, number: Any) -> None:
-        if type(number) is int and not _has_unknown_sign(slot) and (code := struct_code(slot.parameter.type, number)):
-            self._values.append((offset, code, expression))  # Nothing but an integer can be packed so.
+        if not _has_unknown_sign(slot) and (code := struct_code(slot.parameter.type, number)):
+            self._values.append((offset, code, expression))
         else:
-            self.write_argument(self.variable(expression), slot, offset, number)
+            self.write_argument(self.source.variable(expression), slot, offset, number)
+
+    def write_array(self, array: ArraySource, slot: Slot, offset: int, argument: Any) -> None:
+        type_, view = slot.parameter.type, self.reader.array(unwrapped(argument))
+        assert view is not None
+        attributes: Attributes = {
+            **dict.fromkeys((*SAME_FOR_ONE_DTYPE, "device")),
+            "address": array.address,
+            "is_contiguous": array.is_contiguous,
+            "nbytes": " * ".join((*array.shape, str(view.itemsize))),
+            "shape": tuple_source(array.shape),
+            "last_axis_bytes": _last_axis_bytes(view, array.shape[-1]) if array.shape else None,
+        }
+        if is_tensor_map(argument):
+            layout = array.shape, array.strides, self.source.constant(argument.tiling)
+            self._write_encoded(slot, offset, attributes, view, *layout)
+        elif isinstance(type_, Strided):
+            self._write_accessor(slot, type_, offset, attributes, array.shape, array.strides)
+        else:
+            self._values.append((offset, "Q", array.address))
+            self.source.write_checks(
+                slot.checks if unwrapped(argument) is argument else slot.pointer_checks(), attributes
+            )
 
     def _write_value(self, name: str, slot: Slot, offset: int, argument: Any) -> None:
         type_ = slot.parameter.type
-        self.require_class(name, type(argument))
+        self.source.require_class(name, type(argument))
         if code := struct_code(type_, argument):
             if _has_unknown_sign(slot) and type(argument) is int:
-                self.conditions += [f"{name} >= 0", f"{name} <= {enum_limit(slot.size)}"]
+                self.source.conditions += [f"{name} >= 0", f"{name} <= {enum_limit(slot.size)}"]
             self._values.append((offset, code, name))
             return
         if is_class(type_) and isinstance(argument, ctypes.Structure):  # Its class tells its layout.
             packed = f"bytes({name})"
         elif is_class(type_) and type(argument).__name__ == "void":  # A NumPy record's dtype tells its layout.
-            self.conditions.append(f"{name}.dtype == {self.constant(argument.dtype)}")
+            self.source.conditions.append(f"{name}.dtype == {self.source.constant(argument.dtype)}")
             packed = f"{name}.tobytes()"
         elif is_class(type_) and type(argument).__name__ == "ndarray":
-            self.conditions += [f"{name}.dtype == {self.constant(argument.dtype)}", f"{name}.nbytes == {slot.size}"]
+            self.source.conditions += [
+                f"{name}.dtype == {self.source.constant(argument.dtype)}",
+                f"{name}.nbytes == {slot.size}",
+            ]
             packed = f"{name}.tobytes()"
         else:
-            packed = f"{self.constant(partial(check_argument, self.reader, slot))}({name})"
+            packed = f"{self.source.constant(partial(check_argument, self.reader, slot))}({name})"
         if isinstance(type_, BitField):
-            packed = self.variable(packed)
+            packed = self.source.variable(packed)
             for index in range(slot.size):
                 self._shared_bytes.setdefault(offset + index, []).append(f"{packed}[{index}]")
         else:
@@ -113,102 +197,83 @@ class ArgumentWriter(LaunchWriter):
 
     def _write_parts(self, name: str, offset: int, argument: Any, parts: list[StructItem]) -> None:
         """Write a dict or a sequence. A dict that has the sample's keys, and as many, has no other."""
-        self.require_class(name, type(argument))
-        self.conditions.append(f"len({name}) == {len(argument)}")
+        self.source.require_class(name, type(argument))
+        self.source.conditions.append(f"len({name}) == {len(argument)}")
         for part in parts:
             if part.key is None:
                 part_name = name
             elif isinstance(part.key, int) and part.key >= len(argument):  # What a short `dim3` is filled with.
-                part_name = self.variable(self.constant(part.value))
+                part_name = self.source.variable(self.source.constant(part.value))
             else:
-                part_name = self.variable(f"{name}[{self.constant(part.key)}]")
+                part_name = self.source.variable(f"{name}[{self.source.constant(part.key)}]")
             self.write_argument(part_name, part.slot, offset + part.offset, part.value)
 
     def _write_pointer(self, name: str, slot: Slot, offset: int, argument: Any, view: ArrayView) -> None:
         checks, array = slot.checks, unwrapped(argument)
         if array is not argument:
-            self.require_class(name, type(argument))
-            checks, name = slot.pointer_checks(), self.variable(f"{name}.array")
-        self.write_checks(checks, self._write_array(name, slot, offset, array, view))
-
-    def _write_tensor_map(self, name: str, slot: Slot, offset: int, argument: Any, view: ArrayView) -> None:
-        """Write a map of an array of the sample's rank. The encoding has its own checks, and a cache."""
-        from .tensor_maps import encode
-
-        self.require_class(name, type(argument))
-        attributes = self._attributes_of(self.variable(f"{name}.array"), slot, argument.array, view)
-        self.write_checks(slot.checks, attributes)
-        shape = ", ".join(self.axes(attributes, "shape", view.rank))
-        strides = ", ".join(self.axes(attributes, "element_strides", view.rank))
-        for_this_dtype = self.constant(partial(encode, self._context, view.dtype))
-        encoded = f"{for_this_dtype}(({shape},), ({strides},), {name}.tiling, {attributes['address']})"
-        self._values.append((offset, f"{slot.size}s", encoded))
-
-    def _write_array(self, name: str, slot: Slot, offset: int, array: Any, view: ArrayView) -> Attributes:
-        attributes = self._attributes_of(name, slot, array, view)
+            self.source.require_class(name, type(argument))
+            checks, name = slot.pointer_checks(), self.source.variable(f"{name}.array")
+        attributes = self._read_array(name, slot, array, view)
         self._values.append((offset, "Q", str(attributes["address"])))
-        return attributes
+        self.source.write_checks(checks, attributes)
 
-    def _attributes_of(self, name: str, slot: Slot, array: Any, view: ArrayView) -> Attributes:
+    def _read_array(self, name: str, slot: Slot, array: Any, view: ArrayView) -> Attributes:
         if cuda_objects.library_of(array) == "torch":
             self.tensors[name] = self.tensors.get(name, False) or slot.is_written
-        return self._arrays.get(name) or self.read_array(name, array, view)
+        return self.source.read_array(name, array, view)
 
-    def read_array(self, name: str, array: Any, view: ArrayView, is_new: bool = False) -> Attributes:
-        if view.is_numpy:
-            raise NoFastPath
-        library = resident if resident.place_of(array) else cuda_objects.reader_for(array)
-        reader = library.fast_reader(array)
-        if reader is None:
-            raise NoFastPath
-        address = f"p{len(self._arrays)}"
-        words = {key: self.constant(value) for key, value in reader.values.items()}
-        words |= {"array": name, "device": str(self.ordinal)}
-        attributes: Attributes = {key: expression.format(**words) for key, expression in reader.attributes.items()}
-        if not is_new:
-            self.conditions.append(reader.guard.format(**words))
-        shape = attributes["shape"]
-        attributes = self.read_attributes(name, reader, attributes, array, view)
-        assigned = f"({address} := {attributes['address']})"
-        if is_new:
-            self.conditions.append(f"{assigned} is not None")
-        else:
-            self.conditions.append(reader.address_guard.format(address=assigned, **words))
-        attributes |= dict.fromkeys(SAME_FOR_ONE_DTYPE)
-        attributes["address"] = address
-        attributes["last_axis_bytes"] = None if view.last_axis_bytes is None else f"{shape}[-1] * {view.itemsize}"
-        if is_new or driver.device_count() == 1:
-            attributes["device"] = None
-        if view.stream and view.stream.is_default:
-            self.has_device_arrays = True
-        elif view.stream:
-            self.current_streams[view.stream.current] = reader.stream.format(**words)
-        self._arrays[name] = attributes
-        return attributes
+    def _write_tensor_map(self, name: str, slot: Slot, offset: int, argument: Any, view: ArrayView) -> None:
+        """Write a map of an array of the sample's rank."""
+        source = self.source
+        source.require_class(name, type(argument))
+        attributes = self._read_array(source.variable(f"{name}.array"), slot, argument.array, view)
+        shape, strides = (source.axes(attributes, key, view.rank) for key in ("shape", "element_strides"))
+        self._write_encoded(slot, offset, attributes, view, shape, strides, f"{name}.tiling")
 
-    def read_attributes(
-        self, name: str, reader: FastReader, attributes: Attributes, array: Any, view: ArrayView
-    ) -> Attributes:
-        """Return the expressions of an array's attributes. A launcher may have a quicker way than these."""
-        return attributes
+    def _write_encoded(
+        self,
+        slot: Slot,
+        offset: int,
+        attributes: Attributes,
+        view: ArrayView,
+        shape: list[str],
+        strides: list[str],
+        tiling: str,
+    ) -> None:
+        """Write a tensor map. Its encoding has its own checks, and a cache."""
+        from .tensor_maps import encode
+
+        self.source.write_checks(slot.checks, attributes)
+        for_this_dtype = self.source.constant(partial(encode, self.source.context, view.dtype))
+        arguments = tuple_source(shape), tuple_source(strides), tiling, str(attributes["address"])
+        self._values.append((offset, f"{slot.size}s", f"{for_this_dtype}({', '.join(arguments)})"))
 
     def _write_strided(self, name: str, slot: Slot, type_: Strided, offset: int, array: Any, view: ArrayView) -> None:
         """Write an accessor, for arrays of the sample's rank."""
-        attributes = self._write_array(name, slot, offset + type_.address_at, array, view)
-        sizes = [self.variable(size) for size in self.axes(attributes, "shape", view.rank)]
-        strides = [self.variable(stride) for stride in self.axes(attributes, "element_strides", view.rank)]
-        self.write_checks(slot.checks, attributes | _layout_attributes(sizes, strides))
+        source, attributes = self.source, self._read_array(name, slot, array, view)
+        sizes = list(map(source.variable, source.axes(attributes, "shape", view.rank)))
+        strides = list(map(source.variable, source.axes(attributes, "element_strides", view.rank)))
+        self._write_accessor(slot, type_, offset, attributes, sizes, strides)
 
+    def _write_accessor(
+        self, slot: Slot, type_: Strided, offset: int, attributes: Attributes, sizes: list[str], strides: list[str]
+    ) -> None:
+        self.source.write_checks(slot.checks, attributes | _layout_attributes(sizes, strides))
+        self._values.append((offset + type_.address_at, "Q", str(attributes["address"])))
         code = dtypes.STRUCT_CODES[type_.index_dtype]
         held_sizes = [size for size, fixed in zip(sizes, type_.shape, strict=False) if fixed is None]
         for offsets, values in ((type_.sizes_at, held_sizes), (type_.strides_at, strides)):
             self._values += [(offset + at, code, value) for at, value in zip(offsets, values, strict=False)]
         if type_.rank_at is not None:
-            self._values.append((offset + type_.rank_at, "i", str(view.rank)))
+            self._values.append((offset + type_.rank_at, "i", str(len(sizes))))
         if type_.captured_at is not None:
             second_element = f"{attributes['address']} + {type_.element.size}"
             self._values.append((offset + type_.address_at + ADDRESS_BYTES, "Q", second_element))
             self._values.append((offset + type_.captured_at, "B", "1"))
+
+
+def _last_axis_bytes(sample: ArrayView, last_length: str) -> str | None:
+    return None if sample.last_axis_bytes is None else f"{last_length} * {sample.itemsize}"
 
 
 def _has_unknown_sign(slot: Slot) -> bool:

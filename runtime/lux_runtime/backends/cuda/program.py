@@ -127,7 +127,7 @@ class CudaProgram(Program):
     ) -> None:
         label = f"{info.label} on {device.backend}"
         self._context = modules.context
-        self._function = function = Function(modules, compiled, signature, info, label)
+        self.function = function = Function(modules, compiled, signature, info, label)
         self.has_variables = bool(compiled.variables)
         plan = _plan(label, device, function, signature, info)
         reader = CudaReader(modules.context)
@@ -136,42 +136,41 @@ class CudaProgram(Program):
     def registers(self) -> int:
         _module = self.open_code()
         with self._context.primary:
-            return self._function.attribute("NUM_REGS")
+            return self.function.attribute("NUM_REGS")
 
     def shared_bytes(self) -> int:
-        return self._function.static_shared_bytes
+        return self.function.static_shared_bytes
 
     def occupancy(self, geometry: Geometry) -> int:
         _module = self.open_code()
-        return self._function.occupancy(geometry)
+        return self.function.occupancy(geometry)
 
     def variable(self, name: str) -> DeviceArray:
         _module = self.open_code()
         self.has_variables = True  # A bare binary lists none.
-        return self._function.variable(self.device, name)
+        return self.function.variable(self.device, name)
 
     def close(self) -> None:
-        self._function.release()
+        self.function.release()
         super().close()
 
     def fast_path(self, sample: Launch, fallback: Call, follows_environment: bool) -> Call | None:
         from ...launch.fast_source import first_made
         from .fast_path import generate
 
-        return first_made(self.launch_writers(sample), lambda writer: generate(writer, fallback, follows_environment))
+        return first_made(self.path_writers(), lambda path: generate(path, self, sample, fallback, follows_environment))
 
-    def launch_writers(self, sample: Launch) -> list[CudaWriter]:
+    def path_writers(self) -> list[CudaWriter]:
         from .fast_path import CudaWriter
         from .native import loading
 
-        self._function.opt_in(sample.geometry)  # An empty sample has not done so.
-        in_python = CudaWriter(self, self._function, sample)
+        in_python = CudaWriter(self._context)
         launcher = loading.launcher_for(self.info.package)
         if isinstance(launcher, str):
             return [in_python]
         from .native.writer import NativeWriter
 
-        return [NativeWriter(launcher, self, self._function, sample), in_python]
+        return [NativeWriter(launcher, self._context), in_python]
 
     def launcher(self) -> str:
         from .native import loading
@@ -188,16 +187,16 @@ class CudaProgram(Program):
         streams = Streams(launch.geometry.stream, values, self._context)
         if launch.options.is_empty or streams.need_ordering or any(map(is_on_host, values)):
             return step
-        head = BufferLayout(self._function, self.plan, launch.geometry).head(packed_values(placed))
-        writers = self.launch_writers(launch)
-        return first_made(writers, lambda writer: generate_bound(writer, head, streams, fallback=step)) or step
+        head = BufferLayout(self.function, self.plan, launch.geometry).head(packed_values(placed))
+        writers = self.path_writers()
+        return first_made(writers, lambda path: generate_bound(path, self, launch, head, streams, step)) or step
 
     def _bind(self, code: Owned, launch: Launch) -> Step:
-        self._function.opt_in(launch.geometry)
+        self.function.opt_in(launch.geometry)
         placed = placed_values(self.plan, launch)
         values = [value for _, _, value in placed]
         streams = Streams(launch.geometry.stream, values, self._context)
-        variables = self._function.variables
+        variables = self.function.variables
 
         def launch_in_order(stream: int, others: set[int], on_device: list[Placed]) -> None:
             streams.before_launch(stream, others)
@@ -226,18 +225,18 @@ class CudaProgram(Program):
 
     def _enqueue(self, buffer: LaunchBuffer, stream: int, variables: KernelVariables | None) -> None:
         if variables is None:
-            self._function.launch(buffer)
+            self.function.launch(buffer)
             return
         if is_capturing(stream):
             variables.settle()
         variables.copy_in(stream)
-        self._function.launch(buffer)
+        self.function.launch(buffer)
         variables.copy_out(stream)
 
     def _command(self, code: Owned, launch: Launch) -> StreamCommand:
         from .commands import StreamCommand
 
-        placed, variables = placed_values(self.plan, launch), self._function.variables
+        placed, variables = placed_values(self.plan, launch), self.function.variables
 
         def enqueue(stream: int) -> None:
             self._enqueue(self._buffer(launch, placed, stream), stream, variables)
@@ -246,5 +245,5 @@ class CudaProgram(Program):
         return StreamCommand(enqueue, values, kept=(code, launch), tensors=launch.tensors, variables=variables)
 
     def _buffer(self, launch: Launch, placed: list[Placed], stream: int) -> LaunchBuffer:
-        layout = BufferLayout(self._function, self.plan, launch.geometry)
+        layout = BufferLayout(self.function, self.plan, launch.geometry)
         return layout.new_buffer(layout.head(packed_values(placed)), stream)

@@ -4,7 +4,8 @@ This is imported when an op first gets such an array.
 """
 
 from collections.abc import Callable, Iterable
-from functools import cached_property, lru_cache, partial
+from copy import copy
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -16,13 +17,14 @@ from ...interop.view import Mismatch
 from ...launch import capture, scope
 from ...model import dtypes
 from ...model.errors import ArgumentError
-from ..frameworks import Backward, gradient_name, no_backward, traced_outputs
+from ..call import UNNAMED, WORKSPACE, Call, as_outputs, map_outputs
+from ..definition import Definition
+from ..frameworks import gradient_name
 from ..libraries import ArrayLibrary
-from ..runner import Runner
-from ..tables.info import Call, OpInfo, as_result
 from . import handler
 
 Arrays = dict[str, Any]
+Types = tuple[tuple[str, Any], ...]  # Names, each with its array's shape and dtype.
 
 _MAX_REMEMBERED = 1024
 _latest_functions: dict[tuple[str, str], tuple[Any, Any]] = {}  # By an op's name, with the `backward` that they have.
@@ -37,25 +39,25 @@ class JaxArrays(ArrayLibrary):
         return isinstance(value, jax.Array) or host.is_array(value)
 
 
-def call(runner: Runner, given: Call, first: str) -> Any:
-    op = runner.op
+def call(op: Definition, given: Call, first: str) -> Any:
     JaxArrays().check_owns(op.label, given.arrays, first)
     capture.refuse(f"a call of {op.label} on JAX's arrays", "use jax.jit")
-    for name in given.arrays:
-        if op.specs[name].is_written:
-            raise ArgumentError(f"{op.label} would write into {name}, and JAX's arrays cannot be changed")
+    for name in filter(op.writes, given.arrays):
+        raise ArgumentError(f"{op.label} would write into {name}, and JAX's arrays cannot be changed")
     if given.stream is not None:
         raise ArgumentError(f"{op.label}: with JAX's arrays it runs on XLA's stream, and takes no stream=")
-    inputs = {name: _as_it_is(op.label, name, array) for name, array in given.arrays.items()}
+    inputs = given.arrays = {name: _as_it_is(op.label, name, array) for name, array in given.arrays.items()}
     with scope.entered(scope.Scope(backend=given.backend)):
-        attribute = handler.attribute_for(runner, given.scalars, list(inputs))
-        results = tuple(_results(runner, given, inputs))
+        result, workspace_bytes = op.traced_outputs(given, partial(_likely_device, op, inputs))
+        results = _results(op, result, workspace_bytes)
+        attribute = handler.attribute_for(op, given.scalars, [*inputs, *dict(results)])
         if any(isinstance(array, jax.core.Tracer) for array in inputs.values()):
             types = tuple([(name, jax.ShapeDtypeStruct(array.shape, array.dtype)) for name, array in inputs.items()])
-            function = _functions_of(runner)(attribute, tuple(given.scalars.items()), scope.current(), types, results)
+            function = _functions_of(op)(attribute, tuple(given.scalars.items()), scope.current(), types, results)
         else:
             function = _forward(attribute, tuple(inputs), results)
-    return as_result(function(_varying_alike(inputs, like=inputs.values())))
+    outputs = iter(function(_varying_alike(inputs, like=inputs.values())))
+    return map_outputs(lambda _: next(outputs), result)
 
 
 def _as_it_is(label: str, name: str, array: Any) -> Any:
@@ -98,80 +100,79 @@ def _varying_axes(array: Any) -> frozenset[Any]:
     return frozenset(manual.varying if manual else type_.vma)
 
 
-def _likely_device(inputs: Arrays) -> Device | None:
+def _likely_device(op: Definition, inputs: Arrays) -> Device | None:
     """Guess the device, since a tracer has none. If a wrong guess changes a shape, the op says so when it runs."""
     concrete = [array for array in inputs.values() if not isinstance(array, jax.core.Tracer)]
     device = min(concrete[0].devices(), key=lambda device: device.id) if concrete else jax.local_devices()[0]
-    return devices.open_device("cuda", device.local_hardware_id) if device.platform == "gpu" else None
+    if device.platform == "gpu":
+        return devices.open_device("cuda", device.local_hardware_id)
+    backend = handler.backend_for_cpu(op, scope.current())
+    return devices.open_device(backend) if backend else None
 
 
-def _results(runner: Runner, call: Call, inputs: Arrays) -> list[Any]:
-    def device() -> Device | None:
-        backend = handler.backend_for_cpu(runner, scope.current())
-        return _likely_device(inputs) or (devices.open_device(backend) if backend else None)
-
+def _results(op: Definition, result: Any, workspace_bytes: int) -> Types:
+    """Return the buffers that XLA must give: each output that is not None, and then any workspace."""
     results = []
-    for name, output in traced_outputs(runner.op, runner.kernels_on(None, device), call, inputs).items():
-        dtype = dtypes.to_numpy(output.dtype)
-        _check_is_not_narrowed(runner.op.label, name, dtype)
-        results.append(jax.ShapeDtypeStruct(output.shape, dtype))
-    return results
+    for position, output in enumerate(as_outputs(result)):
+        if output is not None:
+            name, dtype = op.output_name(position), dtypes.to_numpy(output.dtype)
+            _check_is_not_narrowed(op.label, name.replace(UNNAMED, "its output "), dtype)
+            results.append((name, jax.ShapeDtypeStruct(output.shape, dtype)))
+    if workspace_bytes:
+        results.append((WORKSPACE, jax.ShapeDtypeStruct((workspace_bytes,), "uint8")))
+    return tuple(results)
 
 
-def _call(attribute: str, names: tuple[str, ...], results: tuple[Any, ...], inputs: Arrays) -> list[Any]:
-    # One launch for each member of a batch. A contract does not say that a kernel keeps its rows apart.
-    ffi_call = jax.ffi.ffi_call(handler.TARGET, list(results), vmap_method="sequential")
-    outputs = ffi_call(*[inputs[name] for name in names], call=attribute)
-    return list(_varying_alike(list(outputs), like=inputs.values()))
+def _call(attribute: str, names: tuple[str, ...], results: Types, inputs: Arrays) -> list[Any]:
+    # One call for each member of a batch. Nothing says that the kernels keep their rows apart.
+    ffi_call = jax.ffi.ffi_call(handler.TARGET, list(dict(results).values()), vmap_method="sequential")
+    buffers = ffi_call(*[inputs[name] for name in names], call=attribute)
+    outputs = [buffer for (name, _), buffer in zip(results, buffers, strict=True) if name != WORKSPACE]
+    return list(_varying_alike(outputs, like=inputs.values()))
 
 
 @lru_cache(_MAX_REMEMBERED)
-def _forward(attribute: str, names: tuple[str, ...], results: tuple[Any, ...]) -> Any:
+def _forward(attribute: str, names: tuple[str, ...], results: Types) -> Any:
     """Return a function from a dict of inputs to a list of outputs. Equal ops share it, and so compile once."""
     return jax.jit(partial(_call, attribute, names, results))
 
 
-def _functions_of(runner: Runner) -> Callable[..., Any]:
+def _functions_of(op: Definition) -> Callable[..., Any]:
     """Return `_differentiable` for this op, with a cache. Equal ops share that, until one has another `backward`."""
-    if runner.jax_functions is None:
-        backward, functions = _latest_functions.get(runner.name, (None, None))
-        if functions is None or backward != runner.given_backward:
-            functions = lru_cache(_MAX_REMEMBERED)(partial(_differentiable, runner))
-            _latest_functions[runner.name] = runner.given_backward, functions
-        runner.jax_functions = functions
-    return runner.jax_functions
+    if op.jax_functions is None:
+        backward, functions = _latest_functions.get(op.operator_name, (None, None))
+        if functions is None or backward != op.given_backward:
+            functions = lru_cache(_MAX_REMEMBERED)(partial(_differentiable, op))
+            _latest_functions[op.operator_name] = op.given_backward, functions
+        op.jax_functions = functions
+    return op.jax_functions
 
 
 def _differentiable(
-    runner: Runner,
+    op: Definition,
     attribute: str,
     scalars: tuple[tuple[str, Any], ...],
     call_scope: scope.Scope,
-    types: tuple[tuple[str, Any], ...],
-    results: tuple[Any, ...],
+    types: Types,
+    results: Types,
 ) -> Any:
     """Return a function like `_forward`'s, with the op's rule for gradients.
 
     JAX keeps what it has traced while the jitted function lives. So nothing in that may refer to the function, nor
-    to the runner, which holds it.
+    to the op, which holds it.
     """
-    op = runner.op
+    bare_op = copy(op)
+    vars(bare_op).update(jax_functions=None, on_fast_path=None)
 
     def forward(inputs: Arrays) -> list[Any]:
         return _call(attribute, tuple(dict(types)), results, inputs)
 
-    def refuse(primals: Any, tangents: Any) -> None:
-        raise no_backward(op)
-
-    if not any(map(_is_inexact, results)):
+    if not any(map(_is_inexact, dict(results).values())):
         return jax.jit(lambda inputs: forward(jax.lax.stop_gradient(inputs)))
-    if op.contract.backward is None:
-        function = jax.custom_jvp(forward)
-        function.defjvp(refuse)
-    else:
-        function = jax.custom_vjp(forward)
-        vjp = _Vjp(op, runner.given_backward, function, dict(scalars), call_scope, dict(types))
-        function.defvjp(vjp.forward, vjp.backward, symbolic_zeros=True)
+    function = jax.custom_vjp(forward)
+    output_names = [name for name in dict(results) if name != WORKSPACE]
+    vjp = _Vjp(bare_op, output_names, function, dict(scalars), call_scope, dict(types))
+    function.defvjp(vjp.forward, vjp.backward, symbolic_zeros=True)
     return jax.jit(partial(function))
 
 
@@ -179,33 +180,37 @@ class _Vjp:
     """A `backward` as JAX's VJP. For complex numbers it follows PyTorch, whose gradients are conjugate to JAX's."""
 
     def __init__(
-        self, op: OpInfo, backward: Any, function: Any, scalars: dict[str, Any], call_scope: scope.Scope, types: Arrays
+        self,
+        op: Definition,
+        output_names: list[str],
+        function: Any,
+        scalars: dict[str, Any],
+        call_scope: scope.Scope,
+        types: Arrays,
     ) -> None:
         self._op = op
-        self._given_backward = backward
+        self._output_names = output_names
         self._function = function
         self._scalars = scalars
         self._scope = call_scope
         self._types = types
 
-    @cached_property
-    def _backward(self) -> Backward:
-        return Backward(self._op, self._given_backward)
-
     def forward(self, primals: Arrays) -> tuple[list[Any], Any]:
         inputs = {name: primal.value for name, primal in primals.items()}
         outputs = self._function(inputs)
-        arrays = inputs | dict(zip(self._op.output_names, outputs, strict=True))
-        saved = {name: arrays[name] for name in self._backward.saved if name in arrays}
+        arrays = inputs | dict(zip(self._output_names, outputs, strict=True))
+        saved = {name: arrays[name] for name in self._op.backward.needed if name in arrays}
         # The keys of a dict are not traced, so these reach the backward pass as they are.
         wanted = {name: None for name, primal in primals.items() if primal.perturbed and _is_inexact(primal.value)}
         return outputs, (saved, wanted)
 
     def backward(self, residuals: Any, cotangents: list[Any]) -> tuple[Arrays]:
-        backward, (saved, wanted) = self._backward, residuals
+        backward, (saved, wanted) = self._op.backward, residuals
         values = self._scalars | saved
         given = [cotangent for cotangent in cotangents if _is_inexact(cotangent) and not _is_zero(cotangent)]
-        for name, cotangent in zip(self._op.output_names, cotangents, strict=True):
+        if not given:  # As behind `stop_gradient`, where an op needs no `backward`.
+            return (dict.fromkeys(self._types),)
+        for name, cotangent in zip(self._output_names, cotangents, strict=True):
             if not _is_inexact(cotangent):
                 continue
             if _is_zero(cotangent):

@@ -24,9 +24,8 @@ from ...launch.array_types import array_type
 from ...launch.device_array import BorrowedArray
 from ...model import dtypes
 from ...model.errors import BackendUnavailable, KernelNotFound
+from ..definition import Definition
 from ..libraries import ArrayLibrary, BorrowedArrays, NumpyArrays, require
-from ..runner import Runner
-from ..tables.info import Call
 from .xla_api import Frame, Handler, XlaBuffer, XlaError
 
 TARGET = __name__.removesuffix(".ops.jax.handler")  # Each copy of the runtime has its own.
@@ -36,21 +35,23 @@ _PAUSE_SECONDS = 0.002
 _IDLE_LOOKS = 5  # One look can miss work that passes from thread to thread.
 _PATIENCE_SECONDS = 10  # A thread may have nothing to do with XLA, and never rest.
 _running_calls: set[int] = set()  # The handler's call frames.
-_runners: dict[str, Runner] = {}  # Compiled programs refer to them by name, so the latest of each stays for good.
+_definitions: dict[
+    str, Definition
+] = {}  # Compiled programs refer to them by name, so the latest of each stays for good.
 
 
-def attribute_for(runner: Runner, scalars: dict[str, Any], inputs: list[str]) -> str:
+def attribute_for(op: Definition, scalars: dict[str, Any], names: list[str]) -> str:
     """Return all that the handler needs, as text. A program from another process would misread an index."""
-    name = "::".join(runner.name)
-    _runners[name] = runner
-    described = {"op": name, "inputs": inputs, "scalars": scalars, "scope": scope.current().to_plain()}
+    name = "::".join(op.operator_name)
+    _definitions[name] = op
+    described = {"op": name, "buffers": names, "scalars": scalars, "scope": scope.current().to_plain()}
     return json.dumps(described, default=lambda number: {_COMPLEX: [number.real, number.imag]})
 
 
-def backend_for_cpu(runner: Runner, call_scope: scope.Scope) -> str | None:
+def backend_for_cpu(op: Definition, call_scope: scope.Scope) -> str | None:
     """Return the backend for arrays that JAX has put on the CPU: one that is asked for, or else the reference."""
     with scope.entered(call_scope):
-        return scope.preferred_backend() or ("host" if runner.op.entry_point.reference else None)
+        return scope.preferred_backend() or ("host" if op.prefers_host else None)
 
 
 def _with_complex_numbers(table: dict[str, Any]) -> Any:
@@ -62,22 +63,22 @@ class _Site:
 
     def __init__(self, attribute: bytes) -> None:
         described = json.loads(attribute, object_hook=_with_complex_numbers)
-        if described["op"] not in _runners:
+        if described["op"] not in _definitions:
             raise KernelNotFound(f"{described['op']} has not been called with JAX's arrays in this process")
         self._name = described["op"]
-        self.names = [*described["inputs"], *self.runner.op.output_names]
+        self.names = described["buffers"]
         self.scalars = described["scalars"]
         self.scope = scope.Scope(**described["scope"])
 
     @property
-    def runner(self) -> Runner:
-        return _runners[self._name]
+    def op(self) -> Definition:
+        return _definitions[self._name]
 
     def run(self, library: ArrayLibrary, arrays: list[Any], **options: Any) -> None:
         keywords = dict(zip(self.names, arrays, strict=True)) | self.scalars | options
         with scope.entered(self.scope):
-            if self.runner.run_fast((), keywords) is NotImplemented:
-                self.runner.run(Call(self.runner.op, (), keywords), library)
+            if self.op.fast_path((), keywords) is NotImplemented:
+                self.op.run(self.op.read((), keywords), library)
 
 
 _site = lru_cache(_MAX_REMEMBERED)(_Site)
@@ -106,7 +107,7 @@ def _host_array(buffer: XlaBuffer) -> Any:
 
 def _on_cpu(frame: Frame) -> None:
     site = _site(frame.attribute())
-    site.run(NumpyArrays(), list(map(_host_array, frame.buffers())), backend=backend_for_cpu(site.runner, site.scope))
+    site.run(NumpyArrays(), list(map(_host_array, frame.buffers())), backend=backend_for_cpu(site.op, site.scope))
 
 
 def _handle(run: Callable[[Frame], None], address: int) -> int | None:

@@ -12,10 +12,11 @@ from ...model.contract import NAMED_AXES, ArraySpec, Contract, Node
 from ...model.description import EntryPointInfo
 from ...model.errors import ArgumentError
 from ...model.signature import Signature
+from ..call import CALL_OPTIONS, python_name
 from . import kernel_checks
 from .binding import Binding, dtype_sources
 from .expressions import ATTRIBUTES, COMPARISONS, LEAVES, leaf_text, leaves_in
-from .info import CALL_OPTIONS, INTEGERS, NUMBERS, WORDS, OpInfo, python_name
+from .info import INTEGERS, NUMBERS, WORDS, OpInfo
 from .reader import BOOL_OPTIONS, SIZE_OPTIONS, TableReader, nearest
 
 _MAX_SIZES = 3

@@ -1,13 +1,12 @@
-"""What the trees of a contract mean: as values for the checked path, and as Python source for a fast path.
-
-Each operator is stated once, with both its function and its source.
-"""
+"""What the trees of a contract mean."""
 
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from ...model.contract import NAMED_AXES, Node
+from .. import arithmetic
+from ..symbols import apply
 
 _MAX_BITS = 256  # Of a power or a shift. A larger one is an error, and could take for ever to work out.
 ATTRIBUTES = ("stride", "itemsize", "alignment", "is none")  # Their first operand is an array's name.
@@ -15,18 +14,10 @@ COMPARISONS = ("==", "!=", "<", "<=", ">", ">=", "not")
 LEAVES = (*NAMED_AXES, *ATTRIBUTES)
 
 
-def _ceil_div(dividend: Any, divisor: Any) -> Any:
-    return -(-dividend // divisor)
-
-
 def _log2(number: Any) -> int:
     if number < 1:
         raise ValueError(f"log2({number}) is not defined")
-    return operator.index(number).bit_length() - 1
-
-
-def _next_power_of_2(number: Any) -> int:
-    return 1 << max(operator.index(number) - 1, 0).bit_length()
+    return arithmetic.bit_length(number) - 1
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -41,35 +32,32 @@ def _shift_left(number: Any, bits: Any) -> Any:
     return number << bits
 
 
-# A source of None calls the function. It never needs parentheses of its own.
-OPERATORS: dict[str, tuple[Callable[..., Any], str | None]] = {
-    "+": (operator.add, "{} + {}"),
-    "-": (operator.sub, "{} - {}"),
-    "*": (operator.mul, "{} * {}"),
-    "/": (operator.truediv, "{} / {}"),
-    "//": (operator.floordiv, "{} // {}"),
-    "%": (operator.mod, "{} % {}"),
-    "**": (_power, None),
-    "<<": (_shift_left, None),
-    ">>": (operator.rshift, "{} >> {}"),
-    "&": (operator.and_, "{} & {}"),
-    "|": (operator.or_, "{} | {}"),
-    "==": (operator.eq, "{} == {}"),
-    "!=": (operator.ne, "{} != {}"),
-    "<": (operator.lt, "{} < {}"),
-    "<=": (operator.le, "{} <= {}"),
-    ">": (operator.gt, "{} > {}"),
-    ">=": (operator.ge, "{} >= {}"),
-    "negative": (operator.neg, "-{}"),
-    "not": (operator.not_, "not {}"),
-    "min": (min, "min({}, {})"),
-    "max": (max, "max({}, {})"),
-    "ceil_div": (_ceil_div, "-(-{} // {})"),
-    "log2": (_log2, None),
-    "next_power_of_2": (_next_power_of_2, None),
+# `and`, `or` and `if` are not here, since they do not always evaluate each operand.
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "**": _power,
+    "<<": _shift_left,
+    ">>": operator.rshift,
+    "&": operator.and_,
+    "|": operator.or_,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "negative": operator.neg,
+    "min": arithmetic.minimum,
+    "max": arithmetic.maximum,
+    "ceil_div": arithmetic.ceil_div,
+    "log2": _log2,
+    "next_power_of_2": arithmetic.next_power_of_2,
 }
-# These do not always evaluate each operand.
-_BRANCHES = {"and": "{} and {}", "or": "{} or {}", "if": "{1} if {0} else {2}"}
 
 
 def evaluate(tree: Node, leaf_value: Callable[[Node], Any]) -> Any:
@@ -88,24 +76,9 @@ def evaluate(tree: Node, leaf_value: Callable[[Node], Any]) -> Any:
     values = [evaluate(operand, leaf_value) for operand in operands]
     if kind == "list":
         return tuple(values)
-    function, _ = OPERATORS[kind]
-    return function(*values)
-
-
-def source_of(tree: Node, leaf_source: Callable[[Node], str], constant: Callable[[Any], str]) -> str:
-    """Return Python source with none of the author's text: `leaf_source` gives names, and `constant` literals."""
-    kind, *operands = tree
-    if kind == "literal":
-        return f"({constant(operands[0])})"
-    if kind in LEAVES:
-        return f"({leaf_source(tree)})"
-    sources = [source_of(operand, leaf_source, constant) for operand in operands]
-    if kind == "list":
-        return f"({', '.join(sources)},)"
-    if kind in _BRANCHES:
-        return f"({_BRANCHES[kind].format(*sources)})"
-    function, source = OPERATORS[kind]
-    return f"({source.format(*sources)})" if source else f"{constant(function)}({', '.join(sources)})"
+    if kind == "not":
+        return not values[0]
+    return apply(OPERATORS[kind], *values)
 
 
 def nodes_in(tree: Node) -> Iterator[Node]:

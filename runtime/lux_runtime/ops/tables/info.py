@@ -1,22 +1,17 @@
-"""What is known of an op before any call, and how the arguments of a call are matched to its names."""
+"""What is known of a table's op before any call."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from enum import Enum
-from keyword import iskeyword
 from typing import TYPE_CHECKING, Any
 
-from ...backends import check_name
-from ...interop.view import describe
 from ...launch.launcher import Spelled, help_text
 from ...model import dtypes
 from ...model.contract import NAMED_AXES, ArraySpec, Contract, Node
 from ...model.description import EntryPointInfo
-from ...model.errors import ArgumentError
-from ...model.record import Record
 from ...model.signature import BitField, Opaque, Scalar, Strided, Type, Vector
-from ..layouts import is_concrete
+from ..call import CALL_OPTIONS, Argument, Interface, as_result, python_name
+from ..layouts import StrideRule
 from .binding import Binding, DtypeRules
 from .expressions import computed_from, conjuncts, leaves_in
 
@@ -24,7 +19,6 @@ if TYPE_CHECKING:
     from inspect import Signature
 
 MULTIPROCESSORS = "multiprocessors"
-CALL_OPTIONS = ("stream", "backend")  # A call gives these, so the table may not use them as names.
 
 # The kinds of value.
 NUMBERS = ("bool", "int", "float", "complex", "number")  # A "number" may be any of the others.
@@ -40,33 +34,6 @@ WORDS = {
     "array": "an array",
     "NoneType": "None",
 }
-_CLASSES_BY_KIND: dict[str, tuple[type, ...]] = {
-    "bool": (bool, int),
-    "int": (bool, int),
-    "float": (bool, int, float),
-    "complex": (bool, int, float, complex),
-    "number": (bool, int, float, complex),
-    "str": (str,),
-}
-
-# In constants that torch.compile can follow: the label, the arguments in order, their defaults, and each keyword
-# with the name that it stands for.
-Interface = tuple[str, tuple[str, ...], tuple[tuple[str, Any], ...], tuple[tuple[str, str], ...]]
-
-
-class Argument(Record):
-    """An input or a scalar of an op. Those can be given by position."""
-
-    name: str
-    kind: str  # "array", "str", or one of NUMBERS.
-    is_list: bool = False
-    has_default: bool = False
-    default: Any = None
-
-
-def python_name(name: str) -> str:
-    """Return a name as Python can spell it. C++ may call a parameter `in`, which becomes `in_`."""
-    return f"{name}_" if iskeyword(name) or name == "self" else name
 
 
 def kind_of_type(type_: Type) -> str:
@@ -151,7 +118,7 @@ class OpInfo:
         keywords = {}
         for name in (*self.argument_names, *self.output_names, *CALL_OPTIONS):
             keywords[python_name(name)] = keywords[name] = name
-        return self.label, self.argument_names, tuple(defaults), tuple(keywords.items())
+        return self.label, self.argument_names, len(self.arguments), tuple(defaults), tuple(keywords.items())
 
     def _chosen_params(self) -> list[str]:
         """Return the variant's params that the contract fills. An axis `T` has nothing to do with a type `T`."""
@@ -209,9 +176,8 @@ class OpInfo:
             return frozenset(range(len(spec.axes)))
         return frozenset(axis for name, axis in told_strides if name == spec.name)
 
-    def stride_rule(self, spec: ArraySpec) -> tuple[int | None, int, frozenset[int], bool]:
-        """Return the arguments of `fitted_strides` that are the same for every call."""
-        return spec.star, len(spec.axes), self.free_axes[spec.name], spec.is_written
+    def stride_rule(self, spec: ArraySpec) -> StrideRule:
+        return spec.star, len(spec.axes), self.free_axes[spec.name]
 
     def reads_layouts(self, tree: Node) -> bool:
         """Tell whether a value can differ between arrays of one shape."""
@@ -274,78 +240,3 @@ class OpInfo:
         if self.contract.backward:
             notes.append(f"Its gradient is {self.contract.backward}.")
         return help_text(self.label, self.signature(), self.entry_point.doc, "\n".join(notes))
-
-
-def by_name(interface: Interface, args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
-    """Return each argument of a call, and those outputs and options that it gives. torch.compile traces this."""
-    label, names, defaults, spellings = interface
-    if len(args) > len(names):
-        raise ArgumentError(
-            f"{label} takes {len(names)} arguments ({', '.join(names)}), and outputs only by name; got {len(args)}"
-        )
-    given = {names[position]: value for position, value in enumerate(args)}
-    meanings = dict(spellings)
-    for keyword, value in keywords.items():
-        if keyword not in meanings:
-            raise ArgumentError(f"{label} has no argument {keyword!r}; it has {', '.join(meanings)}")
-        if meanings[keyword] in given:
-            raise ArgumentError(f"{label}: {keyword} is given twice")
-        given[meanings[keyword]] = value
-    complete = {**dict(defaults), **given}
-    missing = [name for name in names if name not in complete]
-    if missing:
-        raise ArgumentError(f"{label}: no argument is given for {', '.join(missing)}")
-    return complete
-
-
-class Call:
-    """The arguments of one call, sorted by what they are."""
-
-    def __init__(self, op: OpInfo, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        self.args = args
-        self.keywords = keywords
-        self.given = by_name(op.interface, args, keywords)
-        for spec in op.contract.inputs:
-            if self.given[spec.name] is None and not spec.is_optional:
-                raise ArgumentError(f"{op.label}: {spec.name} needs an array; got None")
-        # The inputs and the outputs that are given, and are not None.
-        self.arrays = {name: self.given[name] for name in op.specs if self.given.get(name) is not None}
-        self.scalars = {name: _checked_scalar(op, scalar, self.given[name]) for name, scalar in op.scalars.items()}
-        self.stream = self.given.get("stream")
-        self.backend = self.given.get("backend")
-        if self.backend is not None:
-            check_name(self.backend)
-
-
-def _checked_scalar(op: OpInfo, argument: Argument, value: Any) -> Any:
-    if not argument.is_list:
-        return _checked_number(op, argument, value)
-    if not isinstance(value, (tuple, list)):
-        raise ArgumentError(f"{op.label}: {argument.name} needs a sequence; got {describe(value)}")
-    return tuple([_checked_number(op, argument, item) for item in value])
-
-
-def _checked_number(op: OpInfo, argument: Argument, value: Any) -> Any:
-    number = value.value if isinstance(value, Enum) else value
-    if type(number).__module__ in ("numpy", "ml_dtypes") and getattr(number, "shape", None) == ():
-        number = number.item()
-    if type(number) in _CLASSES_BY_KIND[argument.kind] or not is_concrete(number):
-        return number
-    advice = ""
-    if hasattr(value, "shape"):
-        advice = ". A scalar is passed by value, so it cannot be an array, nor be traced or differentiated"
-    raise ArgumentError(f"{op.label}: {argument.name} needs {WORDS[argument.kind]}; got {describe(value)}{advice}")
-
-
-def as_result(outputs: list[Any]) -> Any:
-    """Return outputs as an op does: the only one, a tuple of several, or None."""
-    if len(outputs) > 1:
-        return tuple(outputs)
-    return outputs[0] if outputs else None
-
-
-def as_outputs(result: Any) -> list[Any]:
-    """Return the outputs in an op's result."""
-    if result is None:
-        return []
-    return list(result) if isinstance(result, (tuple, list)) else [result]

@@ -1,4 +1,4 @@
-"""The kernels behind an op, and `OpPlan`: its contract compiled for one of them, as plain data."""
+"""The kernels behind an op, and `BoundKernel`: what its contract puts into each slot of one of them."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from ...model.signature import Declaration, Field, Opaque, Pointer, Strided, Vec
 from ...model.variants import Axes, Variant
 from ...package.choice import variant_for
 from ...package.entry_point import EntryPoint
+from ..launches import with_array_slots
 from .binding import Binding
 from .info import MULTIPROCESSORS, OpInfo
 
@@ -32,11 +33,10 @@ from .info import MULTIPROCESSORS, OpInfo
 _ONE_BLOCK = Expression("1", ("literal", 1))
 
 
-class OpPlan(Record):
+class BoundKernel(Record):
     launch: LaunchPlan  # The kernel's own, less the checks that the contract's take the place of.
     binding: Binding
     slots: dict[str, Slot]  # By path.
-    offsets: dict[str, int]  # By path, where its slot lies in the parameter block.
     numbers: dict[str, str]  # By path, the name that fills it, for each that takes no array.
     dtypes: dict[str, str]  # By array.
     known: dict[str, Any]  # The values of `OpInfo.kernel_names`.
@@ -56,18 +56,18 @@ class OpPlan(Record):
         return self.binding.arguments(by_path)
 
 
-def plan_for(op: OpInfo, program: Program) -> OpPlan:
-    """Return an op's plan for a loaded kernel. The program keeps it while the op lives."""
-    if program.op_plans is None:
-        program.op_plans = WeakKeyDictionary()
-    if op not in program.op_plans:
-        program.op_plans[op] = _Planner(op, program).plan()
-    plan: OpPlan = program.op_plans[op]
+def bound_kernel(op: OpInfo, program: Program) -> BoundKernel:
+    """Bind an op's contract to a loaded kernel. The program keeps the result while the op lives."""
+    if program.bound_contracts is None:
+        program.bound_contracts = WeakKeyDictionary()
+    if op not in program.bound_contracts:
+        program.bound_contracts[op] = _Binder(op, program).bound()
+    plan: BoundKernel = program.bound_contracts[op]
     return plan
 
 
-class _Planner:
-    """Works out the fields of an `OpPlan`, with a method for each."""
+class _Binder:
+    """Works out the fields of an `BoundKernel`, with a method for each."""
 
     def __init__(self, op: OpInfo, program: Program) -> None:
         self.op = op
@@ -81,18 +81,14 @@ class _Planner:
             MULTIPROCESSORS: program.device.multiprocessors,  # A function, since it may differ between calls.
         }
 
-    def plan(self) -> OpPlan:
+    def bound(self) -> BoundKernel:
         self.check_contract()
-        launch_slots = [self.under_contract(slot, slot.parameter.name) for slot in self.program.plan.slots]
-        slots, offsets = {}, {}
-        for launch_slot in launch_slots:
-            for path, slot, offset in _slots_in(launch_slot, launch_slot.parameter.name, launch_slot.offset):
-                slots[path], offsets[path] = slot, offset
-        return OpPlan(
+        launch_slots = list(map(self.under_contract, self.program.plan.slots))
+        slots = dict([inner for slot in launch_slots for inner in _slots_in(slot, slot.parameter.name)])
+        return BoundKernel(
             launch=self.program.plan.replace(label=f"{self.op.label} on {self.backend}", slots=tuple(launch_slots)),
             binding=self.binding,
             slots=slots,
-            offsets=offsets,
             numbers=self.numbers(),
             dtypes=self.array_dtypes(),
             known=self.known,
@@ -122,23 +118,13 @@ class _Planner:
 
             check_variant(op, self.binding, signature, self.program.info.path)
 
-    def under_contract(self, slot: Slot, path: str) -> Slot:
+    def under_contract(self, slot: Slot) -> Slot:
         """Return a slot in which each array of the op is as its contract says."""
-        type_, arrays = slot.parameter.type, self.binding.arrays
-        if isinstance(type_, Vector) and slot.members:
-            # All of its elements have one slot. The first that holds an array speaks for them.
-            elements = [f"{path}[{index}]" for index in range(type_.count)]
-            first = next(filter(self.holds_an_array, elements), elements[0])
-            return slot.replace(members=(self.under_contract(slot.members[0], first),))
-        if slot.members:
-            members = [self.under_contract(member, f"{path}.{member.parameter.name}") for member in slot.members]
-            return slot.replace(members=tuple(members))
-        if path in arrays and isinstance(type_, (Pointer, Strided)):
-            return _array_slot(slot, self.op.specs[arrays[path]])
-        return slot
-
-    def holds_an_array(self, element: str) -> bool:
-        return any(path.startswith(element) for path in self.binding.arrays)
+        specs = {path: self.op.specs[name] for path, name in self.binding.arrays.items()}
+        is_written = {path: spec.is_written for path, spec in specs.items()}
+        return with_array_slots(
+            slot, slot.parameter.name, is_written, lambda part, path: _array_slot(part, specs[path])
+        )
 
     def numbers(self) -> dict[str, str]:
         # A parameter that nothing fills gets the op's argument of its name.
@@ -212,6 +198,8 @@ class _Planner:
 
 def _array_slot(slot: Slot, spec: ArraySpec) -> Slot:
     """Return an array's slot without the checks that an op makes itself: of its dtype, layout and writability."""
+    if not isinstance(slot.parameter.type, (Pointer, Strided)):
+        return slot
     parameter, checks = packed_with(slot.parameter, spec.dtype), list(slot.checks)
     if parameter != slot.parameter:  # A packed array has other general checks, and the same ones of its backend.
         general = list(checks_of(slot.parameter))
@@ -228,137 +216,102 @@ def _array_slot(slot: Slot, spec: ArraySpec) -> Slot:
     )
 
 
-def _slots_in(slot: Slot, path: str, offset: int) -> Iterator[tuple[str, Slot, int]]:
-    """Yield a slot and all within it, each with its path and its offset in the parameter block."""
-    yield path, slot, offset
+def _slots_in(slot: Slot, path: str) -> Iterator[tuple[str, Slot]]:
+    """Yield a slot and all within it, each with its path."""
+    yield path, slot
     type_ = slot.parameter.type
     for member in slot.members:
         if not isinstance(type_, Vector):
-            yield from _slots_in(member, f"{path}.{member.parameter.name}", offset + member.offset)
+            yield from _slots_in(member, f"{path}.{member.parameter.name}")
         elif member.members or isinstance(member.parameter.type, (Pointer, Strided)):
             for index in range(type_.count):
-                yield from _slots_in(member, f"{path}[{index}]", offset + index * type_.stride)
+                yield from _slots_in(member, f"{path}[{index}]")
 
 
 class Variants:
-    """The kernels that an op can run. `dtype` is what a call's arrays choose, unless `.variant(...)` has named one."""
+    """The kernels that an op can run: those of an entry point, or one that is loaded already.
 
-    info: EntryPointInfo
-    package: str  # The generated one, if there is one.
-    identity: str  # What tells it from the others of its name, in any process.
+    `dtype` is what a call's arrays choose, unless `.variant(...)` has named one.
+    """
 
-    def variant(self, dtype: str | None) -> Variant:
-        raise NotImplementedError
+    def __init__(self, kernel: Any) -> None:
+        self._only_backend = None
+        if not isinstance(kernel, (EntryPoint, Kernel)):
+            from ...package.registry import EmbeddedKernel
 
-    def program(
-        self, op: OpInfo, dtype: str | None, params: dict[str, Any], backend: str | None, device: Device | None
-    ) -> Program:
-        raise NotImplementedError
+            if not isinstance(kernel, EmbeddedKernel):
+                raise ArgumentError(f"lux.op needs a kernel of the same package as that `lux`; got {describe(kernel)}")
+            kernel, self._only_backend = kernel._callable, kernel.backend
+        self._kernel: EntryPoint | Kernel = kernel
+        self.info = _as_an_entry_point(kernel) if isinstance(kernel, Kernel) else kernel._info
 
-
-def variants_of(kernel: Any) -> Variants:
-    if isinstance(kernel, EntryPoint):
-        return _OfEntryPoint(kernel)
-    if isinstance(kernel, Kernel):
-        return _OfKernel(kernel)
-    from ...package.registry import EmbeddedKernel
-
-    if isinstance(kernel, EmbeddedKernel):
-        return _OfEntryPoint(kernel._callable, kernel.backend)
-    raise ArgumentError(f"lux.op needs a kernel of the same package as that `lux`; got {describe(kernel)}")
-
-
-def _check_agrees(label: str, named: dict[str, Any], params: dict[str, Any]) -> None:
-    for name, value in params.items():
-        if named.get(name, value) != value:
-            raise ArgumentError(f"{label}: this variant has {name}={named[name]!r}, and the call needs {value!r}")
-
-
-class _OfEntryPoint(Variants):
-    def __init__(self, entry_point: EntryPoint, only_backend: str | None = None) -> None:
-        self.info = entry_point._info
-        self.package = entry_point._family.package
-        self._entry_point = entry_point
-        self._only_backend = only_backend
-        self._named = {name: value for name, value in entry_point._variant().params if name in entry_point._named}
-        self.identity = repr((entry_point._variant(), sorted(self._named), entry_point._file_type, only_backend))
+    def identity(self) -> tuple[str, object]:
+        """Return the generated package, if there is one, and what tells these kernels from all others."""
+        kernel = self._kernel
+        if isinstance(kernel, Kernel):
+            program = program_of(kernel)
+            loaded = program.info.replace(origin="", explanation="", nbytes=0)  # Those tell how a cache stood.
+            ordinal = program.device.native if program.device.has_cuda_addresses else None
+            return "", (self.info, loaded, kernel.backend, ordinal)
+        choice = kernel._variant(), sorted(kernel._named), kernel._file_type, self._only_backend
+        return kernel._family.package, (_for_any_target(self.info), choice)
 
     def _by_file(self, dtype: str | None) -> tuple[tuple[str, str], ...]:
         files = [file for file in self.info.implementations if file.dtype_from or self.info.axes.dtypes]
         return tuple([(file.path, dtype) for file in files if dtype])
 
     def variant(self, dtype: str | None) -> Variant:
-        query = self._entry_point._query(self._by_file(dtype), backend=None)
+        if isinstance(self._kernel, Kernel):
+            return self.info.axes.default(self.info.name)
+        query = self._kernel._query(self._by_file(dtype), backend=None)
         return variant_for(self.info, query, self.info.implementations[0])
 
     def program(
         self, op: OpInfo, dtype: str | None, params: dict[str, Any], backend: str | None, device: Device | None
     ) -> Program:
-        entry_point = self._entry_point.variant(**params) if params else self._entry_point
-        if self._named:
-            _check_agrees(self.info.label, self._named, dict(entry_point._variant().params))
+        kernel = self._kernel
+        if isinstance(kernel, Kernel):
+            self._check_agrees(dict(self.variant(dtype).params), params)
+            return kernel._program_for((), {"backend": backend})
+        chosen = kernel.variant(**params) if params else kernel
+        named = {name: value for name, value in kernel._variant().params if name in kernel._named}
+        self._check_agrees(named, dict(chosen._variant().params))
         backend = backend or self._only_backend
-        kernel = entry_point._kernel(self._by_file(dtype), backend, device, is_named=True, tuning=op.derived_params)
-        return program_of(kernel)
-
-
-class _OfKernel(Variants):
-    """A kernel that is loaded already, described as an entry point with one build."""
-
-    def __init__(self, kernel: Kernel) -> None:
-        program = program_of(kernel)
-        specialization = program.info.specialization
-        axes = Axes.listed(
-            dtypes=(specialization.dtype,) if specialization.dtype else (),
-            params=tuple([(name, (value,)) for name, value in specialization.params]),
+        return program_of(
+            chosen._kernel(self._by_file(dtype), backend, device, is_named=True, tuning=op.derived_params)
         )
-        signature = program.signature.replace(parameters=kernel._fields())
-        backend = backend_of_files(kernel.backend)
-        file_types = [name for name, file_type in FILE_TYPES.items() if file_type.backend == backend]
-        implementation = Implementation(
-            file_type=next(iter(file_types or FILE_TYPES)),
-            path=program.info.path,
-            declaration=Declaration(signature.name, signature.parameters),
-            builds=(CompiledVariant(axes.default(kernel.entry_point), signature),),
-        )
-        self.info = EntryPointInfo(kernel.entry_point, kernel.entry_point, (implementation,), axes=axes)
-        self.package = ""
-        loaded = program.info.replace(origin="", explanation="", nbytes=0)  # Those tell how a cache stood.
-        ordinal = program.device.native if program.device.has_cuda_addresses else None
-        self.identity = repr((loaded, kernel.backend, ordinal))
-        self._kernel = kernel
 
-    def variant(self, dtype: str | None) -> Variant:
-        return self.info.axes.default(self.info.name)
-
-    def program(
-        self, op: OpInfo, dtype: str | None, params: dict[str, Any], backend: str | None, device: Device | None
-    ) -> Program:
-        _check_agrees(self.info.label, dict(self.variant(dtype).params), params)
-        return self._kernel._program_for((), {"backend": backend})
+    def _check_agrees(self, named: dict[str, Any], params: dict[str, Any]) -> None:
+        for name, value in params.items():
+            if named.get(name, value) != value:
+                problem = f"this variant has {name}={named[name]!r}, and the call needs {value!r}"
+                raise ArgumentError(f"{self.info.label}: {problem}")
 
 
-class KernelsOn:
-    """An op's kernels where one call runs. `device` gives that, or None for host arrays, once a kernel is needed."""
+def _as_an_entry_point(kernel: Kernel) -> EntryPointInfo:
+    """Describe a loaded kernel as an entry point with one build."""
+    program = program_of(kernel)
+    specialization = program.info.specialization
+    axes = Axes.listed(
+        dtypes=(specialization.dtype,) if specialization.dtype else (),
+        params=tuple([(name, (value,)) for name, value in specialization.params]),
+    )
+    signature = program.signature.replace(parameters=kernel._fields())
+    backend = backend_of_files(kernel.backend)
+    file_types = [name for name, file_type in FILE_TYPES.items() if file_type.backend == backend]
+    implementation = Implementation(
+        file_type=next(iter(file_types or FILE_TYPES)),
+        path=program.info.path,
+        declaration=Declaration(signature.name, signature.parameters),
+        builds=(CompiledVariant(axes.default(kernel.entry_point), signature),),
+    )
+    return EntryPointInfo(kernel.entry_point, kernel.entry_point, (implementation,), axes=axes)
 
-    program: Program  # The last that was loaded.
 
-    def __init__(
-        self, op: OpInfo, variants: Variants, backend: str | None, device: Callable[[], Device | None]
-    ) -> None:
-        self._op = op
-        self._variants = variants
-        self._backend = backend
-        self._device = device
-
-    def variant(self, dtype: str | None) -> Variant:
-        return self._variants.variant(dtype)
-
-    def check_backend(self) -> None:
-        device = self._device()
-        if device and self._backend not in (None, device.backend):
-            raise ArgumentError(f"{self._op.label}: its arrays are on {device.backend}, and backend={self._backend!r}")
-
-    def load(self, dtype: str | None, params: dict[str, Any]) -> OpPlan:
-        self.program = self._variants.program(self._op, dtype, params, self._backend, self._device())
-        return plan_for(self._op, self.program)
+def _for_any_target(info: EntryPointInfo) -> EntryPointInfo:
+    """Leave out what differs between two builds of one source, so that a program exported with one loads with both."""
+    implementations = []
+    for implementation in info.implementations:
+        builds = tuple([build.replace(binaries=()) for build in implementation.builds])
+        implementations.append(implementation.replace(builds=builds, targets=(), verified=()))
+    return info.replace(implementations=tuple(implementations))

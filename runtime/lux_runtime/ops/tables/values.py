@@ -1,8 +1,8 @@
-"""`CallValues`: a contract worked out for one call. It sees layouts and scalars, and no array."""
+"""`CallValues`: a contract worked out for one call. It sees layouts and scalars, which may be symbols, and no array."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from math import prod
 from typing import Any, Protocol
@@ -11,23 +11,12 @@ from ...model import dtypes
 from ...model.contract import NAMED_AXES, ArraySpec, Expression, Node
 from ...model.errors import ArgumentError, BackendUnavailable
 from ...model.variants import Variant
-from ..layouts import (
-    MAX_ALIGNMENT,
-    ArrayLayout,
-    Ints,
-    contiguous_strides,
-    differ,
-    grouped,
-    is_concrete,
-    made_concrete,
-    span,
-)
+from ..arithmetic import class_of, is_concrete
+from ..layouts import LARGE, MAX_ALIGNMENT, MAX_ELEMENTS, ArrayLayout, Ints, contiguous_strides, differ, grouped, span
+from ..symbols import apply, fix
 from .expressions import evaluate, leaf_text, leaves_in
 from .info import OpInfo
-from .kernels import OpPlan
-
-_LARGE = 2**31  # An array of this many elements cannot be indexed with an `int`.
-_MAX_ELEMENTS = 2**58
+from .kernels import BoundKernel
 
 
 class Kernels(Protocol):
@@ -35,7 +24,14 @@ class Kernels(Protocol):
 
     def variant(self, dtype: str | None) -> Variant: ...
 
-    def load(self, dtype: str | None, params: dict[str, Any]) -> OpPlan: ...
+    def load(self, dtype: str | None, params: dict[str, Any]) -> BoundKernel: ...
+
+    def ask(self, function: Callable[[], int]) -> int: ...
+
+
+def _as_constant(value: Any) -> Any:
+    """Return the present value of a symbol, ours or PyTorch's. The plan or the graph is then guarded by it."""
+    return fix(value) if is_concrete(value) else class_of(value)(value)
 
 
 class CallValues:
@@ -88,10 +84,10 @@ class CallValues:
     @cached_property
     def params(self) -> dict[str, Any]:
         """The variant's params that the contract chooses."""
-        return {name: made_concrete(self.of_name(name)) for name in self.op.chosen_params}
+        return {name: _as_constant(self.of_name(name)) for name in self.op.chosen_params}
 
     @cached_property
-    def plan(self) -> OpPlan:
+    def plan(self) -> BoundKernel:
         return self._kernels.load(self._chosen_dtype, self.params)
 
     def of(self, tree: Node, text: str) -> Any:
@@ -113,7 +109,7 @@ class CallValues:
         if name not in self.plan.known:
             raise BackendUnavailable(f"{self.op.label} needs {name}, which {self.plan.launch.label} does not have")
         known = self.plan.known[name]
-        return known() if callable(known) else known
+        return self._kernels.ask(known) if callable(known) else known
 
     def _of_leaf(self, leaf: Node) -> Any:
         kind, name = leaf[:2]
@@ -148,7 +144,8 @@ class CallValues:
             if is_concrete(*group):
                 if not all(isinstance(length, int) and length >= 0 for length in group):
                     raise ArgumentError(f"{self.op.label}: {text} would have an axis of {group[0]}{self._where(axis)}")
-                group = tuple(map(int, group))  # An expression may give a bool.
+                if bool in map(type, group):  # An expression may give one.
+                    group = (int(group[0]),)
             groups.append(group)
         return groups
 
@@ -216,7 +213,7 @@ class CallValues:
         self.check_conditions(self.op.early_conditions)
         for spec in self.op.contract.outputs:
             shape = self.shape(spec)
-            if prod(filter(None, shape)) > _MAX_ELEMENTS:  # No memory could hold it.
+            if prod(filter(None, shape)) > MAX_ELEMENTS:  # No memory could hold it.
                 raise ArgumentError(f"{self.op.label}: {spec.name} would have the shape {shape}, which is too large")
 
     def check_while_tracing(self) -> None:
@@ -249,8 +246,9 @@ class CallValues:
             return
         for spec in self.op.contract.arrays:
             layout = self.layouts.get(spec.name)
-            reach = span(self.lengths(spec), layout.strides if layout else None)
-            if reach >= _LARGE and (layout or not spec.is_optional):
+            lengths = self.lengths(spec)
+            reach = apply(span, lengths, layout.strides) if layout and layout.strides else prod(lengths)
+            if reach >= LARGE and (layout or not spec.is_optional):
                 raise ArgumentError(
                     f"{self.op.label}: {spec.name} spans {reach:,} elements, and the kernel takes "
                     f"{self.plan.narrow_size} in 32 bits or fewer, so its indices may overflow. "

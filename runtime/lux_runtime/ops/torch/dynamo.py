@@ -14,18 +14,20 @@ import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from ...package.entry_point import EntryPoint
-from ..runner import Runner
-from ..tables.info import by_name
-from .operator import into_given_outputs, operator_of
+from ..call import by_name
+from ..definition import Definition
+from .autograd import into_given_outputs
+from .operator import operator_for, through_operator
 
-_runners: WeakValueDictionary[str, Runner] = WeakValueDictionary()  # Those that were traced, by the op's key.
+_definitions: WeakValueDictionary[str, Definition] = WeakValueDictionary()  # Those that were traced, by the op's key.
 
 
-def _describe(runner_with: Callable[[str], Runner], key: str) -> tuple[Any, ...]:
-    runner = _runners[key] = runner_with(key)
-    operator, op = operator_of(runner), runner.op
-    has_backward = bool(op.contract.backward)
-    return op.interface, len(op.contract.inputs), op.output_names, has_backward, operator.namespace, operator.name
+def _describe(definition_with: Callable[[str], Definition], key: str) -> tuple[Any, ...]:
+    """Describe an op. Last come the namespace and the name of its operator, if it has just one."""
+    op = _definitions[key] = definition_with(key)
+    operator = None if op.function else operator_for(op, None)[0]
+    names = (operator.namespace, operator.name) if operator else ()
+    return op.interface, op.input_names, op.output_names, bool(op.backward_path), names
 
 
 def _choose_variant(variant_with: Callable[..., EntryPoint], key: str, arguments: dict[str, Any]) -> str:
@@ -35,17 +37,16 @@ def _choose_variant(variant_with: Callable[..., EntryPoint], key: str, arguments
     return name
 
 
-def _call_with_backward(key: str, *values: Any) -> Any:
+def _call_in_python(key: str, *values: Any) -> Any:
     """Call an op as a Python function in the graph, which keeps that graph out of AOTAutograd's cache on disk.
 
-    That cache knows an operator only by its name. It would give another process a `backward` that is out of date, and
-    one whose own operators that process has not registered. Inductor's own cache still works.
+    That cache knows an operator only by its name. It would give another process a `backward` or a function's outputs
+    that are out of date, and operators that the process has not registered. Inductor's own cache still works.
     """
-    runner = _runners[key]
-    return operator_of(runner).call_for(runner, *values)
+    return through_operator(_definitions[key], *values)
 
 
-torch.compiler.allow_in_graph(_call_with_backward)
+torch.compiler.allow_in_graph(_call_in_python)
 _described = torch.compiler.assume_constant_result(_describe)
 _chosen_variant = torch.compiler.assume_constant_result(_choose_variant)
 # Dynamo can call an object only if it can find it again, to guard it. So a variant reaches it by way of this module.
@@ -68,18 +69,20 @@ def traced_variant(variant_with: Callable[..., EntryPoint], key: str, arguments:
 
 
 def traced_call(
-    op: Any, runner_with: Callable[[str], Runner], key: str, args: tuple[Any, ...], keywords: dict[str, Any]
+    op: Any, definition_with: Callable[[str], Definition], key: str, args: tuple[Any, ...], keywords: dict[str, Any]
 ) -> Any:
-    interface, input_count, outputs, has_backward, namespace, name = _described(runner_with, key)
+    interface, input_names, outputs, has_backward, operator = _described(definition_with, key)
     given = by_name(interface, args, keywords)
-    values = [given[argument] for argument in interface[1]]
-    inputs = [value for value in values[:input_count] if value is not None]
-    has_only_tensors = len(inputs) > 0 and all(isinstance(value, torch.Tensor) for value in inputs)
-    has_plain_scalars = not any(isinstance(value, torch.Tensor) for value in values[input_count:])
-    if not (has_only_tensors and has_plain_scalars and given.get("stream") is None and given.get("backend") is None):
-        return torch.compiler.disable(op.__call__)(*args, **keywords)
-    if has_backward and torch.is_grad_enabled():
-        result = _call_with_backward(key, *values)
+    values = [given[name] for name in interface[1]]
+    tensors = [name for name in interface[1] if isinstance(given[name], torch.Tensor)]
+    if operator:
+        has_right_classes = tensors == [name for name in input_names if given[name] is not None]
     else:
-        result = getattr(getattr(torch.ops, namespace), name).default(*values)
+        has_right_classes = not any(hasattr(given[name], "shape") for name in input_names if name not in tensors)
+    if not (tensors and has_right_classes and given.get("stream") is None and given.get("backend") is None):
+        return torch.compiler.disable(op.__call__)(*args, **keywords)
+    if operator and not (has_backward and torch.is_grad_enabled()):
+        result = getattr(getattr(torch.ops, operator[0]), operator[1]).default(*values)
+    else:
+        result = _call_in_python(key, *values)
     return into_given_outputs(interface[0], outputs, given, result)

@@ -1,4 +1,4 @@
-"""PyTorch's tensors as an op's library, and what autocast does to them."""
+"""PyTorch's tensors as an op's library."""
 
 from __future__ import annotations
 
@@ -11,13 +11,12 @@ from ...backends import devices
 from ...backends.device import Device
 from ...interop import cuda_objects, host
 from ...interop import torch as tensors
-from ...interop.view import ArrayView, Mismatch, describe
+from ...interop.view import ArrayView, Mismatch, describe, tuple_source
 from ...model import dtypes
-from ..layouts import Ints
-from ..libraries import ArrayLibrary, NumpyArrays, tuple_source
-from ..runner import Runner
-from ..tables.info import Call, OpInfo
-from ..tables.kernels import KernelsOn
+from ..call import Call
+from ..definition import Definition
+from ..layouts import Ints, contiguous_strides
+from ..libraries import ArrayLibrary, NumpyArrays, Start, strides_source
 
 if TYPE_CHECKING:
     from ...launch.fast_source import FastPathSource
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 # ruff: noqa: SLF001  (PyTorch has no public way to ask these things, or none that is quick)
 
 _BACKENDS = {"cuda": "cuda"}  # By the type of a PyTorch device.
-_CASTABLE = ("float16", "bfloat16", "float32")  # As for PyTorch's own ops.
 
 
 def device_of(torch_device: Any) -> Device | None:
@@ -42,9 +40,9 @@ class TorchArrays(ArrayLibrary):
         self._on_host = NumpyArrays() if device.type == "cpu" else None
         self.has_current_stream = device.type in _BACKENDS
 
-    def run(self, runner: Runner, call: Call) -> Any:
+    def run(self, definition: Definition, call: Call) -> Any:
         self.device = device_of(self.torch_device)  # Not earlier, since a fake tensor's device need not exist.
-        return runner.run(call, self)
+        return definition.run(call, self)
 
     def is_plain(self, call: Call) -> bool:
         """Tell whether a call's tensors give PyTorch's dispatcher no use for seeing it."""
@@ -59,9 +57,7 @@ class TorchArrays(ArrayLibrary):
     def is_autocasting(self) -> bool:
         return bool(self._torch._C._is_any_autocast_enabled())
 
-    def write_conditions(
-        self, source: FastPathSource, op: OpInfo, kernels: KernelsOn, samples: Mapping[str, Any], variables: list[str]
-    ) -> None:
+    def write_conditions(self, source: FastPathSource, samples: Mapping[str, Any], may_cast: bool) -> None:
         """Require that nothing watches, and that the call is plain. Autocast matters only if it would cast."""
         from ...launch.fast_source import NoFastPath
 
@@ -69,11 +65,10 @@ class TorchArrays(ArrayLibrary):
         if any(type(sample) not in (torch.Tensor, torch.nn.Parameter) for sample in samples.values()):
             raise NoFastPath
         watchers = list(tensors.watchers())
-        sample_dtypes = {name: dtypes.name_of(sample.dtype) for name, sample in samples.items()}
-        if any(casts(op, kernels, sample_dtypes, narrow) for narrow in ("float16", "bfloat16")):
+        if may_cast:
             watchers.append(torch._C._is_any_autocast_enabled)
         source.conditions += [f"not {source.constant(watcher)}()" for watcher in watchers]
-        requires_grad = " or ".join(f"{variable}.requires_grad" for variable in variables)
+        requires_grad = " or ".join(f"{variable}.requires_grad" for variable in samples)
         source.conditions.append(f"not (({requires_grad}) and {source.constant(torch.is_grad_enabled)}())")
 
     def owns(self, value: Any) -> bool:
@@ -88,13 +83,13 @@ class TorchArrays(ArrayLibrary):
     def empty(self, shape: Ints, dtype: str) -> Any:
         return self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=self.torch_device)
 
-    def empty_source(self, source: FastPathSource, lengths: list[str], dtype: str) -> str:
+    def empty_source(self, source: FastPathSource, lengths: list[str], strides: list[str] | None, dtype: str) -> str:
         """Use Inductor's allocator, which skips the dispatcher and takes half the time, on the current device."""
-        torch, anywhere = self._torch, super().empty_source(source, lengths, dtype)
+        torch, anywhere = self._torch, super().empty_source(source, lengths, strides, dtype)
         allocate = getattr(getattr(getattr(torch._C, "_dynamo", None), "guards", None), "_empty_strided_cuda", None)
         if allocate is None:
             return anywhere
-        strides = [" * ".join(lengths[axis + 1 :]) or "1" for axis in range(len(lengths))]
+        strides = strides or strides_source(lengths)
         arguments = tuple_source(lengths), tuple_source(strides), source.constant(getattr(torch, dtype))
         on_current_device = f"{source.constant(allocate)}({', '.join(arguments)})"
         if torch.cuda.device_count() == 1:
@@ -102,48 +97,37 @@ class TorchArrays(ArrayLibrary):
         is_current = f"{source.constant(torch._C._cuda_getDevice)}() == {self.torch_device.index}"
         return f"({on_current_device} if {is_current} else {anywhere})"
 
-    def copy(self, array: Any) -> Any:
-        return array if self._on_host else array.clone(memory_format=self._torch.contiguous_format)
+    def part(self, base: Any, start: Start, shape: Ints, strides: Ints | None) -> Any:
+        """Return a tensor that autograd does not know for a view, so that a caller may change it in place."""
+        dtype, offset = start
+        if 0 in shape:
+            return self.empty(shape, dtype)
+        first = (base.storage_offset() * base.itemsize + offset) // dtypes.SIZES[dtype]
+        with self._torch._C._DisableTorchDispatch():  # The guard of a capture would take `set_` for work.
+            return self.empty((0,), dtype).set_(
+                base.untyped_storage(), first, shape, strides or contiguous_strides(shape)
+            )
 
-    def clear(self, array: Any, stream: int = 0) -> None:
+    def copy(self, target: Any, source: Any, stream: Any = None) -> None:
         if self._on_host:
-            self._on_host.clear(array)
+            self._on_host.copy(tensors.as_numpy(target), tensors.as_numpy(source))
+        else:
+            target.copy_(source)
+
+    def clear(self, array: Any, stream: Any = None) -> None:
+        if self._on_host:
+            self._on_host.clear(tensors.as_numpy(array))
         else:
             array.zero_()
 
     def using(self, stream: Any) -> AbstractContextManager[Any]:
         return tensors.using(cuda_objects.stream_handle(stream), self.torch_device)
 
-    def argument(self, array: Any, lengths: Ints, is_written: bool) -> Any:
-        return self._on_host.argument(tensors.as_numpy(array), lengths, is_written) if self._on_host else array
+    def argument(self, array: Any, is_writable: bool) -> Any:
+        return self._on_host.argument(tensors.as_numpy(array), is_writable) if self._on_host else array
 
-    def finish(self, array: Any, argument: Any) -> None:
-        if self._on_host:
-            self._on_host.finish(tensors.as_numpy(array), argument)
+    def mark_written(self, array: Any) -> None:
         self._torch.autograd.graph.increment_version(array)
 
-    def finish_source(self, source: FastPathSource, variables: list[str]) -> list[str]:
+    def mark_written_source(self, source: FastPathSource, variables: list[str]) -> list[str]:
         return tensors.mark_written_source(variables, source.constant)
-
-
-def casts(op: OpInfo, kernels: KernelsOn, array_dtypes: Mapping[str, str], narrow_dtype: str) -> dict[str, str]:
-    """Return, by input, the dtype that autocast gives it. `narrow_dtype` is autocast's own.
-
-    It casts the inputs that the kernel could not take together, and no others.
-    """
-    variant = kernels.variant(_common_dtype(op, array_dtypes, narrow_dtype))
-    castable = [name for name, dtype in array_dtypes.items() if dtype in _CASTABLE and not op.specs[name].is_written]
-    wanted = {name: op.dtypes.likely(op.specs[name], variant) for name in castable}
-    return {name: dtype for name, dtype in wanted.items() if dtype in _CASTABLE and dtype != array_dtypes[name]}
-
-
-def _common_dtype(op: OpInfo, array_dtypes: Mapping[str, str], narrow_dtype: str) -> str | None:
-    """Return the widest dtype among the arrays that have the variant's, as far as the table lists it."""
-    followers = [name for name in op.dtypes.followers if name in array_dtypes]
-    fixed = [name for name in followers if op.specs[name].is_written or array_dtypes[name] not in _CASTABLE]
-    if fixed or not followers:
-        return op.dtypes.chosen_by(op.label, {name: array_dtypes[name] for name in fixed})
-    given = {array_dtypes[name] for name in followers}
-    widest = given.pop() if len(given) == 1 else "float32"
-    listed = op.entry_point.axes.dtypes
-    return next((dtype for dtype in (widest, "float32", narrow_dtype, *_CASTABLE) if dtype in listed), widest)

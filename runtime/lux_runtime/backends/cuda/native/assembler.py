@@ -82,9 +82,6 @@ class Assembler:
 
     # Statements
 
-    def define(self, name: str, value: Any) -> None:
-        self._named_constants[name] = value
-
     def require(self, source: str) -> None:
         self._require(_parsed(source), True)
 
@@ -241,8 +238,8 @@ class Assembler:
 
     def _call(self, function: ast.expr, arguments: list[ast.expr]) -> int:
         match function, arguments:
-            case ast.Name("launch_kernel"), []:
-                return self._compute("LAUNCH")
+            case ast.Name("launch_kernel"), [index]:
+                return self._compute("LAUNCH", self._value(index))
             case ast.Name("len"), [sized]:
                 return self._compute("LENGTH", self._value(sized))
             case ast.Name("min" | "max" as name), [_, _]:

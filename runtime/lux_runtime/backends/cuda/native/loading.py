@@ -10,7 +10,7 @@ from typing import Any
 from ....model.errors import BackendUnavailable
 
 # Of the instructions, and of what they do. A launcher of another version is not used.
-VERSION = 2
+VERSION = 3
 PROCESSORS = ("x86_64", "aarch64")
 PART = "_launcher"  # The module in a generated package's `_parts` that holds it.
 _EXTENSION_NAME = "lux_launcher"

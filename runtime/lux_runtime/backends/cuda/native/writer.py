@@ -1,18 +1,21 @@
 """A fast path for the native launcher: the conditions and the values of a Python one, assembled."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ....interop.view import ArrayView, FastReader
 from ....launch.checked import Launch
 from ....launch.fast_source import Attributes, NoFastPath
-from ....launch.program import Call, Program, Step
+from ....launch.program import Call, Step
 from .. import driver
-from ..fast_path import CudaWriter
-from ..function import WRONG_CONTEXT_STATUSES, Function
+from ..driver import Context
+from ..fast_launch import CudaLaunch
+from ..fast_path import Action, CudaWriter
+from ..function import WRONG_CONTEXT_STATUSES
 from .assembler import MAX_AXES, Assembler, as_words
 
+_KERNEL = struct.Struct("<2Q6I")  # As the launcher's `Kernel`.
 _READ_FROM_TENSORS = ("address", "device", "nbytes", "is_contiguous")
 
 
@@ -21,14 +24,13 @@ def _decline(*args: Any, **keywords: Any) -> Any:
 
 
 class NativeWriter(CudaWriter):
-    def __init__(self, make_function: Callable[..., Any], program: Program, function: Function, sample: Launch) -> None:
-        super().__init__(program, function, sample)
+    def __init__(self, make_function: Callable[..., Any], context: Context) -> None:
+        super().__init__(context)
         self._make_function = make_function
 
     # Reading
 
-    def read_arguments(self) -> list[str]:
-        sample = self.sample
+    def read_arguments(self, sample: Launch) -> list[str]:
         positional_count = len(sample.args) - len(sample.names)
         self.conditions.append(f"len(args) == {positional_count}")
         self.conditions.append(f"len(keywords) == {len(sample.names) + len(sample.options.given)}")
@@ -52,10 +54,10 @@ class NativeWriter(CudaWriter):
 
     def _reads_alike(self, api: Any, array: Any, view: ArrayView) -> bool:
         """Tell whether there is an API, of a known version, that says of the sample what its attributes do."""
-        assembler = Assembler({"api": api}, bytes(self._layout.head_bytes))
+        assembler = Assembler({"api": api}, b"")
         assembler.require("(t := read_tensor(api, args[0]))")
         assembler.returns("t_address, t_device, t_nbytes, t_is_contiguous, t_rank")
-        read = self._finished(assembler, _decline)(array)
+        read = self._finished(assembler, [], _decline)(array)
         return bool(read == (view.address, view.device, view.nbytes, view.is_contiguous, view.rank))
 
     def axes(self, attributes: Attributes, key: str, rank: int) -> list[str]:
@@ -67,61 +69,74 @@ class NativeWriter(CudaWriter):
 
     # Functions
 
-    def launch_function(self, after: list[str], fallback: Call) -> Call:
-        return self._finished(self._assembled(before=[], after=after, result="None"), fallback)
+    def launch_function(self, sample: Launch, actions: Sequence[Action], fallback: Call) -> Call:
+        self.hold_modules()
+        return self._function(self._empty_block(), actions, "None", fallback)
 
-    def op_function(
-        self, fallback: Callable[..., Any] | None, before: list[str], after: list[str], result: str
-    ) -> Callable[..., Any]:
-        return self._finished(self._assembled(before, after, result), fallback or _decline, is_op=True)
+    def op_function(self, actions: Sequence[Action], result: str) -> Callable[..., Any]:
+        self.hold_modules()
+        return self._function(self._empty_block(), actions, result, _decline, is_op=True)
 
-    def bound_function(self, head: bytes, stream: str, after: list[str], fallback: Step) -> Step:
+    def bound_function(self, head: bytes, actions: Sequence[Action], fallback: Step) -> Step:
         self.conditions.insert(0, "not (args or keywords)")
-        before, after = self.around_the_launch([], after)
-        assembler = Assembler(self.constants, head)
+        return self._function(head, actions, "None", fallback, has_its_values=True)
+
+    def _empty_block(self) -> bytes:
+        """Return the launcher's block, which has the heads of the launches, one after the other."""
+        return bytes(sum(launch.layout.head_bytes for launch in self.launches))
+
+    def _function(
+        self,
+        block: bytes,
+        actions: Sequence[Action],
+        result: str,
+        fallback: Callable[..., Any],
+        is_op: bool = False,
+        has_its_values: bool = False,
+    ) -> Callable[..., Any]:
+        expressions = list(map(self._expression, self.in_full(actions)))
+        assembler = Assembler(self.constants, block)
         for condition in self.conditions:
             assembler.require(condition)
-        assembler.write(self._layout.stream_at, "Q", stream)
-        self._launch(assembler, before, after)
-        assembler.returns("None")
-        return self._finished(assembler, fallback)
-
-    def _assembled(self, before: list[str], after: list[str], result: str) -> Assembler:
-        before, after = self.around_the_launch(before, after)
-        assembler = Assembler({**self.constants, "program": self.program}, bytes(self._layout.head_bytes))
-        for condition in self.conditions:
-            assembler.require(condition)
-        assembler.require("program.code is not None")  # Its register keeps the module loaded until the call ends.
-        for value in self.values():
-            assembler.write(*value)
-        self._launch(assembler, before, after)
-        assembler.returns(result)
-        return assembler
-
-    def _launch(self, assembler: Assembler, before: list[str], after: list[str]) -> None:
-        """Assemble the launch, which is as with `Function.driver_launch` and `Function.recover`."""
-        context = self._function.context
-        assembler.define("enter", context.__enter__)
-        assembler.define("leave", context.__exit__)
-        assembler.define("check", self._function.check)
-        assembler.define("wrong_context", WRONG_CONTEXT_STATUSES)
-        launch = in_context = "(enter(), launch_kernel(), leave())[1]"
-        if context.is_current():
-            launch = f"(status := launch_kernel()) and ({in_context} if status in wrong_context else status)"
+        start = 0
+        for launch in self.launches:
+            values = [] if has_its_values else launch.values()
+            for offset, code, source in (*values, (launch.layout.stream_at, "Q", self.stream)):
+                assembler.write(start + offset, code, source)
+            start += launch.layout.head_bytes
         assembler.accept()
-        for expression in (*before, f"(failure := ({launch})) and check(failure)", *after):
+        for expression in expressions:
             assembler.evaluate(expression)
+        assembler.returns(result)
+        return self._finished(assembler, self.launches, fallback, is_op)
 
-    def _finished(self, assembler: Assembler, fallback: Callable[..., Any], is_op: bool = False) -> Callable[..., Any]:
-        addresses = driver.address_of("cuLaunchKernelEx"), self._function.address  # As in the launcher's `Driver`.
+    def _expression(self, action: Action) -> str:
+        """Return an action's source. A launch is as with `Function.driver_launch` and `Function.recover`."""
+        if not isinstance(action, CudaLaunch):
+            return str(action)
+        context, plain = self.context, f"launch_kernel({self.launches.index(action)})"
+        launch = in_context = f"({self.constant(context.__enter__)}(), {plain}, {self.constant(context.__exit__)}())[1]"
+        if context.is_current():
+            is_in_another = f"status in {self.constant(WRONG_CONTEXT_STATUSES)}"
+            launch = f"(status := {plain}) and ({in_context} if {is_in_another} else status)"
+        return f"(failure := ({launch})) and {self.constant(action.function.check)}(failure)"
+
+    def _finished(
+        self, assembler: Assembler, launches: list[CudaLaunch], fallback: Callable[..., Any], is_op: bool = False
+    ) -> Callable[..., Any]:
+        kernels, attributes, start = b"", b"", 0
+        offsets: list[int] = []
+        for launch in launches:
+            layout = launch.layout
+            addresses = driver.address_of("cuLaunchKernelEx"), launch.function.address
+            ranges = len(offsets), len(layout.parameter_offsets), len(attributes), len(layout.attributes)
+            kernels += _KERNEL.pack(*addresses, start + layout.config_at, *ranges, 0)
+            offsets += [start + offset for offset in layout.parameter_offsets]
+            attributes += layout.attributes
+            start += layout.head_bytes
         try:
             function: Callable[..., Any] = self._make_function(
-                *assembler.finish(),
-                as_words(self._layout.parameter_offsets),
-                self._layout.attributes,
-                struct.pack(f"<{len(addresses)}Q", *addresses),
-                fallback,
-                is_op,
+                *assembler.finish(), as_words(offsets), attributes, kernels, fallback, is_op
             )
         except ValueError as error:  # It is past one of the launcher's limits.
             raise NoFastPath(str(error)) from None

@@ -1,0 +1,244 @@
+"""`Trace`: runs the body of an op on placeholders, and keeps what it does as a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import combinations
+from math import prod
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from ..backends import devices
+from ..backends.device import Device
+from ..interop.view import describe, held_values, with_replaced
+from ..launch import capture, scope
+from ..model import dtypes
+from ..model.errors import ArgumentError, BackendUnavailable, CompileError, KernelNotFound
+from . import layouts
+from .call import WORKSPACE, Call
+from .launches import kernel_launch, not_in_mutates
+from .placeholders import Buffer, Numbers, Placeholder, lengths_of
+from .plan import Clear, Copy, KernelLaunch, Plan, Run, Step
+from .spec import OpSpec
+from .symbols import Symbol, apply, check_is_open, fix, holds, sample_of
+
+if TYPE_CHECKING:
+    from ..launch.launcher import Launcher
+
+SIZE_OPTIONS = ("threads", "grid", "block", "shared")  # A plan may work these out. It has one value for any other.
+
+
+class Trace:
+    """One run of a body.
+
+    With a `run`, each step is checked on real arrays as it is recorded, so that an error comes at its line. With none,
+    no step is recorded, and only the layouts of the outputs are of use.
+    """
+
+    def __init__(self, plan: Plan, call: Call, device: Callable[[], Device | None], run: Run | None = None) -> None:
+        self.plan = plan
+        self.symbols = plan.symbols
+        self.backend = call.backend
+        self.device = device  # It gives None for host arrays.
+        self.run = run
+        self.buffers: list[Buffer] = []  # Those that it has made.
+        self.ops: list[OpSpec] = []  # The ops whose bodies are running, the innermost last.
+        self._unguarded: list[Any] = []  # The symbols that have chosen variants.
+
+    @property
+    def label(self) -> str:
+        return self.ops[-1].label
+
+    def placeholder(self, name: str, dtype: str, shape: Numbers, strides: Numbers | None, address: Any) -> Placeholder:
+        return Placeholder(self.symbols, Buffer(shape, dtype, name, address), strides)
+
+    def placeholders_for(self, call: Call) -> dict[str, Placeholder]:
+        """Return a placeholder for each array of a call that has memory."""
+
+        def read(*path: Any) -> Any:
+            return self.symbols.read(path, call.read(*path), is_a_size=len(path) > 2)
+
+        placeholders = {}
+        for name, view in call.views.items():
+            is_contiguous = fix(read(name, "is_contiguous"))
+            shape = tuple([read(name, "shape", axis) for axis in range(view.rank)])
+            strides = None
+            if not is_contiguous:
+                strides = tuple([read(name, "element_strides", axis) for axis in range(view.rank)])
+            placeholders[name] = self.placeholder(name, str(view.dtype), shape, strides, read(name, "address"))
+            placeholders[name].buffer.is_on_host = view.is_numpy
+        return placeholders
+
+    def record(self, op: OpSpec, arrays: dict[str, Placeholder], scalars: dict[str, Any]) -> None:
+        """Make the plan. Meanwhile the trace is an open capture, so no fast path runs, and no work escapes it."""
+        workspace = arrays.pop(WORKSPACE, None)
+        tokens = scope.trace.set(self), capture.innermost_capture.set(self)
+        capture.open_captures.append(self)
+        try:
+            self.plan.result = self._body(op, arrays, scalars)
+            if workspace is not None:
+                self._place_buffers(workspace)
+        finally:
+            capture.open_captures.remove(self)
+            capture.innermost_capture.reset(tokens[1])
+            scope.trace.reset(tokens[0])
+            self.symbols.is_open = False
+            self.run = None
+
+    def _body(self, op: OpSpec, arrays: dict[str, Placeholder], scalars: dict[str, Any]) -> Any:
+        self.ops.append(op)
+        try:
+            arrays = {name: self._argument(name, array, op.writes(name)) for name, array in arrays.items()}
+            if self.run:
+                self._check_overlaps(arrays)
+            return op.body(self, arrays, scalars)
+        finally:
+            self.ops.pop()
+
+    def _argument(self, name: str, array: Placeholder, is_written: bool) -> Placeholder:
+        if is_written and not array.is_writable:
+            raise not_in_mutates(self.ops[-2].label, f"{self.label} writes its {name}", array)
+        if is_written and not array.is_contiguous and holds(layouts.overlaps_itself, array.shape, array.stride()):
+            raise ArgumentError(
+                f"{self.label}: {name} is written, so it needs to be contiguous, or at least to have no element twice; "
+                f"got shape {array.shape} with strides {array.stride()}"
+            )
+        return array.changed(is_writable=is_written)
+
+    def _check_overlaps(self, arrays: Mapping[str, Placeholder]) -> None:
+        for first, second in combinations(arrays, 2):
+            written, other = (second, first) if arrays[second].is_writable else (first, second)
+            if arrays[written].is_writable and arrays[first].overlaps(arrays[second]):
+                raise ArgumentError(f"{self.label}: {written} is written, and so must not overlap {other}")
+
+    def _place_buffers(self, workspace: Placeholder) -> None:
+        start = 0
+        for buffer in self.buffers:
+            end = start + room_for(buffer)
+            if buffer not in self.plan.homes and end <= workspace.size:
+                self.plan.homes[buffer] = workspace.changed(shape=(end - start,), byte_offset=start, is_a_view=True)
+                start = end
+
+    # What a body can do
+
+    def empty(self, shape: Any, dtype: Any) -> Placeholder:
+        check_is_open(self.symbols)
+        lengths = lengths_of(shape)
+        if not all(length >= 0 for length in lengths):
+            raise ArgumentError(f"a shape needs lengths of at least 0; got {lengths}")
+        if self.run and prod(lengths) > layouts.MAX_ELEMENTS:
+            raise ArgumentError(f"an array of shape {lengths} is too large for any device")
+        self.buffers.append(Buffer(lengths, dtypes.parse(dtype)))
+        return Placeholder(self.symbols, self.buffers[-1])
+
+    def empty_like(self, array: Placeholder, dtype: Any) -> Placeholder:
+        if array.is_contiguous:
+            return self.empty(array.shape, dtype)
+        order = fix(apply(layouts.axis_order, array.shape, array.stride()))
+        made = self.empty([array.shape[axis] for axis in order], dtype)
+        return made.transpose([order.index(axis) for axis in range(array.ndim)])
+
+    def cleared(self, array: Placeholder) -> Placeholder:
+        """Fill an array with zeros."""
+        is_new = array.is_whole and not array.buffer.name
+        self.add_step(Clear(Placeholder(self.symbols, array.buffer) if is_new else array))
+        return array
+
+    def copy(self, array: Placeholder) -> Placeholder:
+        """Return a contiguous copy, in new memory."""
+        made = self.empty(array.shape, array.dtype)
+        self.add_step(Copy(made, array))
+        return made
+
+    def contiguous(self, array: Placeholder) -> Placeholder:
+        """Return an array or its copy. An argument's copy cannot be written, as the caller would not see that."""
+        if array.is_contiguous:
+            return array.changed(may_be_a_copy=True)
+        return self.copy(array).changed(is_writable=array.is_writable and not array.buffer.name)
+
+    def multiprocessors(self) -> Any:
+        return self.symbols.record((self.device() or devices.device_for(self.backend)).multiprocessors)
+
+    def choice_of(self, value: Any) -> Any:
+        """Return an argument of `variant` as a constant. With no launch to make, that needs no guard yet."""
+        if isinstance(value, (tuple, list)):
+            return tuple(map(self.choice_of, value))
+        if isinstance(value, str):
+            return str(value)
+        if self.run:
+            return fix(value)
+        self._unguarded.append(value)
+        return sample_of(value)
+
+    def guard_variants(self) -> None:
+        """Guard by what has chosen variants, since the body is about to learn something from one."""
+        while self._unguarded:
+            fix(self._unguarded.pop())
+
+    def launch(self, launcher: Launcher, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        check_is_open(self.symbols)
+        label = launcher._label()  # noqa: SLF001  (the launcher has handed its call over)
+        if keywords.get("stream") is not None:
+            raise ArgumentError(f"{self.label}: give stream= to it, and not to {label}")
+        if keywords.get("backend") is None and self.backend:
+            keywords = keywords | {"backend": self.backend}
+        for value in held_values((args, keywords)):
+            if type(value) is Symbol:
+                check_is_open(value.symbols if value.symbols is self.symbols else None)
+            elif type(value) is Placeholder or (hasattr(value, "__len__") and hasattr(value, "shape")):
+                self.check_owns(f"{label}, which is given {describe(value)},", value)
+        if self.run:
+            with self._noting_errors():
+                self.add_step(kernel_launch(self.ops[-1], self.run, launcher, args, keywords))
+
+    def call(self, op: OpSpec, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Run the body of another op, as a part of this one."""
+        self.guard_variants()
+        call = op.read(args, keywords)
+        if call.stream is not None or call.backend not in (None, self.backend):
+            raise ArgumentError(f"{self.label}: give stream= and backend= to it, and not to {op.label}")
+        for name, array in call.arrays.items():
+            self.check_owns(f"{name} of {op.label}", array)
+        with self._noting_errors():
+            return self._body(op, call.arrays, call.scalars)
+
+    def check_owns(self, subject: str, array: Any) -> None:
+        if type(array) is not Placeholder:
+            raise ArgumentError(
+                f"{self.label}: {subject} needs an array that the function was given, or has made. "
+                "Make it an argument of the function"
+            )
+        check_is_open(array.symbols if array.symbols is self.symbols else None)
+
+    @contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (BackendUnavailable, CompileError, KernelNotFound):
+            raise  # These follow from the variant, which is guarded.
+        except Exception:
+            self.plan.is_reusable = False
+            raise
+
+    def add_step(self, step: Step) -> None:
+        if not self.run:
+            return
+        if isinstance(step, KernelLaunch):
+            for name in step.options.keys() - SIZE_OPTIONS:
+                step.options[name] = with_replaced(step.options[name], fix)
+        self.run.prepare(step)
+        self.plan.steps.append(step)
+
+    # As a capture
+
+    def refuse(self, what: str) -> NoReturn:
+        raise ArgumentError(f"{self.label} cannot record {what}: do it before or after the function")
+
+    def add(self, device: Device, command: Any) -> NoReturn:
+        self.refuse("work on a real array, a bound launch, a replay or a kernel of another package")
+
+
+def room_for(buffer: Buffer) -> Any:
+    """Return the bytes that a buffer takes in a workspace."""
+    nbytes = prod(buffer.shape) * dtypes.SIZES[buffer.dtype]
+    return nbytes + -nbytes % layouts.MAX_ALIGNMENT
