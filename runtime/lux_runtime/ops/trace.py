@@ -100,7 +100,7 @@ class Trace:
             raise not_in_mutates(self.ops[-2].label, f"{self.label} writes its {name}", array)
         if is_written and not array.is_contiguous and holds(layouts.overlaps_itself, array.shape, array.stride()):
             raise ArgumentError(
-                f"{self.label}: {name} is written, so it needs to be contiguous, or at least to have no element twice; "
+                f"{self.label}: {name} is written, so it needs to be laid out with no element twice; "
                 f"got shape {array.shape} with strides {array.stride()}"
             )
         return array.changed(is_writable=is_written)
