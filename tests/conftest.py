@@ -299,6 +299,11 @@ def ops(op_project):
 
 
 @pytest.fixture(scope="session")
+def functions(op_project, ops):
+    return importlib.import_module(f"{op_project.name}.functions")
+
+
+@pytest.fixture(scope="session")
 def example(tmp_path_factory):
     """The package in example_project, for one target. A packaging test builds it whole."""
     top = tmp_path_factory.mktemp("example")

@@ -47,16 +47,13 @@ def gradient_name(output: str) -> str:
     return f"grad_{output}"
 
 
-def no_backward(label: str) -> ArgumentError:
-    return ArgumentError(f"{label} cannot be differentiated, since it has no `backward`")
-
-
 class Backward:
     """An author's `backward` function: what it needs, and the checks of what it returns."""
 
     def __init__(self, op: OpSpec) -> None:
         function = op.given_backward or op.backward_path
-        self._label = op.label
+        owner = "it" if op.function else "its contract"
+        self._lack = f"{op.label} cannot be differentiated, since {owner} has no `backward`"
         self._inputs = op.input_names
         self._function = _imported(function) if isinstance(function, str) else function
         self._subject = f"{op.label}: its backward, {op.backward_path},"
@@ -84,7 +81,7 @@ class Backward:
     def gradients(self, values: Mapping[str, Any], shapes: Mapping[str, Ints]) -> dict[str, Any]:
         """Return the gradient of each input in `shapes`. None stands for one that the author says has none."""
         if self._function is None:
-            raise no_backward(self._label)
+            raise ArgumentError(self._lack)
         returned = self._function(**{keyword: values.get(name) for keyword, name in self._keywords.items()})
         subject, inputs = self._subject, self._inputs
         if not isinstance(returned, dict):

@@ -28,7 +28,8 @@ def traced_outputs(op: OpSpec, call: Call, device: Callable[[], Device | None]) 
     explorer = _Explorer(op, call, device)
     trace = explorer.trace(Symbols(explorer.keys))
     for guard in explorer.guards_of_outputs(trace.plan):
-        bool(explorer.in_the_framework(guard.symbol) == guard.value)
+        value = explorer.in_the_framework(guard.symbol)
+        bool(value if guard.is_a_branch else value == guard.value)  # To ask for its truth adds the guard.
 
     def layout(array: Placeholder) -> ArrayLayout:
         strides = array.own_strides and tuple(map(explorer.in_the_framework, array.own_strides))

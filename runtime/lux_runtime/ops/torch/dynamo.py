@@ -19,6 +19,7 @@ from ..definition import Definition
 from .autograd import into_given_outputs
 from .operator import operator_for, through_operator
 
+_TRACEABLE = (torch.Tensor, torch.dtype, int, float, complex, str, tuple, list)  # As a function's arguments.
 _definitions: WeakValueDictionary[str, Definition] = WeakValueDictionary()  # Those that were traced, by the op's key.
 
 
@@ -78,7 +79,7 @@ def traced_call(
     if operator:
         has_right_classes = tensors == [name for name in input_names if given[name] is not None]
     else:
-        has_right_classes = not any(hasattr(given[name], "shape") for name in input_names if name not in tensors)
+        has_right_classes = all(value is None or isinstance(value, _TRACEABLE) for value in values)
     if not (tensors and has_right_classes and given.get("stream") is None and given.get("backend") is None):
         return torch.compiler.disable(op.__call__)(*args, **keywords)
     if operator and not (has_backward and torch.is_grad_enabled()):

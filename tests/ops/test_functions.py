@@ -1,0 +1,254 @@
+"""Functions on NumPy's arrays and on ours, on every backend."""
+
+import copy
+import inspect
+import math
+import pickle
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import lux_runtime as lux
+from lux_runtime.ops.definition import MAX_PLANS
+from lux_runtime.ops.op import definition_of
+from support import assert_close, needs_nvrtc, on_cuda_and_cpu, on_every_backend
+
+pytestmark = needs_nvrtc
+FACTOR = 2.0
+
+
+def normal(*shape, dtype=np.float32):
+    return np.random.default_rng(sum(shape)).standard_normal(shape).astype(dtype)
+
+
+@pytest.fixture(params=["NumPy", "device"])
+def place(request, backend):
+    """A function that gives an array of that kind. NumPy's run on the backend too."""
+    with lux.options(backend=backend):
+        yield np.asarray if request.param == "NumPy" else lambda array: lux.to_device(array, backend)
+
+
+@pytest.fixture
+def on_the_host():
+    with lux.options(backend="host"):
+        yield
+
+
+@pytest.fixture
+def scaled(ops, on_the_host):
+    """A function that gives factor * x * x, for the body of another."""
+    return lambda x, factor: ops.square.op(x, factor)
+
+
+@on_every_backend
+def test_a_function_makes_its_workspace_and_its_output(functions, place):
+    for shape, factor in [((5,), 2.0), ((7,), 0.5), ((300,), 3), ((2, 3), 1.5), ((0, 3), 1.0), ((6,), -1.0)]:
+        x = place(normal(*shape))
+        out = functions.quartic(x, factor)
+        assert (type(out), out.shape) == (type(x), shape)
+        assert_close(np.asarray(out), factor * np.asarray(x) ** 4)
+
+
+@on_every_backend
+def test_a_function_calls_ops_and_may_return_none_for_an_output(functions, place):
+    x, bias = normal(4, 5), normal(5)
+    for _ in range(3):
+        out, twice = functions.shifted(place(x), place(bias), with_twice=True)
+        assert_close(np.asarray(twice), 2 * (x + bias))
+        out, twice = functions.shifted(place(x))
+        assert (np.array_equal(np.asarray(out), x), twice) == (True, None)
+
+
+@on_every_backend
+def test_views_reach_the_right_elements(functions, place):
+    for rows, columns, count in [(6, 8, 2), (6, 8, 2), (5, 7, 3), (3, 1, 9), (4, 4, 0)]:
+        x = normal(rows, columns)
+        assert_close(np.asarray(functions.corner(place(x), count)), (x[-count:, ::2] ** 2).T)
+
+
+@on_every_backend
+def test_what_is_in_mutates_is_written_and_an_output_may_be_given(functions, place):
+    x, total, out = normal(9), place(np.ones(9, "f")), place(np.full(9, np.nan, "f"))
+    for _ in range(3):
+        assert functions.add_square(total, place(x)) is None
+        assert functions.quartic(place(x), out=out) is out
+    assert_close(np.asarray(total), 1 + 3 * x**2)
+    assert_close(np.asarray(out), x**4)
+
+
+@on_every_backend
+def test_a_capture_keeps_a_function(functions, backend):
+    x = lux.to_device(normal(6, 8), backend)
+    with lux.capture() as steps:
+        out = functions.quartic(functions.corner(x, 3))
+    for values in (normal(6, 8), normal(8, 6).T.copy() / 2):
+        x.write(values)
+        steps()
+        assert_close(out.numpy(), values[-3:, ::2].T ** 8, 1e-4)
+
+
+@on_cuda_and_cpu
+def test_a_variant_a_struct_and_the_loaded_kernels_constants(functions, ops, backend):
+    for length, taps, mode in [(8, 2, "plain"), (16, 2, "plain"), (9, 3, "relu"), (24, 2, "plain")]:
+        x, weight = normal(4, 3, length)[::2], normal(3, taps)
+        expected = ops.conv.op(x, weight, activate=mode == "relu", backend="host")
+        assert_close(functions.convolve(x, weight, mode, backend=backend), expected)
+
+
+@on_cuda_and_cpu
+def test_an_array_like_another_has_its_layout(functions, backend):
+    for order in [(0, 1, 2), (2, 0, 1), (1, 0, 2)]:
+        x = normal(2, 3, 4).transpose(order)
+        out = functions.squared_like(x, backend=backend)
+        assert out.strides == x.strides
+        assert_close(out, x**2)
+
+
+def test_the_body_runs_once_for_each_path(scaled):
+    runs = []
+
+    @lux.function
+    def function(x, factor):
+        runs.append(1)
+        return scaled(x, factor * x.size if x.size > 10 else math.ceil(factor))
+
+    for n in (3, 20, 4, 30, 5, 40):
+        assert_close(function(normal(n), n / 8), normal(n) ** 2 * (n * n / 8 if n > 10 else 1))
+    assert len(runs) == 2
+
+
+def test_a_body_that_needs_a_new_plan_at_each_call_is_right_and_keeps_few(scaled):
+    function = lux.function(lambda x, factor: scaled(x, math.sqrt(factor)))
+    for factor in range(MAX_PLANS + 20):
+        assert_close(function(normal(3), factor), math.sqrt(factor) * normal(3) ** 2)
+    assert len(definition_of(function)._keys) == MAX_PLANS
+
+
+def test_what_the_body_raises_has_the_calls_numbers(functions, on_the_host):
+    functions.quartic(normal(2, 2))
+    for shape in [(1, 2, 3, 4), (4, 3, 2, 1)]:
+        with pytest.raises(ValueError, match=rf"x has the shape \({', '.join(map(str, shape))}\)"):
+            functions.quartic(normal(*shape))
+
+
+def test_an_error_that_the_body_catches_is_a_branch_too(scaled):
+    @lux.function
+    def function(x, divisor):
+        try:
+            factor = 6 // divisor
+        except ZeroDivisionError:
+            factor = -1
+        return scaled(x, factor)
+
+    assert [function(np.ones(1, "f"), divisor)[0] for divisor in (0, 2, 0, 3)] == [-1, 3, -1, 2]
+
+
+def test_no_plan_outlives_a_value_that_it_has_read(scaled, monkeypatch):
+    local, table, settings = 1.0, {"factors": [1.0]}, SimpleNamespace(factor=1.0)
+    monkeypatch.setenv("LUX_TEST_FACTOR", "1")
+
+    def helper(options):
+        import os
+
+        return options.factor * float(os.environ["LUX_TEST_FACTOR"])
+
+    function = lux.function(lambda x: scaled(x, FACTOR * local * table["factors"][0] * helper(settings)))
+    results = [function(np.ones(1, "f"))[0] for _ in range(3)]
+    monkeypatch.setitem(globals(), "FACTOR", 4.0)
+    results.append(function(np.ones(1, "f"))[0])
+    local = 2.0
+    results.append(function(np.ones(1, "f"))[0])
+    table["factors"][0] = 2.0
+    results.append(function(np.ones(1, "f"))[0])
+    settings.factor = 2.0
+    results.append(function(np.ones(1, "f"))[0])
+    monkeypatch.setenv("LUX_TEST_FACTOR", "2")
+    results.append(function(np.ones(1, "f"))[0])
+    assert results == [2, 2, 2, 4, 8, 16, 32, 64]
+
+
+def test_a_body_that_counts_its_runs_into_a_launch_runs_each_time(scaled):
+    count = 0
+
+    @lux.function
+    def function(x):
+        nonlocal count
+        count += 1
+        return scaled(x, count)
+
+    assert [function(np.ones(1, "f"))[0] for _ in range(4)] == [1, 2, 3, 4]
+
+
+MISUSES = {
+    "has no values": lambda k, x: np.sqrt(x),
+    "has no values, so": lambda k, x: x * 2,
+    "test for None with `is`": lambda k, x: x or None,
+    "has no numpy": lambda k, x: x.numpy(),
+    "returns its argument x": lambda k, x: x[1:],
+    "needs to return an array that it has made": lambda k, x: x.size,
+    "writes its out, which is the argument x": lambda k, x: k.square(lux.zeros_like(x), x, 1.0, 4, threads=4),
+    "writes its total, which is the argument x": lambda k, x: k.accumulate.op(x, lux.zeros_like(x)),
+    "Make it an argument": lambda k, x: k.square(x, np.ones(4, "f"), 1.0, 4, threads=4),
+    "cannot record a copy from the host": lambda k, x: lux.to_device(np.ones(4)),
+    "cannot record a bound launch": lambda k, x: k.square.bind(x, x, 1.0, 4, threads=4),
+    "is no pointer": lambda k, x: k.lengths(x, lux.empty(2, "float32"), x[:2], 2, threads=2),
+    "give stream= to it": lambda k, x: k.square(x, lux.empty_like(x), 1.0, 4, threads=4, stream=0),
+    "cannot be reshaped to": lambda k, x: x.reshape(3, -1),
+}
+
+
+@pytest.mark.parametrize("message", MISUSES)
+def test_what_a_plan_cannot_hold_is_an_error(ops, on_the_host, message):
+    misuse = MISUSES[message]
+    with pytest.raises((lux.ArgumentError, AttributeError), match=message):
+        lux.function(lambda x: misuse(ops, x))(normal(4))
+
+
+def test_what_escapes_from_a_body_cannot_be_used(ops, on_the_host):
+    kept = []
+    lux.function(lambda x: kept.extend((x, x.size)))(normal(4))
+    array, size = kept
+    for use in (lambda: ops.square.op(array), lambda: size + 1, lambda: int(size), lambda: array[1:]):
+        with pytest.raises(lux.ArgumentError, match="means nothing outside it"):
+            use()
+
+
+def test_each_call_checks_its_scalars_and_its_overlaps(functions, ops, on_the_host):
+    @lux.function
+    def ramp(x, n):
+        out = lux.empty_like(x)
+        ops.ramp(out, 1.0, n, threads=1)
+        return out
+
+    x = normal(4)
+    ramp(x, 4), functions.add_square(normal(4), x)
+    with pytest.raises(lux.ArgumentError, match="an integer from -2147483648 to 2147483647"):
+        ramp(x, 2**31)
+    with pytest.raises(lux.ArgumentError, match="total is written, and so must not overlap x"):
+        functions.add_square(x, x)
+
+
+def test_a_kernel_with_32_bit_sizes_takes_a_large_array_only_if_the_function_says_so(ops, on_the_host):
+    def body(x):
+        ops.ramp(lux.pointer(x), 1.0, x.shape[0], threads=0)
+
+    wide = np.lib.stride_tricks.as_strided(normal(1), (2,), (2**33,))
+    with pytest.raises(lux.ArgumentError, match="say `large=True`"):
+        lux.function(body, mutates=["x"])(wide)
+    assert lux.function(body, mutates=["x"], large=True)(wide) is None
+
+
+def test_a_dtype_equals_that_of_any_library(scaled):
+    function = lux.function(lambda x, dtype: scaled(x, 1 + (x.dtype == np.float32) + 2 * (dtype == x.dtype)))
+    assert [function(np.ones(1, "f"), dtype)[0] for dtype in (np.float32, np.dtype("i4"), "float32")] == [4, 2, 4]
+
+
+def test_a_function_looks_like_its_body_and_pickles(functions):
+    quartic = functions.quartic
+    assert isinstance(quartic, lux.Op)
+    assert (quartic.__name__, str(inspect.signature(quartic))) == ("quartic", "(x, factor: float = 1.0)")
+    assert quartic.__doc__.startswith("Return factor * x**4")
+    assert pickle.loads(pickle.dumps(quartic)) is quartic is copy.deepcopy(quartic)
+    with pytest.raises(lux.ArgumentError, match="takes 2 arguments"):
+        functions.shifted(normal(1, 1), None, True)
