@@ -1,6 +1,7 @@
 """Poison, guard bands, and the comparison of an output with what it should be."""
 
 from collections.abc import Iterable, Iterator
+from math import gcd
 from typing import Any
 
 import numpy
@@ -63,8 +64,13 @@ def forgive_padding(type_: Type, banded: Any, size: int) -> None:
 
 def same_bits(first: Any, second: Any) -> Any:
     """Return a flat array that tells for each element whether two arrays have the same bits."""
-    bits = [numpy.frombuffer(array.tobytes(), numpy.uint8).reshape(-1, array.itemsize) for array in (first, second)]
-    return (bits[0] == bits[1]).all(axis=1)
+    return (_words(first) == _words(second)).all(axis=1)
+
+
+def _words(array: Any) -> Any:
+    """Return a row for each element, of the widest integers that fit. NumPy is slow to reduce a row of several."""
+    word_bytes = gcd(array.itemsize, 8)
+    return numpy.frombuffer(array.tobytes(), f"u{word_bytes}").reshape(-1, array.itemsize // word_bytes)
 
 
 def widened(array: Any) -> Any:
