@@ -94,13 +94,15 @@ def test_the_migrated_extension_has_each_variant_precompiled(migrated_extension,
 @needs_nvrtc
 @pytest.mark.packaging
 @pytest.mark.skipif(sys.platform == "win32", reason="its commands are for a POSIX shell")
-def test_the_tutorial_works_from_a_git_url(checkout, tmp_path):
+def test_the_tutorial_works_from_a_git_url(checkout, tmp_path, own_workers):
     page = ROOT / "docs/tutorial.md"
     url = checkout.as_uri().replace("file://", "file://localhost")  # Older pips want a host in every git URL.
     text = page.read_text("utf-8").replace("https://example.org/hatch-lux", url)
     write(tmp_path, dict(re.findall(r"Save this as `(.+?)`:\n\n```\w+\n(.*?)^```", text, re.MULTILINE | re.DOTALL)))
     script = "".join(blocks(page, "sh")).replace("python -m venv", f"'{sys.executable}' -m venv")
-    assert "correct: True" in run("sh", "-ec", script, cwd=tmp_path, PIP_COMPILE="false")
+    printed = run("sh", "-ec", script, cwd=tmp_path, PIP_COMPILE="false")
+    assert "correct: True" in printed
+    assert set(re.findall(r"(\w+\.py):\d+: RuntimeWarning", printed)) <= {"try_it.py"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

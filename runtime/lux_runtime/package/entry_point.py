@@ -290,7 +290,7 @@ def _warn_of_no_gpu(label: str, backend: str, reasons: str) -> None:
 
     runtime = __name__.removesuffix("package.entry_point")
     level, frame = 1, sys._getframe()  # noqa: SLF001  (documented, and `inspect` is slow to import)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(runtime):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith((runtime, "functools")):
         level, frame = level + 1, frame.f_back
     where = "on its NumPy reference" if BACKENDS[backend].runs_reference else "its CUDA kernel on the CPU"
     warnings.warn(f"{label} runs {where}, not on a GPU:{reasons}", RuntimeWarning, stacklevel=level)
