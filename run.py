@@ -19,6 +19,10 @@ TOOLS = ROOT / ".tools"
 BIN = "Scripts" if sys.platform == "win32" else "bin"
 COVERAGE_FLOOR = 90  # Percent.
 PYTEST = "pytest", "--numprocesses=auto", "--maxprocesses=4"
+# In the folders' order, the last files are quick. By their number of tests, slow ones would leave a core idle.
+BY_FILE = "--dist=loadfile", "--no-loadscope-reorder"
+# The tests start a thousand processes. Each would compile all that it imports, and have NumPy's idle threads spin.
+FOR_MANY_PROCESSES = {"PYTHONDONTWRITEBYTECODE": "", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def call(*command: str | Path, **environment: str) -> None:
@@ -47,8 +51,7 @@ def demo() -> None:
 
 def in_development(*arguments: str, **environment: str) -> None:
     """Run Python in an environment that has this checkout and the locked tools."""
-    # The tests start a thousand processes, and each would compile all that it imports.
-    call(TOOLS / "development" / BIN / "python", "-m", *arguments, PYTHONDONTWRITEBYTECODE="", **environment)
+    call(TOOLS / "development" / BIN / "python", "-m", *arguments, **FOR_MANY_PROCESSES, **environment)
 
 
 def set_up_development() -> None:
@@ -84,7 +87,7 @@ def main(command: str = "", *arguments: str) -> None:
         demo()
     elif command == "test":
         set_up_development()
-        in_development(*PYTEST, "--dist=loadfile", *arguments)
+        in_development(*PYTEST, *BY_FILE, *arguments)
     elif command == "frameworks":
         set_up_development()
         released = map(str, sorted(ROOT.glob("tests/released/*/test_frameworks.py")))

@@ -5,7 +5,6 @@ import shutil
 import sys
 from functools import cache
 from pathlib import Path
-from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -14,12 +13,17 @@ import lux_runtime as lux
 from hatch_lux import pipeline
 from hatch_lux.compile import native_launcher
 from hatch_lux.config.project import Project
+from hatch_lux.emit import bundle
 from lux_compiler.cpu import toolchain
 from lux_compiler.cuda.toolchain import toolkit
 from lux_runtime.backends import devices
 from lux_runtime.backends.cuda.native import loading
 from lux_runtime.launch import capture
 from support import ANYWHERE, AXPY, AXPY_TABLE, EXTERNAL, ONE_TARGET, ROOT, UNVALIDATED, Sample, blocks, fresh, run
+from support.kept_workers import keeping_a_worker
+
+# The tests keep a million objects alive, and by default a collection would walk them every few seconds.
+gc.set_threshold(50_000)
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -68,13 +72,20 @@ def pytest_runtest_makereport(item):
     return report
 
 
+def _shared_cache(tmp_path_factory):
+    """The processes of one run share it. xdist gives each a folder within that of the run."""
+    own = tmp_path_factory.getbasetemp()
+    of_the_run = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    return os.environ.get("CACHE_FOR_TESTS") or str(of_the_run / "cache")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _a_users_machine(tmp_path_factory):
-    """No nvcc, no LUX_ settings, and a cache of the tests' own."""
+    """No nvcc, none of the developer's LUX_ settings, and a cache of the tests' own."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("LUX_")]:
             patch.delenv(name)
-        patch.setenv("LUX_CACHE_DIR", os.environ.get("CACHE_FOR_TESTS") or str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("LUX_CACHE_DIR", _shared_cache(tmp_path_factory))
         folders = os.environ["PATH"].split(os.pathsep)
         for index, folder in enumerate(folders):
             if shutil.which("nvcc", path=folder):
@@ -111,6 +122,22 @@ def _chosen_launcher(_a_users_machine, request):
             patch.setenv("LUX_CUDA_LAUNCHER", name)
             _use_launcher(name, request, patch)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_builds(_chosen_launcher):
+    """What a build does only once, the tests would do a thousand times."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bundle, "full", cache(bundle.full))
+        patch.setenv("LUX_JOBS", "1")  # Other tests have the other cores.
+        with keeping_a_worker():
+            yield
+
+
+@pytest.fixture
+def own_workers(monkeypatch):
+    """Each build starts a worker for each core and ends them, as a user's does."""
+    monkeypatch.delenv("LUX_JOBS")
 
 
 @pytest.fixture(params=["python", "native"])
@@ -253,9 +280,9 @@ def cuda_outcome(machine, libraries, launcher):
         driver.launches.clear()
         driver.contexts[:] = around.get("contexts", [0])
         libraries["torch"].stream, libraries["cupy"].stream = around.get("streams", (0, 0))
-        environment = {"LUX_BACKEND": around.get("LUX_BACKEND", "")}
         try:
-            with lux.options(**around.get("scope", {})), mock.patch.dict(os.environ, environment):
+            with lux.options(**around.get("scope", {})), pytest.MonkeyPatch.context() as patch:
+                patch.setenv("LUX_BACKEND", around.get("LUX_BACKEND", ""))
                 kernel(*args, **options)
         except lux.LuxError as error:
             return type(error), str(error)

@@ -62,8 +62,15 @@ LARGE = {
 LARGE_CONFIG = f'{EXTERNAL}cuda.targets = ["sm_80", "sm_90"]\n[tool.lux.kernels.k]\nparams.N = [1, 2, 3]'
 
 
-def test_a_targets_binaries_are_compressed_together_and_a_launch_reads_no_other_targets(sample, machine):
-    project = sample(LARGE, LARGE_CONFIG)
+@pytest.fixture
+def project(sample):
+    """Ask for it before `machine`, which empties the cache, and it is compiled only once."""
+    large = sample(LARGE, LARGE_CONFIG)
+    large.build()
+    return large
+
+
+def test_a_targets_binaries_are_compressed_together_and_a_launch_reads_no_other_targets(project, machine):
     machine(90)
     assert project.entry("k").variant(N=2).load().origin == "embedded"
     parts = {name: data for name, data in project.generated().items() if name.startswith("_parts/sm_")}
@@ -83,9 +90,7 @@ DAMAGES = {
 
 
 @pytest.mark.parametrize("damage", DAMAGES)
-def test_a_damaged_binary_says_to_reinstall(sample, machine, damage):
-    project = sample(LARGE, LARGE_CONFIG)
-    project.build()
+def test_a_damaged_binary_says_to_reinstall(project, machine, damage):
     DAMAGES[damage](next(project.output.glob("_parts/sm_90_*.py")))
     machine(90)
     for use in (project.entry("k").load, lambda: project.find("cuda", "k").binaries):
@@ -97,9 +102,7 @@ def test_a_damaged_binary_says_to_reinstall(sample, machine, damage):
 
 @pytest.mark.parametrize("damage", ["missing", "empty", "truncated"])
 @pytest.mark.parametrize("pattern", ["_parts/shared_h_*.py", "other.py"])
-def test_a_damaged_header_or_family_says_to_reinstall(sample, pattern, damage):
-    project = sample(LARGE, LARGE_CONFIG)
-    project.build()
+def test_a_damaged_header_or_family_says_to_reinstall(project, pattern, damage):
     DAMAGES[damage](next(project.output.glob(pattern)))
     with pytest.raises(lux.LuxError, match=r"other is damaged.*reinstall"):
         assert project.find("cuda", "other").source

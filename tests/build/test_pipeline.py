@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -13,7 +14,7 @@ from hatch_lux.errors import BuildError, ConfigError
 from hatch_lux.hooks import requirements
 from support import AXPY, AXPY_CU, AXPY_TABLE, AXPY_WGSL, ONE_TARGET, ROOT, needs_nvrtc, write
 
-pytestmark = needs_nvrtc
+pytestmark = [needs_nvrtc, pytest.mark.usefixtures("own_workers")]
 QUICK = ONE_TARGET + "[tool.lux.webgpu]\nvalidate = false\n"
 MAIN = "@compute @workgroup_size(1) fn main() {}"
 
@@ -186,7 +187,12 @@ def test_a_dask_cluster_gives_the_same_package_and_can_run_its_kernels(sample, m
     monkeypatch.setenv("LUX_CACHE_DIR", str(tmp_path / "other"))
     monkeypatch.syspath_prepend(remote.root / "src")
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+    # A cluster sets variables in this process, and leaves them.
+    with (
+        mock.patch.dict(os.environ),
+        distributed.LocalCluster(**options) as cluster,
+        distributed.Client(cluster) as client,
+    ):
         monkeypatch.setenv("LUX_SCHEDULER", cluster.scheduler_address)
         with distributed.get_task_stream(client) as ran:
             assert remote.build()["cache_hits"] == 0

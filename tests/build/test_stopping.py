@@ -43,7 +43,7 @@ def read_from(fifo):
     [(LUX_BUILD, signal.SIGINT), (LUX_BUILD, signal.SIGTERM), (FRONTEND, getattr(signal, "SIGKILL", None))],
     ids=["interrupted", "terminated", "its frontend is killed"],
 )
-def test_every_process_ends_with_the_build(sample, tmp_path, program, sent):
+def test_every_process_ends_with_the_build(sample, own_workers, tmp_path, program, sent):
     project = sample({"kernels/k.cu": "__global__ void k() {}"}, ONE_TARGET + 'compiler = "nvcc"')
     write(tmp_path, {"bin/nvcc": ENDLESS_NVCC})
     (tmp_path / "bin/nvcc").chmod(0o755)

@@ -61,6 +61,10 @@ def test_on_cuda_each_single_change_agrees_with_a_first_call(fake_module, cuda_o
     agree(lambda: fresh(fake_module, name), outcome, start, [(True, change, 1) for change in every])
 
 
+# Here the threads really run. 2**25 of them need more than one row of workgroups too, and far less time.
+WEBGPU_OPTIONS = OPTIONS | {"threads": [2**25 if size == 2**31 else size for size in OPTIONS["threads"]]}
+
+
 @pytest.mark.webgpu
 def test_on_webgpu_any_sequence_of_calls_agrees_with_first_calls(sample):
     import wgpu
@@ -94,10 +98,10 @@ def test_on_webgpu_any_sequence_of_calls_agrees_with_first_calls(sample):
         return out.numpy().tobytes()
 
     @settings(max_examples=40)
-    @given(st.sampled_from(STARTS[:3]), steps_of(changes(others, OPTIONS, {"scope": [{"profile": "absent"}]})))
+    @given(st.sampled_from(STARTS[:3]), steps_of(changes(others, WEBGPU_OPTIONS, {"scope": [{"profile": "absent"}]})))
     def check(start, steps):
         agree(lambda: fresh(module, "axpy"), outcome, ((2.0, 16, x, y, out), start, {}), steps)
 
     check()
-    steps = [(True, ("option", name, value), 1) for name, listed in OPTIONS.items() for value in listed]
+    steps = [(True, ("option", name, value), 1) for name, listed in WEBGPU_OPTIONS.items() for value in listed]
     agree(lambda: fresh(module, "axpy"), outcome, ((2.0, 16, x, y, out), {"threads": (8, 1)}, {}), steps)
