@@ -299,6 +299,13 @@ def hopper_project(sample):
     return sample(hopper.FILES, hopper.CONFIG)
 
 
+@pytest.fixture
+def hopper_functions(hopper_project):
+    """Its functions, which have seen no call."""
+    hopper_project.module()
+    return importlib.reload(importlib.import_module(f"{hopper_project.name}.functions"))
+
+
 @pytest.fixture(scope="session")
 def op_project(sample):
     """The kernels in tests/support/op_project, with their contracts."""

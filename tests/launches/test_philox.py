@@ -26,7 +26,7 @@ def random_state(number):
 
 @on_cuda_and_cpu
 @pytest.mark.parametrize("is_on_device", [False, True])
-def test_launches_and_ops_get_the_seed_and_the_offset(module, backend, is_on_device):
+def test_launches_ops_and_functions_get_the_seed_and_the_offset(module, hopper_functions, backend, is_on_device):
     def placed(array):
         return lux.to_device(array, backend) if is_on_device else array.copy()
 
@@ -37,8 +37,10 @@ def test_launches_and_ops_get_the_seed_and_the_offset(module, backend, is_on_dev
         module.drop(out=first, n=N, **given, threads=N, backend=backend)
         module.drop_fields({"out": second, "n": N, **given}, threads=N, backend=backend)
         from_ops = [kernel.op(**given, backend=backend) for kernel in (module.drop, module.drop_fields)]
+        for shape in ((N,), (3, N // 3)):
+            from_ops.append(hopper_functions.dropout(placed(x.reshape(shape)), placed(rng), 0.25, backend=backend))
         for out in (first, second, *from_ops):
-            assert_close(out.numpy() if is_on_device else out, dropped(x, rng, 0.25))
+            assert_close((out.numpy() if is_on_device else out).ravel(), dropped(x, rng, 0.25))
 
 
 @on_cuda_and_cpu
@@ -93,3 +95,17 @@ def test_a_fast_path_gives_the_captured_form(module, cuda_outcome, launcher, wra
     ]
     steps = [(True, ("argument", 2, other), 1) for other in others]
     agree(lambda: fresh(module, "drop"), outcome, (args, {"threads": 1}, {}), steps)
+
+
+@pytest.mark.parametrize("wrap", [Tensor, CupyArray])
+def test_a_functions_fast_path_gives_the_captured_form(machine, libraries, hopper_functions, launcher, wrap):
+    driver = machine(90)
+    x, states = wrap(on_device(driver, np.zeros(4, "f"))), on_device(driver, np.zeros((4, 2), np.int64))
+    for state in states:
+        hopper_functions.dropout(x, wrap(state))
+        address = state.ctypes.data
+        assert driver.launches[-1].parameters[2] == struct.pack("<QQQ?7x", address, address + 8, 0, True)
+    assert launcher_of(hopper_functions.dropout._fast_path) == launcher
+    assert hopper_functions.dropout._fast_path((x, wrap(states[0])), {}) is not NotImplemented
+    with pytest.raises(lux.ArgumentError, match=r"an array of shape \(2\)"):
+        hopper_functions.dropout(x, wrap(states[0, :1]))

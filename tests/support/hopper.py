@@ -36,8 +36,8 @@ __global__ void copy(const __grid_constant__ CUtensorMap source, const __grid_co
   copy_box(&source, &target, box, sizeof(T), seen);
 }
 
-struct Copy { int2 box; CUtensorMap maps[2]; };
-__global__ void copy_floats(const __grid_constant__ Copy job) { copy_box(job.maps, job.maps + 1, job.box, 4, nullptr); }
+struct Copy { int2 box; CUtensorMap source, target; };
+__global__ void copy_floats(const __grid_constant__ Copy job) { copy_box(&job.source, &job.target, job.box, 4, nullptr); }
 """
 CHAIN = """
 // It lingers until `consume` has started, or its patience ends, and tells which. Each takes one block.
@@ -81,7 +81,58 @@ __global__ void drop_fields(Params params) {
   if (i < params.n) params.out[i] = dropped(params.x[i], params.p, std::get<0>(seeds), std::get<1>(seeds) + i);
 }
 """
-FILES = {"kernels/tma.cu": TMA, "kernels/chain.cu": CHAIN, "kernels/dropout.cu": DROPOUT}
+FUNCTIONS = """
+from ._kernels import lux
+from ._kernels.chain import consume, produce
+from ._kernels.dropout import drop, drop_fields
+from ._kernels.tma import copy, copy_floats
+
+
+def grid_for(x, box):
+    return lux.ceil_div(x.shape[1], box[1]), lux.ceil_div(x.shape[0], box[0])
+
+
+@lux.function
+def copied(x, swizzle=0):
+    box = 8, (swizzle or 64) // x.itemsize
+    middle, out = lux.empty(x.shape, x.dtype), lux.empty(x.shape, x.dtype)
+    for pair in ((x, middle), (middle, out)):
+        source, target = (lux.tensor_map(array, box, swizzle=swizzle) for array in pair)
+        copy(source, target, box, None, grid=grid_for(x, box), block=1)
+    return out
+
+
+@lux.function(mutates=["out"])
+def copy_rows(x, out, first):
+    box, rows = (8, 16), x[first:]
+    job = {"box": box, "source": lux.tensor_map(rows, box), "target": lux.tensor_map(out[first:], box)}
+    copy_floats(job, grid=grid_for(rows, box), block=1)
+
+
+@lux.function
+def chain(x, patience, pdl):
+    started, overlapped = lux.zeros(1, "int32"), lux.empty(1, "int32")
+    middle, out = lux.empty_like(x), lux.empty_like(x)
+    produce(x, middle, started, overlapped, x.size, patience, grid=1)
+    consume(middle, out, started, x.size, grid=1, pdl=pdl)
+    return out, overlapped
+
+
+def dropout_backward(grad_out, rng, p):
+    return {"x": dropout(grad_out, rng, p)}
+
+
+@lux.function(backward=dropout_backward)
+def dropout(x, rng, p=0.5):
+    out = lux.empty(x.shape, x.dtype)
+    state = rng.view("int64")
+    if x.ndim == 1:
+        drop(lux.contiguous(x), out, state, x.size, p, threads=x.size)
+    else:
+        drop_fields({"x": lux.contiguous(x), "out": out, "rng": state, "n": x.size, "p": p}, threads=x.size)
+    return out
+"""
+FILES = {"kernels/tma.cu": TMA, "kernels/chain.cu": CHAIN, "kernels/dropout.cu": DROPOUT, "PKG/functions.py": FUNCTIONS}
 CONFIG = f"""{EXTERNAL}cuda.targets = ["sm_90"]
 kernels.tma.copy.dtypes = ["float32", "float16"]
 
@@ -108,7 +159,7 @@ threads = "n"
 
 def dropped(x, rng, p):
     seed, offset = np.asarray(rng).view(np.uint64)
-    bits = seed + (offset + np.arange(x.size, dtype=np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+    bits = seed + (offset + np.arange(x.size, dtype=np.uint64).reshape(x.shape)) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return np.where(bits >> np.uint64(40) < p * (1 << 24), 0, x / np.float32(1 - p))

@@ -55,6 +55,13 @@ def test_a_table_works_out_pdl_at_each_call(machine, hopper_project, launcher):
     assert attributes_of(driver) == [EARLY, {}] * 4
 
 
+def test_a_function_keeps_pdl_for_the_launch_that_has_it(machine, hopper_functions, launcher):
+    driver = machine(90)
+    for pdl in (True, False) * 4:
+        hopper_functions.chain(lux.empty(8, "float32", "cuda"), 0, pdl)
+    assert attributes_of(driver) == [{}, EARLY, {}, {}] * 4
+
+
 def test_a_kernel_that_never_waits_never_starts_early(machine, hopper_project):
     driver = machine(90)
     x, middle, started, n = arguments()
@@ -77,11 +84,9 @@ def test_the_two_functions_compile_beside_cudas_headers(header):
 
 
 @pytest.mark.cpu
-def test_a_chain_runs_in_order_on_the_cpu(hopper_project):
-    chain, (x, _, out) = hopper_project.module("chain"), arrays(100)
-    middle, started, overlapped = out.copy(), np.zeros(1, "i"), np.ones(1, "i")
-    chain.produce(x, middle, started, overlapped, 100, 3, grid=1, backend="cpu")
-    chain.consume(middle, out, started, 100, grid=1, backend="cpu", pdl=True)
+def test_a_chain_runs_in_order_on_the_cpu(hopper_functions):
+    x, _, _ = arrays(100)
+    out, overlapped = hopper_functions.chain(x, 3, True, backend="cpu")
     assert_close(out, 2 * x + 1)
     assert not overlapped
 

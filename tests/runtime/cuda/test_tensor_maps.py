@@ -10,6 +10,12 @@ from numpy.lib.stride_tricks import as_strided
 import lux_runtime as lux
 from fakes.arrays import CupyArray, Tensor, on_device
 from fakes.driver import TensorMap
+from lux_runtime.backends import devices
+from lux_runtime.launch.array_types import array_type
+from lux_runtime.launch.device_array import BorrowedArray
+from lux_runtime.ops.call import WORKSPACE
+from lux_runtime.ops.libraries import BorrowedArrays
+from lux_runtime.ops.op import definition_of
 from support import compiled, fresh, launcher_of, needs_nvrtc
 from support.hopper import TMA
 from support.launches import agree
@@ -68,7 +74,7 @@ def test_the_driver_gets_the_axes_in_reverse_and_encodes_once(driver, kernel, la
 @pytest.mark.parametrize(("dtype", "data_type"), [("int8", "UINT8"), ("int32", "INT32"), ("complex64", "UINT64")])
 def test_a_dtype_that_tma_lacks_goes_as_its_bits(driver, kernel, dtype, data_type):
     source = lux.tensor_map(lux.to_device(np.zeros(32, dtype), "cuda"), box=(16,))
-    kernel("copy_floats")({"maps": [source, source]}, grid=1)
+    kernel("copy_floats")((BOX, source, source), grid=1)
     assert [(made.data_type, made.lengths) for made in driver.tensor_maps] == [(f"DATA_TYPE_{data_type}", (32,))]
 
 
@@ -93,7 +99,7 @@ def test_fields_bound_launches_and_captures_take_maps_and_keep_their_arrays(driv
     copy, (x, poison) = kernel("copy_floats"), matrices()
     for way in ("call", "call", "call", "bind", "capture"):
         source, out = lux.to_device(x, "cuda"), lux.to_device(poison, "cuda")
-        job, kept = {"box": BOX, "maps": maps(source, out)[:2]}, weakref.ref(source)
+        job, kept = {"source": lux.tensor_map(source, BOX), "target": lux.tensor_map(out, BOX)}, weakref.ref(source)
         if way == "call":
             copy(job, grid=1)
         else:
@@ -114,6 +120,33 @@ def test_a_launch_follows_the_stream_of_a_tensor_and_marks_it_written(driver, ke
     for count in range(1, 5):
         copy(*maps(x, out), grid=1)
         assert (driver.launches[-1].stream, x._version, out._version) == (70, 0, count)
+
+
+@pytest.mark.parametrize("wrap", [Tensor, CupyArray, lambda array: lux.to_device(array, "cuda"), np.array])
+def test_a_function_maps_its_arguments_their_views_and_its_own_arrays(driver, hopper_functions, launcher, wrap):
+    def values(array):
+        driver.finish_all()
+        return array.numpy() if isinstance(array, lux.DeviceArray) else np.array(getattr(array, "values", array))
+
+    for rows in (9, 10, 11, 12, 30):
+        x = np.random.default_rng(rows).standard_normal((rows, 4 * rows), np.float32)
+        source, out = wrap(on_device(driver, x)), wrap(on_device(driver, np.full_like(x, np.nan)))
+        np.testing.assert_array_equal(values(hopper_functions.copied(source, 32)), x)
+        assert driver.tensor_map(driver.launches[-1].parameters[1]).swizzle == "SWIZZLE_32B"
+        hopper_functions.copy_rows(source, out, rows - 5)
+        np.testing.assert_array_equal(values(out)[-5:], x[-5:])
+        assert np.isnan(values(out)[:-5]).all()
+    if wrap is not np.array:
+        assert hopper_functions.copied._fast_path((source, 32), {}) is not NotImplemented
+        assert hopper_functions.copy_rows._fast_path((source, out, 1), {}) is not NotImplemented
+        assert launcher_of(hopper_functions.copied._fast_path) == launcher
+    with pytest.raises(lux.ArgumentError, match="strides that are multiples of 16 bytes"):
+        hopper_functions.copied(wrap(on_device(driver, np.zeros((9, 37), "f"))), 32)
+
+
+def test_a_function_must_list_an_argument_that_tma_stores_into(driver, hopper_functions):
+    with pytest.raises(lux.ArgumentError, match=r"writes its job.target, which is the argument out.*mutates"):
+        lux.function(hopper_functions.copy_rows.__wrapped__)(*matrices(), 0)
 
 
 def test_a_bare_binary_takes_a_map(driver):
@@ -154,8 +187,8 @@ REFUSED = [
 def test_what_the_driver_would_refuse_is_refused_by_name(driver, hopper_project, view, options, message):
     x = on_device(driver, matrices()[0])
     both = [lux.tensor_map(CupyArray(view(x)), **{"box": BOX, **options}), lux.tensor_map(CupyArray(x), BOX)]
-    with pytest.raises(lux.ArgumentError, match=rf"job.maps\[0\].* needs .*{message}"):
-        fresh(hopper_project.module("tma"), "copy_floats")({"maps": both}, grid=1)
+    with pytest.raises(lux.ArgumentError, match=rf"job.source.* needs .*{message}"):
+        fresh(hopper_project.module("tma"), "copy_floats")((BOX, *both), grid=1)
     assert driver.tensor_maps == driver.launches == []
 
 
@@ -201,7 +234,8 @@ def test_the_code_shows_which_maps_it_stores_through():
         #define MAP const __grid_constant__ CUtensorMap
         __global__ void adds(MAP idle, MAP sum) {{ {store.format("reduce.", "add.", "&sum")} }}
         __global__ void either(MAP a, MAP b, MAP idle, bool flag) {{ {store.format("", "", "flag ? &a : &b")} }}
-        __global__ void indexed(const __grid_constant__ Copy job, int i) {{ {store.format("", "", "job.maps + i")} }}
+        struct Maps {{ CUtensorMap maps[2]; }};
+        __global__ void indexed(const __grid_constant__ Maps job, int i) {{ {store.format("", "", "job.maps + i")} }}
         __global__ void elsewhere(MAP map, CUtensorMap* copy) {{ *copy = map; {store.format("", "", "copy")} }}"""
     found = {
         f"{signature.name} {access.name}": (access.may_write, access.writes, access.is_atomic)
@@ -210,14 +244,34 @@ def test_the_code_shows_which_maps_it_stores_through():
     }
     never, maybe, surely = (False, False, False), (True, False, False), (True, True, False)
     assert found == {
-        **dict.fromkeys(("copy_floats job.maps[0]", "adds idle", "either idle"), never),
+        **dict.fromkeys(("copy_floats job.source", "adds idle", "either idle"), never),
         **dict.fromkeys(("indexed job.maps[0]", "indexed job.maps[1]", "elsewhere map"), maybe),
-        **dict.fromkeys(("copy_floats job.maps[1]", "either a", "either b", "elsewhere copy"), surely),
+        **dict.fromkeys(("copy_floats job.target", "either a", "either b", "elsewhere copy"), surely),
         "adds sum": (True, True, True),
     }
 
 
-@pytest.mark.parametrize(("name", "path"), [("copy", "source"), ("copy_floats", r"job.maps\[0\]")])
+@pytest.mark.parametrize(("name", "path"), [("copy", "source"), ("copy_floats", "job.source")])
 def test_a_table_for_a_map_points_to_functions(hopper_project, name, path):
     with pytest.raises(lux.ArgumentError, match=rf"cannot make the CUtensorMap {path} .*lux.function"):
         lux.op(getattr(hopper_project.module("tma"), name), inputs={"x": "n"}, outputs={"seen": "n"}, grid=1)
+
+
+def test_maps_of_xlas_buffers_and_of_its_workspace_are_encoded_at_each_call(driver, hopper_functions, launcher):
+    """The call is as JAX's handler makes it."""
+    op, device = definition_of(hopper_functions.copied), devices.open_device("cuda", 0)
+    for step in range(4):
+        x, out = (on_device(driver, array + step) for array in matrices())
+        memory = {"x": x, "out": out, WORKSPACE: driver.allocate(512, 0)}
+        keywords = {
+            name: BorrowedArray(device, array.ctypes.data, array_type(array.shape, array.dtype.name))
+            for name, array in memory.items()
+        }
+        keywords |= {"swizzle": 64, "stream": 77}
+        allocated = len(driver.allocations)
+        is_fast = op.fast_path((), keywords) is not NotImplemented
+        if not is_fast:
+            op.run(op.read((), keywords), BorrowedArrays(device))
+        driver.finish(77)
+        np.testing.assert_array_equal(out, x)
+        assert (is_fast, len(driver.allocations)) == (step >= 2, allocated)
