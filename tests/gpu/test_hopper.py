@@ -61,12 +61,13 @@ def test_tma_copies_a_view_through_swizzled_boxes(hopper, hopper_project, torch,
 
 @pytest.mark.parametrize(("nan_fill", "outside"), [(False, 0), (True, np.nan)])
 def test_a_box_is_filled_where_it_leaves_a_numpy_array(hopper, hopper_project, nan_fill, outside):
-    x, out, seen = matrix(1, 7), np.full((1, 7), np.nan, "f"), np.ones((2, 8), "f")
+    x, out, seen = matrix(1, 7), np.ones((1, 8), "f"), np.ones((2, 8), "f")
     source = lux.tensor_map(x, (2, 8), nan_fill=nan_fill, l2_promotion=128)
     target = lux.tensor_map(out, (2, 8))
     hopper_project.module("tma").copy(source, target, (2, 8), seen.view("u1"), grid=1, block=1, backend="cuda")
-    np.testing.assert_array_equal(out, x)
-    np.testing.assert_array_equal(seen, np.pad(x, ((0, 1), (0, 1)), constant_values=outside))
+    expected = np.pad(x, ((0, 1), (0, 1)), constant_values=outside)
+    np.testing.assert_array_equal(seen, expected)
+    np.testing.assert_array_equal(out, expected[:1])
 
 
 def test_maps_in_a_struct_are_bound_and_captured(hopper, hopper_project):

@@ -82,7 +82,7 @@ class ArgumentReader:
         type_ = slot.parameter.type
         return pack_bits(type_, value) if isinstance(type_, BitField) else pack(type_, value)
 
-    def tensor_map(self, view: ArrayView, tiling: Tiling) -> Callable[[int], bytes]:
+    def tensor_map(self, view: ArrayView, tiling: Tiling, is_written: bool) -> Callable[[int], bytes]:
         """Check an array for a tensor map. Return the function that encodes the map, given the array's address."""
         raise Mismatch("a GPU with TMA, which only CUDA has, from sm_90 on", "a lux.tensor_map on another backend")
 
@@ -195,7 +195,7 @@ def _check_tensor_map(reader: ArgumentReader, slot: Slot, value: Any, is_empty: 
         raise Mismatch("a map of an array", describe(value))
     check_view(slot.checks, view, is_empty)
     if not is_empty:
-        view.encode = reader.tensor_map(view, value.tiling)
+        view.encode = reader.tensor_map(view, value.tiling, slot.is_written)
     return view
 
 
@@ -314,9 +314,8 @@ class GivenArray:
         self.name = parameter + path
         self.slot = slot
         self.value = unwrapped(value)
-        self.is_tensor_map = is_tensor_map(value)
         # Otherwise it may be an image, or a value for a parameter whose type is not known.
-        self.is_for_an_array = self.is_tensor_map or isinstance(slot.parameter.type, (Pointer, Strided))
+        self.is_for_an_array = is_tensor_map(value) or isinstance(slot.parameter.type, (Pointer, Strided))
 
     def error(self, plan: LaunchPlan, need: str, got: str) -> ArgumentError:
         mismatch = Mismatch(need, got).within(self.path, self.slot.parameter.type.spelling)

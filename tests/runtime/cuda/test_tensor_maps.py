@@ -66,7 +66,8 @@ def test_the_driver_gets_the_axes_in_reverse_and_encodes_once(driver, kernel, la
         copy(source, source, BOX, None, grid=1)
     choices = "DATA_TYPE_FLOAT16 INTERLEAVE_NONE SWIZZLE_64B L2_PROMOTION_L2_128B FLOAT_OOB_FILL_NAN_REQUEST_ZERO_FMA"
     expected = TensorMap(x.ctypes.data, (32, 5, 1, 2), (256, 1280, 1280), (16, 4, 1, 2), (1, 2, 1, 1), *choices.split())
-    assert driver.tensor_maps == [expected]
+    assert set(driver.tensor_maps) == {expected}
+    assert len(driver.tensor_maps) == 2  # For the load, and for the store.
     assert driver.launches == driver.launches[:1] * 4
     assert launcher_of(copy.__call__) == launcher
 
@@ -75,19 +76,29 @@ def test_the_driver_gets_the_axes_in_reverse_and_encodes_once(driver, kernel, la
 def test_a_dtype_that_tma_lacks_goes_as_its_bits(driver, kernel, dtype, data_type):
     source = lux.tensor_map(lux.to_device(np.zeros(32, dtype), "cuda"), box=(16,))
     kernel("copy_floats")((BOX, source, source), grid=1)
-    assert [(made.data_type, made.lengths) for made in driver.tensor_maps] == [(f"DATA_TYPE_{data_type}", (32,))]
+    assert {(made.data_type, made.lengths) for made in driver.tensor_maps} == {(f"DATA_TYPE_{data_type}", (32,))}
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_numpy_arrays_are_copied_there_and_back_and_choose_the_dtype(driver, kernel, dtype):
     x, out = matrices(dtype)
     x.flags.writeable = False  # The code shows that it is only loaded.
-    kernel()(*maps(x[:, :12], out[:, :12]), grid=1)
-    np.testing.assert_array_equal(out[:, :12], x[:, :12])
-    assert np.isnan(out[:, 12:]).all()
+    kernel()(*maps(x[:, :8], out[:, :8]), grid=1)
+    np.testing.assert_array_equal(out[:, :8], x[:, :8])
+    assert np.isnan(out[:, 8:]).all()
     assert ("half" in driver.launches[-1].symbol) == (dtype == "float16")
     with pytest.raises(lux.ArgumentError, match=r"target: .* needs a writable array"):
         kernel()(*maps(out, x), grid=1)
+
+
+def test_only_a_map_that_is_stored_through_needs_whole_pieces_in_its_rows(driver, kernel):
+    driver.kernels.clear()
+    copy, x = kernel(), on_device(driver, matrices()[0])
+    for _ in range(3):
+        copy(*maps(Tensor(x[:, :7]), Tensor(x)), grid=1)
+    with pytest.raises(lux.ArgumentError, match=r"target: .* a TMA store would write past its end; got one of 28"):
+        copy(*maps(Tensor(x), Tensor(x[:, :7])), grid=1)
+    assert len(driver.launches) == 3
 
 
 def test_maps_of_two_dtypes_need_the_variant_named(driver, kernel):

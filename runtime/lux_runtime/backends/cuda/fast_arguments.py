@@ -244,7 +244,7 @@ class ArgumentWriter(LaunchWriter):
         from .tensor_maps import encode
 
         self.source.write_checks(slot.checks, attributes)
-        for_this_dtype = self.source.constant(partial(encode, self.source.context, view.dtype))
+        for_this_dtype = self.source.constant(partial(encode, self.source.context, view.dtype, slot.is_written))
         arguments = tuple_source(shape), tuple_source(strides), tiling, str(attributes["address"])
         self._values.append((offset, f"{slot.size}s", f"{for_this_dtype}({', '.join(arguments)})"))
 

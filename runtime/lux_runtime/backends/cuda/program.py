@@ -97,10 +97,10 @@ class CudaReader(AddressReader):
         packed: bytes = super().value(slot, cuda_objects.descriptor_bytes(value) or value)
         return packed
 
-    def tensor_map(self, view: ArrayView, tiling: Tiling) -> Callable[[int], bytes]:
+    def tensor_map(self, view: ArrayView, tiling: Tiling, is_written: bool) -> Callable[[int], bytes]:
         from .tensor_maps import encoder
 
-        return encoder(self._context, view, tiling)
+        return encoder(self._context, view, tiling, is_written)
 
     def stream(self, value: Any) -> int:
         return cuda_objects.stream_handle(value)

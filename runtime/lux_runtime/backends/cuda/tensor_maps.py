@@ -37,21 +37,23 @@ _SMALL_BYTES = 128 << 10
 _BLACKWELL = (10, 11, 12)
 
 
-def encoder(context: Context, view: ArrayView, tiling: Tiling) -> Callable[[int], bytes]:
+def encoder(context: Context, view: ArrayView, tiling: Tiling, is_written: bool) -> Callable[[int], bytes]:
     """Check an array, and return a function from its address on the device to its map. Raises Mismatch."""
     if _generation(context) < _HOPPER:
         raise Mismatch("a GPU with TMA, which came with sm_90", "a lux.tensor_map on an older one")
     if not view.has_whole_strides:
         raise Mismatch("strides of whole elements", f"strides of {view.byte_strides} bytes")
     dtype, shape, strides = str(view.dtype), view.shape, view.element_strides
-    _check(view.start, dtype, shape, strides, tiling)
-    return partial(encode, context, dtype, shape, strides, tiling)
+    _check(dtype, is_written, shape, strides, tiling, view.start)
+    return partial(encode, context, dtype, is_written, shape, strides, tiling)
 
 
 @lru_cache(maxsize=_MAX_CACHED)
-def encode(context: Context, dtype: str, shape: Sizes, strides: Sizes, tiling: Tiling, address: int) -> bytes:
+def encode(
+    context: Context, dtype: str, is_written: bool, shape: Sizes, strides: Sizes, tiling: Tiling, address: int
+) -> bytes:
     """Return the bytes of a map, for strides in elements. Raises Mismatch."""
-    _check(address, dtype, shape, strides, tiling)
+    _check(dtype, is_written, shape, strides, tiling, address)
     api, itemsize = driver.api(), dtypes.SIZES[dtype]
     data_type = dtype.upper() if dtype in _KNOWN_TO_TMA else f"UINT{8 * itemsize}"
     fill = "NAN_REQUEST_ZERO_FMA" if tiling.nan_fill else "NONE"
@@ -94,11 +96,14 @@ def _drivers_strides(shape: Sizes, strides: Sizes, itemsize: int) -> list[int]:
     return in_bytes
 
 
-def _check(address: int, dtype: str, shape: Sizes, strides: Sizes, tiling: Tiling) -> None:
+def _check(dtype: str, is_written: bool, shape: Sizes, strides: Sizes, tiling: Tiling, address: int) -> None:
     if not 0 < dtypes.SIZES.get(dtype, 0) <= _MAX_ITEMSIZE:
         raise Mismatch(f"an array of numbers of at most {_MAX_ITEMSIZE} bytes", f"one of {dtype}")
     itemsize = dtypes.SIZES[dtype]
     _check_layout(address, itemsize, shape, strides)
+    if is_written and shape[-1] * itemsize % _ALIGNMENT:
+        need = f"a last axis that is a multiple of {_ALIGNMENT} bytes, since a TMA store would write past its end"
+        raise Mismatch(need, f"one of {shape[-1] * itemsize}. Pad its rows, and map them with their padding")
     _check_box(tiling, len(shape), itemsize)
     if tiling.l2_promotion not in _L2_PROMOTIONS:
         raise Mismatch("an l2_promotion of 0, 64, 128 or 256", str(tiling.l2_promotion))
