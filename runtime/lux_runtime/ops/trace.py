@@ -226,6 +226,9 @@ class Trace:
         if isinstance(step, KernelLaunch):
             for name in step.options.keys() - SIZE_OPTIONS:
                 step.options[name] = with_replaced(step.options[name], fix)
+            if self.plan.steps and not isinstance(self.plan.steps[-1], KernelLaunch):
+                # A kernel may read its weights before it waits, and its author cannot know that we have copied those.
+                step.options.pop("pdl", None)
         self.run.prepare(step)
         self.plan.steps.append(step)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import lux_runtime as lux
+from fakes.arrays import Tensor, on_device
 from support import (
     AXPY,
     AXPY_TABLE,
@@ -52,6 +53,14 @@ def test_a_table_works_out_pdl_at_each_call(machine, hopper_project, launcher):
     for n in (8, 2) * 4:
         middle, _, started, _ = arguments(n)
         consume.op(middle, started)
+    assert attributes_of(driver) == [EARLY, {}] * 4
+
+
+def test_a_kernel_does_not_start_early_after_its_op_has_copied_an_input(machine, hopper_project, libraries, launcher):
+    driver, consume = machine(90), fresh(hopper_project.module("chain"), "consume", has_op=True)
+    middle, started = on_device(driver, np.zeros(16, "f")), Tensor(on_device(driver, np.zeros(1, "i")))
+    for step in (1, 2) * 4:
+        consume.op(Tensor(middle[::step]), started)
     assert attributes_of(driver) == [EARLY, {}] * 4
 
 
