@@ -321,6 +321,7 @@ class Torch(_Library):
             _are_functorch_transforms_active=lambda: False,
             _increment_version=self._increment_version,
             _DisableTorchDispatch=nullcontext,
+            _get_dispatch_stack_at=self.modes.__getitem__,
             _is_tracing=lambda: False,
             _dispatch_tls_is_dispatch_key_included=lambda key: False,
             DispatchKey=SimpleNamespace(Functionalize="functionalize"),

@@ -57,35 +57,42 @@ def using(stream: int, device: Any) -> AbstractContextManager[Any]:
     return context
 
 
-def watchers() -> tuple[Callable[[], object], ...]:
-    """List functions that are true while a mode, a tracer, a transform or forward-mode AD must see every op."""
-    torch = sys.modules["torch"]
-    internals, forward_ad = torch._C, torch.autograd.forward_ad
+def not_watched_source(constant: Constant) -> list[str]:
+    """Return conditions that hold while no mode, tracer, transform or forward-mode AD must see every op."""
+    return [
+        f"{constant(sys.modules['torch'].autograd.forward_ad)}._current_level < 0",
+        *(f"not {constant(watcher)}()" for watcher in _watchers()),
+    ]
+
+
+def _watchers() -> tuple[Callable[[], object], ...]:
+    internals = sys.modules["torch"]._C
     return (
         internals._len_torch_dispatch_stack,
         internals._is_torch_function_mode_enabled,
         internals._is_tracing,
         internals._are_functorch_transforms_active,
-        lambda: forward_ad._current_level >= 0,
         partial(internals._dispatch_tls_is_dispatch_key_included, internals.DispatchKey.Functionalize),
     )
 
 
-def watch_test() -> Callable[[], object]:
-    """Return a function that is true while any of the watchers is."""
-    dispatch_modes, function_modes, jit_tracing, transforms, forward_mode, functional = watchers()
-    return lambda: (
-        dispatch_modes() or function_modes() or jit_tracing() or transforms() or forward_mode() or functional()
-    )
-
-
-def is_watched_in_a_capture() -> bool:
+def is_watched() -> bool:
     """Tell whether anything must see every op, other than the guard that `lux.capture` has set."""
-    count_modes, *others = watchers()
-    mode_at = getattr(sys.modules["torch"]._C, "_get_dispatch_stack_at", None)
-    modes = map(mode_at, range(count_modes())) if mode_at else ()  # type: ignore[call-overload]
-    has_other_modes = not all(hasattr(mode, "is_lux_guard") for mode in modes)
-    return has_other_modes or any(watcher() for watcher in others)
+    torch = sys.modules["torch"]
+    count_modes, *others = _watchers()
+    for index in range(count_modes()):  # type: ignore[call-overload]
+        if not hasattr(torch._C._get_dispatch_stack_at(index), "is_lux_guard"):
+            return True
+    return torch.autograd.forward_ad._current_level >= 0 or any(watcher() for watcher in others)
+
+
+def has_only_a_default_device() -> bool:
+    """Tell whether there are function modes, and each only gives new tensors a device. No op has a use for that."""
+    internals = sys.modules["torch"]._C
+    if not internals._is_torch_function_mode_enabled():
+        return False
+    modes = map(internals._get_function_stack_at, range(internals._len_torch_function_stack()))
+    return all(type(mode).__module__ == "torch.utils._device" for mode in modes)
 
 
 def _is_on_cuda(tensor: Any) -> bool:

@@ -25,11 +25,11 @@ class Scope(Record):
 
 
 _OFF = ("0", "false", "no", "off")
-_OUTERMOST = Scope()
-_scope = ContextVar("lux.options", default=_OUTERMOST)
+OUTERMOST = Scope()
+_scope = ContextVar("lux.options", default=OUTERMOST)
 _outer_scopes: ContextVar[tuple[Scope, ...]] = ContextVar("lux.outer", default=())
 # Equal scopes are one object, so that a fast path can test for its own with `is`.
-_interned = {_OUTERMOST: _OUTERMOST}
+_interned = {OUTERMOST: OUTERMOST}
 current = _scope.get
 trace: ContextVar[Any] = ContextVar("lux.function", default=None)  # While the body of an op runs, its `Trace`.
 current_trace = trace.get
@@ -83,7 +83,7 @@ def tell_jax() -> None:
         return
     with _jax_lock:
         if not _jax_contexts and current().given() and hasattr(jax, "make_user_context"):
-            _jax_contexts.append(jax.make_user_context(repr(_OUTERMOST)))
+            _jax_contexts.append(jax.make_user_context(repr(OUTERMOST)))
     for context in _jax_contexts:
         context(repr(current())).__enter__()  # It is never left: the next change of scope sets it anew.
 

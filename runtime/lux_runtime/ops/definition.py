@@ -37,6 +37,8 @@ class Definition(OpSpec):
         self.fast_path: FastCall = decline
         self.on_fast_path: Callable[[FastCall], None] = lambda fast_path: None
         self.jax_functions: Callable[..., Any] | None = None  # Kept here, so that they go when the op does.
+        self.recorder: list[Callable[..., Any]] = []  # Once PyTorch has recorded a call, what records the next.
+        self._around_fast_path: Callable[[FastCall], FastCall] | None = None
         self._plans: dict[object, list[Plan]] = {}  # By key, the newest first.
         self._keys: dict[Plan, object] = {}  # The oldest first.
         self._lock = Lock()
@@ -159,7 +161,16 @@ class Definition(OpSpec):
 
         fast_paths = [fast_path for plan in reversed(self._keys) for fast_path in plan.fast_paths]
         self.fast_path = dispatcher(fast_paths) if fast_paths else decline
+        if self._around_fast_path:
+            self.fast_path = self._around_fast_path(self.fast_path)
         self.on_fast_path(self.fast_path)
+
+    def wrap_fast_path(self, wrapper: Callable[[FastCall], FastCall]) -> None:
+        """Put something in front of the fast path from now on. Programs that never need it do not pay for it."""
+        with self._lock:
+            if self._around_fast_path is None:
+                self._around_fast_path = wrapper
+                self._renew_fast_path()
 
 
 def _spelling_of(value: Any) -> object:

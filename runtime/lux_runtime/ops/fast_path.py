@@ -92,7 +92,18 @@ class _PlanWriter:
         written = [self.given[name] for name in call.arrays if self.op.writes(name)]
         actions += self.library.mark_written_source(source, written)
         result = tuple_source(results) if isinstance(self.plan.result, tuple) else next(iter(results), "None")
+        if self.finish:
+            result = self.finish(result, tuple_source(map(self.argument, self.op.argument_names)))
         return source.op_function(actions, result)
+
+    def argument(self, name: str, *index: int) -> str:
+        """Return the source of an argument, or of an item of one, as the body gets it."""
+        if name in self.call.arrays or name not in self.call.scalars:
+            return self.given.get(name, "None")
+        value = self.call.read(name, "value", *index)
+        if type(value) is tuple:
+            return tuple_source([self.argument(name, *index, position) for position in range(len(value))])
+        return self.reads.get((name, "value", *index)) or self.number(value)
 
     # The call
 
@@ -109,8 +120,9 @@ class _PlanWriter:
             source.conditions.append(f"{self.given['backend']} == {source.constant(call.backend)}")
         if not call.arrays.keys() <= places.keys():
             raise NoFastPath  # A default is an array.
-        samples = {self.given[name]: array for name, array in call.arrays.items()}
-        self.library.write_conditions(source, samples, self.op.may_cast(call))
+        self.finish = self.library.write_conditions(
+            source, self.op, call, {name: self.given[name] for name in call.arrays}
+        )
         for name in call.arrays:
             self.read_array(name)
         for name, scalar in call.scalars.items():

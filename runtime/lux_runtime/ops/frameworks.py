@@ -55,6 +55,7 @@ class Backward:
         owner = "it" if op.function else "its contract"
         self._lack = f"{op.label} cannot be differentiated, since {owner} has no `backward`"
         self._inputs = op.input_names
+        self._input_set = frozenset(op.input_names)
         self._function = _imported(function) if isinstance(function, str) else function
         self._subject = f"{op.label}: its backward, {op.backward_path},"
         self._keywords = self._needed(op, self._function) if self._function else {}  # Each with the name that it means.
@@ -82,22 +83,31 @@ class Backward:
         """Return the gradient of each input in `shapes`. None stands for one that the author says has none."""
         if self._function is None:
             raise ArgumentError(self._lack)
-        returned = self._function(**{keyword: values.get(name) for keyword, name in self._keywords.items()})
-        subject, inputs = self._subject, self._inputs
-        if not isinstance(returned, dict):
-            raise ArgumentError(f"{subject} needs to return a dict by the inputs' names; got {describe(returned)}")
-        for name in returned:
-            if name not in inputs:
-                listed = ", ".join(inputs)
-                raise ArgumentError(f"{subject} returned {name!r}, which is not one of the inputs ({listed})")
+        returned = self._function(**dict(zip(self._keywords, map(values.get, self.needed))))  # noqa: B905  (a keyword is slow)
+        if not isinstance(returned, dict) or not self._input_set.issuperset(returned):
+            raise self._wrong_keys(returned)
+        gradients = {}
         for name, shape in shapes.items():
             if name not in returned:
-                raise ArgumentError(f"{subject} returned no gradient for {name}. If it has none, return None for it")
-            given = getattr(returned[name], "shape", None)
-            if returned[name] is not None and (given is None or differ(given, shape)):
-                got = describe(returned[name]) if given is None else f"shape {tuple(given)}"
-                raise ArgumentError(f"{subject} needs to return shape {tuple(shape)} for {name}; got {got}")
-        return {name: returned[name] for name in shapes}
+                raise ArgumentError(
+                    f"{self._subject} returned no gradient for {name}. If it has none, return None for it"
+                )
+            gradient = gradients[name] = returned[name]
+            given = getattr(gradient, "shape", None)
+            if gradient is not None and (given is None or differ(given, shape)):
+                got = describe(gradient) if given is None else f"shape {tuple(given)}"
+                raise ArgumentError(f"{self._subject} needs to return shape {tuple(shape)} for {name}; got {got}")
+        return gradients
+
+    def _wrong_keys(self, returned: Any) -> ArgumentError:
+        if not isinstance(returned, dict):
+            return ArgumentError(
+                f"{self._subject} needs to return a dict by the inputs' names; got {describe(returned)}"
+            )
+        name = next(name for name in returned if name not in self._inputs)
+        return ArgumentError(
+            f"{self._subject} returned {name!r}, which is not one of the inputs ({', '.join(self._inputs)})"
+        )
 
 
 def parts_of_function(function: Any) -> list[Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from ..launch.array_types import array_type
 from ..launch.device_array import BorrowedArray, new_array
 from ..model import dtypes
 from ..model.errors import ArgumentError, BackendUnavailable
+from .call import Call
 from .layouts import Ints, contiguous_strides
 
 if TYPE_CHECKING:
@@ -102,8 +103,13 @@ class ArrayLibrary:
 
     # The same in a fast path, as source
 
-    def write_conditions(self, source: FastPathSource, samples: Mapping[str, Any], may_cast: bool) -> None:
-        """Add the library's own conditions. `samples` has an array for each variable that holds one."""
+    def write_conditions(
+        self, source: FastPathSource, op: Any, call: Call, variables: Mapping[str, str]
+    ) -> Callable[[str, str], str] | None:
+        """Add the library's own conditions. `variables` hold arrays like the call's, by their names.
+
+        It may return a function that gives the source of the result, from that of the plan's and of the arguments.
+        """
 
     def empty_source(self, source: FastPathSource, lengths: list[str], strides: list[str] | None, dtype: str) -> str:
         shape = tuple_source(lengths)

@@ -1,26 +1,31 @@
 """Ops in PyTorch. This is imported when an op first gets a tensor."""
 
+import sys
 from typing import Any
 
-from ...interop.torch import is_watched_in_a_capture, watch_test
+from ...interop.torch import has_only_a_default_device, is_watched
 from ...launch import capture, scope
 from ...model.errors import ArgumentError
-from ..call import Call
+from ..call import Call, FastCall
 from ..definition import Definition
 from ..libraries import require
-from .tensors import TorchArrays, device_of
+from .tensors import TorchArrays, device_of, is_plain_class
+
+# ruff: noqa: SLF001  (PyTorch has no public way to ask these things)
 
 require("torch")
 
 
 def call(definition: Definition, given: Call, first: str) -> Any:
     """Run a call on tensors. It goes through PyTorch's dispatcher only if PyTorch has a use for seeing it."""
+    if has_only_a_default_device() and all(map(is_plain_class, given.arrays.values())):
+        definition.wrap_fast_path(_under_a_default_device)
+        with sys.modules["torch"]._C.DisableTorchFunction():
+            return call(definition, given, first)
     label, library = definition.label, TorchArrays(given.arrays[first].device)
     library.check_owns(label, given.arrays, first)
     has_an_input = any(name in given.arrays for name in definition.input_names)
-    is_captured = capture.current() is not None
-    is_watched = is_watched_in_a_capture() if is_captured else watch_test()()
-    is_plain = not is_watched and library.is_plain(given)
+    is_plain = not is_watched() and library.is_plain(given)
     if is_plain and not library.needs_gradients(given) and not (has_an_input and library.is_autocasting()):
         return library.run(definition, given)
     capture.refuse(f"a call of {label} that PyTorch must see", "use plain tensors, no_grad and no autocast")
@@ -37,3 +42,20 @@ def call(definition: Definition, given: Call, first: str) -> Any:
     run = without_dispatcher if is_plain and library.torch_device.type != "meta" else through_operator
     with scope.entered(scope.Scope(backend=given.backend)), definition.stream_of(given, library):
         return into_given_outputs(label, definition.output_names, given.arrays, run(definition, *values))
+
+
+def _under_a_default_device(fast_path: FastCall) -> FastCall:
+    """Hide a default device from a fast path. It is a mode, which would see each question about a tensor, in Python."""
+    from torch.utils._device import DeviceContext
+
+    internals = sys.modules["torch"]._C
+    count_modes, mode_at = internals._len_torch_function_stack, internals._get_function_stack_at
+    without_modes = internals.DisableTorchFunction
+
+    def call(args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if count_modes() == 1 and type(mode_at(0)) is DeviceContext:
+            with without_modes():
+                return fast_path(args, keywords)
+        return fast_path(args, keywords)
+
+    return call

@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from functools import cache, partial
+from functools import cache, cached_property, partial
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import torch
@@ -25,6 +26,8 @@ from ..frameworks import gradient_name
 from .tensors import TorchArrays, device_of
 
 # ruff: noqa: SLF001  (`torch.library.register_autograd` refuses ops that mutate, and drops forward-mode tangents)
+
+_shape_of = attrgetter("shape")
 
 
 def read(definition: Definition, values: tuple[Any, ...]) -> tuple[Call, TorchArrays]:
@@ -52,8 +55,11 @@ def run(definition: Definition, *values: Any) -> Any:
 
 def without_dispatcher(definition: Definition, *values: Any) -> Any:
     """Do what an operator would, for plain tensors that only autograd and autocast need to see."""
-    kernel = Autograd(definition, partial(run, definition), definition.output_names).kernel
-    return with_casts(definition, kernel, *values) if torch._C._is_any_autocast_enabled() else kernel(*values)
+    autograd = Autograd(definition, partial(run, definition), definition.output_names)
+    result = with_casts(definition, autograd.kernel, *values)
+    if "backward" in vars(definition):
+        definition.recorder[:] = [autograd.recorded]
+    return result
 
 
 def with_casts(definition: Definition, function: Callable[..., Any], *values: Any) -> Any:
@@ -141,13 +147,23 @@ class _OpFunction(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(context: Any, *output_gradients: Any) -> tuple[Any, ...]:
-        if context.scope is None:
-            return None, *context.autograd._backward(context, output_gradients)
-        return None, *context.autograd._backward_in_scope(context, output_gradients)
+        if context.kept[-1] is scope.OUTERMOST:
+            return context.autograd._backward(context, output_gradients)  # type: ignore[no-any-return]
+        return context.autograd._backward_in_scope(context, output_gradients)  # type: ignore[no-any-return]
 
     @staticmethod
     def jvp(context: Any, *tangents: Any) -> None:
         context.autograd._refuse_forward_mode()
+
+
+class _Recorded(_OpFunction):
+    """The Function of a call that has run already. Its result comes in a tuple, or it would count as an input."""
+
+    @staticmethod
+    def forward(context: Any, made: tuple[Autograd, Any], *args: Any) -> Any:  # type: ignore[override]
+        autograd, result = made
+        autograd._save(context, args, result)
+        return result
 
 
 class _Transformable(_OpFunction):
@@ -168,6 +184,35 @@ class _Transformable(_OpFunction):
 def _named(function: type[_OpFunction], label: str) -> Any:
     """Return a subclass with the name of an op, which a `grad_fn` and the profiler show."""
     return type(label.replace(".", "_"), (function,), {})
+
+
+class _Saving:
+    """What the calls of one kind keep for the backward pass. `values` are a call's arguments, and then its outputs."""
+
+    def __init__(self, op: Definition, output_names: tuple[str, ...], values: tuple[Any, ...], count: int) -> None:
+        self.backward = op.backward
+        self.count = 1 + count  # Of the Function's arguments.
+        positions = dict(zip((*op.argument_names, *output_names), range(len(values)), strict=False))
+        tensors = {name: index for name, index in positions.items() if isinstance(values[index], torch.Tensor)}
+        saved = [name for name in self.backward.needed if name in tensors]
+        scalars = [name for name in self.backward.needed if name in positions and name not in tensors]
+        inputs = [name for name in op.argument_names if name in tensors]
+        constants = [name for name in self.backward.outputs_with_no_gradient if name in tensors]
+
+        self.names = (*saved, *scalars, *map(gradient_name, output_names))
+        self.inputs = [(name, 1 + positions[name]) for name in inputs]
+        self.constants = [positions[name] for name in constants]
+        self.uses_constants = any(name in saved and _is_inexact(values[positions[name]]) for name in constants)
+        self.tensors_in = _picker([positions[name] for name in saved])
+        self.scalars_in = _picker([positions[name] for name in scalars])
+        self.inputs_in = _picker([positions[name] for name in inputs])
+
+
+def _picker(indices: list[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+    """Return a function that gives a tuple of these items, however few they are."""
+    if len(indices) > 1:
+        return itemgetter(*indices)
+    return itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
 
 
 class Autograd:
@@ -192,6 +237,7 @@ class Autograd:
         self._output_names = output_names
         self._values_of = values_of
         self._is_ambiguous = is_ambiguous
+        self._savings: dict[tuple[type, ...], _Saving] = {}  # By the classes of a call's arguments and outputs.
 
     def call(self, *args: Any) -> Any:
         """Make a call above the dispatcher, where `torch.func.grad` must see a Function."""
@@ -239,47 +285,58 @@ class Autograd:
                 torch.autograd.graph.increment_version(tensor)
         return result
 
+    def recorded(self, result: Any, args: tuple[Any, ...]) -> Any:
+        """Give its gradients to the result of a fast path, which has made sure that only autograd has a use for it."""
+        return self._apply((self, result), *args)
+
+    @cached_property
+    def _apply(self) -> Any:
+        """`Function.apply` without its Python part, which is for torch.func."""
+        return super(torch.autograd.Function, _named(_Recorded, self._op.name)).apply  # type: ignore[misc]
+
     def _save(self, context: Any, args: tuple[Any, ...], result: Any) -> None:
-        values = dict(zip(self._op.argument_names, self._values_of(args), strict=True))
-        inputs = zip(values, context.needs_input_grad[1:], strict=False)
-        context.shapes = {name: values[name].shape for name, is_needed in inputs if is_needed}
-        values |= zip(self._output_names, as_outputs(result), strict=False)
-        backward = self._op.backward
-        needed = {name: values.get(name) for name in backward.needed}
-        context.saved_names = [name for name, value in needed.items() if isinstance(value, torch.Tensor)]
-        context.save_for_backward(*map(needed.pop, context.saved_names))
-        context.scalars = {name: tuple(value) if type(value) is list else value for name, value in needed.items()}
-        context.mark_non_differentiable(*_tensors(map(values.get, backward.outputs_with_no_gradient)))
+        values = self._values_of(args) + (result if type(result) is tuple else (result,))
+        classes = tuple(map(type, values))
+        saving = self._savings.get(classes)
+        if saving is None:
+            saving = self._savings[classes] = _Saving(self._op, self._output_names, values, len(args))
+        context.save_for_backward(*saving.tensors_in(values))
+        if saving.constants:
+            context.mark_non_differentiable(*[values[index] for index in saving.constants])
         context.autograd = self
-        context.count = len(args)
-        # The backward pass runs later, and maybe in another thread.
-        context.scope = scope.current() if scope.current().given() else None
+        # The backward pass runs later, and maybe in another thread, so it needs the scope.
+        context.kept = (
+            saving,
+            saving.scalars_in(values),
+            list(map(_shape_of, saving.inputs_in(values))),
+            scope.current(),
+        )
 
     @untraced
     def _backward_in_scope(self, context: Any, output_gradients: tuple[Any, ...]) -> tuple[Any, ...]:
-        with scope.entered(context.scope):
+        with scope.entered(context.kept[-1]):
             return self._backward(context, output_gradients)
 
     def _backward(self, context: Any, output_gradients: tuple[Any, ...]) -> tuple[Any, ...]:
-        """Return the gradient of each argument. Compiled autograd traces this."""
+        """Return the gradient of each argument of the Function. Compiled autograd traces this."""
         if self._is_ambiguous:
             raise ArgumentError(
                 f"{self._op.label} was called by its operator's name, which several ops share whose `backward` "
                 "differs only in the objects that it holds. Make those inputs or scalars of the op"
             )
-        backward = self._op.backward
-        values = {**context.scalars, **dict(zip(context.saved_names, context.saved_tensors, strict=True))}
-        for index, name in enumerate(self._output_names[: len(output_gradients)]):
-            values[gradient_name(name)] = output_gradients[index]
-        gradients = backward.gradients(values, context.shapes)
-        constants = [values[name] for name in backward.outputs_with_no_gradient if name in context.saved_names]
-        if torch.is_grad_enabled() and any(_is_inexact(tensor) for tensor in constants):
-            # A second derivative would take those for constants.
-            gradients = {
-                name: self._only_once(gradient) for name, gradient in gradients.items() if gradient is not None
-            }
-        by_position = [gradients.get(name) for name in self._op.argument_names]
-        return (*by_position, None)[: context.count]
+        saving, scalars, input_shapes, _ = context.kept
+        values = dict(zip(saving.names, (*context.saved_tensors, *scalars, *output_gradients)))  # noqa: B905  (a keyword is slow)
+        is_needed, shapes = context.needs_input_grad, {}
+        for (name, position), shape in zip(saving.inputs, input_shapes):  # noqa: B905
+            if is_needed[position]:
+                shapes[name] = shape
+        returned = saving.backward.gradients(values, shapes)
+        gradients = [None] * saving.count
+        for name, position in saving.inputs:
+            gradients[position] = returned.get(name)
+        if saving.uses_constants and torch.is_grad_enabled():  # A second derivative would take those for constants.
+            return tuple([None if gradient is None else self._only_once(gradient) for gradient in gradients])
+        return tuple(gradients)
 
     def _only_once(self, gradient: Any) -> Any:
         return _Undifferentiable.apply(gradient, self._op.label) if gradient.requires_grad else gradient

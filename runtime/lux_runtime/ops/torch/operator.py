@@ -113,6 +113,7 @@ class Operator:
         self.namespace, self.name = namespace, name
         self.definition = definition
         self.arguments, self.output_names = schema
+        self._has_constants = any(argument.kind == "constant" for argument in self.arguments)
         self._has_one_backward = True
         self._caller: ContextVar[Definition | None] = ContextVar(name, default=None)
         library = self._library = torch.library.Library(self.namespace, "FRAGMENT")
@@ -124,6 +125,8 @@ class Operator:
             library.impl(self.name, self._autocast, key)
         torch.library.register_fake(self.overload, self._fake, lib=library)
         torch.library.register_vmap(self.overload, self._vmap, lib=library)
+        if dispatch := vars(self.overload).get("_op"):  # What a call of the overload calls, as in Inductor's graphs.
+            self.overload._op = partial(self._without_dispatcher, dispatch)  # noqa: SLF001
 
     def _schema(self) -> str:
         arguments = [self._declared(index, argument) for index, argument in enumerate(self.arguments)]
@@ -148,8 +151,8 @@ class Operator:
 
     def _values(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """Return the op's own arguments, from the operator's."""
-        if not self.definition.function:
-            return args
+        if not self._has_constants:
+            return args[: len(self.arguments)]
         pairs = zip(self.arguments, args, strict=False)
         return tuple([json.loads(value) if argument.kind == "constant" else value for argument, value in pairs])
 
@@ -178,17 +181,32 @@ class Operator:
         finally:
             self._caller.reset(token)
 
+    def _fast(self, args: tuple[Any, ...]) -> Any:
+        """Run a call by the op's fast path, which takes only those that the dispatcher has no use for."""
+        definition = self._caller.get() or (self._has_one_backward and self.definition)
+        if not definition or len(args) < len(self.arguments):
+            return NotImplemented
+        if not definition.function:
+            return definition.fast_path(args, {})
+        return self._returned(args, run_fast(definition, self._values(args)))
+
+    @untraced
+    def _without_dispatcher(self, dispatch: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+        """Spare a call the way through the dispatcher, which converts each argument twice to reach Python again."""
+        result = NotImplemented if keywords else self._fast(args)
+        return dispatch(*args, **keywords) if result is NotImplemented else result
+
     @untraced
     def _kernel(self, *args: Any) -> Any:
         return self._returned(args, run(self._caller.get() or self.definition, *self._values(args)))
 
     @untraced
     def _autograd(self, *args: Any) -> Any:
+        result = self._fast(args)
+        if result is not NotImplemented:
+            return result
         caller = self._caller.get()
         definition = caller or self.definition
-        result = run_fast(definition, self._values(args))  # It takes only calls that nothing below here has a use for.
-        if result is not NotImplemented:
-            return self._returned(args, result)
         return self._gradients(definition, is_ambiguous=not (caller or self._has_one_backward)).kernel(*args)
 
     def _fake(self, *args: Any) -> Any:

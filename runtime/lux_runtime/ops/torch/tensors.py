@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +31,11 @@ def device_of(torch_device: Any) -> Device | None:
     return devices.open_device(backend, torch_device.index) if backend else None
 
 
+def is_plain_class(value: Any) -> bool:
+    torch = sys.modules["torch"]
+    return type(value) in (torch.Tensor, torch.nn.Parameter)
+
+
 class TorchArrays(ArrayLibrary):
     """Tensors on one device. Those on the CPU are run as NumPy's arrays, over the same memory."""
 
@@ -46,10 +51,7 @@ class TorchArrays(ArrayLibrary):
 
     def is_plain(self, call: Call) -> bool:
         """Tell whether a call's tensors give PyTorch's dispatcher no use for seeing it."""
-        torch, given = self._torch, call.arrays.values()
-        return all(
-            type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensors.is_readable(tensor) for tensor in given
-        )
+        return all(is_plain_class(tensor) and tensors.is_readable(tensor) for tensor in call.arrays.values())
 
     def needs_gradients(self, call: Call) -> bool:
         return self._torch.is_grad_enabled() and any(tensor.requires_grad for tensor in call.arrays.values())
@@ -57,19 +59,28 @@ class TorchArrays(ArrayLibrary):
     def is_autocasting(self) -> bool:
         return bool(self._torch._C._is_any_autocast_enabled())
 
-    def write_conditions(self, source: FastPathSource, samples: Mapping[str, Any], may_cast: bool) -> None:
+    def write_conditions(
+        self, source: FastPathSource, op: Definition, call: Call, variables: Mapping[str, str]
+    ) -> Callable[[str, str], str] | None:
         """Require that nothing watches, and that the call is plain. Autocast matters only if it would cast."""
         from ...launch.fast_source import NoFastPath
 
         torch = self._torch
-        if any(type(sample) not in (torch.Tensor, torch.nn.Parameter) for sample in samples.values()):
+        if not all(map(is_plain_class, call.arrays.values())):
             raise NoFastPath
-        watchers = list(tensors.watchers())
-        if may_cast:
-            watchers.append(torch._C._is_any_autocast_enabled)
-        source.conditions += [f"not {source.constant(watcher)}()" for watcher in watchers]
-        requires_grad = " or ".join(f"{variable}.requires_grad" for variable in samples)
-        source.conditions.append(f"not (({requires_grad}) and {source.constant(torch.is_grad_enabled)}())")
+        source.conditions += tensors.not_watched_source(source.constant)
+        if op.may_cast(call):
+            source.conditions.append(f"not {source.constant(torch._C._is_any_autocast_enabled)}()")
+        requires_grad = " or ".join(f"{variable}.requires_grad" for variable in variables.values())
+        needs_gradients = f"(({requires_grad}) and {source.constant(torch.is_grad_enabled)}())"
+        if not op.backward_path or any(map(op.writes, variables)):
+            source.conditions.append(f"not {needs_gradients}")
+            return None
+        # The slow path imports `backward` and checks it, the first time that a gradient is recorded.
+        recorder = source.constant(op.recorder)
+        is_recorded = source.variable(needs_gradients)
+        source.conditions.append(f"(not {is_recorded} or {recorder})")
+        return lambda result, arguments: f"{recorder}[0]({result}, {arguments}) if {is_recorded} else {result}"
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, self._torch.Tensor) and value.device == self.torch_device
@@ -112,7 +123,7 @@ class TorchArrays(ArrayLibrary):
         if self._on_host:
             self._on_host.copy(tensors.as_numpy(target), tensors.as_numpy(source))
         else:
-            target.copy_(source)
+            target.copy_(source.detach() if source.requires_grad else source)
 
     def clear(self, array: Any, stream: Any = None) -> None:
         if self._on_host:
