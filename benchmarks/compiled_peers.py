@@ -1,4 +1,4 @@
-"""Builds the C++ peers of launchers.py, with nvcc and g++. `python compiled_peers.py FOLDER` needs no GPU."""
+"""Builds the C++ peers of in_pytorch.py, with nvcc and g++. `python compiled_peers.py FOLDER` needs no GPU."""
 
 import ctypes
 import importlib
@@ -32,10 +32,13 @@ def build(folder):
         "pytorch": [f"-L{cpp_extension.library_paths()[0]}", "-lc10", "-lc10_cuda", "-ltorch_cpu", "-ltorch_python"],
         "tvm": [libinfo.find_libtvm_ffi()],
     }
+    compiles = []
     for name, linked in libraries.items():
         command = ["g++", "-O3", "-std=c++20", "-shared", "-fPIC", "-s", *(f"-I{path}" for path in includes)]
         command += [SOURCES / f"{name}.cpp", launcher, *linked, f"-L{cuda / 'lib64'}", "-lcudart_static"]
-        subprocess.run([*command, "-o", folder / f"{name}_peer.so"], check=True)
+        compiles.append(subprocess.Popen([*command, "-o", folder / f"{name}_peer.so"]))
+    if any([process.wait() for process in compiles]):
+        sys.exit("a peer did not compile")
 
 
 def load(folder):

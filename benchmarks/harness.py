@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -41,16 +42,17 @@ def _median(values):
     return statistics.median(values)
 
 
-def timed(statement, names, count, settle):
+def timed(statement, names, count, settle, context=nullcontext):
     """A contender. The statement stands in the loop itself, so that no wrapper is timed with it."""
     exec(f"def loop():\n    for i in range({count}):\n        {statement}", names := dict(names))
     loop = names["loop"]
 
     def measure():
         settle()
-        start = time.perf_counter()
-        loop()
-        return (time.perf_counter() - start) / count * 1e6
+        with context():
+            start = time.perf_counter()
+            loop()
+            return (time.perf_counter() - start) / count * 1e6
 
     measure()
     return measure

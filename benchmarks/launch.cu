@@ -1,4 +1,4 @@
-// The C++ contender of launch.py and launchers.py: the mean host time of `count` launches, in microseconds.
+// The C++ contender of launch.py and in_pytorch.py: the mean host time of `count` launches, in microseconds.
 #include <chrono>
 
 #include "../example_project/kernels/axpy.cu"

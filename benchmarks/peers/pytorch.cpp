@@ -6,11 +6,13 @@
 #include "conv.h"
 
 extern "C" int launch_axpy(float a, const float* x, const float* y, float* out, int n, void* stream);
+extern "C" int launch_scale(const float* x, const float* y, float* out, int n, void* stream);
 extern "C" int launch_conv(const ConvParams* p, void* stream);
 
 static void check(const at::Tensor& tensor, const at::Tensor& first) {
   TORCH_CHECK(tensor.is_cuda() && tensor.device() == first.device(), "needs to be on the device of x");
   TORCH_CHECK(tensor.scalar_type() == at::kFloat && tensor.is_contiguous(), "needs to be contiguous float32");
+  TORCH_CHECK(!tensor.is_neg() && !(tensor.requires_grad() && at::GradMode::is_enabled()), "needs to be plain");
 }
 
 static void launch(double a, const at::Tensor& x, const at::Tensor& y, const at::Tensor& out, int64_t n) {
@@ -24,6 +26,7 @@ static void launch(double a, const at::Tensor& x, const at::Tensor& y, const at:
 static void axpy_into(double a, const at::Tensor& x, const at::Tensor& y, const at::Tensor& out, int64_t n) {
   check(x, x), check(y, x), check(out, x);
   launch(a, x, y, out, n);
+  if (!out.is_inference()) out.unsafeGetTensorImpl()->bump_version();
 }
 
 static at::Tensor axpy_new(const at::Tensor& x, const at::Tensor& y, double a) {
@@ -31,6 +34,34 @@ static at::Tensor axpy_new(const at::Tensor& x, const at::Tensor& y, double a) {
   TORCH_CHECK(x.sizes() == y.sizes(), "the shapes differ");
   at::Tensor out = at::empty_like(x);
   launch(a, x, y, out, x.numel());
+  return out;
+}
+
+static at::Tensor three_launches(const at::Tensor& x, const at::Tensor& y, double a) {
+  check(x, x), check(y, x);
+  TORCH_CHECK(x.sizes() == y.sizes() && x.numel() <= INT_MAX, "the shapes differ, or are too large");
+  const int n = x.numel();
+  const c10::cuda::CUDAGuard guard(x.device());
+  const auto stream = c10::cuda::getCurrentCUDAStream().stream();
+  at::Tensor workspace = at::empty({2, n}, x.options()), out = at::empty_like(x);
+  const float* xs = x.const_data_ptr<float>();
+  float *first = workspace.data_ptr<float>(), *second = first + n;
+  int status = launch_axpy(a, xs, y.const_data_ptr<float>(), first, n, stream);
+  status |= launch_axpy(a, xs, first, second, n, stream);
+  status |= launch_axpy(-a, xs, second, out.data_ptr<float>(), n, stream);
+  TORCH_CHECK(status == 0, "a launch failed");
+  return out;
+}
+
+static at::Tensor product(const at::Tensor& x, const at::Tensor& y) {
+  check(x, x), check(y, x);
+  TORCH_CHECK(x.sizes() == y.sizes() && x.numel() <= INT_MAX, "the shapes differ, or are too large");
+  const c10::cuda::CUDAGuard guard(x.device());
+  const auto stream = c10::cuda::getCurrentCUDAStream().stream();
+  at::Tensor out = at::empty_like(x);
+  const int status =
+      launch_scale(x.const_data_ptr<float>(), y.const_data_ptr<float>(), out.data_ptr<float>(), x.numel(), stream);
+  TORCH_CHECK(status == 0, "the launch failed");
   return out;
 }
 
@@ -72,6 +103,8 @@ static at::Tensor conv(const at::Tensor& x, const at::Tensor& weight, const std:
 PYBIND11_MODULE(pytorch_peer, module) {
   module.def("axpy_into", &axpy_into);
   module.def("axpy_new", &axpy_new);
+  module.def("three_launches", &three_launches);
+  module.def("product", &product);
   module.def("conv", &conv);
 }
 
