@@ -37,7 +37,7 @@ def build(folder):
         command = ["g++", "-O3", "-std=c++20", "-shared", "-fPIC", "-s", *(f"-I{path}" for path in includes)]
         command += [SOURCES / f"{name}.cpp", launcher, *linked, f"-L{cuda / 'lib64'}", "-lcudart_static"]
         compiles.append(subprocess.Popen([*command, "-o", folder / f"{name}_peer.so"]))
-    if any([process.wait() for process in compiles]):
+    if any(process.wait() for process in compiles):
         sys.exit("a peer did not compile")
 
 
