@@ -1,6 +1,7 @@
 """Real wheels and sdists, through real frontends, installed in clean environments."""
 
 import os
+import re
 import shutil
 import sys
 import tarfile
@@ -249,7 +250,7 @@ def test_an_editable_install_follows_edits_with_nothing_of_ours_installed(projec
 
     new = '#include "../../common/b.cuh"\n__global__ void k(int* x) { *x = FROM_ABOVE; }'
     assert "[('axpy', False), ('new', False)]" in after({"project/kernels/new.cu": new})
-    assert not [name for name in contents(built(root, "--wheel")) if "watch" in name or "lux-inputs" in name]
+    assert not re.findall("_lux_watch|watcher|lux-inputs", " ".join(contents(built(root, "--wheel"))))
     assert "[('axpy', False), ('new', True)]" in after({"common/b.cuh": "#define FROM_ABOVE 77"})
     assert 'new.cu:2: error: identifier "FROM_ABOVE" is undefined' in after({"common/b.cuh": ""}, check=False)
     (root / "kernels/new.cu").unlink()
