@@ -4,11 +4,11 @@ from typing import Any
 
 
 class Case:
-    """One launch for `verify`. The function that a kernel's table names as `cases` yields these.
+    """One call for `verify`, of a kernel or of a function. Their `cases` give these.
 
     Args:
-        *args: The kernel's arguments, with NumPy's arrays.
-        **options: Launch options, and any arguments by name, as in a call.
+        *args: The arguments, with NumPy's arrays.
+        **options: Any arguments by name, and a kernel's launch options, as in a call.
 
     Example:
         yield lux.Case(2.5, x, y, out, n, threads=n)

@@ -46,9 +46,9 @@ def guard_elements(program: Program) -> int:
     return _GUARD_ELEMENTS
 
 
-def poison(dtype: Any, shape: int | tuple[int, ...]) -> Any:
+def poison(dtype: Any, shape: int | tuple[int, ...], byte: int = POISON) -> Any:
     count = numpy.prod(shape, dtype=int)
-    return numpy.full(count * dtype.itemsize, POISON, numpy.uint8).view(dtype).reshape(shape)
+    return numpy.full(count * dtype.itemsize, byte, numpy.uint8).view(dtype).reshape(shape)
 
 
 def count_unpoisoned(array: Any) -> int:

@@ -1,38 +1,69 @@
-"""`lux.verify`: every variant on every backend, against its reference or its twin."""
+"""`lux.verify`: every variant on every backend, against its reference or its twin. Or a function's cases likewise."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from ..backends import BACKENDS, WITH_KERNELS, check_name
 from ..model.description import EntryPointInfo
-from ..model.errors import ParityError
+from ..model.errors import ArgumentError, ParityError
 from ..model.variants import Variant
+from ..ops.op import Op, definition_of
 from ..package.stored import load_families
 from .results import Result, table, unverified
 from .trial import Trial, file_on
 
+if TYPE_CHECKING:
+    from .function_calls import Cases
 
-def verify(module: ModuleType | str, backends: Sequence[str] | None = None) -> list[Result]:
-    """Compare each precompiled variant of a package with its reference or its twin, as `lux verify` does.
+
+def verify(
+    module: ModuleType | str | Op,
+    backends: Sequence[str] | None = None,
+    *,
+    reference: Callable[..., Any] | None = None,
+    cases: Cases | None = None,
+    tolerances: Mapping[str, float | Mapping[str, float]] | None = None,
+) -> list[Result]:
+    """Compare each precompiled variant of a package with its reference or its twin, or a function with `reference`.
 
     Args:
-        module: The generated package, or its name.
-        backends: The backends to try. With None, it tries all. "cpu" runs the CUDA kernels, with checks on.
+        module: The generated package or its name, or else a `lux.function`.
+        backends: The backends to try. With None, it tries all that run kernels. "cpu" runs CUDA's, with checks on.
+        reference: For a function, the same in NumPy. It returns the outputs, and writes what is in `mutates`.
+        cases: For a function, its calls as `lux.Case`s, or a function that yields those and may take `rng`.
+        tolerances: For a function, by dtype: a dict of "rtol" and "atol", or one number for both.
 
     Returns:
-        A result for each variant on each backend. It has the `kernel`, `variant` and `backend`, a `status` of "pass"
-        or "untried", the `path` that ran, what that was `compared_with`, whether it `is_checked` for bounds and races,
-        the largest `error`, and as `detail` the device of a pass or the cause of anything else.
+        A result for each variant or case on each backend. It has the `kernel`, `variant` and `backend`, a `status` of
+        "pass" or "untried", the `path` that ran, what that was `compared_with`, whether it `is_checked` for bounds and
+        races, the largest `error`, and as `detail` the device of a pass or the cause of anything else.
 
     Raises:
-        ParityError: A check has failed, none could run, or a CUDA kernel could run on neither "cuda" nor "cpu".
+        ParityError: A check has failed, none could run, or a package's CUDA kernel ran on neither "cuda" nor "cpu".
 
     Example:
         lux.verify("mypkg._kernels", ["cpu"])
+        lux.verify(double, reference=lambda x: 2 * x, cases=[lux.Case(numpy.ones(300, "float32"))])
     """
-    results = list(run(module if isinstance(module, str) else module.__name__, backends))
+    if isinstance(module, (ModuleType, str)):
+        if reference or cases or tolerances:
+            raise ArgumentError("reference, cases and tolerances are for a function. A package has them in its tables")
+        return _all_passed(list(run(module if isinstance(module, str) else module.__name__, backends)))
+    if not isinstance(module, Op):
+        raise ArgumentError(f"verify needs a package, its name, or a function of the same `lux`; got {module!r}")
+    if reference is None or cases is None:
+        raise ArgumentError(f"to verify {module.__name__}, give reference= and cases=")
+    for backend in backends or ():
+        check_name(backend)
+    from .function_calls import results
+
+    return _all_passed(list(results(definition_of(module), backends, reference, cases, tolerances or {})))
+
+
+def _all_passed(results: list[Result]) -> list[Result]:
     failed = [result for result in results if result.status == "fail"]
     if failed:
         raise ParityError(f"{len(failed)} of {len(results)} checks failed:\n{table(failed)}")

@@ -9,6 +9,13 @@ from ..model.record import Record
 
 REFERENCE = "the reference"
 NOTHING_TO_COMPARE = "it needs cases or an op in its table, and a reference or a twin"
+# (rtol, atol). Other dtypes must match exactly.
+DEFAULT_TOLERANCES = {
+    "float16": (2e-3, 1e-3),
+    "bfloat16": (1.6e-2, 1e-2),
+    "float32": (1e-5, 1e-6),
+    "float64": (1e-12, 1e-13),
+}
 
 
 class Result(Record):

@@ -17,13 +17,10 @@ from ..package.choice import Candidate, KernelQuery, files_to_try
 from ..package.loading import resolve
 from ..package.stored import StoredFamily
 from .launches import TwinFailed
-from .results import NOTHING_TO_COMPARE, REFERENCE, Result
+from .results import DEFAULT_TOLERANCES, NOTHING_TO_COMPARE, REFERENCE, Result
 
 if TYPE_CHECKING:
     from .comparison import Comparisons, Oracle
-
-# (rtol, atol). Other dtypes must match exactly.
-_TOLERANCES = {"float16": (2e-3, 1e-3), "bfloat16": (1.6e-2, 1e-2), "float32": (1e-5, 1e-6), "float64": (1e-12, 1e-13)}
 
 
 def file_on(info: EntryPointInfo, backend: str) -> Implementation | None:
@@ -141,7 +138,7 @@ class Trial:
         from .op_calls import compare_drawn_calls
 
         info, variant, rng = self._info, self._variant, numpy.random.default_rng(0)
-        tolerances = _TOLERANCES | {name: (rtol, atol) for name, rtol, atol in info.tolerances}
+        tolerances = DEFAULT_TOLERANCES | {name: (rtol, atol) for name, rtol, atol in info.tolerances}
         if not info.cases:
             return compare_drawn_calls(kernel, oracle, info, variant, rng, tolerances)
         dtype = dtypes.to_numpy(variant.dtype) if variant.dtype else None
