@@ -69,6 +69,19 @@ def test_the_examples_functions_work_for_any_size(example, kernels, backend, sha
 
 
 @on_devices
+def test_the_examples_sum_matches_its_reference(example, kernels, backend):
+    def cases(rng):
+        for n in (0, 1, 4096, 4097, 100_003):
+            yield kernels.lux.Case(rng.random(n, np.float32))
+        yield kernels.lux.Case(rng.random((70, 301)).astype(np.float16))
+        yield kernels.lux.Case(rng.random((70, 301), np.float32)[::-2, 1:].T)
+
+    with kernels.lux.options(jit=False):
+        results = kernels.lux.verify(example.sum, [backend], reference=lambda x: x.sum(dtype="d"), cases=cases)
+    assert [result.status for result in results] == ["pass"] * 7
+
+
+@on_devices
 def test_the_examples_add_goes_past_the_most_workgroups_of_webgpu(example, backend):
     a = np.random.default_rng(0).random(4097 * 4096, dtype=np.float32)
     assert (example.add(a, a, backend=backend) == 2 * a).all()

@@ -1,20 +1,28 @@
-"""What the package exports. Each is an op, whose contract is in pyproject.toml, or is made of one."""
+"""What the package exports. Each is an op: from a table in pyproject.toml, or from a function here."""
 
 from typing import Any
 
-from ._kernels import binary_add
+from ._kernels import binary_add, lux
 from ._kernels import matmul as matmul_family
 from ._kernels import softmax as softmax_family
-from ._kernels import sum as sum_family
+from ._kernels.sum import sum as sum_chunks
 
 add = binary_add.add.op
 matmul = matmul_family.matmul.op
 softmax = softmax_family.softmax.op
 
+_CHUNK = 4096
+_MAX_BLOCKS = 65535
 
+
+@lux.function
 def sum(x: Any) -> Any:
-    """The sum of all elements, in float32. It is the same every time, since the kernel uses no atomics."""
-    totals = sum_family.sum.op(x)
-    while len(totals) > 1:
-        totals = sum_family.sum.op(totals)
-    return totals.reshape(())
+    """Add up all elements, in float32. The result is the same every time, since the kernel uses no atomics."""
+    if x.size == 0:
+        return lux.zeros((), "float32")
+    chunks = lux.ceil_div(x.size, _CHUNK)
+    totals = lux.empty(chunks, "float32")
+    out = lux.empty((), "float32")
+    sum_chunks(lux.contiguous(x), totals, x.size, _CHUNK, grid=min(chunks, _MAX_BLOCKS))
+    sum_chunks(totals, out, chunks, chunks, grid=1)
+    return out
