@@ -18,6 +18,7 @@ from .stripping import stripped
 _HEAD = f"{HEAD}# mypy: ignore-errors\n# SPDX-License-Identifier: MIT\n"
 _ABSOLUTE_IMPORT = re.compile(r"^(?P<indent> *)from (?P<package>lux_runtime|lux_compiler)\b\.?", re.MULTILINE)
 _FOR_THE_NATIVE_LAUNCHER = ["lux/backends/cuda/native/assembler.py", "lux/backends/cuda/native/writer.py"]
+_FOR_OLD_PACKAGES = "lux/model/format1.py"  # A minimal runtime reads only the package that it was built with.
 _HEADER_FILES = '''\
 """The compiler's own C and C++ headers, compressed. As a module, they survive zipping and freezing."""
 
@@ -62,21 +63,25 @@ _TOOLS_FOR_USERS = ("lux/tools/__init__.py", "lux/tools/case.py", "lux/tools/doc
 _BORROWED_VERIFY = '''\
 """`lux.verify`, which needs the compiler."""
 
+from typing import Any
+
 from ..model.errors import LuxError, ParityError
 
 
-def verify(module, backends=None):
-    """Call `lux.verify` of the installed hatch-lux.
+def verify(module: Any, backends: Any = None, **for_a_function: Any) -> Any:
+    """Call `lux.verify` of the installed hatch-lux, for a package.
 
     Example:
         lux.verify("mypkg._kernels", ["cpu"])
     """
+    if callable(module):  # Only its own runtime can run it.
+        raise LuxError('runtime = "minimal" cannot verify a function: build with "bundled" for that')
     try:
         import lux_runtime
     except ModuleNotFoundError:
         raise LuxError('runtime = "minimal" leaves lux.verify out of this package: install hatch-lux') from None
     try:
-        return lux_runtime.verify(module, backends)
+        return lux_runtime.verify(module, backends, **for_a_function)
     except lux_runtime.ParityError as error:
         raise ParityError(str(error)) from None
 '''
@@ -96,7 +101,8 @@ def full() -> dict[str, str]:
 def minimal(backends: Collection[str], has_native_launcher: bool) -> dict[str, str]:
     """Return the runtime alone and stripped, with only these backends and the host."""
     absent = [name for name in WITH_KERNELS if name not in backends]
-    left_out = [f"lux/backends/{name}/" for name in absent] + ["lux/tools/"]
+    left_out = [f"lux/backends/{name}/" for name in absent] + ["lux/tools/", _FOR_OLD_PACKAGES]
+    left_out += [f"lux/model/{name}_" for name in absent]  # What only that backend reads.
     if not has_native_launcher:
         left_out += _FOR_THE_NATIVE_LAUNCHER
     modules = {f"lux/backends/{name}.py": _absent_backend(name) for name in absent}

@@ -3,10 +3,11 @@
 import json
 import re
 import sys
+from pathlib import Path
 
 import pytest
 
-from support import AXPY, ONE_TARGET, needs_nvrtc, run
+from support import AXPY, needs_nvrtc, run
 
 pytestmark = needs_nvrtc
 
@@ -45,6 +46,42 @@ axpy(2.0, x, x, x, 4, thread=4)  # wrong
 tile.variant(flags=["GELU"])  # wrong
 tile.variant(STAGES=2.5)  # wrong
 """
+FUNCTIONS = """
+from typing import Any, TypeVar, assert_type
+
+import numpy as np
+from numpy.typing import NDArray
+
+from PKG._kernels import lux
+from PKG._kernels.axpy import axpy
+
+A = TypeVar("A", bound=Any)
+
+@lux.function
+def same(x: A, factor: float = 1.0) -> A:
+    out = lux.empty_like(x)
+    axpy(factor, lux.contiguous(x), x[0], out, x.size, threads=x.size, pdl=True)
+    return out
+
+@lux.function(outputs=["out", "rest"], mutates=["x"])
+def pair(x: Any, *, rows: int) -> tuple[Any, Any | None]:
+    out = lux.zeros((rows, lux.next_power_of_2(x.shape[1])), x.dtype)
+    blocks = min(lux.ceil_div(out.size, 256), lux.multiprocessors())
+    axpy(1.0, x.T, out[0], out.view("float32"), out.stride(0), grid=blocks, shared=32 * out.itemsize)
+    axpy(1.0, x, x, out, rows / 2, grid=blocks)  # wrong
+    return out.reshape(-1), None
+
+def use(x: NDArray[np.float32]) -> None:
+    assert_type(same(x, factor=2.0), NDArray[np.float32])
+    assert_type(same(lux.to_device(x)), lux.DeviceArray)
+    assert_type(pair(x, rows=2), tuple[Any, Any | None])
+    op: lux.Op = same
+    print(op, same.torch_op(), lux.verify(same, reference=np.negative, cases=[lux.Case(x)]))
+    same(x, "2")  # wrong
+    same(x).numpy()  # wrong
+    pair(x, 2)  # wrong
+    pair(x)  # wrong
+"""
 OTHER = """
 #include <complex>
 template <class T, int STAGES> __global__ void tile(T* lambda, bool self) {} // RELU
@@ -53,33 +90,42 @@ struct Window { float taps[3]; };
 struct Params { const float* x; int n; Window window; void* in; };
 __global__ void conv(Params params, std::complex<float> z) {}
 """
-WRONG = {number for number, line in enumerate(USE.split("\n"), 1) if line.endswith("# wrong")}
+USES = {"use.py": USE, "launchers.py": FUNCTIONS}
+WRONG = {
+    (name, number)
+    for name, text in USES.items()
+    for number, line in enumerate(text.split("\n"), 1)
+    if line.endswith("# wrong")
+}
 
 
-@pytest.fixture(scope="module")
-def project(sample):
+@pytest.fixture(scope="module", params=["bundled", "minimal"])
+def project(request, sample):
     table = '[tool.lux.kernels."other.tile"]\ndtypes = ["float32"]\nflags = ["RELU"]\nparams.STAGES = [2]'
     table += '\n[tool.lux.kernels.axpy.op]\ninputs = { x = "n", y = "n" }\noutputs.out = "n"\nthreads = "n"'
-    project = sample({**AXPY, "kernels/other.cu": OTHER}, ONE_TARGET + table)
-    project.write({"PKG/use.py": USE.replace("PKG", project.name), "PKG/reference.py": ""})
+    project = sample(
+        {**AXPY, "kernels/other.cu": OTHER},
+        f'[tool.lux]\nruntime = "{request.param}"\ncuda.targets = ["compute_75"]\n{table}',
+    )
+    project.write({f"PKG/{name}": text.replace("PKG", project.name) for name, text in USES.items()})
+    project.write({"PKG/reference.py": ""})
     project.build()
     return project
 
 
 def test_mypy_strict_rejects_the_wrong_calls_and_nothing_else(project):
     pytest.importorskip("mypy")
-    printed = run(sys.executable, "-m", "mypy", "--strict", "src", cwd=project.root, check=False)
-    assert set(re.findall(r"(\w+\.pyi?):(\d+): error", printed)) == {("use.py", str(line)) for line in WRONG}
+    cache = project.root.parent / "mypy"  # The two projects share what it finds of NumPy.
+    printed = run(sys.executable, "-m", "mypy", "--strict", "--cache-dir", cache, "src", cwd=project.root, check=False)
+    assert {(name, int(line)) for name, line in re.findall(r"(\w+\.pyi?):(\d+): error", printed)} == WRONG
 
 
 def test_pyright_rejects_the_wrong_calls_and_nothing_else(project):
     pytest.importorskip("pyright")
-    files = [project.output.parent / "use.py", *project.output.glob("*.pyi")]
+    files = [*(project.output.parent / name for name in USES), *project.output.glob("*.pyi")]
     command = sys.executable, "-m", "pyright", "--outputjson", "--pythonpath", sys.executable
     found = json.loads(run(*command, *files, cwd=project.root, check=False, PYRIGHT_PYTHON_IGNORE_WARNINGS=1))
-    assert {(it["file"][-6:], it["range"]["start"]["line"] + 1) for it in found["generalDiagnostics"]} == {
-        ("use.py", line) for line in WRONG
-    }
+    assert {(Path(it["file"]).name, it["range"]["start"]["line"] + 1) for it in found["generalDiagnostics"]} == WRONG
 
 
 def test_ruff_has_no_complaint_even_where_it_ignores_gitignore(project):

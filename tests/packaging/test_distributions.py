@@ -37,6 +37,15 @@ x, out = np.random.default_rng(0).random(99, "f"), np.full(99, np.nan, "f")
 axpy(2.0, x, x, out, 99, threads=99)
 print("launched", np.allclose(out, 3 * x), [binary.target for binary in registry("cuda").find("axpy").binaries])
 """
+FUNCTION = """
+from mypkg._kernels import lux
+@lux.function
+def tripled(x):
+    out = lux.empty_like(x)
+    axpy(2.0, x, x, out, x.size, threads=lux.next_power_of_2(x.size))
+    return out
+assert all(np.allclose(tripled(x), 3 * x) for _ in range(3))
+"""
 LAUNCHED = "launched True ['sm_80', 'compute_80']"
 both_backends = pytest.mark.parametrize("backend", BACKENDS)
 
@@ -273,7 +282,7 @@ def test_kernels_run_from_a_zip_and_from_a_frozen_program(project, tmp_path):
     write(
         tmp_path,
         {
-            "app.py": LAUNCH.replace(
+            "app.py": (LAUNCH + FUNCTION).replace(
                 "from mypkg._kernels.axpy import axpy",
                 "axpy = __import__('mypkg._kernels.' + 'axpy', fromlist=['axpy']).axpy",
             )

@@ -177,6 +177,13 @@ def test_an_array_that_does_not_fit_is_an_error_and_the_device_goes_on(anywhere)
     assert_same(lux.zeros(3, "f", anywhere), np.zeros(3, "f"))
 
 
+def test_an_array_tells_its_strides_in_elements():
+    array = lux.empty((2, 3, 5), "float16", "host")
+    assert ([array.stride(axis) for axis in (0, 1, 2, -1, -3)], array.itemsize) == ([15, 5, 1, 1, 15], 2)
+    with pytest.raises(IndexError):
+        array.stride(3)
+
+
 def test_kernels_take_slices(anywhere, twins):
     x, y, out = (array.reshape(8, 64) for array in arrays(512))
     on_device = [lux.to_device(array, anywhere) for array in (x, y, out)]

@@ -90,6 +90,25 @@ class DeviceArray:
         return len(self.shape)
 
     @property
+    def itemsize(self) -> int:
+        """The bytes of one element."""
+        return int(self.dtype.itemsize)
+
+    def stride(self, axis: int) -> int:
+        """Count the elements from one item of an axis to the next.
+
+        Args:
+            axis: Its index, which may be negative.
+
+        Returns:
+            The stride.
+
+        Example:
+            assert lux.empty((4, 64), "float32").stride(0) == 64
+        """
+        return prod(self.shape[range(self.ndim)[axis] + 1 :])
+
+    @property
     def device(self) -> Any:
         """The device, as `lux.empty` takes it: a CUDA ordinal, or a wgpu device."""
         return self._device.native

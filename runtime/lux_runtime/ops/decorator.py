@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from ..model.errors import ArgumentError
 from .op import Op
@@ -12,19 +12,17 @@ from .op import Op
 if TYPE_CHECKING:
     from .definition import Definition
 
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
+Body = TypeVar("Body", bound=Callable[..., Any])
+
+_WRAPPED = ".__wrapped__"
 
 
-class FunctionOp(Op, Generic[Parameters, Result]):
-    __wrapped__: Callable[Parameters, Result]
+class FunctionOp(Op, Generic[Body]):
+    __wrapped__: Body
+    __call__: Body  # So a checker sees all of the body's type, with its type variables.
     __name__ = ""  # Each instance has its function's.
 
-    if TYPE_CHECKING:
-
-        def __call__(self, /, *args: Parameters.args, **keywords: Parameters.kwargs) -> Result: ...
-
-    def __init__(self, body: Callable[Parameters, Result], options: dict[str, Any]) -> None:
+    def __init__(self, body: Body, options: dict[str, Any]) -> None:
         super().__init__(body)  # type: ignore[arg-type]
         self.__wrapped__ = body
         self._options = options
@@ -37,23 +35,38 @@ class FunctionOp(Op, Generic[Parameters, Result]):
         return Function(self.__wrapped__, **self._options)
 
     def __reduce__(self) -> Any:
-        """Pickle it by its name, as a function is, if that has taken the name of its body."""
-        found: Any = sys.modules.get(self.__module__)
-        for name in vars(self)["__qualname__"].split("."):
-            found = getattr(found, name, None)
-        return vars(self)["__qualname__"] if found is self else (FunctionOp, (self.__wrapped__, self._options))
+        """Pickle it as its body would be: by its name, unless cloudpickle finds that another process lacks that."""
+        name = vars(self)["__qualname__"].removesuffix(_WRAPPED)
+        if _named(self.__module__, name) is self:
+            if self.__module__ != "__main__":
+                return name
+            self.__wrapped__.__qualname__ = name + _WRAPPED  # The op has taken its name, and pickle needs to find it.
+        return _restore, (self.__wrapped__, self._options)
+
+
+def _named(module: str, qualified_name: str) -> Any:
+    found = sys.modules.get(module)
+    for name in qualified_name.split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+def _restore(body: Body, options: dict[str, Any]) -> FunctionOp[Body]:
+    name = getattr(body, "__qualname__", "")
+    owner = _named(body.__module__, name.removesuffix(_WRAPPED))
+    return owner if isinstance(owner, FunctionOp) and owner.__wrapped__ is body else FunctionOp(body, options)
 
 
 @overload
 def function(
-    body: Callable[Parameters, Result],
+    body: Body,
     /,
     *,
     backward: Callable[..., Any] | str | None = None,
     mutates: Sequence[str] = (),
     outputs: Sequence[str] | None = None,
     large: bool = False,
-) -> FunctionOp[Parameters, Result]: ...
+) -> FunctionOp[Body]: ...
 
 
 @overload
@@ -63,7 +76,7 @@ def function(
     mutates: Sequence[str] = (),
     outputs: Sequence[str] | None = None,
     large: bool = False,
-) -> Callable[[Callable[Parameters, Result]], FunctionOp[Parameters, Result]]: ...
+) -> Callable[[Body], FunctionOp[Body]]: ...
 
 
 def function(
@@ -103,7 +116,7 @@ def function(
         "large": large,
     }
 
-    def decorator(body: Callable[..., Any]) -> FunctionOp[..., Any]:
+    def decorator(body: Callable[..., Any]) -> FunctionOp[Any]:
         if not callable(body):
             raise ArgumentError(f"lux.function needs a function, and its options by name; got {body!r}")
         return FunctionOp(body, options)

@@ -87,7 +87,11 @@ def report(package: str | None = None, as_json: bool = False) -> str:
 
 
 def main(package: str, arguments: Sequence[str]) -> int:
-    """`python -m mypkg._kernels [--json]`"""
+    """Print the report for a package, and return the exit status.
+
+    Example:
+        python -m mypkg._kernels --json
+    """
     if list(arguments) not in ([], ["--json"]):
         print(f"usage: python -m {package} [--json]", file=sys.stderr)
         return 2
