@@ -40,6 +40,7 @@ def test_help_shows_the_signature_and_the_docstring(functions):
     text = pydoc.plain(pydoc.render_doc(functions.quartic))
     assert "quartic(x, factor: float = 1.0)" in text
     assert "by two launches and a workspace" in text
+    assert "row_maxima(x)" in pydoc.plain(pydoc.render_doc(functions.row_maxima))
 
 
 def test_cloudpickle_takes_a_function_of_a_script_to_another_process(op_project, ops):

@@ -26,8 +26,9 @@ class FunctionOp(Op, Generic[Body]):
         super().__init__(body)  # type: ignore[arg-type]
         self.__wrapped__ = body
         self._options = options
-        for name in ("__module__", "__name__", "__qualname__", "__doc__"):
+        for name in ("__module__", "__name__", "__qualname__"):
             vars(self)[name] = getattr(body, name, "function")
+        self.__doc__ = body.__doc__ or "It has no docstring."  # With none, `help` would describe this class.
 
     def _define(self) -> Definition:
         from .function import Function
