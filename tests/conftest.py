@@ -353,10 +353,8 @@ def example(tmp_path_factory):
 @pytest.fixture(scope="session")
 def migrated_extension(sample):
     """The worked example of docs/migrating.md: its project, and the text of its Python."""
-    (source,), (table,), (python,) = (
-        blocks(ROOT / "docs/migrating.md", language) for language in ("cpp", "toml", "py")
-    )
-    project = sample({"csrc/rms_norm.cu": source}, table.replace("[tool.lux]\n", EXTERNAL))
+    (source,), tables, (python,) = (blocks(ROOT / "docs/migrating.md", language) for language in ("cpp", "toml", "py"))
+    project = sample({"csrc/rms_norm.cu": source}, "".join(tables).replace("[tool.lux]\n", EXTERNAL))
     project.module()
     return project, python.replace("mypkg", project.name)
 

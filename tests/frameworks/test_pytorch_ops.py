@@ -511,7 +511,8 @@ def test_the_migrated_extension_matches_pytorch(migrated_extension, device, dtyp
         expected = torch.nn.functional.rms_norm(x.float(), (columns,), eps=1e-6)
         expected = expected.relu() if activation == "relu" else expected
         with project.lux.options(jit=False):
-            close(names["forward"](x, activation), expected.to(x.dtype))
+            close(names["rms_norm"].op(x, activation), expected.to(x.dtype))
+            close(names["forward"](x, activation == "relu"), expected.to(x.dtype))
 
 
 @pytest.mark.gpu

@@ -6,6 +6,7 @@ import sys
 import tomllib
 import zipfile
 
+import numpy as np
 import pytest
 
 from hatch_lux.config import pyproject
@@ -89,6 +90,21 @@ def test_the_migrated_extension_has_each_variant_precompiled(migrated_extension,
     module = project.module("rms_norm")
     assert len(project.find("cuda", "rms_norm").binaries) == 2 * 12
     assert dict(module.rms_norm.variant(WARPS=8).load("cuda").constants) == {"threads": 256, "shared": 1024}
+
+
+@needs_nvrtc
+@on_cuda_and_cpu
+def test_the_migrated_launcher_is_verified(migrated_extension, backend):
+    project, python = migrated_extension
+    exec(python, names := {})
+
+    def reference(x, relu=False):
+        out = x / np.sqrt((x.astype("d") ** 2).mean(axis=1, keepdims=True) + 1e-6)
+        return out.clip(0) if relu else out
+
+    x, lux = np.random.default_rng(0).standard_normal((3, 400), np.float32), project.lux
+    with lux.options(jit=False):
+        lux.verify(names["forward"], [backend], reference=reference, cases=[lux.Case(x, True), lux.Case(x[:, 3:70])])
 
 
 @needs_nvrtc
