@@ -88,7 +88,7 @@ def test_it_loads_when_a_call_first_repeats(native, driver):
         (lambda patch: patch.setattr(sys, "platform", "freebsd14"), "for CPython on Linux"),
         (lambda patch: patch.setattr(sys, "abiflags", "t"), "free-threaded"),
         (lambda patch: patch.setattr(sys, "maxsize", 2**31 - 1), "for 64-bit Python on x86_64 and aarch64"),
-        (lambda patch: patch.setattr(loading, "VERSION", 0), "has version 2 of the launcher, and not 0"),
+        (lambda patch: patch.setattr(loading, "VERSION", 0), "has version 3 of the launcher, and not 0"),
     ],
 )
 def test_python_serves_where_it_cannot_and_explain_says_why(native, driver, monkeypatch, change, reason):
@@ -179,11 +179,11 @@ def test_a_launch_that_the_driver_refuses_is_an_error_and_leaves_the_context_as_
 
 
 def test_a_call_that_is_too_large_for_it_has_a_fast_path_in_python(sample, driver):
-    source = "struct Many { int numbers[900]; };\n__global__ void many(Many m, int* out) { *out = m.numbers[899]; }"
+    source = "struct Many { int numbers[1800]; };\n__global__ void many(Many m, int* out) { *out = m.numbers[1799]; }"
     many = sample({"kernels/many.cu": source}, TABLE + NATIVE + EXTERNAL).entry("many")
     for last in range(3):
-        many({"numbers": [*range(899), last]}, None, threads=1)
-        assert struct.unpack("900i", driver.launches[-1].parameters[0])[-1] == last
+        many({"numbers": [*range(1799), last]}, None, threads=1)
+        assert struct.unpack("1800i", driver.launches[-1].parameters[0])[-1] == last
     assert many.__call__.__code__.co_filename == "<lux launch>"
 
 

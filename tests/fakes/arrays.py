@@ -322,9 +322,10 @@ class Torch(_Library):
             _increment_version=self._increment_version,
             _DisableTorchDispatch=nullcontext,
             _get_dispatch_stack_at=self.modes.__getitem__,
+            _dynamo=SimpleNamespace(guards=SimpleNamespace(TensorGuards=self._tensor_guards)),
             _is_tracing=lambda: False,
             _dispatch_tls_is_dispatch_key_included=lambda key: False,
-            DispatchKey=SimpleNamespace(Functionalize="functionalize"),
+            DispatchKey=SimpleNamespace(Functionalize="functionalize", PreDispatch="pre-dispatch"),
             _is_any_autocast_enabled=lambda: False,
         )
         self.utils = SimpleNamespace(_python_dispatch=SimpleNamespace(_is_in_torch_dispatch_mode=False))
@@ -334,6 +335,16 @@ class Torch(_Library):
     def _increment_version(self, tensors):
         for tensor in tensors if isinstance(tensors, tuple) else (tensors,):
             tensor._version += 1
+
+    def _tensor_guards(self, *samples, dynamic_dims_sizes, dynamic_dims_strides):
+        def state(tensors):
+            if any(tensor.oddity in ("nested", "sparse") for tensor in tensors):
+                raise SystemExit("PyTorch would abort")
+            facts = [(type(t), t.oddity, t.dtype, t.device, t.requires_grad, len(t.shape)) for t in tensors]
+            return facts, bool(self.modes), len(set(map(id, tensors)))
+
+        expected = state(samples)
+        return SimpleNamespace(check=lambda *tensors: state(tensors) == expected)
 
     def is_grad_enabled(self):
         return True

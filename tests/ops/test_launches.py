@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lux_runtime as lux
-from fakes.arrays import CupyArray, Tensor, on_device
+from fakes.arrays import ODDITIES, CupyArray, Tensor, odd_tensor, on_device
 from fakes.driver import MULTIPROCESSORS
 from lux_runtime.ops import layouts
 from lux_runtime.ops.definition import Definition
@@ -160,13 +160,15 @@ def test_our_own_arrays_are_cleared_on_the_stream_of_the_launch(ops, driver, che
 
 
 def test_a_tensor_that_pytorch_must_see_leaves_the_fast_path(ops, driver, libraries):
-    op, x = fresh_op(ops, "square"), Tensor(counting(driver, 4))
+    op, x = fresh_op(ops, "lengths"), Tensor(counting(driver, 4, 2))
     for _ in range(2):
         op(x)
     assert op._fast_path((x,), {}) is not NotImplemented
     libraries["torch"].modes.append("a dispatch mode")
     assert op._fast_path((x,), {}) is NotImplemented
     libraries["torch"].modes.clear()
+    for oddity in ODDITIES:
+        assert op._fast_path((odd_tensor(x.values, oddity),), {}) is NotImplemented
     x.requires_grad = True
     assert op._fast_path((x,), {}) is NotImplemented
 

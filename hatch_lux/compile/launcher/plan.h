@@ -8,7 +8,7 @@ enum {
   MAX_REGISTERS = 4096,
   MAX_PARAMETERS = 1024,
   MAX_BLOCK_BYTES = 32768,
-  MAX_CALL_ARGUMENTS = 4,
+  MAX_CALL_ARGUMENTS = 32,
   MAX_AXES = 8,  // Of a tensor, as far as READ_TENSOR gives their lengths and strides.
 };
 

@@ -6,7 +6,7 @@ PyTorch does not see a plain launch or a replay. So `LaunchTensors` does for the
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from ..model import dtypes
@@ -57,33 +57,19 @@ def using(stream: int, device: Any) -> AbstractContextManager[Any]:
     return context
 
 
-def not_watched_source(constant: Constant) -> list[str]:
-    """Return conditions that hold while no mode, tracer, transform or forward-mode AD must see every op."""
-    return [
-        f"{constant(sys.modules['torch'].autograd.forward_ad)}._current_level < 0",
-        *(f"not {constant(watcher)}()" for watcher in _watchers()),
-    ]
-
-
-def _watchers() -> tuple[Callable[[], object], ...]:
-    internals = sys.modules["torch"]._C
-    return (
-        internals._len_torch_dispatch_stack,
-        internals._is_torch_function_mode_enabled,
-        internals._is_tracing,
-        internals._are_functorch_transforms_active,
-        partial(internals._dispatch_tls_is_dispatch_key_included, internals.DispatchKey.Functionalize),
-    )
-
-
 def is_watched() -> bool:
-    """Tell whether anything must see every op, other than the guard that `lux.capture` has set."""
+    """Tell whether a mode, a tracer, a transform or forward-mode AD must see every op. A capture's guard need not."""
     torch = sys.modules["torch"]
-    count_modes, *others = _watchers()
-    for index in range(count_modes()):  # type: ignore[call-overload]
-        if not hasattr(torch._C._get_dispatch_stack_at(index), "is_lux_guard"):
-            return True
-    return torch.autograd.forward_ad._current_level >= 0 or any(watcher() for watcher in others)
+    internals, keys = torch._C, torch._C.DispatchKey
+    modes = map(internals._get_dispatch_stack_at, range(internals._len_torch_dispatch_stack()))
+    return bool(
+        not all(hasattr(mode, "is_lux_guard") for mode in modes)
+        or internals._is_torch_function_mode_enabled()
+        or internals._is_tracing()
+        or internals._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or any(map(internals._dispatch_tls_is_dispatch_key_included, (keys.Functionalize, keys.PreDispatch)))
+    )
 
 
 def has_only_a_default_device() -> bool:

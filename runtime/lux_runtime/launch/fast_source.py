@@ -53,6 +53,7 @@ class FastPathSource:
     def __init__(self) -> None:
         self.constants: dict[str, Any] = {}
         self.conditions: list[str] = []
+        self.guarded_elsewhere: set[str] = set()  # The variables of arrays that need only be fit to be read.
         self._assignments: dict[str, tuple[int, str]] = {}  # By variable: its condition's index, and its source.
         self._classes: dict[str, type] = {}  # By variable, the one that is required already.
 

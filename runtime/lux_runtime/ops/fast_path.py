@@ -120,9 +120,12 @@ class _PlanWriter:
             source.conditions.append(f"{self.given['backend']} == {source.constant(call.backend)}")
         if not call.arrays.keys() <= places.keys():
             raise NoFastPath  # A default is an array.
-        self.finish = self.library.write_conditions(
-            source, self.op, call, {name: self.given[name] for name in call.arrays}
-        )
+        variables = {name: self.given[name] for name in call.arrays}
+        if self.library.guards_its_arrays:
+            source.guarded_elsewhere.update(variables.values())
+        for name, variable in variables.items():
+            source.read_array(variable, call.arrays[name], call.views[name])
+        self.finish = self.library.write_conditions(source, self.op, call, variables)
         for name in call.arrays:
             self.read_array(name)
         for name, scalar in call.scalars.items():

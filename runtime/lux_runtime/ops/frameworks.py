@@ -55,12 +55,11 @@ class Backward:
         owner = "it" if op.function else "its contract"
         self._lack = f"{op.label} cannot be differentiated, since {owner} has no `backward`"
         self._inputs = op.input_names
-        self._input_set = frozenset(op.input_names)
-        self._function = _imported(function) if isinstance(function, str) else function
+        self.function = _imported(function) if isinstance(function, str) else function
         self._subject = f"{op.label}: its backward, {op.backward_path},"
-        self._keywords = self._needed(op, self._function) if self._function else {}  # Each with the name that it means.
-        self.needed = tuple(self._keywords.values())  # Only these are kept for the backward pass.
-        outputs = op.output_names if self._function else ()
+        self.keywords = self._needed(op, self.function) if self.function else {}  # Each with the name that it means.
+        self.needed = tuple(self.keywords.values())  # Only these are kept for the backward pass.
+        outputs = op.output_names if self.function else ()
         self.outputs_with_no_gradient = [name for name in outputs if gradient_name(name) not in self.needed]
         if outputs and len(self.outputs_with_no_gradient) == len(outputs):
             raise ArgumentError(f"{self._subject} needs to take {' or '.join(map(gradient_name, outputs))}")
@@ -81,11 +80,22 @@ class Backward:
 
     def gradients(self, values: Mapping[str, Any], shapes: Mapping[str, Ints]) -> dict[str, Any]:
         """Return the gradient of each input in `shapes`. None stands for one that the author says has none."""
-        if self._function is None:
+        return self.checked(self.call(values), shapes)
+
+    def call(self, values: Mapping[str, Any]) -> Any:
+        if self.function is None:
             raise ArgumentError(self._lack)
-        returned = self._function(**dict(zip(self._keywords, map(values.get, self.needed))))  # noqa: B905  (a keyword is slow)
-        if not isinstance(returned, dict) or not self._input_set.issuperset(returned):
-            raise self._wrong_keys(returned)
+        return self.function(**{keyword: values.get(name) for keyword, name in self.keywords.items()})
+
+    def checked(self, returned: Any, shapes: Mapping[str, Ints]) -> dict[str, Any]:
+        if not isinstance(returned, dict):
+            raise ArgumentError(
+                f"{self._subject} needs to return a dict by the inputs' names; got {describe(returned)}"
+            )
+        for name in returned:
+            if name not in self._inputs:
+                listed = ", ".join(self._inputs)
+                raise ArgumentError(f"{self._subject} returned {name!r}, which is not one of the inputs ({listed})")
         gradients = {}
         for name, shape in shapes.items():
             if name not in returned:
@@ -98,16 +108,6 @@ class Backward:
                 got = describe(gradient) if given is None else f"shape {tuple(given)}"
                 raise ArgumentError(f"{self._subject} needs to return shape {tuple(shape)} for {name}; got {got}")
         return gradients
-
-    def _wrong_keys(self, returned: Any) -> ArgumentError:
-        if not isinstance(returned, dict):
-            return ArgumentError(
-                f"{self._subject} needs to return a dict by the inputs' names; got {describe(returned)}"
-            )
-        name = next(name for name in returned if name not in self._inputs)
-        return ArgumentError(
-            f"{self._subject} returned {name!r}, which is not one of the inputs ({', '.join(self._inputs)})"
-        )
 
 
 def parts_of_function(function: Any) -> list[Any]:

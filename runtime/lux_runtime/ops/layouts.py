@@ -34,10 +34,7 @@ def differ(first: Sequence[Any], second: Sequence[Any]) -> bool:
     """Tell whether two shapes are known to differ. Symbols are compared when the op really runs."""
     if len(first) != len(second):
         return True
-    for one, other in zip(first, second):  # noqa: B905  (a keyword is slow, and each gradient comes here)
-        if one is not other and (type(one) is type(other) is int or is_concrete(one, other)) and one != other:
-            return True
-    return False
+    return any(is_concrete(one, other) and one != other for one, other in zip(first, second, strict=True))
 
 
 def alignment_of(address: int) -> int:

@@ -46,6 +46,7 @@ class ArrayLibrary:
 
     device: Device | None = None  # None for host arrays.
     has_current_stream = False  # Then `stream=` makes that stream current. Otherwise it goes to the launch.
+    guards_its_arrays = False  # Whether `write_conditions` sees to their dtypes, devices and kinds of memory.
     has_strides = True  # Whether an op can return an array that is not contiguous.
 
     def for_tracing(self) -> ArrayLibrary:
@@ -106,7 +107,7 @@ class ArrayLibrary:
     def write_conditions(
         self, source: FastPathSource, op: Any, call: Call, variables: Mapping[str, str]
     ) -> Callable[[str, str], str] | None:
-        """Add the library's own conditions. `variables` hold arrays like the call's, by their names.
+        """Add the library's own conditions. `variables` hold arrays like the call's, which have been read.
 
         It may return a function that gives the source of the result, from that of the plan's and of the arguments.
         """

@@ -62,7 +62,7 @@ def test_the_runtime_and_the_launcher_have_the_same_instructions():
 def test_a_change_to_the_launcher_is_noticed():
     """An external runtime meets the launchers of older wheels. If instructions act otherwise now, raise the version."""
     sources = [path.read_text("utf-8") for path in sorted(native_launcher.SOURCES.glob("*.[ch]"))]
-    assert (loading.VERSION, disk_cache.digest(sources)[:12]) == (3, "a34919080789")
+    assert (loading.VERSION, disk_cache.digest(sources)[:12]) == (3, "20fe4b9ef39f")
 
 
 @pytest.mark.parametrize("form", [form for form in FORMS if form.count("{}") <= 2])

@@ -50,10 +50,12 @@ class ArrayReader(PathWriter):
         words = {key: self.constant(value) for key, value in reader.values.items()}
         words |= {"array": name, "device": str(self.ordinal)}
         attributes: Attributes = {key: expression.format(**words) for key, expression in reader.attributes.items()}
-        if not is_new:
+        if not is_new and name not in self.guarded_elsewhere:
             self.conditions.append(reader.guard.format(**words))
         shape = attributes["shape"]
         attributes = self.read_attributes(name, reader, attributes, array, view)
+        if name in self.guarded_elsewhere and "tensor" not in attributes:
+            self.conditions.append(f"not {name}.is_nested")  # The launcher's own reading fails for such a one.
         assigned = f"({address} := {attributes['address']})"
         if is_new:
             self.conditions.append(f"{assigned} is not None")
@@ -62,7 +64,7 @@ class ArrayReader(PathWriter):
         attributes |= dict.fromkeys(SAME_FOR_ONE_DTYPE)
         attributes["address"] = address
         attributes["last_axis_bytes"] = _last_axis_bytes(view, f"{shape}[-1]")
-        if is_new or driver.device_count() == 1:
+        if is_new or name in self.guarded_elsewhere or driver.device_count() == 1:
             attributes["device"] = None
         if view.stream and view.stream.is_default:
             self.has_device_arrays = True

@@ -1,7 +1,7 @@
 """Ops in PyTorch. This is imported when an op first gets a tensor."""
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...interop.torch import has_only_a_default_device, is_watched
 from ...launch import capture, scope
@@ -12,6 +12,9 @@ from ..libraries import require
 from .tensors import TorchArrays, device_of, is_plain_class
 
 # ruff: noqa: SLF001  (PyTorch has no public way to ask these things)
+
+if TYPE_CHECKING:
+    from . import recording as recording  # Freezers find it here.
 
 require("torch")
 

@@ -8,8 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from functools import cache, cached_property, partial
-from operator import attrgetter, itemgetter
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -26,8 +25,6 @@ from ..frameworks import gradient_name
 from .tensors import TorchArrays, device_of
 
 # ruff: noqa: SLF001  (`torch.library.register_autograd` refuses ops that mutate, and drops forward-mode tangents)
-
-_shape_of = attrgetter("shape")
 
 
 def read(definition: Definition, values: tuple[Any, ...]) -> tuple[Call, TorchArrays]:
@@ -55,11 +52,8 @@ def run(definition: Definition, *values: Any) -> Any:
 
 def without_dispatcher(definition: Definition, *values: Any) -> Any:
     """Do what an operator would, for plain tensors that only autograd and autocast need to see."""
-    autograd = Autograd(definition, partial(run, definition), definition.output_names)
-    result = with_casts(definition, autograd.kernel, *values)
-    if "backward" in vars(definition):
-        definition.recorder[:] = [autograd.recorded]
-    return result
+    kernel = Autograd(definition, partial(run, definition), definition.output_names).kernel
+    return with_casts(definition, kernel, *values)
 
 
 def with_casts(definition: Definition, function: Callable[..., Any], *values: Any) -> Any:
@@ -136,7 +130,7 @@ class _Undifferentiable(torch.autograd.Function):  # type: ignore[misc]
         raise ArgumentError(f"{context.label} cannot be differentiated twice, since {reason}")
 
 
-class _OpFunction(torch.autograd.Function):  # type: ignore[misc]
+class OpFunction(torch.autograd.Function):  # type: ignore[misc]
     """The Function of every op. Its first argument is the op's `Autograd`."""
 
     @staticmethod
@@ -147,26 +141,17 @@ class _OpFunction(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(context: Any, *output_gradients: Any) -> tuple[Any, ...]:
-        if context.kept[-1] is scope.OUTERMOST:
-            return context.autograd._backward(context, output_gradients)  # type: ignore[no-any-return]
-        return context.autograd._backward_in_scope(context, output_gradients)  # type: ignore[no-any-return]
+        saving, _, _, call_scope = context.kept
+        if call_scope is scope.OUTERMOST:
+            return saving.autograd._backward(context, output_gradients)  # type: ignore[no-any-return]
+        return saving.autograd._backward_in_scope(context, output_gradients)  # type: ignore[no-any-return]
 
     @staticmethod
     def jvp(context: Any, *tangents: Any) -> None:
-        context.autograd._refuse_forward_mode()
+        context.kept[0].autograd._refuse_forward_mode()
 
 
-class _Recorded(_OpFunction):
-    """The Function of a call that has run already. Its result comes in a tuple, or it would count as an input."""
-
-    @staticmethod
-    def forward(context: Any, made: tuple[Autograd, Any], *args: Any) -> Any:  # type: ignore[override]
-        autograd, result = made
-        autograd._save(context, args, result)
-        return result
-
-
-class _Transformable(_OpFunction):
+class _Transformable(OpFunction):
     """The Function under torch.func, which needs the two steps apart. That makes each call slower."""
 
     generate_vmap_rule = True
@@ -181,38 +166,34 @@ class _Transformable(_OpFunction):
 
 
 @cache
-def _named(function: type[_OpFunction], label: str) -> Any:
+def _named(function: type[OpFunction], label: str) -> Any:
     """Return a subclass with the name of an op, which a `grad_fn` and the profiler show."""
     return type(label.replace(".", "_"), (function,), {})
 
 
-class _Saving:
-    """What the calls of one kind keep for the backward pass. `values` are a call's arguments, and then its outputs."""
+class Saving:
+    """What a call keeps for the backward pass.
 
-    def __init__(self, op: Definition, output_names: tuple[str, ...], values: tuple[Any, ...], count: int) -> None:
-        self.backward = op.backward
-        self.count = 1 + count  # Of the Function's arguments.
-        positions = dict(zip((*op.argument_names, *output_names), range(len(values)), strict=False))
-        tensors = {name: index for name, index in positions.items() if isinstance(values[index], torch.Tensor)}
-        saved = [name for name in self.backward.needed if name in tensors]
-        scalars = [name for name in self.backward.needed if name in positions and name not in tensors]
-        inputs = [name for name in op.argument_names if name in tensors]
+    Args:
+        values: The op's arguments, and then its outputs.
+        taken: The name of each argument of the Function, after its first.
+    """
+
+    def __init__(self, autograd: Autograd, values: tuple[Any, ...], taken: Sequence[str]) -> None:
+        self.autograd = autograd
+        self.backward = autograd.op.backward
+        names = *autograd.op.argument_names, *autograd.output_names
+        self.positions = dict(zip(names, range(len(values)), strict=False))
+        tensors = {name: values[index] for name, index in self.positions.items() if torch.is_tensor(values[index])}
         constants = [name for name in self.backward.outputs_with_no_gradient if name in tensors]
 
-        self.names = (*saved, *scalars, *map(gradient_name, output_names))
-        self.inputs = [(name, 1 + positions[name]) for name in inputs]
-        self.constants = [positions[name] for name in constants]
-        self.uses_constants = any(name in saved and _is_inexact(values[positions[name]]) for name in constants)
-        self.tensors_in = _picker([positions[name] for name in saved])
-        self.scalars_in = _picker([positions[name] for name in scalars])
-        self.inputs_in = _picker([positions[name] for name in inputs])
-
-
-def _picker(indices: list[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
-    """Return a function that gives a tuple of these items, however few they are."""
-    if len(indices) > 1:
-        return itemgetter(*indices)
-    return itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
+        self.saved = [name for name in self.backward.needed if name in tensors]
+        self.scalars = [name for name in self.backward.needed if name in self.positions and name not in tensors]
+        self.gradient_names = list(map(gradient_name, autograd.output_names))
+        self.count = 1 + len(taken)
+        self.inputs = [(name, position) for position, name in enumerate(taken, 1) if name in tensors]
+        self.constants = [self.positions[name] for name in constants]
+        self.uses_constants = any(name in self.saved and _is_inexact(tensors[name]) for name in constants)
 
 
 class Autograd:
@@ -232,12 +213,11 @@ class Autograd:
         values_of: Callable[[tuple[Any, ...]], tuple[Any, ...]] = tuple,
         is_ambiguous: bool = False,
     ) -> None:
-        self._op = definition
+        self.op = definition
         self._run = run
-        self._output_names = output_names
+        self.output_names = output_names
         self._values_of = values_of
         self._is_ambiguous = is_ambiguous
-        self._savings: dict[tuple[type, ...], _Saving] = {}  # By the classes of a call's arguments and outputs.
 
     def call(self, *args: Any) -> Any:
         """Make a call above the dispatcher, where `torch.func.grad` must see a Function."""
@@ -246,9 +226,9 @@ class Autograd:
             return self._run(*args)
         if _needs_gradients(args):
             self._check_mutated(args)
-        elif self._op.mutated:
+        elif self.op.mutated:
             return self._run(*args)
-        return _named(_Transformable, self._op.name).apply(self, *args)
+        return _named(_Transformable, self.op.name).apply(self, *args)
 
     def kernel(self, *args: Any) -> Any:
         """Make a call as the operator's kernel at the Autograd key does."""
@@ -260,18 +240,18 @@ class Autograd:
         if not _needs_gradients(args):
             return self._below_autograd(args)
         self._check_mutated(args)
-        return _named(_OpFunction, self._op.name).apply(self, *args)
+        return _named(OpFunction, self.op.name).apply(self, *args)
 
     def _mutated(self, args: tuple[Any, ...]) -> dict[str, Any]:
-        pairs = zip(self._op.argument_names, args, strict=False)
-        return {name: value for name, value in pairs if name in self._op.mutated and isinstance(value, torch.Tensor)}
+        pairs = zip(self.op.argument_names, args, strict=False)
+        return {name: value for name, value in pairs if name in self.op.mutated and isinstance(value, torch.Tensor)}
 
     def _check_mutated(self, args: tuple[Any, ...]) -> None:
         """Refuse to write into an input that would lose its gradient, unless the author's `backward` allows for it."""
         for name, tensor in self._mutated(args).items():
-            if tensor.requires_grad or (_is_inexact(tensor) and not self._op.backward_path):
+            if tensor.requires_grad or (_is_inexact(tensor) and not self.op.backward_path):
                 raise ArgumentError(
-                    f"{self._op.label} writes into {name}, which cannot be differentiated, and an input requires "
+                    f"{self.op.label} writes into {name}, which cannot be differentiated, and an input requires "
                     "a gradient. Call it under torch.no_grad(), or detach the inputs"
                 )
 
@@ -285,32 +265,14 @@ class Autograd:
                 torch.autograd.graph.increment_version(tensor)
         return result
 
-    def recorded(self, result: Any, args: tuple[Any, ...]) -> Any:
-        """Give its gradients to the result of a fast path, which has made sure that only autograd has a use for it."""
-        return self._apply((self, result), *args)
-
-    @cached_property
-    def _apply(self) -> Any:
-        """`Function.apply` without its Python part, which is for torch.func."""
-        return super(torch.autograd.Function, _named(_Recorded, self._op.name)).apply  # type: ignore[misc]
-
     def _save(self, context: Any, args: tuple[Any, ...], result: Any) -> None:
-        values = self._values_of(args) + (result if type(result) is tuple else (result,))
-        classes = tuple(map(type, values))
-        saving = self._savings.get(classes)
-        if saving is None:
-            saving = self._savings[classes] = _Saving(self._op, self._output_names, values, len(args))
-        context.save_for_backward(*saving.tensors_in(values))
-        if saving.constants:
-            context.mark_non_differentiable(*[values[index] for index in saving.constants])
-        context.autograd = self
-        # The backward pass runs later, and maybe in another thread, so it needs the scope.
-        context.kept = (
-            saving,
-            saving.scalars_in(values),
-            list(map(_shape_of, saving.inputs_in(values))),
-            scope.current(),
-        )
+        values = (*self._values_of(args), *as_outputs(result))
+        saving = Saving(self, values, (*self.op.argument_names, "")[: len(args)])
+        by_name = {name: values[position] for name, position in saving.positions.items()}
+        context.save_for_backward(*[by_name[name] for name in saving.saved])
+        context.mark_non_differentiable(*[values[position] for position in saving.constants])
+        scalars, shapes = [by_name[name] for name in saving.scalars], [by_name[name].shape for name, _ in saving.inputs]
+        context.kept = saving, scalars, shapes, scope.current()  # The backward pass may run in another thread.
 
     @untraced
     def _backward_in_scope(self, context: Any, output_gradients: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -321,28 +283,32 @@ class Autograd:
         """Return the gradient of each argument of the Function. Compiled autograd traces this."""
         if self._is_ambiguous:
             raise ArgumentError(
-                f"{self._op.label} was called by its operator's name, which several ops share whose `backward` "
+                f"{self.op.label} was called by its operator's name, which several ops share whose `backward` "
                 "differs only in the objects that it holds. Make those inputs or scalars of the op"
             )
-        saving, scalars, input_shapes, _ = context.kept
-        values = dict(zip(saving.names, (*context.saved_tensors, *scalars, *output_gradients)))  # noqa: B905  (a keyword is slow)
-        is_needed, shapes = context.needs_input_grad, {}
-        for (name, position), shape in zip(saving.inputs, input_shapes):  # noqa: B905
-            if is_needed[position]:
-                shapes[name] = shape
-        returned = saving.backward.gradients(values, shapes)
+        saving, scalars, _, _ = context.kept
+        names = *saving.saved, *saving.scalars, *saving.gradient_names
+        values = dict(zip(names, (*context.saved_tensors, *scalars, *output_gradients), strict=False))
+        return self.gradients_of(context, saving.backward.call(values))
+
+    def gradients_of(self, context: Any, returned: Any) -> tuple[Any, ...]:
+        """Check what the author's `backward` has returned, and put it in the order of the Function's arguments."""
+        saving, _, input_shapes, _ = context.kept
+        pairs = zip(saving.inputs, input_shapes, strict=True)
+        shapes = {name: shape for (name, position), shape in pairs if context.needs_input_grad[position]}
+        by_name = saving.backward.checked(returned, shapes)
         gradients = [None] * saving.count
         for name, position in saving.inputs:
-            gradients[position] = returned.get(name)
+            gradients[position] = by_name.get(name)
         if saving.uses_constants and torch.is_grad_enabled():  # A second derivative would take those for constants.
             return tuple([None if gradient is None else self._only_once(gradient) for gradient in gradients])
         return tuple(gradients)
 
     def _only_once(self, gradient: Any) -> Any:
-        return _Undifferentiable.apply(gradient, self._op.label) if gradient.requires_grad else gradient
+        return _Undifferentiable.apply(gradient, self.op.label) if gradient.requires_grad else gradient
 
     def _refuse_forward_mode(self) -> None:
-        raise ArgumentError(f"{self._op.label} cannot be differentiated in forward mode")
+        raise ArgumentError(f"{self.op.label} cannot be differentiated in forward mode")
 
 
 def _tensors(values: Iterable[Any]) -> list[Any]:

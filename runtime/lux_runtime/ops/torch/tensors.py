@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ...backends import devices
@@ -36,8 +38,15 @@ def is_plain_class(value: Any) -> bool:
     return type(value) in (torch.Tensor, torch.nn.Parameter)
 
 
+def _first_record(*args: Any) -> Any:
+    """Load what records gradients, which inference has no need of."""
+    return import_module(".recording", __package__).first_record(*args)
+
+
 class TorchArrays(ArrayLibrary):
     """Tensors on one device. Those on the CPU are run as NumPy's arrays, over the same memory."""
+
+    guards_its_arrays = True
 
     def __init__(self, device: Any) -> None:
         self._torch = sys.modules["torch"]
@@ -64,23 +73,24 @@ class TorchArrays(ArrayLibrary):
     ) -> Callable[[str, str], str] | None:
         """Require that nothing watches, and that the call is plain. Autocast matters only if it would cast."""
         from ...launch.fast_source import NoFastPath
+        from .guards import TensorGuards
 
         torch = self._torch
         if not all(map(is_plain_class, call.arrays.values())):
             raise NoFastPath
-        source.conditions += tensors.not_watched_source(source.constant)
-        if op.may_cast(call):
-            source.conditions.append(f"not {source.constant(torch._C._is_any_autocast_enabled)}()")
-        requires_grad = " or ".join(f"{variable}.requires_grad" for variable in variables.values())
-        needs_gradients = f"(({requires_grad}) and {source.constant(torch.is_grad_enabled)}())"
+        guards = TensorGuards(list(call.arrays.values()), op.may_cast(call))
+        guard = source.variable(f"({guards.source(list(variables.values()), source.constant)})")
+        # Dispatch keys show neither of these two.
+        source.conditions.append(f"not {source.constant(torch._C._is_torch_function_mode_enabled)}()")
+        source.conditions.append(f"{source.constant(torch.autograd.forward_ad)}._current_level < 0")
+        needs_gradients = f"({guard}[1] and {source.constant(torch.is_grad_enabled)}())"
         if not op.backward_path or any(map(op.writes, variables)):
             source.conditions.append(f"not {needs_gradients}")
             return None
-        # The slow path imports `backward` and checks it, the first time that a gradient is recorded.
-        recorder = source.constant(op.recorder)
-        is_recorded = source.variable(needs_gradients)
-        source.conditions.append(f"(not {is_recorded} or {recorder})")
-        return lambda result, arguments: f"{recorder}[0]({result}, {arguments}) if {is_recorded} else {result}"
+        recorders: list[Any] = []
+        recorders.append(partial(_first_record, recorders, op))
+        is_recorded, recorder = source.variable(needs_gradients), f"{source.constant(recorders)}[0]"
+        return lambda result, arguments: f"{recorder}({result}, {arguments}) if {is_recorded} else {result}"
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, self._torch.Tensor) and value.device == self.torch_device

@@ -1,0 +1,59 @@
+"""What a fast path asks PyTorch about its tensors and its thread, in one call of C."""
+
+import sys
+from collections.abc import Callable, Sequence
+from operator import call
+from typing import Any
+
+from ...interop.torch import is_readable, is_watched
+
+# ruff: noqa: SLF001  (PyTorch has no public way to ask these things at once)
+
+Guard = tuple[Callable[..., bool], bool]  # The check of some tensors, and whether any of those requires a gradient.
+
+_MAX_GUARDS = 8
+
+
+class TensorGuards:
+    """Guards that each say: these tensors and this thread are as in a call that PyTorch had no use for.
+
+    Dynamo's guard compares each tensor's dispatch keys, dtype, device, rank and `requires_grad`. The keys include the
+    thread's, which show modes, tracers, transforms and autocast. It ends the process for a nested or a sparse tensor,
+    so a fast path must have read each tensor before it asks.
+    """
+
+    def __init__(self, samples: Sequence[Any], may_cast: bool) -> None:
+        self._kinds = [(sample.dtype, sample.device) for sample in samples]
+        self._may_cast = may_cast
+        self.guards: list[Guard] = [(lambda *tensors: False, False)]  # The first is the one that passed last.
+
+    def source(self, variables: Sequence[str], constant: Callable[[Any], str]) -> str:
+        """Return an expression for the guard that passes, or else None."""
+        arguments = ", ".join(variables)
+        return f"guard if (guard := {constant(self.guards)}[0])[0]({arguments}) else {constant(self.find)}({arguments})"
+
+    def find(self, *tensors: Any) -> Guard | None:
+        for index, guard in enumerate(self.guards):
+            if guard[0](*tensors):
+                self.guards[:] = [guard, *self.guards[:index], *self.guards[index + 1 :]]
+                return guard
+        torch = sys.modules["torch"]
+        is_cast = self._may_cast and torch._C._is_any_autocast_enabled()
+        kinds = [(tensor.dtype, tensor.device) for tensor in tensors]
+        if is_cast or kinds != self._kinds or is_watched() or not all(map(is_readable, tensors)):
+            return None
+        guard = _check_of(tensors), any(tensor.requires_grad for tensor in tensors)
+        self.guards[:] = [guard, *self.guards[: _MAX_GUARDS - 1]]
+        return guard
+
+
+def _check_of(tensors: Sequence[Any]) -> Callable[..., bool]:
+    def check_of(*tensors: Any) -> Any:
+        any_numbers = [[None] * len(tensor.shape) for tensor in tensors]
+        guards = sys.modules["torch"]._C._dynamo.guards
+        return guards.TensorGuards(*tensors, dynamic_dims_sizes=any_numbers, dynamic_dims_strides=any_numbers).check
+
+    if len(set(map(id, tensors))) == len(tensors):
+        return check_of(*tensors)  # type: ignore[no-any-return]
+    checks = list(map(check_of, tensors))  # One guard refuses a tensor that it is given twice.
+    return lambda *tensors: all(map(call, checks, tensors))

@@ -1,0 +1,113 @@
+"""What a repeated call of an op does in the real PyTorch, beside what its first call does."""
+
+import contextlib
+import gc
+import weakref
+
+import pytest
+
+import lux_runtime as lux
+from lux_runtime.ops.definition import Definition
+from support import fresh, needs_nvrtc
+
+torch = pytest.importorskip("torch")
+pytestmark = [needs_nvrtc, pytest.mark.filterwarnings("ignore::UserWarning")]
+close = torch.testing.assert_close
+SQUARE = {"inputs": {"x": "*n"}, "outputs": {"out": "*n"}, "scalars": {"factor": 1.0}, "threads": "n"}
+REPEATS = range(4)
+
+
+@pytest.fixture
+def randn(device, backend, monkeypatch):
+    if backend == "host":
+        monkeypatch.setenv("LUX_BACKEND", "host")
+    torch.manual_seed(0)
+    return lambda *shape, **options: torch.randn(*shape, device=device, **options)
+
+
+@pytest.fixture
+def checked_calls(monkeypatch):
+    calls, run = [], Definition.run
+    monkeypatch.setattr(Definition, "run", lambda op, *call: calls.append(op.label) or run(op, *call))
+    return calls
+
+
+def test_a_fast_path_records_the_gradients_that_the_checked_path_does(ops, functions, randn, checked_calls):
+    add_bias, largest = (fresh(ops, name, has_op=True).op for name in ("add_bias", "largest"))
+    shifted = lux.function(functions.shifted.__wrapped__, outputs=["out", "twice"], backward=functions.shifted_gradient)
+    for turn in range(8):
+        x, bias = randn(3 + turn, 5, requires_grad=turn != 5), randn(5, requires_grad=turn != 6)
+        wanted = [tensor for tensor in (x, bias) if tensor.requires_grad]
+        out, twice = shifted(add_bias(x.T.contiguous().T, bias), bias)
+        value, where = largest(out)
+        assert (twice, where.requires_grad, type(value.grad_fn).__name__) == (None, False, "k_largestBackward")
+        expected = torch.autograd.grad((x + 2 * bias).max(1).values.sin().sum(), wanted)
+        close(torch.autograd.grad(value.sin().sum(), wanted), expected)
+    assert len(checked_calls) == 6
+
+
+def test_a_recorded_call_is_like_any_other_of_autograd(ops, randn):
+    square = fresh(ops, "square", has_op=True).op
+    for factor in (1.0, 2.0, 3.0, 4.0):
+        x = randn(5, requires_grad=True)
+        (first,) = torch.autograd.grad(square(x, factor).mul_(2).sum(), x, create_graph=True)
+        close(torch.autograd.grad(first.sum(), x)[0], torch.full_like(x, 4 * factor))
+        checkpointed = torch.utils.checkpoint.checkpoint(square, x, factor, use_reentrant=False)
+        close(torch.autograd.grad(checkpointed.sum(), x)[0], 2 * factor * x)
+        changed = x * 1
+        out = square(changed, factor)
+        changed.add_(1)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            out.sum().backward()
+    gc.disable()
+    try:
+        gone = weakref.ref(square(x, 1.0))
+        assert gone() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        (lambda x: {"x": x[None]}, "needs to return shape"),
+        (lambda x: {"y": x}, "not one of the inputs"),
+        (lambda x: {}, "returned no gradient for x"),
+        (lambda x: x, "needs to return a dict"),
+    ],
+)
+def test_what_backward_returns_is_checked_each_time(ops, randn, wrong, message):
+    op = lux.op(ops.square, **SQUARE, backward=lambda grad_out: wrong(grad_out))
+    for _ in REPEATS:
+        with pytest.raises(lux.ArgumentError, match=message):
+            op(randn(4, requires_grad=True)).sum().backward()
+
+
+def test_no_setting_of_a_thread_costs_the_fast_path(ops, randn, device, checked_calls):
+    add_bias = fresh(ops, "add_bias", has_op=True).op
+    settings = [contextlib.nullcontext, torch.no_grad, torch.inference_mode, lambda: torch.autocast(device)]
+    with torch.device(device):
+        add_bias(randn(4), randn(4))
+    for setting in [*settings, lambda: torch.device(device)] * 2:
+        with setting():
+            x, bias = randn(4), randn(4)
+            close((add_bias(x, bias), add_bias(x, x)), (x + bias, 2 * x))
+    assert len(checked_calls) == 2
+
+
+def test_an_odd_tensor_never_takes_the_fast_path(ops, randn):
+    square, x = fresh(ops, "square", has_op=True).op, randn(3, 4)
+    for _ in REPEATS:
+        square(x)
+    for odd in (x.to_sparse(), x.to_sparse_csr(), torch.nested.nested_tensor([x[0], x[1, :2]]), x._neg_view(), x.int()):
+        assert square._fast_path((odd,), {}) is NotImplemented
+
+
+@pytest.mark.gpu
+def test_a_capture_works_under_a_default_device(ops):
+    with torch.device("cuda"):
+        x = torch.randn(5)
+        with lux.capture() as steps:
+            out = ops.square.op(x)
+        steps()
+    close(out, x * x)
