@@ -1,15 +1,21 @@
 """Functions on NumPy's arrays and on ours, on every backend."""
 
 import copy
+import ctypes
+import functools
 import inspect
 import math
 import pickle
+import random
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import lux_runtime as lux
+from fakes.kernels import POINT
+from lux_runtime.launch import capture
 from lux_runtime.ops.definition import MAX_PLANS
 from lux_runtime.ops.op import definition_of
 from support import assert_close, needs_nvrtc, on_cuda_and_cpu, on_every_backend
@@ -180,6 +186,117 @@ def test_a_body_that_counts_its_runs_into_a_launch_runs_each_time(scaled):
     assert [function(np.ones(1, "f"))[0] for _ in range(4)] == [1, 2, 3, 4]
 
 
+def test_a_body_that_draws_a_seed_draws_one_at_each_call(scaled):
+    generator, expected = random.Random(0), random.Random(0)
+    function = lux.function(lambda x: scaled(x, generator.randrange(1000)))
+    assert [function(np.ones(1, "f"))[0] for _ in range(4)] == [expected.randrange(1000) for _ in range(4)]
+
+
+def test_a_body_that_flips_what_it_reads_runs_each_time(scaled):
+    state = {"sign": 1}
+
+    @lux.function
+    def function(x):
+        state["sign"] = -state["sign"]
+        return scaled(x, state["sign"])
+
+    assert [function(np.ones(1, "f"))[0] for _ in range(6)] == [-1, 1] * 3
+
+
+def test_a_cache_may_give_a_body_the_numbers_of_an_earlier_call(ops, on_the_host):
+    block_for = functools.cache(lambda n: min(n, 1024))
+
+    @lux.function
+    def ramp(x, y):
+        n = block_for(y.shape[0])
+        out = lux.empty(n, "float32")
+        ops.ramp(out, 1.0, n, threads=n)
+        return out
+
+    assert [len(ramp(x, normal(3))) for x in (normal(5), normal(5, 6), None, normal(5, 6, 7))] == [3] * 4
+
+
+def test_an_exception_holds_real_numbers(on_the_host):
+    class SizeError(Exception):
+        pass
+
+    @lux.function
+    def function(x):
+        error = SizeError(x.shape, {"size": x.size})
+        error.rows = x.shape[0]
+        raise error from KeyError(x.size)
+
+    with pytest.raises(SizeError) as raised:
+        function(normal(2, 3))
+    error = raised.value
+    assert (error.args, error.rows + 1, str(error.__cause__)) == (((2, 3), {"size": 6}), 3, "6")
+
+
+def test_a_habit_from_pytorch_is_explained(on_the_host):
+    for body in (lambda x: x.size(0), lambda x: x.is_contiguous()):
+        with pytest.raises(TypeError, match="are no methods"):
+            lux.function(body)(normal(3))
+
+
+def test_each_launch_gets_a_raw_struct_as_it_was_then(fake_module, machine):
+    class Point(ctypes.Structure):
+        _fields_ = [("id", ctypes.c_char), ("weight", ctypes.c_double)]
+
+    @lux.function
+    def function(x):
+        point, record = Point(), np.zeros((), POINT)
+        for weight in (1, 2):
+            point.weight = record["weight"] = weight
+            for raw in (point, record):
+                fake_module.values(True, 0, 0, 0, 0, 0, (0, 0, 0), raw, grid=1)
+
+    driver = machine(90)
+    for _ in range(3):
+        function(lux.empty(1, "float32", "cuda"))
+    assert [np.frombuffer(launch.parameters[-1], POINT)["weight"][0] for launch in driver.launches] == [1, 1, 2, 2] * 3
+
+
+@on_every_backend
+def test_a_written_slice_can_be_reshaped_where_that_needs_no_copy(ops, place):
+    @lux.function(mutates=["qkv"])
+    def add_to_queries(qkv, x):
+        heads = qkv[:, :128].reshape(qkv.shape[0], -1, 64)
+        for token in range(qkv.shape[0]):
+            ops.accumulate.op(heads[token, 1], x)
+
+    qkv, x = normal(3, 384), normal(64)
+    placed = place(qkv.copy())
+    add_to_queries(placed, place(x))
+    qkv[:, 64:128] += x
+    assert_close(np.asarray(placed), qkv)
+
+
+def test_a_function_may_call_itself_and_from_many_threads(ops):
+    @lux.function
+    def power(x, count):
+        return ops.square.op(x if count <= 1 else power(x, count - 1))
+
+    def call(count):
+        return power(np.full(count, -1.5), 1 + count % 3, backend="host")[-1]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(call, range(1, 40))) == [1.5**2 ** (1 + count % 3) for count in range(1, 40)]
+
+
+def test_an_interrupted_trace_leaves_nothing_behind(scaled):
+    @lux.function
+    def function(x, stops):
+        out = scaled(x, 2)
+        if stops:
+            raise KeyboardInterrupt
+        return out
+
+    with pytest.raises(KeyboardInterrupt):
+        function(normal(3), True)
+    assert not capture.open_captures
+    assert_close(function(normal(3), False), scaled(normal(3), 2))
+
+
 MISUSES = {
     "has no values": lambda k, x: np.sqrt(x),
     "has no values, so": lambda k, x: x * 2,
@@ -194,6 +311,8 @@ MISUSES = {
     "cannot record a bound launch": lambda k, x: k.square.bind(x, x, 1.0, 4, threads=4),
     "is no pointer": lambda k, x: k.lengths(x, lux.empty(2, "float32"), x[:2], 2, threads=2),
     "give stream= to it": lambda k, x: k.square(x, lux.empty_like(x), 1.0, 4, threads=4, stream=0),
+    "For another shape, use reshape": lambda k, x: x.view(2, 2),
+    "only where its strides need no copy": lambda k, x: lux.zeros((2, 3), "float32").T.reshape(-1),
     "cannot be reshaped to": lambda k, x: x.reshape(3, -1),
 }
 

@@ -14,6 +14,7 @@ from ..model import dtypes
 from ..model.errors import ArgumentError
 from ..package.entry_point import EntryPoint
 from .arithmetic import class_of
+from .bytecode import codes_in
 from .call import CALL_OPTIONS, Argument, Call, as_outputs
 from .definition import Definition, plain_number
 from .layouts import MAX_ALIGNMENT
@@ -22,7 +23,7 @@ from .placeholders import Buffer, DtypeName, Placeholder
 from .plan import Copy
 from .spec import CASTABLE
 from .trace import Trace
-from .watch import Watch, codes_in
+from .watch import Watch
 
 _SCALARS = (bool, int, float, complex, str, type(None))
 _KINDS = {bool: "bool", int: "int", float: "float", complex: "complex", str: "str"}

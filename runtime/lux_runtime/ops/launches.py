@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ..interop.view import held_values, is_tensor_map, with_replaced
+from ..interop import host
+from ..interop.view import held_values, is_tensor_map
 from ..launch.checked import GivenArray, arranged, arrays_of, check_count
 from ..launch.launcher import Launcher
 from ..launch.plan import LaunchPlan, Slot
@@ -21,15 +22,22 @@ from .symbols import Symbol, Symbols
 def kernel_launch(
     op: OpSpec, run: Run, launcher: Launcher, args: tuple[Any, ...], keywords: dict[str, Any]
 ) -> KernelLaunch:
-    args, keywords = with_replaced((args, keywords), lambda value: value)  # The body may go on to change its dicts.
     program = launcher._choose(*run.argument((args, keywords)))  # noqa: SLF001  (it has handed its call over)
     args, options, _ = arranged(program.plan, args, keywords)
     check_count(program.plan, args)
-    arrays = [array for array in arrays_of(program.plan, args) if type(array.value) is Placeholder]
+    arrays = _placeholders_in(op.label, program.plan, args)
     _check_takes_no_values(program.plan, args)
     if not op.is_large:
         _check_index_range(op.label, _narrow_size(run.plan.symbols, program.plan, args), program.plan, arrays)
     return KernelLaunch(program, _as_declared(op.label, program, arrays), args, options)
+
+
+def _placeholders_in(label: str, plan: LaunchPlan, args: tuple[Any, ...]) -> list[GivenArray]:
+    arrays = list(arrays_of(plan, args))
+    for array in arrays:
+        if host.is_array(array.value) and (array.is_for_an_array or array.value.ndim):
+            raise not_its_array(label, f"{array.name} of {plan.label}")
+    return [array for array in arrays if type(array.value) is Placeholder]
 
 
 def _leaves(plan: LaunchPlan, args: tuple[Any, ...]) -> Iterator[tuple[str, Slot, Any]]:
@@ -90,6 +98,13 @@ def _narrow_size(symbols: Symbols, plan: LaunchPlan, args: tuple[Any, ...]) -> s
             if is_a_size or (type(number) is not Placeholder and number is not None and symbols.has_fixed_a_size):
                 return path
     return None
+
+
+def not_its_array(label: str, subject: str) -> ArgumentError:
+    return ArgumentError(
+        f"{label}: {subject} needs an array that the function was given, or has made. "
+        "Make it an argument of the function"
+    )
 
 
 def not_in_mutates(label: str, fact: str, array: Placeholder) -> ArgumentError:

@@ -73,6 +73,26 @@ def axis_order(shape: Ints, strides: Ints) -> Ints:
 
 
 @lru_cache(_MAX_REMEMBERED)
+def reshaped_strides(shape: Ints, strides: Ints, lengths: Ints) -> Ints | None:
+    """Return the strides that give an array, which is not empty, another shape. None stands for the need of a copy."""
+    runs: Steps = []  # Axes that follow each other in memory count as one.
+    for length, stride in _steps(shape, strides):
+        if runs and runs[-1][1] == length * stride:
+            length *= runs.pop()[0]
+        runs.append((length, stride))
+    reshaped, remaining, stride = [], 1, 1
+    for length in reversed(lengths):
+        if remaining == 1 and runs:
+            remaining, stride = runs.pop()
+        if remaining % length:
+            return None
+        reshaped.append(stride)
+        remaining //= length
+        stride *= length
+    return tuple(reversed(reshaped))
+
+
+@lru_cache(_MAX_REMEMBERED)
 def span(lengths: Ints, strides: Ints | None) -> int:
     """Return how many elements an array has, or how many lie between its first and its last, if those are more."""
     if strides is None or 0 in lengths:

@@ -11,8 +11,8 @@ from ..launch import scope
 from ..model import dtypes
 from ..model.errors import ArgumentError
 from . import layouts
-from .arithmetic import are_apart, ceil_div, maximum, minimum
-from .symbols import Symbols, apply, check_is_open, holds
+from .arithmetic import are_apart, ceil_div, is_none, maximum, minimum
+from .symbols import Symbols, apply, check_is_open, constant_if_fixed, holds, sample_of
 
 Numbers = tuple[Any, ...]  # Integers, or symbols of them.
 
@@ -125,6 +125,7 @@ class Placeholder:
     # Views
 
     def reshape(self, *shape: Any) -> Placeholder:
+        """Return a view in another shape, or else a copy, as NumPy and PyTorch do."""
         lengths = list(lengths_of(shape[0] if len(shape) == 1 else shape))
         unknown = [axis for axis, length in enumerate(lengths) if not length >= 0]
         if len(unknown) == 1 and lengths[unknown[0]] == -1:
@@ -132,18 +133,24 @@ class Placeholder:
             if known and not self.size % known:
                 lengths[unknown.pop()] = self.size // known
         if unknown or prod(lengths) != self.size:
-            raise ArgumentError(f"an array of shape {self.shape} cannot be reshaped to {tuple(lengths)}")
+            old, new = sample_of((self.shape, tuple(lengths)))
+            raise ArgumentError(f"an array of shape {old} cannot be reshaped to {new}")
         if self.is_contiguous:
             return self.reshaped(lengths)
+        strides = apply(layouts.reshaped_strides, self.shape, self.own_strides, tuple(lengths))
+        if not holds(is_none, strides):
+            return self._view(lengths, [apply(operator.getitem, strides, axis) for axis in range(len(lengths))])
         if self.is_writable:  # A write into a copy would be lost.
-            raise ArgumentError("an array that may be written can be reshaped only if it is contiguous")
+            raise ArgumentError("an array that may be written can be reshaped only where its strides need no copy")
         return scope.current_trace().contiguous(self).reshaped(lengths)  # type: ignore[no-any-return]
 
     def reshaped(self, lengths: Sequence[Any]) -> Placeholder:
         """Return a contiguous array in another shape, which is known to have as many elements."""
         return self._view(lengths, None)
 
-    def view(self, dtype: Any) -> Placeholder:
+    def view(self, dtype: Any, *more: Any) -> Placeholder:
+        if more or isinstance(dtype, (int, tuple, list)):
+            raise ArgumentError("in the body of a lux.function, view takes a dtype. For another shape, use reshape")
         name = DtypeName(dtypes.parse(dtype))
         itemsize = dtypes.SIZES[name]
         if itemsize == self.itemsize:
@@ -243,7 +250,7 @@ def lengths_of(shape: Any) -> Numbers:
 
 def _integer(value: Any, need: str) -> Any:
     if value.__class__ is int:
-        return value
+        return constant_if_fixed(value)
     if isinstance(value, (bool, float, Placeholder)) or not hasattr(value, "__index__"):
         raise ArgumentError(f"{need}; got {value!r}")
     return operator.index(value)
@@ -267,7 +274,7 @@ def _position(item: Any, length: Any) -> Any:
     index = _integer(item, "an index needs integers and slices")
     position = index if index >= 0 else index + length
     if not (position >= 0 and position < length):
-        raise IndexError(f"index {index} is out of range for an axis of {length}")
+        raise IndexError(f"index {sample_of(index)} is out of range for an axis of {sample_of(length)}")
     return position
 
 
@@ -275,7 +282,7 @@ def _sliced(item: slice, length: Any) -> tuple[Any, Any, Any]:
     """Return the first index of a slice, how many it has, and its step."""
     step = 1 if item.step is None else _integer(item.step, "a slice needs integers")
     if not step > 0:
-        raise ArgumentError(f"a slice needs a step above 0; got {step}")
+        raise ArgumentError(f"a slice needs a step above 0; got {sample_of(step)}")
     first = 0 if item.start is None else _bound(item.start, length)
     end = length if item.stop is None else _bound(item.stop, length)
     extent = end if item.start is None else apply(maximum, end - first, 0)

@@ -6,6 +6,7 @@ only about those that can change an output.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from ..backends.device import Device
@@ -21,6 +22,7 @@ from .symbols import Guard, Symbol, Symbols
 from .trace import Trace, room_for
 
 _MAX_PATHS = 64  # That are followed from one branch. With more, it counts as one that can change an output.
+_MAX_STEPS = 4096  # Of one such path.
 _UNKNOWN_NUMBER = 2  # For a symbol that depends on data, and so has no value.
 
 
@@ -39,6 +41,20 @@ def traced_outputs(op: OpSpec, call: Call, device: Callable[[], Device | None]) 
     returned = [array.buffer for array in as_outputs(trace.plan.result) if array is not None and not array.own_strides]
     others = [buffer for buffer in trace.buffers if buffer not in returned]
     return map_outputs(layout, trace.plan.result), 0 if explorer.given else sum(map(room_for, others))
+
+
+class _SteeredSymbols(Symbols):
+    """Symbols whose first branches go the given ways, whatever their values are."""
+
+    def __init__(self, keys: dict[object, int], ways: list[bool]) -> None:
+        super().__init__(keys)
+        self._ways = iter(ways)
+
+    def way_at_a_branch(self, truth: bool) -> bool:
+        if len(self.steps) > _MAX_STEPS:  # A loop may never end on numbers that do not fit its path.
+            self.has_failed = True
+            raise RecursionError
+        return next(self._ways, truth)
 
 
 class _Explorer:
@@ -99,13 +115,12 @@ class _Explorer:
             if not waiting:
                 return False
             taken = waiting.pop()
-            symbols = Symbols(self.keys, taken)
-            try:
+            symbols = _SteeredSymbols(self.keys, taken)
+            with suppress(Exception):
                 if _form(self.trace(symbols).plan.result) != _form(plan.result):
                     return True
-            except Exception:
-                if symbols.has_failed:  # That may be only because the numbers do not fit the path.
-                    return True
+            if symbols.has_failed:  # That may be only because the numbers do not fit the path.
+                return True
             guards = _guards(symbols)
             if any(not guard.is_a_branch and guard.symbol.key not in kept for guard in guards):
                 return True

@@ -36,10 +36,9 @@ class Symbols:
 
     Args:
         keys: The key of each expression. Traces that share this give equal expressions equal keys.
-        branches: The ways to take at the first branches, whatever the values are.
     """
 
-    def __init__(self, keys: dict[object, int] | None = None, branches: Iterable[bool] = ()) -> None:
+    def __init__(self, keys: dict[object, int] | None = None) -> None:
         self.is_open = True
         self.steps: list[Symbol | Guard] = []  # In order, since a guard may protect a division.
         self.values: dict[int, Any] = {}  # By key.
@@ -48,7 +47,6 @@ class Symbols:
         self.has_failed = False  # Whether an operation has raised.
         self._keys = {} if keys is None else keys
         self._by_key: dict[int, Symbol] = {}
-        self._branches = iter(branches)
 
     def _key(self, function: Operation | None, operands: tuple[Any, ...]) -> int:
         parts = [operand.key if type(operand) is Symbol else repr(operand) for operand in operands]
@@ -67,17 +65,24 @@ class Symbols:
             self.fixed[self._key(operator.ge, (symbol, 0))] = True
         return symbol
 
+    def own(self, value: Any) -> Any:
+        """Return a value for this trace. A cache may hold a symbol of another, which serves if a guard has fixed it."""
+        if type(value) is not Symbol or value.symbols is self:
+            return value
+        if value.key not in value.symbols.fixed:
+            check_is_open(None)
+        return constant_if_fixed(value)
+
     def record(self, function: Operation, *operands: Any) -> Any:
         """Return the result of an operation, which each call works out anew."""
         check_is_open(self)
+        operands = tuple(map(self.own, operands))
         key = self._key(function, operands)
         if key in self.fixed:
             return self.fixed[key]
         if key in self._by_key:
             return self._by_key[key]
         symbols = [operand for operand in operands if type(operand) is Symbol]
-        for symbol in symbols:
-            check_is_open(symbol.symbols if symbol.symbols is self else None)
         try:
             value = function(*map(sample_of, operands))
         except Exception:
@@ -92,7 +97,7 @@ class Symbols:
         check_is_open(self)
         value = self.values[symbol.key]
         if is_a_branch:
-            value = next(self._branches, value)
+            value = self.way_at_a_branch(value)
         elif symbol.is_a_size:
             self.has_fixed_a_size = True
         if type(value) in (float, complex):
@@ -101,6 +106,9 @@ class Symbols:
             self.steps.append(Guard(symbol, value, is_a_branch))
         self.fixed[symbol.key] = value
         return value
+
+    def way_at_a_branch(self, truth: bool) -> bool:
+        return truth
 
 
 def check_is_open(symbols: Symbols | None) -> None:
@@ -111,13 +119,15 @@ def check_is_open(symbols: Symbols | None) -> None:
 
 
 def sample_of(value: Any) -> Any:
-    """Return what a symbol is in the traced call, with no guard. Any other value comes back as it is."""
+    """Return what a symbol or a tuple is in the traced call, with no guard. Any other value comes back as it is."""
+    if type(value) is tuple:
+        return tuple(map(sample_of, value))
     return value.symbols.values[value.key] if type(value) is Symbol else value
 
 
 def fix(value: Any) -> Any:
     """Return a symbol's value, and guard the plan by it. Any other value comes back as it is."""
-    value = _constant_if_fixed(value)
+    value = constant_if_fixed(value)
     return value.symbols.guard(value, is_a_branch=False) if type(value) is Symbol else value
 
 
@@ -150,12 +160,12 @@ def _may_change_class(function: Operation, operands: tuple[Any, ...]) -> bool:
     return getattr(function, "__name__", "") in ("pow", "_power")
 
 
-def _constant_if_fixed(value: Any) -> Any:
+def constant_if_fixed(value: Any) -> Any:
     return value.symbols.fixed.get(value.key, value) if type(value) is Symbol else value
 
 
 def _as_operand(value: Any) -> Any:
-    return _recorded(as_tuple, value) if type(value) is tuple else _constant_if_fixed(value)
+    return _recorded(as_tuple, value) if type(value) is tuple else constant_if_fixed(value)
 
 
 def _recorded(function: Operation, given: Iterable[Any]) -> Any:
@@ -196,6 +206,11 @@ def _of_its_value(function: Any) -> Operation:
     return lambda self, *more: function(fix(self), *more)
 
 
+def _as_text(function: Any) -> Operation:
+    """Make a method that works after the trace too, when an exception or a log record is shown."""
+    return lambda self, *more: function(fix(self) if self.symbols.is_open else sample_of(self), *more)
+
+
 class Symbol:
     """A number in a trace. It is read from the call if `function` is None, and else worked out from `operands`."""
 
@@ -228,8 +243,9 @@ class Symbol:
     bit_length = _unary(arithmetic.bit_length)
 
     # Python needs a real number or text from each of these.
-    __index__, __int__, __float__, __complex__ = map(_of_its_value, (operator.index, int, float, complex))
-    __hash__, __repr__, __str__, __format__ = map(_of_its_value, (hash, repr, str, format))
+    __index__, __int__, __hash__ = map(_of_its_value, (operator.index, int, hash))
+    __float__, __complex__ = map(_of_its_value, (float, complex))
+    __repr__, __str__, __format__ = map(_as_text, (repr, str, format))
 
     def __bool__(self) -> bool:
         return not holds(operator.eq, self, 0)

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import copy_context
+from copy import copy
+from functools import partial
 from itertools import combinations
 from math import prod
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -13,10 +16,10 @@ from ..backends.device import Device
 from ..interop.view import describe, held_values, with_replaced
 from ..launch import capture, scope
 from ..model import dtypes
-from ..model.errors import ArgumentError, BackendUnavailable, CompileError, KernelNotFound
+from ..model.errors import ArgumentError, BackendUnavailable, CompileError, KernelNotFound, debug
 from . import layouts
 from .call import WORKSPACE, Call
-from .launches import kernel_launch, not_in_mutates
+from .launches import kernel_launch, not_in_mutates, not_its_array
 from .placeholders import Buffer, Numbers, Placeholder, lengths_of
 from .plan import Clear, Copy, KernelLaunch, Plan, Run, Step
 from .spec import OpSpec
@@ -44,6 +47,7 @@ class Trace:
         self.buffers: list[Buffer] = []  # Those that it has made.
         self.ops: list[OpSpec] = []  # The ops whose bodies are running, the innermost last.
         self._unguarded: list[Any] = []  # The symbols that have chosen variants.
+        self._last_choice = 0  # How many steps the symbols had then.
 
     @property
     def label(self) -> str:
@@ -71,19 +75,29 @@ class Trace:
 
     def record(self, op: OpSpec, arrays: dict[str, Placeholder], scalars: dict[str, Any]) -> None:
         """Make the plan. Meanwhile the trace is an open capture, so no fast path runs, and no work escapes it."""
-        workspace = arrays.pop(WORKSPACE, None)
-        tokens = scope.trace.set(self), capture.innermost_capture.set(self)
-        capture.open_captures.append(self)
         try:
-            self.plan.result = self._body(op, arrays, scalars)
-            if workspace is not None:
-                self._place_buffers(workspace)
+            capture.open_captures.append(self)
+            copy_context().run(self._record, op, arrays, scalars)  # Not even Ctrl-C can leave its variables set.
+        except Exception as error:
+            if self._last_choice == len(self.symbols.steps):  # It may be the variant that was refused.
+                self.guard_variants()
+            _prepare_for_the_caller(error)
+            raise
         finally:
             capture.open_captures.remove(self)
-            capture.innermost_capture.reset(tokens[1])
-            scope.trace.reset(tokens[0])
             self.symbols.is_open = False
             self.run = None
+        if not all(watch.is_current() for watch in self.plan.watches):
+            debug("%s: no plan is kept, since its body changes what it reads, or reads a clock or a seed", op.label)
+            self.plan.is_reusable = False
+
+    def _record(self, op: OpSpec, arrays: dict[str, Placeholder], scalars: dict[str, Any]) -> None:
+        scope.trace.set(self)
+        capture.innermost_capture.set(self)
+        workspace = arrays.pop(WORKSPACE, None)
+        self.plan.result = self._body(op, arrays, scalars)
+        if workspace is not None:
+            self._place_buffers(workspace)
 
     def _body(self, op: OpSpec, arrays: dict[str, Placeholder], scalars: dict[str, Any]) -> Any:
         self.ops.append(op)
@@ -101,7 +115,7 @@ class Trace:
         if is_written and not array.is_contiguous and holds(layouts.overlaps_itself, array.shape, array.stride()):
             raise ArgumentError(
                 f"{self.label}: {name} is written, so it needs to be laid out with no element twice; "
-                f"got shape {array.shape} with strides {array.stride()}"
+                f"got shape {sample_of(array.shape)} with strides {sample_of(array.stride())}"
             )
         return array.changed(is_writable=is_written)
 
@@ -125,7 +139,7 @@ class Trace:
         check_is_open(self.symbols)
         lengths = lengths_of(shape)
         if not all(length >= 0 for length in lengths):
-            raise ArgumentError(f"a shape needs lengths of at least 0; got {lengths}")
+            raise ArgumentError(f"a shape needs lengths of at least 0; got {sample_of(lengths)}")
         if self.run and prod(lengths) > layouts.MAX_ELEMENTS:
             raise ArgumentError(f"an array of shape {lengths} is too large for any device")
         self.buffers.append(Buffer(lengths, dtypes.parse(dtype)))
@@ -168,6 +182,7 @@ class Trace:
         if self.run:
             return fix(value)
         self._unguarded.append(value)
+        self._last_choice = len(self.symbols.steps)
         return sample_of(value)
 
     def guard_variants(self) -> None:
@@ -182,14 +197,17 @@ class Trace:
             raise ArgumentError(f"{self.label}: give stream= to it, and not to {label}")
         if keywords.get("backend") is None and self.backend:
             keywords = keywords | {"backend": self.backend}
-        for value in held_values((args, keywords)):
-            if type(value) is Symbol:
-                check_is_open(value.symbols if value.symbols is self.symbols else None)
-            elif type(value) is Placeholder or (hasattr(value, "__len__") and hasattr(value, "shape")):
-                self.check_owns(f"{label}, which is given {describe(value)},", value)
+        args, keywords = with_replaced((args, keywords), partial(self._launch_argument, label))
         if self.run:
             with self._noting_errors():
                 self.add_step(kernel_launch(self.ops[-1], self.run, launcher, args, keywords))
+
+    def _launch_argument(self, label: str, value: Any) -> Any:
+        """Return a part of an argument as the plan keeps it. The body may go on to change its own."""
+        is_an_array = hasattr(value, "__len__") and hasattr(value, "shape")
+        if is_an_array and type(value).__module__ != "numpy":  # NumPy's may hold a struct.
+            self.check_owns(f"{label}, which is given {describe(value)},", value)
+        return _frozen(self.symbols.own(value))
 
     def call(self, op: OpSpec, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """Run the body of another op, as a part of this one."""
@@ -200,14 +218,11 @@ class Trace:
         for name, array in call.arrays.items():
             self.check_owns(f"{name} of {op.label}", array)
         with self._noting_errors():
-            return self._body(op, call.arrays, call.scalars)
+            return self._body(op, call.arrays, with_replaced(call.scalars, self.symbols.own))
 
     def check_owns(self, subject: str, array: Any) -> None:
         if type(array) is not Placeholder:
-            raise ArgumentError(
-                f"{self.label}: {subject} needs an array that the function was given, or has made. "
-                "Make it an argument of the function"
-            )
+            raise not_its_array(self.label, subject)
         check_is_open(array.symbols if array.symbols is self.symbols else None)
 
     @contextmanager
@@ -239,6 +254,24 @@ class Trace:
 
     def add(self, device: Device, command: Any) -> NoReturn:
         self.refuse("work on a real array, a bound launch, a replay or a kernel of another package")
+
+
+def _prepare_for_the_caller(error: Exception) -> None:
+    """Put real numbers into an exception, as in `assert n > 0, n`. Explain what comes of PyTorch's habits."""
+    for name, value in [("args", error.args), *vars(error).items()]:
+        if any(type(item) is Symbol for item in held_values(value)):
+            object.__setattr__(error, name, with_replaced(value, sample_of))
+    if type(error) is TypeError and str(error).endswith("object is not callable"):
+        error.add_note("In the body of a lux.function, an array's `size` and `is_contiguous` are no methods")
+
+
+def _frozen(value: Any) -> Any:
+    """Return a copy of a value whose bytes can change, such as a struct of ctypes or of NumPy."""
+    if hasattr(type(value), "from_buffer_copy"):
+        return type(value).from_buffer_copy(value)
+    if isinstance(value, bytearray) or type(value).__module__ == "numpy":
+        return copy(value)
+    return value
 
 
 def room_for(buffer: Buffer) -> Any:
