@@ -298,7 +298,7 @@ class Torch(_Library):
     __version__ = "2.11.0"
     Tensor = Tensor
     strided = "strided"
-    complex64, float16, float32, int32, int64 = map(_TORCH_DTYPES.get, "complex64 float16 float32 int32 int64".split())
+    float16, float32, float64, int32, int64, uint16, complex64 = _TORCH_DTYPES.values()
     nn = SimpleNamespace(Parameter=type("Parameter", (Tensor,), {}))
     compiler = SimpleNamespace(is_dynamo_compiling=lambda: False)
 

@@ -8,6 +8,7 @@ It need not be right, since a fast path checks all for itself.
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from types import MethodType
 from typing import Any
 
 from ..launch import scope
@@ -48,7 +49,12 @@ class FastPath:
         """Return an expression for a value, which is the same in all fast paths."""
         if type(value) is int:
             return f"({value})"
-        name = f"c{repr(value).encode().hex()}" if type(value) in (float, str, tuple) else f"id{id(value)}"
+        if type(value) in (float, str, tuple):
+            name = f"c{repr(value).encode().hex()}"
+        elif type(value) is MethodType:  # Each plan has bound it anew.
+            name = f"id{id(value.__self__)}_{value.__name__}"
+        else:
+            name = f"id{id(value)}"
         self.constants[name] = value
         return name
 

@@ -213,7 +213,8 @@ class _PlanWriter:
         """Return the variable of an array that a buffer lies in, and the buffer's offset in that."""
         if buffer.name:
             return self.given[buffer.name], "0"
-        if home := self.plan.homes.get(buffer):
+        if buffer in self.plan.homes:
+            home = self.plan.homes[buffer]
             return self.base(home.buffer)[0], self.number(home.byte_offset)
         if buffer not in self.made:
             self.allocate(Placeholder(self.plan.symbols, buffer), self.sample.base(buffer))
