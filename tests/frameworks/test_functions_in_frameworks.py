@@ -112,6 +112,35 @@ def test_only_a_branch_that_can_change_an_output_costs_a_compile(functions, rand
 
 
 @on_cuda_and_cpu
+@pytest.mark.parametrize(("sizes_the_output", "graphs"), [(False, 1), (True, 2)])
+def test_a_compile_loads_no_variant_of_a_branch_that_is_not_taken(ops, randn, monkeypatch, sizes_the_output, graphs):
+    def team_for(n):
+        return ops.conv.variant(WIDTH=2, VECTOR=n % 8 == 0).load().constants["team"]
+
+    @lux.function
+    def squares(x):
+        team = team_for(x.size)
+        return ops.square.op(x[: team // 32] if sizes_the_output else x)
+
+    loaded, load = [], type(ops.conv)._kernel
+
+    def noting_load(variant, *args, **keywords):
+        loaded.append(variant)
+        return load(variant, *args, **keywords)
+
+    monkeypatch.setattr(type(ops.conv), "_kernel", noting_load)
+    counter = Counter()
+    ours = torch.compile(Model(squares), backend=counter, dynamic=True, fullgraph=True)
+    ours(randn(16))
+    assert ops.conv.variant(WIDTH=2, VECTOR=True) in loaded
+    assert ops.conv.variant(WIDTH=2, VECTOR=False) not in loaded
+    for n in (24, 9, 11):
+        x = randn(n)
+        close(ours(x), squares(x))
+    assert counter.count == graphs
+
+
+@on_cuda_and_cpu
 def test_a_dynamic_export_serves_each_branch_and_a_minimum(functions, ops, randn):
     table = {"inputs": {"x": "count"}, "outputs": {"out": "m"}, "threads": "m"}
     head = lux.op(ops.square, **table, values={"m": "min(count, 64)", "n": "m", "factor": 1})

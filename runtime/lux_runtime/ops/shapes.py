@@ -5,11 +5,12 @@ and must not cost a compile. So the body runs on plain numbers, and takes each b
 only about those that can change an output.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from ..backends.device import Device
+from ..launch.launcher import Launcher
 from ..model import dtypes
 from . import layouts
 from .arithmetic import class_of, is_concrete
@@ -57,6 +58,57 @@ class _SteeredSymbols(Symbols):
         return next(self._ways, truth)
 
 
+class _UnloadedKernel:
+    """A kernel that only a steered path needs. To load it could take a compile, so its usual numbers are unknown."""
+
+    def __init__(self, symbols: Symbols, load: Callable[[], Any]) -> None:
+        self._symbols = symbols
+        self._load = load
+        self.constants = _UnknownConstants(self._unknown, load)
+
+    def _unknown(self) -> Symbol:
+        return self._symbols.read(("", "unknown", len(self._symbols.steps)), _UNKNOWN_NUMBER)
+
+    def occupancy(self, block: Any, shared: Any = 0) -> Symbol:
+        return self._unknown()
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> None:
+        """Do nothing, since a launch cannot change a layout."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._load(), name)
+
+
+class _UnknownConstants(Mapping[str, Symbol]):
+    def __init__(self, unknown: Callable[[], Symbol], load: Callable[[], Any]) -> None:
+        self._unknown = unknown
+        self._load = load
+
+    def __getitem__(self, name: str) -> Symbol:
+        return self._unknown()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._load().constants
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._load().constants)
+
+    def __len__(self) -> int:
+        return len(self._load().constants)
+
+
+class _ExploringTrace(Trace):
+    def __init__(self, explorer: "_Explorer", symbols: Symbols) -> None:
+        super().__init__(Plan(symbols), explorer.call, explorer.device)
+        self._loaded = explorer.loaded
+
+    def kernel_of(self, variant: Launcher, load: Callable[[], Any]) -> Any:
+        if isinstance(self.symbols, _SteeredSymbols) and variant not in self._loaded:
+            return _UnloadedKernel(self.symbols, load)
+        self._loaded.add(variant)
+        return load()
+
+
 class _Explorer:
     def __init__(self, op: OpSpec, call: Call, device: Callable[[], Device | None]) -> None:
         self.op = op
@@ -64,6 +116,7 @@ class _Explorer:
         self.device = device
         self.keys: dict[object, int] = {}
         self.given: dict[int, Any] = {}  # By key, the framework's own symbol.
+        self.loaded: set[Launcher] = set()  # The variants that the call's own path has loaded.
 
     def trace(self, symbols: Symbols) -> Trace:
         def read(path: tuple[Any, ...], number: Any) -> Any:
@@ -77,7 +130,7 @@ class _Explorer:
         def read_all(name: str, attribute: str, numbers: Any) -> tuple[Any, ...]:
             return tuple([read((name, attribute, axis), number) for axis, number in enumerate(numbers)])
 
-        trace = Trace(Plan(symbols), self.call, self.device)
+        trace = _ExploringTrace(self, symbols)
         arrays = {}
         for name in self.op.input_names:
             if (array := self.call.arrays.get(name)) is not None:

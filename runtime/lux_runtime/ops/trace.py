@@ -190,6 +190,10 @@ class Trace:
         while self._unguarded:
             fix(self._unguarded.pop())
 
+    def kernel_of(self, variant: Launcher, load: Callable[[], Any]) -> Any:
+        """Return what the body gets from `variant.load()`."""
+        return load()
+
     def launch(self, launcher: Launcher, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         check_is_open(self.symbols)
         label = launcher._label()  # noqa: SLF001  (the launcher has handed its call over)

@@ -148,7 +148,10 @@ class EntryPoint(Launcher):
         if trace:
             trace.guard_variants()
         if trace and backend is None and device is None:
-            return self._kernel((), trace.backend, trace.device(), is_named=True)
+            kernel: Kernel = trace.kernel_of(
+                self, lambda: self._kernel((), trace.backend, trace.device(), is_named=True)
+            )
+            return kernel
         opened = None if device is None else devices.device_for(backend, device)
         backend = opened.backend if opened else backend
         return self._kernel((), backend, opened, is_named=bool(backend or scope.current().backend))
