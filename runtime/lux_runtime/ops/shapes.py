@@ -91,7 +91,7 @@ class _UnknownConstants(Mapping[str, Symbol]):
         return name in self._load().constants
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._load().constants)
+        yield from self._load().constants
 
     def __len__(self) -> int:
         return len(self._load().constants)
