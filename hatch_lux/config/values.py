@@ -171,6 +171,7 @@ _OP_PROPERTIES = {
     "values": {"description": "Expressions, for the parameters, fields and params of their names.", "type": "object"},
     "unset": {"description": "The struct fields that nothing fills, with wildcards.", **_STRINGS},
     "large": {"description": "The kernel is right for arrays of 2**31 elements or more.", "type": "boolean"},
+    "independent": {"description": "The *name whose members the kernel keeps apart.", **_STRING},
     "scalars": {"description": "The defaults of scalar arguments.", **_table_of(_EXPRESSION)},
     "requires": {"description": "Conditions that each call must meet.", **_STRINGS},
     "backward": {"description": "A function that gives the gradients.", **_STRING, "pattern": FUNCTION_PATH},

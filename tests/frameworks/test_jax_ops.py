@@ -276,7 +276,7 @@ def test_the_handler_claims_xlas_own_version_while_the_layout_holds(version, lis
     frame = np.zeros(22, np.uint64)
     frame[:3] = 168, extension.ctypes.data, api.ctypes.data if version else 0
     frame[[5, 10, 15]] = list_size, list_size, 48
-    assert xla_api.Frame(frame.ctypes.data).answer_if_asked_for_metadata()
+    assert xla_api.Frame(frame.ctypes.data).answer_if_asked_for_metadata(traits=1)
     assert tuple(metadata[6:8]) == answer
 
 

@@ -324,6 +324,26 @@ def test_vmap_and_the_gradients_of_torch_func(ops, randn):
     assert vmap(ops.square.op)(biases[:0]).shape == (0, 4)
 
 
+def test_vmap_of_an_independent_op_is_one_call(ops, example, randn, monkeypatch):
+    from lux_runtime.ops.torch.operator import Operator
+
+    loop = Operator._on_each_member
+    monkeypatch.delattr(Operator, "_on_each_member")
+    x, bias, vmap = randn(3, 4, 2, 5), randn(5), torch.func.vmap
+    for _ in REPEATS:
+        close(vmap(vmap(ops.add_bias.op, (1, None)), (1, None), 2)(x, bias), (x + bias).permute(2, 0, 1, 3))
+        close(vmap(ops.largest.op, -1)(x)[1], x.argmax(2).permute(2, 0, 1).int())
+        close(vmap(example.add, (None, 0))(x[0], x), x[0] + x)
+        close(vmap(ops.square.op)(x), x * x)
+    gradient = torch.func.grad(lambda x, bias: ops.square.op(ops.add_bias.op(x, bias)).sum(), (0, 1))
+    close(vmap(gradient, (0, None))(x, bias), (2 * (x + bias), 2 * (x + bias).sum((1, 2))))
+    add_to_each = vmap(lambda total, row: ops.accumulate.op(total, row) or total, (0, None))
+    totals = add_to_each(torch.zeros(4, 5, device=x.device), bias)
+    monkeypatch.setattr(Operator, "_on_each_member", loop, raising=False)  # A batch with gaps needs it.
+    add_to_each(totals[::2], bias)
+    close(totals, torch.stack([2 * bias, bias] * 2))
+
+
 def test_vmap_keeps_the_members_of_a_batch_apart(ops, device):
     values = torch.tensor([[0, 0, 1], [2, 2, 2]], device=device, dtype=torch.int32)
     assert torch.func.vmap(lambda row: ops.histogram.op(row, 3))(values).tolist() == [[2, 1, 0], [0, 0, 3]]

@@ -100,3 +100,18 @@ def test_drawn_calls_meet_many_conditions_and_vary_a_scalar_that_has_a_default(s
     )
     (result,) = parity.run(project.module().__name__)
     assert result.detail.startswith("x of shape (3, 2, 5, ") and "n=2: " in result.detail
+
+
+@pytest.mark.cpu
+def test_a_false_claim_of_independent_rows_fails(sample):
+    terms = {"right": "0", "neighbour": "x[i / 2]", "place": "i", "count": "n"}
+    head = "__global__ void {}(const float* x, float* out, int n) {{ int i = blockIdx.x * 256 + threadIdx.x; {} }}\n"
+    kernels = "".join(head.format(name, f"if (i < n) out[i] = x[i] + {term};") for name, term in terms.items())
+    tables = f"""{EXTERNAL}cuda.targets = ["compute_75"]
+        kernels.k.op = {{ inputs.x = "*n", outputs.out = "*n", independent = "n", threads = "n" }}
+    """
+    family = sample({"kernels/k.cu": kernels}, tables).module()
+    results = {result.kernel: result for result in parity.run(family.__name__, ["cpu"])}
+    assert results.pop("k.right").status == "pass"
+    for result in results.values():
+        assert result.status == "fail" and 'in a test of independent = "n"' in result.detail

@@ -75,15 +75,21 @@ def copy_into(device: Allocator, target: Any, source: Any, stream: int = 0) -> N
 
     The copy is in order with the launches of `stream`, where the backend has streams. A capture keeps it.
     """
-    target_view, source_view, span = [_view_on(device, array) for array in (target, source, resident.span_of(source))]
     if (target.shape, target.dtype) != (source.shape, source.dtype):
         raise ArgumentError(f"{target!r} cannot hold a copy of {source.dtype}{list(source.shape)}")
     if not target.nbytes:
         return
+    gather = gather_of(device, target, source)
     if capture.open_captures:
-        uses = capture.use_of(target_view, target, is_written=True), capture.use_of(span, source, is_written=False)
-        capture.note(uses, is_a_launch=False)
-    device.gather(_gather_for(target_view, source_view, span, device.widest_move), stream)
+        written = capture.use_of(gather.target, target, is_written=True)
+        capture.note((written, capture.use_of(gather.span, source, is_written=False)), is_a_launch=False)
+    device.gather(gather, stream)
+
+
+def gather_of(device: Allocator, target: Any, source: Any) -> Gather:
+    """Describe what `copy_into` does, for arrays that are not empty."""
+    target_view, source_view, span = [_view_on(device, array) for array in (target, source, resident.span_of(source))]
+    return _gather_for(target_view, source_view, span, device.widest_move)
 
 
 def _view_on(device: Allocator, array: Any) -> ArrayView:

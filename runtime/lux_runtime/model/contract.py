@@ -49,6 +49,7 @@ class Contract(Record):
     backward: str | None = None
     unset: tuple[str, ...] = ()  # Patterns of the fields that nothing fills.
     is_large: bool = False  # Its kernel is right for arrays of 2**31 elements, though it takes 32-bit sizes.
+    independent: str | None = None  # The `*name` whose members the kernel keeps apart.
 
     @property
     def arrays(self) -> tuple[ArraySpec, ...]:
@@ -71,6 +72,15 @@ class Contract(Record):
         """Return the names of the axes that get their lengths from the inputs."""
         names = [axis[1] for spec in self.inputs for axis in spec.axes if axis[0] in NAMED_AXES]
         return list(dict.fromkeys(names))
+
+    def independent_axes(self) -> dict[str, tuple[int, int]]:
+        """Return, for each array that has the independent `*name`, how many axes come before it and after it."""
+        found = {}
+        for spec in self.arrays:
+            if ("star", self.independent) in spec.axes:
+                position = spec.axes.index(("star", self.independent))
+                found[spec.name] = position, len(spec.axes) - 1 - position
+        return found
 
     def names(self) -> list[str]:
         """Return the names of its arrays, axes, values and scalars."""

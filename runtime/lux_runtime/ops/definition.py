@@ -36,7 +36,6 @@ class Definition(OpSpec):
         self.given_backward = backward
         self.fast_path: FastCall = decline
         self.on_fast_path: Callable[[FastCall], None] = lambda fast_path: None
-        self.jax_functions: Callable[..., Any] | None = None  # Kept here, so that they go when the op does.
         self._around_fast_path: Callable[[FastCall], FastCall] | None = None
         self._plans: dict[object, list[Plan]] = {}  # By key, the newest first.
         self._keys: dict[Plan, object] = {}  # The oldest first.

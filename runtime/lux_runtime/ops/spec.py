@@ -25,6 +25,7 @@ class OpSpec:
     given_backward: Callable[..., Any] | str | None  # What `lux.op` or `lux.function` was given for it.
     function: Callable[..., Any] | None = None  # Its author's body. A table has none.
     is_large = False
+    independent_axes: Mapping[str, tuple[int, int]] = {}  # As `Contract.independent_axes` gives them.
     prefers_host = False  # Whether it has a reference, which is quicker than a copy to a GPU and back.
 
     def read(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Call:

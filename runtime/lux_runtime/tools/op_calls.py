@@ -7,6 +7,7 @@ nothing but the inputs.
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from math import log2, prod
 from typing import Any
 
@@ -21,6 +22,7 @@ from ..launch.program import Program
 from ..model import dtypes
 from ..model.contract import ArraySpec
 from ..model.description import EntryPointInfo
+from ..model.errors import ArgumentError
 from ..model.signature import Strided
 from ..model.variants import Variant
 from ..ops.layouts import ArrayLayout, contiguous_strides, span
@@ -49,6 +51,7 @@ from .launches import as_the_twin, launch
 from .special_values import SpecialCall, SpecialValues, names_nan
 
 _MAX_INTEGER = 100  # In an array.
+_INDEPENDENT_CALL_COUNT = 3
 _SPECIAL_CALL_COUNT = 2  # For each input.
 _SPECIAL_ELEMENTS = 1000  # Enough for a kernel's wide path, and few enough to run the reference many times.
 
@@ -71,6 +74,54 @@ def compare_drawn_calls(
         for spec in op.contract.inputs:
             for values in _for_special_values(calls, spec.name):
                 yield from _compare_special_values(program, oracle, values, spec.name, rng, tolerances)
+
+
+def compare_independent_rows(
+    kernel: Kernel, info: EntryPointInfo, variant: Variant, rng: Generator, tolerances: Tolerances
+) -> Comparisons:
+    """Test `independent`: a row's results may not depend on its place, on the other rows or on their count."""
+    assert info.contract is not None
+    op, program = OpInfo(info, info.contract), program_of(kernel)
+    rows = str(info.contract.independent)
+    calls = CallDrawer(op, OneKernel(variant, bound_kernel(op, program)), rng).calls()
+    with_several_rows = (values for values in calls if values.of_name(rows) > 1 and not values.writes_nothing())
+    for values in islice(with_several_rows, _INDEPENDENT_CALL_COUNT):
+        case = f'{_described(values)}, in a test of independent = "{rows}"'
+        yield from of_case(case, _compare_rows(program, values, rng, tolerances))
+
+
+def _compare_rows(program: Program, values: CallValues, rng: Generator, tolerances: Tolerances) -> Iterator[Finding]:
+    """Run the last rows of a call again: before new ones, and then alone."""
+    contract = values.op.contract
+    axes = {name: before for name, (before, _) in contract.independent_axes().items()}
+    count = values.of_name(str(contract.independent))
+    first = (count // 2) | 1 if count > 2 else 1  # It is odd, so that neighbours part.
+
+    def rows_of(arrays: Arrays, rows: range) -> Arrays:
+        return {name: arrays[name].take(rows, axes[name]) for name in arrays.keys() & axes}
+
+    start = _starting_arrays(values, rng)
+    expected = rows_of(_KernelRun(program, values, start).written, range(first, count))
+    last, new = rows_of(start, range(first, count)), rows_of(_starting_arrays(values, rng), range(first))
+    moved = {name: numpy.concatenate((last[name], new[name]), axes[name]) for name in last}
+    runs = [_KernelRun(program, values, start | moved)]
+    alone = values.with_layouts(
+        {name: ArrayLayout(values.layouts[name].dtype, array.shape) for name, array in (start | last).items()}
+    )
+    if _is_for_the_same_kernel(alone, values):
+        runs.append(_KernelRun(program, alone, start | last))
+    for run in runs:
+        for name, actual in rows_of(run.written, range(count - first)).items():
+            for _, problem in compare_output(name, actual, expected[name], between_twins(tolerances, expected[name])):
+                yield 0.0, problem  # The figure is for differences from the reference.
+
+
+def _is_for_the_same_kernel(values: CallValues, other: CallValues) -> bool:
+    try:
+        values.check_conditions(values.op.contract.requires)
+    except ArgumentError:
+        return False
+    return values.params == other.params
 
 
 def _described(values: CallValues) -> str:

@@ -135,15 +135,18 @@ class Trial:
         import numpy
 
         from .given_cases import compare_cases
-        from .op_calls import compare_drawn_calls
+        from .op_calls import compare_drawn_calls, compare_independent_rows
 
         info, variant, rng = self._info, self._variant, numpy.random.default_rng(0)
         tolerances = DEFAULT_TOLERANCES | {name: (rtol, atol) for name, rtol, atol in info.tolerances}
-        if not info.cases:
-            return compare_drawn_calls(kernel, oracle, info, variant, rng, tolerances)
-        dtype = dtypes.to_numpy(variant.dtype) if variant.dtype else None
-        cases = self._author_function(info.cases).call((), dtype=dtype, rng=rng)
-        return compare_cases(kernel, oracle, cases, tolerances)
+        if info.cases:
+            dtype = dtypes.to_numpy(variant.dtype) if variant.dtype else None
+            cases = self._author_function(info.cases).call((), dtype=dtype, rng=rng)
+            yield from compare_cases(kernel, oracle, cases, tolerances)
+        else:
+            yield from compare_drawn_calls(kernel, oracle, info, variant, rng, tolerances)
+        if info.contract and info.contract.independent:
+            yield from compare_independent_rows(kernel, info, variant, rng, tolerances)
 
     def _reference(self, kernel: Kernel) -> AuthorFunction:
         info = self._info

@@ -23,6 +23,7 @@ from .function import CudaModules
 from .program import CudaProgram
 
 if TYPE_CHECKING:
+    from ...launch.checked import Launch
     from .commands import StreamCommand
 
 
@@ -152,11 +153,16 @@ class CudaDevice(Device):
             streams.make_default_wait(self.context, stream)
 
     def gather(self, gather: Gather, stream: int) -> None:
-        from .gather import launch, load
+        program, launch = self.gather_launch(gather, stream)
+        program.bind(launch)()
+
+    def gather_launch(self, gather: Gather, stream: int = 0) -> tuple[Program, Launch]:
+        from .gather import checked_launch, load
 
         if gather.width not in self._gathers:
             self._gathers[gather.width] = load(self, gather.width)
-        launch(self._gathers[gather.width], gather, stream)
+        program = self._gathers[gather.width]
+        return program, checked_launch(program, gather, stream)
 
     def make_stream_wait(self, stream: int) -> None:
         streams.wait_for_default(self.context, stream)

@@ -4,6 +4,7 @@ import struct
 from typing import Any
 
 from ...launch.allocator import Gather
+from ...launch.checked import Launch
 from ...launch.program import Program
 from ...model.compilation import Compiled
 from ...model.description import KernelInfo
@@ -85,9 +86,9 @@ def load(device: Device, width: int) -> Program:
     return device.load(Compiled(ptx.encode(), (signature,), targets=("compute_75",)), signature, info)
 
 
-def launch(program: Program, gather: Gather, stream: int) -> None:
+def checked_launch(program: Program, gather: Gather, stream: int) -> Launch:
     count = gather.target.nbytes // gather.width
     axes = b"".join([_AXIS.pack(*axis) for axis in gather.axes]).ljust(_AXES_BYTES, b"\0")
     args = gather.target.array, gather.span.array, gather.first, count, len(gather.axes), axes
     options: dict[str, Any] = {"threads": count, "block": _BLOCK, "stream": stream or None}
-    program.bind(program.check(args, options))()
+    return program.check(args, options)

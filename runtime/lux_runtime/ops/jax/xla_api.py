@@ -2,7 +2,9 @@
 
 import ctypes
 import struct
-from collections.abc import Callable
+import sys
+from functools import cache
+from typing import NamedTuple
 
 Handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)  # It returns an error, or null.
 
@@ -12,6 +14,7 @@ _MAJOR_VERSION = 0
 _FIRST_MINOR_VERSION = 1
 _METADATA_EXTENSION = 1
 _INVALID_ARGUMENT = 3
+COMMAND_BUFFER_COMPATIBLE = 1  # A handler's trait: XLA may record its work once, and replay that.
 _DTYPES = {
     1: "bool",
     2: "int8",
@@ -34,6 +37,11 @@ _DTYPES = {
     25: "float8_e4m3fnuz",
 }
 
+# All of the process's memory, by address. That is several times as quick to read as through ctypes' own classes.
+_MEMORY = memoryview((ctypes.c_char * sys.maxsize).from_address(0)).cast("B")
+_WORD = 8
+_WORDS = _MEMORY[: -(sys.maxsize % _WORD)].cast("Q")
+
 # Most structs begin with their size and a pointer to an extension, which "16x" passes over.
 _LIST = "16xq8xP"  # XLA_FFI_Args and XLA_FFI_Rets: the count, and the buffers.
 _ATTRIBUTES = "16xq16xP"  # The count, and the values.
@@ -45,8 +53,8 @@ _EXTENSION = struct.Struct("8xi12xP")  # Its type, and for metadata where that g
 _METADATA_VERSION_AT = 24
 _METADATA_TRAITS_AT = 32
 _BUFFER = struct.Struct("16xiPqP")  # The dtype, the address, the rank, and the lengths.
+_BUFFER_ADDRESS_AT = 24
 _BYTE_SPAN = struct.Struct("PN")
-_POINTER = struct.Struct("P")
 _API_VERSION_AT = 32  # This and the next are in XLA_FFI_Api.
 _ERROR_CREATE_AT = 48
 _STREAM_GET_AT = 80
@@ -77,19 +85,19 @@ class XlaError(Exception):
         self.handle = handle
 
 
-class XlaBuffer:
-    def __init__(self, address: int) -> None:
-        code, self.address, rank, lengths = _read(_BUFFER, address)
-        self.dtype = _DTYPES[code]
-        self.shape: tuple[int, ...] = struct.unpack(f"{rank}q", ctypes.string_at(lengths, 8 * rank)) if rank else ()
+class XlaBuffer(NamedTuple):
+    address: int
+    shape: tuple[int, ...]
+    dtype: str
 
 
-def _read(layout: struct.Struct, address: int) -> tuple[int, ...]:
-    return layout.unpack(ctypes.string_at(address, layout.size))
+_function_at = cache(Handler)
+_STREAM_ARGUMENTS_BYTES = ctypes.sizeof(_StreamArguments)
 
 
-def _pointers(count: int, address: int) -> tuple[int, ...]:
-    return struct.unpack(f"{count}P", ctypes.string_at(address, _POINTER.size * count)) if count else ()
+def _words(address: int, count: int) -> list[int]:
+    start = address // _WORD
+    return _WORDS[start : start + count].tolist()
 
 
 class Frame:
@@ -97,43 +105,55 @@ class Frame:
 
     def __init__(self, address: int) -> None:
         self._address = address
-        self._extension, self._api, self._context, *self._lists = _read(_FRAME, address)
+        self._extension, self._api, self._context, *self._lists = _FRAME.unpack_from(_MEMORY, address)
 
-    def answer_if_asked_for_metadata(self) -> bool:
-        """Answer XLA, which asks as a handler is registered. With no traits, ours is never put in a command buffer."""
-        kind, metadata = _read(_EXTENSION, self._extension) if self._extension else (None, 0)
+    def answer_if_asked_for_metadata(self, traits: int) -> bool:
+        """Answer XLA, which asks as a handler is registered."""
+        kind, metadata = _EXTENSION.unpack_from(_MEMORY, self._extension) if self._extension else (None, 0)
         if kind != _METADATA_EXTENSION:
             return False
         # JAX 0.8 does not tell its version here.
         major, minor = _MAJOR_VERSION, _FIRST_MINOR_VERSION
         if self._api:
-            major, minor = _read(_VERSION, self._api + _API_VERSION_AT)
+            major, minor = _VERSION.unpack_from(_MEMORY, self._api + _API_VERSION_AT)
         # With no answer, XLA refuses the handler.
-        if major == _MAJOR_VERSION and _read(_LIST_SIZES, self._address) == _EXPECTED_LIST_SIZES:
-            ctypes.memmove(metadata + _METADATA_VERSION_AT, _VERSION.pack(major, minor), _VERSION.size)
-            ctypes.memset(metadata + _METADATA_TRAITS_AT, 0, 4)
+        if major == _MAJOR_VERSION and _LIST_SIZES.unpack_from(_MEMORY, self._address) == _EXPECTED_LIST_SIZES:
+            _VERSION.pack_into(_MEMORY, metadata + _METADATA_VERSION_AT, major, minor)
+            struct.pack_into("I", _MEMORY, metadata + _METADATA_TRAITS_AT, traits)
         return True
+
+    def _buffer_structs(self) -> list[int]:
+        input_count, inputs, output_count, outputs, _, _ = self._lists
+        return _words(inputs, input_count) + _words(outputs, output_count)
+
+    def addresses(self) -> list[int]:
+        """Return the addresses of the inputs, and then of the outputs."""
+        return [_WORDS[(buffer + _BUFFER_ADDRESS_AT) // _WORD] for buffer in self._buffer_structs()]
 
     def buffers(self) -> list[XlaBuffer]:
         """Return the inputs, and then the outputs."""
-        return [XlaBuffer(address) for address in (*_pointers(*self._lists[0:2]), *_pointers(*self._lists[2:4]))]
+        buffers = []
+        for buffer in self._buffer_structs():
+            code, address, rank, lengths = _BUFFER.unpack_from(_MEMORY, buffer)
+            buffers.append(XlaBuffer(address, tuple(_words(lengths, rank)), _DTYPES[code]))
+        return buffers
 
     def attribute(self) -> bytes:
         """Return the call's only attribute, which is a string."""
-        (span,) = _pointers(*self._lists[4:6])
-        return ctypes.string_at(*_read(_BYTE_SPAN, span))
+        start, length = _BYTE_SPAN.unpack_from(_MEMORY, _WORDS[self._lists[-1] // _WORD])
+        return _MEMORY[start : start + length].tobytes()
 
-    def _function(self, offset: int) -> Callable[..., int | None]:
-        (address,) = _read(_POINTER, self._api + offset)
-        return Handler(address)
+    def _call(self, function_at: int, arguments: ctypes.Structure) -> int | None:
+        function = _function_at(_WORDS[(self._api + function_at) // _WORD])
+        return function(ctypes.addressof(arguments))  # type: ignore[no-any-return]
 
     def stream(self) -> int:
-        arguments = _StreamArguments(size=ctypes.sizeof(_StreamArguments), context=self._context)
-        if error := self._function(_STREAM_GET_AT)(ctypes.addressof(arguments)):
+        arguments = _StreamArguments(_STREAM_ARGUMENTS_BYTES, None, self._context)
+        if error := self._call(_STREAM_GET_AT, arguments):
             raise XlaError(error)
-        return int(arguments.stream or 0)
+        return arguments.stream or 0
 
     def error(self, message: str) -> int | None:
         text = message.encode(errors="replace")
         arguments = _ErrorArguments(size=ctypes.sizeof(_ErrorArguments), message=text, code=_INVALID_ARGUMENT)
-        return self._function(_ERROR_CREATE_AT)(ctypes.addressof(arguments))
+        return self._call(_ERROR_CREATE_AT, arguments)

@@ -131,6 +131,8 @@ class _TableChecker:
         for spec in contract.arrays:
             yield from self._in_shape(spec)
         yield from self._in_values()
+        if contract.independent:
+            yield from self._in_independent(contract.independent)
         for name in self.op.chosen_params:
             yield from self._in_chosen_param(name)
         for condition in contract.requires:
@@ -194,6 +196,19 @@ class _TableChecker:
                 yield f"values.{name}: multiplies more than {_MAX_DEGREE} numbers, which is the limit"
                 degrees[name] = 1
             yield from self._in_expression(f"values.{name}", expression.tree, WORDS, "")
+
+    def _in_independent(self, name: str) -> Iterator[str]:
+        if name not in self.stars:
+            named = sorted(filter(str.isidentifier, self.stars))
+            yield f"independent: no input has *{name}; {nearest(name, named)}"
+            return
+        having_it = self.op.contract.independent_axes()
+        for spec in self.op.contract.arrays:
+            other_axes = [axis for axis in spec.axes if axis != ("star", name)]
+            if spec.is_written and spec.name not in having_it:
+                yield f"independent: {spec.name} is written and has no *{name}, so all members of that would share it"
+            elif name in self.op.names_in(*other_axes):
+                yield f'independent: the shape of {spec.name} ("{spec.text}") has an axis that depends on {name}'
 
     def _in_chosen_param(self, name: str) -> Iterator[str]:
         if self.kinds[name] not in (*NUMBERS, "str"):

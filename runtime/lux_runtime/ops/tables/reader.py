@@ -19,7 +19,7 @@ SIZE_OPTIONS = ("threads", "grid", "block", "cluster")
 BOOL_OPTIONS = ("cooperative", "pdl")
 OPTIONS = (*SIZE_OPTIONS, "shared", *BOOL_OPTIONS)
 _LISTS_OF_ARRAYS = {"optional": "inputs", "mutates": "inputs", "zeroed": "outputs"}  # And what each may list.
-_OTHER_KEYS = ("values", "scalars", "unset", "requires", "large")
+_OTHER_KEYS = ("values", "scalars", "unset", "requires", "large", "independent")
 _KEYS = ("inputs", "outputs", *_LISTS_OF_ARRAYS, *_OTHER_KEYS, *OPTIONS, "backward", *BACKENDS)
 FUNCTION_PATH = r"^[^\W\d][\w.]*:[^\W\d][\w.]*$"
 
@@ -222,7 +222,15 @@ class TableReader:
             backward=self.backward(),
             unset=tuple(self.items("unset")),
             is_large=self.flag("large"),
+            independent=self.independent(),
         )
+
+    def independent(self) -> str | None:
+        name = self.table.get("independent")
+        if name is None or (isinstance(name, str) and name.isidentifier()):
+            return name
+        self.wrong("independent", 'the name of a *name, such as "rows"', name)
+        return None
 
     def flag(self, key: str) -> bool:
         given = self.table.get(key, False)

@@ -60,6 +60,7 @@ class Table(Definition):
         self.output_names = op.output_names
         self.mutated = tuple([spec.name for spec in contract.inputs if spec.is_written])
         self.backward_path = contract.backward
+        self.independent_axes = contract.independent_axes()
         self.prefers_host = bool(op.entry_point.reference)
 
     def read(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Call:

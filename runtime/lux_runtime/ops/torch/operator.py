@@ -21,6 +21,7 @@ from ..call import Argument, Call, as_outputs, as_result, map_outputs
 from ..definition import Definition
 from ..frameworks import digest, parts_of_function
 from .autograd import Autograd, read, run, run_fast, with_casts
+from .batches import whole_batch
 from .tensors import device_of
 
 # The arguments of an operator, and the names of the outputs that it returns. Those are the ones that are not None.
@@ -229,10 +230,17 @@ class Operator:
         return with_casts(self.definition, call, *self._values(args))
 
     def _vmap(self, info: Any, dimensions: tuple[Any, ...], *args: Any) -> tuple[Any, Any]:
-        """Call the op once for each member of the batch. Nothing says that its kernels keep their rows apart."""
+        """Make the batch one more of the op's independent axes. If a batched input has none, call it in a loop."""
         for name, tensor, dimension in zip(self.definition.argument_names, args, dimensions, strict=False):
             if name in self.definition.mutated and tensor is not None and dimension is None:
                 raise ArgumentError(f"{self.definition.label}: {name} is written, so under vmap it needs a batch too")
+        whole = whole_batch(self.definition, args, dimensions, info.batch_size)
+        if whole is None:
+            return self._on_each_member(info.batch_size, dimensions, args)
+        positions = [self.definition.independent_axes[name][0] for name in self.output_names]
+        return self.overload(*whole), as_result(positions)
+
+    def _on_each_member(self, size: int, dimensions: tuple[Any, ...], args: tuple[Any, ...]) -> tuple[Any, Any]:
         batched = {}
         for index, axis in enumerate(dimensions):
             if isinstance(axis, int):
@@ -244,8 +252,8 @@ class Operator:
                 members[index] = member_of(batch)
             return as_outputs(self.overload(*members))
 
-        if info.batch_size:
-            rows = [call_with(itemgetter(row)) for row in range(info.batch_size)]
+        if size:
+            rows = [call_with(itemgetter(row)) for row in range(size)]
             outputs = [torch.stack(column) for column in zip(*rows, strict=True)]
         else:
             samples = call_with(lambda batch: batch.new_zeros(batch.shape[1:]))
