@@ -334,13 +334,18 @@ def test_vmap_of_an_independent_op_is_one_call(ops, example, randn, monkeypatch)
         close(vmap(vmap(ops.add_bias.op, (1, None)), (1, None), 2)(x, bias), (x + bias).permute(2, 0, 1, 3))
         close(vmap(ops.largest.op, -1)(x)[1], x.argmax(2).permute(2, 0, 1).int())
         close(vmap(example.add, (None, 0))(x[0], x), x[0] + x)
-        close(vmap(ops.square.op)(x), x * x)
+        close(vmap(ops.square.op)(x, factor=2.0), 2 * x * x)
+        close(torch.func.grad(lambda x: vmap(ops.square.op)(x).sum())(x), 2 * x)
+        leaf = x.clone().requires_grad_()
+        close(torch.autograd.grad(vmap(ops.square.op, 1)(leaf).sum(), leaf)[0], 2 * x)
     gradient = torch.func.grad(lambda x, bias: ops.square.op(ops.add_bias.op(x, bias)).sum(), (0, 1))
     close(vmap(gradient, (0, None))(x, bias), (2 * (x + bias), 2 * (x + bias).sum((1, 2))))
     add_to_each = vmap(lambda total, row: ops.accumulate.op(total, row) or total, (0, None))
     totals = add_to_each(torch.zeros(4, 5, device=x.device), bias)
     monkeypatch.setattr(Operator, "_on_each_member", loop, raising=False)  # A batch with gaps needs it.
     add_to_each(totals[::2], bias)
+    with pytest.raises(lux.ArgumentError, match="x needs 1 or more axes"):
+        vmap(ops.largest.op)(bias)
     close(totals, torch.stack([2 * bias, bias] * 2))
 
 

@@ -36,6 +36,7 @@ class Definition(OpSpec):
         self.given_backward = backward
         self.fast_path: FastCall = decline
         self.on_fast_path: Callable[[FastCall], None] = lambda fast_path: None
+        self.past_vmap: Callable[..., Any] | None = None  # `call_past_vmap`, once PyTorch's vmap has had the op.
         self._around_fast_path: Callable[[FastCall], FastCall] | None = None
         self._plans: dict[object, list[Plan]] = {}  # By key, the newest first.
         self._keys: dict[Plan, object] = {}  # The oldest first.

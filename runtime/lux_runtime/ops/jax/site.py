@@ -11,7 +11,6 @@ from ...model.errors import KernelNotFound
 from ..call import WORKSPACE
 from ..definition import Definition
 from ..layouts import Ints
-from ..op import Op
 from ..watch import Watch
 
 _COMPLEX = "a complex number"  # JSON has none. No scalar can have this name.
@@ -83,11 +82,11 @@ def enrolled(op: Definition) -> tuple[str, int]:
 
 def _watches_of(body: Callable[..., Any]) -> list[Watch]:
     """Watch a body, and those of the functions that it can reach."""
-    bodies, watches = [body], []
+    bodies, watches = [body], list[Watch]()
     while len(watches) < len(bodies):
         watches.append(Watch(bodies[len(watches)]))
-        for found in watches[-1].found:
-            inner = vars(found).get("__wrapped__") if isinstance(found, Op) else None
+        for found in filter(callable, watches[-1].found):
+            inner = getattr(found, "__dict__", {}).get("__wrapped__")
             if inner and inner not in bodies:
                 bodies.append(inner)
     return watches
