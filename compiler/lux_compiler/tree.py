@@ -11,7 +11,7 @@ from lux_runtime.model.compilation import Library, Request, Sources
 from lux_runtime.model.errors import CompileError
 
 from . import cached
-from .text import files, imports
+from .text import files
 
 # Gives each set of macros that a file will be compiled with. It is called only where a macro may name a header.
 MacroSets = Callable[[], Iterable[Mapping[str, str]]]
@@ -188,7 +188,9 @@ class Search:
 
     def _imports_of(self, text: str, main: str) -> Iterator[str]:
         """Yield the files that a text imports. Wherever an import stands, it is looked for from the kernel's file."""
-        for spelled in imports.headers_in(text):
+        from .text.imports import headers_in  # Only WGSL has them.
+
+        for spelled in headers_in(text):
             if header := self._find(spelled, main):
                 yield header
 

@@ -1,26 +1,27 @@
-"""Reading and decoding kernel files, and finding the headers that they include."""
+"""Reading and decoding kernel files, and finding the headers that they include.
+
+A hit in the disk cache loads this module, so it does without tokens, whose patterns are slow to compile.
+"""
 
 import json
 import os
 import posixpath
 import re
 import stat
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from lux_runtime.model.compilation import Sources
 from lux_runtime.model.errors import CompileError
 
-from .pieces import comments
-from .tokens import GAP, Token, spell
+from . import GAP
 
 MAX_TEXT_BYTES = 16 << 20
 MAX_BINARY_BYTES = 256 << 20
 MAX_INCLUDE_DEPTH = 100
 
 _HEADER_NAME = r'"[^"\n]+"|<[^>\n]+>'
-_HEADER_NAME_PATTERN = re.compile(_HEADER_NAME)
 # The name keeps its quotes or angle brackets. One that has neither is a macro's.
 _INCLUDE_ANYWHERE = re.compile(rf"#{GAP}include\b{GAP}(?P<name>{_HEADER_NAME}|\w+)")
 INCLUDE = re.compile(rf"^{GAP}{_INCLUDE_ANYWHERE.pattern}", re.MULTILINE)
@@ -70,11 +71,10 @@ def leaves_its_folder(header: str) -> bool:
     return path.startswith("/") or path[1:2] == ":" or posixpath.normpath(path).startswith("../")
 
 
-def header_name(operand: Sequence[Token]) -> str:
-    """Return `"x"` or `<x>`, without what follows it in the directive. Any other operand is spelled as it is."""
-    spelled = spell(operand)
-    match = _HEADER_NAME_PATTERN.match(spelled)
-    return match[0] if match else spelled
+def header_name(operand: str) -> str:
+    """Return `"x"` or `<x>`, without what follows it in the directive. Any other operand stays as it is."""
+    match = re.match(_HEADER_NAME, operand)
+    return match[0] if match else operand
 
 
 def candidates(spelled: str, includer: str, include_dirs: Iterable[str]) -> Iterator[str]:
@@ -174,6 +174,8 @@ def _without_harmless_comments(code: str) -> str:
 
     In Shift JIS and GBK, a character can end in the byte of a backslash. That would join the next line to its comment.
     """
+    from .pieces import comments
+
     parts = []
     position = 0
     for comment in comments(code):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from .tokens import GAP
+from . import GAP
 
 _NAME = r"\w+\b"
 # What other preprocessors write after the first name. To take any of it for code would misread the import.

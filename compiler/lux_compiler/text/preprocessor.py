@@ -295,8 +295,8 @@ class Preprocessor:
 
     def _header_name(self, piece: Piece, operand: Sequence[Token]) -> str:
         if word_at(operand, 0) not in self._macros and not any(token.is_from_macro for token in operand):
-            return files.header_name(operand)
-        spelled = files.header_name(self._macros.expand(operand))
+            return files.header_name(spell(operand))
+        spelled = files.header_name(spell(self._macros.expand(operand)))
         self._result.computed_names[piece.file, piece.start].add(spelled)
         return spelled
 

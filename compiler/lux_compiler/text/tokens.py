@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 from lux_runtime.model.errors import CompileError
 
-GAP = r"(?>(?:[ \t\f\v]+|/\*[^*]{0,200}+\*/)*)"  # Blanks and short comments.
-
 # Every alternative that can run long also accepts the end of input, so damaged text takes linear time.
 _TOKEN = re.compile(
     r"""

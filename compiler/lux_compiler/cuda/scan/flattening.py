@@ -99,13 +99,13 @@ class Flattening:
         computed_names = preprocessed.computed_names.get((piece.file, piece.start), set())
         only_name = min(computed_names) if len(computed_names) == 1 else None
         if piece.directive == "include":
-            spelled = only_name or files.header_name(piece.operands)
+            spelled = only_name or files.header_name(spell(piece.operands))
             is_in_a_skipped_branch = not computed_names and piece.file in preprocessed.readings
             if is_in_a_skipped_branch and not files.is_header_name(spelled):
                 return ""  # If the compiler takes that branch, its report brings us there too.
             return self._include(spelled, piece.file)
         if piece.directive in _OTHER_READING_DIRECTIVES:
-            header = files.unquoted(files.header_name(piece.operands))
+            header = files.unquoted(files.header_name(spell(piece.operands)))
             if files.leaves_its_folder(header):
                 return f"#error #{piece.directive} would hide a file from the wheel and the cache; use #include"
         if "__has_include" not in piece.text:
