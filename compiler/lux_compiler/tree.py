@@ -3,6 +3,7 @@
 import json
 import os
 import posixpath
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
@@ -197,7 +198,7 @@ class Search:
     def _check_include_next(self, includer: str) -> None:
         """Refuse an #include_next of a user's file. A compiler gets those in no folders, and would take another."""
         text, tree = self._texts[includer], self._tree
-        for directive in files.INCLUDE_NEXT.finditer(text) if "include_next" in text else ():
+        for directive in re.finditer(files.INCLUDE_NEXT, text) if "include_next" in text else ():
             for folder in self._include_dirs:
                 header = tree.look_in(folder, tree.path_of(folder), files.unquoted(directive["name"]))
                 if header not in (None, includer):

@@ -15,8 +15,8 @@ _ESCAPE_OR_QUOTATION = r"""\\.|"(?:\\.|[^"\\])*"|(?<!\d)'(?:\\.|[^'\\])*'"""
 # With an equals sign between them, `<` and `>` are comparisons in two macros.
 _INNERMOST_BRACKETS = r"\([^()]*\)|\[[^\[\]]*\]|\{[^{}]*\}|<[^<>=]*>"
 
-_INTEGER = re.compile(r"(?P<number>[-+]?(?:0[xX][0-9a-fA-F]+|0|[1-9]\d*))[iuU]?")
-_FLOAT = re.compile(r"(?P<number>[-+]?(?:\d+\.\d*|\.\d+|0|[1-9]\d*)(?:[eE][-+]?\d+)?)[fF]?")
+_INTEGER = r"(?P<number>[-+]?(?:0[xX][0-9a-fA-F]+|0|[1-9]\d*))[iuU]?"
+_FLOAT = r"(?P<number>[-+]?(?:\d+\.\d*|\.\d+|0|[1-9]\d*)(?:[eE][-+]?\d+)?)[fF]?"
 
 
 class Macro(Record):
@@ -90,8 +90,8 @@ def clang_macros(options: Sequence[str]) -> list[Macro]:
 def value_of(body: str) -> Value:
     """Return what `-DNAME=body` sets an override or a specialization constant to: a number, a bool, or else text."""
     body = body.strip()
-    if match := _INTEGER.fullmatch(body):
+    if match := re.fullmatch(_INTEGER, body):
         return int(match["number"], 0)
-    if match := _FLOAT.fullmatch(body):
+    if match := re.fullmatch(_FLOAT, body):
         return float(match["number"])
     return {"true": True, "false": False}.get(body, body)

@@ -25,7 +25,7 @@ _HEADER_NAME = r'"[^"\n]+"|<[^>\n]+>'
 # The name keeps its quotes or angle brackets. One that has neither is a macro's.
 _INCLUDE_ANYWHERE = re.compile(rf"#{GAP}include\b{GAP}(?P<name>{_HEADER_NAME}|\w+)")
 INCLUDE = re.compile(rf"^{GAP}{_INCLUDE_ANYWHERE.pattern}", re.MULTILINE)
-INCLUDE_NEXT = re.compile(rf"^{GAP}#{GAP}include_next{GAP}(?P<name>{_HEADER_NAME})", re.MULTILINE)
+INCLUDE_NEXT = rf"(?m)^{GAP}#{GAP}include_next{GAP}(?P<name>{_HEADER_NAME})"
 _STRING_MACRO = re.compile(rf"#[ \t]*define[ \t]+\w+[ \t]+(?P<name>{_HEADER_NAME})")
 _QUERY = re.compile(rf"__has_include\s*\(\s*(?P<name>{_HEADER_NAME})")
 
