@@ -1,102 +1,228 @@
-"""Time to a first result in a fresh process, beside CuPy and cuda.core. Needs an NVIDIA GPU."""
+"""What a user waits for in a fresh process, imports included: beside PyTorch, beside CuPy, and with neither.
 
-import json
+`python first_result.py [ROUNDS] [PART ...]`. It needs an NVIDIA GPU. Bytecode is cached, as it is after `pip install`.
+"""
+
+import compileall
+import importlib
+import os
+import statistics
+import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 
-from harness import AXPY, CUB, SCRATCH, importing, interleaved, project, python, verdict
+import lux_runtime
+from harness import AXPY, CUB, SCRATCH, built, importing, interleaved, verdict
+from lux_runtime.backends import devices
 
-# Each contender is: its import, what makes a context and three arrays, and the first launch with its wait.
-CHILD = """
-import json, sys, time
-source, stamps = sys.argv[1], [time.perf_counter()]
-{imports}
-stamps.append(time.perf_counter())
-{context}
-stamps.append(time.perf_counter())
-{launch}
-stamps.append(time.perf_counter())
-assert {result} == (768 if "cub" in source else 3)
-spans = {{"import": (0, 1), "first launch": (2, 3), "whole": (0, 3)}}
-times = {{name: 1e3 * (stamps[end] - stamps[start]) for name, (start, end) in spans.items()}}
-print(json.dumps({{**times, "import and first launch": times["import"] + times["first launch"]}}))
+FUNCTION = """
+from ._kernels import lux
+from ._kernels.small import axpy
+
+@lux.function
+def function(x, y, a):
+    if x.shape != y.shape:
+        raise ValueError("the shapes differ")
+    out = lux.empty(x.shape, x.dtype)
+    axpy(a, lux.contiguous(x), lux.contiguous(y), out, x.size, threads=x.size)
+    return out
 """
-LUX = {
-    "context": "import numpy as np\nfrom cuda.bindings import driver\n"
-    "x, y, out = (lux.to_device(np.ones(256, 'f'), 'cuda') for _ in range(3))",
-    "result": "out.numpy()[0]",
+FILES = {"kernels/small.cu": AXPY, "kernels/with_cub.cu": CUB, "shipped/functions.py": FUNCTION}
+TABLES = """
+cuda.launcher = "native"
+
+[tool.lux.kernels."small.axpy".op]
+inputs = { x = "*n", y = "*n" }
+outputs.out = "*n"
+threads = "n"
+"""
+SOURCES = {"small": AXPY, "with_cub": CUB}
+
+# A process gets ready, and waits for its turn. Then it is timed until `result` is on the host.
+CHILD = """
+import random, time
+family, source = {family!r}, {source!r}
+{ready}
+a, first, second = 2.0, *([random.random() for _ in range(256)] for _ in range(2))
+{arrays}
+print(flush=True)
+input()
+start = time.perf_counter()
+{timed}
+print(1e3 * (time.perf_counter() - start))
+expected = [a * x + y for x, y in zip(first, second)]
+expected = [sum(expected)] if family == "with_cub" else expected
+assert all(abs(float(result[index]) / value - 1) < 1e-4 for index, value in enumerate(expected))
+"""
+TENSORS = "x, y = (torch.tensor(values, device='cuda') for values in (first, second))\nx.cpu()"
+CUPY_ARRAYS = "x, y, out = (cupy.asarray(values, 'f') for values in (first, second, [0] * 256))\nout.get()"
+HOST_ARRAYS = "host = [np.array(values, 'f') for values in (first, second, [0] * 256)]\nresult = host[2]"
+
+LOAD_BY_HAND = """
+import ctypes
+with open(family + ".cubin", "rb") as file:
+    _, module = driver.cuModuleLoadData(file.read())
+_, kernel = driver.cuModuleGetFunction(module, b"axpy")
+types = ctypes.c_float, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int
+"""
+BY_HAND_ON_TENSORS = f"""
+from cuda.bindings import driver
+{LOAD_BY_HAND}
+for _ in range(3):
+    out = torch.empty_like(x)
+    values = a, x.data_ptr(), y.data_ptr(), out.data_ptr(), 256
+    driver.cuLaunchKernel(kernel, 1, 1, 1, 256, 1, 1, 0, 0, (values, types), 0)
+result = out.cpu()
+"""
+THREE_CALLS = "for _ in range(3):\n    out = call(x, y, a)\nresult = out.cpu()"
+OPS = {
+    "op": f"from shipped._kernels.small import axpy\ncall = axpy.op\n{THREE_CALLS}",
+    "function": f"from shipped.functions import function as call\n{THREE_CALLS}",
 }
-CONTENDERS = {
-    "lux, embedded": {
-        **LUX,
-        "imports": "from shipped._kernels import lux\nfrom shipped._kernels.{family} import axpy",
-        "launch": "axpy(2.0, x, y, out, 256, threads=256)\nout.numpy()",
-    },
-    "lux, disk cache": {
-        **LUX,
-        "imports": "import lux_runtime as lux\nfrom lux_runtime import KernelSource, compile",
-        "launch": "compile(KernelSource.from_string(source, 'cuda'))(2.0, x, y, out, 256, threads=256)\nout.numpy()",
-    },
-    "CuPy, warm cache": {
-        "imports": "import cupy, numpy as np",
-        "context": "x, y, out = (cupy.asarray(np.ones(256, 'f')) for _ in range(3))\nout.get()",
-        "launch": "cupy.RawKernel(source, 'axpy')((1,), (256,), (np.float32(2), x, y, out, np.int32(256)))\nout.get()",
-        "result": "out.get()[0]",
-    },
-    "cuda.core": {
-        "imports": "from cuda import core, pathfinder\nimport numpy as np",
-        "context": "from cuda.bindings import driver\ndevice, host = core.Device(), np.ones(256, 'f')\n"
-        "device.set_current()\n"
-        "x, y, out = (int(driver.cuMemAlloc(1024)[1]) for _ in range(3))\n"
-        "[driver.cuMemcpyHtoD(it, host, 1024) for it in (x, y)]",
-        "launch": "folders = [pathfinder.find_nvidia_header_directory(name) for name in ('cudart', 'cccl')]\n"
-        "options = core.ProgramOptions(arch=f'sm_{device.arch}', include_path=folders)\n"
-        "kernel = core.Program(source, 'c++', options).compile('cubin').get_kernel('axpy')\n"
-        "config = core.LaunchConfig(grid=1, block=256)\n"
-        "core.launch(device.default_stream, config, kernel, np.float32(2), x, y, out, np.int32(256))\n"
-        "driver.cuMemcpyDtoH(host, out, 1024)",
-        "result": "host[0]",
-    },
-}
-CONTENDERS["CuPy, cold cache"] = CONTENDERS["CuPy, warm cache"]
+
+IMPORT_KERNEL = "axpy = __import__('shipped._kernels.' + family, fromlist=['axpy']).axpy\n"
+COMPILE_KERNEL = "import lux_runtime as lux\naxpy = lux.compile(lux.KernelSource.from_string(source, 'cuda'))\n"
+LAUNCH = "axpy(a, x, y, out, 256, threads=256)\n"
+RAW_KERNEL = """
+cupy.RawKernel(source, "axpy")((1,), (256,), (cupy.float32(a), x, y, out, cupy.int32(256)))
+result = out.get()
+"""
+ON_DEVICE_ARRAYS = f"x, y, out = (lux.to_device(array, 'cuda') for array in host)\n{LAUNCH}result = out.numpy()"
+UPLOAD_BY_HAND = """
+x, y, out = (int(driver.cuMemAlloc(1024)[1]) for _ in host)
+driver.cuMemcpyHtoD(x, host[0], 1024)
+driver.cuMemcpyHtoD(y, host[1], 1024)
+"""
+BY_HAND = f"""
+from cuda.bindings import driver
+driver.cuInit(0)
+driver.cuCtxSetCurrent(driver.cuDevicePrimaryCtxRetain(0)[1])
+{UPLOAD_BY_HAND}{LOAD_BY_HAND}
+driver.cuLaunchKernel(kernel, 1, 1, 1, 256, 1, 1, 0, 0, ((a, x, y, out, 256), types), 0)
+driver.cuMemcpyDtoH(result, out, 1024)
+"""
+CUDA_CORE = f"""
+from cuda import core, pathfinder
+from cuda.bindings import driver
+device = core.Device()
+device.set_current()
+{UPLOAD_BY_HAND}
+folders = [pathfinder.find_nvidia_header_directory(name) for name in ("cudart", "cccl")]
+options = core.ProgramOptions(arch="sm_" + device.arch, include_path=folders)
+kernel = core.Program(source, "c++", options).compile("cubin").get_kernel("axpy")
+config = core.LaunchConfig(grid=1, block=256)
+core.launch(device.default_stream, config, kernel, np.float32(a), x, y, out, np.int32(256))
+driver.cuMemcpyDtoH(result, out, 1024)
+"""
 
 
-def main(rounds):
-    root = project("shipped", {"kernels/small.cu": AXPY, "kernels/with_cub.cu": CUB})
-    python("-m", "hatch_lux", "build", root)
-    # The driver's cache would hand NVRTC's results from one process to the next.
-    common = {
-        "cwd": root,
-        "CUDA_CACHE_DISABLE": 1,
-        "LUX_CACHE_DIR": SCRATCH / "lux",
-        "PYTHONPYCACHEPREFIX": SCRATCH / "bytecode",
+def start(code, name):
+    settings = {
+        "PYTHONDONTWRITEBYTECODE": "",
+        "CUDA_CACHE_DISABLE": "1",  # The driver's cache would hand NVRTC's results from one process to the next.
+        "CUPY_CACHE_DIR": tempfile.mkdtemp(dir=SCRATCH) if "cold" in name else str(SCRATCH / "cupy"),
+        "LUX_CACHE_DIR": str(SCRATCH / "lux"),
+        "LUX_LAUNCHER": "python" if name.startswith("python") else "native",
     }
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, "-c", code], cwd=SCRATCH / "shipped", env=os.environ | settings, **pipes)
 
-    def contender(name, family, source):
-        code = CHILD.format(**CONTENDERS[name]).replace("{family}", family)
 
-        def measure():
-            cache = tempfile.mkdtemp(dir=SCRATCH) if "cold" in name else SCRATCH / "cupy"
-            return json.loads(python("-c", code, source, CUPY_CACHE_DIR=cache, **common))
+def one_round(programs):
+    """The milliseconds of each program. All get ready at once, and are then timed one after the other."""
+    processes = {name: start(code, name) for name, code in programs.items()}
+    for process in processes.values():
+        process.stdout.readline()
+    times = {}
+    for name, process in processes.items():
+        printed, _ = process.communicate("\n")
+        if process.returncode:
+            sys.exit(f"{name} failed")
+        times[name] = float(printed)
+    return times
 
-        if "cold" not in name:
-            measure()
-        return measure
 
-    for family, source in (("small", AXPY), ("with_cub", CUB)):
-        times = interleaved({name: contender(name, family, source) for name in CONTENDERS}, rounds)
-        print(f"{family:20}{'import':>10}{'first launch':>14}{'whole':>10}   (ms)")
-        for name, spans in times.items():
-            print(f"  {name:18}{spans['import']:10.1f}{spans['first launch']:14.2f}{spans['whole']:10.0f}")
-        warm = times["CuPy, warm cache"]["first launch"]
-        verdict("embedded / CuPy warm", times["lux, embedded"]["first launch"] / warm, 0.1)
-        verdict("disk cache / CuPy warm", times["lux, disk cache"]["first launch"] / warm, 0.25)
+def compare(title, contenders, rounds, ready, arrays, family="small"):
+    """Print and return medians. The order rotates from round to round, and an extra first one fills the caches."""
+    fields = {"ready": ready, "arrays": arrays, "family": family, "source": SOURCES[family]}
+    programs = [(name, CHILD.format(timed=timed, **fields)) for name, timed in contenders.items()]
+    turns = [turn % len(programs) for turn in range(1 + rounds)]
+    _, *samples = [one_round(dict(programs[turn:] + programs[:turn])) for turn in turns]
+    times = {name: statistics.median(sample[name] for sample in samples) for name in contenders}
+    print(title)
+    for name, milliseconds in times.items():
+        print(f"  {name:38} {milliseconds:7.1f} ms")
+    return times
 
-    modules = "shipped._kernels.with_cub", "numpy"
-    times = interleaved({module: importing(module, **common) for module in modules}, 15)
-    print(", ".join(f"import {module} {value:.1f} ms" for module, value in times.items()))
-    verdict("importing a family / numpy", times["shipped._kernels.with_cub"] / times["numpy"], 0.15)
+
+def pytorch(rounds):
+    ours = {f"{launcher}: {kind}": code for launcher in ("native", "python") for kind, code in OPS.items()}
+    contenders = {"cuda-bindings by hand": BY_HAND_ON_TENSORS, **ours}
+    times = compare("PyTorch is ready: the import and three calls", contenders, rounds, "import torch", TENSORS)
+    for name in ours:
+        verdict(f"{name} / cuda-bindings by hand", times[name] / times["cuda-bindings by hand"], 1.6)
+
+
+def cupy(rounds):
+    contenders = {
+        "lux, embedded": f"{IMPORT_KERNEL}{LAUNCH}result = out.get()",
+        "lux, disk cache": f"{COMPILE_KERNEL}{LAUNCH}result = out.get()",
+        "RawKernel, warm cache": RAW_KERNEL,
+        "RawKernel, cold cache": RAW_KERNEL,
+    }
+    for family in SOURCES:
+        title = f"CuPy is ready: the import and one launch, {family}"
+        times = compare(title, contenders, rounds, "import cupy", CUPY_ARRAYS, family)
+        verdict("embedded / RawKernel, warm", times["lux, embedded"] / times["RawKernel, warm cache"], 1.0)
+
+
+def numpy(rounds):
+    contenders = {
+        "lux, embedded": f"from shipped._kernels import lux\n{IMPORT_KERNEL}{ON_DEVICE_ARRAYS}",
+        "lux, disk cache": COMPILE_KERNEL + ON_DEVICE_ARRAYS,
+        "cuda-bindings by hand": BY_HAND,
+    }
+    if find_spec("cupy"):
+        with_cupy = f"import cupy\nx, y, out = map(cupy.asarray, host)\n{RAW_KERNEL}"
+        contenders |= {"CuPy, warm cache": with_cupy, "CuPy, cold cache": with_cupy}
+    if find_spec("cuda.core"):
+        contenders["cuda.core"] = CUDA_CORE
+    for family in SOURCES:
+        title = f"Only NumPy is ready: the import, a context, copies and one launch, {family}"
+        times = compare(title, contenders, rounds, "import numpy as np", HOST_ARRAYS, family)
+        verdict("embedded / cuda-bindings by hand", times["lux, embedded"] / times["cuda-bindings by hand"], 1.1)
+    imports = {name: importing(name, cwd=SCRATCH / "shipped") for name in ("shipped._kernels.with_cub", "numpy")}
+    family_import, numpy_import = interleaved(imports, 3 * rounds).values()
+    verdict(f"importing a family, {family_import:.1f} ms / numpy", family_import / numpy_import, 0.15)
+
+
+def build(device):
+    """Build the package, and write the cubins that it would load on this device beside it."""
+    built("shipped", FILES, "small", TABLES)
+    compileall.compile_dir(SCRATCH / "shipped", quiet=1)
+    registry = importlib.import_module("shipped._kernels").registry("cuda")
+    for family in SOURCES:
+        binaries = {binary.target: binary.data for binary in registry.find(family).binaries}
+        (SCRATCH / "shipped" / f"{family}.cubin").write_bytes(binaries[device.rank(binaries)[0]])
+
+
+PARTS = {"torch": pytorch, "cupy": cupy, "numpy": numpy}
+
+
+def main(rounds=5, libraries=PARTS):
+    try:
+        device = devices.open_device("cuda")
+    except lux_runtime.BackendUnavailable as error:
+        print(f"The first result is skipped: {error}")
+        return
+    build(device)
+    for library in libraries:
+        if find_spec(library):
+            PARTS[library](rounds)
+        else:
+            print(f"The first result beside {library} is skipped: that is not installed")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 5)
+    main(int(sys.argv[1]) if sys.argv[1:] else 5, sys.argv[2:] or PARTS)
