@@ -18,6 +18,7 @@ from ...model.errors import ArgumentError, LaunchError
 from ...model.signature import Signature
 from ..device import Device, Using
 from . import driver, streams
+from .direct import MAX_NAME_BYTES
 from .driver import Context, Owned, call
 from .function import CudaModules
 from .program import CudaProgram
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from .commands import StreamCommand
 
 
-_MAX_NAME_BYTES = 128
 _SMALLEST_BLOCK = 512
 
 _devices: dict[int, CudaDevice] = {}
@@ -55,7 +55,7 @@ class CudaDevice(Device):
         major = self.context.device_attribute("COMPUTE_CAPABILITY_MAJOR")
         minor = self.context.device_attribute("COMPUTE_CAPABILITY_MINOR")
         self.capability = 10 * major + minor
-        model = call("cuDeviceGetName", _MAX_NAME_BYTES, self.context.device_handle).partition(b"\0")[0].decode()
+        model = call("cuDeviceGetName", MAX_NAME_BYTES, self.context.device_handle).partition(b"\0")[0].decode()
         super().__init__(ordinal, f"{model} (cuda:{ordinal}, sm_{self.capability})")
         self.is_always_the_default = driver.device_count() == 1
         self._modules = CudaModules(self.context)

@@ -2,10 +2,14 @@
 
 import ctypes
 import os
+import sys
+from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 from ...model.errors import BackendUnavailable, LaunchError
+from . import direct
 
 _ReturnsStatus = ctypes.CFUNCTYPE(ctypes.c_int)
 _WITH_THE_LEGACY_STREAM = 1  # CU_GET_PROC_ADDRESS_LEGACY_STREAM
@@ -13,6 +17,15 @@ _WITH_THE_LEGACY_STREAM = 1  # CU_GET_PROC_ADDRESS_LEGACY_STREAM
 
 @cache
 def api() -> Any:
+    """Return `cuda.bindings.driver`. If that is installed and not yet imported, a stand-in puts its import off."""
+    if "cuda.bindings.driver" not in sys.modules:
+        with suppress(ImportError, ValueError, OSError, AttributeError):  # The bindings then say what is missing.
+            if find_spec("cuda.bindings"):
+                return direct.stand_in(ctypes.CDLL(direct.LIBRARY), _bindings)
+    return _bindings()
+
+
+def _bindings() -> Any:
     try:
         from cuda.bindings import driver
     except ImportError:
@@ -30,11 +43,12 @@ def device_count() -> int:
         (status,) = driver.cuInit(0)
     except (RuntimeError, OSError):
         raise BackendUnavailable("there is no NVIDIA driver: install one, and check it with nvidia-smi") from None
-    if status.name == "CUDA_ERROR_NOT_INITIALIZED":
+    if not status and (count := int(call("cuDeviceGetCount"))):
+        return count
+    failure = driver.CUresult(status).name
+    if failure == "CUDA_ERROR_NOT_INITIALIZED":
         raise BackendUnavailable('CUDA was used before this process forked; use multiprocessing\'s "spawn"')
-    if status or not (count := int(call("cuDeviceGetCount"))):
-        raise BackendUnavailable(f"the NVIDIA driver has no device to offer ({status.name}); check nvidia-smi")
-    return count
+    raise BackendUnavailable(f"the NVIDIA driver has no device to offer ({failure}); check nvidia-smi")
 
 
 if hasattr(os, "register_at_fork"):
