@@ -102,8 +102,9 @@ def test_sharding_is_kept_along_independent_axes_and_is_right_along_others(op_pr
         for kind in (AxisType.Explicit, AxisType.Auto):
             mesh = jax.make_mesh((2, 2), ("a", "b"), axis_types=(kind,) * 2)
             split = lambda *spec: jax.device_put(x, NamedSharding(mesh, P(*spec)))
-            rows = split("a", "b")
-            assert ours(rows, bias).sharding.is_equivalent_to(rows.sharding, 3)
+            rows, tiles = split(("a", "b")), split("a", "b")
+            assert ours(tiles, bias).sharding.is_equivalent_to(tiles.sharding, 3)
+            close(ours(tiles, bias), (x + bias) ** 2)
             close(ours(split("a", None, "b"), bias), (x + bias) ** 2)
             with jax.set_mesh(mesh):
                 for function in (ours, jax.vmap(ours, (0, None)), lambda *args: gradient(*args)[0]):
@@ -154,6 +155,17 @@ def test_an_eager_call_follows_jaxs_settings(ops, normal):
     with jax.debug_nans(), pytest.raises(FloatingPointError):
         ops.square.op(x, float("nan")).block_until_ready()
     assert_close(jax.jit(lambda: ops.square.op(x, 2.0))(), 2 * x * x)
+
+
+def test_an_eager_call_works_after_all_arrays_were_deleted(ops, normal):
+    from lux_runtime.ops.jax import eager
+
+    ops.square.op(normal(3)).block_until_ready()
+    for tickets in eager._idle_tickets.values():
+        for ticket in tickets:
+            ticket.array.delete()
+    x = normal(3)
+    assert_close(ops.square.op(x), x * x)
 
 
 def test_a_function_follows_what_it_reads_until_it_is_jitted(ops, normal):

@@ -58,11 +58,18 @@ def _call(op: Definition, given: Call, first: str) -> Any:
     concrete = [array for array in inputs if not isinstance(array, jax.core.Tracer)]
     site, result = _site_of(op, given, types, concrete[0].sharding if concrete else None)
     fitted = meshes.fitted(site, inputs, types)
-    if len(concrete) == len(inputs):
+    if len(concrete) == len(inputs) or all(map(_is_only_batched, inputs)):
         outputs = iter(primitive.bind(*fitted, site=site))
     else:
         outputs = iter(differentiable_call(op, site, given.scalars, fitted))
     return map_outputs(lambda _: next(outputs), result)
+
+
+def _is_only_batched(array: Any) -> bool:
+    """Tell an array that nothing but `vmap` traces. It needs no VJP, which would take longer than all the rest."""
+    while hasattr(type(array), "batch_dim"):
+        array = array.val
+    return not isinstance(array, jax.core.Tracer)
 
 
 def _from_numpy(label: str, name: str, array: Any) -> Any:

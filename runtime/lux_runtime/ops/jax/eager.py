@@ -5,6 +5,7 @@ more input, a *ticket*: a tiny array whose address stands for the call until the
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
@@ -57,10 +58,7 @@ class _EagerCall:
         self._count = 0
 
     def __call__(self, inputs: Sequence[Any]) -> Any:
-        try:
-            ticket = self._idle.pop()
-        except IndexError:
-            ticket = _Ticket(inputs, self._idle)
+        ticket = self._ticket(inputs)
         self._count += 1
         if self._count == 2:  # A scalar that changes at each step would pay for this in vain.
             device, *others = ticket.array.devices()
@@ -68,6 +66,13 @@ class _EagerCall:
                 self._runner.settle(self._site, [device.local_hardware_id])
         ticket.issue(self._runner)
         return self._program(ticket.array, *inputs)
+
+    def _ticket(self, inputs: Sequence[Any]) -> _Ticket:
+        try:
+            ticket = self._idle.pop()
+        except IndexError:
+            return _Ticket(inputs, self._idle)
+        return self._ticket(inputs) if ticket.array.is_deleted() else ticket  # Some delete all of `jax.live_arrays()`.
 
 
 _eager_call = lru_cache(_MAX_REMEMBERED)(_EagerCall)
@@ -81,6 +86,14 @@ def _program(primitive: Any, site: Site) -> Callable[..., Any]:
     return jax.jit(lux_op)  # type: ignore[no-any-return]
 
 
+def _current_mesh() -> Any:
+    mesh = jax.sharding.get_abstract_mesh()
+    if not mesh.empty:
+        with suppress(ValueError):  # Under a transformation, JAX may not tell the devices.
+            return jax.sharding.get_mesh()
+    return mesh
+
+
 def run(primitive: Any, *inputs: Any, site: Site) -> Any:
     if site.description == handler.BY_TICKET:  # JAX runs a program again, step by step, to find where a NaN came from.
         raise FloatingPointError("invalid value (nan or inf) encountered in an op")
@@ -88,5 +101,5 @@ def run(primitive: Any, *inputs: Any, site: Site) -> Any:
         with jax.disable_jit(False):
             return run(primitive, *inputs, site=site)
     places = [(array.sharding, array.committed) if isinstance(array, jax.Array) else None for array in inputs]
-    placement = *places, jax.config.jax_default_device, jax.sharding.get_mesh()
+    placement = *places, jax.config.jax_default_device, _current_mesh()
     return _eager_call(primitive, site, placement)(inputs)
