@@ -67,7 +67,7 @@ class Runner:
         return bool(settled) and all(call.steps for call in settled.values())
 
     def _settled_on(self, ordinal: int, site: Site) -> SettledCall:
-        from .settled import SettledCall, sample_address  # A minimal bundle has what it needs only for CUDA.
+        from .settled import SettledCall, sample_address  # A minimal bundle has it only for CUDA.
 
         op, device = definition_of(self._name), devices.open_device("cuda", ordinal)
         buffers = []
