@@ -156,6 +156,8 @@ class FakeDriver(Images):
         self.tensor_maps = []  # One for each call that has encoded one.
         self.refused = 0  # Launches in the wrong context.
         self.allocations = {}  # Address: (device, its bytes).
+        self.pinned = {}  # Address: its bytes.
+        self.transfers = []  # ("up" or "down", its size), between the host and the device.
         self.objects = {}  # Handle: a function, an event, an image, a texture or a surface.
         self.is_capturing = False
         self._graph_of_any_stream = Graph()
@@ -438,6 +440,12 @@ class FakeDriver(Images):
         self.enqueue(stream, lambda: state.update(reached=True))
         return (OK,)
 
+    def cuEventSynchronize(self, event):
+        state = self.objects[event]
+        while not state["reached"]:
+            self._queues[state["stream"]].popleft()()
+        return (OK,)
+
     def cuStreamWaitEvent(self, stream, event, flags):
         state = self.objects[event]
 
@@ -502,6 +510,18 @@ class FakeDriver(Images):
         del self.allocations[int(address)]
         return (OK,)
 
+    def cuMemHostAlloc(self, nbytes, flags):
+        self._unsafe_during_capture()
+        data = np.full(nbytes, 0xDD, np.uint8)
+        self.pinned[data.ctypes.data] = data
+        return OK, data.ctypes.data
+
+    def cuMemFreeHost(self, address):
+        self._unsafe_during_capture()
+        self.finish_all()
+        del self.pinned[address]
+        return (OK,)
+
     def cuPointerGetAttributes(self, count, keys, address):
         owners = [device for start, (device, data) in self.allocations.items() if 0 <= address - start < data.nbytes]
         attributes = {
@@ -511,7 +531,10 @@ class FakeDriver(Images):
         return OK, [attributes[key.name.removeprefix("CU_POINTER_ATTRIBUTE_")] for key in keys]
 
     def cuMemcpyHtoDAsync(self, target, source, nbytes, stream):
-        data = ctypes.string_at(source, nbytes)
+        """The driver takes the values of pageable memory at once, and those of pinned memory in the stream's turn."""
+        is_pinned = any(0 <= source - start <= data.nbytes - nbytes for start, data in self.pinned.items())
+        data = source if is_pinned else ctypes.string_at(source, nbytes)
+        self.transfers.append(("up", nbytes))
         self.enqueue(stream, lambda: ctypes.memmove(self.memory(target, nbytes).ctypes.data, data, nbytes))
         return (OK,)
 
@@ -532,10 +555,6 @@ class FakeDriver(Images):
         return (OK,)
 
     def cuMemcpyDtoHAsync(self, target, source, nbytes, stream):
+        self.transfers.append(("down", nbytes))
         self.enqueue(stream, lambda: ctypes.memmove(target, self.memory(source, nbytes).ctypes.data, nbytes))
-        return (OK,)
-
-    def cuMemcpyDtoH(self, target, source, nbytes):
-        self.finish(LEGACY_STREAM)
-        ctypes.memmove(target, self.memory(source, nbytes).ctypes.data, nbytes)
         return (OK,)

@@ -1,7 +1,7 @@
 """The host: it runs the author's NumPy reference, behind the same checks as a kernel."""
 
 import sys
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from ..interop import host, resident
@@ -11,6 +11,7 @@ from ..launch.device_array import DeviceArray, is_on_a_software_adapter
 from ..launch.images import HostImage, host_image, is_sampled
 from ..launch.plan import Slot, make_plan, without_cuda_options
 from ..launch.program import Program, Step
+from ..launch.scope import untraced
 from ..launch.structs import defaults_for, parts_of
 from ..launch.values import unpack
 from ..model.compilation import Compiled
@@ -152,28 +153,38 @@ class _HostReader(ArgumentReader):
 
 
 class _HostProgram(Program):
+    @cached_property
+    def _written(self) -> list[int]:
+        return [position for position, slot in enumerate(self.plan.slots) if slot.is_written]
+
+    def run(self, code: AuthorFunction, launch: Launch) -> None:
+        if launch.is_plain:
+            options = {} if code.takes_only_arguments else _geometry_of(launch)
+            run_checked(code, launch.args, options, self._written, launch.outputs)
+        else:
+            super().run(code, launch)
+
     def _bind(self, code: AuthorFunction, launch: Launch) -> Step:
         on_adapter = {id(value): value for value in held_values(launch.args) if is_on_a_software_adapter(value)}
         copies = {key: array.numpy() for key, array in on_adapter.items()}
         given = with_replaced(launch.args, lambda value: copies.get(id(value), value)) if copies else launch.args
         args = list(map(for_a_reference, self.plan.slots, given))
-        options = {}
-        for name in GEOMETRY_KEYWORDS:
-            sizes = getattr(launch.options, name)
-            options[name] = sizes[0] if len(sizes) == 1 else sizes or None
-        written = [
-            position
-            for position, slot in enumerate(self.plan.slots)
-            if slot.is_written and host.is_array(args[position])
-        ]
-        outputs = _outputs_among(args, launch)
-        all_written = [_as_numpy(array.value) for array in arrays_of(self.plan, given) if array.slot.is_written]
-        writes_only_outputs = sum(host.is_array(array) and array.size > 0 for array in all_written) == len(outputs)
-        step = partial(run_checked, code, args, options, written, outputs, writes_only_outputs)
+        within = [array.value for array in arrays_of(self.plan, given) if array.path and array.slot.is_written]
+        outputs, options = _outputs_among(args, launch), _geometry_of(launch)
+        step = partial(untraced(run_checked), code, args, options, self._written, outputs, list(map(_as_numpy, within)))
         if copies:
             step = partial(_run_on_copies, step, list(zip(on_adapter.values(), copies.values(), strict=True)))
         vars(step)["launch"] = launch  # Its device arrays must not go back to the pool.
         return step
+
+
+def _geometry_of(launch: Launch) -> dict[str, Any]:
+    """Return a launch's sizes as a reference gets them."""
+    options = {}
+    for name in GEOMETRY_KEYWORDS:
+        sizes = getattr(launch.options, name)
+        options[name] = sizes[0] if len(sizes) == 1 else sizes or None
+    return options
 
 
 def _outputs_among(args: list[Any], launch: Launch) -> dict[str, Any]:

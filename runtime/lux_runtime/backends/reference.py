@@ -4,14 +4,13 @@ import dis
 import inspect
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pkgutil import resolve_name
 from types import CodeType, FrameType
 from typing import Any
 
 from ..interop import host
 from ..interop.view import held_values, with_replaced
-from ..launch.scope import untraced
 from ..model.errors import KernelNotFound, LaunchError
 from ..model.variants import Specialization
 
@@ -20,6 +19,8 @@ _BY_POSITION = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_
 _POISONS = (0xA5, 0x5A)
 _FLOAT_POISONS = (0xFF, 0x7B)  # A NaN, which `out += x` leaves as it is, and a number too large to notice an addition.
 _CHANCE_OF_POISON = 1 / 16  # More than that of any one value among narrow integers.
+_MAX_BYTES_TO_SEARCH = 8192  # Up to this, to search an array's bytes is quicker than NumPy's comparison.
+_CHANGEABLE = frozenset((dict, list, tuple))  # A reference could replace an array that one of these holds.
 
 
 class AuthorFunction:
@@ -27,6 +28,7 @@ class AuthorFunction:
 
     def __init__(self, path: str, specialization: Specialization, names: Sequence[str] = ()) -> None:
         self.path = path
+        self._module, _, self._attribute = path.partition(":")
         self.names = names  # Of the kernel's parameters.
         self.keywords = {
             "dtype": specialization.dtype,
@@ -36,11 +38,11 @@ class AuthorFunction:
         }
 
     def function(self) -> Callable[..., Any]:
+        function: Callable[..., Any] | None = getattr(sys.modules.get(self._module), self._attribute, None)
         try:
-            function: Callable[..., Any] = resolve_name(self.path)
+            return function or resolve_name(self.path)
         except (ImportError, AttributeError) as error:
             raise KernelNotFound(f"cannot import {self.path}: {error}") from error
-        return function
 
     @cached_property
     def _parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -70,6 +72,12 @@ class AuthorFunction:
     def takes(self, keyword: str) -> bool:
         takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in self._parameters.values())
         return (takes_any or keyword in self._parameters) and keyword not in self.receivers
+
+    @cached_property
+    def takes_only_arguments(self) -> bool:
+        """Whether it takes the kernel's arguments, by position and in their order, and no keyword."""
+        in_order = {name: position for position, name in enumerate(self._positional_names())}
+        return self.receivers == in_order and not any(map(self.takes, (*self.keywords, *GEOMETRY_KEYWORDS)))
 
     def call(self, args: Sequence[Any], **more: Any) -> Any:
         keywords = {name: value for name, value in (self.keywords | more).items() if self.takes(name)}
@@ -110,15 +118,22 @@ class AuthorFunction:
         return self._locals_in("STORE") & self.receivers.keys()
 
 
-@untraced
 def run_reference(reference: AuthorFunction, args: Sequence[Any], options: dict[str, Any]) -> None:
-    arrays = list(filter(host.is_array, held_values(args)))
-    returned = reference.call(args, **{name: options.get(name) for name in GEOMETRY_KEYWORDS})
-    results = list(filter(_is_of_numpy, held_values(returned)))
-    if results and not any(_is_view_of(result, array) for result in results for array in arrays):
-        raise LaunchError(f"{reference.path} returned a new array; a reference writes into its arguments")
-    if not {*map(id, arrays)} <= {*map(id, held_values(args))}:
+    arrays = None if _CHANGEABLE.isdisjoint(map(type, args)) else _arrays_in(args)
+    if reference.takes_only_arguments:
+        returned = reference.function()(*args)
+    else:
+        returned = reference.call(args, **{name: options.get(name) for name in GEOMETRY_KEYWORDS})
+    if returned is not None:
+        results = list(filter(_is_of_numpy, held_values(returned)))
+        if results and not any(_is_view_of(result, array) for result in results for array in _arrays_in(args)):
+            raise LaunchError(f"{reference.path} returned a new array; a reference writes into its arguments")
+    if arrays and not {*map(id, arrays)} <= {*map(id, held_values(args))}:
         raise LaunchError(f'{reference.path} replaced an array in a struct; write into it, as in p["out"][...] = ...')
+
+
+def _arrays_in(args: Sequence[Any]) -> list[Any]:
+    return list(filter(host.is_array, held_values(args)))
 
 
 def _is_of_numpy(value: Any) -> bool:
@@ -129,47 +144,60 @@ def _is_view_of(value: Any, array: Any) -> bool:
     return value is array or bool(sys.modules["numpy"].may_share_memory(value, array))
 
 
-@untraced
 def run_checked(
     reference: AuthorFunction,
     args: Sequence[Any],
     options: dict[str, Any],
     written: Collection[int],
     outputs: Mapping[str, Any],
-    writes_only_outputs: bool,
+    written_within: Sequence[Any] = (),
 ) -> None:
     """Run a reference, and raise LaunchError where it has failed to write.
 
-    `written` are the positions of the arrays that the kernel writes. `outputs` must be written in full.
+    `written` are the positions of the arguments that the kernel writes, and `written_within` such arrays in structs.
+    `outputs` must be written in full.
     """
-    positions = {name: reference.receivers[name] for name in reference.assigned}
-    assigned = {name: args[position] for name, position in positions.items() if position in written}
-    before = {name: array.tobytes() for name, array in assigned.items() if array.size}
+    before = _contents_of_assigned(reference, args, written) if reference.assigned else {}
     for array in outputs.values():
-        _poison(array, 0)
+        array[...] = _poison(array.dtype, 0)[0]
     run_reference(reference, args, options)
     if any(map(_looks_unwritten, outputs.values())):
+        outputs = {name: array for name, array in outputs.items() if array.size}
+        all_written = _arrays_in([*(args[position] for position in written), *written_within])
+        writes_only_outputs = sum(array.size > 0 for array in all_written) == len(outputs)
         _try_another_poison(reference, args, options, outputs, writes_only_outputs)
     for name, content in before.items():
-        if assigned[name].tobytes() == content and _is_only_assigned_to(reference, args, options, name):
+        is_unchanged = args[reference.receivers[name]].tobytes() == content
+        if is_unchanged and _is_only_assigned_to(reference, args, options, name):
             raise LaunchError(f"{reference.path} assigns to {name}, which writes nothing; write {name}[...] = ...")
 
 
-def _poison_byte(array: Any, choice: int) -> int:
-    return (_POISONS if array.dtype.kind in "biu" else _FLOAT_POISONS)[choice]
+def _contents_of_assigned(reference: AuthorFunction, args: Sequence[Any], written: Collection[int]) -> dict[str, bytes]:
+    """Return the bytes of each array that is written, and whose parameter the reference may assign to."""
+    contents = {}
+    for name in reference.assigned:
+        position = reference.receivers[name]
+        if position in written and host.is_array(args[position]) and args[position].size:
+            contents[name] = args[position].tobytes()
+    return contents
 
 
-def _poison(array: Any, choice: int) -> None:
-    host.as_bytes(array)[:] = _poison_byte(array, choice)
+@cache
+def _poison(dtype: Any, choice: int) -> tuple[Any, bytes]:
+    """Return a poisoned element as an array with no axes, and the first bytes of it, by which it is known."""
+    byte = bytes([(_POISONS if dtype.kind in "biu" else _FLOAT_POISONS)[choice]])
+    element = sys.modules["numpy"].frombuffer(byte * dtype.itemsize, dtype).reshape(())
+    return element, byte * min(dtype.itemsize, 8)
 
 
 def _is_poison(array: Any, choice: int) -> Any:
-    width = min(array.itemsize, 8)
-    word = int.from_bytes(bytes([_poison_byte(array, choice)]) * width)
-    return (host.as_bytes(array).view(f"u{width}") == word)[:: array.itemsize // width]
+    _, word = _poison(array.dtype, choice)
+    return (host.as_bytes(array).view(f"u{len(word)}") == int.from_bytes(word))[:: array.itemsize // len(word)]
 
 
 def _looks_unwritten(output: Any) -> bool:
+    if output.nbytes <= _MAX_BYTES_TO_SEARCH and output.tobytes().find(_poison(output.dtype, 0)[1]) < 0:
+        return False
     is_suspect = _is_poison(output, 0)
     is_narrow = output.dtype.kind in "iu" and output.itemsize < 4
     return bool(is_suspect.mean() >= _CHANCE_OF_POISON if is_narrow else is_suspect.any())
@@ -188,7 +216,7 @@ def _try_another_poison(
     """
     copies = {id(output): output.copy() for output in outputs.values()}
     for copy in copies.values():
-        _poison(copy, 1)
+        copy[...] = _poison(copy.dtype, 1)[0]
     run_reference(reference, _on_copies(args, copies), options)
     for name, output in outputs.items():
         is_unwritten = _is_poison(output, 0)
@@ -209,8 +237,7 @@ def _is_only_assigned_to(reference: AuthorFunction, args: Sequence[Any], options
     from contextvars import copy_context
 
     array = args[reference.receivers[name]]
-    read_only = last_value = array.view()
-    read_only.flags.writeable = False
+    read_only = last_value = host.read_only(array)
 
     def note_last_value(frame: FrameType, event: str, _: object) -> None:
         nonlocal last_value

@@ -1,11 +1,12 @@
 """NumPy arrays. Telling one imports nothing: a program that passes one has imported NumPy."""
 
+import ctypes
 import sys
 from types import SimpleNamespace
 from typing import Any
 
 from ..model import dtypes
-from .view import ArrayView, Mismatch, describe, fields_of
+from .view import ArrayView, FastReader, Mismatch, address_bytes, describe, fields_of
 
 
 def is_array(value: object) -> bool:
@@ -64,6 +65,63 @@ def view_of(array: Any) -> ArrayView:
     )
 
 
+class CheckedView(ArrayView):
+    """The view of an array whose layout has passed its checks before. It has only what a backend needs to launch."""
+
+    __slots__ = ()
+    address = device = stream = None
+    is_numpy = True
+    encode = staticmethod(address_bytes)
+
+    def __init__(self, array: Any) -> None:
+        self.memory = array
+
+    @property
+    def nbytes(self) -> int:
+        return self.memory.nbytes  # type: ignore[no-any-return]
+
+    @property
+    def writable(self) -> bool:  # type: ignore[override]
+        return self.memory.flags.writeable  # type: ignore[no-any-return]
+
+
+def fast_reader(sample: Any) -> FastReader:
+    return FastReader(
+        guard="type({array}) is {cls} and {array}.dtype == {dtype}",
+        attributes={
+            "address": "{address_of}({array})",
+            "device": "None",
+            "is_contiguous": "{array}.flags.c_contiguous",
+            "shape": "{array}.shape",
+            "element_strides": "{whole_strides}({array})",
+        },
+        values={
+            "cls": sys.modules["numpy"].ndarray,
+            "dtype": sample.dtype,
+            "address_of": address_of,
+            "whole_strides": _whole_strides,
+        },
+    )
+
+
+def _whole_strides(array: Any) -> tuple[int, ...] | None:
+    view = view_of(array)
+    return view.element_strides if view.has_whole_strides else None
+
+
+def address_of(array: Any) -> int:
+    try:  # This takes a third of the time, for an array that is contiguous and writable.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array)) if array.flags.carray else array.ctypes.data
+    except (TypeError, ValueError):  # It is empty, or the buffer protocol lacks its dtype.
+        return array.ctypes.data  # type: ignore[no-any-return]
+
+
+def read_only(array: Any) -> Any:
+    view = array.view()
+    view.setflags(False)
+    return view
+
+
 def array_at(
     address: int, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...], owner: Any, is_read_only: bool = False
 ) -> Any:
@@ -78,7 +136,7 @@ def array_at(
 def extent(array: Any) -> tuple[int, int]:
     """Return the address of an array's lowest byte, and the number of bytes from there to its highest."""
     if not array.size or array.flags.forc:
-        return array.ctypes.data, array.nbytes
+        return address_of(array), array.nbytes
     reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
     return array.ctypes.data + sum(min(reach, 0) for reach in reaches), sum(map(abs, reaches)) + array.itemsize
 
@@ -107,6 +165,14 @@ def as_bytes(array: Any) -> Any:
     """View a contiguous array's memory, whatever its dtype."""
     numpy = sys.modules["numpy"]
     return numpy.asarray(array).reshape(-1).view(numpy.uint8)
+
+
+def bytes_in(array: Any) -> Any:
+    """View an array's memory from its lowest byte to its highest."""
+    if array.flags.c_contiguous:
+        return as_bytes(array)
+    start, nbytes = extent(array)
+    return array_at(start, sys.modules["numpy"].dtype("uint8"), (nbytes,), (1,), array, not array.flags.writeable)
 
 
 def fill(array: Any, data: Any) -> None:

@@ -17,6 +17,7 @@ _INTERFACE_DTYPES = {
 }
 _FIRST_VERSION_WITH_STREAMS = 3
 
+CPU_DEVICE_TYPE = 1
 CUDA_DEVICE_TYPE = 2
 _CUDA_DEVICE_TYPES = (CUDA_DEVICE_TYPE, 13)  # Managed memory too.
 _DLPACK_DTYPES = {
@@ -34,6 +35,8 @@ _DLPACK_DTYPES = {
 _DO_NOT_SYNCHRONIZE = -1
 _VERSION = 1, 0
 _VERSIONED_HEAD = "<24xQ"  # The version, the context and the deleter, then the flags.
+_VERSIONED_NAME = b"dltensor_versioned"
+_FLAGS_BYTES = 8
 _READ_ONLY_FLAG = 1
 _COPIED_FLAG = 2
 _TENSOR_HEAD = "<QiiiBBH"  # The data, the device's type and ordinal, the rank, and the dtype's code, bits and lanes.
@@ -164,7 +167,7 @@ def _tensor_in(capsule: Any) -> tuple[int, int]:
     """Return the address of a capsule's DLTensor, and its flags."""
     name = _capsule_name(capsule)
     address = _capsule_pointer(capsule, name)
-    if name != b"dltensor_versioned":
+    if name != _VERSIONED_NAME:
         return address, 0
     major, minor = _read("<II", address)
     if major != _VERSION[0]:  # Nothing else in it can be read.
@@ -208,8 +211,8 @@ class _Placeholder:
         }
 
 
-def capsule_of(view: ArrayView, max_version: tuple[int, int] | None) -> Any:
-    """Export a contiguous array on CUDA. The capsule keeps the view alive.
+def capsule_of(view: ArrayView, max_version: tuple[int, int] | None, is_a_copy: bool) -> Any:
+    """Export a contiguous array, of NumPy or on CUDA. The capsule keeps the view alive.
 
     A consumer may release it in any thread, and while the interpreter goes down, so its deleter must be C.
     NumPy has one. So NumPy exports a placeholder for the array, and the device and the dtype are written over that.
@@ -225,7 +228,13 @@ def capsule_of(view: ArrayView, max_version: tuple[int, int] | None) -> Any:
         capsule = placeholder.__dlpack__(max_version=max_version)
     except TypeError:  # Before NumPy 2.1. A consumer must take the old kind of capsule too.
         capsule = placeholder.__dlpack__()
-    address = view.address if view.nbytes else 0
-    head = struct.pack(_TENSOR_HEAD, address, CUDA_DEVICE_TYPE, view.device, view.rank, code, bits, 1)
-    ctypes.memmove(_tensor_in(capsule)[0], head, len(head))
+    if view.is_numpy:
+        place = view.memory.ctypes.data, CPU_DEVICE_TYPE, 0
+    else:
+        place = view.address if view.nbytes else 0, CUDA_DEVICE_TYPE, view.device
+    head = struct.pack(_TENSOR_HEAD, *place, view.rank, code, bits, 1)
+    tensor, _ = _tensor_in(capsule)
+    ctypes.memmove(tensor, head, len(head))
+    if is_a_copy and _capsule_name(capsule) == _VERSIONED_NAME:
+        ctypes.c_uint64.from_address(tensor - _FLAGS_BYTES).value |= _COPIED_FLAG
     return capsule

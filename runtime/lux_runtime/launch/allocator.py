@@ -1,12 +1,17 @@
 """A device's memory: `Allocator`, which each backend subclasses, and `Pool`, which keeps that of dropped arrays."""
 
-from collections.abc import Callable
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from ..interop.view import ArrayView
 from ..model.errors import LaunchError
 from ..model.record import Record
 from . import capture
+
+if TYPE_CHECKING:
+    from .staging import Staging
 
 Allocate = Callable[[int], tuple[Any, object]]  # It gives the memory, and an object that frees it when dropped.
 
@@ -139,6 +144,7 @@ class Allocator(capture.InTurn):
     backend: str
     is_software = False  # Whether it is a driver that imitates a GPU on the CPU.
     has_cuda_addresses = False  # Whether `memory` is an address that other CUDA libraries can use.
+    has_staging = False  # Whether it can keep the copies of host arrays from one launch to the next.
     widest_move = 8  # The most bytes that a `Gather` may move as one.
 
     def __init__(self, native: Any, name: str) -> None:
@@ -176,6 +182,14 @@ class Allocator(capture.InTurn):
     def download(self, view: ArrayView, array: Any) -> None:
         """Fill a host array from a view, which may be a slice."""
         raise NotImplementedError
+
+    def new_staging(self, outputs: Sequence[Any] = (), workspaces: Sequence[Any] = ()) -> Staging:
+        """Begin to keep host arrays here, if it `has_staging`."""
+        raise NotImplementedError
+
+    def is_the_default(self) -> bool:
+        """Tell whether host arrays that go to its backend would run here now, as they once have."""
+        return True
 
     def fill_command(self, view: ArrayView, element: bytes) -> Any:
         """Make a command that sets each element, and keeps the view alive."""

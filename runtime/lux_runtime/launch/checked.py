@@ -5,7 +5,7 @@ A first call loads this module, so what only structs and PyTorch need is importe
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..interop import host, resident
@@ -21,6 +21,7 @@ from .values import pack, pack_bits
 if TYPE_CHECKING:
     from ..interop.tensor_map import Tiling
     from ..interop.torch import LaunchTensors
+    from .staging import Staging
     from .structs import StructItem
 
 Placed = tuple[int, Slot, Any]  # An offset, and the checked value that goes there.
@@ -31,14 +32,18 @@ _RANK_BYTES = 4
 class Launch:
     """A call that has passed its checks."""
 
+    names: tuple[str, ...] = ()  # The names of its last arguments, if they were given by name.
+    outputs: Mapping[str, Any] = {}  # For an op: the arrays that it must write in full, by name.
+    tensors: LaunchTensors | None = None  # The tensors that PyTorch must be told of.
+    given: tuple[Any, ...] = ()  # Its arguments before tensors on the CPU became NumPy's arrays, if it has any tensors.
+    staging: Staging | None = None  # For an op: where the host arrays of all its launches are.
+    is_plain = False  # True only if each argument is a number, None, or a NumPy array for a pointer.
+
     def __init__(self, args: tuple[Any, ...], options: LaunchOptions, values: list[Any], geometry: Geometry) -> None:
         self.args = args
         self.options = options
         self.values = values  # What the backend's ArgumentReader made of each argument.
         self.geometry = geometry
-        self.names: tuple[str, ...] = ()  # The names of its last arguments, if they were given by name.
-        self.outputs: dict[str, Any] = {}  # For an op: the arrays that it must write in full, by name.
-        self.tensors: LaunchTensors | None = None  # The tensors that PyTorch must be told of.
 
 
 class StructArgument:

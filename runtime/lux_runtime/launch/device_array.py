@@ -387,14 +387,17 @@ class DeviceArray:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        from ..interop.protocols import capsule_of
+        from ..interop.protocols import CPU_DEVICE_TYPE, capsule_of
 
+        if dl_device is not None and tuple(dl_device) == (CPU_DEVICE_TYPE, 0):
+            if copy is False:
+                raise BufferError(f"this array is on {self._device.name}, and only a copy of it can be on the host")
+            return capsule_of(host.view_of(self.numpy()), max_version, is_a_copy=True)
         if self.__dlpack_device__() != tuple(dl_device or self.__dlpack_device__()):
-            raise BufferError(f"this array is on {self._device.name}, and DLPack cannot move it")
-        if copy:
-            return self.copy().__dlpack__(stream=stream, max_version=max_version)
-        self._export()
-        capsule = capsule_of(self._view(), max_version)
+            raise BufferError(f"this array is on {self._device.name}, and DLPack can move it only to the host")
+        array = self.copy() if copy else self
+        array._export()  # noqa: SLF001  (its own class)
+        capsule = capsule_of(array._view(), max_version, is_a_copy=bool(copy))  # noqa: SLF001
         self._device.make_stream_wait(stream or 0)
         return capsule
 

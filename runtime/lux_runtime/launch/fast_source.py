@@ -106,6 +106,16 @@ class FastPathSource:
             self.conditions.append(source.format(value=f"({value})", operand=self.constant(operand), **words))
 
 
+def write_tensors(path: FastPathSource, is_written: dict[str, bool]) -> list[str]:
+    """Add the conditions for these variables, which hold PyTorch's tensors. Return what follows the launch."""
+    if not is_written:
+        return []
+    from ..interop.torch import mark_written_source, unwatched_source
+
+    path.conditions += unwatched_source(list(is_written), path.constant)
+    return mark_written_source([name for name in is_written if is_written[name]], path.constant)
+
+
 class LaunchWriter:
     """A backend's part of a fast path, for one launch. It is told where the arguments come from."""
 

@@ -141,7 +141,9 @@ class Launcher:
         from .checked import tensors_of
 
         program, launch = self._check_arrays(*as_host_arrays(self._label(), (args, keywords)))
-        launch.tensors = tensors_of(program.plan, (*args, *map(keywords.get, launch.names)), is_plain=True)
+        given = (*args, *map(keywords.get, launch.names))
+        if tensors := tensors_of(program.plan, given, is_plain=True):
+            launch.tensors, launch.given = tensors, given
         return program, launch
 
     def _check_arrays(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Program, Launch]:

@@ -46,6 +46,7 @@ class Program:
         # The backend's loaded object, or None once closed. It unloads with its last reference, so never mid-launch.
         self.code = code
         self.bound_contracts: Any = None  # Ops keep these here, so that they go when the program does.
+        self.generic_paths: Any = None  # Likewise for its fast paths, which hold its plan, and so its device.
         self.token = object()  # Stands for this program, without keeping it or its device alive.
 
     def open_code(self) -> Any:
@@ -100,6 +101,10 @@ class Program:
     def _bind(self, code: Any, launch: Launch) -> Step:
         raise NotImplementedError
 
+    def run(self, code: Any, launch: Launch) -> None:
+        """Run a launch of a generic fast path. It is not empty, and no capture is open."""
+        self._bind(code, launch)()
+
     def _command(self, code: Any, launch: Launch) -> Any:
         """Return the launch as a command of its device."""
         return self._bind(code, launch)
@@ -122,22 +127,24 @@ class Program:
     def kind_of_call(self, launch: Launch) -> object:
         """Return a key that is equal for the calls that one fast path can serve."""
         options = launch.options
-        arguments = tuple(map(_kind_of_argument, self.plan.slots, launch.args))
+        arguments = tuple(map(_kind_of_argument, self.plan.slots, launch.given or launch.args))
         spellings = tuple([(name, type(value)) for name, value in options.given.items()])
         axes = len(options.threads), len(options.grid), len(options.block)
         scope_id = id(scope.current())  # Equal scopes are one object, which lives for good.
         return self.token, scope_id, arguments, launch.names, spellings, axes, options.attributes
 
     def fast_path(self, sample: Launch, fallback: Call, follows_environment: bool) -> Call | None:
-        """Return a function for calls like the sample, or None if the backend has none for them.
+        """Return a function for calls like the sample, or None if there is none for them.
 
         It never raises for a bad argument. It passes any call that it is not sure of to `fallback`.
         With `follows_environment`, no array chose this program: LUX_BACKEND and the current device did.
         """
-        return None
+        from .generic_path import for_launches
+
+        return for_launches(self, sample, fallback, follows_environment)
 
     def path_writers(self) -> Sequence[PathWriter]:
-        """List what an op can write its fast path with, best first, if the backend generates those."""
+        """List what an op can write its fast path with, best first, if the backend has writers of its own."""
         return ()
 
     def launcher(self) -> str | None:

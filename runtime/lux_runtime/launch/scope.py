@@ -76,6 +76,15 @@ def wants_checks() -> bool:
     return os.environ.get("LUX_CHECK", "").strip().lower() not in ("", *_OFF)
 
 
+def conditions(constant: Callable[[Any], str]) -> list[str]:
+    """Return the source of conditions that hold while the scope, `preferred_backend` and `wants_checks` stay."""
+    environ: Any = os.environ
+    read = constant(environ._data.get)  # noqa: SLF001  (`environ.get` takes ten times as long)
+    keys = map(environ.encodekey, ("LUX_BACKEND", "LUX_CHECK"))
+    same_variables = [f"{read}({constant(key)}) == {constant(environ._data.get(key))}" for key in keys]  # noqa: SLF001
+    return [f"{constant(current)}() is {constant(current())}", *same_variables]
+
+
 def tell_jax() -> None:
     """Make this thread's scope a part of JAX's cache key. A traced op keeps its options, so others need a new trace."""
     jax = sys.modules.get("jax")

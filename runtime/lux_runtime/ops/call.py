@@ -9,6 +9,7 @@ from operator import getitem
 from typing import Any
 
 from ..backends import check_name
+from ..interop import host
 from ..interop.view import ArrayView
 from ..model.errors import ArgumentError
 from ..model.record import Record
@@ -84,7 +85,7 @@ class Call:
         if attribute == "value":
             value = self.scalars[name]
         elif attribute == "address":
-            value = _address_of(self.views[name])
+            value = address_of(self.views[name])
         else:
             value = getattr(self.views[name], attribute)
         return reduce(getitem, index, value)
@@ -104,10 +105,10 @@ def _mapped(symbol_for: Callable[[tuple[Any, ...], Any], Any], value: Any, path:
     return symbol_for(path, value) if class_of(value) in SYMBOLIC else value
 
 
-def _address_of(view: ArrayView) -> int:
+def address_of(view: ArrayView) -> int:
     """Return an array's address. A backend's buffer has none, and gets a range that no other buffer has."""
     if view.is_numpy:
-        return int(view.memory.ctypes.data)
+        return host.address_of(view.memory)
     return (id(view.memory) << 64) + view.offset if view.address is None else view.address
 
 

@@ -72,7 +72,7 @@ class Definition(OpSpec):
         with self.stream_of(call, library):
             run = self.prepared(call, library)
             result = run.execute(written=list(filter(self.writes, call.arrays)))
-        if run.launches and library.device is not None:
+        if run.launches:
             self._learn(run)
         return result
 

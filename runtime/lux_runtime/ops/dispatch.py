@@ -11,6 +11,7 @@ from contextlib import suppress
 from types import MethodType
 from typing import Any
 
+from ..interop import host
 from ..launch import scope
 from ..launch.fast_source import fast_reader_of
 from .arithmetic import source_of
@@ -89,7 +90,8 @@ class FastPath:
             return self._constant(call.read(name, attribute, *index))
         value = self._given[name]
         if attribute != "value":
-            reader = fast_reader_of(call.arrays[name])
+            array = call.arrays[name]
+            reader = host.fast_reader(array) if host.is_array(array) else fast_reader_of(array)
             words = {key: self._constant(word) for key, word in reader.values.items()}
             value = reader.attributes[attribute].format(array=value, **words)
         return value + "".join(f"[{position}]" for position in index)

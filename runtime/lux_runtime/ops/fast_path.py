@@ -10,10 +10,12 @@ on a PyTorch tensor, its conditions begin about like this:
 
 import operator
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
+from ..backends import BACKENDS
 from ..interop import host
-from ..interop.view import held_values, tuple_source, unwrapped
+from ..interop.view import held_values, is_tensor_map, tuple_source, unwrapped
 from ..launch.fast_source import (
     ArraySource,
     Attributes,
@@ -22,15 +24,16 @@ from ..launch.fast_source import (
     PathWriter,
     first_made,
 )
+from ..launch.generic_path import GenericWriter
 from ..launch.plan import Slot
 from ..launch.structs import parts_of
 from . import arithmetic, layouts
 from .arithmetic import as_tuple, source_of
-from .call import SYMBOLIC, Call, as_outputs
+from .call import SYMBOLIC, Call, address_of, as_outputs
 from .dispatch import FastPath
-from .libraries import strides_source
+from .libraries import NumpyArrays, strides_source
 from .placeholders import Buffer, Placeholder
-from .plan import Copy, KernelLaunch, Run, Step
+from .plan import Copy, KernelLaunch, Run, Step, arrays_of_host_work
 from .spec import OpSpec
 from .symbols import Guard, Symbol
 from .trace import SIZE_OPTIONS
@@ -50,8 +53,11 @@ def generate(op: OpSpec, run: Run) -> FastPath | None:
     if is_on_another_stream or len(run.plan.steps) > _MAX_STEPS:
         return None
     places = _places(op, run.call)
-    writers = next(iter(run.launches)).program.path_writers()
-    function = first_made(writers, lambda source: _PlanWriter(op, run, source).function(places))
+    writers = next(iter(run.launches)).program.path_writers() if run.library.device else ()
+    if writers:
+        function = first_made(writers, lambda source: _PlanWriter(op, run, source).function(places))
+    else:
+        function = first_made([GenericWriter()], lambda source: _GenericPlanWriter(op, run, source).function(places))
     return FastPath(function, run, places) if function else None
 
 
@@ -294,6 +300,75 @@ class _PlanWriter:
             return self.number(value)
         items = tuple_source(list(map(self.numbers, value)))
         return items if type(value) is tuple else f"list({items})"
+
+
+class _GenericPlanWriter(_PlanWriter):
+    """Gives each launch whole arguments, as a caller would. It serves host arrays, and any backend with no writer."""
+
+    source: GenericWriter
+    staging = ""  # The variable of the call's `Staging`, if it has one.
+
+    def read_array(self, name: str) -> None:
+        super().read_array(name)
+        view, variable = self.call.views[name], self.given[name]
+        if not view.is_numpy:
+            read_view = f"{self.source.constant(self.library.view)}({variable})"
+            self.reads[name, "address"] = f"{self.source.constant(address_of)}({read_view})"
+        elif self.op.writes(name):
+            self.source.conditions.append(f"{self.source.as_numpy(variable)}.flags.writeable")
+
+    def action(self, step: Step) -> str:
+        if not self.staging and (make_staging := self.sample.staging_maker()):
+            self.staging = self.source.begin_staging(make_staging, self.launch_argument(self.sample.new_arrays()))
+        if isinstance(step, KernelLaunch):
+            return self.whole_launch(step)
+        work = super().action(step)
+        if not self.staging:
+            return str(work)
+        return f"{self.staging}.before_host_work(*{self.launch_argument(arrays_of_host_work(step))}), {work}"
+
+    def whole_launch(self, step: KernelLaunch) -> str:
+        args = [self.source.variable(self.launch_argument(value)) for value in step.args]
+        options = {name: self.launch_argument(value) for name, value in step.options.items()}
+        if self.sample.stream is not None:
+            options["stream"] = self.given["stream"]
+        fields = {"staging": self.staging} if self.staging else {}
+        if BACKENDS[step.program.device.backend].runs_reference:
+            fields["outputs"] = self.launch_argument(step.outputs)
+        return self.source.whole_launch(step.program, step.plan, self.sample.launches[step], args, options, fields)
+
+    def launch_argument(self, value: Any) -> str:
+        """Return the source of what `Run.argument` gives."""
+        constant = self.source.constant
+        if type(value) is Placeholder:
+            return self.array_argument(value)
+        if is_tensor_map(value):
+            return f"{constant(value.with_array)}({self.launch_argument(value.array)})"
+        if unwrapped(value) is not value:
+            return f"{constant(type(value))}({self.launch_argument(value.array)})"
+        if isinstance(value, dict):
+            return f"{{{', '.join(f'{constant(key)}: {self.launch_argument(value[key])}' for key in value)}}}"
+        if type(value) is not Symbol and isinstance(value, (tuple, list)):
+            items = tuple_source(map(self.launch_argument, value))
+            if type(value) is tuple:
+                return items
+            return f"{constant(value._make if hasattr(value, '_fields') else type(value))}({items})"
+        return self.number(value)
+
+    def array_argument(self, array: Placeholder) -> str:
+        """Return the variable of an array as a launch gets it. That is the same each time, so an output is known."""
+        if id(array) not in self.array_arguments:
+            variable = self.array(array)
+            if self.library.device is None:
+                variable = self.source.as_numpy(variable, is_a_tensor=not isinstance(self.library, NumpyArrays))
+                if not array.is_writable:
+                    variable = self.source.variable(f"{self.source.constant(host.read_only)}({variable})")
+            self.array_arguments[id(array)] = array, variable
+        return self.array_arguments[id(array)][1]
+
+    @cached_property
+    def array_arguments(self) -> dict[int, tuple[Placeholder, str]]:
+        return {}
 
 
 def _may_raise(symbol: Symbol) -> bool:

@@ -154,9 +154,13 @@ class NumpyArrays(ArrayLibrary):
 
     def argument(self, array: Any, is_writable: bool) -> Any:
         argument = array.view(sys.modules["numpy"].ndarray)
-        if not is_writable:  # So that a reference cannot change it.
-            argument.flags.writeable = False
-        return argument
+        return argument if is_writable else host.read_only(argument)  # So that a reference cannot change it.
+
+    def empty_source(self, source: FastPathSource, lengths: list[str], strides: list[str] | None, dtype: str) -> str:
+        if strides is not None:
+            return super().empty_source(source, lengths, strides, dtype)
+        empty, numpy_dtype = source.constant(sys.modules["numpy"].empty), source.constant(dtypes.to_numpy(dtype))
+        return f"{empty}({tuple_source(lengths)}, {numpy_dtype})"
 
 
 class DeviceArrays(ArrayLibrary):

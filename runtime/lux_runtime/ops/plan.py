@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +14,13 @@ from ..launch.checked import Launch, check_call, tensors_of
 from ..launch.plan import LaunchPlan
 from ..launch.program import Program
 from ..model.errors import ArgumentError
-from .call import Call, map_outputs
+from .call import Call, as_outputs, map_outputs
 from .libraries import ArrayLibrary
 from .placeholders import Buffer, Placeholder
 from .symbols import Guard, Symbol, Symbols
 
 if TYPE_CHECKING:
+    from ..launch.staging import Staging
     from .watch import Watch
 
 
@@ -45,6 +47,11 @@ class KernelLaunch:
 
 
 Step = Clear | Copy | KernelLaunch
+
+
+def arrays_of_host_work(step: Clear | Copy) -> tuple[Placeholder, ...]:
+    """Return a step's target, and its source if it has one."""
+    return (step.target, step.source) if isinstance(step, Copy) else (step.target,)
 
 
 class Plan:
@@ -92,6 +99,7 @@ class Run:
         self._values = values
         self._bases: dict[Buffer, Any] = {}
         self._is_captured = capture.current() is not None
+        self._staging: Staging | None = None
         self._work: list[Callable[[], None]] = []
         # It goes to each launch, unless the library has made it the current one.
         self.stream = None if library.has_current_stream else call.stream
@@ -140,12 +148,19 @@ class Run:
             self.library.check_can_be_captured(self.label, copied)
         if isinstance(step, KernelLaunch):
             self._prepare_launch(step)
-        elif not (self.library.has_strides or step.target.own_strides is None or self._is_contiguous(step.target)):
+            return
+        if self.library.device is None:
+            self._work.append(partial(self._before_host_work, step))
+        if not (self.library.has_strides or step.target.own_strides is None or self._is_contiguous(step.target)):
             raise ArgumentError(f"{self.label}: a view of a device array can be filled only if it is contiguous")
-        elif isinstance(step, Copy):
+        if isinstance(step, Copy):
             self._work.append(partial(self.library.copy, self.array(step.target), self.array(step.source), self.stream))
         else:
             self._prepare_clear(step.target)
+
+    def _before_host_work(self, step: Clear | Copy) -> None:
+        if self._staging:
+            self._staging.before_host_work(*self.argument(arrays_of_host_work(step)))
 
     def _is_contiguous(self, array: Placeholder) -> bool:
         return self.library.view(self.array(array)).is_contiguous
@@ -180,10 +195,34 @@ class Run:
         self.result = map_outputs(self.array, self.plan.result)
         return self
 
+    def staging_maker(self) -> Callable[..., Staging] | None:
+        """Return what keeps host arrays on a device for the whole call, if all launches go to one that can."""
+        devices = {step.program.device for step in self.launches}
+        if self.library.device is not None or len(devices) != 1:
+            return None
+        (device,) = devices
+        return device.new_staging if device.has_staging else None
+
+    def new_arrays(self) -> tuple[list[Placeholder], list[Placeholder]]:
+        """Return the arrays that the call has allocated: those that it returns, and its workspaces."""
+        returned = {array.buffer for array in as_outputs(self.plan.result) if array is not None}
+        outputs, workspaces = list[Placeholder](), list[Placeholder]()
+        for buffer in self._bases:
+            (outputs if buffer in returned else workspaces).append(Placeholder(self.plan.symbols, buffer))
+        return outputs, workspaces
+
+    def _begin_staging(self) -> Staging | None:
+        if make_staging := self.staging_maker():
+            self._staging = make_staging(*self.argument(self.new_arrays()))
+            for launch in self.launches.values():
+                launch.staging = self._staging
+        return self._staging
+
     def execute(self, written: list[str]) -> Any:
         """Do the steps, and return the op's result. `written` names the caller's arrays that they may write."""
-        for work in self._work:
-            work()
+        with self._begin_staging() or nullcontext():
+            for work in self._work:
+                work()
         if self._work and not self._is_captured:
             for name in written:
                 self.library.mark_written(self.call.arrays[name])

@@ -120,8 +120,10 @@ def test_the_consumers_stream_waits_and_a_copy_is_one(driver):
     view = protocols.read_capsule(array.__dlpack__(stream=OTHER_STREAM, copy=True))
     driver.finish(OTHER_STREAM)
     assert view.address != array.native and list(driver.memory(view.address, 4, "i")) == [7] * 4
-    with pytest.raises(BufferError, match="cannot move"):
-        array.__dlpack__(dl_device=(1, 0))
+    with pytest.raises(BufferError, match="only to the host"):
+        array.__dlpack__(dl_device=(2, 1))
+    for copy in (None, False, True):
+        assert protocols.read_capsule(array.__dlpack__(max_version=(1, 0), copy=copy)).is_copy == bool(copy)
     with pytest.raises(BufferError, match="view the array as uint8"):
         array.view([("a", "i2"), ("b", "i2")]).__dlpack__()
 

@@ -18,6 +18,7 @@ _STACK_RESERVE = 1 << 16  # More than LUX_STACK_RESERVE.
 _STACK_STAGGER = 768  # So that the tops of the stacks fall into different sets of the processor's cache.
 _BATCHES_PER_CORE = 32
 _MAX_BATCH = 64
+_MAX_LAYOUTS = 256
 
 
 class Module:
@@ -73,6 +74,7 @@ class Function:
         self._entry = module.library.address_of(kernel["entry"])
         self._stack_bytes = structs.aligned(kernel["stack_bytes"] + _STACK_RESERVE, structs.PAGE_BYTES) + _STACK_STAGGER
         self._dynamic_offset: int = module.library.description["dynamic_shared_offset"]
+        self._layouts: dict[object, workers.Layout] = {}  # By the sizes of a launch, which have passed the checks.
         self.name: str = kernel["name"]
         self.parameter_offsets: list[int] = kernel["parameter_offsets"]
         self.parameter_bytes: int = kernel["parameter_bytes"]
@@ -99,31 +101,41 @@ class Function:
             regions: The name, the address and the size of each argument's memory. Only the checks use them.
             allowed_races: "file:line" of accesses whose races the checks let pass.
         """
-        module, kernel = self._module, self._kernel
-        parameters = bytes(parameters)
-        blocks, threads = math.prod(grid), math.prod(block)
-        self._check_launch(len(parameters), grid, block, shared_bytes)
-        if not blocks:
+        module, needed_bytes = self._module, self.parameter_bytes
+        sizes = tuple(grid), tuple(block), shared_bytes
+        layout = self._layouts.get(sizes) or self._new_layout(*sizes)
+        if len(parameters) < needed_bytes:
+            problem = f"its parameters take {needed_bytes} bytes, and it was given {len(parameters)}"
+            raise LaunchError(f"{self.name}: {problem}")
+        if not layout.blocks:
             return
+        job = workers.Job(layout, parameters)
+        # The checks keep one history of all accesses, and should find the same fault each time. So they use one core.
+        if not module.has_checks and job.try_alone():
+            return
+        events = Events(self.name, module.library.description, grid, block, module.heap)
+        if module.has_checks:
+            events.start_checks(job.launch, self._regions(regions, shared_bytes, job.launch), allowed_races)
+        job.run(events.handle)
+        events.raise_unwritten_read()
 
-        waits = kernel["waits"]
+    def _new_layout(self, grid: tuple[int, ...], block: tuple[int, ...], shared_bytes: int) -> workers.Layout:
+        self._check_launch(grid, block, shared_bytes)
+        blocks, threads, waits = math.prod(grid), math.prod(block), self._kernel["waits"]
         batch = 1 if waits else min(_MAX_BATCH, 1 + blocks // (_BATCHES_PER_CORE * workers.core_count()))
-        sizes = self.static_shared_bytes, shared_bytes, kernel["parameter_bytes"], self._stack_bytes
-        head = structs.LAUNCH_HEAD.pack(self._entry, module.memory.address, *grid, *block, *sizes, batch, waits)
-        job = workers.Job(
-            module.library,
-            head.ljust(structs.PARAMETERS_OFFSET, b"\0") + parameters,
+        sizes = self.static_shared_bytes, shared_bytes, self.parameter_bytes, self._stack_bytes
+        head = structs.LAUNCH_HEAD.pack(self._entry, self._module.memory.address, *grid, *block, *sizes, batch, waits)
+        if len(self._layouts) >= _MAX_LAYOUTS:
+            self._layouts.clear()
+        layout = self._layouts[grid, block, shared_bytes] = workers.Layout(
+            self._module.library,
+            head.ljust(structs.PARAMETERS_OFFSET, b"\0"),
             blocks,
             threads,
             stack_bytes=self._stack_bytes * (threads if waits else 1),
             shared_bytes=self._dynamic_offset + shared_bytes,
         )
-        events = Events(self.name, module.library.description, grid, block, module.heap)
-        if module.has_checks:
-            events.start_checks(job.launch, self._regions(regions, shared_bytes, job.launch), allowed_races)
-        # The checks keep one history of all accesses, and should find the same fault each time.
-        job.run(events.handle, uses_all_cores=not module.has_checks)
-        events.raise_unwritten_read()
+        return layout
 
     def _regions(
         self, arguments: Sequence[tuple[str, int, int]], shared_bytes: int, launch: Launch
@@ -136,7 +148,7 @@ class Function:
         regions.append(NamedRegion("the grid's barrier", ctypes.addressof(launch) + barrier.offset, barrier.size))
         return regions + self._module.regions()
 
-    def _check_launch(self, parameter_bytes: int, grid: Sequence[int], block: Sequence[int], shared_bytes: int) -> None:
+    def _check_launch(self, grid: Sequence[int], block: Sequence[int], shared_bytes: int) -> None:
         if len(grid) != 3 or min(grid) < 0 or any(map(int.__gt__, map(int, grid), _MAX_GRID)):
             problem = f"the grid is {tuple(grid)}, and must be three sizes up to {_MAX_GRID}"
         elif len(block) != 3 or min(block) < 1 or math.prod(block) > self.max_threads:
@@ -146,8 +158,6 @@ class Function:
         elif self._kernel["is_cooperative"] and math.prod(grid) > workers.most_blocks_at_once(math.prod(block)):
             most = workers.most_blocks_at_once(math.prod(block))
             problem = f"it synchronizes its whole grid, so it can have at most {most} blocks of this size"
-        elif parameter_bytes < self._kernel["parameter_bytes"]:
-            problem = f"its parameters take {self._kernel['parameter_bytes']} bytes, and it was given {parameter_bytes}"
         else:
             return
         raise LaunchError(f"{self.name}: {problem}")

@@ -1,25 +1,30 @@
 """A CUDA kernel on the CPU: what it takes for each parameter, its plan, and the launch of a checked call."""
 
-from typing import Any
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from ...interop import host, resident
 from ...interop.view import ArrayView, Mismatch, describe
 from ...launch import capture
 from ...launch.allocator import Allocator
-from ...launch.checked import AddressReader, Launch, Placed, arrays_of, packed_values, placed_values
+from ...launch.checked import AddressReader, Launch, arrays_of
 from ...launch.device_array import DeviceArray, is_on_a_software_adapter
 from ...launch.images import HostImage, cuda_image
-from ...launch.plan import Geometry, LaunchPlan, Slot, make_cuda_plan, without_cuda_options
-from ...launch.program import Call, Program, Step
+from ...launch.plan import LaunchPlan, Slot, make_cuda_plan, without_cuda_options
+from ...launch.program import Program, Step
 from ...launch.scope import untraced
 from ...model.compilation import Compiled
 from ...model.description import KernelInfo
 from ...model.signature import Signature
 from ..device import ModuleFunction, Modules
 from . import images
-from .fast_path import Run, make_fast_path
 from .module import Function
 from .staging import Staging
+
+if TYPE_CHECKING:
+    from ..variables import KernelVariables
 
 _MAX_SHARED_BYTES = 99 << 10  # What every GPU from compute capability 8.0 on gives a block.
 _NOT_PASSED = "that a pointer in memory leads to"  # Messages put "the argument" before a region's name.
@@ -91,45 +96,32 @@ class CpuProgram(Program):
         self._function.release()
         super().close()
 
-    def fast_path(self, sample: Launch, fallback: Call, follows_environment: bool) -> Call | None:
-        if self.info.has_checks:  # They take far longer than the checked path.
-            return None
-        return make_fast_path(self, self._runner(self.open_code(), {}), sample, fallback)
-
     def _bind(self, code: Function, launch: Launch) -> Step:
+        """Hold the variables too, since a bound launch outlasts `close`."""
+        return partial(untraced(self._run), code, launch, self._function.variables)
+
+    def run(self, code: Function, launch: Launch) -> None:
+        self._run(code, launch, self._function.variables)
+
+    def _run(self, kernel: Function, launch: Launch, variables: KernelVariables | None) -> None:
+        info, geometry = self.info, launch.geometry
+        if variables:
+            variables.check()
+            variables.copy_in()
+        staging = Staging(self.plan, launch, copies_all=info.has_checks)
+        regions = _regions(self.device, staging, self._names(launch)) if info.has_checks else ()
+        kernel.run(staging.parameters, geometry.grid, geometry.block, geometry.shared, regions, info.allowed_races)
+        staging.copy_back()
+        if variables:
+            variables.copy_out()
+
+    def _names(self, launch: Launch) -> dict[int, str]:
+        """Return what each array of a launch is given for, by its `id`."""
         names: dict[int, str] = {}
-        if self.info.has_checks:
-            for array in arrays_of(self.plan, launch.args):
-                is_known = id(array.value) in names
-                names[id(array.value)] = f"{names[id(array.value)]} or {array.name}" if is_known else array.name
-        run, placed = self._runner(code, names), placed_values(self.plan, launch)
-
-        @untraced
-        def step() -> None:
-            run(placed, launch.geometry)
-
-        return step
-
-    def _runner(self, kernel: Function, names: dict[int, str]) -> Run:
-        """Return a function that launches, even once the program is closed. `names` are by each array's `id`."""
-        device, info, variables = self.device, self.info, self._function.variables
-        parameter_bytes = self.plan.parameter_bytes
-
-        def run(placed: list[Placed], geometry: Geometry) -> None:
-            if variables:
-                variables.check()
-                variables.copy_in()
-            staging = Staging(placed, copies_all=info.has_checks)
-            parameters = bytearray(parameter_bytes)
-            for offset, value in packed_values(staging.placed):
-                parameters[offset : offset + len(value)] = value
-            regions = _regions(device, staging, names) if info.has_checks else ()
-            kernel.run(parameters, geometry.grid, geometry.block, geometry.shared, regions, info.allowed_races)
-            staging.copy_back()
-            if variables:
-                variables.copy_out()
-
-        return run
+        for array in arrays_of(self.plan, launch.args):
+            is_known = id(array.value) in names
+            names[id(array.value)] = f"{names[id(array.value)]} or {array.name}" if is_known else array.name
+        return names
 
 
 def _regions(own_device: Allocator, staging: Staging, names: dict[int, str]) -> list[tuple[str, int, int]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from ...interop.cuda_objects import current_stream
@@ -25,7 +26,9 @@ from .program import CudaProgram
 
 if TYPE_CHECKING:
     from ...launch.checked import Launch
+    from ...launch.staging import Staging
     from .commands import StreamCommand
+    from .staging import PinnedMemory
 
 
 _SMALLEST_BLOCK = 512
@@ -45,9 +48,17 @@ def open_device(wanted: Any) -> CudaDevice:
     return _devices[ordinal]
 
 
+@cache
+def _staging_class() -> type[Staging]:
+    from .staging import CudaStaging
+
+    return CudaStaging
+
+
 class CudaDevice(Device):
     backend = "cuda"
     has_cuda_addresses = True
+    has_staging = True
     widest_move = 16
 
     def __init__(self, ordinal: int) -> None:
@@ -59,6 +70,7 @@ class CudaDevice(Device):
         super().__init__(ordinal, f"{model} (cuda:{ordinal}, sm_{self.capability})")
         self.is_always_the_default = driver.device_count() == 1
         self._modules = CudaModules(self.context)
+        self.spare_pinned_memory: list[PinnedMemory] = []  # For the copies of host arrays.
         self._gathers: dict[int, Program] = {}  # By the width of their moves.
 
     def describe(self) -> str:
@@ -113,6 +125,12 @@ class CudaDevice(Device):
 
     def download(self, view: ArrayView, array: Any) -> None:
         self.read(view.memory, array)
+
+    def new_staging(self, outputs: Sequence[Any] = (), workspaces: Sequence[Any] = ()) -> Staging:
+        return _staging_class()(self, outputs, workspaces)
+
+    def is_the_default(self) -> bool:
+        return self.is_always_the_default or driver.current_device() == self.native
 
     def fill_command(self, view: ArrayView, element: bytes) -> StreamCommand:
         from . import commands
@@ -186,6 +204,7 @@ class CudaDevice(Device):
         from . import commands
 
         commands.release_unused()
+        self.spare_pinned_memory.clear()
         super().empty_cache()
 
     def multiprocessors(self) -> int:

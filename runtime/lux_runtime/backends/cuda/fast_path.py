@@ -24,7 +24,7 @@ from ...interop.cuda_objects import current_stream, current_stream_source, strea
 from ...launch import scope
 from ...launch.capture import open_captures
 from ...launch.checked import Launch
-from ...launch.fast_source import LaunchWriter, NoFastPath
+from ...launch.fast_source import LaunchWriter, NoFastPath, write_tensors
 from ...launch.program import Call, Program, Step
 from . import driver
 from .driver import Context
@@ -81,7 +81,7 @@ def generate(path: CudaWriter, program: Program, sample: Launch, fallback: Call,
     path.write_stream(None if sample.geometry.stream is None else "stream")
     if follows_environment:
         path.follow_environment(has_a_backend=sample.options.given.get("backend") is not None)
-    return path.launch_function(sample, [launch, *_write_tensors(path, launch.tensors)], fallback)
+    return path.launch_function(sample, [launch, *write_tensors(path, launch.tensors)], fallback)
 
 
 def generate_bound(
@@ -95,7 +95,7 @@ def generate_bound(
         for tensor, address in tensors.addresses:
             path.conditions.append(f"{path.constant(tensor.data_ptr)}() == {address}")
             is_written[path.constant(tensor)] = id(tensor) in map(id, tensors.written)
-    after = _write_tensors(path, is_written)
+    after = write_tensors(path, is_written)
     path.has_device_arrays = bool(streams.device_arrays)
     if streams.libraries == [current_stream]:
         path.use_stream(current_stream_source(path.ordinal, path.constant))
@@ -104,16 +104,6 @@ def generate_bound(
     else:
         path.use_stream(path.constant(streams.choose()[0]))
     return path.bound_function(head, [launch, *after], fallback)
-
-
-def _write_tensors(path: CudaWriter, is_written: dict[str, bool]) -> list[str]:
-    """Add the conditions for these variables, which hold PyTorch's tensors. Return what follows the launch."""
-    if not is_written:
-        return []
-    from ...interop.torch import mark_written_source, unwatched_source
-
-    path.conditions += unwatched_source(list(is_written), path.constant)
-    return mark_written_source([name for name in is_written if is_written[name]], path.constant)
 
 
 def _present(*values: Any) -> list[Any]:

@@ -155,6 +155,8 @@ class CudaProgram(Program):
         super().close()
 
     def fast_path(self, sample: Launch, fallback: Call, follows_environment: bool) -> Call | None:
+        if any(map(is_on_host, sample.values)):
+            return super().fast_path(sample, fallback, follows_environment)
         from ...launch.fast_source import first_made
         from .fast_path import generate
 
@@ -192,6 +194,12 @@ class CudaProgram(Program):
         return first_made(writers, lambda path: generate_bound(path, self, launch, head, streams, step)) or step
 
     def _bind(self, code: Owned, launch: Launch) -> Step:
+        return untraced(self._step(code, launch))
+
+    def run(self, code: Owned, launch: Launch) -> None:
+        self._step(code, launch)()
+
+    def _step(self, code: Owned, launch: Launch) -> Step:
         self.function.opt_in(launch.geometry)
         placed = placed_values(self.plan, launch)
         values = [value for _, _, value in placed]
@@ -207,19 +215,16 @@ class CudaProgram(Program):
             self._enqueue(self._buffer(launch, on_device, stream), stream, variables)
             streams.after_launch(stream, others)
 
-        @untraced
         def step() -> None:
             if variables:
                 variables.check()
-            stream, others = streams.choose()
-            with self._context:
-                if not any(map(is_on_host, values)):
-                    return launch_in_order(stream, others, placed)
-                from .staging import CudaStaging
-
-                with CudaStaging(stream) as staging:
-                    launch_in_order(stream, others, staging.upload(placed))
-                    return staging.copy_back()
+            if launch.staging is None and not any(map(is_on_host, values)):
+                with self._context:
+                    return launch_in_order(*streams.choose(), placed)
+            stream = launch.geometry.stream or 0
+            staging: Any = launch.staging or self.device.new_staging()
+            with staging, self._context:
+                return launch_in_order(stream, set(), staging.upload(placed, stream))
 
         return step
 

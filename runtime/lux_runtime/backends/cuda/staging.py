@@ -1,182 +1,232 @@
-"""NumPy arrays and images, on the device for the length of one launch.
+"""Host arrays and images on a CUDA device, for one launch or one call of an op.
 
-An image becomes a CUDA array, with a texture or a surface object on it.
+The device can only read and write host memory that is pinned, so all goes by way of some that is kept. Small arrays lie
+side by side there and on the device, and move as one. A large one moves in chunks, so that the host copies one chunk
+while the device moves another.
 """
 
-from collections.abc import Callable
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, cached_property, partial
 from typing import Any
+
+import numpy
 
 from ...interop import host
 from ...interop.view import ArrayView, address_bytes
-from ...launch.checked import Placed
-from ...launch.images import HostImage
-from ...model.errors import LaunchError
+from ...launch.checked import Placed, is_on_host
+from ...launch.plan import Slot
+from ...launch.staging import ALIGNMENT, Download, Staging
+from ...model.signature import Pointer, Strided
 from . import driver
-from .driver import call
-from .streams import explicit
+from .driver import Context, Owned, call
+from .streams import explicit, wait_for_default
 
-_ARRAY_FORMATS = {
-    "uint8": "UNSIGNED_INT8",
-    "int8": "SIGNED_INT8",
-    "uint16": "UNSIGNED_INT16",
-    "int16": "SIGNED_INT16",
-    "uint32": "UNSIGNED_INT32",
-    "int32": "SIGNED_INT32",
-    "float16": "HALF",
-    "float32": "FLOAT",
-}
-_FILTERS = {"nearest": "POINT", "linear": "LINEAR"}
-_ADDRESS_MODES = {"clamp-to-edge": "CLAMP", "clamp-to-border": "BORDER", "repeat": "WRAP", "mirror-repeat": "MIRROR"}
+_MAX_SMALL_BYTES = 256 << 10  # Of one array.
+_ARENA_BYTES = 1 << 20  # Of all small arrays of a call.
+_CHUNK_BYTES = 8 << 20
+_CHUNKS = 2
+_MIN_BYTES_A_THREAD = 1 << 20
+_MAX_THREADS = 4
+_MAX_SPARE = 2  # Each call at once needs a `PinnedMemory` of its own. So many are kept.
 
 
-class CudaStaging(ExitStack):
-    """The host values of one launch. Leaving it frees all that it made on the device. The context must be current."""
+def _pinned_bytes(context: Context, nbytes: int) -> tuple[int, Any]:
+    """Return the address of new pinned memory, and an array of bytes that frees it."""
+    with context.primary:
+        address = int(call("cuMemHostAlloc", nbytes, 0))
+    owner = Owned(context, address, "cuMemFreeHost")
+    return address, host.array_at(address, numpy.dtype("uint8"), (nbytes,), (1,), owner)
 
-    def __init__(self, stream: int) -> None:
-        super().__init__()
-        self._stream = explicit(stream)
-        self._addresses: dict[tuple[int, int], int] = {}  # An array that is given twice is one on the device too.
-        self._copies_back: list[Callable[[], object]] = []
 
-    def upload(self, placed: list[Placed]) -> list[Placed]:
-        """Return the values, with the bytes of an address or a handle in place of each that is on the host."""
+class PinnedMemory:
+    """What one call moves its arrays through: an arena for the small ones, with its twin on the device, and chunks."""
+
+    def __init__(self, device: Any) -> None:
+        self._context = device.context
+        self.arena_address, self.arena = _pinned_bytes(device.context, _ARENA_BYTES)
+        self.twin_address, self._twin = device.pool.allocate_with_room(_ARENA_BYTES, device.allocate)
+
+    @cached_property
+    def chunks(self) -> list[tuple[int, Any]]:
+        return [_pinned_bytes(self._context, _CHUNK_BYTES) for _ in range(_CHUNKS)]
+
+
+class _Chunk:
+    """Pinned memory, and the transfer that was last begun on it."""
+
+    def __init__(self, address: int, data: Any, event: Any) -> None:
+        self.address = address
+        self.data = data
+        self.event = event
+        self.target: Any = None  # The part of an array that is being downloaded into it.
+
+    def finish(self) -> None:
+        call("cuEventSynchronize", self.event)
+        if self.target is not None:
+            _copy(self.target, self.data[: self.target.size])
+            self.target = None
+
+
+class CudaStaging(Staging):
+    def __init__(self, device: Any, outputs: Sequence[Any], workspaces: Sequence[Any]) -> None:
+        super().__init__(device, outputs, workspaces)
+        self._stream = explicit(0)
+        self._pinned: PinnedMemory | None = None
+        self._arena_end = 0
+        self._unsent: list[int] = []  # The starts and ends of what has been put into the arena for this launch.
+        self._chunks: deque[_Chunk] = deque()  # The one that was used longest ago is first.
+        self._leases: list[object] = []
+        self._image_downloads: list[Callable[[], None]] = []
+        self._cleanup: ExitStack | None = None
+        self._is_busy = False  # Whether the stream may still have work of this call.
+
+    def upload(self, placed: list[Placed], stream: int) -> list[Placed]:
+        """Return a launch's values, with bytes in place of each that is on the host. The context must be current."""
+        self._stream, self._is_busy = explicit(stream), True
         uploaded = []
         for offset, slot, value in placed:
-            if isinstance(value, HostImage):
-                value = address_bytes(self._upload_image(value))
-            elif isinstance(value, ArrayView) and value.is_numpy:
-                value = value.encode(self._upload_array(value.memory, slot.is_written and value.writable))
+            if type(value) is not bytes and is_on_host(value):
+                value = self._encoded(slot, value) if isinstance(value, ArrayView) else self._image_handle(value)
             uploaded.append((offset, slot, value))
+        if self._unsent and (pinned := self._pinned):
+            start, end = self._unsent[0], self._unsent[-1]
+            source = pinned.arena_address + start
+            call("cuMemcpyHtoDAsync", pinned.twin_address + start, source, end - start, self._stream)
+            self._unsent = []
+        self._is_busy = True  # An array that overlaps another may have caused a download.
         return uploaded
 
-    def copy_back(self) -> None:
-        call("cuStreamSynchronize", self._stream)
-        for copy in self._copies_back:
-            copy()
+    def _encoded(self, slot: Slot, view: ArrayView) -> bytes:
+        if not view.nbytes:
+            return view.encode(0)
+        type_ = slot.parameter.type
+        alignment = isinstance(type_, (Pointer, Strided)) and type_.element.size and type_.element.align
+        address, offset = self.place(view.memory, slot.is_written and view.writable, alignment or ALIGNMENT)
+        return view.encode(address + offset)
 
-    def _upload_array(self, array: Any, is_output: bool) -> int:
-        extent = host_address, nbytes = host.extent(array)
-        if not nbytes:
-            return 0
-        if extent not in self._addresses:
-            self._addresses[extent] = int(call("cuMemAlloc", nbytes))
-            self.callback(driver.api().cuMemFree, self._addresses[extent])
-            call("cuMemcpyHtoDAsync", self._addresses[extent], host_address, nbytes, self._stream)
-        if is_output:
-            self._copies_back.append(partial(_download_array, array, self._addresses[extent]))
-        first_element = array.ctypes.data - host_address  # Others lie before it, where a stride is negative.
-        return self._addresses[extent] + int(first_element)
+    def _image_handle(self, image: Any) -> bytes:
+        from . import images
 
-    def _upload_image(self, image: HostImage) -> int:
-        handle, top_level = _make_image(image, cleanup=self)
+        handle, top_level = images.upload(image, self._cleanup_stack())
         if image.writable:
-            self._copies_back.append(partial(_download_image, image, top_level))
-        return handle
+            self._image_downloads.append(partial(images.download, image, top_level))
+        return address_bytes(handle)
+
+    def _cleanup_stack(self) -> ExitStack:
+        self._cleanup = self._cleanup or ExitStack()
+        return self._cleanup
+
+    def _pinned_memory(self) -> PinnedMemory:
+        if self._pinned is None:
+            try:
+                self._pinned = self._device.spare_pinned_memory.pop()
+            except IndexError:
+                self._pinned = PinnedMemory(self._device)
+        return self._pinned
+
+    def _allocate(self, nbytes: int) -> int:
+        device, start = self._device, self._arena_end
+        if nbytes <= _MAX_SMALL_BYTES and start + nbytes <= _ARENA_BYTES:
+            self._arena_end = start + nbytes + -nbytes % ALIGNMENT
+            return int(self._pinned_memory().twin_address + start)
+        lease = device.pool.take(device.block_size(nbytes), device.allocate)
+        self._leases.append(lease)
+        wait_for_default(device.context, self._stream)  # An array that was dropped may still be in use there.
+        return int(lease.block.memory)
+
+    def _upload(self, memory: int, data: Any) -> None:
+        pinned = self._pinned_memory()
+        start = memory - pinned.twin_address
+        if 0 <= start < _ARENA_BYTES:
+            pinned.arena[start : start + data.size] = data
+            self._unsent += start, start + data.size
+            return
+        for start in range(0, data.size, _CHUNK_BYTES):
+            chunk, part = self._free_chunk(), data[start : start + _CHUNK_BYTES]
+            _copy(chunk.data[: part.size], part)
+            call("cuMemcpyHtoDAsync", memory + start, chunk.address, part.size, self._stream)
+            call("cuEventRecord", chunk.event, self._stream)
+
+    def _download(self, downloads: list[Download]) -> None:
+        pinned, small = self._pinned_memory(), []
+        with self._device.context:
+            for memory, offset, data in downloads:
+                if 0 <= memory - pinned.twin_address < _ARENA_BYTES:
+                    small.append((memory + offset - pinned.twin_address, data))
+                else:
+                    self._begin_download(memory + offset, data)
+            if small:
+                first = min([start for start, _ in small])
+                nbytes = max([start + data.size for start, data in small]) - first
+                target = pinned.arena_address + first
+                call("cuMemcpyDtoHAsync", target, pinned.twin_address + first, nbytes, self._stream)
+            for chunk in self._chunks:
+                chunk.finish()
+            call("cuStreamSynchronize", self._stream)
+        self._is_busy = False
+        for start, data in small:
+            data[:] = pinned.arena[start : start + data.size]
+
+    def _begin_download(self, address: int, data: Any) -> None:
+        for start in range(0, data.size, _CHUNK_BYTES):
+            chunk = self._free_chunk()
+            chunk.target = data[start : start + _CHUNK_BYTES]
+            call("cuMemcpyDtoHAsync", chunk.address, address + start, chunk.target.size, self._stream)
+            call("cuEventRecord", chunk.event, self._stream)
+
+    def _free_chunk(self) -> _Chunk:
+        """Return the next chunk, once its last transfer has ended. An event is of one context, so none is kept."""
+        if len(self._chunks) < _CHUNKS:
+            event = call("cuEventCreate", driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+            self._cleanup_stack().callback(driver.api().cuEventDestroy, event)
+            self._chunks.append(_Chunk(*self._pinned_memory().chunks[len(self._chunks)], event))
+        else:
+            self._chunks.rotate(-1)
+            self._chunks[-1].finish()
+        return self._chunks[-1]
+
+    def _close(self, has_failed: bool) -> None:
+        if self._is_busy or self._cleanup:
+            with self._device.context, self._cleanup_stack():
+                if has_failed:  # The first error is the one to tell.
+                    driver.api().cuStreamSynchronize(self._stream)
+                else:
+                    call("cuStreamSynchronize", self._stream)
+                    for download in self._image_downloads:
+                        download()
+        self._leases.clear()
+        spare = self._device.spare_pinned_memory
+        if self._pinned and not has_failed and len(spare) < _MAX_SPARE:  # After a failure, a thread may still copy.
+            spare.append(self._pinned)
+        self._pinned = None
 
 
-def _download_array(array: Any, address: int) -> None:
-    host_address, nbytes = host.extent(array)
-    if array.flags.forc:
-        call("cuMemcpyDtoH", host_address, address, nbytes)
+def _copy(target: Any, source: Any) -> None:
+    """Copy between two arrays of bytes. One core cannot keep up with the device, least of all on new pages."""
+    count = min(source.size // _MIN_BYTES_A_THREAD, _MAX_THREADS, os.cpu_count() or 1)
+    if count <= 1:
+        target[:] = source
         return
-    import numpy
-
-    with_gaps = numpy.empty(nbytes, numpy.uint8)
-    call("cuMemcpyDtoH", with_gaps.ctypes.data, address, nbytes)
-    host.fill_strided(array, with_gaps)
-
-
-# Images
-
-
-def _make_image(image: HostImage, cleanup: ExitStack) -> tuple[int, Any]:
-    """Upload an image. Return the handle for the kernel, and the array of the top level. `cleanup` frees both."""
-    api = driver.api()
-    try:
-        chain = call("cuMipmappedArrayCreate", _descriptor(image), len(image.levels))
-    except LaunchError as error:
-        raise LaunchError(f"the device cannot hold {image}: {error}") from None
-    cleanup.callback(api.cuMipmappedArrayDestroy, chain)
-    arrays = [call("cuMipmappedArrayGetLevel", chain, index) for index in range(len(image.levels))]
-    for level, array in zip(image.levels, arrays, strict=True):
-        call("cuMemcpy3D", _copy(image, level, array, host_side="src", device_side="dst"))
-    call("cuStreamSynchronize", 0)  # The copies may still be under way, and the launch may go to another stream.
-
-    resource = api.CUDA_RESOURCE_DESC()
-    counts_texels = image.sampling is not None and not image.sampling.normalized  # A chain of levels cannot.
-    if image.is_surface or counts_texels:
-        resource.resType = api.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
-        resource.res.array.hArray = arrays[0]
-    else:
-        resource.resType = api.CUresourcetype.CU_RESOURCE_TYPE_MIPMAPPED_ARRAY
-        resource.res.mipmap.hMipmappedArray = chain
-    if image.is_surface:
-        handle = call("cuSurfObjectCreate", resource)
-        cleanup.callback(api.cuSurfObjectDestroy, handle)
-    else:
-        handle = call("cuTexObjectCreate", resource, _sampling(image), None)
-        cleanup.callback(api.cuTexObjectDestroy, handle)
-    return int(handle), arrays[0]
+    step = -(-source.size // count)
+    copies = []
+    for start in range(step, source.size, step):
+        parts = target[start : start + step], source[start : start + step]
+        try:
+            copies.append(_threads().submit(numpy.copyto, *parts))
+        except RuntimeError:  # The system has no more threads, or Python is shutting down.
+            numpy.copyto(*parts)
+    target[:step] = source[:step]
+    for copy in copies:
+        copy.result()
 
 
-def _download_image(image: HostImage, top_level: Any) -> None:
-    call("cuMemcpy3D", _copy(image, image.top, top_level, host_side="dst", device_side="src"))
+@cache
+def _threads() -> Any:
+    from concurrent.futures import ThreadPoolExecutor
 
-
-def _descriptor(image: HostImage) -> Any:
-    """Describe an image's array. The driver tells its dimension by which of its extents are zero."""
-    api = driver.api()
-    descriptor = api.CUDA_ARRAY3D_DESCRIPTOR()
-    descriptor.Width = image.width
-    descriptor.Height = 0 if image.dimension == "1d" else image.height
-    descriptor.Depth = 0 if image.dimension in ("1d", "2d") else image.depth
-    descriptor.NumChannels = image.channels
-    descriptor.Format = getattr(api.CUarray_format, f"CU_AD_FORMAT_{_ARRAY_FORMATS[image.dtype]}")
-    flags = 0
-    if image.is_surface:
-        flags |= api.CUDA_ARRAY3D_SURFACE_LDST
-    if image.dimension == "2d_array":
-        flags |= api.CUDA_ARRAY3D_LAYERED
-    if image.dimension == "2d" and image.texture.is_gathered:
-        flags |= api.CUDA_ARRAY3D_TEXTURE_GATHER
-    descriptor.Flags = flags
-    return descriptor
-
-
-def _copy(image: HostImage, level: Any, array: Any, host_side: str, device_side: str) -> Any:
-    """Describe a copy between a level on the host and its array on the device. Each side is "src" or "dst"."""
-    api = driver.api()
-    width, height, depth = image.size_of(level)
-    copy = api.CUDA_MEMCPY3D()
-    copy.WidthInBytes = width * image.texel_bytes
-    copy.Height = height
-    copy.Depth = depth
-    setattr(copy, f"{host_side}MemoryType", api.CUmemorytype.CU_MEMORYTYPE_HOST)
-    setattr(copy, f"{host_side}Host", level.ctypes.data)
-    setattr(copy, f"{host_side}Pitch", copy.WidthInBytes)
-    setattr(copy, f"{host_side}Height", height)
-    setattr(copy, f"{device_side}MemoryType", api.CUmemorytype.CU_MEMORYTYPE_ARRAY)
-    setattr(copy, f"{device_side}Array", array)
-    return copy
-
-
-def _sampling(image: HostImage) -> Any:
-    api = driver.api()
-    sampling = api.CUDA_TEXTURE_DESC()
-    sampling.maxMipmapLevelClamp = float(len(image.levels) - 1)
-    if image.sampling is None or image.texture.is_unused:  # Any settings will do that every format takes.
-        sampling.flags = api.CU_TRSF_NORMALIZED_COORDINATES | api.CU_TRSF_READ_AS_INTEGER
-        return sampling
-    address_mode = getattr(api.CUaddress_mode, f"CU_TR_ADDRESS_MODE_{_ADDRESS_MODES[image.sampling.address_mode]}")
-    sampling.addressMode = [address_mode] * 3
-    filter_mode = getattr(api.CUfilter_mode, f"CU_TR_FILTER_MODE_{_FILTERS[image.sampling.filter]}")
-    sampling.filterMode = sampling.mipmapFilterMode = filter_mode
-    flags = 0
-    if image.sampling.normalized:
-        flags |= api.CU_TRSF_NORMALIZED_COORDINATES
-    if image.texture.sample_type in ("i32", "u32"):
-        flags |= api.CU_TRSF_READ_AS_INTEGER
-    sampling.flags = flags
-    return sampling
+    return ThreadPoolExecutor(_MAX_THREADS - 1, "lux-copy")

@@ -10,13 +10,11 @@ from ...interop.view import WORD_BYTES, ArrayView, Mismatch, describe
 from ...launch.allocator import Allocator
 from ...launch.checked import ArgumentReader
 from ...launch.checks import Check
-from ...launch.images import host_image
 from ...launch.plan import LaunchPlan, Slot, make_plan, without_cuda_options
 from ...model.description import KernelInfo
 from ...model.signature import Field, Signature, Texture, is_writable
 from . import internals
 from .commands import Range
-from .staging import check_image
 
 SAME_DEVICE = "to be on the same wgpu device as the launch"
 _GRID_BYTES = 12
@@ -51,6 +49,9 @@ class WebGpuReader(ArgumentReader):
 
     def image(self, slot: Slot, value: Any) -> Any:
         """Return a HostImage, or wgpu's own object."""
+        from ...launch.images import host_image
+        from .images import check_image
+
         texture = slot.parameter.type
         if not isinstance(texture, Texture):
             return self._resource(value, wgpu.GPUSampler)

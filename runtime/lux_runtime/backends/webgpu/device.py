@@ -9,7 +9,7 @@ import wgpu
 
 from ...interop import host
 from ...interop.view import WORD_BYTES, ArrayView, describe
-from ...launch.allocator import Gather
+from ...launch.allocator import Gather, Pool
 from ...launch.program import Program, Step
 from ...model.compilation import Compiled
 from ...model.description import KernelInfo
@@ -17,9 +17,10 @@ from ...model.errors import ArgumentError, BackendUnavailable, LaunchError
 from ...model.signature import Signature
 from ..device import Device
 from . import internals
-from .commands import ByteCopies, WebGpuCommand, has_its_words, padded, words_of
+from .commands import ByteCopies, Range, WebGpuCommand, has_its_words, padded
 from .pipeline import Pipeline
 from .program import WebGpuProgram
+from .staging import WebGpuStaging
 from .submit import Submitter, launch_error, set_private
 
 _USAGE = "STORAGE|COPY_SRC|COPY_DST|INDIRECT"
@@ -64,12 +65,14 @@ def device_for(wanted: Any) -> Device:
 
 class WebGpuDevice(Device):
     backend = "webgpu"
+    has_staging = True
     widest_move = WORD_BYTES
 
     def __init__(self, native: Any) -> None:
         self.is_software = native.adapter.info["adapter_type"] == "CPU"
         self._submitter = Submitter(native)
         self._byte_copies = ByteCopies(native)
+        self._mappable = Pool()
         self._gather_pipeline: Pipeline | None = None
         super().__init__(native, native.adapter.summary)  # From here on, `lux.synchronize` may use it.
 
@@ -79,13 +82,13 @@ class WebGpuDevice(Device):
     def load(self, compiled: Compiled, signature: Signature, info: KernelInfo) -> Program:
         return WebGpuProgram(self, self._submitter, compiled, signature, info)
 
-    def allocate(self, nbytes: int) -> tuple[Any, None]:
+    def allocate(self, nbytes: int, usage: str = _USAGE) -> tuple[Any, None]:
         limit = self.native.limits["max-buffer-size"]
         if nbytes > limit:
             raise ArgumentError(f"an array of {nbytes:,} bytes is over the max-buffer-size of {self.name}, {limit:,}")
         internals.check_process()
         try:
-            buffer = self.native.create_buffer(size=self.block_size(nbytes), usage=_USAGE)
+            buffer = self.native.create_buffer(size=self.block_size(nbytes), usage=usage)
         except wgpu.GPUError as error:
             raise LaunchError(f"{self.name} cannot allocate {nbytes:,} bytes: {error}") from None
         set_private(buffer, True)
@@ -110,10 +113,22 @@ class WebGpuDevice(Device):
         if whole < array.nbytes:
             self.native.queue.write_buffer(memory, offset + whole, data[whole:].tobytes().ljust(WORD_BYTES, b"\0"))
 
-    def read(self, memory: Any, array: Any) -> None:
+    def read(self, memory: Any, array: Any, offset: int = 0) -> None:
+        """Fill a host array from a buffer, by way of one that can be mapped. Those have a pool of their own."""
         internals.check_process()
         self._submitter.alarms.check()
-        host.fill(array, self.native.queue.read_buffer(memory))
+        start = offset % WORD_BYTES
+        words = Range(memory, offset - start, padded(start + array.nbytes))
+        lease = self._mappable.take(words.size, partial(self.allocate, usage="MAP_READ|COPY_DST"))
+        try:
+            self._submitter.read(words, lease.block.memory, lambda data: host.fill(array, data[start:]))
+        except BaseException:
+            self._mappable.let_go(lease.block)  # It may still be mapped.
+            raise
+
+    def empty_cache(self) -> None:
+        self._mappable.free_idle()
+        super().empty_cache()
 
     def upload(self, view: ArrayView, array: Any) -> None:
         self._check_not_destroyed(view)
@@ -124,9 +139,7 @@ class WebGpuDevice(Device):
 
     def download(self, view: ArrayView, array: Any) -> None:
         self._check_not_destroyed(view)
-        self._submitter.alarms.check()
-        words = words_of(view)
-        host.fill(array, self.native.queue.read_buffer(*words)[view.offset - words.offset :])
+        self.read(view.memory, array, view.offset)
 
     def _check_not_destroyed(self, view: ArrayView) -> None:
         internals.check_process()
@@ -134,6 +147,9 @@ class WebGpuDevice(Device):
             self._submitter.check_not_destroyed(view.memory)
         except wgpu.GPUError as error:
             raise launch_error(f"a device array on {self.backend}", error) from None
+
+    def new_staging(self, outputs: Sequence[Any] = (), workspaces: Sequence[Any] = ()) -> WebGpuStaging:
+        return WebGpuStaging(self, outputs, workspaces)
 
     def fill_command(self, view: ArrayView, element: bytes) -> WebGpuCommand:
         return self._byte_copies.fill(view, element)

@@ -1,21 +1,16 @@
 """A kernel on a WebGPU device. wgpu aborts on some errors instead of raising, so all of those are caught first."""
 
-import weakref
 from functools import cached_property, partial
 from typing import Any
 
 import wgpu
 
-from ...interop.view import ArrayView, Mismatch, unwrapped
-from ...launch import scope
+from ...interop.view import ArrayView, Mismatch
 from ...launch.allocator import Allocator
-from ...launch.capture import open_captures
-from ...launch.checked import Launch, argument_error, check_argument, check_geometry, is_on_host
-from ...launch.images import HostImage
-from ...launch.plan import LaunchOptions, Slot, Triple
-from ...launch.program import Call, Program, Step
+from ...launch.checked import Launch, argument_error, is_on_host
+from ...launch.plan import Slot, Triple
+from ...launch.program import Program, Step
 from ...launch.scope import untraced
-from ...launch.values import pack
 from ...model.compilation import Compiled
 from ...model.description import KernelInfo
 from ...model.errors import ArgumentError
@@ -27,8 +22,6 @@ from .limits import GridCheck, LongGrids, loop_alarm, with_loop_check
 from .pipeline import Pipeline, check_fits, create, shader
 from .staging import WebGpuStaging
 from .submit import Submitter, launch_error
-
-_MAX_GRIDS = 64
 
 
 class WebGpuProgram(Program):
@@ -55,11 +48,11 @@ class WebGpuProgram(Program):
         self._writes = [is_writable(slot.parameter.type) for slot in plan.slots]
         self._max_groups = device.native.limits["max-compute-workgroups-per-dimension"]
 
-    def fast_path(self, sample: Launch, fallback: Call, follows_environment: bool) -> Call | None:
-        return None if follows_environment else _fast_path(self, sample, fallback)
-
     def _bind(self, code: Pipeline, launch: Launch) -> Step:
-        return partial(untraced(self.dispatch), code, *self._values_and_grid(launch))
+        return partial(untraced(self._dispatch), code, *self._values_and_grid(launch), launch)
+
+    def run(self, code: Pipeline, launch: Launch) -> None:
+        self._dispatch(code, *self._values_and_grid(launch), launch)
 
     def _command(self, code: Pipeline, launch: Launch) -> WebGpuCommand:
         dispatches = self._dispatches(code, *self._values_and_grid(launch), staging=None)
@@ -78,13 +71,16 @@ class WebGpuProgram(Program):
             return buffer
         return value if value.is_numpy else resource_for(value)
 
-    def dispatch(self, pipeline: Pipeline, values: list[Any], grid: Triple | Range) -> None:
+    def _dispatch(self, pipeline: Pipeline, values: list[Any], grid: Triple | Range, launch: Launch) -> None:
         """Run the kernel. Each value is the bytes of a uniform, a resource, or a host array or image to be copied."""
         internals.check_process()
-        staging = WebGpuStaging(self.device)
         try:
-            self._submitter.run(self._dispatches(pipeline, values, grid, staging))
-            staging.copy_back()
+            if not any(map(is_on_host, values)):
+                self._submitter.run(self._dispatches(pipeline, values, grid, staging=None))
+                return
+            staging: Any = launch.staging or self.device.new_staging()
+            with staging:
+                self._submitter.run(self._dispatches(pipeline, values, grid, staging))
         except wgpu.GPUError as error:
             raise launch_error(self.plan.label, error) from None
 
@@ -97,8 +93,8 @@ class WebGpuProgram(Program):
         for position, (slot, value) in enumerate(zip(self.plan.slots, values, strict=True)):
             if type(value) is bytes:
                 uniforms[slot.parameter.binding][slot.offset : slot.offset + len(value)] = value
-            elif staging and isinstance(value, (ArrayView, HostImage)):
-                resources.append((slot.parameter.binding, staging.upload(slot.parameter, value)))
+            elif staging and is_on_host(value):
+                resources.append((slot.parameter.binding, staging.resource_for(slot, value)))
             else:
                 self._check_can_bind(position, object_of(value), written)
                 resources.append((slot.parameter.binding, value))
@@ -135,107 +131,3 @@ class WebGpuProgram(Program):
         if written.get(buffer):
             need = "a buffer of its own, since WebGPU cannot read a grid from one that the kernel may write"
             raise ArgumentError(f"{self.plan.label}: grid needs {need}; got one that is an argument too")
-
-
-def _fast_path(program: WebGpuProgram, sample: Launch, fallback: Call) -> Call | None:
-    """Make a call that runs the plan's checks as the checked path does, and remembers what passed.
-
-    A resource's size, usage and device never change, so one that has passed need not be checked again.
-    A dispatch takes some 50 microseconds, so there is nothing to gain from generating code, as CUDA's fast path does.
-    """
-    if any(map(is_on_host, sample.values)) or any(unwrapped(value) is not value for value in sample.args):
-        return None
-    # An entry point lives for good. It must not keep alive a device that the caller has dropped.
-    weak_program = weakref.ref(program)
-    passed = _PassedArguments(sample)
-    sample_scope, sample_classes = scope.current(), list(map(type, sample.args))
-    names = sample.names
-
-    def fast_path(*args: Any, **keywords: Any) -> None:
-        program = weak_program()
-        code = None if open_captures else program and program.code
-        arguments, options = _by_position(names, args, keywords) if names else (args, keywords)
-        if program and code and scope.current() is sample_scope and list(map(type, arguments)) == sample_classes:
-            try:
-                values, grid = passed.values(program, arguments), passed.grid(program, options)
-            except (Mismatch, ArgumentError, _Unlike):
-                pass  # The checked path has the message.
-            else:
-                return program.dispatch(code, values, grid)
-        return fallback(*args, **keywords)
-
-    return fast_path
-
-
-def _by_position(
-    names: tuple[str, ...], args: tuple[Any, ...], keywords: dict[str, Any]
-) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The arguments and the options of a call that gives its last arguments by these names."""
-    options = dict(keywords)
-    return (*args, *[options.pop(name, _Unlike) for name in names]), options
-
-
-class _Unlike(Exception):
-    """The call may be a good one, and is not one for this fast path."""
-
-
-class _PassedArguments:
-    def __init__(self, sample: Launch) -> None:
-        # For each slot, None if it is a uniform. Else the arguments that have passed, with what is bound for each.
-        self._passed: list[dict[int, tuple[Any, Any]] | None] = []
-        for value in sample.values:
-            self._passed.append(None if type(value) is bytes else {})
-        self._dtypes = [getattr(argument, "dtype", None) for argument in sample.args]
-        self._grids: dict[str, Triple | Range] = {}
-
-    def values(self, program: Program, args: tuple[Any, ...]) -> list[Any]:
-        values = []
-        for slot, passed, dtype, argument in zip(program.plan.slots, self._passed, self._dtypes, args, strict=True):
-            if passed is None:
-                values.append(pack(slot.parameter.type, argument))
-                continue
-            watcher, resource = passed.get(id(argument), (None, None))
-            if watcher is None or watcher() is not argument:  # An interrupt may have kept a dead one's entry.
-                resource = _checked_resource(program, slot, argument, dtype)
-                _remember(passed, argument, resource)
-            values.append(resource or argument)
-        return values
-
-    def grid(self, program: Program, given: dict[str, Any]) -> Triple | Range:
-        key = repr(given)  # Equality would not do, since 8 == 8.0 and 1 == True.
-        if grid := self._grids.get(key):
-            return grid
-        options = LaunchOptions(program.plan.label, given)
-        if options.is_empty or given.get("backend") not in (None, program.device.backend):
-            raise _Unlike
-        geometry = check_geometry(program.plan, program.reader, options)
-        grid = geometry.grid_array or geometry.grid
-        if len(self._grids) >= _MAX_GRIDS:
-            self._grids.clear()
-        if all(map(_is_told_by_its_repr, given.values())):
-            self._grids[key] = grid
-        return grid
-
-
-def _checked_resource(program: Program, slot: Slot, argument: Any, sample_dtype: Any) -> Any:
-    if getattr(argument, "dtype", None) is not sample_dtype:
-        raise _Unlike  # Another dtype may choose another variant.
-    checked = check_argument(program.reader, slot, argument)
-    if not isinstance(checked, ArrayView):
-        return checked
-    if not checked.nbytes:
-        raise _Unlike
-    return resource_for(checked)
-
-
-def _remember(passed: dict[int, tuple[Any, Any]], argument: Any, resource: Any) -> None:
-    """Remember an argument for as long as it lives. If it is the resource itself, it must not be held."""
-    key = id(argument)
-    watcher = weakref.ref(argument, lambda _: passed.pop(key, None))
-    passed[key] = watcher, None if resource is argument else resource
-
-
-def _is_told_by_its_repr(value: Any) -> bool:
-    if type(value) in (tuple, list):
-        return all(map(_is_told_by_its_repr, value))
-    return value is None or type(value) in (bool, int, str)

@@ -77,11 +77,20 @@ class Submitter:
             for step in steps:
                 for buffer in unbound_buffers(step):
                     self.check_not_destroyed(buffer)
-                passes = [[self._bound(step)] if isinstance(step, Dispatch) else step]
-                if self._native:
-                    self._native.submit(self._device, passes)
-                else:
-                    submit_publicly(self._device, passes)
+                self._submit_passes([[self._bound(step)] if isinstance(step, Dispatch) else step])
+
+    def read(self, words: Range, mappable: Any, take: Callable[[memoryview], None]) -> None:
+        """Copy words into a buffer that can be mapped, and show `take` their bytes. It must not keep those."""
+        self._submit_passes([BufferCopy(Range(mappable, 0, words.size), words)])
+        mappable.map_sync("READ")
+        take(mappable.read_mapped(copy=False))
+        mappable.unmap()
+
+    def _submit_passes(self, passes: Sequence[Pass]) -> None:
+        if self._native:
+            self._native.submit(self._device, passes)
+        else:
+            submit_publicly(self._device, passes)
 
     def check_not_destroyed(self, buffer: Any) -> None:
         """Raise wgpu's error for a destroyed buffer. A submit would abort, and only making a bind group tells."""

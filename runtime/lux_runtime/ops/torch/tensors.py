@@ -108,7 +108,7 @@ class TorchArrays(ArrayLibrary):
         """Use Inductor's allocator, which skips the dispatcher and takes half the time, on the current device."""
         torch, anywhere = self._torch, super().empty_source(source, lengths, strides, dtype)
         allocate = getattr(getattr(getattr(torch._C, "_dynamo", None), "guards", None), "_empty_strided_cuda", None)
-        if allocate is None:
+        if allocate is None or self._on_host:
             return anywhere
         strides = strides or strides_source(lengths)
         arguments = tuple_source(lengths), tuple_source(strides), source.constant(getattr(torch, dtype))
