@@ -269,7 +269,7 @@ def test_cupy_arrays_are_kept(ops):
 
 @pytest.mark.webgpu
 def test_a_read_may_come_while_another_thread_ends_a_capture(monkeypatch):
-    """A read destroys a buffer, and each capture is asked whether that is one of its own."""
+    """A read through wgpu destroys a buffer, and each capture is asked whether that is one of its own."""
     from lux_runtime.backends.webgpu.replay import Replay
 
     array, captures = lux.zeros(4, "f", "webgpu"), []
@@ -288,7 +288,7 @@ def test_a_read_may_come_while_another_thread_ends_a_capture(monkeypatch):
     capture_a_fill()
     other = threading.Thread(target=capture_a_fill)
     monkeypatch.setattr(Replay, "may_hold", may_hold)
-    assert not array.numpy().any()
+    assert not any(array.device.queue.read_buffer(array.native))
     other.join()
     captures[1]()
     assert (array.numpy() == 1).all()

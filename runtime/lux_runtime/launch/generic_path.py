@@ -19,7 +19,7 @@ from weakref import WeakKeyDictionary, ref
 
 from ..interop import host, resident
 from ..interop.view import ArrayView, tuple_source, unwrapped
-from ..model.signature import Scalar
+from ..model.signature import Opaque, Scalar
 from . import scope
 from .capture import open_captures
 from .checked import ArgumentReader, Launch, StructArgument, check_argument, check_call, check_geometry, check_view
@@ -285,6 +285,8 @@ def _write_launch(program: Program, sample: Launch, follows_environment: bool, s
                 tensors[name] = slot.is_written
         elif isinstance(argument, getattr(sys.modules.get("torch"), "Tensor", ())):
             raise NoFastPath  # It is passed by value.
+        elif isinstance(slot.parameter.type, Opaque) and isinstance(argument, (dict, list, tuple)):
+            raise NoFastPath  # A reference takes it unchecked, so it may hold tensors.
     options = {name: source.variable(f"keywords[{name!r}]") for name in given_options}
     if "backend" in options:
         source.conditions.append(f"{options['backend']} == {source.constant(given_options['backend'])}")

@@ -183,7 +183,13 @@ class Launcher:
             return
         fallback = self.__call__
         try:
-            self.__call__ = program.fast_path(launch, fallback, self._follows_environment(launch.args)) or fallback
+            arguments = launch, fallback, self._follows_environment(launch.args)
+            if program.has_a_writer_for(launch):
+                self.__call__ = program.fast_path(*arguments) or fallback
+            else:
+                from .generic_path import for_launches
+
+                self.__call__ = for_launches(program, *arguments) or fallback
         except Exception as error:  # The kernel has run, and the checked path can run it again.
             debug("%s: no fast path: %r", program.plan.label, error)
 

@@ -133,15 +133,17 @@ class Program:
         scope_id = id(scope.current())  # Equal scopes are one object, which lives for good.
         return self.token, scope_id, arguments, launch.names, spellings, axes, options.attributes
 
+    def has_a_writer_for(self, sample: Launch) -> bool:
+        """Tell whether `fast_path` is to serve calls like the sample. Otherwise the generic fast path does."""
+        return False
+
     def fast_path(self, sample: Launch, fallback: Call, follows_environment: bool) -> Call | None:
         """Return a function for calls like the sample, or None if there is none for them.
 
         It never raises for a bad argument. It passes any call that it is not sure of to `fallback`.
         With `follows_environment`, no array chose this program: LUX_BACKEND and the current device did.
         """
-        from .generic_path import for_launches
-
-        return for_launches(self, sample, fallback, follows_environment)
+        return None
 
     def path_writers(self) -> Sequence[PathWriter]:
         """List what an op can write its fast path with, best first, if the backend has writers of its own."""

@@ -352,7 +352,7 @@ class _GenericPlanWriter(_PlanWriter):
             items = tuple_source(map(self.launch_argument, value))
             if type(value) is tuple:
                 return items
-            return f"{constant(value._make if hasattr(value, '_fields') else type(value))}({items})"
+            return f"{constant(getattr(value, '_make', type(value)))}({items})"  # A named tuple has `_make`.
         return self.number(value)
 
     def array_argument(self, array: Placeholder) -> str:

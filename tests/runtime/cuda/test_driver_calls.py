@@ -115,7 +115,8 @@ def test_host_arrays_are_copied_over_and_back_and_freed(driver, kernel, stream):
     assert_close(out, 2 * x + y)
     kernel("axpy")(2.0, x, x, x, 300, threads=300, stream=stream)
     assert len(set(driver.launches[-1].parameters[1:4])) == 1
-    assert driver.allocations == {}
+    lux.empty_cache()
+    assert driver.allocations == driver.pinned == {}
 
 
 def test_images_become_a_texture_with_levels_and_a_surface(driver, kernel):

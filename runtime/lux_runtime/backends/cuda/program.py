@@ -154,9 +154,10 @@ class CudaProgram(Program):
         self.function.release()
         super().close()
 
+    def has_a_writer_for(self, sample: Launch) -> bool:
+        return not any(map(is_on_host, sample.values))
+
     def fast_path(self, sample: Launch, fallback: Call, follows_environment: bool) -> Call | None:
-        if any(map(is_on_host, sample.values)):
-            return super().fast_path(sample, fallback, follows_environment)
         from ...launch.fast_source import first_made
         from .fast_path import generate
 
