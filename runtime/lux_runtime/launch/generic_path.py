@@ -52,11 +52,17 @@ class GenericWriter(PathWriter):
 
     def __init__(self) -> None:
         super().__init__()
+        self._arrays: dict[str, Attributes] = {}  # Those that have been read, by their variables.
         self._as_numpy: dict[str, str] = {}  # By the variable of a host array, that of NumPy's array over it.
         self._statements: list[str] = []  # They complete the launches, once the call is accepted.
         self._staging = ""
 
     def read_array(self, name: str, array: Any, view: ArrayView, is_new: bool = False) -> Attributes:
+        if name not in self._arrays:
+            self._arrays[name] = self._read_array(name, array, view, is_new)
+        return self._arrays[name]
+
+    def _read_array(self, name: str, array: Any, view: ArrayView, is_new: bool) -> Attributes:
         if view.is_numpy and not is_new:
             if not host.is_array(array):
                 self.conditions.append(f"{name}.dtype is {self.constant(array.dtype)} and {name}.is_cpu")
