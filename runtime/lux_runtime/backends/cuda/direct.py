@@ -38,6 +38,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "cuStreamIsCapturing": (_Word, _INT_RESULT),
     "cuStreamSynchronize": (_Word,),
     "cuMemAlloc_v2": (_WORD_RESULT, _Word),
+    "cuMemHostAlloc": (_WORD_RESULT, _Word, c_uint),
     "cuMemcpyHtoDAsync_v2": (_Word, _Word, _Word, _Word),
     "cuMemcpyDtoHAsync_v2": (_Word, _Word, _Word, _Word),
     "cuMemsetD8Async": (_Word, c_uint8, _Word, _Word),
