@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -27,11 +28,14 @@ SCRATCH = Path(_scratch.name)
 
 
 def interleaved(contenders, rounds):
-    """Each contender returns a measurement. Their order rotates from round to round; the result is medians."""
-    names = list(contenders)
+    """Each contender returns a measurement. The result is medians.
+
+    Each round has another order, since what ran just before can change a time by a third.
+    """
+    names, chance = list(contenders), random.Random(0)
     samples = {name: [] for name in names}
-    for turn in range(rounds):
-        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+    for _ in range(rounds):
+        for name in chance.sample(names, len(names)):
             samples[name].append(contenders[name]())
     return {name: _median(values) for name, values in samples.items()}
 

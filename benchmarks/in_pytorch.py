@@ -230,7 +230,9 @@ def main():
     contenders |= {name: timed(*case, COUNT, torch.cuda.synchronize) for name, case in cases.items()}
     addresses = [given[name].data_ptr() for name in ("x", "y", "out")]
     contenders["C++"] = lambda: torch.cuda.synchronize() or loop(*addresses, N, COUNT)
-    times = interleaved(contenders, rounds=31)
+    # A backward pass sleeps while autograd's thread works, and slows whatever runs next. So those are apart.
+    backward = {name: contenders.pop(name) for name in list(contenders) if name.endswith("backward")}
+    times = interleaved(contenders, rounds=31) | interleaved(backward, rounds=21)
     for name, case in cases.items():
         check(name, *case)
 

@@ -142,8 +142,10 @@ def test_what_is_written_has_its_version_bumped_and_what_is_zeroed_is_cleared(op
     for version in range(1, 5):
         counts.values[:] = 9
         assert op(values, 4, counts=counts) is counts
-        assert (counts._version, values._version, counts.values.any()) == (version, 0, False)
-        assert not op(values, 4).values.any()
+        made = op(values, 4)
+        driver.finish(1)
+        assert (counts._version, values._version) == (version, 0)
+        assert not (counts.values.any() or made.values.any())
     assert {launch.grid[0] for launch in driver.launches} == {MULTIPROCESSORS}
 
 

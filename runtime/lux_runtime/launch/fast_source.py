@@ -149,11 +149,17 @@ class ArraySource:
 class PathWriter(FastPathSource):
     """A backend's writer of a whole fast path. Its methods, and those of its launches, raise NoFastPath."""
 
+    has_addresses = False
+
     def read_array(self, name: str, array: Any, view: ArrayView, is_new: bool = False) -> Attributes:
         """Require the variable `name` to hold an array like this one. One that was just made is sure to."""
         raise NotImplementedError
 
     def launch(self, program: Any, sample: Launch) -> LaunchWriter:
+        raise NotImplementedError
+
+    def clear(self, address: str, nbytes: str) -> str:
+        """Return an action that fills memory with zeros, more quickly than a library would. It needs addresses."""
         raise NotImplementedError
 
     def write_stream(self, given: str | None) -> None:

@@ -266,7 +266,11 @@ class _PlanWriter:
         if isinstance(step, Copy):
             arrays = f"{self.array(step.target)}, {self.array(step.source)}"
             return f"{self.source.constant(self.library.copy)}({arrays}, {stream})"
-        return f"{self.source.constant(self.library.clear)}({self.array(step.target)}, {stream})"
+        target = step.target
+        if target.own_strides or not self.source.has_addresses:
+            return f"{self.source.constant(self.library.clear)}({self.array(target)}, {stream})"
+        nbytes = " * ".join([*map(self.number, target.shape), str(target.itemsize)])
+        return self.source.clear(self.address(target), nbytes)
 
     def launch(self, step: KernelLaunch) -> LaunchWriter:
         sample = self.sample.launches[step]

@@ -165,8 +165,7 @@ class CudaDevice(Device):
         stream = stream or (current_stream(self.native) if view.stream else 0)
         if view.stream:
             streams.wait_for_default(self.context, stream)
-        with self.context:
-            call("cuMemsetD8Async", view.address, 0, view.nbytes, streams.explicit(stream))
+        streams.clear(self.context, view.address or 0, view.nbytes, stream)
         if view.stream:
             streams.make_default_wait(self.context, stream)
 

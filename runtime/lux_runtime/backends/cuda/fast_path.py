@@ -30,7 +30,7 @@ from . import driver
 from .driver import Context
 from .fast_arguments import ArrayReader
 from .fast_launch import CudaLaunch
-from .streams import Streams, make_default_wait, wait_for_default
+from .streams import Streams, clear, make_default_wait, wait_for_default
 
 Action = str | LaunchWriter
 
@@ -128,10 +128,12 @@ def _pack_format(values: list[tuple[int, str, str]]) -> tuple[str, list[str]]:
 class CudaWriter(ArrayReader):
     """The writer of a Python fast path: its launches, their stream, and the function around them."""
 
+    has_addresses = True
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.launches: list[CudaLaunch] = []
-        self.stream = "0"  # The variable of the launches' stream.
+        self.stream = "launch_stream"  # Its variable.
 
     def launch(self, program: Program, sample: Launch) -> CudaLaunch:
         if program.device.backend != "cuda" or program.device.native != self.ordinal:
@@ -145,6 +147,9 @@ class CudaWriter(ArrayReader):
             f"not more and len(rest) == {len(sample.names)}" if sample.names else "not (more or rest)"
         )
         return _positional(sample) + [self.variable(f"rest[{self.constant(name)}]") for name in sample.names]
+
+    def clear(self, address: str, nbytes: str) -> str:
+        return f"{self.constant(partial(clear, self.context))}({address}, {nbytes}, {self.stream})"
 
     # The stream and the environment
 
@@ -163,7 +168,8 @@ class CudaWriter(ArrayReader):
 
     def use_stream(self, expression: str) -> None:
         """Put the launches on a stream. A call that a graph must keep things for is declined."""
-        stream = self.stream = self.variable(expression)
+        stream = self.stream
+        self.conditions.append(f"({stream} := {expression}) is not ...")
         for function in dict.fromkeys([launch.function for launch in self.launches]):
             name = self.constant(function)
             is_plain = f"{name}.is_plain_on({stream}, {self.has_device_arrays})"

@@ -1,5 +1,6 @@
 """Which stream a launch goes to, and how it is ordered with the streams of its arrays."""
 
+from contextlib import nullcontext
 from typing import Any
 
 from ...interop.cuda_objects import current_stream
@@ -98,6 +99,14 @@ def make_default_wait(context: Context, stream: int) -> None:
         with context:
             if not is_capturing(stream):
                 _wait(LEGACY_STREAM, on=stream)
+
+
+def clear(context: Context, address: int, nbytes: int, stream: int) -> None:
+    """Write zeros, in the order of a stream. To push the context would take as long as that."""
+    if not nbytes:
+        return
+    with nullcontext() if context.is_current() else context:
+        call("cuMemsetD8Async", address, 0, nbytes, explicit(stream))
 
 
 def _wait(stream: int, on: int) -> None:

@@ -32,7 +32,7 @@ def backward(context, {output_gradients}):
     _, {scalars}, {shapes_kept}, _ = context.kept
     returned = function({keywords})
     try:
-        if type(returned) is dict and len(returned) == {count} and {conditions}:
+        if type(returned) is dict and are_inputs(returned) and {conditions}:
             return None, {gradients}
     except (KeyError, AttributeError):
         pass
@@ -47,6 +47,7 @@ def first_record(recorders: list[Any], definition: Definition, result: Any, argu
     inputs = [name for name, value in zip(definition.argument_names, arguments, strict=True) if torch.is_tensor(value)]
     saving = Saving(autograd, values, inputs)
     namespace: dict[str, Any] = {"saving": saving, "scope": scope.current(), "function": saving.backward.function}
+    namespace["are_inputs"] = frozenset(definition.input_names).issuperset
     exec(_source(saving, len(arguments), len(values), isinstance(result, tuple)), namespace)
 
     function = type(definition.name.replace(".", "_"), (OpFunction,), {"forward": staticmethod(namespace["forward"])})
@@ -76,7 +77,6 @@ def _source(saving: Saving, argument_count: int, value_count: int, is_a_tuple: b
         marking=f"context.mark_non_differentiable({constants})" if constants else "",
         output_gradients=", ".join(f"g{index}=None" for index in range(len(saving.gradient_names))),
         keywords=", ".join(keywords),
-        count=len(inputs),
         conditions=" and ".join(conditions),
         gradients=", ".join(f"r{index}" for index in range(len(inputs))),
     )
