@@ -210,6 +210,10 @@ def test_our_offsets_are_those_of_xlas_own_header(tmp_path):
     facts = {
         "offsetof(XLA_FFI_CallFrame, attrs.attrs) + 8": xla_api._FRAME.size,
         "sizeof(XLA_FFI_Metadata_Extension)": xla_api._EXTENSION.size,
+        "offsetof(XLA_FFI_CallFrame, extension_start)": xla_api._EXTENSION_AT,
+        "offsetof(XLA_FFI_Buffer, data)": xla_api._BUFFER_ADDRESS_AT,
+        "sizeof(XLA_FFI_Stream_Get_Args)": xla_api._STREAM_ARGUMENTS.size,
+        "XLA_FFI_HANDLER_TRAITS_COMMAND_BUFFER_COMPATIBLE": xla_api.COMMAND_BUFFER_COMPATIBLE,
         "sizeof(XLA_FFI_Buffer)": xla_api._BUFFER.size,
         "offsetof(XLA_FFI_Metadata, api_version.major_version)": xla_api._METADATA_VERSION_AT,
         "offsetof(XLA_FFI_Metadata, traits)": xla_api._METADATA_TRAITS_AT,
@@ -276,7 +280,7 @@ def test_the_handler_claims_xlas_own_version_while_the_layout_holds(version, lis
     frame = np.zeros(22, np.uint64)
     frame[:3] = 168, extension.ctypes.data, api.ctypes.data if version else 0
     frame[[5, 10, 15]] = list_size, list_size, 48
-    assert xla_api.Frame(frame.ctypes.data).answer_if_asked_for_metadata(traits=1)
+    assert xla_api.answer_if_asked_for_metadata(frame.ctypes.data, traits=1)
     assert tuple(metadata[6:8]) == answer
 
 

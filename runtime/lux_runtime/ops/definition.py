@@ -36,8 +36,7 @@ class Definition(OpSpec):
         self.given_backward = backward
         self.fast_path: FastCall = decline
         self.on_fast_path: Callable[[FastCall], None] = lambda fast_path: None
-        self.past_vmap: Callable[..., Any] | None = None  # `call_past_vmap`, once PyTorch's vmap has had the op.
-        self._around_fast_path: Callable[[FastCall], FastCall] | None = None
+        self._wrappers: list[Callable[[Definition, FastCall], FastCall]] = []  # Of the fast path.
         self._plans: dict[object, list[Plan]] = {}  # By key, the newest first.
         self._keys: dict[Plan, object] = {}  # The oldest first.
         self._lock = Lock()
@@ -159,16 +158,17 @@ class Definition(OpSpec):
         from .dispatch import dispatcher
 
         fast_paths = [fast_path for plan in reversed(self._keys) for fast_path in plan.fast_paths]
-        self.fast_path = dispatcher(fast_paths) if fast_paths else decline
-        if self._around_fast_path:
-            self.fast_path = self._around_fast_path(self.fast_path)
-        self.on_fast_path(self.fast_path)
+        function = dispatcher(fast_paths) if fast_paths else decline
+        for wrapper in self._wrappers:
+            function = wrapper(self, function)
+        self.fast_path = function
+        self.on_fast_path(function)
 
-    def wrap_fast_path(self, wrapper: Callable[[FastCall], FastCall]) -> None:
+    def wrap_fast_path(self, wrapper: Callable[[Definition, FastCall], FastCall]) -> None:
         """Put something in front of the fast path from now on. Programs that never need it do not pay for it."""
         with self._lock:
-            if self._around_fast_path is None:
-                self._around_fast_path = wrapper
+            if wrapper not in self._wrappers:
+                self._wrappers.append(wrapper)
                 self._renew_fast_path()
 
 

@@ -18,10 +18,6 @@ def call(definition: Definition, args: tuple[Any, ...], keywords: dict[str, Any]
     """Run a call in the library of its first array that is not NumPy's. In the body of a function, record it."""
     if trace := scope.current_trace():
         return trace.call(definition, args, keywords)
-    if definition.past_vmap:
-        result = definition.past_vmap(definition, call, args, keywords)
-        if result is not NotImplemented:
-            return result
     given = definition.read(args, keywords)
     first = next((name for name, array in given.arrays.items() if not host.is_array(array)), None)
     if first is None:

@@ -6,7 +6,7 @@ Only a settled call gets that name.
 
 import atexit
 from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from types import ModuleType
 from typing import Any
 
@@ -14,10 +14,18 @@ import jax
 
 from ...model.errors import BackendUnavailable, LaunchError
 from ..libraries import require
-from . import shutdown
 from .runner import Runner
+from .shutdown import finish_pending_calls, running_calls
 from .site import Site
-from .xla_api import COMMAND_BUFFER_COMPATIBLE, Frame, Handler, XlaError
+from .xla_api import (
+    COMMAND_BUFFER_COMPATIBLE,
+    Handler,
+    XlaError,
+    answer_if_asked_for_metadata,
+    new_error,
+    read_buffers,
+    read_call,
+)
 
 TARGET = __name__.removesuffix(".ops.jax.handler")  # Each copy of the runtime has its own.
 REPLAYED_TARGET = f"{TARGET}.replayed"
@@ -51,14 +59,14 @@ def _gpus() -> list[int]:
         return []
 
 
-def _runner_for(frame: Frame) -> tuple[Runner, int, list[int]]:
-    """Return a call's runner, the index of the op's first buffer, and the addresses from that one on."""
-    attribute, addresses = frame.attribute(), frame.addresses()
+def _unsettled_runner(attribute: bytes, addresses: list[int]) -> Runner:
+    """Return the runner of a call that has not been settled for XLA. A ticket's address is taken off the list."""
     if attribute != _BY_TICKET:
-        return _settled_runners.get(attribute) or _other_runner(attribute.partition(b"\n")[0]), 0, addresses
-    if addresses[0] not in tickets:
+        return _other_runner(attribute.partition(b"\n")[0])
+    take = tickets.get(addresses.pop(0))
+    if take is None:
         raise LaunchError("XLA has moved the array that tells an eager call's arguments. Call the op under jax.jit")
-    return tickets[addresses[0]](), 1, addresses[1:]
+    return take()
 
 
 @cache
@@ -68,41 +76,42 @@ def _driver() -> ModuleType:
     return driver
 
 
-def _ordinal_of(frame: Frame) -> int:
-    driver = _driver()
-    if driver.device_count() == 1:
-        return 0
-    address = next((buffer.address for buffer in frame.buffers() if 0 not in buffer.shape), 0)
-    ordinal = driver.device_at(address)
-    return int(driver.current_device() if ordinal is None else ordinal)
+def _ordinal_of(frame: int) -> int:
+    address = next((buffer.address for buffer in read_buffers(frame) if 0 not in buffer.shape), 0)
+    ordinal = _driver().device_at(address)
+    return int(_driver().current_device() if ordinal is None else ordinal)
 
 
-def _on_cuda(frame: Frame) -> None:
-    runner, first, addresses = _runner_for(frame)
-    ordinal, stream = _ordinal_of(frame), frame.stream()
+def _on_cuda(frame: int) -> None:
+    attribute, addresses, stream = read_call(frame, True)
+    runner = _settled_runners.get(attribute) or _unsettled_runner(attribute, addresses)
+    ordinal = 0 if _driver().device_count() == 1 else _ordinal_of(frame)
     settled = runner.settled.get(ordinal)
     if settled is None or not settled.run(addresses, stream):
-        runner.on_cuda(ordinal, frame.buffers()[first:], stream)
+        runner.on_cuda(ordinal, read_buffers(frame)[-len(addresses) :], stream)
 
 
-def _on_cpu(frame: Frame) -> None:
-    runner, first, _ = _runner_for(frame)
-    runner.on_cpu(frame.buffers()[first:])
+def _on_cpu(frame: int) -> None:
+    attribute, addresses, _ = read_call(frame, False)
+    runner = _unsettled_runner(attribute, addresses)
+    runner.on_cpu(read_buffers(frame)[-len(addresses) :])
 
 
-def _handle(run: Callable[[Frame], None], traits: int, address: int) -> int | None:
-    shutdown.running_calls.add(address)
-    frame = Frame(address)
-    try:
-        if not frame.answer_if_asked_for_metadata(traits):
-            run(frame)
-    except XlaError as error:
-        return error.handle
-    except BaseException as error:  # ctypes would print it and go on, and XLA would take the outputs for results.
-        return frame.error(f"{type(error).__name__}: {error}")
-    finally:
-        shutdown.running_calls.discard(address)
-    return None
+def _handler(run: Callable[[int], None], traits: int) -> Any:
+    def handle(frame: int) -> Any:
+        running_calls.add(frame)
+        try:
+            if not answer_if_asked_for_metadata(frame, traits):
+                run(frame)
+        except XlaError as error:
+            return error.handle
+        except BaseException as error:  # ctypes would print it and go on, and XLA would take the outputs for results.
+            return new_error(frame, f"{type(error).__name__}: {error}")
+        finally:
+            running_calls.discard(frame)
+        return None
+
+    return Handler(handle)
 
 
 def _register() -> None:
@@ -116,11 +125,11 @@ def _register() -> None:
 
 
 # The CPU's comes first, since XLA judges that one at once.
-_handlers: dict[tuple[str, str], Any] = {
-    (TARGET, "cpu"): Handler(partial(_handle, _on_cpu, 0)),
-    (TARGET, "CUDA"): Handler(partial(_handle, _on_cuda, 0)),
-    (REPLAYED_TARGET, "CUDA"): Handler(partial(_handle, _on_cuda, COMMAND_BUFFER_COMPATIBLE)),
+_handlers = {
+    (TARGET, "cpu"): _handler(_on_cpu, 0),
+    (TARGET, "CUDA"): _handler(_on_cuda, 0),
+    (REPLAYED_TARGET, "CUDA"): _handler(_on_cuda, COMMAND_BUFFER_COMPATIBLE),
 }
 require("jax")
 _register()
-atexit.register(shutdown.finish_pending_calls)
+atexit.register(finish_pending_calls)

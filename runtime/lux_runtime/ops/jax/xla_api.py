@@ -4,7 +4,7 @@ import ctypes
 import struct
 import sys
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 Handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)  # It returns an error, or null.
 
@@ -45,7 +45,8 @@ _WORDS = _MEMORY[: -(sys.maxsize % _WORD)].cast("Q")
 # Most structs begin with their size and a pointer to an extension, which "16x" passes over.
 _LIST = "16xq8xP"  # XLA_FFI_Args and XLA_FFI_Rets: the count, and the buffers.
 _ATTRIBUTES = "16xq16xP"  # The count, and the values.
-_FRAME = struct.Struct(f"8xPPP8x{_LIST}{_LIST}{_ATTRIBUTES}")  # First the extension, the API and the context.
+_FRAME = struct.Struct(f"16xPP8x{_LIST}{_LIST}{_ATTRIBUTES}")  # First the API and the context.
+_EXTENSION_AT = 8
 _LIST_SIZES = struct.Struct("40xN32xN32xN")  # Within the frame, the size that each of its three lists states.
 _EXPECTED_LIST_SIZES = 40, 40, 48
 _VERSION = struct.Struct("ii")
@@ -69,13 +70,9 @@ class _ErrorArguments(ctypes.Structure):
     )
 
 
-class _StreamArguments(ctypes.Structure):
-    _fields_ = (
-        ("size", ctypes.c_size_t),
-        ("extension", ctypes.c_void_p),
-        ("context", ctypes.c_void_p),
-        ("stream", ctypes.c_void_p),
-    )
+_STREAM_ARGUMENTS = struct.Struct("N8xP8x")  # Their size, the context, and room for the stream.
+_StreamArguments = ctypes.c_uint64 * 4
+_function_at = cache(ctypes.PYFUNCTYPE(ctypes.c_void_p))  # XLA's never wait, so they are called with the GIL held.
 
 
 class XlaError(Exception):
@@ -91,69 +88,60 @@ class XlaBuffer(NamedTuple):
     dtype: str
 
 
-_function_at = cache(Handler)
-_STREAM_ARGUMENTS_BYTES = ctypes.sizeof(_StreamArguments)
+# Each function here takes the address of an XLA_FFI_CallFrame.
 
 
-def _words(address: int, count: int) -> list[int]:
-    start = address // _WORD
-    return _WORDS[start : start + count].tolist()
+def answer_if_asked_for_metadata(frame: int, traits: int) -> bool:
+    """Answer XLA, which asks as a handler is registered."""
+    extension = _WORDS[(frame + _EXTENSION_AT) // _WORD]
+    kind, metadata = _EXTENSION.unpack_from(_MEMORY, extension) if extension else (None, 0)
+    if kind != _METADATA_EXTENSION:
+        return False
+    # JAX 0.8 does not tell its version here.
+    major, minor = _MAJOR_VERSION, _FIRST_MINOR_VERSION
+    api, *_ = _FRAME.unpack_from(_MEMORY, frame)
+    if api:
+        major, minor = _VERSION.unpack_from(_MEMORY, api + _API_VERSION_AT)
+    # With no answer, XLA refuses the handler.
+    if major == _MAJOR_VERSION and _LIST_SIZES.unpack_from(_MEMORY, frame) == _EXPECTED_LIST_SIZES:
+        _VERSION.pack_into(_MEMORY, metadata + _METADATA_VERSION_AT, major, minor)
+        struct.pack_into("I", _MEMORY, metadata + _METADATA_TRAITS_AT, traits)
+    return True
 
 
-class Frame:
-    """An XLA_FFI_CallFrame."""
+def read_call(frame: int, has_a_stream: bool) -> tuple[bytes, list[int], int]:
+    """Return the call's only attribute, which is a string, the addresses of its buffers, and its stream.
 
-    def __init__(self, address: int) -> None:
-        self._address = address
-        self._extension, self._api, self._context, *self._lists = _FRAME.unpack_from(_MEMORY, address)
+    This is all that a settled call needs. It is one function, since each further one would show in a call's time.
+    """
+    api, context, input_count, inputs, output_count, outputs, _, attributes = _FRAME.unpack_from(_MEMORY, frame)
+    start, length = _BYTE_SPAN.unpack_from(_MEMORY, _WORDS[attributes // _WORD])
+    addresses = []
+    for first, count in ((inputs // _WORD, input_count), (outputs // _WORD, output_count)):
+        for buffer in _WORDS[first : first + count]:
+            addresses.append(_WORDS[(buffer + _BUFFER_ADDRESS_AT) // _WORD])
+    arguments = _StreamArguments.from_buffer_copy(_STREAM_ARGUMENTS.pack(_STREAM_ARGUMENTS.size, context))
+    if has_a_stream and (error := _function_at(_WORDS[(api + _STREAM_GET_AT) // _WORD])(arguments)):
+        raise XlaError(error)
+    return _MEMORY[start : start + length].tobytes(), addresses, arguments[-1]
 
-    def answer_if_asked_for_metadata(self, traits: int) -> bool:
-        """Answer XLA, which asks as a handler is registered."""
-        kind, metadata = _EXTENSION.unpack_from(_MEMORY, self._extension) if self._extension else (None, 0)
-        if kind != _METADATA_EXTENSION:
-            return False
-        # JAX 0.8 does not tell its version here.
-        major, minor = _MAJOR_VERSION, _FIRST_MINOR_VERSION
-        if self._api:
-            major, minor = _VERSION.unpack_from(_MEMORY, self._api + _API_VERSION_AT)
-        # With no answer, XLA refuses the handler.
-        if major == _MAJOR_VERSION and _LIST_SIZES.unpack_from(_MEMORY, self._address) == _EXPECTED_LIST_SIZES:
-            _VERSION.pack_into(_MEMORY, metadata + _METADATA_VERSION_AT, major, minor)
-            struct.pack_into("I", _MEMORY, metadata + _METADATA_TRAITS_AT, traits)
-        return True
 
-    def _buffer_structs(self) -> list[int]:
-        input_count, inputs, output_count, outputs, _, _ = self._lists
-        return _words(inputs, input_count) + _words(outputs, output_count)
+def read_buffers(frame: int) -> list[XlaBuffer]:
+    """Return the inputs, and then the outputs."""
+    _, _, input_count, inputs, output_count, outputs, _, _ = _FRAME.unpack_from(_MEMORY, frame)
+    buffers = []
+    for buffer in _words(inputs, input_count) + _words(outputs, output_count):
+        code, address, rank, lengths = _BUFFER.unpack_from(_MEMORY, buffer)
+        buffers.append(XlaBuffer(address, _words(lengths, rank), _DTYPES[code]))
+    return buffers
 
-    def addresses(self) -> list[int]:
-        """Return the addresses of the inputs, and then of the outputs."""
-        return [_WORDS[(buffer + _BUFFER_ADDRESS_AT) // _WORD] for buffer in self._buffer_structs()]
 
-    def buffers(self) -> list[XlaBuffer]:
-        """Return the inputs, and then the outputs."""
-        buffers = []
-        for buffer in self._buffer_structs():
-            code, address, rank, lengths = _BUFFER.unpack_from(_MEMORY, buffer)
-            buffers.append(XlaBuffer(address, tuple(_words(lengths, rank)), _DTYPES[code]))
-        return buffers
+def _words(address: int, count: int) -> tuple[int, ...]:
+    return struct.unpack_from(f"{count}Q", _MEMORY, address)
 
-    def attribute(self) -> bytes:
-        """Return the call's only attribute, which is a string."""
-        start, length = _BYTE_SPAN.unpack_from(_MEMORY, _WORDS[self._lists[-1] // _WORD])
-        return _MEMORY[start : start + length].tobytes()
 
-    def _call(self, function_at: int, arguments: ctypes.Structure) -> int | None:
-        function = _function_at(_WORDS[(self._api + function_at) // _WORD])
-        return function(ctypes.addressof(arguments))  # type: ignore[no-any-return]
-
-    def stream(self) -> int:
-        arguments = _StreamArguments(_STREAM_ARGUMENTS_BYTES, None, self._context)
-        if error := self._call(_STREAM_GET_AT, arguments):
-            raise XlaError(error)
-        return arguments.stream or 0
-
-    def error(self, message: str) -> int | None:
-        text = message.encode(errors="replace")
-        arguments = _ErrorArguments(size=ctypes.sizeof(_ErrorArguments), message=text, code=_INVALID_ARGUMENT)
-        return self._call(_ERROR_CREATE_AT, arguments)
+def new_error(frame: int, message: str) -> Any:
+    api, *_ = _FRAME.unpack_from(_MEMORY, frame)
+    text = message.encode(errors="replace")
+    arguments = _ErrorArguments(size=ctypes.sizeof(_ErrorArguments), message=text, code=_INVALID_ARGUMENT)
+    return _function_at(_WORDS[(api + _ERROR_CREATE_AT) // _WORD])(ctypes.byref(arguments))

@@ -37,6 +37,8 @@ def call(definition: Definition, given: Call, first: str) -> Any:
     from .autograd import into_given_outputs, without_dispatcher
     from .operator import through_operator
 
+    if sys.modules["torch"]._C._functorch.peek_interpreter_stack() is not None:
+        definition.wrap_fast_path(_under_a_transform)
     # The operator has no such arguments, so the backend goes by the scope, and the stream is made current.
     if given.backend is not None:
         definition.check_backend(given.backend, device_of(library.torch_device))
@@ -47,7 +49,7 @@ def call(definition: Definition, given: Call, first: str) -> Any:
         return into_given_outputs(label, definition.output_names, given.arrays, run(definition, *values))
 
 
-def _under_a_default_device(fast_path: FastCall) -> FastCall:
+def _under_a_default_device(definition: Definition, fast_path: FastCall) -> FastCall:
     """Hide a default device from a fast path. It is a mode, which would see each question about a tensor, in Python."""
     from torch.utils._device import DeviceContext
 
@@ -62,3 +64,25 @@ def _under_a_default_device(fast_path: FastCall) -> FastCall:
         return fast_path(args, keywords)
 
     return call
+
+
+def _under_a_transform(definition: Definition, fast_path: FastCall) -> FastCall:
+    """Keep the tensors of torch.func from a fast path, which is slow to find that they have no memory."""
+    from .batches import call_past_vmap
+
+    innermost_transform = sys.modules["torch"]._C._functorch.peek_interpreter_stack
+
+    def call_again(args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        result = definition.fast_path(args, keywords)
+        if result is NotImplemented:
+            given = definition.read(args, keywords)
+            return call(definition, given, next(iter(given.arrays)))
+        return result
+
+    def call_under_any(args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        transform = innermost_transform()
+        if transform is None:
+            return fast_path(args, keywords)
+        return call_past_vmap(definition, transform, call_again, args, keywords)
+
+    return call_under_any

@@ -1,11 +1,11 @@
 """An op with `independent` under `torch.func.vmap`, whose batch becomes one more of its independent axes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from ..call import as_result
+from ..call import FastCall, as_result
 from ..definition import Definition
 
 # ruff: noqa: SLF001  (the public way is through the dispatcher, which takes as long as ten launches)
@@ -37,13 +37,13 @@ def whole_batch(op: Definition, args: Sequence[Any], dimensions: Sequence[Any], 
     return whole
 
 
-def call_past_vmap(op: Definition, route: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    """Call an op on the whole batch of the innermost vmap, with no dispatcher. Return NotImplemented if that cannot be.
-
-    `route` makes the call if no fast path takes it.
-    """
-    transform = _functorch.peek_interpreter_stack()
-    if transform is None or transform.key() != _VMAP or not _has_only_numbers(keywords):
+def call_past_vmap(
+    op: Definition, transform: Any, call_again: FastCall, args: tuple[Any, ...], keywords: dict[str, Any]
+) -> Any:
+    """Call an op on the whole batch of the innermost transform, with no dispatcher, or return NotImplemented."""
+    if not op.independent_axes or op.mutated or transform.key() != _VMAP:
+        return NotImplemented
+    if keywords and not all(type(value) in (bool, int, float) for value in keywords.values()):
         return NotImplemented
     level, size = transform.level(), None
     unwrapped, dimensions = list(args), [None] * len(args)
@@ -60,16 +60,10 @@ def call_past_vmap(op: Definition, route: Callable[..., Any], args: tuple[Any, .
 
     layer = _functorch.pop_dynamic_layer_stack()
     try:
-        result = op.fast_path(tuple(whole), keywords)
-        if result is NotImplemented:
-            result = route(op, tuple(whole), keywords)
+        result = call_again(tuple(whole), keywords)
     finally:
         _functorch.push_dynamic_layer_stack(layer)
     outputs = list(result) if type(result) is tuple else [result]
     for index, name in enumerate(op.output_names):
         outputs[index] = _functorch._add_batch_dim(outputs[index], op.independent_axes[name][0], level)
     return as_result(outputs)
-
-
-def _has_only_numbers(keywords: dict[str, Any]) -> bool:
-    return not keywords or all(type(value) in (bool, int, float) for value in keywords.values())

@@ -21,7 +21,7 @@ from ..call import Argument, Call, as_outputs, as_result, map_outputs
 from ..definition import Definition
 from ..frameworks import digest, parts_of_function
 from .autograd import Autograd, read, run, run_fast, with_casts
-from .batches import call_past_vmap, whole_batch
+from .batches import whole_batch
 from .tensors import device_of
 
 # The arguments of an operator, and the names of the outputs that it returns. Those are the ones that are not None.
@@ -237,8 +237,6 @@ class Operator:
         whole = whole_batch(self.definition, args, dimensions, info.batch_size)
         if whole is None:
             return self._on_each_member(info.batch_size, dimensions, args)
-        if not self.definition.mutated:
-            self.definition.past_vmap = call_past_vmap
         positions = [self.definition.independent_axes[name][0] for name in self.output_names]
         return self.overload(*whole), as_result(positions)
 
