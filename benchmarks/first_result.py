@@ -39,7 +39,7 @@ threads = "n"
 """
 SOURCES = {"small": AXPY, "with_cub": CUB}
 
-# A process gets ready, and waits for its turn. Then it is timed until `result` is on the host.
+# A process gets ready, and waits for its turn. Then it is timed until `result` is on the host, and in each later call.
 CHILD = """
 import random, time
 family, source = {family!r}, {source!r}
@@ -50,7 +50,12 @@ print(flush=True)
 input()
 start = time.perf_counter()
 {timed}
-print(1e3 * (time.perf_counter() - start))
+times = [time.perf_counter() - start]
+for _ in range({later_calls}):
+    start = time.perf_counter()
+    call(x, y, a)
+    times.append(time.perf_counter() - start)
+print(*(1e3 * seconds for seconds in times))
 expected = [a * x + y for x, y in zip(first, second)]
 expected = [sum(expected)] if family == "with_cub" else expected
 assert all(abs(float(result[index]) / value - 1) < 1e-4 for index, value in enumerate(expected))
@@ -66,16 +71,17 @@ with open(family + ".cubin", "rb") as file:
 _, kernel = driver.cuModuleGetFunction(module, b"axpy")
 types = ctypes.c_float, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int
 """
+THREE_CALLS = "for _ in range(3):\n    out = call(x, y, a)\nresult = out.cpu()"
 BY_HAND_ON_TENSORS = f"""
 from cuda.bindings import driver
 {LOAD_BY_HAND}
-for _ in range(3):
+def call(x, y, a):
     out = torch.empty_like(x)
     values = a, x.data_ptr(), y.data_ptr(), out.data_ptr(), 256
     driver.cuLaunchKernel(kernel, 1, 1, 1, 256, 1, 1, 0, 0, (values, types), 0)
-result = out.cpu()
+    return out
+{THREE_CALLS}
 """
-THREE_CALLS = "for _ in range(3):\n    out = call(x, y, a)\nresult = out.cpu()"
 OPS = {
     "op": f"from shipped._kernels.small import axpy\ncall = axpy.op\n{THREE_CALLS}",
     "function": f"from shipped.functions import function as call\n{THREE_CALLS}",
@@ -130,7 +136,10 @@ def start(code, name):
 
 
 def one_round(programs):
-    """The milliseconds of each program. All get ready at once, and are then timed one after the other."""
+    """Each program's milliseconds: to its result, for its later calls, and for the slowest of those.
+
+    All get ready at once, and are then timed one after the other.
+    """
     processes = {name: start(code, name) for name, code in programs.items()}
     for process in processes.values():
         process.stdout.readline()
@@ -139,27 +148,31 @@ def one_round(programs):
         printed, _ = process.communicate("\n")
         if process.returncode:
             sys.exit(f"{name} failed")
-        times[name] = float(printed)
+        first, *later = map(float, printed.split())
+        times[name] = first, sum(later), max(later, default=0)
     return times
 
 
-def compare(title, contenders, rounds, ready, arrays, family="small"):
+def compare(title, contenders, rounds, ready, arrays, family="small", later_calls=0):
     """Print and return medians. The order rotates from round to round, and an extra first one fills the caches."""
-    fields = {"ready": ready, "arrays": arrays, "family": family, "source": SOURCES[family]}
+    fields = {"ready": ready, "arrays": arrays, "family": family, "source": SOURCES[family], "later_calls": later_calls}
     programs = [(name, CHILD.format(timed=timed, **fields)) for name, timed in contenders.items()]
     turns = [turn % len(programs) for turn in range(1 + rounds)]
     _, *samples = [one_round(dict(programs[turn:] + programs[:turn])) for turn in turns]
-    times = {name: statistics.median(sample[name] for sample in samples) for name in contenders}
     print(title)
-    for name, milliseconds in times.items():
-        print(f"  {name:38} {milliseconds:7.1f} ms")
-    return times
+    firsts = {}
+    for name in contenders:
+        firsts[name], later, slowest = map(statistics.median, zip(*(sample[name] for sample in samples), strict=True))
+        note = f"; then {later:4.1f} ms for {later_calls} more calls, the slowest {slowest:4.1f}" if later_calls else ""
+        print(f"  {name:38} {firsts[name]:7.1f} ms{note}")
+    return firsts
 
 
 def pytorch(rounds):
     ours = {f"{launcher}: {kind}": code for launcher in ("native", "python") for kind, code in OPS.items()}
     contenders = {"cuda-bindings by hand": BY_HAND_ON_TENSORS, **ours}
-    times = compare("PyTorch is ready: the import and three calls", contenders, rounds, "import torch", TENSORS)
+    title = "PyTorch is ready: the import and three calls"
+    times = compare(title, contenders, rounds, "import torch", TENSORS, later_calls=97)  # One makes the fast path.
     for name in ours:
         verdict(f"{name} / cuda-bindings by hand", times[name] / times["cuda-bindings by hand"], 1.6)
 

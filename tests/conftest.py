@@ -86,6 +86,7 @@ def _a_users_machine(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith("LUX_")]:
             patch.delenv(name)
         patch.setenv("LUX_CACHE_DIR", _shared_cache(tmp_path_factory))
+        patch.setenv("LUX_WARM_UP", "0")  # The second call of each kind makes a fast path, in any process.
         folders = os.environ["PATH"].split(os.pathsep)
         for index, folder in enumerate(folders):
             if shutil.which("nvcc", path=folder):

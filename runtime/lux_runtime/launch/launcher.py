@@ -9,7 +9,7 @@ import sys
 
 from ..model.errors import debug
 from . import OPTION_NAMES
-from .scope import current_trace, untraced
+from .scope import current_trace, is_warming_up, untraced
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -171,7 +171,8 @@ class Launcher:
             return
         program, launch = self._check(args, keywords)
         program.bind(launch)()
-        self._learn(program, launch)
+        if not is_warming_up():
+            self._learn(program, launch)
 
     def _learn(self, program: Program, launch: Launch) -> None:
         """Count a call that has run, and make a fast path for the second of its kind."""

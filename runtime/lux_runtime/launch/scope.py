@@ -34,6 +34,11 @@ current = _scope.get
 trace: ContextVar[Any] = ContextVar("lux.function", default=None)  # While the body of an op runs, its `Trace`.
 current_trace = trace.get
 
+# The first fast path of a process takes as long to make as some forty checked calls. Yet it is made well before that
+# many, so that it falls within the ten calls with which people warm up.
+_WARM_UP_CALLS = 6
+_warm_up = iter([True] * _WARM_UP_CALLS)
+
 _jax_lock = allocate_lock()
 _jax_contexts: list[Any] = []  # At most one. Making it empties JAX's caches, so that waits until options are set.
 
@@ -74,6 +79,12 @@ def wants_checks() -> bool:
     if check is not None:
         return check
     return os.environ.get("LUX_CHECK", "").strip().lower() not in ("", *_OFF)
+
+
+def is_warming_up() -> bool:
+    """Count a checked call. Tell whether it is one of the first few of the process, which lead to no fast path."""
+    is_early = next(_warm_up, False)
+    return is_early and os.environ.get("LUX_WARM_UP", "").strip().lower() not in _OFF
 
 
 def conditions(constant: Callable[[Any], str]) -> list[str]:

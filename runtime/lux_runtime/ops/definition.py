@@ -71,7 +71,7 @@ class Definition(OpSpec):
         with self.stream_of(call, library):
             run = self.prepared(call, library)
             result = run.execute(written=list(filter(self.writes, call.arrays)))
-        if run.launches:
+        if run.launches and not scope.is_warming_up():
             self._learn(run)
         return result
 

@@ -12,9 +12,19 @@ from lux_runtime.backends.cuda import direct, driver
 from support import AXPY_CU, ROOT, needs_nvrtc
 
 pytestmark = needs_nvrtc
+MAX_MODULES = 72  # Each takes about 0.3 ms of a first result.
 FILES = {
     "kernels/axpy.cu": AXPY_CU,
     "PKG/table.py": "from ._kernels.axpy import axpy\ncall = axpy.op",
+    "PKG/launch.py": """
+        from ._kernels import lux
+        from ._kernels.axpy import axpy
+
+        def call(x, y, a):
+            out = lux.empty_like(x)
+            axpy(a, x, y, out, x.size, threads=x.size)
+            return out
+    """,
     "PKG/function.py": """
         from ._kernels import lux
         from ._kernels.axpy import axpy
@@ -98,29 +108,34 @@ def test_a_failure_and_any_other_name_come_from_the_bindings(stand_in):
     assert api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NUM_REGS is real.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NUM_REGS
 
 
-@pytest.mark.parametrize(("kind", "most"), [("table", 72), ("function", 72)])
-def test_a_first_op_call_loads_only_so_many_modules(shipped, kind, most):
+@pytest.mark.parametrize("kind", ["table", "function", "launch"])
+def test_the_first_calls_load_only_so_many_modules_and_the_eighth_makes_a_fast_path(shipped, kind):
     printed = shipped.python(
         f"""
         import ctypes, runpy, sys, numpy as np
+        FakeLibrary = runpy.run_path({str(ROOT / "tests/fakes/library.py")!r})["FakeLibrary"]
         before = set(sys.modules)
         from PKG._kernels import lux
         from PKG._kernels.lux.backends.cuda import direct
-        fake = runpy.run_path({str(ROOT / "tests/fakes/library.py")!r})["FakeLibrary"](direct.FUNCTIONS)
+        fake = FakeLibrary(direct.FUNCTIONS)
         ctypes.CDLL = lambda name: fake
         x = lux.to_device(np.ones(4, "f"), "cuda")
         from PKG.{kind} import call
-        call(x, x, 2.0).numpy()
-        print(*sorted(set(sys.modules) - before))
-        call(x, x, 2.0), call(x, x, 2.0)
-        print(fake.launches, "cuda.bindings.driver" in sys.modules)
-        """
+        for count in (7, 1, 2):
+            for _ in range(count):
+                call(x, x, 2.0).numpy()
+            print(*sorted(set(sys.modules) - before))
+        print(fake.launches)
+        """,
+        LUX_WARM_UP="",
     )
-    loaded, later = printed.splitlines()
-    ours = [name for name in loaded.split() if name.startswith(f"{shipped.name}._kernels.lux")]
-    assert len(ours) <= most, ours
-    assert not {"dataclasses", "hashlib", "json", "tempfile", "importlib.metadata"} & set(loaded.split())
-    assert later == "3 False"
+    at_seven, at_eight, at_ten, launches = map(str.split, printed.splitlines())
+    ours = [name for name in at_seven if name.startswith(f"{shipped.name}._kernels.lux")]
+    assert len(ours) <= MAX_MODULES, ours
+    assert not {"dataclasses", "hashlib", "json", "tempfile", "importlib.metadata"} & set(at_seven)
+    assert f"{shipped.name}._kernels.lux.backends.cuda.fast_path" in set(at_eight) - set(at_seven)
+    assert (at_ten, launches) == (at_eight, ["10"])
+    assert "cuda.bindings.driver" not in at_ten
 
 
 @pytest.mark.gpu

@@ -73,11 +73,11 @@ def _processor() -> str:
 
 def load(binary: bytes) -> Callable[..., Any]:
     """Load the launcher through a file. Some systems run none from the temporary folder, so the cache is next."""
-    from .... import disk_cache
-
     try:
         return _load_from(None, binary)
     except (OSError, ImportError) as first_error:
+        from .... import disk_cache
+
         try:
             return _load_from(disk_cache.private_folder("launchers", create=True), binary)
         except (OSError, ImportError):
