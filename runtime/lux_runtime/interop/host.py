@@ -8,6 +8,8 @@ from typing import Any
 from ..model import dtypes
 from .view import ArrayView, FastReader, Mismatch, address_bytes, describe, fields_of
 
+ALL_OF_MEMORY = ctypes.c_ubyte * (sys.maxsize // 2)  # A type for each size would be slow to make.
+
 
 def is_array(value: object) -> bool:
     numpy = sys.modules.get("numpy")

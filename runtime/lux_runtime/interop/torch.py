@@ -222,17 +222,24 @@ def as_numpy(tensor: Any) -> Any:
     import numpy
 
     _check_readable(tensor)
-    name = dtypes.name_of(tensor.dtype)
-    try:
-        dtype = dtypes.to_numpy(name)
-    except (ImportError, AttributeError, TypeError):
-        remedy = ", unless the package ml_dtypes is installed" if name in dtypes.SIZES else ""
-        raise Mismatch("a dtype that NumPy has", f"{name}, which it lacks{remedy}") from None
+    dtype = _numpy_dtype(tensor.dtype)
     if not tensor.nbytes:
         return numpy.empty(tuple(tensor.shape), dtype)
     # `Tensor.numpy` would run an op, and forbid resizing the storage for good.
-    strides = tuple([stride * tensor.itemsize for stride in tensor.stride()])
-    return host.array_at(tensor.data_ptr(), dtype, tuple(tensor.shape), strides, owner=tensor)
+    memory = host.ALL_OF_MEMORY.from_address(tensor.data_ptr())
+    memory.owner = tensor  # type: ignore[attr-defined]
+    strides = None if tensor.is_contiguous() else [stride * dtype.itemsize for stride in tensor.stride()]
+    return numpy.ndarray(tensor.shape, dtype, memory, 0, strides)
+
+
+@cache
+def _numpy_dtype(torch_dtype: Any) -> Any:
+    name = dtypes.name_of(torch_dtype)
+    try:
+        return dtypes.to_numpy(name)
+    except (ImportError, AttributeError, TypeError):
+        remedy = ", unless the package ml_dtypes is installed" if name in dtypes.SIZES else ""
+        raise Mismatch("a dtype that NumPy has", f"{name}, which it lacks{remedy}") from None
 
 
 # What the dispatcher would do for a launch

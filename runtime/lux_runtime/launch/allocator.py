@@ -144,7 +144,6 @@ class Allocator(capture.InTurn):
     backend: str
     is_software = False  # Whether it is a driver that imitates a GPU on the CPU.
     has_cuda_addresses = False  # Whether `memory` is an address that other CUDA libraries can use.
-    has_staging = False  # Whether it can keep the copies of host arrays from one launch to the next.
     widest_move = 8  # The most bytes that a `Gather` may move as one.
 
     def __init__(self, native: Any, name: str) -> None:
@@ -184,7 +183,7 @@ class Allocator(capture.InTurn):
         raise NotImplementedError
 
     def new_staging(self, outputs: Sequence[Any] = (), workspaces: Sequence[Any] = ()) -> Staging:
-        """Begin to keep host arrays here, if it `has_staging`."""
+        """Begin to keep host arrays here, for programs that can share a staging."""
         raise NotImplementedError
 
     def is_the_default(self) -> bool:

@@ -133,6 +133,10 @@ class Program:
         scope_id = id(scope.current())  # Equal scopes are one object, which lives for good.
         return self.token, scope_id, arguments, launch.names, spellings, axes, options.attributes
 
+    def shares_staging(self, launch_count: int) -> bool:
+        """Tell whether it is to find its host arrays in one `Staging`, in an op's call of so many launches."""
+        return False
+
     def has_a_writer_for(self, sample: Launch) -> bool:
         """Tell whether `fast_path` is to serve calls like the sample. Otherwise the generic fast path does."""
         return False

@@ -6,10 +6,20 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from ..interop import host
-from ..interop.view import WORD_BYTES
+from ..interop.view import WORD_BYTES, ArrayView
+from ..model.signature import Pointer, Strided
+from .plan import Slot
 
 ALIGNMENT = 256  # That of new memory on any GPU.
 Download = tuple[Any, int, Any]  # A backend's memory, an offset in it, and the array of bytes to fill from there.
+
+
+def _alignment_for(slot: Slot) -> int:
+    """Return how a CUDA kernel needs an array to be aligned. Where its element is not known, that is as new memory."""
+    type_ = slot.parameter.type
+    if isinstance(type_, (Pointer, Strided)) and type_.element.size:
+        return type_.element.align or ALIGNMENT
+    return ALIGNMENT
 
 
 class Span:
@@ -50,7 +60,7 @@ class DeviceCopy:
 class Staging:
     """Copies an array to the device when a launch first needs it, and back when the outermost `with` ends.
 
-    Each launch has a `with` of its own. Between launches no two copies overlap, so each byte has one latest value.
+    An inner `with` ends one launch. Between launches no two copies overlap, so each byte has one latest value.
 
     Args:
         device: That of the launches.
@@ -92,7 +102,7 @@ class Staging:
         has_failed = True
         try:
             if error_class is None:
-                self._end_launch()
+                self.end_launch()
                 if not self._depth:
                     self._fetch(list(filter(self._outlives_the_call, self._copies)))
                 has_failed = False
@@ -112,6 +122,24 @@ class Staging:
             self._writes.append((copy, span))
         first_element = span.start if array.flags.forc else host.address_of(array)
         return copy.memory, first_element - copy.span.start
+
+    def encoded(self, slot: Slot, view: ArrayView) -> bytes:
+        """Place an array for a CUDA kernel, where memory is an address. Return what the kernel gets."""
+        if not view.nbytes:
+            return view.encode(0)
+        address, offset = self.place(view.memory, slot.is_written and view.writable, _alignment_for(slot))
+        return view.encode(address + offset)
+
+    def end_launch(self) -> None:
+        """Note that the launch has run, or been enqueued, for which arrays were placed."""
+        for copy, span in self._writes:
+            copy.written[span.layout()] = span
+        for copy in self._accesses:
+            copy.is_divisible = True
+        self._accesses, self._writes = {}, []
+        if self._overlapping:
+            self._drop(self._overlapping)
+            self._overlapping = []
 
     def before_host_work(self, target: Any, source: Any = None) -> None:
         """Prepare for the host to write one array, and to read another."""
@@ -151,14 +179,6 @@ class Staging:
 
     def _outlives_the_call(self, copy: DeviceCopy) -> bool:
         return bool(copy.written) and not any(map(copy.span.overlaps, self._workspaces))
-
-    def _end_launch(self) -> None:
-        for copy, span in self._writes:
-            copy.written[span.layout()] = span
-        for copy in self._accesses:
-            copy.is_divisible = True
-        self._drop(self._overlapping)
-        self._accesses, self._writes, self._overlapping = {}, [], []
 
     def _drop(self, copies: list[DeviceCopy]) -> None:
         if copies:

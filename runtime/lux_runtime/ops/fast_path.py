@@ -10,7 +10,6 @@ on a PyTorch tensor, its conditions begin about like this:
 
 import operator
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 from ..backends import BACKENDS
@@ -27,6 +26,7 @@ from ..launch.fast_source import (
 from ..launch.generic_path import GenericWriter
 from ..launch.plan import Slot
 from ..launch.structs import parts_of
+from ..model.signature import is_writable
 from . import arithmetic, layouts
 from .arithmetic import as_tuple, source_of
 from .call import SYMBOLIC, Call, address_of, as_outputs
@@ -310,7 +310,11 @@ class _GenericPlanWriter(_PlanWriter):
     """Gives each launch whole arguments, as a caller would. It serves host arrays, and any backend with no writer."""
 
     source: GenericWriter
-    staging = ""  # The variable of the call's `Staging`, if it has one.
+
+    def __init__(self, op: OpSpec, sample: Run, source: GenericWriter) -> None:
+        super().__init__(op, sample, source)
+        self.staging = ""  # The variable of the call's `Staging`, if it has one.
+        self.arrays: dict[int, tuple[Placeholder, str]] = {}  # By `id`, each placeholder with its variable.
 
     def read_array(self, name: str) -> None:
         super().read_array(name)
@@ -332,12 +336,19 @@ class _GenericPlanWriter(_PlanWriter):
         return f"{self.staging}.before_host_work(*{self.launch_argument(arrays_of_host_work(step))}), {work}"
 
     def whole_launch(self, step: KernelLaunch) -> str:
-        args = [self.source.variable(self.launch_argument(value)) for value in step.args]
+        runs_reference, args = BACKENDS[step.program.device.backend].runs_reference, []
+        for slot, value in zip(step.program.plan.slots, step.args, strict=True):
+            # Otherwise an input goes as a read-only view, which a reference cannot change and no backend copies back.
+            is_never_written = not (runs_reference or slot.is_written or is_writable(slot.parameter.type))
+            if is_never_written and type(value) is Placeholder:
+                args.append(self.array_argument(value, is_read_only=False))
+            else:
+                args.append(self.source.variable(self.launch_argument(value)))
         options = {name: self.launch_argument(value) for name, value in step.options.items()}
         if self.sample.stream is not None:
             options["stream"] = self.given["stream"]
         fields = {"staging": self.staging} if self.staging else {}
-        if BACKENDS[step.program.device.backend].runs_reference:
+        if runs_reference:
             fields["outputs"] = self.launch_argument(step.outputs)
         return self.source.whole_launch(step.program, step.plan, self.sample.launches[step], args, options, fields)
 
@@ -345,7 +356,7 @@ class _GenericPlanWriter(_PlanWriter):
         """Return the source of what `Run.argument` gives."""
         constant = self.source.constant
         if type(value) is Placeholder:
-            return self.array_argument(value)
+            return self.array_argument(value, is_read_only=not value.is_writable)
         if is_tensor_map(value):
             return f"{constant(value.with_array)}({self.launch_argument(value.array)})"
         if unwrapped(value) is not value:
@@ -359,20 +370,15 @@ class _GenericPlanWriter(_PlanWriter):
             return f"{constant(getattr(value, '_make', type(value)))}({items})"  # A named tuple has `_make`.
         return self.number(value)
 
-    def array_argument(self, array: Placeholder) -> str:
+    def array_argument(self, array: Placeholder, is_read_only: bool) -> str:
         """Return the variable of an array as a launch gets it. That is the same each time, so an output is known."""
-        if id(array) not in self.array_arguments:
-            variable = self.array(array)
-            if self.library.device is None:
-                variable = self.source.as_numpy(variable, is_a_tensor=not isinstance(self.library, NumpyArrays))
-                if not array.is_writable:
-                    variable = self.source.variable(f"{self.source.constant(host.read_only)}({variable})")
-            self.array_arguments[id(array)] = array, variable
-        return self.array_arguments[id(array)][1]
-
-    @cached_property
-    def array_arguments(self) -> dict[int, tuple[Placeholder, str]]:
-        return {}
+        if id(array) not in self.arrays:
+            self.arrays[id(array)] = array, self.array(array)
+        _, variable = self.arrays[id(array)]
+        if self.library.device is not None:
+            return variable
+        variable = self.source.as_numpy(variable, is_a_tensor=not isinstance(self.library, NumpyArrays))
+        return f"{self.source.constant(host.read_only)}({variable})" if is_read_only else variable
 
 
 def _may_raise(symbol: Symbol) -> bool:

@@ -197,11 +197,12 @@ class Run:
 
     def staging_maker(self) -> Callable[..., Staging] | None:
         """Return what keeps host arrays on a device for the whole call, if all launches go to one that can."""
-        devices = {step.program.device for step in self.launches}
-        if self.library.device is not None or len(devices) != 1:
+        programs = [step.program for step in self.launches]
+        if self.library.device is not None or len({program.device for program in programs}) != 1:
             return None
-        (device,) = devices
-        return device.new_staging if device.has_staging else None
+        if not all(program.shares_staging(len(programs)) for program in programs):
+            return None
+        return programs[0].device.new_staging
 
     def new_arrays(self) -> tuple[list[Placeholder], list[Placeholder]]:
         """Return the arrays that the call has allocated: those that it returns, and its workspaces."""

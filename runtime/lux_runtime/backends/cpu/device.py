@@ -1,9 +1,14 @@
 """The CPU as a CUDA device: its targets, its arrays and its modules."""
 
+from __future__ import annotations
+
 import ctypes
 import platform
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from functools import cache
+from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from ... import compiling
@@ -15,9 +20,12 @@ from ...model.errors import KernelNotFound
 from ...model.signature import Signature
 from ..device import HostMemoryDevice, Modules
 from . import workers
-from .memory import Buffer, bytes_at
+from .memory import SMALL_BYTES, Buffer, bytes_at
 from .module import Module
 from .program import CpuProgram
+
+if TYPE_CHECKING:
+    from ...launch.staging import Staging
 
 _TRANSLATING = "translating PTX for the CPU"
 _SYSTEMS = {"darwin": "macos", "win32": "windows"}
@@ -28,6 +36,26 @@ def _own_target() -> str:
     system = _SYSTEMS.get(sys.platform, sys.platform)
     processor = platform.machine().lower().replace("amd64", "x86_64")
     return f"{system}-{processor}" if sys.maxsize > 2**32 else ""
+
+
+class _NoStaging(nullcontext[None]):
+    """Leaves each launch to copy its own arrays. For small ones, that is quicker than to keep track of copies."""
+
+    def __bool__(self) -> bool:
+        return False
+
+    def before_host_work(self, *arrays: Any) -> None:
+        """Do nothing, since the host has all values."""
+
+
+_NO_STAGING: Any = _NoStaging()
+
+
+@cache
+def _staging_class() -> type[Staging]:
+    from .staging import CpuStaging
+
+    return CpuStaging
 
 
 class CpuDevice(HostMemoryDevice):
@@ -73,6 +101,12 @@ class CpuDevice(HostMemoryDevice):
         buffer = Buffer(nbytes)
         self._buffers.add(buffer)
         return buffer.address, buffer
+
+    def new_staging(self, outputs: Sequence[Any] = (), workspaces: Sequence[Any] = ()) -> Staging:
+        sizes = [array.nbytes for array in (*outputs, *workspaces)]
+        if sizes and max(sizes) < SMALL_BYTES:
+            return _NO_STAGING  # type: ignore[no-any-return]
+        return _staging_class()(self, outputs, workspaces)
 
     def bytes_of(self, memory: int, nbytes: int) -> memoryview:
         return bytes_at(memory, nbytes)

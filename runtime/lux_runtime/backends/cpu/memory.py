@@ -1,14 +1,16 @@
 """Memory that is aligned as a GPU's is."""
 
 import ctypes
-import sys
+from collections.abc import Iterable
 
+from ...interop.host import ALL_OF_MEMORY
 from ...model.errors import LaunchError
 
 ALIGNMENT = 256  # That of each allocation on a GPU.
 _MIN_MARGIN = 1024 * 16  # What one block stores if its kernel lacks a bounds check, which a GPU mostly forgives.
 _MAX_MARGIN = 1 << 20
-_ALL_OF_MEMORY = ctypes.c_ubyte * (sys.maxsize // 2)  # A type for each size would be slow to make.
+SMALL_BYTES = 1 << 16  # A smaller array costs little to copy, and an overrun of it would spoil Python's heap.
+_MAX_SPARE = 16
 
 
 class Buffer:
@@ -27,6 +29,25 @@ class Buffer:
         self.nbytes = nbytes
 
 
+_spare: list[Buffer] = []
+
+
+def recycled(nbytes: int) -> Buffer:
+    """Return a buffer of at least this size. A small one may have served before."""
+    if nbytes > SMALL_BYTES:
+        return Buffer(nbytes)
+    try:
+        return _spare.pop()
+    except IndexError:
+        return Buffer(SMALL_BYTES)
+
+
+def recycle(buffers: Iterable[Buffer]) -> None:
+    for buffer in buffers:
+        if buffer.nbytes == SMALL_BYTES and len(_spare) < _MAX_SPARE:
+            _spare.append(buffer)
+
+
 def bytes_at(address: int, nbytes: int) -> memoryview:
     """View memory that something else keeps alive."""
-    return memoryview(_ALL_OF_MEMORY.from_address(address)).cast("B")[:nbytes]
+    return memoryview(ALL_OF_MEMORY.from_address(address)).cast("B")[:nbytes]

@@ -21,7 +21,7 @@ from ...model.signature import Signature
 from ..device import ModuleFunction, Modules
 from . import images
 from .module import Function
-from .staging import Staging
+from .parameters import ParameterBlock
 
 if TYPE_CHECKING:
     from ..variables import KernelVariables
@@ -96,6 +96,10 @@ class CpuProgram(Program):
         self._function.release()
         super().close()
 
+    def shares_staging(self, launch_count: int) -> bool:
+        """One launch is quicker by itself. The checks need to know each argument's own bounds."""
+        return launch_count > 1 and not self.info.has_checks
+
     def _bind(self, code: Function, launch: Launch) -> Step:
         """Hold the variables too, since a bound launch outlasts `close`."""
         return partial(untraced(self._run), code, launch, self._function.variables)
@@ -108,10 +112,10 @@ class CpuProgram(Program):
         if variables:
             variables.check()
             variables.copy_in()
-        staging = Staging(self.plan, launch, copies_all=info.has_checks)
-        regions = _regions(self.device, staging, self._names(launch)) if info.has_checks else ()
-        kernel.run(staging.parameters, geometry.grid, geometry.block, geometry.shared, regions, info.allowed_races)
-        staging.copy_back()
+        block = ParameterBlock(self.plan, launch, copies_all=info.has_checks)
+        regions = _regions(self.device, block, self._names(launch)) if info.has_checks else ()
+        kernel.run(block.data, geometry.grid, geometry.block, geometry.shared, regions, info.allowed_races)
+        block.copy_back()
         if variables:
             variables.copy_out()
 
@@ -124,10 +128,10 @@ class CpuProgram(Program):
         return names
 
 
-def _regions(own_device: Allocator, staging: Staging, names: dict[int, str]) -> list[tuple[str, int, int]]:
+def _regions(own_device: Allocator, block: ParameterBlock, names: dict[int, str]) -> list[tuple[str, int, int]]:
     """List the memory that a kernel may use: the arrays that it is given, and device arrays of which it has no part."""
     given = []
-    for view, (address, nbytes) in staging.extents:
+    for view, (address, nbytes) in block.extents:
         array = view.memory if view.is_numpy else view.array
         given.append((names[id(array)], address, nbytes))
     others = []

@@ -58,7 +58,6 @@ def _staging_class() -> type[Staging]:
 class CudaDevice(Device):
     backend = "cuda"
     has_cuda_addresses = True
-    has_staging = True
     widest_move = 16
 
     def __init__(self, ordinal: int) -> None:

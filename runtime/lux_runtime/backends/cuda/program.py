@@ -154,6 +154,9 @@ class CudaProgram(Program):
         self.function.release()
         super().close()
 
+    def shares_staging(self, launch_count: int) -> bool:
+        return True
+
     def has_a_writer_for(self, sample: Launch) -> bool:
         return not any(map(is_on_host, sample.values))
 

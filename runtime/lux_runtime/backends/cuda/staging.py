@@ -19,9 +19,7 @@ import numpy
 from ...interop import host
 from ...interop.view import ArrayView, address_bytes
 from ...launch.checked import Placed, is_on_host
-from ...launch.plan import Slot
 from ...launch.staging import ALIGNMENT, Download, Staging
-from ...model.signature import Pointer, Strided
 from . import driver
 from .driver import Context, Owned, call
 from .streams import explicit, wait_for_default
@@ -91,7 +89,7 @@ class CudaStaging(Staging):
         uploaded = []
         for offset, slot, value in placed:
             if type(value) is not bytes and is_on_host(value):
-                value = self._encoded(slot, value) if isinstance(value, ArrayView) else self._image_handle(value)
+                value = self.encoded(slot, value) if isinstance(value, ArrayView) else self._image_handle(value)
             uploaded.append((offset, slot, value))
         if self._unsent and (pinned := self._pinned):
             start, end = self._unsent[0], self._unsent[-1]
@@ -100,14 +98,6 @@ class CudaStaging(Staging):
             self._unsent = []
         self._is_busy = True  # An array that overlaps another may have caused a download.
         return uploaded
-
-    def _encoded(self, slot: Slot, view: ArrayView) -> bytes:
-        if not view.nbytes:
-            return view.encode(0)
-        type_ = slot.parameter.type
-        alignment = isinstance(type_, (Pointer, Strided)) and type_.element.size and type_.element.align
-        address, offset = self.place(view.memory, slot.is_written and view.writable, alignment or ALIGNMENT)
-        return view.encode(address + offset)
 
     def _image_handle(self, image: Any) -> bytes:
         from . import images

@@ -65,7 +65,6 @@ def device_for(wanted: Any) -> Device:
 
 class WebGpuDevice(Device):
     backend = "webgpu"
-    has_staging = True
     widest_move = WORD_BYTES
 
     def __init__(self, native: Any) -> None:

@@ -48,6 +48,9 @@ class WebGpuProgram(Program):
         self._writes = [is_writable(slot.parameter.type) for slot in plan.slots]
         self._max_groups = device.native.limits["max-compute-workgroups-per-dimension"]
 
+    def shares_staging(self, launch_count: int) -> bool:
+        return True
+
     def _bind(self, code: Pipeline, launch: Launch) -> Step:
         return partial(untraced(self._dispatch), code, *self._values_and_grid(launch), launch)
 
