@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lux_runtime as lux
-from support import cpu_package, needs_nvrtc
+from support import cpu_package, fresh, needs_nvrtc
 
 pytestmark = [needs_nvrtc, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 X = np.random.default_rng(0).standard_normal((3, 50), np.float32)
@@ -32,6 +32,32 @@ def test_pytorch_launches_differentiates_and_compiles(k):
         out.sum().backward()
         np.testing.assert_array_equal(out.detach(), X.T**2)
         np.testing.assert_array_equal(x.grad, 2 * X)
+
+
+@pytest.mark.parametrize("is_an_op", [False, True])
+def test_a_fast_path_on_tensors_does_what_a_first_call_does(project, k, is_an_op):
+    torch = pytest.importorskip("torch")
+
+    def outcome(kernel, x):
+        out = torch.full(X.shape, torch.nan)
+        try:
+            if is_an_op:
+                kernel.op(x, out=out)
+            else:
+                kernel(x, out, X.size, threads=X.size)
+        except lux.LuxError as error:
+            return str(error)
+        return out.tolist(), out._version
+
+    warm, x = fresh(k, "square", has_op=True), torch.tensor(X)
+    for _ in range(2):
+        outcome(warm, x)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("lux_runtime.launch.program.Program.bind", None)  # The checked path would call it.
+        assert outcome(warm, x) == ((X**2).tolist(), 1)
+    others = [x.double(), x.T.contiguous().T, x[:1].expand(X.shape), x._neg_view(), x.to_sparse(), x.to("meta"), X]
+    for other in (*others, x.clone().requires_grad_(), torch.nn.Parameter(x, requires_grad=False)):
+        assert outcome(warm, other) == outcome(fresh(k, "square", has_op=True), other)
 
 
 def test_jax_traces_and_differentiates(k):

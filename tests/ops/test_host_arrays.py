@@ -138,8 +138,9 @@ def test_threads_do_not_see_each_others_arrays(backend, twins):
 PARTS = st.tuples(st.sampled_from(["given", "mutated", "made", "zeros", "out"]), st.sampled_from([0, 1, ALIGNED]))
 
 
-def test_launches_on_any_parts_of_arrays_agree_with_numpy(anywhere, twins):
+def test_launches_on_any_parts_of_arrays_agree_with_numpy(anywhere, twins, monkeypatch):
     """The parts are aligned or not, and overlap those of earlier launches. Some are copied on the host in between."""
+    monkeypatch.setattr("lux_runtime.backends.cpu.device.SMALL_BYTES", 0)  # So that launches share their copies there.
     total = 3 * ALIGNED
 
     def steps_on(arrays, steps, launch, gather):

@@ -226,8 +226,8 @@ def as_numpy(tensor: Any) -> Any:
     if not tensor.nbytes:
         return numpy.empty(tuple(tensor.shape), dtype)
     # `Tensor.numpy` would run an op, and forbid resizing the storage for good.
-    memory = host.ALL_OF_MEMORY.from_address(tensor.data_ptr())
-    memory.owner = tensor  # type: ignore[attr-defined]
+    memory: Any = host.ALL_OF_MEMORY.from_address(tensor.data_ptr())
+    memory.owner = tensor
     strides = None if tensor.is_contiguous() else [stride * dtype.itemsize for stride in tensor.stride()]
     return numpy.ndarray(tensor.shape, dtype, memory, 0, strides)
 
