@@ -9,6 +9,7 @@ import zipfile
 import numpy as np
 import pytest
 
+import lux_runtime
 from hatch_lux.emit.stripping import stripped
 from support import AXPY_CU, AXPY_WGSL, CUDA, ROOT, WEBGPU, arrays, assert_close, needs_nvrtc
 
@@ -65,6 +66,13 @@ def test_a_function_runs(project, backend):
     if not (project.output / "lux/tools/trial.py").exists():
         with pytest.raises(lux.LuxError, match=NAMES_THE_KEY):
             lux.verify(times_four, reference=lambda x: 4 * x, cases=[lux.Case(x)])
+
+
+def test_a_function_cannot_call_the_kernels_and_ops_of_another_package(project):
+    axpy, function = project.entry("axpy"), project.lux.function(lambda x: None)
+    for body in (lambda x: axpy(1.0, x, x, x, 4, threads=4), lambda x: function(x)):
+        with pytest.raises(TypeError, match=r"got a lux_runtime.Placeholder|of another package"):
+            lux_runtime.function(body)(arrays(4)[0])
 
 
 def test_cuda_launches_on_a_fake_driver(project):

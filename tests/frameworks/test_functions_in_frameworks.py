@@ -176,6 +176,29 @@ def test_autocast_casts_only_what_the_body_refuses(functions, randn, device, com
                 close(shifted(x, bias.half())[0], x + bias.half())
 
 
+def test_a_body_follows_pytorchs_settings_its_seed_and_a_layers_state(ops, randn, device):
+    layer, ones = torch.nn.Linear(1, 1, bias=False), torch.ones(1, device=device)
+
+    @lux.function
+    def function(x):
+        factor = layer.weight.item() + 10 * layer.training + 100 * (torch.get_default_dtype() == torch.float64)
+        return ops.square.op(x, factor)
+
+    def results(function=function):
+        return {function(ones).item() for _ in REPEATS}
+
+    for weight, is_training in [(1, True), (2, True), (2, False)]:
+        torch.nn.init.constant_(layer.train(is_training).weight, weight)
+        assert results() == {weight + 10 * is_training}
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert results() == {102}
+    finally:
+        torch.set_default_dtype(torch.float32)
+    drawing = lux.function(lambda x: ops.square.op(x, torch.rand(()).item()))
+    assert len(results(drawing)) == len(REPEATS)
+
+
 def test_a_compiled_graph_never_misreads_an_output_whose_dtype_has_changed(ops, randn, compiled):
     dtype = "float32"
     function = lux.function(lambda x: ops.square.op(x).view(dtype))

@@ -5,9 +5,11 @@ import ctypes
 import functools
 import inspect
 import math
+import os
 import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,7 +20,7 @@ from fakes.kernels import POINT
 from lux_runtime.launch import capture
 from lux_runtime.ops.definition import MAX_PLANS
 from lux_runtime.ops.op import definition_of
-from support import assert_close, needs_nvrtc, on_cuda_and_cpu, on_every_backend
+from support import assert_close, fresh, launcher_of, needs_nvrtc, on_cuda_and_cpu, on_every_backend
 
 pytestmark = needs_nvrtc
 FACTOR = 2.0
@@ -155,8 +157,6 @@ def test_no_plan_outlives_a_value_that_it_has_read(scaled, monkeypatch):
     monkeypatch.setenv("LUX_TEST_FACTOR", "1")
 
     def helper(options):
-        import os
-
         return options.factor * float(os.environ["LUX_TEST_FACTOR"])
 
     function = lux.function(lambda x: scaled(x, FACTOR * local * table["factors"][0] * helper(settings)))
@@ -281,6 +281,75 @@ def test_a_function_may_call_itself_and_from_many_threads(ops):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(call, range(1, 40))) == [1.5**2 ** (1 + count % 3) for count in range(1, 40)]
+
+
+def test_the_copy_of_an_object_whose_method_is_a_body_reads_its_own_attributes(scaled):
+    class Layer:
+        def __init__(self):
+            self.factor, self.function = 2, lux.function(self.launch)
+
+        def launch(self, x):
+            return scaled(x, self.factor)
+
+    layer = Layer()
+    other = copy.deepcopy(layer)
+    other.factor = 3
+    assert [item.function(np.ones(1, "f"))[0] for item in (layer, other)] == [2, 3]
+
+
+@on_every_backend
+def test_launches_see_each_others_writes_through_views_of_a_workspace(ops, place):
+    @lux.function
+    def function(x):
+        n = x.shape[1]
+        workspace, row = lux.zeros((3, n), "float32"), lux.empty(n, "float32")
+        ops.square(x[1], workspace[0], 1.0, n, threads=n)
+        ops.square(workspace[0], row, 1.0, n, threads=n)
+        ops.accumulate(workspace.view("int32").reshape(-1)[-n:].view("float32"), row, n, threads=n)
+        return ops.square.op(workspace.T)
+
+    for n in (64, 128, 64, 192):
+        x = normal(2, n)
+        assert_close(np.asarray(function(place(x))), np.stack([x[1] ** 4, 0 * x[1], x[1] ** 8], 1), 1e-4)
+
+
+def test_a_plan_outlives_a_kernel_that_is_closed(ops, machine, launcher):
+    driver, square = machine(90), fresh(ops, "square")
+    function = lux.function(lambda x, y: square(x, y, 1.0, 4, threads=4), mutates=["y"])
+    x, y = (lux.empty(4, "float32", "cuda") for _ in range(2))
+    for module in (1, 2):
+        for _ in range(3):
+            function(x, y)
+            assert driver.launches[-1].module == module
+        square.load("cuda").close()
+
+
+def test_each_kind_of_watch_is_a_part_of_a_fast_path(ops, machine, launcher, monkeypatch):
+    table, variable, raw = dict.fromkeys(range(20), 1), ContextVar("factor", default=1), ctypes.c_int(1)
+
+    class Settings:
+        scale = 1.0
+        shape = property(lambda self: (1, len(table)))
+        unused = functools.cached_property(lambda self: 0)
+
+        def factor(self):
+            return self.scale * self.shape[0] if table else self.unused
+
+    @lux.function(mutates=["y"])
+    def function(x, y):
+        factor = settings.factor() * table[7] * variable.get() * raw.value * len(os.getenv("LUX_TEST_FACTOR", "1"))
+        square(x, y, factor, 4, threads=4)
+
+    driver, square, settings = machine(90), fresh(ops, "square"), Settings()
+    arrays = tuple(lux.empty(4, "float32", "cuda") for _ in range(2))
+    changes = [lambda: setattr(Settings, "scale", 2.0), lambda: table.update({7: 2}), lambda: variable.set(2)]
+    changes += [lambda: ctypes.memset(ctypes.byref(raw), 2, 1), lambda: monkeypatch.setenv("LUX_TEST_FACTOR", "12")]
+    for count, change in enumerate(changes):
+        function(*arrays), function(*arrays)
+        assert (launcher_of(function._fast_path), function._fast_path(arrays, {})) == (launcher, None)
+        assert driver.launches[-1].values("QQfi")[2] == 2**count
+        change()
+        assert function._fast_path(arrays, {}) is NotImplemented
 
 
 def test_an_interrupted_trace_leaves_nothing_behind(scaled):

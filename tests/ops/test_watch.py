@@ -8,7 +8,7 @@ from lux_runtime.ops.watch import Watch
 
 SETTINGS = """
 import collections, contextvars, ctypes, dataclasses, enum, functools, itertools, logging, math, os, random, sys, time
-import types, unittest.mock
+import pytest, types, unittest.mock
 
 N, SCALE, SHAPE = 1, 0.0, (1, 2)
 small, large, queue = {"a": 1, "b": [0.0]}, dict.fromkeys(range(20), 1), collections.deque([1])
@@ -127,6 +127,7 @@ OTHERS = [
     ("math.prod(SHAPE), sys.maxsize, tuning.size, config.shape.name", "Base.name = 1", 8),
     ("logger.debug('%s', logger.name)", "logger.debug('')", 1),
     ("print(file=sys.stderr)", "print(end='', file=sys.stderr)", 3),
+    ("pytest.approx(N), pytest.main", "pass", 5),
     ("counted()", "counted()", 3),
     ("block_of(mock)", "mock.other", 40),
 ]
@@ -165,3 +166,8 @@ def test_little_else_is_watched(watched, expression, change, most):
 @pytest.mark.parametrize("expression", ["random.random()", "time.time()", "next(counter)", "os.urandom(8)"])
 def test_a_clock_or_a_generator_is_never_the_same(watched, expression):
     assert not watched(expression)[0].is_current()
+
+
+def test_a_body_that_reaches_too_much_is_run_at_each_call():
+    many = [[number] for number in range(5000)]
+    assert not Watch(lambda: many).is_current()

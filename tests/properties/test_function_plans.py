@@ -19,6 +19,7 @@ import lux_runtime as lux
 from fakes import kernels
 from fakes.arrays import CupyArray, Tensor
 from fakes.driver import MULTIPROCESSORS
+from lux_runtime.backends.cuda import driver as drivers
 from lux_runtime.interop import host
 from lux_runtime.ops.definition import Definition
 from lux_runtime.ops.dispatch import FastPath
@@ -26,7 +27,7 @@ from support import bodies, examples, fresh, needs_nvrtc
 
 pytestmark = [needs_nvrtc, pytest.mark.untraced]
 BODIES = int(os.environ.get("BODIES_TO_DRAW", examples(9)))  # For each library and launcher.
-CALLS = 8  # Of each body. Each is made three times, and the third takes a fast path.
+CALLS = 5  # Of each body. Each is made three times, and the third takes a fast path.
 BYTES = 2048  # Of the memory that each argument lies in.
 
 
@@ -76,13 +77,7 @@ def empty(shape, dtype):
     if np.min(shape) < 0:
         raise lux.ArgumentError
     nbytes = np.prod(shape, dtype=int) * np.dtype(dtype).itemsize
-    return Real(lux_driver().allocate(nbytes, 0).view(dtype).reshape(shape))
-
-
-def lux_driver():
-    from lux_runtime.backends.cuda import driver
-
-    return driver.api()
+    return Real(drivers.api().allocate(nbytes, 0).view(dtype).reshape(shape))
 
 
 def empty_like(array, dtype=None):
@@ -112,14 +107,14 @@ def plain_function(mutates):
             if any(np.shares_memory(total.values, array.values) for array in (x, y)):
                 raise lux.ArgumentError
             x, y = (Real(np.broadcast_to(array.values, array.shape)) for array in (x, y))  # These are read-only.
-            return [output and copy_of(output.values) for output in body(x, y, total, n, a, tuple(pair), flag)]
+            outputs = body(x, y, total, n, a, tuple(pair), flag)
+            return [None if output is None else copy_of(output.values) for output in outputs]
 
         return call
 
     return decorator
 
 
-Real.__bool__ = lambda self: True
 PLAIN_LUX = SimpleNamespace(
     function=plain_function,
     empty=empty,
@@ -245,7 +240,7 @@ def draw_argument(random, library, position):
     if position == 3:
         return random.randint(-1, 6)
     if position == 4:
-        return random.choice([1.5, 2.0, 0.0, -0.0, -3.25, 0.1, 2])
+        return random.choice([1.5, 2.0, 0.0, 0.0, -0.0, -3.25, 0.1, 2])
     return random.choice([(1, 2), (3, 1), [2, 2], (5,)] if position == 5 else [True, False])
 
 
@@ -269,8 +264,8 @@ def paths(monkeypatch):
     return counts
 
 
-def check_call(world, modules, paths, library, arguments, way):
-    """Make a call three times. Tell whether the last had to take a fast path."""
+def check_call(world, modules, paths, library, arguments, way, times):
+    """Make a call several times. Tell whether the last had to take a fast path."""
     plain, ours = modules
     layouts, scalars = arguments[:3], arguments[3:]
     expected = world.outcome(lambda: plain["function"](*[world.placed("real", *item) for item in layouts], *scalars))
@@ -289,42 +284,55 @@ def check_call(world, modules, paths, library, arguments, way):
 
     if way == "captured" and library == "device":
         assert world.outcome(captured) == expected
-    for _ in range(3):
+    for _ in range(times):
         paths.clear()
         assert world.outcome(lambda: ours["function"](*args, **keywords)) == expected
         assert has_run or not world.log  # A call that raises has done nothing.
-    must_be_fast = has_run and not world.saw_an_empty_array and all(0 not in item[0] for item in expected[1] if item)
+    has_elements = has_run and not world.saw_an_empty_array and all(0 not in item[0] for item in expected[1] if item)
+    must_be_fast = has_elements and times == 3
     assert not must_be_fast or paths == {"fast": 1}
     return must_be_fast
+
+
+def neighbours(random, arguments):
+    """Calls that differ in one number, which a plan with too few guards would take."""
+    *layouts, n, a, pair, flag = arguments
+    position = random.randrange(3)
+    index, start, (rows, *rest), view = layouts[position]
+    for layout in (index, start, [rows % 6 + 1, *rest], view), (index, start ^ 1, [rows, *rest], view):
+        yield [*layouts[:position], layout, *layouts[position + 1 :], n, a, pair, flag]
+    yield [*layouts, n % 3 + 1, a, pair, flag]
+    yield [*layouts, n, -a, pair, flag]
+
+
+def check_body(world, paths, library, random):
+    """Check a drawn body in a sequence of calls. Count those that had to take a fast path."""
+    source, fast_calls = bodies.source(random), 0
+    modules = world.modules(source)
+    arguments = [draw_argument(random, library, position) for position in range(7)]
+    for _ in range(CALLS):
+        way = random.choice(["plain", "plain", "plain", "by name", "captured", 0, 1])
+        for given, times in [(arguments, 3), *[(other, 1) for other in neighbours(random, arguments)]]:
+            try:
+                fast_calls += check_call(world, modules, paths, library, given, way, times)
+            except AssertionError as error:
+                error.add_note(f"Called {way} with {given}:{source[source.index('@lux') - 1 :]}")
+                raise
+        if random.random() < 0.3:
+            for change in random.sample(bodies.CHANGES, 3):
+                exec(change, modules[0]), exec(change, modules[1])
+        else:
+            for position in random.sample(range(7), 2):
+                arguments[position] = draw_argument(random, library, position)
+    return fast_calls
 
 
 @pytest.mark.parametrize("library", ["torch", "cupy", "device"])
 def test_a_plan_does_what_its_body_does_on_real_arrays(module, machine, libraries, launcher, paths, library):
     world, fast_calls = World(kernels.install(machine(90)), module), 0
+    allocations = dict(world.driver.allocations)
     for number in range(BODIES):
-        random = Random(f"{library} {launcher} {number}")
-        source = bodies.source(random)
-        modules = world.modules(source)
-        arguments = [draw_argument(random, library, position) for position in range(7)]
-        kept = dict(world.driver.allocations)
-        for _ in range(CALLS):
-            position = random.randrange(10)
-            if position < 7:
-                arguments[position] = draw_argument(random, library, position)
-            elif position == 7:  # The same layouts, with other lengths.
-                arguments[:3] = [
-                    (*item[:2], [n + 1 if n < 7 else 2 for n in item[2]], item[3]) for item in arguments[:3]
-                ]
-            else:
-                change = random.choice(bodies.CHANGES)
-                for variables in modules:
-                    exec(change, variables)
-            way = random.choice(["plain", "plain", "plain", "by name", "captured", 0, 1])
-            try:
-                fast_calls += check_call(world, modules, paths, library, arguments, way)
-            except AssertionError as error:
-                error.add_note(f"Body {number}, {way}, with {arguments}:{source[source.index('@lux') - 1 :]}")
-                raise
+        fast_calls += check_body(world, paths, library, Random(f"{library} {launcher} {number}"))
         if library != "device":  # The fakes free nothing, and each launch looks through all allocations.
-            world.driver.allocations = kept
-    assert fast_calls > BODIES * CALLS // 3
+            world.driver.allocations = dict(allocations)
+    assert fast_calls > BODIES * CALLS // 4

@@ -13,12 +13,15 @@ using Matrix = torch::PackedTensorAccessor32<float, 2>;
 __global__ void strided(View<const void> x, View<void> out, double a) {}
 template <int N> __global__ void dense(const void* x, void* out, int x_bytes, int out_bytes, float a, short k) {}
 __global__ void matrices(const Matrix x, Matrix out) {}
+template <int SIZE> __global__ void sized() {}
 __global__ void twice(const float* x, float* out, int n) {}
 """
 }
 CONFIG = f"""{EXTERNAL}cuda.targets = ["compute_75"]
 [tool.lux.kernels."k.dense"]
 params.N = [1, 2]
+[tool.lux.kernels."k.sized"]
+sizes = [1]
 [tool.lux.kernels."k.twice"]
 op = {{ inputs.x = "*n", outputs.out = "*n", threads = "n" }}
 """
@@ -132,7 +135,8 @@ class _Body:
         text = self.one_of(
             *("{v}.transpose()", "{v}.transpose(0, -1)", "{v}.reshape(-1)", "{v}.reshape({v}.shape[0] or 1, -1)"),
             *("{v}.reshape(-1, 2, 1) if {v}.size % 2 == 0 else {v}", "{v}.reshape({p}, -1)", "{v}[{i}:]", "{v}[:{p}]"),
-            *("{v}[..., ::{p}]", "{v}[..., {i} % 3:{i}]", "{v}[{i} % 2] if {v}.ndim > 1 else {v}[None]", "{v}[-{p}:]"),
+            *("{v}[..., ::{p}]", "{v}[::{p}]", "{v}[..., 1:].reshape(-1)", "{v}.transpose().reshape(1, -1)"),
+            *("{v}[..., {i} % 3:{i}]", "{v}[{i} % 2] if {v}.ndim > 1 else {v}[None]", "{v}[-{p}:]"),
             "{v}.view({d}) if {v}.size else {v}",
             v=base.name,
         )
@@ -153,7 +157,8 @@ class _Body:
     def assignment(self):
         text, is_writable, is_new = self.random.choice([self.view, self.view, self.new_array, self.contiguous])()
         self.arrays.append(Array(f"v{len(self.arrays)}", is_writable, is_new))
-        return [f"{self.arrays[-1].name} = {text}"]
+        name = self.arrays[-1].name
+        return [f"{name} = {text}", f"filled(total, {name}, 0)"]
 
     def launch(self):
         options = self.one_of(
@@ -176,6 +181,8 @@ class _Body:
             "if {i} == 4: raise ValueError(f'{{x.shape}} and {{n:03}}')",
             "assert {i} != 5, (x.shape, n + 1)",
             "n = {i}",
+            "{i} // (n - 2), 1 / a",
+            "filled(total, x, math.copysign(1, a))",
             "a = {f}",
             "try: n = 12 // {i}\nexcept ZeroDivisionError: n = 2",
             "try: n = x.reshape({p}, -1).shape[1]\nexcept lux.ArgumentError: n = 3",

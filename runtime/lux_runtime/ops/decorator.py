@@ -35,6 +35,13 @@ class FunctionOp(Op, Generic[Body]):
 
         return Function(self.__wrapped__, **self._options)
 
+    def __deepcopy__(self, memo: Any) -> FunctionOp[Body]:
+        """Return the op itself, unless its body is a method or an object. That must read the copy's attributes."""
+        from copy import deepcopy
+
+        body = deepcopy(self.__wrapped__, memo)
+        return self if body is self.__wrapped__ else FunctionOp(body, self._options)
+
     def __reduce__(self) -> Any:
         """Pickle it as its body would be: by its name, unless cloudpickle finds that another process lacks that."""
         name = vars(self)["__qualname__"].removesuffix(_WRAPPED)

@@ -220,9 +220,10 @@ class Placeholder:
 
     def _refuse(self, *args: Any, **keywords: Any) -> NoReturn:
         check_is_open(self.symbols)
+        subject = f"the array {self.buffer.name}" if self.buffer.name else "an array"
         raise ArgumentError(
-            "in the body of a lux.function an array has no values, so only kernels and ops can take it. "
-            "Use NumPy, PyTorch or JAX before or after the function, and test for None with `is`"
+            f"in the body of a lux.function {subject} has no values, so only its package's kernels and ops can take "
+            "it. Use NumPy, PyTorch or JAX before or after the function, and test for None with `is`"
         )
 
     __array__ = __array_function__ = __array_ufunc__ = __dlpack__ = __jax_array__ = __reduce_ex__ = _refuse

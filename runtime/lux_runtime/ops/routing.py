@@ -47,5 +47,7 @@ def _library_of(label: str, name: str, array: Any) -> ArrayLibrary:
         return DeviceArrays(devices.open_device(*location))
     if type(array) is Placeholder:
         check_is_open(None)
+    if type(array).__name__ == Placeholder.__name__:
+        raise ArgumentError(f"{label} cannot be called in the body of a function of another package")
     need = "an array of PyTorch, JAX, CuPy or NumPy, or a lux.DeviceArray"
     raise ArgumentError(f"{label}: {name} needs {need}; got {describe(array)}")

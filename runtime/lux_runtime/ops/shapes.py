@@ -24,7 +24,7 @@ from .trace import Trace, room_for
 
 _MAX_PATHS = 64  # That are followed from one branch. With more, it counts as one that can change an output.
 _MAX_STEPS = 4096  # Of one such path.
-_UNKNOWN_NUMBER = 2  # For a symbol that depends on data, and so has no value.
+_UNKNOWN_NUMBER = 128  # For a symbol that depends on data, and so has no value. Most checks of a size pass this one.
 
 
 def traced_outputs(op: OpSpec, call: Call, device: Callable[[], Device | None]) -> tuple[Any, int]:

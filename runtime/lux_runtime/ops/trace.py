@@ -88,7 +88,7 @@ class Trace:
             self.symbols.is_open = False
             self.run = None
         if not all(watch.is_current() for watch in self.plan.watches):
-            debug("%s: no plan is kept, since its body changes what it reads, or reads a clock or a seed", op.label)
+            debug("%s: no plan is kept, as its body changes what it reads, or reads what cannot be watched", op.label)
             self.plan.is_reusable = False
 
     def _record(self, op: OpSpec, arrays: dict[str, Placeholder], scalars: dict[str, Any]) -> None:

@@ -3,6 +3,8 @@
 A plan is stale once any of that has changed. Which of it one call reads is not known, so all is watched that the body
 names, and that the functions name which it reaches. Of `a.b.c` that is just those three. But `c` may be handed to any
 of that code, so each attribute of it is watched whose name occurs there.
+
+The code of other installed packages is not followed. From a function of pytest's, say, that would reach all of Python.
 """
 
 import operator
@@ -15,7 +17,7 @@ from contextvars import ContextVar
 from functools import cached_property, partial
 from inspect import getattr_static, isroutine
 from io import IOBase
-from types import BuiltinMethodType, FunctionType, MappingProxyType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from ..launch.fast_source import FastPathSource
@@ -26,6 +28,7 @@ _LIBRARIES = frozenset((*sys.stdlib_module_names, "numpy", "torch", "jax", "cupy
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
 _MAPPINGS = (dict, MappingProxyType)
 _CONTAINERS = (*_MAPPINGS, list, set, deque, tuple, frozenset)
+_MAX_OBJECTS = 2000  # A body that reaches more is run at each call.
 _MAX_ITEMS = 8  # Of a list or a dict that has a test for each. That is quicker than one call for all.
 _MAX_TENSOR_SIZE = 64  # A body may ask for the shape of a larger tensor, but hardly for its values.
 _ADDING_METHODS = ("append", "extend", "add")  # A body may log its runs by these, which tells it nothing.
@@ -43,6 +46,7 @@ class Watch:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.found: list[Any] = []  # Each object that it reaches, in an order that is the same in any process.
         self._tests: dict[object, tuple[str, tuple[Any, ...]]] = {}  # Each is source, and the objects for its fields.
+        self._package = ""  # That of the body.
         self._visited: set[int] = set()
         self._names = {"__wrapped__": None}  # The attributes and the built-in functions that the code names.
         self._holders: list[tuple[Any, set[str]]] = []  # Objects, each with its attributes that are not watched yet.
@@ -105,7 +109,7 @@ class Watch:
             self.found.append(value)
         else:  # It is a method, or is made anew each time by a property.
             self._waiting += holder, *_definitions_of(name, holder)
-            if isinstance(value, MethodType) and _is_the_authors(value.__func__):
+            if isinstance(value, MethodType) and self._follows(value.__func__):
                 self._require("getattr({0}, {1}) == {2}", holder, name, value)
                 self._waiting.append(value)
 
@@ -125,6 +129,8 @@ class Watch:
     def _visit(self, value: Any) -> None:
         if type(value) in _PLAIN:
             self.found.append(value)
+        elif len(self._visited) >= _MAX_OBJECTS:
+            self._require("False")
         elif id(value) not in self._visited:
             self._visited.add(id(value))
             self.found.append(value)
@@ -144,11 +150,20 @@ class Watch:
             self._require("{0} == {1}", variables, dict(variables))
         elif isinstance(value, ContextVar):
             self._watch("{0}({1})", (value.get, None), value.get(None))
+        elif isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+            self._watch_tensor(value)
         elif _has_content(value):
             self._require("{0}({1}) == {2}", _content_of, value, _content_of(value))
         else:
             return False
         return True
+
+    def _watch_tensor(self, tensor: Any) -> None:
+        for name in ("shape", "dtype"):
+            self._watch_attribute(tensor, name)
+        with suppress(RuntimeError):  # One that was made in inference mode has no version.
+            if tensor.numel() <= _MAX_TENSOR_SIZE:
+                self._require("{0}._version == {1}", tensor, tensor._version)  # noqa: SLF001  (it has no public name)
 
     def _visit_parts(self, value: Any) -> None:
         if isinstance(value, FunctionType):
@@ -190,9 +205,6 @@ class Watch:
         self._holders.append((value, names))
         if "__dataclass_fields__" in names:  # Its library reads them all, to copy it or to hash it.
             self._names |= dict.fromkeys(value.__dataclass_fields__)
-        if {"numel", "_version"} <= names and value.numel() <= _MAX_TENSOR_SIZE:
-            with suppress(RuntimeError):  # It was made in inference mode.
-                self._require("{0}._version == {1}", value, value._version)  # noqa: SLF001  (it has no public name)
         for name in sorted(names.difference(_UNUSED_METHODS, () if is_a_class else _CONSTRUCTORS)):
             if name.startswith("__"):  # Code uses these without naming them.
                 self._waiting += _definitions_of(name, value)
@@ -200,7 +212,8 @@ class Watch:
     def _visit_function(self, function: FunctionType) -> None:
         if hasattr(function, "__wrapped__"):
             self._waiting.append(function.__wrapped__)
-        if not _is_the_authors(function):
+        self._package = self._package or str(function.__module__).partition(".")[0]
+        if not self._follows(function):
             return
         reads, variables = reads_of(function.__code__), function.__globals__
         self._names |= reads.attributes
@@ -216,6 +229,15 @@ class Watch:
                 self._watch("{0}.cell_contents", (cells[name], None), cells[name].cell_contents, path)
         for name in reads.imports:
             self._watch_import(name, variables.get("__package__") or "")
+
+    def _follows(self, function: Any) -> bool:
+        """Go by a function's globals. A decorator's has the `__module__` of the one that it wraps."""
+        variables = getattr(function, "__globals__", {})
+        module, file = variables.get("__name__", ""), str(variables.get("__file__"))
+        package = module.partition(".")[0]
+        if package in _LIBRARIES or f"{module}.".startswith(f"{_RUNTIME}."):
+            return False
+        return package == self._package or not ("site-packages" in file or "dist-packages" in file)
 
     def _watch_import(self, name: str, package: str) -> None:
         """Watch each module that an import in a function may mean. One that it has yet to import is a change."""
@@ -245,12 +267,6 @@ def _is_of_a_library(value: Any) -> bool:
     return isinstance(value, type) and _full_name(value).partition(".")[0] in _LIBRARIES
 
 
-def _is_the_authors(function: Any) -> bool:
-    """Tell a function whose code is followed. A decorator's has the `__module__` of the one that it wraps."""
-    module = getattr(function, "__globals__", {}).get("__name__", "")
-    return module.partition(".")[0] not in _LIBRARIES and not f"{module}.".startswith(f"{_RUNTIME}.")
-
-
 def _is_inert(value: Any) -> bool:
     """Tell a logger, a kernel, an op or `lux` itself. A function that is called has its own watch."""
     name = f"{value.__name__}." if isinstance(value, ModuleType) else _full_name(type(value))
@@ -259,7 +275,8 @@ def _is_inert(value: Any) -> bool:
 
 def _is_a_setting(holder: Any, name: str) -> bool:
     value = getattr_static(holder, name, None)
-    return not (name.startswith("_") or callable(value) or isroutine(value) or isinstance(value, ModuleType))
+    is_code = callable(value) or hasattr(type(value), "__get__") or isinstance(value, ModuleType)
+    return not name.startswith("_") and (type(value) is MemberDescriptorType or not is_code)
 
 
 def _definitions_of(name: str, holder: Any) -> list[Any]:
