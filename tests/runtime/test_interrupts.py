@@ -92,6 +92,18 @@ def test_a_fill_after_an_interrupted_one_has_its_own_range():
 
 
 @pytest.mark.webgpu
+def test_an_array_is_not_taken_for_a_dropped_one_that_had_its_id(monkeypatch):
+    monkeypatch.setattr("lux_runtime.launch.generic_path.id", lambda _: 0, raising=False)
+    kernel, whole = wgsl(FILL), lux.zeros((2, 64), "f", "webgpu")
+    dropped = [whole[0]]
+    for _ in range(3):
+        kernel(dropped[0], 2.0, grid=1)
+    assert interrupt_at(1, dropped.clear)
+    kernel(whole[1], 1.0, grid=1)
+    assert whole.numpy()[:, 0].tolist() == [2, 1]
+
+
+@pytest.mark.webgpu
 def test_an_interrupted_read_does_not_lose_a_fault():
     kernel, out, grid = wgsl(FILL), zeros(), lux.to_device(np.array([2**31, 1, 1], "I"), "webgpu")
     for line_count in itertools.count(1):

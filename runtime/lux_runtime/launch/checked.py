@@ -71,6 +71,9 @@ class StructArgument:
 class ArgumentReader:
     """Which Python objects one backend takes for each kind of parameter. Its methods raise Mismatch."""
 
+    # Gives what a launch may have in place of a device's array, if that never changes and does not hold the array.
+    resource_for: Callable[[ArrayView], Any] | None = None
+
     def is_array(self, slot: Slot, value: Any) -> bool:
         """Tell whether a value is passed as an array. A backend may let an opaque parameter take one."""
         return isinstance(slot.parameter.type, Pointer)

@@ -131,7 +131,8 @@ class GenericWriter(PathWriter):
                 values.append(self._host_array(reader, slot, name))
                 written += [name] * slot.is_written
             else:
-                values.append(f"{self.constant(_PassedViews(reader, slot, value).check)}({name})")
+                passed = _PassedViews(reader, slot, value)
+                values.append(f"{self.constant(passed.resource if reader.resource_for else passed.check)}({name})")
         for first, second in combinations(written, 2):
             self.conditions.append(f"not {self.constant(host.may_overlap)}({first}, {second})")
         checked = self._geometry(reader, plan, sample.options.given, options)
@@ -230,6 +231,7 @@ class _PassedViews:
         self._slot = slot
         self._kind = sample.device, sample.dtype, sample.itemsize, sample.fields  # These may have chosen the kernel.
         self._passed: set[object] = set()
+        self._resources: dict[int, tuple[Any, Any]] = {}  # By `id`, a weak reference to an array, and its resource.
 
     def check(self, array: Any) -> ArrayView:
         view = self._reader.array(array)
@@ -240,6 +242,19 @@ class _PassedViews:
             check_view(self._slot.checks, view)
             _remember(self._passed, layout)
         return view
+
+    def resource(self, array: Any) -> Any:
+        """Check an array once in its life. If it is the resource itself, that must not be held."""
+        key, resources = id(array), self._resources
+        known = resources.get(key)
+        if known and known[0]() is array:  # An interrupt may have kept the entry of a dead one.
+            return known[1] or array
+        view = self.check(array)
+        if not (view.nbytes and self._reader.resource_for):
+            return view
+        resource = self._reader.resource_for(view)
+        resources[key] = ref(array, lambda _: resources.pop(key, None)), None if resource is array else resource
+        return resource
 
 
 def _checked_geometry(

@@ -14,7 +14,7 @@ from ...launch.plan import LaunchPlan, Slot, make_plan, without_cuda_options
 from ...model.description import KernelInfo
 from ...model.signature import Field, Signature, Texture, is_writable
 from . import internals
-from .commands import Range
+from .commands import Range, resource_for
 
 SAME_DEVICE = "to be on the same wgpu device as the launch"
 _GRID_BYTES = 12
@@ -36,6 +36,8 @@ _HAS_ITS_LAST_WORD = Check(
 
 
 class WebGpuReader(ArgumentReader):
+    resource_for = staticmethod(resource_for)
+
     def __init__(self, native_device: Any) -> None:
         self._device = native_device
 

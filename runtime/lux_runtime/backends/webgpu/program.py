@@ -62,7 +62,7 @@ class WebGpuProgram(Program):
         return WebGpuCommand(self.plan.label, dispatches, launch)
 
     def _values_and_grid(self, launch: Launch) -> tuple[list[Any], Triple | Range]:
-        values = [self._to_bind(slot, value) for slot, value in zip(self.plan.slots, launch.values, strict=True)]
+        values = list(map(self._to_bind, self.plan.slots, launch.values))
         return values, launch.geometry.grid_array or launch.geometry.grid
 
     def _to_bind(self, slot: Slot, value: Any) -> Any:
