@@ -19,7 +19,8 @@ from support.shaders import wgsl
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
 RUNTIME = ROOT / "runtime" / "lux_runtime"
-WATCHED = tuple(str(RUNTIME / path) for path in ("backends/webgpu", "launch/allocator", "launch/device_array"))
+PARTS = ("backends/webgpu", "launch/allocator", "launch/device_array", "launch/generic_path")
+WATCHED = tuple(str(RUNTIME / path) for path in PARTS)
 FILL = """
     @group(0) @binding(0) var<storage, read_write> out: array<f32>;
     @group(0) @binding(1) var<uniform> value: f32;
