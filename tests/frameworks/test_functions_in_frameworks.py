@@ -101,6 +101,8 @@ def test_compiled_calls_with_views_tuples_and_mutation(functions, randn, compile
 
 def test_only_a_branch_that_can_change_an_output_costs_a_compile(functions, randn):
     head = lux.function(lambda x: functions.quartic(x if x.shape[0] < 100 else x[:100]))
+    for n in (5, 500) * 4:  # The choice between two fast paths must not cost one either.
+        functions.quartic(randn(n), 1.0)
     for function, count in ((functions.quartic, 1), (head, 2)):
         counter = Counter()
         ours = torch.compile(Model(function), backend=counter, dynamic=True, fullgraph=True)

@@ -75,7 +75,7 @@ class FastPath:
         by_key: dict[int, str] = {}
         for step in sample.plan.symbols.steps:
             if isinstance(step, Guard):
-                yield by_key[step.symbol.key]
+                yield self._for_these_classes(sample.call, by_key[step.symbol.key])
             elif step.function is None:
                 by_key[step.key] = self._read(sample.call, *step.operands)
             else:
@@ -84,6 +84,12 @@ class FastPath:
                 ]
                 expression = source_of(step.function, operands, self._constant)
                 by_key[step.key] = expression if len(expression) < _MAX_QUESTION else "too_long"
+
+    def _for_these_classes(self, call: Call, question: str) -> str:
+        """Keep a question from a fake tensor. To compare its lengths would tie a compiled graph to them."""
+        names = [name for name, given in self._given.items() if given in question]
+        tests = [f"type({self._given[name]}) is {self._constant(type(call.given[name]))}" for name in names]
+        return f"({' and '.join([*tests, question])})"
 
     def _read(self, call: Call, name: str, attribute: str, *index: int) -> str:
         if name not in self._given:
