@@ -3,6 +3,7 @@
 `builds.py project FOLDER FAMILY` times a project of your own. FAMILY is a generated module that can be imported.
 """
 
+import itertools
 import json
 import os
 import resource
@@ -17,6 +18,36 @@ from harness import AXPY, CUB, SCRATCH, importing, interleaved, project, python,
 
 JOBS = len(os.sched_getaffinity(0))
 TARGETS = ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120"]
+SORT = """\
+#include <cub/block/block_load.cuh>
+#include <cub/block/block_radix_sort.cuh>
+#include <cub/block/block_store.cuh>
+struct Rows { const void* keys; void* sorted; int* order; int length, first_bit, end_bit; };
+
+template <class Key, int Threads, int Items, int Bits, bool Descending>
+__global__ __launch_bounds__(Threads) void sort_rows(Rows rows) {
+  using Load = cub::BlockLoad<Key, Threads, Items, cub::BLOCK_LOAD_WARP_TRANSPOSE>;
+  using Sort = cub::BlockRadixSort<Key, Threads, Items, int, Bits>;
+  __shared__ union { typename Load::TempStorage load; typename Sort::TempStorage sort; } storage;
+  size_t start = size_t(blockIdx.x) * rows.length;
+  Key keys[Items];
+  int order[Items];
+  Load(storage.load).Load(static_cast<const Key*>(rows.keys) + start, keys, rows.length, Key(Descending ? 0 : 1 << 30));
+  for (int i = 0; i < Items; i++) order[i] = threadIdx.x * Items + i;
+  __syncthreads();
+  if (Descending) Sort(storage.sort).SortDescendingBlockedToStriped(keys, order, rows.first_bit, rows.end_bit);
+  else Sort(storage.sort).SortBlockedToStriped(keys, order, rows.first_bit, rows.end_bit);
+  cub::StoreDirectStriped<Threads>(threadIdx.x, static_cast<Key*>(rows.sorted) + start, keys, rows.length);
+  cub::StoreDirectStriped<Threads>(threadIdx.x, rows.order + start, order, rows.length);
+}
+"""
+SORT_PARAMS = {
+    "Key": ["float", "int"],
+    "Threads": [32, 64, 128, 256],
+    "Items": [2, 4, 8, 12, 16],
+    "Bits": [4, 5],
+    "Descending": [False, True],
+}
 
 
 def generated(name, source, count, targets):
@@ -76,6 +107,24 @@ def cpu_seconds(function):
     return after.children_user + after.children_system - before.children_user - before.children_system
 
 
+def template():
+    """Many instances of one heavy template, beside nvcc on one file that instantiates them all."""
+    table = "".join(f"params.{name} = {json.dumps(values)}\n" for name, values in SORT_PARAMS.items())
+    config = f'cuda.targets = ["sm_90"]\n[tool.lux.kernels.sort_rows]\n{table}'
+    root = project("template", {"kernels/sort_rows.cu": SORT}, config)
+    instances = [", ".join(map(str, values)).lower() for values in itertools.product(*SORT_PARAMS.values())]
+    source = root / "instances.cu"
+    source.write_text(SORT + "".join(f"template __global__ void sort_rows<{text}>(Rows);\n" for text in instances))
+
+    def with_lux():
+        summary = build(root, tempfile.mkdtemp(dir=SCRATCH))
+        assert summary["jobs"] - summary["cache_hits"] == len(instances)
+
+    command = ["nvcc", "-cubin", "-arch=sm_90", source, "-o", source.with_suffix(".cubin")]
+    ours, nvccs = cpu_seconds(with_lux), cpu_seconds(lambda: subprocess.run(command, check=True))
+    verdict(f"{len(instances)} variants of a template: {ours:.0f} s of CPU / nvcc's {nvccs:.0f} s", ours / nvccs, 1)
+
+
 def own_project(root, family):
     """For a project with a large library: its rebuild, and the import of its `family` beside that of a small one."""
     cache = SCRATCH / "own"
@@ -98,11 +147,15 @@ def growth():
     verdict(f"importing one of 1,000 ({times[1000]:.1f} ms) / one of 100", times[1000] / times[100], 1.5)
 
 
-if __name__ == "__main__":
+def main():
+    if not shutil.which("nvcc"):
+        print("skipped: there is no nvcc")
+        return
     parts = {
         "growth": growth,
         "rebuilds": lambda: [rebuilds(count) for count in (30, 100)],
         "small": lambda: beside_nvcc("small", AXPY, 10, 0.5),
+        "template": template,
         "cub": lambda: beside_nvcc("with_cub", CUB, 4, 0.6),
     }
     print(f"{JOBS} jobs at a time")
@@ -111,3 +164,7 @@ if __name__ == "__main__":
     else:
         for name in sys.argv[1:] or parts:
             parts[name]()
+
+
+if __name__ == "__main__":
+    main()

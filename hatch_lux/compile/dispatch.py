@@ -18,7 +18,7 @@ from .jobs import Job, Outcome, Say
 _Batch = list[Job]
 
 _PROGRESS_EVERY_S = 2.0
-_MAX_BATCH_SIZE = 24  # Larger batches gain little more, and report progress late.
+_MAX_BATCH_SIZE = 96  # Larger batches gain little more, and report progress late.
 
 
 def compile(waiting: dict[Request, Job], local_workers: workers.ChildProcesses, say: Say) -> dict[Request, Outcome]:

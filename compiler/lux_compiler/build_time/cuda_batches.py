@@ -1,29 +1,31 @@
-"""CUDA compiles that begin with the same heavy headers run as one batch, which reads those headers once.
+"""CUDA compiles that have heavy headers in common run as one batch, which reads those headers once.
 
 Reading CUB or libcu++ is four fifths of such a compile. NVRTC can precompile headers, for about the cost of
 reading them, but the result serves only the process that made it, one target and one set of options.
 The compiler sees the same tokens either way, so a binary does not depend on the batch that it was in.
+Within a batch, the variants of a template share more than that: see `joint_runs`.
 """
 
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from lux_runtime.model.compilation import Compiled, Request
 from lux_runtime.model.errors import LuxError
 from lux_runtime.model.variants import Specialization, Values
 
-from ..cuda import front_end
 from ..cuda.include import dtype_spellings, host_headers, shims
 from ..cuda.include.needs import usage_of
 from ..cuda.include.shims import is_standard
-from ..cuda.scan.scanner import Scan
+from ..cuda.scan.operands import named_by_params
+from ..cuda.scan.scanner import Scan, unnamed_macros
 from ..cuda.toolchain import compilers
 from ..options.defines import macros_of
 from ..text import files
 from ..text.pieces import pieces
 from ..text.tokens import Token, spell
+from .joint_runs import JointRuns
 from .precompiled_headers import PrecompiledHeaders, late_macros
 
 # These have include guards, so the user's own #include of one that is precompiled does nothing.
@@ -41,7 +43,7 @@ def key_of(request: Request) -> Hashable:
         return None
     includes = _leading_includes(request)
     if not compilers.HEAVY.search(includes):
-        return None
+        return _key_of_variants(request)
     specialization = request.specialization
     architecture = request.target.partition("_")[2]  # sm_80 and compute_80 can share headers.
     return (
@@ -56,10 +58,28 @@ def key_of(request: Request) -> Hashable:
     )
 
 
+def _key_of_variants(request: Request) -> Hashable:
+    """Return what the variants of a joint run have in common, for a file whose headers cannot be precompiled."""
+    sources = request.sources
+    if not sources.libraries and not any(compilers.HEAVY.search(text) for _, text in sources.files):
+        return None
+    macros = _likely_macros(request)
+    unnamed = unnamed_macros(request, macros)
+    named = tuple((name, body) for name, body in macros.items() if name not in unnamed)
+    return request.replace(specialization=Specialization()), named, dtype_spellings.includes(request)
+
+
+def _likely_macros(request: Request) -> dict[str, str]:
+    not_macros = dict(request.specialization.params).keys() - _macros_among_params(request)
+    return macros_of(request, request.specialization.dtype, excluded=not_macros)
+
+
 def _params_that_headers_may_see(request: Request) -> Values:
     """Guess which params the headers depend on. A wrong guess costs only time."""
     macros = _macros_among_params(request)
     early = macros - late_macros(request, macros)
+    if request.sources.libraries:  # None is late, and a joint run shows whether a library looks at these.
+        early -= unnamed_macros(request, _likely_macros(request)) & named_by_params(request)
     return tuple((name, value) for name, value in request.specialization.params if name in early)
 
 
@@ -91,9 +111,12 @@ def _likely_shims(request: Request) -> Hashable:
 def compiler_for(batch: Sequence[Request]) -> Iterator[Callable[[Request], Compiled]]:
     """Give a function that compiles the requests of this batch."""
     with ExitStack() as cleanup:
-        late = {name for request in batch for name in late_macros(request, _macros_among_params(request))}
-        headers = PrecompiledHeaders(_leading_includes(batch[0]), late, cleanup)
-        yield partial(front_end.compile, first_pass=headers.nvrtc_pass)
+        run: compilers.NvrtcPass = compilers.nvrtc_pass
+        includes = _leading_includes(batch[0])
+        if compilers.HEAVY.search(includes):
+            late = {name for request in batch for name in late_macros(request, _macros_among_params(request))}
+            run = PrecompiledHeaders(includes, late, cleanup).nvrtc_pass
+        yield JointRuns(batch, run).compile
 
 
 def _leading_includes(request: Request) -> str:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,7 +13,7 @@ from lux_runtime.model.compilation import Request
 from lux_runtime.model.variants import MACROS
 
 from ..cuda import unit
-from ..cuda.toolchain import code_page, compilers, toolkit
+from ..cuda.toolchain import code_page, compilers, nvrtc_library, toolkit
 from ..text.pieces import without_comments_and_literals
 
 _HEAP_BYTES = 1 << 30  # This is only address space. CUDA 13's libcu++ overflows NVRTC's default of 256 MiB.
@@ -42,8 +42,12 @@ def _in_cudas_headers(names: frozenset[str]) -> frozenset[str]:
     return frozenset(mentioned)
 
 
+def _word(name: str) -> re.Pattern[str]:
+    return re.compile(rf"{name}\b(?<!\w{name})")  # One that begins with the name is searched for far faster.
+
+
 def _is_in_the_code(name: str, text: str) -> bool:
-    word = re.compile(rf"{name}\b(?<!\w{name})")
+    word = _word(name)
     # The quick tests come first.
     return name in text and bool(word.search(text)) and bool(word.search(without_comments_and_literals(text)))
 
@@ -74,6 +78,7 @@ class PrecompiledHeaders:
         # The first compile's preamble and its file, which is None if the headers could not be precompiled.
         # A run for debugging information has its own, so the key is whether it is such a run.
         self._precompiled: dict[bool, tuple[_Preamble, str | None]] = {}
+        self._has_run_for_debugging = False
 
     def nvrtc_pass(self, texts: Mapping[str, str], target: str, options: Sequence[str]) -> compilers.Output:
         """Run NVRTC with the precompiled headers. If that fails, run it without, for the user's line numbers."""
@@ -88,6 +93,9 @@ class PrecompiledHeaders:
             options=[option for option in options if option not in late_options],
         )
         is_debug = "-G" in options
+        if is_debug and not self._has_run_for_debugging:  # Most batches have only one such run, for their classes.
+            self._has_run_for_debugging = True
+            return compilers.nvrtc_pass(texts, target, options)
         if is_debug not in self._precompiled:
             self._precompiled[is_debug] = preamble, self._precompile(preamble, texts)
         first_preamble, path = self._precompiled[is_debug]
@@ -103,14 +111,13 @@ class PrecompiledHeaders:
         starts = _starts_of([*_MACROS_OF_AXES, *self._late_macros])
         other_options = [option for option in options if not option.startswith(starts)]
         earlier = "\n".join(own_texts + other_options)
-        if any(name in earlier and re.search(rf"\b{name}\b", earlier) for name in self._late_macros):
+        if any(_word(name).search(earlier) for name in self._late_macros):
             starts = _starts_of(_MACROS_OF_AXES)
         return [option for option in options if option.startswith(starts)]
 
     def _precompile(self, preamble: _Preamble, texts: Mapping[str, str]) -> str | None:
         """Return the path of the precompiled headers, or None if NVRTC made none."""
-        with suppress(AttributeError, RuntimeError):  # Before CUDA 12.8 there is no such function.
-            toolkit.nvrtc().nvrtcSetPCHHeapSize(_HEAP_BYTES)
+        nvrtc_library.for_options(preamble.options).reserve_for_precompiled_headers(_HEAP_BYTES)
         code_page.shorten_temporary_folder()
         folder = TemporaryDirectory(prefix="lux-", ignore_cleanup_errors=True)
         path = Path(self._cleanup.enter_context(folder), "headers.pch")

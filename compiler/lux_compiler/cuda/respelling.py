@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 from ..text import cpp, files
@@ -14,7 +15,7 @@ from .include.shims import RENAMED
 from .scan.declarations import HOST_WORD, declares_variables, head_of
 from .scan.flattening import Changes
 from .scan.preprocessor_probe import BRANCH_DIRECTIVES
-from .scan.scanner import Scan
+from .scan.scanner import Reading, Scan
 
 _ATTRIBUTES = ("__attribute__", "__align__")
 _TRAIT = re.compile(r"numeric_limits|common_type|iterator_traits|make_(?:un)?signed|is_\w+")
@@ -27,15 +28,17 @@ _GNU_ATTRIBUTE_QUERY = re.compile(r"__has_cpp_attribute\s*\(\s*(?:gnu|__gnu__)\s
 _QUERY_THAT_GCC_AFFIRMS = re.compile(r"__has_cpp_attribute\s*\(\s*no_unique_address\s*\)")
 
 
-def of_code(scan: Scan, has_narrow_types: bool) -> Iterator[Changes]:
-    """Yield changes, each to be made whole or not at all. The narrow types are `__half` and its kin."""
-    words = words_of(scan.tokens)
-    yield from _attributes_moved_to_the_front(scan.tokens, words)
-    yield from _gnu_attributes(scan.tokens, words)
-    yield from _variables_without_host(scan.statements)
-    yield from filter(None, map(_moved_to_libcudacxx, scan.statements))
+@lru_cache(maxsize=4)
+def of_code(reading: Reading, has_narrow_types: bool) -> Sequence[Changes]:
+    """Return changes, each to be made whole or not at all. The narrow types are `__half` and its kin."""
+    words = words_of(reading.tokens)
+    changes = list(_attributes_moved_to_the_front(reading.tokens, words))
+    changes += _gnu_attributes(reading.tokens, words)
+    changes += _variables_without_host(reading.statements)
+    changes += filter(None, map(_moved_to_libcudacxx, reading.statements))
     if has_narrow_types:
-        yield from _limits_of_the_hosts_library(words)
+        changes += _limits_of_the_hosts_library(words)
+    return changes
 
 
 def _gnu_attributes(tokens: Sequence[Token], words: list[str]) -> Iterator[Changes]:

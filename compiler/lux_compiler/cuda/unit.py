@@ -11,7 +11,7 @@ from lux_runtime.model.errors import CompileError
 
 from ..text.pieces import Piece
 from ..text.preprocessor import DirectiveLocation
-from ..text.tokens import word_at, words_of
+from ..text.tokens import word_at
 from . import differences, open_conditions
 from .host_code import HostCode, cuts
 from .include import dtype_spellings, shims
@@ -92,7 +92,7 @@ class Unit(NamedTuple):
         at_worst = open_conditions.Environment(scan.preprocessed.outside_headers, compiler.has_host_compiler())
         tested_names = {name for condition in open_conditions.find(scan, at_worst) for name in condition.names}
         branches = numbered_branches(scan.request.sources)
-        preprocessor_probe = PreprocessorProbe(branches, scan.macro_calls(), sorted(tested_names))
+        preprocessor_probe = PreprocessorProbe(branches, scan.reading.macro_calls, sorted(tested_names))
         return compiler.prepare(cls(compiler, scan, preprocessor_probe, probes))
 
     def restarted(self, scan: Scan) -> Unit:
@@ -105,8 +105,7 @@ class Unit(NamedTuple):
         texts = [probe.address + probe.body for probe in self.probes]
         texts += [expression for _, expression in scan.request.constants]
         texts += scan.macros.values()
-        texts += [word for tokens in scan.preprocessed.pragmas for word in words_of(tokens)]
-        texts += [token.text for token in scan.tokens if token.text.startswith('"unroll')]  # In a _Pragma.
+        texts += scan.reading.pragma_words
         return re.findall(r"\w+", " ".join(texts))
 
     def inputs(self) -> RunInputs:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 from lux_runtime import disk_cache
@@ -24,6 +25,7 @@ from .unit import RunInputs, RunOutcome, Unit
 
 _CUDA_HEADER_PREFIXES = ("cuda", "cub/", "cooperative_groups", "mma.h", "device_", "vector_", "math_constants")
 _NARROW_TYPE = re.compile(r"half|bfloat16|fp8|fp16|bf16")
+_host_code = lru_cache(maxsize=8)(HostCode)  # Variants that share a reading, and name the same things, share this too.
 
 
 def compile(
@@ -59,15 +61,15 @@ class Nvrtc(NamedTuple):
         has_libraries = bool(request.sources.libraries)
 
         omitted = {kernel.statement for kernel in selection.omitted(scan)}
-        kept = [statement for statement in scan.statements if statement not in omitted]
+        kept = tuple(statement for statement in scan.statements if statement not in omitted)
         has_host_headers = any(not header.startswith(_CUDA_HEADER_PREFIXES) for header in usage.headers)
-        host_code = HostCode(kept, also_used, has_host_headers, has_libraries)
+        host_code = _host_code(kept, frozenset(filter(str.isidentifier, also_used)), has_host_headers, has_libraries)
         if usage.has_pytorch_names:
             usage = usage._replace(device_names=host_code.device_names())
 
         all_names = " ".join([dtype_spellings.includes(request), *also_used, *usage.names])
         has_narrow_types = has_libraries or bool(_NARROW_TYPE.search(all_names))
-        changes = [*map(cuts.whole, omitted), *respelling.of_code(scan, has_narrow_types)]
+        changes = [*map(cuts.whole, omitted), *respelling.of_code(scan.reading, has_narrow_types)]
         return unit._replace(compiler=self._replace(usage=usage), host_code=host_code, changes=changes)
 
     def rewrite(self, directive: Piece, text: str, scan: Scan) -> str:

@@ -1,6 +1,7 @@
 """The macros that a request defines."""
 
 from collections.abc import Collection
+from functools import lru_cache
 
 from lux_runtime.model import param_text
 from lux_runtime.model.compilation import Request
@@ -8,6 +9,8 @@ from lux_runtime.model.errors import CompileError
 from lux_runtime.model.variants import Value
 
 from . import Macro, clang_macros, nvcc_syntax
+
+_macro_body = lru_cache(maxsize=256)(param_text.as_macro_body)  # Each compile asks for its macros many times.
 
 
 def macros_of(request: Request, dtype: str | None, excluded: Collection[str] = ()) -> dict[str, str]:
@@ -19,7 +22,7 @@ def macros_of(request: Request, dtype: str | None, excluded: Collection[str] = (
     specialization = request.specialization
     values.update(dict.fromkeys(specialization.flags, 1))
     for name, value in specialization.params:
-        values[name] = param_text.as_macro_body(value) if isinstance(value, str) else value
+        values[name] = _macro_body(value) if isinstance(value, str) else value
     if dtype:
         values["LUX_DTYPE"] = dtype
     if specialization.size:
@@ -42,12 +45,15 @@ def variant_names(request: Request) -> list[str]:
 
 def macros_in_options(request: Request) -> dict[str, Macro]:
     """The last -D or -U for each name."""
-    options = request.settings.options
     try:
-        if request.file_type == "cuda":
-            macros = nvcc_syntax.macros(nvcc_syntax.parse(options))
-        else:
-            macros = clang_macros(options)
+        macros = _parsed_macros(request.settings.options, request.file_type)
     except ValueError as error:
         raise CompileError.at(request.sources.main, None, f"the option {error}") from None
     return {macro.name: macro for macro in macros}
+
+
+@lru_cache(maxsize=16)
+def _parsed_macros(options: tuple[str, ...], file_type: str) -> tuple[Macro, ...]:
+    if file_type == "cuda":
+        return tuple(nvcc_syntax.macros(nvcc_syntax.parse(options)))
+    return tuple(clang_macros(options))

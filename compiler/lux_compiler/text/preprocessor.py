@@ -65,6 +65,7 @@ class Preprocessed:
         self.outside_includes: list[OutsideInclude] = []  # Each time that one was.
         self.own_macros: set[str] = set()  # The names that the files define.
         self.macro_directives: dict[str, list[MacroDirective]] = defaultdict(list)
+        self.expanded_macros: set[str] = set()
         self.conditions: list[Condition] = []
         self.pragmas: list[list[Token]] = []  # Each `unroll` and `pack`, with its macros expanded.
         self.popped: dict[DirectiveLocation, set[str | None]] = defaultdict(
@@ -156,6 +157,7 @@ class Preprocessor:
             self._read_file(self._main)
         except RecursionError:
             raise CompileError.at(self._main, None, "macros or expressions nest too deeply") from None
+        self._result.expanded_macros = self._macros.expanded
         return self._result
 
     def _read_file(self, name: str) -> None:

@@ -25,6 +25,7 @@ from .known_classes import NUMBER_KINDS, Numbers, known_types_macro, number_type
 Constant = bool | int | float
 
 LIBRARY = known_types_macro() + code_of("probes/types.h")
+START = f'#line 1 "{PROBE_FILE}"\n'  # Only the probes themselves follow this.
 _SAME_TYPE = "template <class lux_T> using lux_same = lux_T;\n"  # It makes one operand of a type such as `float*`.
 _BOOL, _SIGNED, _UNSIGNED, _FLOAT = range(1, 5)  # As in probes/constants.h.
 # The value is worked out as a constant expression, so nothing that is known only at run time can pass for one.
@@ -100,7 +101,7 @@ def code(probes: Sequence[Probe], own_macros: Collection[str]) -> str:
         text += code_of("probes/constants.h")
     if any(probe.is_optional for probe in probes):
         text += code_of("probes/instances.h")
-    return f'\n\n{text}#line 1 "{PROBE_FILE}"\n{functions}'
+    return f"\n\n{text}{START}{functions}"
 
 
 def _function(index: int, probe: Probe) -> str:

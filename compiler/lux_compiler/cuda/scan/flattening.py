@@ -8,6 +8,7 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from ...text.preprocessor import DirectiveLocation
 from ...text.tokens import Token, spell, string_literal, word_at
 from ..toolchain.compilers import MAIN
 from .preprocessor_probe import PreprocessorProbe
-from .scanner import Scan
+from .scanner import Reading, Scan
 
 # NVRTC looks on the disk beside a file that includes "x". With no folder in its name, that is the current folder.
 # Its --no-source-include would stop that for the toolkit's own headers too.
@@ -52,7 +53,7 @@ class Flattening:
         for include, text in self._probe.before_includes().items():
             inserted[include] = f"{_FOLDER}/inserted-{len(inserted)}.h"
             flat[inserted[include]] = text
-        edits = _edits_for(self._scan, changes)
+        edits = _edits_for(self._scan.reading, tuple(changes.items()))
         for name, text in self._sources.files:
             text = "".join(self._rewritten(pieces(text, name), edits.get(name, ()), inserted))
             flat[self._plain_names[name]] = f"#line 1 {string_literal(name)}\n{text}\n"
@@ -136,13 +137,14 @@ class Flattening:
         return None if files.leaves_its_folder(files.unquoted(spelled)) else spelled
 
 
-def _edits_for(scan: Scan, changes: Changes) -> dict[str, list[_Edit]]:
+@lru_cache(maxsize=4)
+def _edits_for(reading: Reading, changed_tokens: tuple[tuple[int, str], ...]) -> Mapping[str, Sequence[_Edit]]:
     """Turn changes to preprocessed tokens into edits of the text that they came from, by file and in order.
 
     A macro's call is written out if only some of its tokens change. In a file that was read more than once, a place
     stays as it is unless each reading changes it alike.
     """
-    tokens = scan.tokens
+    tokens, changes = reading.tokens, dict(changed_tokens)
 
     def place_of(index: int) -> tuple[str, int]:
         return tokens[index].file, tokens[index].start
@@ -154,7 +156,7 @@ def _edits_for(scan: Scan, changes: Changes) -> dict[str, list[_Edit]]:
     for place, indices in groupby(range(len(tokens)), key=place_of):
         if place in places:
             file, _ = place
-            is_read_once = scan.preprocessed.readings[file] == 1
+            is_read_once = reading.preprocessed.readings[file] == 1
             outcomes[place].add(_edit(tokens, list(indices), changes, is_read_once))
 
     edits = defaultdict(list)

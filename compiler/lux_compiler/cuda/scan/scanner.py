@@ -2,19 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from lux_runtime.model import param_text, targets
-from lux_runtime.model.compilation import Request
+from lux_runtime.model.compilation import Request, Sources
 from lux_runtime.model.signature import Declaration
 
-from ...options.defines import macros_of
+from ...options.defines import macros_of, variant_names
+from ...reading import reachable
 from ...text import cpp
 from ...text.doc_comments import comment_above
 from ...text.preprocessor import DirectiveLocation, Preprocessor
 from ...text.statement import Statement
 from ...text.tokens import Token, words_of
-from ..include import dtype_spellings, shims
+from ..include import dtype_spellings, needs, shims
 from . import operands, preprocessor_probe
 from .declarations import DEVICE_WORDS, HOST_WORD, declared_names, defines_a_member, last_name, numbered, parameters_of
 from .preprocessor_probe import MacroCall, Report
@@ -48,8 +50,50 @@ class Instantiation(NamedTuple):
     template_name: str  # That of its declaration.
 
 
+class Reading:
+    """What some files hold, once they are preprocessed with these macros. Scans share it, so it never changes."""
+
+    def __init__(self, sources: Sources, macros: Mapping[str, str], corrections: Corrections) -> None:
+        preprocessor = Preprocessor(
+            sources, macros, lenient=True, known_branches=corrections.branches, checks_calls=False
+        )
+        self.preprocessed = preprocessor.run()
+        self.tokens = self.preprocessed.tokens
+        self.statements = self._unexpanded_statements = list(cpp.statements(self.tokens))
+        if corrections.expansions:
+            self.tokens = preprocessor_probe.expand(self.statements, self.preprocessed, corrections.expansions)
+        self.tokens = _with_annotations_as_words(self.tokens)
+        if self.tokens != self.preprocessed.tokens:
+            self.statements = list(cpp.statements(self.tokens))
+        kernels = _kernel_statements(self.statements)
+        self.instantiations = list(_instantiations(self.statements, kernels))
+        self.kernels = list(_definitions(kernels, self.instantiations, dict(sources.files)))
+
+    @cached_property
+    def macro_calls(self) -> list[MacroCall]:
+        """What may be calls of macros from the headers that we do not hold, each once."""
+        calls = preprocessor_probe.macro_calls(self._unexpanded_statements, self.preprocessed)
+        return list(dict.fromkeys(call for call, _ in calls))
+
+    @cached_property
+    def pragma_words(self) -> list[str]:
+        """The words of each `unroll` and `pack`, which may name the file's constants."""
+        words = [word for tokens in self.preprocessed.pragmas for word in words_of(tokens)]
+        return words + [token.text for token in self.tokens if token.text.startswith('"unroll')]  # In a _Pragma.
+
+
+@lru_cache(maxsize=8)
+def _reading(
+    sources: Sources,
+    macros: tuple[tuple[str, str], ...],
+    branches: tuple[tuple[DirectiveLocation, bool], ...],
+    expansions: tuple[tuple[MacroCall, str], ...],
+) -> Reading:
+    return Reading(sources, dict(macros), Corrections(dict(branches), dict(expansions)))
+
+
 class Scan:
-    """One reading of a request's files. `keep_dtype` leaves LUX_DTYPE unexpanded, to show what follows the dtype."""
+    """One variant of a request's files. `keep_dtype` leaves LUX_DTYPE unexpanded, to show what follows the dtype."""
 
     def __init__(self, request: Request, corrections: Corrections | None = None, keep_dtype: bool = False) -> None:
         self.request = request
@@ -67,26 +111,25 @@ class Scan:
             self._read(template_parameters | self.only_operands)
 
     def _read(self, not_macros: Collection[str]) -> None:
-        request, corrections = self.request, self.corrections
+        request = self.request
         self.macros = _OWN_MACROS | self._with_operands_filled_in(macros_of(request, self._dtype, not_macros))
-        preprocessor = Preprocessor(
-            request.sources,
-            _predefined_macros(request) | self.macros,
-            lenient=True,
-            known_branches=corrections.branches,
-            checks_calls=False,
-        )
-        self.preprocessed = preprocessor.run()
-        self.tokens = self.preprocessed.tokens
-        self.statements = self._unexpanded_statements = list(cpp.statements(self.tokens))
-        if corrections.expansions:
-            self.tokens = preprocessor_probe.expand(self.statements, self.preprocessed, corrections.expansions)
-        self.tokens = _with_annotations_as_words(self.tokens)
-        if self.tokens != self.preprocessed.tokens:
-            self.statements = list(cpp.statements(self.tokens))
-        kernels = _kernel_statements(self.statements)
-        self.instantiations = list(_instantiations(self.statements, kernels))
-        self.kernels = list(_definitions(kernels, self.instantiations, dict(request.sources.files)))
+        # Variants share a reading if they differ only in macros that the files turn out not to use.
+        blanks = dict.fromkeys(sorted(unnamed_macros(request, self.macros)), "")
+        reading = self._reading_with(self.macros | blanks)
+        if reading.preprocessed.popped or not reading.preprocessed.expanded_macros.isdisjoint(blanks):
+            reading = self._reading_with(self.macros)
+        self.reading = reading
+        self.preprocessed = reading.preprocessed
+        self.tokens = reading.tokens
+        self.statements = reading.statements
+        self.instantiations = reading.instantiations
+        self.kernels = reading.kernels
+
+    def _reading_with(self, macros: dict[str, str]) -> Reading:
+        macros = _predefined_macros(self.request) | macros
+        branches, expansions, _ = self.corrections
+        sources = self.request.sources
+        return _reading(sources, tuple(macros.items()), tuple(branches.items()), tuple(expansions.items()))
 
     def _with_operands_filled_in(self, macros: dict[str, str]) -> dict[str, str]:
         """Put the value of each param that has no macro into the macros that name it."""
@@ -121,11 +164,6 @@ class Scan:
         in_reach = [statement for statement in self.statements if visible.issuperset(statement.namespace)]
         return [found for found in in_reach if name in declared_names(found) and not defines_a_member(found)]
 
-    def macro_calls(self) -> list[MacroCall]:
-        """Return what may be calls of macros from the headers that we do not hold, each once."""
-        calls = preprocessor_probe.macro_calls(self._unexpanded_statements, self.preprocessed)
-        return list(dict.fromkeys(call for call, _ in calls))
-
     def variables(self) -> Iterator[tuple[str, Statement]]:
         """Yield the `__constant__` and `__device__` variables that a host may write, and the templates of such."""
         for statement in filter(_defines_writable_variables, self.statements):
@@ -153,6 +191,17 @@ def without_nvrtcs_macro(request: Request) -> Request:
         is_library = name.startswith(folders)
         renamed.append((name, text if is_library else text.replace(_NVRTC_MACRO, _NVRTC_MACRO.lower())))
     return request.replace(sources=sources.replace(files=tuple(renamed)))
+
+
+def unnamed_macros(request: Request, macros: Mapping[str, str]) -> set[str]:
+    """Return those of a variant's macros that its files do not name, even through another. A library still may."""
+
+    def names_in_body(name: str) -> Collection[str]:
+        return param_text.names_in(macros.get(name, ""))
+
+    named = macros.keys() & needs.names_in(request.sources)
+    used = {found for name in named for found in reachable(name, names_in_body)}
+    return (macros.keys() & variant_names(request)) - used
 
 
 def all_macros(request: Request) -> dict[str, str]:

@@ -9,7 +9,7 @@ from lux_runtime.model import targets
 
 from ...ptx import entry_symbols
 from ...text.tokens import string_literal
-from . import code_page, toolkit
+from . import code_page, nvrtc_library, toolkit
 
 MAIN = "lux-main.cu"  # The file that a compiler starts from.
 
@@ -21,6 +21,7 @@ _LIBCUDACXX_USERS = ("cuda/", "cub/", "thrust/", "cooperative_groups", *FROM_LIB
 HEAVY = re.compile(rf"#\s*include\s*[<\"](?:{'|'.join(_LIBCUDACXX_USERS)})")
 
 _DEBUG_OPTIONS = ("-G", "--device-debug", "-lineinfo", "--generate-line-info")
+_NO_LANGUAGE_EXTRAS = "--minimal"  # It spares a run some of the declarations that NVRTC begins with.
 _FIRST_VERSION_WITH_A_CACHE = (12, 9)
 _SIGNED_CHAR = "-Xcudafe=--signed_chars"  # On Arm, NVRTC follows its host, where `char` is unsigned.
 
@@ -61,18 +62,17 @@ def nvrtc(files: Mapping[str, str], target: str, options: Sequence[str], first_p
     NVRTC keeps each of libcu++'s hundreds of constants as a device variable. They make a small cubin thirty
     times as large and as slow to load, so code that uses that library goes by way of its PTX, less those.
     """
-    is_debug = any(option in _DEBUG_OPTIONS for option in options)
     uses_libcudacxx = any(HEAVY.search(text) for name, text in files.items() if name.startswith("lux-"))
     has_libraries = any(option.startswith("-I") for option in options)  # Any of them may use it.
     if not (uses_libcudacxx or has_libraries):
         return nvrtc_pass(files, target, options)
-    if is_debug:  # Debugging information refers to all the variables.
+    if is_debug(options):  # Debugging information refers to all the variables.
         return (first_pass if first_pass and targets.is_ptx(target) else nvrtc_pass)(files, target, options)
 
     output = (first_pass or nvrtc_pass)(files, ptx_target(target), options)
     if output.ptx is None:
         return output
-    ptx = _without_unused_variables(output.ptx)
+    ptx = without_unused_variables(output.ptx)
     if targets.is_ptx(target):
         return output._replace(ptx=ptx)
     if cubin := _assemble(without_probes(ptx), target, options):
@@ -86,6 +86,10 @@ def ptx_target(target: str) -> str:
     return f"compute_{target.partition('_')[2]}"
 
 
+def is_debug(options: Sequence[str]) -> bool:
+    return any(option in _DEBUG_OPTIONS for option in options)
+
+
 def has_debug_info(ptx: str) -> bool:
     return ".debug_info" in ptx
 
@@ -97,7 +101,7 @@ def without_probes(ptx: str) -> str:
     return _CLASS_FUNCTION.sub("", ptx) if BEFORE_THE_CLASS in ptx else ptx
 
 
-def _without_unused_variables(ptx: str) -> str:
+def without_unused_variables(ptx: str) -> str:
     mentions = Counter(_MANGLED_SYMBOL.findall(ptx))
 
     def keep_if_used(definition: re.Match[str]) -> str:
@@ -114,7 +118,7 @@ def _assemble(ptx: str, target: str, options: Sequence[str]) -> bytes | None:
     # stands in, and opens another for that function's end.
     assembly = string_literal("}" + body + ".func lux_end() {")
     carrier = f'extern "C" __device__ __attribute__((used)) void lux_start() {{ asm volatile({assembly}); }}'
-    cubin = nvrtc_pass({MAIN: carrier}, target, options).cubin
+    cubin = nvrtc_pass({MAIN: carrier}, target, [*options, _NO_LANGUAGE_EXTRAS]).cubin
     # The set spares a search of the whole cubin for each kernel.
     symbols_not_seen = {symbol.encode() for symbol in entry_symbols(body)} - set(_SYMBOL_IN_CUBIN.findall(cubin))
     has_every_kernel = all(symbol in cubin for symbol in symbols_not_seen)
@@ -133,17 +137,13 @@ def nvrtc_pass(files: Mapping[str, str], target: str, options: Sequence[str]) ->
     command_line = _command_line(api, target, options)
     spellings = code_page.Spellings(command_line)
     arguments = list(map(spellings.option, command_line))
-    program = _create_program(api, {name: spellings.source(text) for name, text in files.items()})
-    try:
-        (status,) = api.nvrtcCompileProgram(program, len(arguments), arguments)
-        log = _as_text(spellings.restored(_fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog)))
-        if status:
-            return Output(log or f"error: {status.name}")
-        ptx = _as_text(_fetch(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX))
-        cubin = _fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN)
-        return Output(log=log, ptx=ptx, cubin=cubin)
-    finally:
-        api.nvrtcDestroyProgram(program)
+    headers = {name: spellings.source(text) for name, text in files.items()}
+    source = headers.pop(MAIN)
+    result = nvrtc_library.for_options(options).compile(MAIN, source, headers, arguments)
+    log = _as_text(spellings.restored(result.log))
+    if result.error:
+        return Output(log or f"error: {result.error}")
+    return Output(log=log, ptx=_as_text(result.ptx), cubin=result.cubin)
 
 
 def _command_line(api: Any, target: str, options: Sequence[str]) -> list[str]:
@@ -154,23 +154,6 @@ def _command_line(api: Any, target: str, options: Sequence[str]) -> list[str]:
     arguments += options
     arguments += [f"-I{folder}" for folder in toolkit.include_dirs()]
     return arguments
-
-
-def _create_program(api: Any, files: Mapping[str, bytes]) -> object:
-    headers = dict(files)
-    source = headers.pop(MAIN)
-    header_names = [name.encode() for name in headers]
-    header_texts = list(headers.values())
-    _, program = api.nvrtcCreateProgram(source, MAIN.encode(), len(headers), header_texts, header_names)
-    return program
-
-
-def _fetch(program: object, get_size: Callable[..., Any], get_content: Callable[..., Any]) -> bytes:
-    _, size = get_size(program)
-    buffer = bytearray(size)
-    if size:
-        get_content(program, buffer)
-    return bytes(buffer)
 
 
 def _as_text(c_string: bytes) -> str:

@@ -114,6 +114,12 @@ def warnings_in(log: str, own_files: Collection[str]) -> list[tuple[SourceLocati
     return [(_location(match), match[0]) for match in _NOTABLE_WARNING.finditer(log) if match["path"] in own_files]
 
 
+def warns_of_an_instance(log: str, own_files: Collection[str]) -> bool:
+    """Tell whether any of `warnings_in` came up while a template was instantiated."""
+    warnings = (match[0] for match in _WARNING_WITH_DETAILS.finditer(log))
+    return any(_INSTANTIATED_AT.search(text) and warnings_in(text, own_files) for text in warnings)
+
+
 def all_warnings(raw_log: str) -> list[tuple[SourceLocation, str]]:
     """Return each warning with the line that it quotes, from a log that is not tidied."""
     return [(_location(match), match[0]) for match in _RAW_WARNING.finditer(raw_log)]

@@ -187,7 +187,7 @@ def _inspect_nvrtc() -> dict[str, Any]:
     _, major, minor = nvrtc().nvrtcVersion()
     _, architectures = nvrtc().nvrtcGetSupportedArchs()
     candidates = [os.path.join(folder, header) for folder in include_dirs() for header in _SAMPLE_HEADERS]
-    library = _nvrtc_library()
+    library = nvrtc_path()
     watched = [library, *include_dirs(), *filter(os.path.exists, candidates)]
     # CUDA 13 keeps one of its folders within another.
     outermost = [folder for folder in include_dirs() if os.path.dirname(folder) not in include_dirs()]
@@ -201,7 +201,9 @@ def _inspect_nvrtc() -> dict[str, Any]:
     }
 
 
-def _nvrtc_library() -> str:
+def nvrtc_path() -> str:
+    """Return the path of the library that the bindings have loaded."""
+    nvrtc()
     if pathfinder := _pathfinder():
         return str(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path or "")
     in_wheel = [path for path in _nvrtc_in_wheel() if "builtins" not in os.path.basename(path)]
