@@ -41,7 +41,7 @@ SOURCES = {"small": AXPY, "with_cub": CUB}
 
 # A process gets ready, and waits for its turn. Then it is timed until `result` is on the host, and in each later call.
 CHILD = """
-import random, time
+import random, sys, time
 family, source = {family!r}, {source!r}
 {ready}
 a, first, second = 2.0, *([random.random() for _ in range(256)] for _ in range(2))
@@ -55,7 +55,8 @@ for _ in range({later_calls}):
     start = time.perf_counter()
     call(x, y, a)
     times.append(time.perf_counter() - start)
-print(*(1e3 * seconds for seconds in times))
+print(*(1e3 * seconds for seconds in times), flush=True)
+sys.stdin.read()
 expected = [a * x + y for x, y in zip(first, second)]
 expected = [sum(expected)] if family == "with_cub" else expected
 assert all(abs(float(result[index]) / value - 1) < 1e-4 for index, value in enumerate(expected))
@@ -138,17 +139,23 @@ def start(code, name):
 def one_round(programs):
     """Each program's milliseconds: to its result, for its later calls, and for the slowest of those.
 
-    All get ready at once, and are then timed one after the other.
+    All get ready at once, and are timed one after the other. None ends before the last is timed, since the driver goes
+    on clearing up after a process has gone.
     """
     processes = {name: start(code, name) for name, code in programs.items()}
     for process in processes.values():
         process.stdout.readline()
+    printed = {}
+    for name, process in processes.items():
+        print(file=process.stdin, flush=True)
+        printed[name] = process.stdout.readline()
+    for process in processes.values():
+        process.stdin.close()
     times = {}
     for name, process in processes.items():
-        printed, _ = process.communicate("\n")
-        if process.returncode:
+        if process.wait():
             sys.exit(f"{name} failed")
-        first, *later = map(float, printed.split())
+        first, *later = map(float, printed[name].split())
         times[name] = first, sum(later), max(later, default=0)
     return times
 
