@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -104,6 +105,16 @@ def test_a_call_that_runs_out_of_memory_leaves_the_next_one_right(driver, twins)
     assert_close(op(x[:9], y[:9], 2.0), 2 * x[:9] + y[:9])
     lux.empty_cache()
     assert driver.allocations == driver.pinned == {}
+
+
+def test_no_call_keeps_its_arrays_alive(anywhere, twins):
+    op = axpy_op(twins)
+    function = lux.function(lambda x: op(x, lux.zeros_like(x), 2.0))
+    for _ in range(3):
+        x = np.ones(100_000, "f")
+        held = weakref.ref(x), weakref.ref(function(x, backend=anywhere))
+        del x
+        assert [array() for array in held] == [None, None]
 
 
 # Results

@@ -99,7 +99,7 @@ class Run:
         self._values = values
         self._bases: dict[Buffer, Any] = {}
         self._is_captured = capture.current() is not None
-        self._staging: Staging | None = None
+        self._host_work: dict[int, tuple[Placeholder, ...]] = {}  # By the index of a copy or a clear, its arrays.
         self._work: list[Callable[[], None]] = []
         # It goes to each launch, unless the library has made it the current one.
         self.stream = None if library.has_current_stream else call.stream
@@ -150,17 +150,13 @@ class Run:
             self._prepare_launch(step)
             return
         if self.library.device is None:
-            self._work.append(partial(self._before_host_work, step))
+            self._host_work[len(self._work)] = arrays_of_host_work(step)
         if not (self.library.has_strides or step.target.own_strides is None or self._is_contiguous(step.target)):
             raise ArgumentError(f"{self.label}: a view of a device array can be filled only if it is contiguous")
         if isinstance(step, Copy):
             self._work.append(partial(self.library.copy, self.array(step.target), self.array(step.source), self.stream))
         else:
             self._prepare_clear(step.target)
-
-    def _before_host_work(self, step: Clear | Copy) -> None:
-        if self._staging:
-            self._staging.before_host_work(*self.argument(arrays_of_host_work(step)))
 
     def _is_contiguous(self, array: Placeholder) -> bool:
         return self.library.view(self.array(array)).is_contiguous
@@ -213,16 +209,20 @@ class Run:
         return outputs, workspaces
 
     def _begin_staging(self) -> Staging | None:
-        if make_staging := self.staging_maker():
-            self._staging = make_staging(*self.argument(self.new_arrays()))
-            for launch in self.launches.values():
-                launch.staging = self._staging
-        return self._staging
+        make_staging = self.staging_maker()
+        if make_staging is None:
+            return None
+        staging = make_staging(*self.argument(self.new_arrays()))
+        for launch in self.launches.values():
+            launch.staging = staging
+        return staging
 
     def execute(self, written: list[str]) -> Any:
         """Do the steps, and return the op's result. `written` names the caller's arrays that they may write."""
-        with self._begin_staging() or nullcontext():
-            for work in self._work:
+        with self._begin_staging() or nullcontext() as staging:
+            for index, work in enumerate(self._work):
+                if staging and index in self._host_work:
+                    staging.before_host_work(*self.argument(self._host_work[index]))
                 work()
         if self._work and not self._is_captured:
             for name in written:

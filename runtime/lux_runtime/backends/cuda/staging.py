@@ -29,7 +29,7 @@ _ARENA_BYTES = 1 << 20  # Of all small arrays of a call.
 _CHUNK_BYTES = 8 << 20
 _CHUNKS = 2
 _MIN_BYTES_A_THREAD = 1 << 20
-_MAX_THREADS = 4
+_MAX_THREADS = min(4, os.cpu_count() or 1)
 _MAX_SPARE = 2  # Each call at once needs a `PinnedMemory` of its own. So many are kept.
 
 
@@ -198,7 +198,7 @@ class CudaStaging(Staging):
 
 def _copy(target: Any, source: Any) -> None:
     """Copy between two arrays of bytes. One core cannot keep up with the device, least of all on new pages."""
-    count = min(source.size // _MIN_BYTES_A_THREAD, _MAX_THREADS, os.cpu_count() or 1)
+    count = min(source.size // _MIN_BYTES_A_THREAD, _MAX_THREADS)
     if count <= 1:
         target[:] = source
         return
