@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from contextlib import nullcontext
+from operator import truediv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -38,6 +39,23 @@ def interleaved(contenders, rounds):
         for name in chance.sample(names, len(names)):
             samples[name].append(contenders[name]())
     return {name: _median(values) for name, values in samples.items()}
+
+
+def paired(label, ours, peers, at_most, rounds=41):
+    """Time one contender beside the best of some, by name, and print the verdict. Return the ratio.
+
+    That is the median of the rounds' own ratios. A shared host changes its speed from one second to the next.
+    """
+    contenders, chance = {label: ours, **peers}, random.Random(0)
+    samples = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name in chance.sample(list(contenders), len(contenders)):
+            samples[name].append(contenders[name]())
+    ratios = {name: statistics.median(map(truediv, samples[label], samples[name])) for name in peers}
+    best = max(ratios, key=ratios.get)
+    times = f"{statistics.median(samples[label]):.1f} / {statistics.median(samples[best]):.1f} us"
+    verdict(f"{label} / {best}, {times}", ratios[best], at_most)
+    return ratios[best]
 
 
 def _median(values):

@@ -14,10 +14,10 @@ import numpy as np
 import torch
 
 import compiled_peers
-from harness import AXPY, SCRATCH, built, interleaved, report, timed, verdict
+from harness import AXPY, SCRATCH, built, paired, timed
 
 N = 1024
-COUNT = 200  # Of calls in a row. Their launches fit in the queue, so the host never waits for the device.
+COUNT = 192  # Of calls in a row. Their launches fit in the queue, so the host never waits for the device.
 CHAIN = 16  # Of ops in one compiled graph.
 LAUNCHERS = ("native", "python")
 SOURCES = compiled_peers.SOURCES
@@ -230,21 +230,14 @@ def main():
     contenders |= {name: timed(*case, COUNT, torch.cuda.synchronize) for name, case in cases.items()}
     addresses = [given[name].data_ptr() for name in ("x", "y", "out")]
     contenders["C++"] = lambda: torch.cuda.synchronize() or loop(*addresses, N, COUNT)
-    # A backward pass sleeps while autograd's thread works, and slows whatever runs next. So those are apart.
-    backward = {name: contenders.pop(name) for name in list(contenders) if name.endswith("backward")}
-    times = interleaved(contenders, rounds=31) | interleaved(backward, rounds=21)
+    print(torch.cuda.get_device_name(), "PyTorch", torch.__version__)
+    for name, rivals, at_most in TARGETS:
+        paired(name, contenders[name], {rival: contenders[rival] for rival in rivals}, at_most)
+    for name in filter(lambda name: name.startswith("python"), contenders):
+        native = name.replace("python", "native")
+        paired(name, contenders[name], {"native": contenders[native]}, 1.4, rounds=15)
     for name, case in cases.items():
         check(name, *case)
-
-    print(torch.cuda.get_device_name(), "PyTorch", torch.__version__)
-    report(dict(sorted(times.items())))
-    for name, rivals, at_most in TARGETS:
-        best = min(rivals, key=times.get)
-        verdict(f"{name} / {best}", times[name] / times[best], at_most)
-    rows = [name.removeprefix("python") for name in times if name.startswith("python")]
-    ratios = {row: times[f"python{row}"] / times[f"native{row}"] for row in rows}
-    worst = max(ratios, key=ratios.get)
-    verdict(f"python / native, at its worst{worst}", ratios[worst], 1.4)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import importlib
 
 import torch
 
-from harness import ROOT, built, interleaved, report, timed, verdict
+from harness import ROOT, built, paired, timed
 
 WIDTH, HEADS, LAYERS = 256, 4, 2
 BATCHES = {"small": (2, 64), "large": (16, 512)}  # Sequences, and their length.
@@ -83,9 +83,7 @@ def main():
                 name: timed("step(x)", {"step": step, "x": x}, 5, torch.cuda.synchronize)
                 for name, step in steps.items()
             }
-            times = interleaved(contenders, rounds=15)
-            report({f"{mode}, {size}: {name}": value for name, value in times.items()})
-            verdict(f"{mode}, {size}: ours / its own", times["ours"] / times["its own"], 1.1)
+            paired(f"{mode}, {size}: ours", contenders.pop("ours"), contenders, 1.1, rounds=21)
 
 
 if __name__ == "__main__":

@@ -111,3 +111,15 @@ def test_a_capture_works_under_a_default_device(ops):
             out = ops.square.op(x)
         steps()
     close(out, x * x)
+
+
+def test_an_output_that_gets_no_gradient_gives_its_inputs_none(ops, randn):
+    class Dropped(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x.clone())
+        backward = staticmethod(lambda context, gradient: None)
+
+    largest = fresh(ops, "largest", has_op=True).op
+    for _ in REPEATS:
+        x = randn(3, 4, requires_grad=True)
+        (Dropped.apply(largest(x)[0]).sum() + x.sum()).backward()
+        close(x.grad, torch.ones_like(x))

@@ -193,6 +193,9 @@ class Saving:
         self.count = 1 + len(taken)
         self.inputs = [(name, position) for position, name in enumerate(taken, 1) if name in tensors]
         self.constants = [self.positions[name] for name in constants]
+        # The index of the one output that has a gradient, if it is so. PyTorch then need not make zeros for the others.
+        differentiable = [name for name in autograd.output_names if name in tensors and name not in constants]
+        self.only_gradient = autograd.output_names.index(differentiable[0]) if len(differentiable) == 1 else None
         self.uses_constants = any(name in self.saved and _is_inexact(tensors[name]) for name in constants)
 
 
@@ -271,6 +274,7 @@ class Autograd:
         by_name = {name: values[position] for name, position in saving.positions.items()}
         context.save_for_backward(*[by_name[name] for name in saving.saved])
         context.mark_non_differentiable(*[values[position] for position in saving.constants])
+        context.set_materialize_grads(saving.only_gradient is None)
         scalars, shapes = [by_name[name] for name in saving.scalars], [by_name[name].shape for name, _ in saving.inputs]
         context.kept = saving, scalars, shapes, scope.current()  # The backward pass may run in another thread.
 
@@ -287,6 +291,8 @@ class Autograd:
                 "differs only in the objects that it holds. Make those inputs or scalars of the op"
             )
         saving, scalars, _, _ = context.kept
+        if saving.only_gradient is not None and output_gradients[saving.only_gradient] is None:
+            return tuple([None] * saving.count)
         names = *saving.saved, *saving.scalars, *saving.gradient_names
         values = dict(zip(names, (*context.saved_tensors, *scalars, *output_gradients), strict=False))
         return self.gradients_of(context, saving.backward.call(values))

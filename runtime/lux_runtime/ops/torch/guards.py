@@ -25,12 +25,13 @@ class TensorGuards:
     def __init__(self, samples: Sequence[Any], may_cast: bool) -> None:
         self._kinds = [(sample.dtype, sample.device) for sample in samples]
         self._may_cast = may_cast
-        self.guards: list[Guard] = [(lambda *tensors: False, False)]  # The first is the one that passed last.
+        self.guards: list[Guard] = [(lambda *tensors: False, False)] * 2  # Those that were needed last come first.
 
     def source(self, variables: Sequence[str], constant: Callable[[Any], str]) -> str:
-        """Return an expression for the guard that passes, or else None."""
-        arguments = ", ".join(variables)
-        return f"guard if (guard := {constant(self.guards)}[0])[0]({arguments}) else {constant(self.find)}({arguments})"
+        """Return an expression for the guard that passes, or else None. Training takes turns between two."""
+        arguments, guards = ", ".join(variables), constant(self.guards)
+        tries = [f"guard if (guard := {guards}[{index}])[0]({arguments}) else " for index in range(2)]
+        return f"{''.join(tries)}{constant(self.find)}({arguments})"
 
     def find(self, *tensors: Any) -> Guard | None:
         for index, guard in enumerate(self.guards):
