@@ -83,7 +83,7 @@ def until_ready(function, calls, per_call=1):
     return measure
 
 
-def compared(title, contenders, rounds=9):
+def compared(title, contenders, rounds=21):
     times = interleaved(contenders, rounds)
     print(title)
     report(times)

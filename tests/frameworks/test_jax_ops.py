@@ -210,8 +210,10 @@ def test_our_offsets_are_those_of_xlas_own_header(tmp_path):
     facts = {
         "offsetof(XLA_FFI_CallFrame, attrs.attrs) + 8": xla_api._FRAME.size,
         "sizeof(XLA_FFI_Metadata_Extension)": xla_api._EXTENSION.size,
-        "offsetof(XLA_FFI_CallFrame, extension_start)": xla_api._EXTENSION_AT,
-        "offsetof(XLA_FFI_Buffer, data)": xla_api._BUFFER_ADDRESS_AT,
+        "offsetof(XLA_FFI_CallFrame, ctx) + 8": xla_api._FRAME_HEAD.size,
+        "offsetof(XLA_FFI_CallFrame, rets.rets) + 8": xla_api._FRAME_LISTS.size,
+        "offsetof(XLA_FFI_CallFrame, future)": xla_api._FRAME_ATTRIBUTES.size,
+        "offsetof(XLA_FFI_Buffer, data) + 8": xla_api._BUFFER_ADDRESS.size,
         "sizeof(XLA_FFI_Stream_Get_Args)": xla_api._STREAM_ARGUMENTS.size,
         "XLA_FFI_HANDLER_TRAITS_COMMAND_BUFFER_COMPATIBLE": xla_api.COMMAND_BUFFER_COMPATIBLE,
         "sizeof(XLA_FFI_Buffer)": xla_api._BUFFER.size,

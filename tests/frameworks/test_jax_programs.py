@@ -1,5 +1,6 @@
 """What JAX's programs hold for an op: under vmap, on meshes, in eager calls, and in XLA's command buffers."""
 
+import ctypes
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ import pytest
 
 import lux_runtime as lux
 from support import EXTERNAL, assert_close, needs_nvrtc
+from support.hopper import dropped
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Other tests share the GPU.
 jax = pytest.importorskip("jax")
@@ -147,6 +149,28 @@ def test_an_eager_call_compiles_nothing_for_a_new_scalar(ops, functions, normal,
     assert np.signbit(results[1][0]).all() and not np.signbit(results[2][0]).any()
 
 
+def test_a_repeated_eager_call_gives_what_the_first_does(ops, normal):
+    x, other = normal(3, 3), normal(3)
+    calls = [
+        ((x, other), {}),
+        ((x, None), {}),
+        ((x,), {"bias": other}),
+        ((other, other), {}),
+        ((x, np.ones(3, "f")), {}),
+    ]
+    for args, keywords in calls * 3:
+        bias = (*args, *keywords.values())[1]
+        assert_close(ops.add_bias.op(*args, **keywords), args[0] + (0 if bias is None else bias))
+    for _ in range(3):
+        assert_close(ops.square.op(x, factor=2.0) - ops.square.op(x, factor=3.0), -x * x)
+        with pytest.raises(lux.ArgumentError, match="bias needs to be of float32"):
+            ops.add_bias.op(x, other.astype("float16"))
+        with pytest.raises(lux.ArgumentError, match="cannot be changed"):
+            ops.square.op(x, out=x)
+    with pytest.raises(lux.LuxError, match=r"use jax\.jit"), lux.capture():
+        ops.add_bias.op(x, other)
+
+
 def test_an_eager_call_follows_jaxs_settings(ops, normal):
     x = normal(3)
     assert not ops.square.op(x).committed
@@ -187,29 +211,51 @@ def test_a_function_follows_what_it_reads_until_it_is_jitted(ops, normal):
 # Settled calls
 
 
+@ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.POINTER(ctypes.c_uint64))
+def get_stream(arguments):
+    arguments[3] = STREAM
+
+
+API = np.full(11, ctypes.cast(get_stream, ctypes.c_void_p).value, np.uint64)
+
+
+class Frame:
+    """Those parts of XLA's call frame that a settled call reads."""
+
+    def __init__(self, site, addresses):
+        self.buffers = np.zeros((len(addresses), 6), np.uint64)
+        self.buffers[:, 3] = addresses
+        self.pointers = np.array([buffer.ctypes.data for buffer in self.buffers], np.uint64)
+        self.words = np.zeros(22, np.uint64)
+        self.words[[2, 9, 14]] = [
+            array.ctypes.data for array in (API, self.pointers, self.pointers[len(site.inputs) :])
+        ]
+        self.address = self.words.ctypes.data
+
+
 def site_of(function, *args):
     equation = jax.make_jaxpr(lambda *args: function(*args))(*args).eqns[-1]
     inner = equation.params.get("call_jaxpr")
     return (inner.eqns[0] if inner else equation).params["site"]
 
 
-@pytest.mark.parametrize(
-    "name", ["an op", "a struct", "a cleared output", "a workspace", "copies of views", "ops in a function"]
-)
-def test_a_settled_call_launches_what_the_checked_path_does(ops, functions, machine, name):
+@pytest.mark.parametrize("name", ["op", "struct", "cleared", "workspace", "views", "nested", "tensor maps", "philox"])
+def test_a_settled_call_launches_what_the_checked_path_does(ops, functions, hopper_functions, machine, name):
     from lux_runtime.ops.jax.runner import Runner
     from lux_runtime.ops.jax.xla_api import XlaBuffer
 
     x = np.ones((2, 3, 16), "f")
     function, *args = {
-        "an op": (partial(ops.square.op, factor=2.5), x),
-        "a struct": (ops.conv.op, x, x[0, :, :2]),
-        "a cleared output": (partial(ops.histogram.op, bins=9), x.astype("i")),
-        "a workspace": (functions.quartic, x),
-        "copies of views": (partial(functions.corner, count=2), x[0]),
-        "ops in a function": (partial(functions.shifted, with_twice=True), x, x[0, 0]),
+        "op": (partial(ops.square.op, factor=2.5), x),
+        "struct": (ops.conv.op, x, x[0, :, :2]),
+        "cleared": (partial(ops.histogram.op, bins=9), x.astype("i")),
+        "workspace": (functions.quartic, x),
+        "views": (partial(functions.corner, count=2), x[0]),
+        "nested": (partial(functions.shifted, with_twice=True), x, x[0, 0]),
+        "tensor maps": (hopper_functions.copied, x[0]),
+        "philox": (hopper_functions.dropout, x, np.ones(4, "uint32")),
     }[name]
-    site, driver = site_of(function, *args), machine(80, 80)
+    site, driver = site_of(function, *args), machine(90, 90)
     runner = Runner(site.description)
     assert runner.settle(site, [0, 1])
 
@@ -226,12 +272,13 @@ def test_a_settled_call_launches_what_the_checked_path_does(ops, functions, mach
         memory = [driver.allocate(np.prod(operand.shape) * operand.dtype.itemsize, ordinal) for operand in operands]
         addresses = [array.ctypes.data for array in memory]
         buffers = [XlaBuffer(at, item.shape, item.dtype.name) for at, item in zip(addresses, operands, strict=True)]
+        frame, misaligned = (Frame(site, [addresses[0] + offset, *addresses[1:]]) for offset in (0, 4))
         before = len(driver.modules), len(driver.allocations), driver.waits
-        assert runner.settled[ordinal].run(addresses, STREAM)
+        assert runner.settled[ordinal](frame.address)
         assert (len(driver.modules), len(driver.allocations), driver.waits) == before
-        settled = work_of(partial(runner.settled[ordinal].run, addresses, STREAM), memory)
+        settled = work_of(partial(runner.settled[ordinal], frame.address), memory)
         assert settled[0] and settled == work_of(partial(runner.on_cuda, ordinal, buffers, STREAM), memory)
-        assert not runner.settled[ordinal].run([addresses[0] + 4, *addresses[1:]], STREAM)
+        assert not runner.settled[ordinal](misaligned.address)
 
 
 def test_a_call_that_a_replay_could_get_wrong_is_not_settled(ops, sample, machine):
@@ -285,3 +332,23 @@ def test_a_program_sees_a_device_variable_change_and_outlives_a_closed_kernel(sa
         k.scaled.load("cuda").variable("factor").fill(value)
         assert_close(program(x), 64 * value * x)
         k.sum_of_planes.load("cuda").close()
+
+
+@pytest.mark.gpu
+def test_xla_replays_tensor_maps_random_states_and_dependent_launches(hopper_functions):
+    if float(jax.devices()[0].compute_capability) < 9:
+        pytest.skip("needs compute capability 9")
+
+    def program(x, state):
+        for _ in range(6):
+            x = hopper_functions.copied(x, 64)
+        chained = [hopper_functions.chain(x[0], 100, pdl)[0] for pdl in (True, False)]
+        return hopper_functions.dropout(x, state), *chained
+
+    rng, jitted = np.random.default_rng(0), jax.jit(program)
+    calls = [(rng.standard_normal((24, 32), "f"), rng.integers(0, 99, 4, "uint32")) for _ in range(20)]
+    on_gpu = jax.device_put(calls)
+    assert set(targets_in(program, *on_gpu[0])) == {"lux_runtime.replayed"}
+    for (x, state), (out, early, late) in zip(calls, [jitted(*call) for call in on_gpu], strict=True):
+        assert_close(out, dropped(x, state, 0.5))
+        assert_close(early, late)

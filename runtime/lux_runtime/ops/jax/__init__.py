@@ -4,6 +4,7 @@ This is imported when an op first gets such an array.
 """
 
 from functools import partial
+from operator import is_
 from typing import Any
 
 import jax
@@ -18,14 +19,11 @@ from ...model.errors import ArgumentError
 from ..call import UNNAMED, WORKSPACE, Call, as_outputs, map_outputs
 from ..definition import Definition
 from ..libraries import ArrayLibrary
-from . import meshes
+from . import meshes, repeats
 from .gradients import differentiable_call
 from .primitive import primitive
 from .runner import backend_for_cpu
 from .site import Operand, Site, describe, enrolled
-
-_MAX_REMEMBERED = 1024
-_checked: dict[object, tuple[Site, Any]] = {}  # The calls that have passed, each with its result as layouts.
 
 scope.tell_jax()  # JAX may have been imported within `lux.options`.
 
@@ -58,6 +56,8 @@ def _call(op: Definition, given: Call, first: str) -> Any:
     concrete = [array for array in inputs if not isinstance(array, jax.core.Tracer)]
     site, result = _site_of(op, given, types, concrete[0].sharding if concrete else None)
     fitted = meshes.fitted(site, inputs, types)
+    if len(concrete) == len(inputs) and given.backend is None and all(map(is_, fitted, inputs)):
+        repeats.remember(op, given, site, result)
     if len(concrete) == len(inputs) or all(map(_is_only_batched, inputs)):
         outputs = iter(primitive.bind(*fitted, site=site))
     else:
@@ -94,17 +94,15 @@ def _check_is_not_narrowed(label: str, name: str, dtype: Any) -> None:
 def _site_of(op: Definition, given: Call, types: list[Any], sharding: Any) -> tuple[Site, Any]:
     """Check a call, unless one like it has passed. Return its site, and its result as layouts."""
     version = enrolled(op)
-    environment = id(scope.current()), scope.preferred_backend(), jax.config.jax_enable_x64
-    key = version, *given.arrays, *types, sharding, repr(given.scalars), environment  # 1 == 1.0, and 0.0 == -0.0.
-    checked = _checked.get(key)
+    key = version, *given.arrays, *types, sharding, repr(given.scalars), repeats.environment()
+    checked = repeats.checked.get(key)
     if checked is None:
         inputs = _inputs(op, given)
         result, workspace_bytes = op.traced_outputs(given, partial(_likely_device, op, sharding))
         results = _results(op, result, workspace_bytes)
         description = describe(version, [operand.name for operand in (*inputs, *results)], given.scalars)
-        if len(_checked) >= _MAX_REMEMBERED:
-            _checked.clear()
-        checked = _checked[key] = Site(description, inputs, results), result
+        checked = Site(description, inputs, results), result
+        repeats.keep(key, checked)
     return checked
 
 

@@ -52,7 +52,7 @@ class _EagerCall:
 
     def __init__(self, primitive: Any, site: Site, placement: object) -> None:
         self._site = site
-        self._runner = Runner(site.description)
+        self._runner = Runner(site.description, skipped=1)
         self._program = _program(primitive, Site(handler.BY_TICKET, (_TICKET, *site.inputs), site.results))
         self._idle = _idle_tickets.setdefault(placement, [])
         self._count = 0

@@ -23,8 +23,10 @@ from .xla_api import (
     XlaError,
     answer_if_asked_for_metadata,
     new_error,
+    read_attribute,
     read_buffers,
-    read_call,
+    read_first_address,
+    read_stream,
 )
 
 TARGET = __name__.removesuffix(".ops.jax.handler")  # Each copy of the runtime has its own.
@@ -59,11 +61,11 @@ def _gpus() -> list[int]:
         return []
 
 
-def _unsettled_runner(attribute: bytes, addresses: list[int]) -> Runner:
-    """Return the runner of a call that has not been settled for XLA. A ticket's address is taken off the list."""
+def _unsettled_runner(attribute: bytes, frame: int) -> Runner:
+    """Return the runner of a call that was not settled as it was compiled."""
     if attribute != _BY_TICKET:
         return _other_runner(attribute.partition(b"\n")[0])
-    take = tickets.get(addresses.pop(0))
+    take = tickets.get(read_first_address(frame))
     if take is None:
         raise LaunchError("XLA has moved the array that tells an eager call's arguments. Call the op under jax.jit")
     return take()
@@ -82,27 +84,27 @@ def _ordinal_of(frame: int) -> int:
     return int(_driver().current_device() if ordinal is None else ordinal)
 
 
-def _on_cuda(frame: int) -> None:
-    attribute, addresses, stream = read_call(frame, True)
-    runner = _settled_runners.get(attribute) or _unsettled_runner(attribute, addresses)
+def _on_cuda(attribute: bytes, frame: int) -> None:
+    runner = _settled_runners.get(attribute) or _unsettled_runner(attribute, frame)
     ordinal = 0 if _driver().device_count() == 1 else _ordinal_of(frame)
-    settled = runner.settled.get(ordinal)
-    if settled is None or not settled.run(addresses, stream):
-        runner.on_cuda(ordinal, read_buffers(frame)[-len(addresses) :], stream)
+    settled_call = runner.settled.get(ordinal)
+    if settled_call is None or not settled_call(frame):
+        runner.on_cuda(ordinal, read_buffers(frame), read_stream(frame))
 
 
-def _on_cpu(frame: int) -> None:
-    attribute, addresses, _ = read_call(frame, False)
-    runner = _unsettled_runner(attribute, addresses)
-    runner.on_cpu(read_buffers(frame)[-len(addresses) :])
+def _on_cpu(attribute: bytes, frame: int) -> None:
+    _unsettled_runner(attribute, frame).on_cpu(read_buffers(frame))
 
 
-def _handler(run: Callable[[int], None], traits: int) -> Any:
+def _handler(run: Callable[[bytes, int], None], traits: int) -> Any:
     def handle(frame: int) -> Any:
         running_calls.add(frame)
         try:
-            if not answer_if_asked_for_metadata(frame, traits):
-                run(frame)
+            attribute = read_attribute(frame)
+            if attribute is not None:
+                run(attribute, frame)
+            elif not answer_if_asked_for_metadata(frame, traits):
+                raise LaunchError(f"a call of {TARGET} does not say which op it is")
         except XlaError as error:
             return error.handle
         except BaseException as error:  # ctypes would print it and go on, and XLA would take the outputs for results.

@@ -35,17 +35,18 @@ def backend_for_cpu(op: Definition, call_scope: scope.Scope) -> str | None:
 
 
 class Runner:
-    def __init__(self, description: str | bytes) -> None:
+    def __init__(self, description: str | bytes, skipped: int = 0) -> None:
         self._name, self._buffer_names, self._scalars, self._scope = read_description(description)
+        self._skipped = skipped  # Of XLA's inputs, which come before the op's.
         self.settled: dict[int, SettledCall] = {}  # By the ordinal of a GPU. The buffers' types must then never change.
 
     def on_cpu(self, buffers: list[XlaBuffer]) -> None:
         backend = backend_for_cpu(definition_of(self._name), self._scope)
-        self._run(NumpyArrays(), list(map(_host_array, buffers)), backend=backend)
+        self._run(NumpyArrays(), list(map(_host_array, buffers[self._skipped :])), backend=backend)
 
     def on_cuda(self, ordinal: int, buffers: list[XlaBuffer], stream: int) -> None:
         device = devices.open_device("cuda", ordinal)
-        self._run(BorrowedArrays(device), _device_arrays(device, buffers), stream=stream)
+        self._run(BorrowedArrays(device), _device_arrays(device, buffers[self._skipped :]), stream=stream)
 
     def _keywords(self, arrays: list[Any]) -> dict[str, Any]:
         return dict(zip(self._buffer_names, arrays, strict=True)) | self._scalars
@@ -57,17 +58,17 @@ class Runner:
                 op.run(op.read((), keywords), library)
 
     def settle(self, site: Site, ordinals: Sequence[int]) -> bool:
-        """Settle the call on each of these GPUs, or on none. Tell whether that could be done, and leaves work to do."""
+        """Settle the call on each of these GPUs, or on none. Tell whether that could be done."""
         try:
             settled = {ordinal: self._settled_on(ordinal, site) for ordinal in ordinals}
         except Exception as error:  # If the call is wrong, the checked path says so when it runs.
             debug("%s is not settled: %r", self._name, error)
             return False
         self.settled |= settled
-        return bool(settled) and all(call.steps for call in settled.values())
+        return bool(settled)
 
     def _settled_on(self, ordinal: int, site: Site) -> SettledCall:
-        from .settled import SettledCall, sample_address  # A minimal bundle has it only for CUDA.
+        from .settled import sample_address, settled_call  # A minimal bundle has it only for CUDA.
 
         op, device = definition_of(self._name), devices.open_device("cuda", ordinal)
         buffers = []
@@ -76,7 +77,8 @@ class Runner:
             buffers.append(XlaBuffer(address, operand.shape, dtypes.name_of(operand.dtype)))
         with scope.entered(self._scope):
             call = op.read((), self._keywords(_device_arrays(device, buffers)))
-            return SettledCall(op.prepared(call, BorrowedArrays(device).for_tracing()), len(site.inputs))
+            run = op.prepared(call, BorrowedArrays(device).for_tracing())
+            return settled_call(run, self._skipped, len(site.inputs))
 
 
 def _device_arrays(device: Device, buffers: list[XlaBuffer]) -> list[BorrowedArray]:
