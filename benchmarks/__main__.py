@@ -6,7 +6,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-ON_A_GPU = ("in_pytorch", "training", "in_jax", "first_result", "launch", "pipelines", "throughput", "leaks")
+ON_A_GPU = (
+    "in_pytorch",
+    "vmap_in_pytorch",
+    "training",
+    "in_jax",
+    "first_result",
+    "launch",
+    "pipelines",
+    "throughput",
+    "leaks",
+)
 ANYWHERE = ("host_arrays", "variants", "cpu", "builds")
 
 

@@ -281,6 +281,12 @@ def test_a_settled_call_launches_what_the_checked_path_does(ops, functions, hopp
         assert not runner.settled[ordinal](misaligned.address)
 
 
+def test_a_jaxpr_refuses_arrays_of_other_shapes(ops):
+    traced = jax.make_jaxpr(lambda x: ops.square.op(x))(np.ones(4, "f"))
+    with pytest.raises(TypeError, match=r"traced with float32\[4\] for x"):
+        jax.core.eval_jaxpr(traced.jaxpr, [], jnp.ones(3))
+
+
 def test_a_call_that_a_replay_could_get_wrong_is_not_settled(ops, sample, machine):
     from lux_runtime.ops.jax.runner import Runner
 

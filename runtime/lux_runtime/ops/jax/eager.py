@@ -29,7 +29,8 @@ def _new_array_beside(*arrays: Any) -> Any:
 
 class _Ticket:
     def __init__(self, inputs: Sequence[Any], idle: list["_Ticket"]) -> None:
-        self.array = _new_array_beside(*inputs)
+        # To ask for an address may wait with the GIL held, which an earlier call's handler needs.
+        self.array = _new_array_beside(*inputs).block_until_ready()
         self._idle = idle
         shards = self.array.addressable_shards
         self._device_count = len(shards)

@@ -17,6 +17,11 @@ primitive.multiple_results = True
 
 
 def _output_types(*types: Any, site: Site) -> list[Any]:
+    for operand, type_ in zip(site.inputs, types, strict=True):
+        if (type_.shape, type_.dtype) != (operand.shape, operand.dtype):  # A settled call does not look again.
+            raise TypeError(
+                f"an op was traced with {operand.dtype}{list(operand.shape)} for {operand.name}; got {type_}"
+            )
     model, independent = meshes.type_on_the_mesh(types), meshes.independent_spec(site, types)
     outputs = []
     for output in site.outputs:
