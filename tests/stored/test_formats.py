@@ -17,6 +17,7 @@ from hatch_lux import pipeline
 from hatch_lux.cli import main
 from hatch_lux.config.project import Project
 from hatch_lux.emit import parity_record
+from lux_runtime.ops.op import definition_of
 from lux_runtime.package import stored
 from support import ROOT, needs_nvrtc, on_every_backend, python, run
 
@@ -184,3 +185,9 @@ def test_format_3_has_defaults_accesses_and_variables_that_must_be_set(monkeypat
     tally.load("cuda").variable("gain").fill(1)
     assert tally.op(weight, backend="cuda").tolist() == [0]
     assert struct.unpack("<16xifi4x", driver.launches[-1].parameters[0]) == (3, 2.0, 1)
+
+
+def test_format_3_has_independent_axes(monkeypatch):
+    monkeypatch.syspath_prepend(FORMATS / "3")
+    op = definition_of(importlib.import_module("format3._kernels.twice").twice.op)
+    assert op.independent_axes == {"x": (0, 0), "out": (0, 0)}

@@ -7,7 +7,7 @@ import lux_runtime as lux
 
 __all__ = ["lux", "registry"]
 _FORMAT = 3
-_FAMILIES = {"cuda": "fill tally", "metal": "other", "webgpu": "fill"}
+_FAMILIES = {"cuda": "fill tally twice", "metal": "other", "webgpu": "fill"}
 
 
 def registry(backend: str) -> "lux.Registry":

@@ -50,7 +50,7 @@ _ELSEWHERE = {
     "kernels/gain.h": "gain_h_0f57a724",
     "sm_90-509d266f3fb1f4ce": "sm_90_509d266f3fb1f4ce_bbcfaf8c",
     "compute_75-c30a007e7512f864": "compute_75_c30a007e7512f864_a60695e8",
-    "macos-arm64-b473f6b1f0f0bef0": "macos_arm64_b473f6b1f0f0bef0_e4ccea8e",
+    "macos-arm64-3efab45c7f08b3f3": "macos_arm64_3efab45c7f08b3f3_8363b715",
 }
 
 _DESCRIPTION = {
@@ -246,7 +246,7 @@ _DESCRIPTION = {
             "binaries": (
                 ("sm_90", "sm_90-509d266f3fb1f4ce/0"),
                 ("compute_75", "compute_75-c30a007e7512f864/0"),
-                ("macos-arm64", "macos-arm64-b473f6b1f0f0bef0/0"),
+                ("macos-arm64", "macos-arm64-3efab45c7f08b3f3/0"),
             ),
             "variables": (("unused", "unused", "int32", "", True),),
         },
@@ -255,7 +255,7 @@ _DESCRIPTION = {
             "binaries": (
                 ("sm_90", "sm_90-509d266f3fb1f4ce/1"),
                 ("compute_75", "compute_75-c30a007e7512f864/1"),
-                ("macos-arm64", "macos-arm64-b473f6b1f0f0bef0/1"),
+                ("macos-arm64", "macos-arm64-3efab45c7f08b3f3/1"),
             ),
             "variables": (("unused", "unused", "int32", "", True),),
         },

@@ -30,7 +30,7 @@ __global__ void tally(Params p) {
 
 _ELSEWHERE = {
     "compute_75-8dba1b9c10a37e19": "compute_75_8dba1b9c10a37e19_ea245565",
-    "macos-arm64-c06e41c2f4ff2728": "macos_arm64_c06e41c2f4ff2728_97554b8b",
+    "macos-arm64-96d02f3f50fb6ab5": "macos_arm64_96d02f3f50fb6ab5_cf032d6d",
 }
 
 _DESCRIPTION = {
@@ -134,7 +134,7 @@ _DESCRIPTION = {
             "variant": {"params": (("BIAS", 0), ("UNROLL", 1), ("weight_t", "float32"))},
             "binaries": (
                 ("compute_75", "compute_75-8dba1b9c10a37e19/0"),
-                ("macos-arm64", "macos-arm64-c06e41c2f4ff2728/0"),
+                ("macos-arm64", "macos-arm64-96d02f3f50fb6ab5/0"),
             ),
             "variables": (("gain", "gain", "float32", "", True),),
         },
@@ -142,7 +142,7 @@ _DESCRIPTION = {
             "variant": {"params": (("BIAS", 0), ("UNROLL", 2), ("weight_t", "float32"))},
             "binaries": (
                 ("compute_75", "compute_75-8dba1b9c10a37e19/0"),
-                ("macos-arm64", "macos-arm64-c06e41c2f4ff2728/0"),
+                ("macos-arm64", "macos-arm64-96d02f3f50fb6ab5/0"),
             ),
             "variables": (("gain", "gain", "float32", "", True),),
         },
@@ -150,7 +150,7 @@ _DESCRIPTION = {
             "variant": {"params": (("BIAS", 1), ("UNROLL", 1), ("weight_t", "float32"))},
             "binaries": (
                 ("compute_75", "compute_75-8dba1b9c10a37e19/1"),
-                ("macos-arm64", "macos-arm64-c06e41c2f4ff2728/1"),
+                ("macos-arm64", "macos-arm64-96d02f3f50fb6ab5/1"),
             ),
             "variables": (("gain", "gain", "float32", "", True),),
         },
@@ -158,7 +158,7 @@ _DESCRIPTION = {
             "variant": {"params": (("BIAS", 1), ("UNROLL", 2), ("weight_t", "float32"))},
             "binaries": (
                 ("compute_75", "compute_75-8dba1b9c10a37e19/1"),
-                ("macos-arm64", "macos-arm64-c06e41c2f4ff2728/1"),
+                ("macos-arm64", "macos-arm64-96d02f3f50fb6ab5/1"),
             ),
             "variables": (("gain", "gain", "float32", "", True),),
         },

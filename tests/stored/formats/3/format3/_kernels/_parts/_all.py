@@ -6,10 +6,11 @@
 from .. import fill
 from .. import other
 from .. import tally
+from .. import twice
 from . import gain_h_0f57a724
 from . import sm_90_509d266f3fb1f4ce_bbcfaf8c
 from . import compute_75_c30a007e7512f864_a60695e8
-from . import macos_arm64_b473f6b1f0f0bef0_e4ccea8e
+from . import macos_arm64_3efab45c7f08b3f3_8363b715
 from . import compute_75_8dba1b9c10a37e19_ea245565
-from . import macos_arm64_c06e41c2f4ff2728_97554b8b
+from . import macos_arm64_96d02f3f50fb6ab5_cf032d6d
 import format3
