@@ -97,10 +97,6 @@ def copy_of(values, is_writable=True):
     return Real(made)
 
 
-def contiguous(array):
-    return array if array.is_contiguous else copy_of(array.values, array.flags.writeable)
-
-
 def plain_function(mutates):
     def decorator(body):
         def call(x, y, total, n, a, pair, flag=False):
@@ -121,7 +117,6 @@ PLAIN_LUX = SimpleNamespace(
     zeros=lambda *arguments: cleared(empty(*arguments)),
     empty_like=empty_like,
     zeros_like=lambda *arguments: cleared(empty_like(*arguments)),
-    contiguous=contiguous,
     ceil_div=lambda dividend, divisor: (dividend + divisor - 1) // divisor,
     next_power_of_2=lambda number: next(1 << bits for bits in itertools.count() if 1 << bits >= number),
     multiprocessors=lambda: MULTIPROCESSORS,
@@ -145,15 +140,23 @@ class World:
         enqueue = driver.enqueue
         driver.enqueue = lambda stream, work: enqueue(stream, work) or driver.finish_all()  # As the fakes' copies do.
 
+    def is_given(self, address):
+        return any(0 <= address - memory.ctypes.data < BYTES for memory in self.memories[:3])
+
+    def contiguous(self, array):
+        is_writable = array.flags.writeable and not self.is_given(array.data.ptr)
+        return array if array.is_contiguous else copy_of(array.values, is_writable)
+
     def modules(self, source):
         """The source on real arrays, and as functions."""
 
         def plain_twice(x):
             out = empty(x.shape, x.dtype)
-            self.kernels["twice"](contiguous(x), out, x.size, threads=x.size)
+            self.kernels["twice"](self.contiguous(x), out, x.size, threads=x.size)
             return out
 
-        plain = self.kernels | {"lux": PLAIN_LUX, "twice": SimpleNamespace(op=plain_twice)}
+        plain_lux = SimpleNamespace(**vars(PLAIN_LUX), contiguous=self.contiguous)
+        plain = self.kernels | {"lux": plain_lux, "twice": SimpleNamespace(op=plain_twice)}
         ours, code = self.kernels | {"lux": lux}, compile(source, "<drawn>", "exec")
         for module in (plain, ours):
             exec(code, module)
@@ -182,8 +185,7 @@ class World:
         array = host.array_at(address, np.dtype(f"u{itemsize}"), tuple(lengths), tuple(strides), owner=None)
         low, high = np.lib.array_utils.byte_bounds(array)
         self.driver.memory(low, high - low)
-        is_given = any(0 <= address - memory.ctypes.data < BYTES for memory in self.memories[:3])
-        return array, (address if is_given else address % 256, lengths, strides)
+        return array, (address if self.is_given(address) else address % 256, lengths, strides)
 
     def run(self, launch, x, out, *numbers):
         (x, x_layout), (out, out_layout) = self.array(*x), self.array(*out)
