@@ -49,10 +49,10 @@ CALLS = {
     "launch": "axpy(2.0, x, y, out, n, threads=n)",
     "bind": "step()",
     "op": "out = op(x, y, 2.0)",
-    "op, large": "large_out = op(large, large, 2.0)",
+    "op, large": "large_out = for_large(large, other_large, 2.0)",
     "function": "out = one_launch(x, y, 2.0)",
     "three launches": "out = three_launches(x, y, 2.0)",
-    "op, dispatcher": "out = operator(x, y, 2.0)",
+    "op, operator": "out = operator(x, y, 2.0)",
     "struct": "result = conv(signal, weight, bias)",
     "struct, strided": "result = conv(sliced, weight, bias)",
     "CuPy": "for_cupy(2.0, cx, cy, cout, n, threads=n)",
@@ -66,7 +66,7 @@ PEERS = {
     "tvm-ffi: launch": "tvm_into(2.0, x, y, out, n)",
     "pybind11: op": "out = pybind.axpy_new(x, y, 2.0)",
     "tvm-ffi: op": "out = tvm_new(x, y, 2.0)",
-    "pybind11: op, large": "large_out = pybind.axpy_new(large, large, 2.0)",
+    "pybind11: op, large": "large_out = pybind.axpy_new(large, other_large, 2.0)",
     "pybind11: three launches": "out = pybind.three_launches(x, y, 2.0)",
     "TORCH_LIBRARY: op": "out = cpp_new(x, y, 2.0)",
     "pybind11: struct": "result = pybind.conv(signal, weight, bias)",
@@ -97,7 +97,7 @@ TARGETS = [
     ("python: function", ["python: op"], 1.05),
     ("native: three launches", ["pybind11: three launches"], 1.0),
     ("python: three launches", ["pybind11: three launches"], 1.4),
-    ("native: op, dispatcher", ["TORCH_LIBRARY: op"], 1.1),
+    ("native: op, operator", ["TORCH_LIBRARY: op"], 1.1),
     ("native: op, compiled", ["TORCH_LIBRARY: compiled"], 1.1),
     ("native: function, compiled", ["TORCH_LIBRARY: compiled"], 1.1),
     ("native: struct", ["pybind11: struct"], 1.0),
@@ -115,6 +115,7 @@ def inputs():
     names |= zip(("cx", "cy", "cout"), cupy.random.randn(3, N, dtype="f"), strict=True)
     shapes = {"signal": (2, 4, 128), "weight": (4, 4), "bias": (4,), "large": (3, 1000, 777)}
     names |= {name: torch.randn(shape, device="cuda") for name, shape in shapes.items()}
+    names["other_large"] = torch.randn_like(names["large"])
     names["sliced"] = torch.cat([names["signal"]] * 2, dim=1)[:, :4]
     return names | {"n": N, "torch": torch}
 
@@ -131,9 +132,10 @@ def ours(functions, given):
     axpy, conv = functions.axpy, importlib.import_module(f"{functions.__package__}._kernels.conv").conv
     return {
         "axpy": axpy,
-        "for_cupy": axpy.variant(),  # A callable of its own, as each peer has.
+        "for_cupy": axpy.variant(),  # A callable of its own, as each peer has. SETTINGS has those that share one.
         "step": axpy.bind(2.0, given["x"], given["y"], given["out"], N, threads=N),
-        "op": axpy.op,
+        "op": functions.lux.Op(axpy),
+        "for_large": functions.lux.Op(axpy),
         "operator": axpy.op.torch_op(),
         "conv": conv.op,
         "for_training": functions.scale.op,
@@ -176,7 +178,7 @@ def check(name, statement, names):
     elif "product" in names:
         close(torch.autograd.grad(names["product"], names["xg"], y)[0], y * y)
     elif "large_out" in names:
-        close(names["large_out"], 3 * names["large"])
+        close(names["large_out"], 2 * names["large"] + names["other_large"])
     elif "cout" in statement:
         assert cupy.allclose(names["cout"], 2 * names["cx"] + names["cy"], atol=1e-5), name
     else:
@@ -221,8 +223,10 @@ def main():
         functions = package_with(launcher)
         names = given | ours(functions, given)
         cases |= {f"{launcher}: {name}": (statement, names) for name, statement in CALLS.items()}
-        contenders[f"{launcher}: op, compiled"] = compiled(names["op"], x, y)
-        contenders[f"{launcher}: function, compiled"] = compiled(names["one_launch"], x, y)
+        contenders[f"{launcher}: op, compiled"] = compiled(functions.axpy.op, x, y)
+        contenders[f"{launcher}: function, compiled"] = compiled(
+            functions.lux.function(functions.one_launch.__wrapped__), x, y
+        )
         for name, setting in SETTINGS.items():
             function = functions.lux.function(functions.product.__wrapped__, backward=functions.product_gradient)
             contenders[f"{launcher}: op, {name}"] = in_a_setting(functions.lux.Op(functions.scale), *setting)

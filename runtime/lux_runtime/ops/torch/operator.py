@@ -161,8 +161,10 @@ class Operator:
         """Return the operator's result. A graph counts on what a function gave when it was traced."""
         if not self.definition.function or result is NotImplemented:
             return result
-        outputs = [output for output in as_outputs(result) if output is not None]
         traced = args[-1] if len(args) > len(self.arguments) else ""
+        if type(result) is torch.Tensor and _dtypes_in(traced) == [result.dtype]:
+            return result
+        outputs = [output for output in as_outputs(result) if output is not None]
         if len(outputs) != len(self.output_names) or (
             traced and _dtypes_in(traced) != [item.dtype for item in outputs]
         ):
