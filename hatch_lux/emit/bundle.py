@@ -18,7 +18,7 @@ from .stripping import stripped
 _HEAD = f"{HEAD}# mypy: ignore-errors\n# SPDX-License-Identifier: MIT\n"
 _ABSOLUTE_IMPORT = re.compile(r"^(?P<indent> *)from (?P<package>lux_runtime|lux_compiler)\b\.?", re.MULTILINE)
 _FOR_THE_NATIVE_LAUNCHER = ["lux/backends/cuda/native/assembler.py", "lux/backends/cuda/native/writer.py"]
-_FOR_CUDA_IN_JAX = "lux/ops/jax/settled.py"
+_FOR_ONE_BACKEND = {"lux/ops/jax/settled.py": "cuda"}
 _FOR_OLD_PACKAGES = "lux/model/format1.py"  # A minimal runtime reads only the package that it was built with.
 _HEADER_FILES = '''\
 """The compiler's own C and C++ headers, compressed. As a module, they survive zipping and freezing."""
@@ -104,8 +104,7 @@ def minimal(backends: Collection[str], has_native_launcher: bool) -> dict[str, s
     absent = [name for name in WITH_KERNELS if name not in backends]
     left_out = [f"lux/backends/{name}/" for name in absent] + ["lux/tools/", _FOR_OLD_PACKAGES]
     left_out += [f"lux/model/{name}_" for name in absent]  # What only that backend reads.
-    if "cuda" in absent:
-        left_out.append(_FOR_CUDA_IN_JAX)
+    left_out += [path for path, name in _FOR_ONE_BACKEND.items() if name in absent]
     if not has_native_launcher:
         left_out += _FOR_THE_NATIVE_LAUNCHER
     modules = {f"lux/backends/{name}.py": _absent_backend(name) for name in absent}
