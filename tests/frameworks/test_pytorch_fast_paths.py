@@ -11,6 +11,7 @@ from lux_runtime.ops.definition import Definition
 from support import fresh, needs_nvrtc
 
 torch = pytest.importorskip("torch")
+checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 pytestmark = [needs_nvrtc, pytest.mark.filterwarnings("ignore::UserWarning")]
 close = torch.testing.assert_close
 SQUARE = {"inputs": {"x": "*n"}, "outputs": {"out": "*n"}, "scalars": {"factor": 1.0}, "threads": "n"}
@@ -52,7 +53,7 @@ def test_a_recorded_call_is_like_any_other_of_autograd(ops, randn):
         x = randn(5, requires_grad=True)
         (first,) = torch.autograd.grad(square(x, factor).mul_(2).sum(), x, create_graph=True)
         close(torch.autograd.grad(first.sum(), x)[0], torch.full_like(x, 4 * factor))
-        checkpointed = torch.utils.checkpoint.checkpoint(square, x, factor, use_reentrant=False)
+        checkpointed = checkpoint(square, x, factor, use_reentrant=False)
         close(torch.autograd.grad(checkpointed.sum(), x)[0], 2 * factor * x)
         changed = x * 1
         out = square(changed, factor)
