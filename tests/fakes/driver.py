@@ -132,6 +132,15 @@ def _is_valid(launch, function):
     )
 
 
+def _c_function(method, count):
+    return ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_uint64] * count)(lambda *words: method(*words)[0])
+
+
+def _into_word(method, address):
+    status, ctypes.c_uint64.from_address(address).value = method()
+    return (status,)
+
+
 class Graph(list):
     """The work that a stream has captured."""
 
@@ -170,6 +179,15 @@ class FakeDriver(Images):
         self.waits = 0  # Of the host, for the device.
         self.max_bytes = 1 << 28  # Of all allocations together.
         self._c_functions = {b"cuLaunchKernelEx": ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(self._launch)}
+        for name, count in {
+            "cuMemcpyHtoDAsync": 4,
+            "cuMemcpyDtoHAsync": 4,
+            "cuStreamSynchronize": 1,
+            "cuCtxPushCurrent": 1,
+        }.items():
+            self._c_functions[name.encode()] = _c_function(getattr(self, name), count)
+        for name in ("cuCtxGetCurrent", "cuCtxPopCurrent"):
+            self._c_functions[name.encode()] = _c_function(partial(_into_word, getattr(self, name)), 1)
 
     def __getattr__(self, name):
         """Types and constants are the real ones. A name that the real driver lacks is an AttributeError."""

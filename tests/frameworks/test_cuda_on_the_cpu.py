@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import lux_runtime as lux
+from fakes import kernels
 from support import cpu_package, fresh, needs_nvrtc
 
 pytestmark = [needs_nvrtc, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
@@ -58,6 +59,16 @@ def test_a_fast_path_on_tensors_does_what_a_first_call_does(project, k, is_an_op
     others = [x.double(), x.T.contiguous().T, x[:1].expand(X.shape), x._neg_view(), x.to_sparse(), x.to("meta"), X]
     for other in (*others, x.clone().requires_grad_(), torch.nn.Parameter(x, requires_grad=False)):
         assert outcome(warm, other) == outcome(fresh(k, "square", has_op=True), other)
+
+
+def test_tensors_on_the_cpu_make_a_round_trip_to_cuda(machine, twins):
+    torch = pytest.importorskip("torch")
+    kernels.install(machine(80))
+    op = lux.op(twins, inputs={"x": "*n", "y": "*n"}, outputs={"out": "*n"}, threads="n")
+    for factor in (1.0, 2.0, 3.0, 4.0):
+        x, y, out = torch.tensor(X[0]), torch.tensor(X[1]), torch.full((50,), torch.nan)
+        twins(factor, x, y, out, 50, threads=50)
+        assert out._version == 1 and torch.equal(out, factor * x + y) and torch.equal(op(x, y, factor), out)
 
 
 def test_jax_traces_and_differentiates(k):

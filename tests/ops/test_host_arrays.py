@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 
 import lux_runtime as lux
 from fakes import kernels
+from fakes.driver import FOREIGN, GREEN
+from lux_runtime.backends.cuda.device import CudaDevice
 from lux_runtime.launch import launcher
 from lux_runtime.ops.definition import Definition
 from support import ANYWHERE, arrays, assert_close, examples, fresh, needs_nvrtc, on_every_backend
@@ -18,7 +20,8 @@ from support.launches import agree
 
 pytestmark = needs_nvrtc
 ALIGNED = 64  # So many float32 are 256 bytes.
-SIZES = [1, 100, 70_001, 5_000_003]  # On CUDA: in the arena, in one chunk, and in several.
+# On CUDA they move as one, each by itself, in pieces, and in chunks. The first two calls are checked.
+SIZES = [2, 70_001, 100, 10_001, 70_001, 500_001, 5_000_003]
 
 
 @pytest.fixture
@@ -87,6 +90,21 @@ def test_small_arrays_move_as_one_and_need_no_new_memory(driver, twins):
     assert driver.transfers == [("up", 3 * x.nbytes), ("down", x.nbytes)]
     assert held == (set(driver.allocations), set(driver.pinned))
     assert_close(out, 3 * x + y)
+
+
+@pytest.mark.parametrize("contexts", [[], [0], [GREEN], [FOREIGN]], ids=str)
+def test_a_repeated_call_needs_no_staging_unless_the_caller_has_a_context_of_its_own(driver, twins, contexts, monkeypatch):
+    x, y, out = arrays(100)
+    function, stagings, new_staging = thrice(twins), [], CudaDevice.new_staging
+    monkeypatch.setattr(CudaDevice, "new_staging", lambda *args: stagings.append(args) or new_staging(*args))
+    for factor, current in ((1.0, []), (2.0, []), (3.0, contexts)):
+        driver.contexts[:], stagings[:] = current, []
+        twins(factor, x, y, out, x.size, threads=x.size)
+        assert_close(out, factor * x + y)
+        assert_close(function(x, y, factor), 3 * factor * x + y)
+        assert driver.contexts == current
+    assert len(stagings) == (0 if contexts in ([], [0]) else 2)
+    assert not driver.refused
 
 
 def test_a_launch_on_a_stream_waits_for_the_last_use_of_pooled_memory(driver, twins):
@@ -191,6 +209,22 @@ def test_launches_on_any_parts_of_arrays_agree_with_numpy(anywhere, twins, monke
 
 
 # The fast path
+
+
+@pytest.mark.parametrize("anywhere", ANYWHERE[:1] + ANYWHERE[-1:], indirect=True)
+def test_on_cuda_a_repeated_call_clears_mutates_and_fills_a_given_output(anywhere, twins):
+    op = axpy_op(twins)
+
+    @lux.function(mutates=["total"])
+    def function(total, x):
+        twins(1.0, x, total, total, x.size, threads=x.size)
+        return op(total, lux.zeros_like(x), 2.0)
+
+    for n, has_out in itertools.product((5, 6, 7, 70_001), (False, True)):
+        x, total, out = arrays(n)
+        expected = total + x
+        assert np.array_equal(function(total, x, out=out if has_out else None, backend=anywhere), 2 * expected)
+        assert np.array_equal(total, expected)
 
 
 @pytest.mark.parametrize("is_on_host", [True, False], ids=["numpy", "device"])

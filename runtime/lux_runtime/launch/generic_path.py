@@ -47,15 +47,13 @@ class _Unlike(Exception):
     """A call is not like the sample. The checked path may choose another kernel for it, or refuse it."""
 
 
-class GenericWriter(PathWriter):
-    """The writer of a function of `args` and `keywords`. That holds no program, so a program may hold it."""
+class HostArrayReader(PathWriter):
+    """Reads the arrays of a fast path, each once. A tensor on the CPU is read as NumPy's array over its memory."""
 
     def __init__(self) -> None:
         super().__init__()
         self._arrays: dict[str, Attributes] = {}  # Those that have been read, by their variables.
         self._as_numpy: dict[str, str] = {}  # By the variable of a host array, that of NumPy's array over it.
-        self._statements: list[str] = []  # They complete the launches, once the call is accepted.
-        self._staging = ""
 
     def read_array(self, name: str, array: Any, view: ArrayView, is_new: bool = False) -> Attributes:
         if name not in self._arrays:
@@ -82,13 +80,35 @@ class GenericWriter(PathWriter):
             self._as_numpy[name] = self.variable(f"{self.constant(as_numpy)}({name})")
         return self._as_numpy.get(name, name)
 
+    def follow_scope(self) -> None:
+        """Require that no capture is open, and that what chooses a backend for host arrays is as it is now."""
+        self.conditions += [f"not {self.constant(open_captures)}", *scope.conditions(self.constant)]
+
+    def begin_round_trip(
+        self, inputs: list[str], mutated: list[str], outputs: list[str], workspaces: list[str]
+    ) -> dict[str, str]:
+        """Have contiguous NumPy arrays on the device for all actions. Return their addresses, by their variables.
+
+        Only a writer that `Program.round_trip_writer` gives can do that.
+        """
+        raise NotImplementedError
+
+
+class GenericWriter(HostArrayReader):
+    """The writer of a function of `args` and `keywords`. That holds no program, so a program may hold it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._statements: list[str] = []  # They complete the launches, once the call is accepted.
+        self._staging = ""
+
     def begin_staging(self, make_staging: Callable[..., Any], arguments: str) -> str:
         """Put all actions within a staging, and return its variable."""
         self._staging = self.variable(f"{self.constant(make_staging)}(*{arguments})")
         return self._staging
 
     def write_stream(self, given: str | None) -> None:
-        self.conditions += [f"not {self.constant(open_captures)}", *scope.conditions(self.constant)]
+        self.follow_scope()
 
     def whole_launch(
         self,

@@ -184,13 +184,12 @@ class Launcher:
             return
         fallback = self.__call__
         try:
-            arguments = launch, fallback, self._follows_environment(launch.args)
-            if program.has_a_writer_for(launch):
-                self.__call__ = program.fast_path(*arguments) or fallback
-            else:
+            follows_environment = self._follows_environment(launch.args)
+            if program.needs_generic_path(launch):
                 from .generic_path import for_launches
 
-                self.__call__ = for_launches(program, *arguments) or fallback
+                fallback = self.__call__ = for_launches(program, launch, fallback, follows_environment) or fallback
+            self.__call__ = program.fast_path(launch, fallback, follows_environment) or fallback
         except Exception as error:  # The kernel has run, and the checked path can run it again.
             debug("%s: no fast path: %r", program.plan.label, error)
 

@@ -137,9 +137,9 @@ class Program:
         """Tell whether it is to find its host arrays in one `Staging`, in an op's call of so many launches."""
         return False
 
-    def has_a_writer_for(self, sample: Launch) -> bool:
-        """Tell whether `fast_path` is to serve calls like the sample. Otherwise the generic fast path does."""
-        return False
+    def needs_generic_path(self, sample: Launch) -> bool:
+        """Tell whether calls like the sample get the generic fast path, behind any that `fast_path` gives."""
+        return True
 
     def fast_path(self, sample: Launch, fallback: Call, follows_environment: bool) -> Call | None:
         """Return a function for calls like the sample, or None if there is none for them.
@@ -152,6 +152,10 @@ class Program:
     def path_writers(self) -> Sequence[PathWriter]:
         """List what an op can write its fast path with, best first, if the backend has writers of its own."""
         return ()
+
+    def round_trip_writer(self) -> Any:
+        """Return a `HostArrayReader` that launches on the addresses of copies, if the backend has one."""
+        return None
 
     def launcher(self) -> str | None:
         """Say which launcher runs its fast paths, if the backend has more than one."""

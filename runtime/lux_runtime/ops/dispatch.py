@@ -115,7 +115,7 @@ def dispatcher(fast_paths: list[FastPath]) -> FastCall:
                 questions.append(question)
                 groups = finer
     if not questions:
-        return _in_turn([fast_path.function for fast_path in fast_paths])
+        return in_turn([fast_path.function for fast_path in fast_paths])
     by_answers = {answers: dispatcher(group) for answers, group in groups.items()}
     namespace: dict[str, Any] = fast_paths[0].constants | {"by_answers": by_answers}
     exec(_TEMPLATE.format(questions=", ".join(questions)), namespace)
@@ -131,7 +131,10 @@ def _grouped(fast_paths: list[FastPath], questions: list[str]) -> dict[object, l
     return groups
 
 
-def _in_turn(functions: list[FastCall]) -> FastCall:
+def in_turn(functions: list[FastCall]) -> FastCall:
+    if len(functions) == 1:
+        return functions[0]
+
     def dispatch(args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         for function in functions:
             result = function(args, keywords)

@@ -9,7 +9,7 @@ on a PyTorch tensor, its conditions begin about like this:
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..backends import BACKENDS
@@ -23,17 +23,17 @@ from ..launch.fast_source import (
     PathWriter,
     first_made,
 )
-from ..launch.generic_path import GenericWriter
+from ..launch.generic_path import GenericWriter, HostArrayReader
 from ..launch.plan import Slot
 from ..launch.structs import parts_of
 from ..model.signature import is_writable
 from . import arithmetic, layouts
 from .arithmetic import as_tuple, source_of
 from .call import SYMBOLIC, Call, address_of, as_outputs
-from .dispatch import FastPath
+from .dispatch import FastPath, in_turn
 from .libraries import NumpyArrays, strides_source
 from .placeholders import Buffer, Placeholder
-from .plan import Copy, KernelLaunch, Run, Step, arrays_of_host_work
+from .plan import Clear, Copy, KernelLaunch, Run, Step, arrays_of_host_work
 from .spec import OpSpec
 from .symbols import Guard, Symbol
 from .trace import SIZE_OPTIONS
@@ -53,12 +53,20 @@ def generate(op: OpSpec, run: Run) -> FastPath | None:
     if is_on_another_stream or len(run.plan.steps) > _MAX_STEPS:
         return None
     places = _places(op, run.call)
-    writers = next(iter(run.launches)).program.path_writers() if run.library.device else ()
-    if writers:
-        function = first_made(writers, lambda source: _PlanWriter(op, run, source).function(places))
+
+    def written(plan_writer: type[_PlanWriter], sources: Iterable[PathWriter]) -> list[Callable[..., Any]]:
+        function = first_made(sources, lambda source: plan_writer(op, run, source).function(places))
+        return [function] if function else []
+
+    program = next(iter(run.launches)).program
+    if run.library.device is None:
+        functions = written(_RoundTripPlanWriter, filter(None, [program.round_trip_writer()]))
+        functions += written(_GenericPlanWriter, [GenericWriter()])
+    elif writers := program.path_writers():
+        functions = written(_PlanWriter, writers)
     else:
-        function = first_made([GenericWriter()], lambda source: _GenericPlanWriter(op, run, source).function(places))
-    return FastPath(function, run, places) if function else None
+        functions = written(_GenericPlanWriter, [GenericWriter()])
+    return FastPath(in_turn(functions), run, places) if functions else None
 
 
 def _places(op: OpSpec, call: Call) -> dict[str, int | str]:
@@ -231,10 +239,13 @@ class _PlanWriter:
         if buffer in self.plan.homes:
             start = self.address(self.plan.homes[buffer])
         else:
-            self.base(buffer)
-            start = self.reads[buffer.name, "address"] if buffer.name else self.made[buffer][1]
+            start = self.start_of(buffer)
         offset = self.number(array.byte_offset)
         return start if offset == "0" else self.source.variable(f"{start} + {offset}")
+
+    def start_of(self, buffer: Buffer) -> str:
+        self.base(buffer)
+        return self.reads[buffer.name, "address"] if buffer.name else self.made[buffer][1]
 
     def array_source(self, array: Placeholder) -> ArraySource:
         shape = list(map(self.number, array.shape))
@@ -306,7 +317,47 @@ class _PlanWriter:
         return items if type(value) is tuple else f"list({items})"
 
 
-class _GenericPlanWriter(_PlanWriter):
+class _HostPlanWriter(_PlanWriter):
+    source: HostArrayReader
+
+    def read_array(self, name: str) -> None:
+        super().read_array(name)
+        if self.library.device is None and self.op.writes(name):
+            self.source.conditions.append(f"{self.as_numpy(self.given[name])}.flags.writeable")
+
+    def as_numpy(self, variable: str) -> str:
+        return self.source.as_numpy(variable, is_a_tensor=not isinstance(self.library, NumpyArrays))
+
+
+class _RoundTripPlanWriter(_HostPlanWriter):
+    """Has all host arrays on the device from the first step to the last, so the host can do no step."""
+
+    addresses: dict[str, str]  # On the device, by the variables of NumPy's arrays.
+
+    def action(self, step: Step) -> str | LaunchWriter:
+        if isinstance(step, Copy) or (isinstance(step, Clear) and step.target.own_strides):
+            raise NoFastPath
+        if step is self.plan.steps[0]:
+            self.addresses = self.begin_round_trip()
+        return super().action(step)
+
+    def start_of(self, buffer: Buffer) -> str:
+        return self.addresses[self.as_numpy(self.base(buffer)[0])]
+
+    def begin_round_trip(self) -> dict[str, str]:
+        if self.made_as_views or not all(view.is_contiguous for view in self.call.views.values()):
+            raise NoFastPath
+        inputs, mutated = list[str](), list[str]()
+        for name in self.call.arrays:
+            (mutated if self.op.writes(name) else inputs).append(self.as_numpy(self.given[name]))
+        outputs, workspaces = map(self.new_variables, self.sample.new_arrays())
+        return self.source.begin_round_trip(inputs, mutated, outputs, workspaces)
+
+    def new_variables(self, arrays: list[Placeholder]) -> list[str]:
+        return [self.as_numpy(self.base(array.buffer)[0]) for array in arrays]
+
+
+class _GenericPlanWriter(_HostPlanWriter):
     """Gives each launch whole arguments, as a caller would. It serves host arrays, and any backend with no writer."""
 
     source: GenericWriter
@@ -318,12 +369,9 @@ class _GenericPlanWriter(_PlanWriter):
 
     def read_array(self, name: str) -> None:
         super().read_array(name)
-        view, variable = self.call.views[name], self.given[name]
-        if not view.is_numpy:
-            read_view = f"{self.source.constant(self.library.view)}({variable})"
+        if self.library.device is not None:  # A backend's buffer has no address of its own.
+            read_view = f"{self.source.constant(self.library.view)}({self.given[name]})"
             self.reads[name, "address"] = f"{self.source.constant(address_of)}({read_view})"
-        elif self.op.writes(name):
-            self.source.conditions.append(f"{self.source.as_numpy(variable)}.flags.writeable")
 
     def action(self, step: Step) -> str:
         if not self.staging and (make_staging := self.sample.staging_maker()):
@@ -377,7 +425,7 @@ class _GenericPlanWriter(_PlanWriter):
         _, variable = self.arrays[id(array)]
         if self.library.device is not None:
             return variable
-        variable = self.source.as_numpy(variable, is_a_tensor=not isinstance(self.library, NumpyArrays))
+        variable = self.as_numpy(variable)
         return f"{self.source.constant(host.read_only)}({variable})" if is_read_only else variable
 
 

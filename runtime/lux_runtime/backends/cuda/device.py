@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...interop.cuda_objects import current_stream
 from ...interop.view import ArrayView
-from ...launch.allocator import Gather
+from ...launch.allocator import Gather, Pool
 from ...launch.program import Program, Step
 from ...model import targets
 from ...model.compilation import Compiled
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from ...launch.checked import Launch
     from ...launch.staging import Staging
     from .commands import StreamCommand
-    from .staging import PinnedMemory
 
 
 _SMALLEST_BLOCK = 512
@@ -69,7 +68,7 @@ class CudaDevice(Device):
         super().__init__(ordinal, f"{model} (cuda:{ordinal}, sm_{self.capability})")
         self.is_always_the_default = driver.device_count() == 1
         self._modules = CudaModules(self.context)
-        self.spare_pinned_memory: list[PinnedMemory] = []  # For the copies of host arrays.
+        self.arenas = Pool()  # Of pinned memory, for the copies of host arrays.
         self._gathers: dict[int, Program] = {}  # By the width of their moves.
 
     def describe(self) -> str:
@@ -202,7 +201,7 @@ class CudaDevice(Device):
         from . import commands
 
         commands.release_unused()
-        self.spare_pinned_memory.clear()
+        self.arenas.free_idle()
         super().empty_cache()
 
     def multiprocessors(self) -> int:

@@ -149,7 +149,7 @@ class Context:
         self.device_handle = call("cuDeviceGet", ordinal)
         self.handle = call("cuDevicePrimaryCtxRetain", self.device_handle)
         self.primary = Pushed(self.handle)
-        self._address = int(self.handle)
+        self.address = int(self.handle)
         self._multiprocessors = self.device_attribute("MULTIPROCESSOR_COUNT")
 
     def __enter__(self) -> None:
@@ -163,14 +163,14 @@ class Context:
 
     def __exit__(self, *exception: object) -> None:
         _, left = api().cuCtxPopCurrent()
-        if int(left) == self._address and self._other_on_this_device():
+        if int(left) == self.address and self._other_on_this_device():
             with self.primary:
                 call("cuCtxSynchronize")
 
     def _other_on_this_device(self) -> int:
         """Return the current context if it is on this device and is not the primary one. Otherwise return 0."""
         current = current_context()
-        return current if current not in (0, self._address) and current_device() == self.ordinal else 0
+        return current if current not in (0, self.address) and current_device() == self.ordinal else 0
 
     def is_green(self) -> bool:
         """Tell whether the caller is in a green context of this device."""
@@ -178,13 +178,13 @@ class Context:
 
     def multiprocessors(self) -> int:
         """Count the multiprocessors that the caller's work can use."""
-        if current_context() == self._address or not self.is_green():
+        if current_context() == self.address or not self.is_green():
             return self._multiprocessors
         kind = api().CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
         return int(call("cuGreenCtxGetDevResource", current_green_context(), kind).sm.smCount)
 
     def is_current(self) -> bool:
-        return current_context() == self._address
+        return current_context() == self.address
 
     def device_attribute(self, name: str) -> int:
         key = getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")

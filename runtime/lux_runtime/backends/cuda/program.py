@@ -157,14 +157,20 @@ class CudaProgram(Program):
     def shares_staging(self, launch_count: int) -> bool:
         return True
 
-    def has_a_writer_for(self, sample: Launch) -> bool:
-        return not any(map(is_on_host, sample.values))
+    def needs_generic_path(self, sample: Launch) -> bool:
+        return any(map(is_on_host, sample.values))
 
     def fast_path(self, sample: Launch, fallback: Call, follows_environment: bool) -> Call | None:
         from ...launch.fast_source import first_made
+
+        arguments = self, sample, fallback, follows_environment
+        if any(map(is_on_host, sample.values)):
+            from . import round_trip
+
+            return first_made([self.round_trip_writer()], lambda path: round_trip.generate(path, *arguments))
         from .fast_path import generate
 
-        return first_made(self.path_writers(), lambda path: generate(path, self, sample, fallback, follows_environment))
+        return first_made(self.path_writers(), lambda path: generate(path, *arguments))
 
     def path_writers(self) -> list[CudaWriter]:
         from .fast_path import CudaWriter
@@ -177,6 +183,11 @@ class CudaProgram(Program):
         from .native.writer import NativeWriter
 
         return [NativeWriter(launcher, self._context), in_python]
+
+    def round_trip_writer(self) -> Any:
+        from .round_trip import RoundTripWriter
+
+        return RoundTripWriter(self.device)
 
     def launcher(self) -> str:
         from .native import loading

@@ -18,6 +18,7 @@ import numpy
 
 from ...interop import host
 from ...interop.view import ArrayView, address_bytes
+from ...launch.allocator import Lease
 from ...launch.checked import Placed, is_on_host
 from ...launch.staging import ALIGNMENT, Download, Staging
 from . import driver
@@ -25,12 +26,11 @@ from .driver import Context, Owned, call
 from .streams import explicit, wait_for_default
 
 _MAX_SMALL_BYTES = 256 << 10  # Of one array.
-_ARENA_BYTES = 1 << 20  # Of all small arrays of a call.
-_CHUNK_BYTES = 8 << 20
+ARENA_BYTES = 1 << 20  # Of all small arrays of a call.
+_CHUNK_BYTES = 16 << 20
 _CHUNKS = 2
-_MIN_BYTES_A_THREAD = 1 << 20
-_MAX_THREADS = min(4, os.cpu_count() or 1)
-_MAX_SPARE = 2  # Each call at once needs a `PinnedMemory` of its own. So many are kept.
+_MIN_BYTES_A_THREAD = 2 << 20
+_MAX_THREADS = min(8, os.cpu_count() or 1)
 
 
 def _pinned_bytes(context: Context, nbytes: int) -> tuple[int, Any]:
@@ -41,17 +41,22 @@ def _pinned_bytes(context: Context, nbytes: int) -> tuple[int, Any]:
     return address, host.array_at(address, numpy.dtype("uint8"), (nbytes,), (1,), owner)
 
 
-class PinnedMemory:
-    """What one call moves its arrays through: an arena for the small ones, with its twin on the device, and chunks."""
+class Arena:
+    """What one call moves its arrays through: pinned memory with a twin on the device, and chunks for large arrays."""
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: Any, nbytes: int) -> None:
         self._context = device.context
-        self.arena_address, self.arena = _pinned_bytes(device.context, _ARENA_BYTES)
-        self.twin_address, self._twin = device.pool.allocate_with_room(_ARENA_BYTES, device.allocate)
+        self.address, self.data = _pinned_bytes(device.context, nbytes)
+        self.twin_address, self._twin = device.pool.allocate_with_room(nbytes, device.allocate)
 
     @cached_property
     def chunks(self) -> list[tuple[int, Any]]:
         return [_pinned_bytes(self._context, _CHUNK_BYTES) for _ in range(_CHUNKS)]
+
+
+def take_arena(device: Any, nbytes: int) -> Lease:
+    """Lease an arena, which is the `memory` of its block."""
+    return device.arenas.take(nbytes, lambda size: (Arena(device, size), None))  # type: ignore[no-any-return]
 
 
 class _Chunk:
@@ -74,7 +79,7 @@ class CudaStaging(Staging):
     def __init__(self, device: Any, outputs: Sequence[Any], workspaces: Sequence[Any]) -> None:
         super().__init__(device, outputs, workspaces)
         self._stream = explicit(0)
-        self._pinned: PinnedMemory | None = None
+        self._arena_lease: Lease | None = None
         self._arena_end = 0
         self._unsent: list[int] = []  # The starts and ends of what has been put into the arena for this launch.
         self._chunks: deque[_Chunk] = deque()  # The one that was used longest ago is first.
@@ -91,10 +96,10 @@ class CudaStaging(Staging):
             if type(value) is not bytes and is_on_host(value):
                 value = self.encoded(slot, value) if isinstance(value, ArrayView) else self._image_handle(value)
             uploaded.append((offset, slot, value))
-        if self._unsent and (pinned := self._pinned):
-            start, end = self._unsent[0], self._unsent[-1]
-            source = pinned.arena_address + start
-            call("cuMemcpyHtoDAsync", pinned.twin_address + start, source, end - start, self._stream)
+        if self._unsent:
+            arena, start, end = self._arena(), self._unsent[0], self._unsent[-1]
+            source = arena.address + start
+            call("cuMemcpyHtoDAsync", arena.twin_address + start, source, end - start, self._stream)
             self._unsent = []
         self._is_busy = True  # An array that overlaps another may have caused a download.
         return uploaded
@@ -111,29 +116,25 @@ class CudaStaging(Staging):
         self._cleanup = self._cleanup or ExitStack()
         return self._cleanup
 
-    def _pinned_memory(self) -> PinnedMemory:
-        if self._pinned is None:
-            try:
-                self._pinned = self._device.spare_pinned_memory.pop()
-            except IndexError:
-                self._pinned = PinnedMemory(self._device)
-        return self._pinned
+    def _arena(self) -> Arena:
+        self._arena_lease = self._arena_lease or take_arena(self._device, ARENA_BYTES)
+        return self._arena_lease.block.memory  # type: ignore[no-any-return]
 
     def _allocate(self, nbytes: int) -> int:
         device, start = self._device, self._arena_end
-        if nbytes <= _MAX_SMALL_BYTES and start + nbytes <= _ARENA_BYTES:
+        if nbytes <= _MAX_SMALL_BYTES and start + nbytes <= ARENA_BYTES:
             self._arena_end = start + nbytes + -nbytes % ALIGNMENT
-            return int(self._pinned_memory().twin_address + start)
+            return int(self._arena().twin_address + start)
         lease = device.pool.take(device.block_size(nbytes), device.allocate)
         self._leases.append(lease)
         wait_for_default(device.context, self._stream)  # An array that was dropped may still be in use there.
         return int(lease.block.memory)
 
     def _upload(self, memory: int, data: Any) -> None:
-        pinned = self._pinned_memory()
-        start = memory - pinned.twin_address
-        if 0 <= start < _ARENA_BYTES:
-            pinned.arena[start : start + data.size] = data
+        arena = self._arena()
+        start = memory - arena.twin_address
+        if 0 <= start < ARENA_BYTES:
+            arena.data[start : start + data.size] = data
             self._unsent += start, start + data.size
             return
         for start in range(0, data.size, _CHUNK_BYTES):
@@ -143,24 +144,24 @@ class CudaStaging(Staging):
             call("cuEventRecord", chunk.event, self._stream)
 
     def _download(self, downloads: list[Download]) -> None:
-        pinned, small = self._pinned_memory(), []
+        arena, small = self._arena(), []
         with self._device.context:
             for memory, offset, data in downloads:
-                if 0 <= memory - pinned.twin_address < _ARENA_BYTES:
-                    small.append((memory + offset - pinned.twin_address, data))
+                if 0 <= memory - arena.twin_address < ARENA_BYTES:
+                    small.append((memory + offset - arena.twin_address, data))
                 else:
                     self._begin_download(memory + offset, data)
             if small:
                 first = min([start for start, _ in small])
                 nbytes = max([start + data.size for start, data in small]) - first
-                target = pinned.arena_address + first
-                call("cuMemcpyDtoHAsync", target, pinned.twin_address + first, nbytes, self._stream)
+                target = arena.address + first
+                call("cuMemcpyDtoHAsync", target, arena.twin_address + first, nbytes, self._stream)
             for chunk in self._chunks:
                 chunk.finish()
             call("cuStreamSynchronize", self._stream)
         self._is_busy = False
         for start, data in small:
-            data[:] = pinned.arena[start : start + data.size]
+            data[:] = arena.data[start : start + data.size]
 
     def _begin_download(self, address: int, data: Any) -> None:
         for start in range(0, data.size, _CHUNK_BYTES):
@@ -174,7 +175,7 @@ class CudaStaging(Staging):
         if len(self._chunks) < _CHUNKS:
             event = call("cuEventCreate", driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
             self._cleanup_stack().callback(driver.api().cuEventDestroy, event)
-            self._chunks.append(_Chunk(*self._pinned_memory().chunks[len(self._chunks)], event))
+            self._chunks.append(_Chunk(*self._arena().chunks[len(self._chunks)], event))
         else:
             self._chunks.rotate(-1)
             self._chunks[-1].finish()
@@ -190,10 +191,9 @@ class CudaStaging(Staging):
                     for download in self._image_downloads:
                         download()
         self._leases.clear()
-        spare = self._device.spare_pinned_memory
-        if self._pinned and not has_failed and len(spare) < _MAX_SPARE:  # After a failure, a thread may still copy.
-            spare.append(self._pinned)
-        self._pinned = None
+        if self._arena_lease and has_failed:  # A thread may still be copying.
+            self._device.arenas.let_go(self._arena_lease.block)
+        self._arena_lease = None
 
 
 def _copy(target: Any, source: Any) -> None:
