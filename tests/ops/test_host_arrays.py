@@ -93,7 +93,9 @@ def test_small_arrays_move_as_one_and_need_no_new_memory(driver, twins):
 
 
 @pytest.mark.parametrize("contexts", [[], [0], [GREEN], [FOREIGN]], ids=str)
-def test_a_repeated_call_needs_no_staging_unless_the_caller_has_a_context_of_its_own(driver, twins, contexts, monkeypatch):
+def test_a_repeated_call_needs_no_staging_unless_the_caller_has_a_context_of_its_own(
+    driver, twins, contexts, monkeypatch
+):
     x, y, out = arrays(100)
     function, stagings, new_staging = thrice(twins), [], CudaDevice.new_staging
     monkeypatch.setattr(CudaDevice, "new_staging", lambda *args: stagings.append(args) or new_staging(*args))
