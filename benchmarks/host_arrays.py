@@ -39,7 +39,7 @@ def compare(label, names, peers, n, targets, wrap=np.asarray, settle=lambda: Non
     """Time each kind of call beside its peer. Both are expressions, which give their result or write it to `out`."""
     x, y = np.random.default_rng(n).integers(-8, 8, (2, n)).astype("f")  # Their sums are exact.
     count = max(1, min(200, 2**21 // n))
-    for kind in KINDS:
+    for kind in peers:
         contenders = {}
         for name, statement in {"ours": OURS[kind], "peer": peers[kind]}.items():
             arrays = {"x": wrap(x), "y": wrap(y), "out": wrap(np.full(n, np.nan, "f")), "n": n}
@@ -49,7 +49,7 @@ def compare(label, names, peers, n, targets, wrap=np.asarray, settle=lambda: Non
             result = eval(statement, names | arrays)
             expected = (3 if kind == "function" else 1) * FACTOR * x + y
             assert np.array_equal(np.asarray(arrays["out"] if result is None else result), expected), statement
-        times = interleaved(contenders, rounds=15 if n <= 2**22 else 3)
+        times = interleaved(contenders, rounds=31 if n <= 2**22 else 3)
         title = f"{label}, {kind}, {n:,} values"
         if kind in targets:
             verdict(
@@ -80,7 +80,7 @@ def on_device_arrays(names, backend):
     thrice = f"{once} or {again} or axpy(a, x, other, out, n, threads=n)"
     for n in (100, 2**20):
         others = {"other": lux.empty(n, "float32", backend)}
-        peers = {"launch": once, "op": once, "function": thrice}
+        peers = {"op": once, "function": thrice}
         label = f"device arrays on {backend} / plain launches"
         targets = {"op": 1.5, "function": 1.5}
         compare(label, names | others, peers, n, targets, lambda array: lux.to_device(array, backend), lux.synchronize)
