@@ -9,12 +9,13 @@ from support import assert_close, needs_nvrtc, on_cuda_and_cpu
 from support.hopper import dropped
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Other tests share the GPU.
+torch = pytest.importorskip("torch")
+jax = pytest.importorskip("jax")
 pytestmark = [needs_nvrtc, on_cuda_and_cpu, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 X = np.random.default_rng(0).standard_normal((3, 100), np.float32)
 
 
 def test_checkpointing_draws_the_same_mask_again(hopper_functions, device):
-    torch = pytest.importorskip("torch")
     from torch.utils.checkpoint import checkpoint
 
     states = []
@@ -35,7 +36,6 @@ def test_checkpointing_draws_the_same_mask_again(hopper_functions, device):
 
 
 def test_torch_compile_takes_it_whole(hopper_functions, device):
-    torch = pytest.importorskip("torch")
     dropout = hopper_functions.dropout
 
     def layer(x):
@@ -55,8 +55,6 @@ def test_torch_compile_takes_it_whole(hopper_functions, device):
 
 
 def test_jax_gives_it_the_bits_of_a_key(hopper_functions, device):
-    jax = pytest.importorskip("jax")
-
     def loss(x, key):
         rng = jax.random.bits(key, (4,), "uint32")
         out = hopper_functions.dropout(x, rng, 0.25)

@@ -192,8 +192,13 @@ def test_a_copy_of_a_random_view_is_numpys(anywhere):
 def test_the_ptx_of_cuda_gives_those_copies_on_the_cpu(monkeypatch):
     device = devices.open_device("cpu")
     programs = {width: gather.load(device, width) for width in (1, 2, 4, 8, 16)}
+
+    def run(copy, stream):
+        program = programs[copy.width]
+        program.bind(gather.checked_launch(program, copy, stream))()
+
     monkeypatch.setattr(device, "widest_move", 16)
-    monkeypatch.setattr(device, "gather", lambda copy, stream: gather.launch(programs[copy.width], copy, stream))
+    monkeypatch.setattr(device, "gather", run)
     check_random_copies("cpu", partial(copy_into, device), count=200)
 
 
