@@ -104,6 +104,23 @@ def test_an_odd_tensor_never_takes_the_fast_path(ops, randn):
         assert square._fast_path((odd,), {}) is NotImplemented
 
 
+def test_a_tracer_of_real_tensors_sees_an_op_that_has_a_fast_path(ops, randn):
+    from torch._subclasses import FakeTensor, FakeTensorMode
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    square, x = fresh(ops, "square", has_op=True).op, randn(5)
+    for _ in REPEATS:
+        square(x, 2.0)
+    close(make_fx(lambda x: square(x, 2.0))(x)(x + 1), 2 * (x + 1) ** 2)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        assert isinstance(square(x, 2.0), FakeTensor)
+
+
+def test_a_function_takes_meta_tensors(functions):
+    out = functions.quartic(torch.empty(3, 4, device="meta"))
+    assert (out.shape, out.device.type) == ((3, 4), "meta")
+
+
 @pytest.mark.gpu
 def test_a_capture_works_under_a_default_device(ops):
     with torch.device("cuda"):

@@ -18,7 +18,7 @@ class TensorGuards:
     """Guards that each say: these tensors and this thread are as in a call that PyTorch had no use for.
 
     Dynamo's guard compares each tensor's dispatch keys, dtype, device, rank and `requires_grad`. The keys include the
-    thread's, which show modes, tracers, transforms and autocast. It ends the process for a nested or a sparse tensor,
+    thread's, which show `jit.trace`, transforms and autocast. It ends the process for a nested or a sparse tensor,
     so a fast path must have read each tensor before it asks.
     """
 

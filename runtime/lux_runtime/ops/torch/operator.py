@@ -55,7 +55,8 @@ def through_operator(definition: Definition, *values: Any) -> Any:
     if not definition.function:
         return operator_for(definition, None)[0].call_for(definition, *values)
     call, library = read(definition, values)
-    if torch.is_autocast_enabled(library.torch_device.type):  # The outputs follow from the inputs as they are cast.
+    device_type = library.torch_device.type
+    if device_type in _AUTOCAST_KEYS and torch.is_autocast_enabled(device_type):  # The casts decide the outputs.
         return with_casts(definition, partial(through_operator, definition), *values)
     operator, result = operator_for(definition, call)
     # Inductor's cache knows a graph by its calls, and a function's outputs may depend on more than its arguments.

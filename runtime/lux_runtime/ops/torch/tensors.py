@@ -80,7 +80,8 @@ class TorchArrays(ArrayLibrary):
             raise NoFastPath
         guards = TensorGuards(list(call.arrays.values()), op.may_cast(call))
         guard = source.variable(f"({guards.source(list(variables.values()), source.constant)})")
-        # Dispatch keys show neither of these two.
+        # The guard shows none of these for sure. It leaves out the keys of the modes that PyTorch itself traces with.
+        source.conditions.append(f"not {source.constant(torch._C._len_torch_dispatch_stack)}()")
         source.conditions.append(f"not {source.constant(torch._C._is_torch_function_mode_enabled)}()")
         source.conditions.append(f"{source.constant(torch.autograd.forward_ad)}._current_level < 0")
         needs_gradients = f"({guard}[1] and {source.constant(torch.is_grad_enabled)}())"
