@@ -192,6 +192,17 @@ def test_an_eager_call_works_after_all_arrays_were_deleted(ops, normal):
     assert_close(ops.square.op(x), x * x)
 
 
+def test_an_eager_function_reads_what_was_there_when_it_was_called(ops, normal):
+    x, factor = normal(5), 1.0
+    function = lux.function(lambda x: ops.square.op(x, factor))
+    delayed = jax.jit(lambda x, big: x + 0 * (big @ big @ big)[0, 0])
+    for _ in range(3):  # The first calls wait in any case.
+        factor = 2.0
+        result = function(delayed(x, normal(400, 400)))
+        factor = 3.0
+        assert_close(result, 2 * x * x)
+
+
 def test_a_function_follows_what_it_reads_until_it_is_jitted(ops, normal):
     x, factor = normal(5), 1.0
 

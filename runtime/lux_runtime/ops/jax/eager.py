@@ -57,16 +57,21 @@ class _EagerCall:
         self._program = _program(primitive, Site(handler.BY_TICKET, (_TICKET, *site.inputs), site.results))
         self._idle = _idle_tickets.setdefault(placement, [])
         self._count = 0
+        self._must_wait = False
 
     def __call__(self, inputs: Sequence[Any]) -> Any:
         ticket = self._ticket(inputs)
         self._count += 1
+        if self._count == 1:  # On the CPU, a function's body might run only after what it reads has changed.
+            device, *_ = ticket.array.devices()
+            self._must_wait = device.platform == "cpu" and self._runner.is_of_a_function()
         if self._count == 2:  # A scalar that changes at each step would pay for this in vain.
             device, *others = ticket.array.devices()
             if device.platform == "gpu" and not others:
                 self._runner.settle(self._site, [device.local_hardware_id])
         ticket.issue(self._runner)
-        return self._program(ticket.array, *inputs)
+        outputs = self._program(ticket.array, *inputs)
+        return jax.block_until_ready(outputs) if self._must_wait else outputs
 
     def _ticket(self, inputs: Sequence[Any]) -> _Ticket:
         try:

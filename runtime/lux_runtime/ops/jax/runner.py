@@ -40,6 +40,9 @@ class Runner:
         self._skipped = skipped  # Of XLA's inputs, which come before the op's.
         self.settled: dict[int, SettledCall] = {}  # By the ordinal of a GPU. The buffers' types must then never change.
 
+    def is_of_a_function(self) -> bool:
+        return definition_of(self._name).function is not None
+
     def on_cpu(self, buffers: list[XlaBuffer]) -> None:
         backend = backend_for_cpu(definition_of(self._name), self._scope)
         self._run(NumpyArrays(), list(map(_host_array, buffers[self._skipped :])), backend=backend)
