@@ -1,6 +1,7 @@
 """What a user waits for in a fresh process, imports included: beside PyTorch, beside CuPy, and with neither.
 
-`python first_result.py [ROUNDS] [PART ...]`. It needs an NVIDIA GPU. Bytecode is cached, as it is after `pip install`.
+`python first_result.py [ROUNDS] [PART ...]` needs an NVIDIA GPU. The parts are torch, cupy and numpy, and on request
+cub: a kernel that takes the peers seconds to compile. Bytecode is cached, as it is after `pip install`.
 """
 
 import compileall
@@ -161,11 +162,13 @@ def one_round(programs):
 
 
 def compare(title, contenders, rounds, ready, arrays, family="small", later_calls=0):
-    """Print and return medians. The order rotates from round to round, and an extra first one fills the caches."""
+    """Print and return medians. The order rotates from round to round, and an extra first one fills any caches."""
     fields = {"ready": ready, "arrays": arrays, "family": family, "source": SOURCES[family], "later_calls": later_calls}
     programs = [(name, CHILD.format(timed=timed, **fields)) for name, timed in contenders.items()]
-    turns = [turn % len(programs) for turn in range(1 + rounds)]
-    _, *samples = [one_round(dict(programs[turn:] + programs[:turn])) for turn in turns]
+    if any("cache" in name for name in contenders):
+        one_round(dict(programs))
+    turns = [turn % len(programs) for turn in range(rounds)]
+    samples = [one_round(dict(programs[turn:] + programs[:turn])) for turn in turns]
     print(title)
     firsts = {}
     for name in contenders:
@@ -184,20 +187,19 @@ def pytorch(rounds):
         verdict(f"{name} / cuda-bindings by hand", times[name] / times["cuda-bindings by hand"], 1.6)
 
 
-def cupy(rounds):
+def cupy(rounds, family="small"):
     contenders = {
         "lux, embedded": f"{IMPORT_KERNEL}{LAUNCH}result = out.get()",
         "lux, disk cache": f"{COMPILE_KERNEL}{LAUNCH}result = out.get()",
         "RawKernel, warm cache": RAW_KERNEL,
         "RawKernel, cold cache": RAW_KERNEL,
     }
-    for family in SOURCES:
-        title = f"CuPy is ready: the import and one launch, {family}"
-        times = compare(title, contenders, rounds, "import cupy", CUPY_ARRAYS, family)
-        verdict("embedded / RawKernel, warm", times["lux, embedded"] / times["RawKernel, warm cache"], 1.0)
+    title = f"CuPy is ready: the import and one launch, {family}"
+    times = compare(title, contenders, rounds, "import cupy", CUPY_ARRAYS, family)
+    verdict("embedded / RawKernel, warm", times["lux, embedded"] / times["RawKernel, warm cache"], 1.0)
 
 
-def numpy(rounds):
+def numpy(rounds, family="small"):
     contenders = {
         "lux, embedded": f"from shipped._kernels import lux\n{IMPORT_KERNEL}{ON_DEVICE_ARRAYS}",
         "lux, disk cache": COMPILE_KERNEL + ON_DEVICE_ARRAYS,
@@ -208,13 +210,18 @@ def numpy(rounds):
         contenders |= {"CuPy, warm cache": with_cupy, "CuPy, cold cache": with_cupy}
     if find_spec("cuda.core"):
         contenders["cuda.core"] = CUDA_CORE
-    for family in SOURCES:
-        title = f"Only NumPy is ready: the import, a context, copies and one launch, {family}"
-        times = compare(title, contenders, rounds, "import numpy as np", HOST_ARRAYS, family)
-        verdict("embedded / cuda-bindings by hand", times["lux, embedded"] / times["cuda-bindings by hand"], 1.1)
-    imports = {name: importing(name, cwd=SCRATCH / "shipped") for name in ("shipped._kernels.with_cub", "numpy")}
-    family_import, numpy_import = interleaved(imports, 3 * rounds).values()
+    title = f"Only NumPy is ready: the import, a context, copies and one launch, {family}"
+    times = compare(title, contenders, rounds, "import numpy as np", HOST_ARRAYS, family)
+    verdict("embedded / cuda-bindings by hand", times["lux, embedded"] / times["cuda-bindings by hand"], 1.1)
+    imports = {name: importing(name, cwd=SCRATCH / "shipped") for name in (f"shipped._kernels.{family}", "numpy")}
+    family_import, numpy_import = interleaved(imports, rounds).values()
     verdict(f"importing a family, {family_import:.1f} ms / numpy", family_import / numpy_import, 0.15)
+
+
+def cub(rounds):
+    if find_spec("cupy"):
+        cupy(rounds, "with_cub")
+    numpy(rounds, "with_cub")
 
 
 def build(device):
@@ -227,22 +234,23 @@ def build(device):
         (SCRATCH / "shipped" / f"{family}.cubin").write_bytes(binaries[device.rank(binaries)[0]])
 
 
-PARTS = {"torch": pytorch, "cupy": cupy, "numpy": numpy}
+PARTS = {"torch": pytorch, "cupy": cupy, "numpy": numpy, "cub": cub}
+LIBRARIES = ("torch", "cupy", "numpy")
 
 
-def main(rounds=5, libraries=PARTS):
+def main(rounds=3, parts=LIBRARIES):
     try:
         device = devices.open_device("cuda")
     except lux_runtime.BackendUnavailable as error:
         print(f"The first result is skipped: {error}")
         return
     build(device)
-    for library in libraries:
-        if find_spec(library):
-            PARTS[library](rounds)
+    for part in parts:
+        if part in LIBRARIES and not find_spec(part):
+            print(f"The first result beside {part} is skipped: that is not installed")
         else:
-            print(f"The first result beside {library} is skipped: that is not installed")
+            PARTS[part](rounds)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 5, sys.argv[2:] or PARTS)
+    main(int(sys.argv[1]) if sys.argv[1:] else 3, sys.argv[2:] or LIBRARIES)
