@@ -81,6 +81,20 @@ def test_slices_of_a_workspace_stay_on_the_device(driver, twins):
     assert moved(driver, lambda: assert_close(by_rows(x), 3 * x)) == (x.nbytes, x.nbytes)
 
 
+def test_a_slice_is_as_aligned_on_the_device_as_the_body_was_told(driver, twins):
+    @lux.function
+    def function(x):
+        out = lux.empty(x.shape, x.dtype)
+        for part in (x[1:], x[4:]):
+            twins(float(part.alignment), part, part, out, part.size, threads=part.size)
+        return out
+
+    for _ in range(3):
+        function(arrays(100)[0])
+    told_and_given = [launch.values("fQQQi")[:2] for launch in driver.launches]
+    assert [(told, address % told) for told, address in told_and_given] == [(4, 0), (16, 0)] * 3
+
+
 def test_small_arrays_move_as_one_and_need_no_new_memory(driver, twins):
     x, y, out = arrays(ALIGNED)
     twins(2.0, x, y, out, x.size, threads=x.size)

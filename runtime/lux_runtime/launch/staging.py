@@ -48,13 +48,21 @@ class Span:
 
 
 class DeviceCopy:
-    __slots__ = ("is_divisible", "memory", "span", "written")
+    __slots__ = ("is_divisible", "is_new", "memory", "span", "written")
 
-    def __init__(self, span: Span, memory: Any, is_divisible: bool) -> None:
+    def __init__(self, span: Span, memory: Any, is_new: bool) -> None:
         self.span = span
         self.memory = memory
-        self.is_divisible = is_divisible  # Whether it may serve for a part of its span.
+        self.is_new = is_new  # Whether it stands for all of an array that the call has made.
+        self.is_divisible = is_new  # Whether it may serve for a part of its span.
         self.written: dict[object, Span] = {}  # The arrays in it whose values the host lacks, by their layouts.
+
+    def can_lend(self, part: Span, alignment: int) -> bool:
+        """Tell whether it can serve for a part of its span.
+
+        A body knows the alignment of a slice from where its own array begins. Only a new copy is sure to begin there.
+        """
+        return self.is_divisible and self.span.can_lend(part, alignment if self.is_new else ALIGNMENT)
 
 
 class Staging:
@@ -152,7 +160,7 @@ class Staging:
     def _find(self, span: Span, alignment: int, access: object) -> DeviceCopy | None:
         for copy in self._copies:
             is_the_same = copy.span.start == span.start and copy.span.end == span.end
-            can_serve = is_the_same or (copy.is_divisible and copy.span.can_lend(span, alignment))
+            can_serve = is_the_same or copy.can_lend(span, alignment)
             if can_serve and self._accesses.get(copy, access) == access:
                 return copy
         return None
@@ -162,12 +170,12 @@ class Staging:
             if whole.overlaps(span):
                 self._unset.remove(whole)
                 if whole.can_lend(span, alignment):
-                    self._copies.append(DeviceCopy(whole, self._allocate(whole.end - whole.start), is_divisible=True))
+                    self._copies.append(DeviceCopy(whole, self._allocate(whole.end - whole.start), is_new=True))
                     return self._copies[-1]
                 break
         others = self._copies_in(span)
         self._fetch(others)
-        copy = DeviceCopy(span, self._allocate(span.end - span.start), is_divisible=False)
+        copy = DeviceCopy(span, self._allocate(span.end - span.start), is_new=False)
         self._upload(copy.memory, host.bytes_in(span.array))
         self._copies.append(copy)
         if others:
