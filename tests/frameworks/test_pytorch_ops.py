@@ -4,6 +4,8 @@ import gc
 import importlib
 import io
 import shutil
+import sys
+import threading
 import weakref
 from textwrap import dedent
 
@@ -707,3 +709,24 @@ def test_an_op_notices_functionalization_however_often_it_was_called(ops, randn)
 
 def test_inductor_is_told_to_keep_the_layouts_of_inputs(ops):
     assert {tag.name for tag in ops.accumulate.op.torch_op().tags} & {"needs_exact_strides", "needs_fixed_stride_order"}
+
+
+def test_another_thread_may_import_while_an_op_is_compiled(ops, randn, compiled):
+    def keep_importing():
+        while not is_done.wait(1e-4):
+            names.append(f"imported_{len(names)}")
+            sys.modules[names[-1]] = sys
+
+    x, names, is_done = randn(5), [], threading.Event()
+    thread, interval = threading.Thread(target=keep_importing), sys.getswitchinterval()
+    function = compiled(lambda x: ops.square.variant().op(x), backend="eager")
+    sys.setswitchinterval(1e-4)
+    thread.start()
+    try:
+        close(function(x), x * x)
+    finally:
+        is_done.set()
+        thread.join()
+        sys.setswitchinterval(interval)
+        for name in names:
+            del sys.modules[name]

@@ -108,12 +108,33 @@ def tell_jax() -> None:
         context(repr(current())).__enter__()  # It is never left: the next change of scope sets it anew.
 
 
+# Two functions of `torch.compiler`, once `has_dynamo` has said yes.
+is_dynamo_compiling: Callable[[], bool]
+_disable: Callable[[Any], Any]
+
+
+def has_dynamo() -> bool:
+    """Tell whether torch.compile has been imported.
+
+    Dynamo calls this, and does not trace it. It would copy `sys.modules`, and fail if any thread imported meanwhile.
+    """
+    global is_dynamo_compiling, _disable
+    if "torch._dynamo" not in sys.modules:
+        return False
+    compiler = sys.modules["torch"].compiler
+    is_dynamo_compiling, _disable = compiler.is_dynamo_compiling, compiler.disable
+    return True
+
+
+vars(has_dynamo)["_dynamo_marked_constant"] = True  # As `torch.compiler.assume_constant_result` does.
+
+
 def untraced(function: Function) -> Function:
     """Keep torch.compile out of a function that Dynamo could not trace. A call ends the graph, and runs as it is."""
 
     def wrapper(*args: Any, **keywords: Any) -> Any:
-        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
-            return sys.modules["torch"].compiler.disable(function)(*args, **keywords)
+        if has_dynamo() and is_dynamo_compiling():
+            return _disable(function)(*args, **keywords)
         return function(*args, **keywords)
 
     wrapper.__code__ = wrapper.__code__.replace()  # Dynamo limits how often it compiles one code object.

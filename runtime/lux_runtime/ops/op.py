@@ -6,12 +6,11 @@ A family with an op imports this, so all else is imported at the first call. tor
 
 from __future__ import annotations
 
-import sys
 from _weakref import ref
 from itertools import count
 
+from ..launch import scope
 from ..launch.launcher import PerInstance
-from ..launch.scope import untraced
 from ..package.entry_point import EntryPoint
 
 TYPE_CHECKING = False
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
 
 # ruff: noqa: SLF001  (they are this module's own classes, and an attribute would be a public name for good)
 
-_modules = sys.modules
 _numbers = count()
 _by_key: dict[str, ref[Op]] = {}  # torch.compile can hand a function an op's key, which is a string, and not the op.
 
@@ -101,7 +99,7 @@ class Op:
         Example:
             softmax.op(x, out=y)
         """
-        if "torch._dynamo" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
+        if scope.has_dynamo() and scope.is_dynamo_compiling():
             from .torch.dynamo import traced_call
 
             return traced_call(self, _definition_with, self._key, args, keywords)
@@ -158,7 +156,7 @@ class Op:
         return f"<op {definition_of(self).name}{self._signature()}>"
 
 
-@untraced
+@scope.untraced
 def op(kernel: EntryPoint | Kernel | EmbeddedKernel, /, **table: Any) -> Op:
     """Give a kernel a contract at run time.
 
@@ -192,7 +190,7 @@ class EntryPointWithOp(EntryPoint):
         self.op = Op(self)
 
     def variant(self, /, **arguments: Any) -> EntryPoint:
-        if "torch._dynamo" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
+        if scope.has_dynamo() and scope.is_dynamo_compiling():
             from .torch.dynamo import traced_variant
 
             return traced_variant(_variant_with, self.op._key, arguments)

@@ -64,7 +64,7 @@ class _EagerCall:
         self._count += 1
         if self._count == 1:  # On the CPU, a function's body might run only after what it reads has changed.
             device, *_ = ticket.array.devices()
-            self._must_wait = device.platform == "cpu" and self._runner.is_of_a_function()
+            self._must_wait = device.platform != "gpu" and self._runner.is_of_a_function()
         if self._count == 2:  # A scalar that changes at each step would pay for this in vain.
             device, *others = ticket.array.devices()
             if device.platform == "gpu" and not others:
