@@ -155,6 +155,7 @@ class Request(Record):
     is_dry_run: bool = False  # It asks for no binary: only whether the file compiles, and which entry points it has.
     constants: tuple[tuple[str, str], ...] = ()  # (name, C++ expression), to be worked out for each entry point.
     only_instances: bool = False  # Its entry points are templates that lack values, but have explicit instances.
+    keeps_failure: bool = False  # An error is a result too, in `Compiled.failure`, so that a cache can hold it.
 
     @property
     def may_fail(self) -> bool:
@@ -209,3 +210,7 @@ class Compiled(Record):
     digests: tuple[tuple[str, str], ...] = ()  # By entry point, of its own code, where the reader can tell that.
     data_model: str = LP64
     model_dependence: str = ""  # For LLP64, why the source may mean something else on Linux.
+    failure: str = ""  # Why it has no code, if its request keeps that.
+    # For Triton, what shows whether a hint matters: a digest of its tensors' layouts, and its bytes of wide accesses.
+    layouts: str = ""
+    wide_bytes: int = 0

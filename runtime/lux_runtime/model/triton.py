@@ -1,0 +1,145 @@
+"""What the compiler and the runtime both know of a Triton kernel: its interface, its variants and its signatures.
+
+A variant's params have a text for each of the kernel's parameters, and for each option that is not at its default:
+
+    *float32   int32   bool          a pointer or a number
+    *float32:16   int32:16   int32:1 the same, with a hint: it is a multiple of 16, or it is 1
+    128   'relu'   None   (1, 2)     a constant, as a Python literal. `inf` and `nan` are floats.
+    tl.float32                       a constant that is a dtype, by our name for it
+    tuple[3]   tuple[m,n]            a tuple or a named one. Its items are the params `name[0]`, `name[1]` and so on.
+    descriptor<float16[128,64]>      a tensor descriptor, with its block
+
+A signature has the parameters that the binary takes, each named by its path. A descriptor `d` gives `d` itself, as a
+tensor map or a pointer, and any of `d.shape[i]`, `d.strides[i]` and `d.pads_with_nan`, which may come twice. Triton's
+own pointers come last. The signature's constants are SHARED, CLUSTER and SCRATCH, and `d.swizzle` and `d.box[i]` for
+each tensor map.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from . import dtypes
+from .record import Record
+
+Texts = tuple[tuple[str, str], ...]  # By name, sorted.
+
+ALIGNMENT = 16
+ALIGNED = "16"
+ONE = "1"
+# The options that a call may give, with their defaults. Those are ours, so that they stay as Triton's change.
+OPTIONS = {
+    "num_warps": "4",
+    "num_stages": "3",
+    "num_ctas": "1",
+    "maxnreg": "None",
+    "enable_fp_fusion": "True",
+    "launch_cooperative_grid": "False",
+    "launch_pdl": "False",
+    "debug": "False",
+}
+SHARED = "shared"  # Bytes of dynamic shared memory.
+CLUSTER = "cluster"  # The blocks that make one program.
+SCRATCH = "scratch"  # Bytes of global memory for each block.
+SCRATCH_POINTER = "lux:scratch"
+PROFILE_POINTER = "lux:profile"  # It is always null.
+
+_OLDEST_GPU = 80
+_FIRST_WITH_A_SUFFIX = 90
+# By generation, the shared memory that each of its GPUs gives a block.
+_SHARED_BYTES = {9: 227 << 10, 10: 227 << 10, 11: 227 << 10}
+_LEAST_SHARED_BYTES = 99 << 10
+
+
+class TritonParameter(Record):
+    name: str
+    is_constexpr: bool = False
+    annotation: str = ""  # Such as "int64" or "*float32", if it gives a type.
+    default: str | None = None  # As a constant.
+    hints: tuple[str, ...] = (ONE, ALIGNED)  # Those that `do_not_specialize` and its kin leave.
+
+
+class HostCode(Record):
+    """Python that runs with no Triton: a heuristic, a function that prunes configs, or something that one names.
+
+    `text` is a statement that binds `name`. It runs in a namespace of its own, which has what its `needs` bind, and
+    the helpers `ceil_div`, `next_power_of_2` and `Array`, each with the prefix `lux_`.
+    """
+
+    name: str
+    text: str
+    needs: tuple[HostCode, ...] = ()
+
+
+class TritonDecorator(Record):
+    """`@triton.heuristics` or `@triton.autotune`."""
+
+    heuristics: tuple[HostCode, ...] = ()  # In order. Each has the name of what it gives.
+    configs: tuple[Texts, ...] = ()  # Each has constants and options.
+    prune: HostCode | None = None  # `early_config_prune`
+    hook: str = ""  # The name of a config's `pre_hook`, which cannot be kept.
+
+
+class TritonInterface(Record):
+    """How a call of a kernel becomes its arguments. It can depend on the target, as a list of configs may."""
+
+    name: str
+    parameters: tuple[TritonParameter, ...] = ()
+    decorators: tuple[TritonDecorator, ...] = ()  # The outermost first.
+    targets: tuple[str, ...] = ()
+
+
+class Dtype(str):
+    """A constant that is one of Triton's dtypes, by our name for it."""
+
+    def __repr__(self) -> str:
+        return f"tl.{self}"
+
+
+def constant_value(text: str) -> Any:
+    """Return the constant that a text stands for, or raise ValueError."""
+    import ast
+
+    def value_of(node: ast.expr) -> Any:
+        match node:
+            case ast.Tuple(items):
+                return tuple(map(value_of, items))
+            case ast.Attribute(ast.Name("tl"), name) if name in dtypes.SIZES:
+                return Dtype(name)
+            case ast.Name("inf" | "nan" as name):
+                return float(name)
+            case ast.UnaryOp(ast.USub(), ast.Name("inf")):
+                return float("-inf")
+        return ast.literal_eval(node)
+
+    try:
+        return value_of(ast.parse(text, mode="eval").body)
+    except SyntaxError:
+        raise ValueError(f"{text} is no constant") from None
+
+
+def split_hint(text: str) -> tuple[str, str]:
+    """Return ("int32", "16") for "int32:16". A text with no hint comes back whole, with an empty one."""
+    type_, _, hint = text.rpartition(":")
+    return (type_, hint) if hint in (ONE, ALIGNED) else (text, "")
+
+
+def targets_for(cuda_targets: tuple[str, ...]) -> tuple[str, ...]:
+    """Return what Triton compiles for, in place of these. Its PTX is that of its oldest GPU, which the CPU runs too."""
+    from .targets import is_ptx, split
+
+    found = []
+    for target in cuda_targets:
+        number, _ = split(target)
+        if is_ptx(target):
+            found.append(f"compute_{_OLDEST_GPU}")
+        elif number >= _OLDEST_GPU:
+            found.append(f"sm_{number}{'a' * (number >= _FIRST_WITH_A_SUFFIX)}")
+    return tuple(dict.fromkeys(found))
+
+
+def max_shared_bytes(target: str) -> int:
+    """Return the shared memory that a block can have on each GPU that can load a binary for the target."""
+    from .targets import split
+
+    return _SHARED_BYTES.get(split(target)[0] // 10, _LEAST_SHARED_BYTES)
