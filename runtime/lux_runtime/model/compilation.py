@@ -53,6 +53,7 @@ FILE_TYPES = {
         is_compiled=True,
     ),
     "ptx": FileType(language="ptx", backend="cuda", suffixes=(".ptx",), is_compiled=True),
+    "triton": FileType(language="triton", backend="cuda", suffixes=(".py",), needs_target=True),
     "wgsl": FileType(
         language="wgsl",
         backend="webgpu",

@@ -24,6 +24,7 @@ class Language(StrEnum):
     PTX = "ptx"
     WGSL = "wgsl"
     SPIRV = "spirv"
+    TRITON = "triton"
 
 
 class Parameter(Record):
