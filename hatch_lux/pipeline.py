@@ -18,7 +18,7 @@ from .emit import output, receipt
 from .emit.parity_record import ParityRecord
 from .emit.receipt import Summary
 from .errors import BuildError
-from .plan import checks, discover, dry_runs, optional_variants, scan, wheels
+from .plan import checks, discover, dry_runs, optional_variants, recorded, scan, wheels
 from .plan.entry_points import plan
 from .plan.model import KernelFile, PlannedCompile, PlannedEntryPoint
 
@@ -114,7 +114,7 @@ def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr
     results = _run(dry_runs.for_unknown_names(config, files), Results(), say)
     files = scan.reconcile(files, results.compiles)
     while True:  # Where a compiler finds other entry points than the scan did, plan again.
-        entry_points = plan(config, files)
+        entry_points = plan(config, files, project.recorded)
         compiles = _distinct_compiles(entry_points)
         compiles += dry_runs.for_the_uncompiled(config, files, entry_points, is_thorough)
         results = _run(compiles, results, say)
@@ -126,6 +126,7 @@ def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr
     errors: dict[str, LuxError] = {file.name: file.error for file in files if file.error}
     errors |= scan.false_headers(config, files, results.errors)
     notes = list(checks.warnings(config, files, entry_points))
+    notes += recorded.warnings(config, files, entry_points, project.recorded)
     entry_points, about_optional_variants = optional_variants.settle(entry_points, results.compiles, results.errors)
     notes += about_optional_variants
     _add_outcomes(compiles, results, is_thorough, errors, notes)

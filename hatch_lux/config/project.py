@@ -16,6 +16,7 @@ from ..errors import ConfigError
 from . import pyproject
 from .layout import PackageLayout
 from .model import Config
+from .variant_record import VARIANT_RECORD, RecordedVariant, VariantRecord
 
 PARITY_RECORD = "lux-parity.json"
 _OUTSIDE_INPUTS = "_lux_inputs"  # In this folder, an sdist keeps the inputs that lay outside the project.
@@ -35,6 +36,7 @@ class Project:
     module: str = ""  # The import name of the generated package.
     output: Path = Path()  # The folder of the generated package.
     package_folders: tuple[Path, ...] = ()  # Where a build with another `module` may have generated one.
+    recorded: tuple[RecordedVariant, ...] = ()  # The lines of lux-variants.json.
 
     @classmethod
     def load(cls, root: str | os.PathLike[str], package_dirs: Mapping[str, str] | None = None) -> "Project":
@@ -56,7 +58,7 @@ class Project:
         errors += _libraries_around_sources(project)
         if errors:
             raise ConfigError.listing("The configuration of hatch-lux", errors)
-        return project
+        return replace(project, recorded=VariantRecord.read(root / VARIANT_RECORD).variants)
 
     def name_of(self, folder: str) -> str:
         """Return the portable name of a folder that the configuration lists."""

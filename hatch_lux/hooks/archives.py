@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..config.project import PARITY_RECORD, Project
+from ..config.variant_record import VARIANT_RECORD
 from ..emit import output
 from ..errors import BuildError, ConfigError
 from ..plan import discover
@@ -22,8 +23,9 @@ def copy_inputs(project: Project, tree: Path) -> list[str]:
     """Copy every input to its place below `tree`, and return those places."""
     inputs = discover.inputs(project)
     paths = inputs.by_name
-    if (project.root / PARITY_RECORD).exists():
-        paths[PARITY_RECORD] = project.root / PARITY_RECORD
+    for record in (PARITY_RECORD, VARIANT_RECORD):
+        if (project.root / record).exists():
+            paths[record] = project.root / record
     for name, path in paths.items():
         if not os.path.isfile(path):
             raise inputs.errors.get(name) or ConfigError(f"{name} is not a regular file")

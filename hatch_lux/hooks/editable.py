@@ -24,6 +24,7 @@ from lux_runtime.model.errors import LuxError
 from .. import pipeline
 from ..compile import cpu_libraries, native_launcher
 from ..config.project import PARITY_RECORD, Project, top_package_folder
+from ..config.variant_record import VARIANT_RECORD
 from ..config.tables import CpuTable
 from ..emit import output
 from ..errors import ConfigError
@@ -51,7 +52,7 @@ def build(project: Project) -> pipeline.Built:
 
 def _watched_paths(project: Project) -> list[str]:
     inputs = discover.inputs(project).watched
-    settings = {project.root / name for name in ("pyproject.toml", "hatch.toml", PARITY_RECORD)}
+    settings = {project.root / name for name in ("pyproject.toml", "hatch.toml", PARITY_RECORD, VARIANT_RECORD)}
     # A folder's state tells of kernel files that came or went.
     folders: set[Path] = set()
     for source in map(project.locate_folder, project.config.source):

@@ -1,7 +1,7 @@
 """From files and tables to the callables that will exist, and the compiles that they need."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from lux_runtime.model import dtypes
@@ -11,7 +11,8 @@ from lux_runtime.model.signature import Declaration
 
 from ..config.model import Config
 from ..config.tables import KernelTable
-from . import checks, names
+from ..config.variant_record import RecordedVariant
+from . import checks, names, recorded
 from .model import NO_TARGET, KernelFile, PlannedCompile, PlannedEntryPoint, PlannedImplementation, recipe_for
 
 # The files of a family that declare one entry point, each with its declaration.
@@ -26,15 +27,17 @@ class _Group:
     compiles: list[tuple[int, PlannedCompile]]  # Each comes with its variant's place in `Axes.variants`.
 
 
-def plan(config: Config, files: list[KernelFile]) -> list[PlannedEntryPoint]:
+def plan(config: Config, files: list[KernelFile], record: Sequence[RecordedVariant] = ()) -> list[PlannedEntryPoint]:
     """Return the entry points of files that have been scanned. This reads and writes no file."""
     checks.check_names(files)
-    entry_points = configured(config, files)
+    entry_points = configured(config, files, record)
     checks.check_config(config, entry_points, files)
     return _with_compiles(entry_points)
 
 
-def configured(config: Config, files: list[KernelFile]) -> list[PlannedEntryPoint]:
+def configured(
+    config: Config, files: list[KernelFile], record: Sequence[RecordedVariant] = ()
+) -> list[PlannedEntryPoint]:
     """Return the entry points with their tables, which are not checked yet, and with no compiles."""
     by_name = _twins(files)
     entry_points = []
@@ -43,7 +46,7 @@ def configured(config: Config, files: list[KernelFile]) -> list[PlannedEntryPoin
         if name != family and (family, family) in by_name:
             entry_point = _without_the_familys_op(config, entry_point)
         entry_points.append(entry_point)
-    return entry_points
+    return recorded.with_recorded(config, entry_points, record)
 
 
 def _without_the_familys_op(config: Config, entry_point: PlannedEntryPoint) -> PlannedEntryPoint:

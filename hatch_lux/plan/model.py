@@ -184,6 +184,7 @@ class PlannedEntryPoint:
     table: KernelTable  # The project's options and all of those tables, merged.
     guards: tuple[Guard, ...]
     implementations: tuple[PlannedImplementation, ...]
+    recorded: tuple[Variant, ...] = ()  # Its variants in lux-variants.json. The table may list some of them too.
 
     @property
     def full_name(self) -> str:

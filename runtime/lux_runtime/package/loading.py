@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from ..backends import BACKENDS
 from ..launch import scope
 from ..model.compilation import FILE_TYPES, LLP64, LP64, Compiled, Request
@@ -145,6 +147,7 @@ def _first_that_loads(family: StoredFamily, candidate: Candidate, device: Device
             if compiled is not None:
                 program = _load(family, candidate, device, compiled, origin, failures)
                 debug("%s (%s): loaded on %s from %s", label, candidate.specialization, device.name, origin.description)
+                _record(family, candidate)
                 return program
         except (BackendUnavailable, CompileError) as error:
             # A source may need headers that are not here, while the PTX that follows it needs none.
@@ -156,6 +159,13 @@ def _first_that_loads(family: StoredFamily, candidate: Candidate, device: Device
     if not candidate.can_compile and not candidate.is_reference:
         failures.append("there is no source to compile")
     raise error_class(f"{label} cannot run on {device.name}: {'; '.join(dict.fromkeys(failures))}")
+
+
+def _record(family: StoredFamily, candidate: Candidate) -> None:
+    if "LUX_RECORD" in os.environ and candidate.implementation.file_type != "triton":
+        from .recording import note_loaded
+
+        note_loaded(family.module, candidate)
 
 
 def _fetch(family: StoredFamily, candidate: Candidate, device: Device, origin: Origin) -> Compiled | None:

@@ -1,0 +1,95 @@
+"""What the lines of lux-variants.json mean for the entry points as they are now. Pure."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from lux_runtime.model.file_names import module_of
+from lux_runtime.model.variants import MACROS, Variant, alias_of
+
+from ..config.model import Config
+from ..config.variant_record import VARIANT_RECORD, RecordedVariant
+from .model import KernelFile, PlannedEntryPoint
+
+
+def with_recorded(
+    config: Config, entry_points: list[PlannedEntryPoint], lines: Sequence[RecordedVariant]
+) -> list[PlannedEntryPoint]:
+    """Return the entry points with `recorded` filled in, less the lines that no longer fit."""
+    by_kernel = defaultdict(list)
+    for line in lines:
+        by_kernel[line.kernel].append(line)
+    completed = []
+    for entry_point in entry_points:
+        fitting = [line for line in by_kernel[_kernel_name(entry_point)] if not _why_stale(config, entry_point, line)]
+        variants = dict.fromkeys(_variant(entry_point, line) for line in fitting)
+        completed.append(replace(entry_point, recorded=tuple(variants)))
+    return completed
+
+
+def warnings(
+    config: Config, files: list[KernelFile], entry_points: list[PlannedEntryPoint], lines: Sequence[RecordedVariant]
+) -> Iterator[str]:
+    """Yield a warning for each reason why lines are skipped."""
+    by_name = {_kernel_name(entry_point): entry_point for entry_point in entry_points}
+    unreadable_families = {module_of(file.family) for file in files if file.error}
+    skipped = defaultdict(list)
+    for line in lines:
+        if line.kernel.partition(".")[0] in unreadable_families:
+            continue
+        if line.kernel not in by_name:
+            skipped[f"there is no kernel {line.kernel}"].append(line)
+        elif reason := _why_stale(config, by_name[line.kernel], line):
+            skipped[f"{line.kernel} {reason}"].append(line)
+    for reason, (first, *others) in skipped.items():
+        and_others = f" and {len(others)} more" if others else ""
+        yield f"{VARIANT_RECORD}: warning: {reason}, so the build skips {first}{and_others}"
+
+
+def _kernel_name(entry_point: PlannedEntryPoint) -> str:
+    return f"{module_of(entry_point.family)}.{entry_point.name}"
+
+
+def _is_triton(entry_point: PlannedEntryPoint) -> bool:
+    """Tell whether its variants name its arguments, which no table lists."""
+    return entry_point.implementations[0].file.file_type == "triton"
+
+
+def _variant(entry_point: PlannedEntryPoint, line: RecordedVariant) -> Variant:
+    """Return the line's variant. An axis that the table has gained since gets its default, as it does in a call."""
+    if _is_triton(entry_point):
+        return Variant(entry_point.name, params=line.params, profile=line.profile)
+    axes = entry_point.axes
+    variant = Variant(entry_point.name, line.dtype, line.size, axes.flag_bits(line.flags), line.params, line.profile)
+    defaults = axes.default(entry_point.name).by_axis()
+    return variant.with_values((defaults | variant.by_axis()).items())
+
+
+def _why_stale(config: Config, entry_point: PlannedEntryPoint, line: RecordedVariant) -> str | None:
+    """Return why no call could ask for this variant any more, or None if one could."""
+    if _is_triton(entry_point):
+        return None
+    if unknown := next(_unknown_names(config, entry_point, line), None):
+        return f"has no {unknown}"
+    specialization = entry_point.axes.specialize(_variant(entry_point, line))
+    missing = [specialization.missing(twin.declaration.template_parameters) for twin in entry_point.implementations]
+    return f"needs a value for {', '.join(missing[0])}" if all(missing) else None
+
+
+def _unknown_names(config: Config, entry_point: PlannedEntryPoint, line: RecordedVariant) -> Iterator[str]:
+    axes = entry_point.axes
+    twins = entry_point.implementations
+    parameters = [parameter for twin in twins for parameter in twin.declaration.template_parameters]
+    for axis, value in zip(MACROS, (line.dtype, line.size), strict=True):
+        if value and not axes.values(axis) and not alias_of(axis, parameters, listed=()):
+            yield axis
+    for flag in line.flags:
+        if flag not in axes.flags:
+            yield f"flag {flag}"
+    for name, value in line.params:
+        if name not in (*axes.params, *(parameter.name for parameter in parameters)):
+            yield f"param {name}"
+        elif name in axes.labels and value not in dict(axes.labels[name]):
+            yield f"label {value!r} for {name}"
+    if line.profile and line.profile not in dict(config.profiles):
+        yield f"profile {line.profile}"
