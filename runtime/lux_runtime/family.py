@@ -34,3 +34,17 @@ class Family(StoredFamily):
         from .ops.op import EntryPointWithOp
 
         return EntryPointWithOp(self, name)
+
+    def triton_kernel(self, name: str, has_op: bool = False) -> EntryPoint:
+        if has_op:
+            from .ops.triton.with_op import TritonKernelWithOp
+
+            return TritonKernelWithOp(self, name)
+        from .ops.triton import TritonKernel
+
+        return TritonKernel(self, name)
+
+    def declared_program(self, candidate: Any, device: Any) -> Any:
+        from .ops.triton.declared import DeclaredProgram
+
+        return DeclaredProgram(self, candidate, device)

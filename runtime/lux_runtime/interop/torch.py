@@ -276,14 +276,18 @@ class LaunchTensors:
             check_no_gradients(self.label, self.by_path)
 
     def check_not_traced(self) -> None:
-        internals = sys.modules["torch"]._C
-        has_modes = internals._len_torch_dispatch_stack()
-        is_in_make_fx = has_modes and internals._get_dispatch_mode(internals._TorchDispatchModeKey.PROXY)
-        if internals._is_tracing() or is_in_make_fx:
-            raise ArgumentError(f"{self.label}: a trace of PyTorch would lack this launch. Call an op, or a torch_op")
+        check_not_traced(self.label)
 
     def mark_written(self) -> None:
         version_bumper(sys.modules["torch"])(self.written)
+
+
+def check_not_traced(label: str) -> None:
+    internals = sys.modules["torch"]._C
+    has_modes = internals._len_torch_dispatch_stack()
+    is_in_make_fx = has_modes and internals._get_dispatch_mode(internals._TorchDispatchModeKey.PROXY)
+    if internals._is_tracing() or is_in_make_fx:
+        raise ArgumentError(f"{label}: a trace of PyTorch would lack this launch. Call an op, or a torch_op")
 
 
 def check_no_gradients(label: str, tensors: Mapping[str, Any]) -> None:

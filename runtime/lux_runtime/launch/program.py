@@ -27,6 +27,7 @@ Call = Callable[..., None]
 
 class Program:
     has_variables = False  # Then unloading it would lose their values.
+    delegate: Callable[[Any, Any], None] | None = None  # If it has no code of its own: adds its launch to a trace.
 
     def __init__(
         self,

@@ -68,6 +68,8 @@ class Implementation(Record):
     # Those of its params, LUX_DTYPE and LUX_SIZE that shape it through its template arguments alone.
     only_in_arguments: tuple[str, ...] = ()
     ignores: tuple[str, ...] = ()  # The params and flags, or "size", that a twin uses and it does not; or "NAME=value".
+    interfaces: str = ""  # For Triton: a list of `TritonInterface`, as JSON.
+    is_chosen_by_calls: bool = False  # It is Triton's, as a table sees it. Each call then chooses its own binary.
 
     @property
     def backend(self) -> str:
@@ -75,8 +77,10 @@ class Implementation(Record):
 
     @property
     def parameters(self) -> tuple[Field, ...]:
-        """Those of the first variant that was built. With nothing built, as the text shows them."""
-        return self.builds[0].signature.parameters if self.builds else self.declaration.parameters
+        """Those of the first variant that was built. With nothing built, or for Triton, as the text shows them."""
+        if self.builds and not self.interfaces:
+            return self.builds[0].signature.parameters
+        return self.declaration.parameters
 
 
 class EntryPointInfo(Record):

@@ -17,10 +17,16 @@ each tensor map.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import dtypes
 from .record import Record
+from .signature import Field, Opaque, Pointer, Scalar
+from .variants import DTYPE, Axes, Axis
+
+if TYPE_CHECKING:
+    from .contract import Contract
+    from .description import EntryPointInfo
 
 Texts = tuple[tuple[str, str], ...]  # By name, sorted.
 
@@ -44,6 +50,22 @@ SCRATCH = "scratch"  # Bytes of global memory for each block.
 SCRATCH_POINTER = "lux:scratch"
 PROFILE_POINTER = "lux:profile"  # It is always null.
 
+CONSTEXPR = "constexpr"  # The spelling of such a parameter's type in a declaration.
+DTYPES_BY_TRITONS_NAME = {
+    **{name: name for name in dtypes.SIZES if "int" in name},
+    "int1": "bool",
+    "fp16": "float16",
+    "bf16": "bfloat16",
+    "fp32": "float32",
+    "fp64": "float64",
+    "fp8e4nv": "float8_e4m3fn",
+    "fp8e5": "float8_e5m2",
+    "fp8e4b8": "float8_e4m3fnuz",
+    "fp8e5b16": "float8_e5m2fnuz",
+}
+
+_ANY_ARRAY = Pointer(spelling="void*", element=Opaque(), writable=True)
+_FLOAT = Scalar(spelling="float", dtype="float32", size=4, align=4)
 _OLDEST_GPU = 80
 _FIRST_WITH_A_SUFFIX = 90
 # By generation, the shared memory that each of its GPUs gives a block.
@@ -87,6 +109,12 @@ class TritonInterface(Record):
     parameters: tuple[TritonParameter, ...] = ()
     decorators: tuple[TritonDecorator, ...] = ()  # The outermost first.
     targets: tuple[str, ...] = ()
+    problem: str = ""  # What cannot be kept, with its file and line. Such a kernel cannot be called.
+
+    @property
+    def computed_names(self) -> set[str]:
+        """The arguments that its heuristics give."""
+        return {heuristic.name for decorator in self.decorators for heuristic in decorator.heuristics}
 
 
 class Dtype(str):
@@ -122,6 +150,60 @@ def split_hint(text: str) -> tuple[str, str]:
     """Return ("int32", "16") for "int32:16". A text with no hint comes back whole, with an empty one."""
     type_, _, hint = text.rpartition(":")
     return (type_, hint) if hint in (ONE, ALIGNED) else (text, "")
+
+
+def without_hints(params: Texts) -> Texts:
+    """Return a variant's skeleton, which decides what it computes. Hints change only its speed."""
+    return tuple([(path, split_hint(text)[0]) for path, text in params])
+
+
+def problem_with(interface: TritonInterface, info: EntryPointInfo) -> str:
+    """Return why a kernel cannot be launched as it would be under Triton, or an empty string."""
+    for decorator in interface.decorators:
+        if decorator.hook and not info.axes.combinations:
+            return (
+                f"{info.implementations[0].path}: a config of {interface.name} has the pre_hook {decorator.hook}, "
+                "which cannot be kept. Do its work before the launch, and list the configs in `combinations`"
+            )
+    return interface.problem
+
+
+def as_declared(info: EntryPointInfo, contract: Contract | None) -> EntryPointInfo:
+    """Return a Triton kernel as a table sees it: a template with no builds, whose constexprs are its params."""
+    (file,) = info.implementations
+    declaration = file.declaration
+    parameters = [field for field in declaration.parameters if field.type.spelling != CONSTEXPR]
+    # A heuristic or a config may give a constant that has no default.
+    constants = [constant.replace(default="") for constant in declaration.template_parameters]
+    axes = _without_examples(info.axes, {field.name for field in parameters})
+    taken = {*axes.params, *(contract.names() if contract else ())}
+    declared = file.replace(
+        declaration=declaration.replace(
+            parameters=tuple([_typed(field, contract) for field in parameters]), template_parameters=tuple(constants)
+        ),
+        constants=tuple([(constant.name, "") for constant in constants if constant.name not in taken]),
+        builds=(),
+        is_chosen_by_calls=True,
+    )
+    return info.replace(implementations=(declared,), axes=axes)
+
+
+def _without_examples(axes: Axes, arguments: set[str]) -> Axes:
+    """Drop the params that only show the build what a call's arguments are like. With no dtypes, there is one."""
+    kept = [axis for axis in axes.axes if axis.name not in arguments or axis.name == DTYPE]
+    if not axes.dtypes:
+        kept.insert(0, Axis(DTYPE, ("float32",)))
+    rows = [tuple([item for item in row if item[0] not in arguments]) for row in axes.combinations]
+    return axes.replace(axes=tuple(kept), combinations=tuple(dict.fromkeys(filter(None, rows))))
+
+
+def _typed(field: Field, contract: Contract | None) -> Field:
+    """Return a parameter with what a contract shows of its type. The source only suggests which ones are pointers."""
+    if contract and field.name in contract.names():
+        if contract.array_behind(field.name):
+            return field.replace(type=_ANY_ARRAY)
+        return field.replace(type=_FLOAT if type(dict(contract.scalars).get(field.name)) is float else Opaque())
+    return field.replace(type=_ANY_ARRAY) if isinstance(field.type, Pointer) else field
 
 
 def targets_for(cuda_targets: tuple[str, ...]) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from keyword import iskeyword
 from operator import getitem
 from typing import Any
@@ -19,7 +19,8 @@ CALL_OPTIONS = ("stream", "backend")
 # A keyword that begins so names an array that XLA gives for a result, and that has no other name.
 UNNAMED = "lux:"
 WORKSPACE = f"{UNNAMED}workspace"  # The memory for the arrays that a call makes and does not return.
-SYMBOLIC = (int, float, complex)  # The classes of the scalars for which one plan serves any value.
+# The classes of the scalars for which one plan serves any value. The last is for the function of a Triton grid.
+SYMBOLIC = (int, float, complex, partial)
 
 # In constants that torch.compile can follow: the label, the arguments in order, how many can be given by position,
 # their defaults, and each keyword with the name that it stands for.

@@ -70,7 +70,7 @@ class Definition(OpSpec):
         """Run a call by the checked path. Its arrays must have real memory, which a tracer's do not."""
         with self.stream_of(call, library):
             run = self.prepared(call, library)
-            result = run.execute(written=list(filter(self.writes, call.arrays)))
+            result = run.execute(written=self.written(run.plan, call))
         if run.launches and not scope.is_warming_up():
             self._learn(run)
         return result

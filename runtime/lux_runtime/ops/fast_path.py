@@ -84,6 +84,7 @@ class _PlanWriter:
         self.call = sample.call
         self.library = sample.library
         self.source = source
+        self.written = op.written(self.plan, self.call)
         self.given: dict[str, str] = {}  # By name, the variable of each argument that is given.
         self.reads: dict[tuple[Any, ...], str] = {}  # By a path, as `Call.read` takes it, its expression.
         self.symbols: dict[int, str] = {}  # By key, the variable of each that has been worked out.
@@ -103,7 +104,7 @@ class _PlanWriter:
         results = list(map(self.output, as_outputs(self.plan.result), as_outputs(self.sample.result)))
         actions = list(map(self.action, self.plan.steps))
         source.write_stream(None if self.sample.stream is None else self.given["stream"])
-        written = [self.given[name] for name in call.arrays if self.op.writes(name)]
+        written = [self.given[name] for name in self.written]
         actions += self.library.mark_written_source(source, written)
         result = tuple_source(results) if isinstance(self.plan.result, tuple) else next(iter(results), "None")
         if self.finish:
@@ -322,7 +323,7 @@ class _HostPlanWriter(_PlanWriter):
 
     def read_array(self, name: str) -> None:
         super().read_array(name)
-        if self.library.device is None and self.op.writes(name):
+        if self.library.device is None and name in self.written:
             self.source.conditions.append(f"{self.as_numpy(self.given[name])}.flags.writeable")
 
     def as_numpy(self, variable: str) -> str:
@@ -349,7 +350,7 @@ class _RoundTripPlanWriter(_HostPlanWriter):
             raise NoFastPath
         inputs, mutated = list[str](), list[str]()
         for name in self.call.arrays:
-            (mutated if self.op.writes(name) else inputs).append(self.as_numpy(self.given[name]))
+            (mutated if name in self.written else inputs).append(self.as_numpy(self.given[name]))
         outputs, workspaces = map(self.new_variables, self.sample.new_arrays())
         return self.source.begin_round_trip(inputs, mutated, outputs, workspaces)
 

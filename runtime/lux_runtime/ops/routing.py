@@ -31,7 +31,7 @@ def call(definition: Definition, args: tuple[Any, ...], keywords: dict[str, Any]
         from . import jax
 
         return jax.call(definition, given, first)
-    library = _library_of(definition.label, first, array)
+    library = library_of(definition.label, first, array)
     library.check_owns(definition.label, given.arrays, first)
     return definition.run(given, library)
 
@@ -40,7 +40,7 @@ def _is_of(library: str, class_name: str, value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get(library), class_name, ()))
 
 
-def _library_of(label: str, name: str, array: Any) -> ArrayLibrary:
+def library_of(label: str, name: str, array: Any) -> ArrayLibrary:
     if _is_of("cupy", "ndarray", array):
         return CupyArrays(array.data.device_id)
     if location := resident.place_of(array):

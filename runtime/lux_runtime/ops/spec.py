@@ -72,6 +72,10 @@ class OpSpec:
     def writes(self, name: str) -> bool:
         return name in self.mutated or name not in self.input_names
 
+    def written(self, plan: Any, call: Call) -> list[str]:
+        """Name those of a call's arrays that its plan may write."""
+        return list(filter(self.writes, call.arrays))
+
     def spelled(self, values: tuple[Any, ...]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Return the positional and the keyword arguments of a call, from all of its arguments in order."""
         _, names, count, *_ = self.interface

@@ -203,7 +203,7 @@ class Trace:
             keywords = keywords | {"backend": self.backend}
         args, keywords = with_replaced((args, keywords), partial(self._launch_argument, label))
         if self.run:
-            with self._noting_errors():
+            with self.noting_errors():
                 self.add_step(kernel_launch(self.ops[-1], self.run, launcher, args, keywords))
 
     def _launch_argument(self, label: str, value: Any) -> Any:
@@ -221,7 +221,7 @@ class Trace:
             raise ArgumentError(f"{self.label}: give stream= and backend= to it, and not to {op.label}")
         for name, array in call.arrays.items():
             self.check_owns(f"{name} of {op.label}", array)
-        with self._noting_errors():
+        with self.noting_errors():
             return self._body(op, call.arrays, with_replaced(call.scalars, self.symbols.own))
 
     def check_owns(self, subject: str, array: Any) -> None:
@@ -230,7 +230,8 @@ class Trace:
         check_is_open(array.symbols if array.symbols is self.symbols else None)
 
     @contextmanager
-    def _noting_errors(self) -> Iterator[None]:
+    def noting_errors(self) -> Iterator[None]:
+        """Keep no plan after an error whose cause no guard shows, in case the body catches it."""
         try:
             yield
         except (BackendUnavailable, CompileError, KernelNotFound):
@@ -243,6 +244,9 @@ class Trace:
         if not self.run:
             return
         if isinstance(step, KernelLaunch):
+            if step.program.delegate:
+                step.program.delegate(self, step)
+                return
             for name in step.options.keys() - SIZE_OPTIONS:
                 step.options[name] = with_replaced(step.options[name], fix)
             if self.plan.steps and not isinstance(self.plan.steps[-1], KernelLaunch):

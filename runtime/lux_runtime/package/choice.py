@@ -46,6 +46,7 @@ class KernelQuery(Record):
     counts_blocks: bool = False  # It gives a `grid`, and no `block`.
     tuning: tuple[str, ...] = ()  # More params that a twin or a reference may ignore.
     wants_checks: bool = False
+    needs_code: bool = False  # No reference can stand in for the kernel.
 
 
 class Origin(Record):
@@ -188,6 +189,8 @@ class Candidate:
                 rule(self, device)
         elif not self.info.reference:
             raise BackendUnavailable(f"{self.info.label} has no `reference` in its table")
+        elif self.query.needs_code:
+            raise BackendUnavailable(f"{self.info.label} is a Triton kernel, whose reference serves only its op")
 
     def origins(self, device: DeviceFacts) -> list[Origin]:
         """Return where to look for its code: embedded machine code, the disk cache, embedded PTX, then a compile.
@@ -241,6 +244,8 @@ class Candidate:
 
         from .variants import lines_that_list
 
+        if self.implementation.file_type == "triton" and not self.builds:
+            return "To precompile it, make this call under `lux record`, or list its dtype and its params"
         lines = [] if self.builds else lines_that_list(self.info, self.variant)
         if not self.is_as_built:
             lines.append(f"profile = {dumps(self.variant.profile)}")

@@ -14,7 +14,7 @@ from ..model.parameter import Language, Parameter, summarize
 from ..model.record import Record
 from ..model.variants import Variant
 from .entry_point import EntryPoint
-from .stored import StoredFamily, family_names, load_family
+from .stored import StoredFamily, family_names, imported, load_family
 
 if TYPE_CHECKING:
     from ..launch.kernel import Kernel
@@ -68,6 +68,8 @@ class EmbeddedKernel:
         self._implementation = implementation
         self._identity = family.module, info.name, implementation.file_type
         self._callable = EntryPoint(family, info.name, file_type=implementation.file_type)
+        if self.language == Language.TRITON:  # It has no twins.
+            self._callable = imported(family.module)[info.name]
 
     @property
     def source(self) -> str | None:

@@ -76,6 +76,10 @@ class StoredFamily:
             self._infos[name] = info if self._version == FORMAT else format3.migrated(info)
         return self._infos[name]
 
+    def declared_program(self, candidate: Any, device: Any) -> Any:
+        """Load a Triton kernel as its table sees it. Only the runtime that its module imports can do that."""
+        raise LuxError(f"{self.module} has Triton kernels, which only its own `lux` can load")
+
     def _content(self, key: str) -> Any:
         namespace = self._namespace
         if key not in namespace["_CONTENT"]:

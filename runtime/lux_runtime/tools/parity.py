@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..backends import BACKENDS, WITH_KERNELS, check_name
 from ..model.description import EntryPointInfo
 from ..model.errors import ArgumentError, ParityError
+from ..model.triton import as_declared
 from ..model.variants import Variant
 from ..ops.op import Op, definition_of
 from ..package.stored import load_families
@@ -87,6 +88,8 @@ def trials(package: str, only: Sequence[str] | None = None) -> Iterator[Trial]:
     for family in load_families(package):
         for name in family.entry_point_names():
             info = family.info(name)
+            if info.implementations[0].file_type == "triton":
+                info = as_declared(info, info.contract)
             backends = [backend for backend in _backends_of(info) if not only or backend in only]
             for variant in _variants_of(info):
                 yield from (Trial(family, info, variant, backend) for backend in backends)

@@ -53,10 +53,15 @@ def contract_for_op(entry_point: EntryPointInfo, table: dict[str, Any]) -> Contr
 
 def check_variant(op: OpInfo, binding: Binding, signature: Signature, file: str) -> None:
     """Raise if the contract does not fit a signature that the build has not seen."""
-    errors = list(kernel_checks.binding_errors(op, binding, file, _TableChecker(op).kinds))
+    errors = list(kernel_checks.binding_errors(op, binding, file, kinds_of(op)))
     errors = errors or list(kernel_checks.variant_code_errors(op, binding, signature, file))
     if errors:
         raise ArgumentError("\n  ".join((f"{op.label}: its contract does not fit this variant:", *errors)))
+
+
+def kinds_of(op: OpInfo) -> dict[str, str]:
+    """Return the kind of each of a contract's names, such as "array", "int" or "number"."""
+    return _TableChecker(op).kinds
 
 
 class _WrongKind(Exception):

@@ -183,6 +183,8 @@ def _is_reinterpreted(element: Type, dtype: str) -> bool:
 
 def _in_options(op: OpInfo, twin: Implementation, signature: Signature | None, binding: Binding) -> Iterator[str]:
     options = op.contract.options_on(twin.backend)
+    for name in sorted(options.keys() - {"grid"}) if twin.is_chosen_by_calls else ():
+        yield f"{name}: is Triton's to set, from num_warps and its kin; give only `grid`"
     if ("threads" in options) == ("grid" in options):
         yield f"grid: give either `threads` (how many in all) or `grid` (how many blocks), for {twin.backend}"
     if twin is not op.entry_point.implementations[0] and not twin.constants:

@@ -60,6 +60,7 @@ class Table(Definition):
         self.output_names = op.output_names
         self.mutated = tuple([spec.name for spec in contract.inputs if spec.is_written])
         self.backward_path = contract.backward
+        self.is_large = contract.is_large
         self.independent_axes = contract.independent_axes()
         self.prefers_host = bool(op.entry_point.reference)
 
