@@ -1,0 +1,187 @@
+"""Taking the jit functions of a file and what they reach in its project, and leaving out the host code."""
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+
+from lux_runtime.model.compilation import Sources
+from lux_runtime.model.errors import CompileError
+
+from ..tree import Tree
+from .blanking import blanked
+from .effects import Effects, Variable
+from .names import STAR, Definition, Path
+from .project import Module, Project, Step
+from .statements import Loop, Statement, Try
+
+# Environment variables that change what a kernel computes. A statement that sets one stays.
+_NUMERIC_SETTINGS = ("TRITON_F32_DEFAULT", "TRITON_DEFAULT_FP_FUSION")
+
+
+def gather(tree: Tree, main: str, roots: Sequence[str], generated_package: str) -> Sources:
+    """Return the slice of a kernel file, and of each module of its project that it reaches. No code is run.
+
+    Args:
+        tree: The project's files.
+        main: The portable name of the kernel file.
+        roots: The portable names of the folders from which the project's absolute imports resolve.
+        generated_package: The dotted name of the package that the build writes. Imports of it are left out.
+    """
+    return _Slice(Project(tree, main, roots, generated_package)).sources()
+
+
+class _Slice:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._effects = Effects(project)
+        self._modules: set[Module] = set()
+        self._kept: dict[Statement, set[str]] = {}  # For a star import, the names that it must give.
+        self._needed: set[Variable] = set()
+        self._waiting: list[Step] = []
+        self._changes: dict[Step, set[Variable]] = {}  # For statements that are not kept yet.
+        self._traced: set[Variable] = set()
+
+    def sources(self) -> Sources:
+        main = self._project.main
+        self._waiting += map(Step, [main, *self._project.on_the_way_to(main.package)])
+        for function in main.file.jit_functions:
+            self._need(main, (function.name,))
+        importers = self._watch_imports_of(main)
+        while self._waiting:
+            while self._waiting:
+                self._take(self._waiting.pop())
+            for step in [step for step, variables in self._changes.items() if variables & self._needed]:
+                del self._changes[step]
+                self._waiting.append(step)
+                if step.module not in self._modules:
+                    self._waiting.append(importers[step.module])
+        modules = sorted(self._modules, key=lambda module: module.name)
+        for module in modules:
+            self._check_globals(module)
+        roots = {module.root for module in modules}
+        return Sources(
+            main=main.name,
+            files=tuple((module.name, blanked(module.file, self._kept)) for module in modules),
+            include_dirs=tuple(root for root in self._project.roots if root in roots),
+        )
+
+    def _watch_imports_of(self, main: Module) -> dict[Module, Step]:
+        """Watch the modules that the kernel file imports, which may be for their effect. Return each one's import."""
+        importers: dict[Module, Step] = {}
+        for statement in main.file.statements:
+            if statement.imported:
+                with suppress(CompileError):  # A file that cannot be read is an error only if a kernel reaches it.
+                    for module in self._project.imported_by(main, statement.imported):
+                        importers.setdefault(module, Step(main, (), statement))
+        for module in importers:
+            self._watch(module)
+        return importers
+
+    def _watch(self, module: Module) -> None:
+        for statement, variables in self._effects.of_module(module).items():
+            if variables:
+                self._changes[Step(module, (), statement)] = variables
+
+    def _need(self, module: Module, path: Path) -> None:
+        if (module.name, path) not in self._traced:
+            self._traced.add((module.name, path))
+            self._waiting += self._project.trace(module, path)
+
+    def _take(self, step: Step) -> None:
+        module, path, statement = step
+        if module not in self._modules:
+            self._modules.add(module)
+            self._watch(module)
+            self._keep(module, filter(_is_always_kept, module.file.statements))
+        self._needed.update((module.name, path[: count + 1]) for count in range(len(path)))
+        if statement is None:
+            if path:
+                self._check_not_generated(module, path[0])
+            return
+        if self._project.is_generated(module, statement):
+            return
+        if statement not in self._kept:
+            self._kept[statement] = set()
+            self._add_needs_of(module, statement)
+        if path and STAR in statement.binds:
+            self._name_in_star(module, statement, path[0])
+
+    def _name_in_star(self, module: Module, star: Statement, name: str) -> None:
+        """Note a name that a star import gives. It is imported by name, since the `__all__` of a slice is gone."""
+        if self._project.star_gives(module, star, name) and STAR not in self._kept[star]:
+            self._kept[star].add(name)
+        else:
+            self._kept[star] = {STAR}
+
+    def _keep(self, module: Module, statements: Iterable[Statement]) -> None:
+        self._waiting += [Step(module, (), statement) for statement in statements]
+
+    def _add_needs_of(self, module: Module, statement: Statement) -> None:
+        self._keep(module, _control_of(statement, module.file.statements))
+        if statement.imported:
+            self._waiting += self._project.trace_import(module, statement.imported, ())
+            return
+        for path in sorted(statement.reads.paths):
+            self._need(module, path)
+        for imported, path in sorted(statement.reads.imports):
+            self._waiting += self._project.trace_import(module, imported, path)
+
+    def _check_not_generated(self, module: Module, name: str) -> None:
+        binders = module.file.binders(name)
+        if binders and all(self._project.is_generated(module, binder) for binder in binders):
+            message = (
+                f"a kernel needs {name}, which comes from the generated package; "
+                "import it from the file that defines it"
+            )
+            raise CompileError.at(module.name, binders[0].node.lineno, message)
+
+    def _check_globals(self, module: Module) -> None:
+        for statement in module.file.statements:
+            if statement in self._kept:
+                continue
+            for variable, line in self._effects.set_by_functions(module, statement):
+                if variable in self._needed:
+                    message = (
+                        f"host code sets the global {variable[1][0]}, which a kernel depends on. "
+                        "A precompiled kernel would keep its first value; pass it as an argument instead"
+                    )
+                    raise CompileError.at(module.name, line, message)
+
+
+def _is_always_kept(statement: Statement) -> bool:
+    match statement.node:
+        case ast.ImportFrom("__future__"):
+            return True
+        case ast.Assign([ast.Subscript(_, ast.Constant(name))]):
+            return name in _NUMERIC_SETTINGS
+        case ast.Expr(ast.Call(ast.Attribute(_, "setdefault"), [ast.Constant(name), _])):
+            return name in _NUMERIC_SETTINGS
+    return False
+
+
+def _control_of(statement: Statement, statements: list[Statement]) -> Iterator[Statement]:
+    """Yield the statements that decide whether one runs, and for a block's header, those that leave the block."""
+    for ancestor in statement.ancestors():
+        yield ancestor
+        if isinstance(ancestor.node, Try) and _depends_on_failure(statement, ancestor.node):
+            body = ancestor.node.body
+            yield from (other for other in statements if _is_in(other, body) and not isinstance(other.node, Definition))
+    if statement.parts == [statement.node]:
+        return
+    for other in statements:
+        raises = isinstance(other.node, ast.Raise) and other.parent is statement
+        jumps = isinstance(other.node, ast.Break | ast.Continue) and statement in other.ancestors()
+        if raises or (jumps and isinstance(statement.node, Loop)):
+            yield other
+
+
+def _depends_on_failure(statement: Statement, node: Try) -> bool:
+    """Tell whether a statement may record that a `try` failed or did not, as `HAS_X = True` after `import x` does."""
+    if not node.handlers or statement.parts != [statement.node] or isinstance(statement.node, ast.Raise):
+        return False
+    is_fallback = any(_is_in(statement, handler.body) for handler in node.handlers)
+    return is_fallback or not (statement.imported or isinstance(statement.node, Definition))
+
+
+def _is_in(statement: Statement, block: list[ast.stmt]) -> bool:
+    return any(enclosing.node in block for enclosing in (statement, *statement.ancestors()))
