@@ -38,7 +38,7 @@ class Checked:
 class Built:
     """What a build has read and written."""
 
-    inputs: list[str]  # The portable names of the kernel files and their headers.
+    inputs: list[str]  # The portable names of the kernel files and their headers, but for Python's. Those hold host code.
     read_by_compilers: list[str]  # The paths of the files that nvcc has read for itself.
     outputs: list[str]  # Paths below the generated package.
     summary: Summary
@@ -73,7 +73,7 @@ def build(project: Project, say: Say = to_stderr) -> Built:
 
     summary = written.summary | {"jobs": len(results.outcomes), "cache_hits": results.cache_hits}
     say(f"{project.module}: {_counts(summary)}, in {time.monotonic() - started:.1f} s")
-    inputs = dict.fromkeys(name for file in checked.files for name in file.inputs)
+    inputs = dict.fromkeys(name for file in checked.files if file.file_type != "triton" for name in file.inputs)
     read = {path for compiled in results.compiles.values() for path, _ in compiled.system_headers}
     paths = sorted(filter(os.path.isabs, read))
     return Built(inputs=list(inputs), read_by_compilers=paths, outputs=written.outputs, summary=summary)
@@ -126,6 +126,8 @@ def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr
     errors: dict[str, LuxError] = {file.name: file.error for file in files if file.error}
     errors |= scan.false_headers(config, files, results.errors)
     notes = list(checks.warnings(config, files, entry_points))
+    if any(file.file_type == "triton" for file in files):
+        entry_points, results = _with_triton_compiles(entry_points, results, errors, notes, say)
     notes += recorded.warnings(config, files, entry_points, project.recorded)
     entry_points, about_optional_variants = optional_variants.settle(entry_points, results.compiles, results.errors)
     notes += about_optional_variants
@@ -139,6 +141,24 @@ def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr
     if results.validation_note:
         notes.append(results.validation_note)
     return Checked(files, entry_points, results, errors, notes=list(dict.fromkeys(notes)))
+
+
+def _with_triton_compiles(
+    entry_points: list[PlannedEntryPoint], results: Results, errors: dict[str, LuxError], notes: list[str], say: Say
+) -> tuple[list[PlannedEntryPoint], Results]:
+    """Plan and compile in turn, until the plan needs nothing more. Then add what it has to say."""
+    from .plan.triton.rounds import Round
+
+    while True:
+        failures = {request: outcome.error for request, outcome in results.outcomes.items() if not outcome.compiled}
+        round_ = Round(results.compiles, failures)
+        completed = list(map(round_.completed, entry_points))
+        if not round_.wanted:
+            break
+        results = results.followed_by(schedule.run(dict.fromkeys(round_.wanted, False), say))
+    errors |= round_.errors
+    notes += round_.all_notes()
+    return completed, results
 
 
 def _add_outcomes(

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from lux_compiler.build_time import languages
-from lux_compiler.build_time.inputs import line_that_includes
+from lux_compiler.build_time.inputs import has_triton_kernels, line_that_includes
 from lux_runtime.model.compilation import LeftOut, file_type_by_suffix
 from lux_runtime.model.errors import CompileError, LuxError
 from lux_runtime.model.signature import Signature
@@ -111,7 +111,8 @@ def _loose_files(paths: list[str]) -> list[KernelFile]:
     files: list[KernelFile] = []
     taken: set[str] = set()
     for name, folder in folders_by_name.items():
-        if file_type := file_type_by_suffix(name):
+        file_type = file_type_by_suffix(name)
+        if file_type and (file_type != "triton" or has_triton_kernels(name)):
             family = names.family(name)  # No message shows it.
             while family.casefold() in taken:
                 family += f"_{len(files)}"
@@ -165,8 +166,9 @@ class _CheckReport:
         tables = {}
         for declaration in file.declarations:
             name, key = declaration.name, (file.name, declaration.name)
-            parameters[name] = [str(parameter) for parameter in self._signatures.get(key, declaration).parameters]
             implementation = self._implementations[key]
+            shown = declaration if implementation.is_triton else self._signatures.get(key, declaration)
+            parameters[name] = list(map(str, shown.parameters))
             has_compiled_instances = implementation.has_only_instances and key in self._compiled
             if implementation.missing_parameters and not has_compiled_instances:
                 status[name] = _NEEDS_VALUES

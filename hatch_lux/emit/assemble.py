@@ -10,6 +10,7 @@ from lux_runtime.model import targets
 from lux_runtime.model.compilation import FILE_TYPES, Compiled, ExplicitInstance, Request, Sources, Variable
 from lux_runtime.model.description import CompiledVariant, EntryPointInfo, Implementation, Profile
 from lux_runtime.model.signature import Signature
+from lux_runtime.model.triton import OPTIONS
 from lux_runtime.model.variants import Variant
 from lux_runtime.ops.tables.checks import read_contract
 from lux_runtime.ops.tables.info import OpInfo
@@ -162,6 +163,8 @@ class _FamilyAssembler:
             doc=next(docs, ""),
             allowed_races=table.allow_races or (),
         )
+        if entry_point.implementations[0].is_triton:  # It has no twins, and its options change only its speed.
+            return self.contracts.added_to(info.replace(tuning=(*(table.tuning or ()), *OPTIONS)), table.op)
         info = ignored_names.marked(info, entry_point, list(map(self.code_digests, entry_point.implementations)))
         return self.contracts.added_to(info, table.op)
 
@@ -195,6 +198,7 @@ class _FamilyAssembler:
             dtype_from=dtype_source.dtype_from(planned, builds, twins),
             verified=self.parity_record.passes(entry_point.full_name, planned.file.backend, digest),
             builds=builds,
+            interfaces=planned.interfaces,
         )
         if emulator := EMULATORS.get(planned.file.backend):
             passes = self.parity_record.passes(entry_point.full_name, emulator, digest)

@@ -18,6 +18,7 @@ from .stripping import stripped
 _HEAD = f"{HEAD}# mypy: ignore-errors\n# SPDX-License-Identifier: MIT\n"
 _ABSOLUTE_IMPORT = re.compile(r"^(?P<indent> *)from (?P<package>lux_runtime|lux_compiler)\b\.?", re.MULTILINE)
 _FOR_THE_NATIVE_LAUNCHER = ["lux/backends/cuda/native/assembler.py", "lux/backends/cuda/native/writer.py"]
+_FOR_TRITON = ["lux/model/triton.py", "lux/ops/triton/"]
 _FOR_ONE_BACKEND = {"lux/ops/jax/settled.py": "cuda"}
 _FOR_OLD_PACKAGES = "lux/model/format1.py"  # A minimal runtime reads only the package that it was built with.
 _HEADER_FILES = '''\
@@ -99,7 +100,7 @@ def full() -> dict[str, str]:
     return _files(modules)
 
 
-def minimal(backends: Collection[str], has_native_launcher: bool) -> dict[str, str]:
+def minimal(backends: Collection[str], has_native_launcher: bool, has_triton: bool) -> dict[str, str]:
     """Return the runtime alone and stripped, with only these backends and the host."""
     absent = [name for name in WITH_KERNELS if name not in backends]
     left_out = [f"lux/backends/{name}/" for name in absent] + ["lux/tools/", _FOR_OLD_PACKAGES]
@@ -107,6 +108,8 @@ def minimal(backends: Collection[str], has_native_launcher: bool) -> dict[str, s
     left_out += [path for path, name in _FOR_ONE_BACKEND.items() if name in absent]
     if not has_native_launcher:
         left_out += _FOR_THE_NATIVE_LAUNCHER
+    if not has_triton:
+        left_out += _FOR_TRITON
     modules = {f"lux/backends/{name}.py": _absent_backend(name) for name in absent}
     for path, text in _texts_in(resources.files("lux_runtime"), "lux/"):
         if path in _TOOLS_FOR_USERS or not path.startswith(tuple(left_out)):

@@ -71,7 +71,7 @@ class _Writer:
         signatures = [self.signature(build.signature) for build in builds] or [self.signature(first)]
         common = _without_empty(**signatures[0])
         # The compiler names a kernel's parameters by position where their number is not that of the text.
-        has_other_names = _names(declaration.parameters) != _names(first.parameters)
+        has_other_names = _names(declaration.parameters) != _names(first.parameters) or implementation.interfaces
         return {
             "group": self.group(implementation),
             "signature": common,
@@ -88,6 +88,7 @@ class _Writer:
                 constants=implementation.constants,
                 only_in_arguments=implementation.only_in_arguments,
                 ignores=implementation.ignores,
+                interfaces=implementation.interfaces,
                 builds=tuple(
                     (self.build(build), _changes(signatures[0], signature))
                     for build, signature in zip(builds, signatures, strict=False)

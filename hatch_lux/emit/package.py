@@ -160,7 +160,7 @@ def _texts(
     modules["__main__.py"] = _MAIN.format(runtime=runtime)
     texts = {path: HEAD + text for path, text in modules.items()}
     if runtime_kind == "minimal":
-        texts |= bundle.minimal(_backends_with_code(families), has_native_launcher=bool(launchers))
+        texts |= bundle.minimal(_backends_with_code(families), bool(launchers), _has_triton(families))
     elif bundled:
         texts |= bundle.full()
     return texts
@@ -205,7 +205,8 @@ def _family(packed: _Packed, elsewhere: dict[str, str], runtime: str) -> str:
     for info in family.entry_points:
         summary.append(f"{info.name}({', '.join(map(str, info.implementations[0].declaration.parameters))})")
         has_op = ", has_op=True" if info.contract else ""
-        callables.append(f"{info.name} = _family.entry_point({literals.plain(info.name)}{has_op})")
+        maker = "triton_kernel" if info.implementations[0].file_type == "triton" else "entry_point"
+        callables.append(f"{info.name} = _family.{maker}({literals.plain(info.name)}{has_op})")
     return _FAMILY.format(
         docstring=literals.docstring("\n".join(summary)),
         runtime=runtime,
@@ -243,6 +244,10 @@ def _backends_with_code(families: list[Assembled]) -> list[str]:
     if any(blob.kind in CPU for family in families for blob in family.blobs.values()):
         backends += EMULATORS.values()
     return backends
+
+
+def _has_triton(families: list[Assembled]) -> bool:
+    return any(twin.file_type == "triton" for family in families for twin in family.implementations)
 
 
 def _index(families: list[Assembled], bundled: bool) -> str:

@@ -7,8 +7,9 @@ from lux_runtime.backends import BACKENDS
 from lux_runtime.launch import OPTION_NAMES
 from lux_runtime.model.description import EntryPointInfo, Implementation
 from lux_runtime.model.signature import BitField, Field, Pointer, Scalar, Strided, Struct, Type, Vector, is_class
+from lux_runtime.model.triton import OPTIONS
 from lux_runtime.model.variants import DTYPE, KINDS, SIZE
-from lux_runtime.ops.call import Argument, python_name
+from lux_runtime.ops.call import CALL_OPTIONS, Argument, python_name
 from lux_runtime.ops.tables.info import OpInfo
 from lux_runtime.package.variants import has_axis
 
@@ -49,6 +50,7 @@ _Bytes: _t.TypeAlias = _b.bytes | _b.bytearray | _b.memoryview
 _LaidOut: _t.TypeAlias = _Bytes | _ctypes.Structure | _ctypes.Union | _Array
 _InOrder: _t.TypeAlias = _b.tuple[_t.Any, ...] | _b.list[_t.Any]
 """
+_GRID = "_t.Sequence[_t.SupportsIndex] | _t.Callable[[_t.Any], _t.Sequence[_t.SupportsIndex]]"
 _RETURN_TYPES = {"__call__": "None", "bind": "_t.Callable[[], None]"}
 
 
@@ -130,13 +132,19 @@ def _entry_point(info: EntryPointInfo, annotations: _Annotations) -> Iterator[st
     doc = info.doc
     if info.contract:
         yield from _op_class(OpInfo(info, info.contract))
+    is_triton = info.implementations[0].file_type == "triton"
+    if is_triton:
+        yield f"class _Launch_{info.name}(_t.Protocol):"
+        yield literals.method_head("__call__", _triton_parameters(info), "None") + " ...\n"
     yield f"class _Kernel_{info.name}(_EntryPoint):"
     if doc:
         yield f"    {literals.docstring(doc, ' ' * 4)}"
     if info.contract:
         yield f"    op: _Op_{info.name}"
     body = f"\n        {literals.docstring(doc, ' ' * 8)}" if doc else " ..."
-    overloads = _overloads(info, annotations)
+    overloads = [] if is_triton else _overloads(info, annotations)
+    if is_triton:
+        yield literals.method_head("__getitem__", [f"grid: {_GRID}", "/"], f"_Launch_{info.name}") + body
     for method, returns in _RETURN_TYPES.items():
         for parameters in overloads:
             if len(overloads) > 1:
@@ -146,6 +154,13 @@ def _entry_point(info: EntryPointInfo, annotations: _Annotations) -> Iterator[st
     yield literals.method_head("variant", ["*", *axes] if axes else [], "_t.Self") + " ..."
     yield f"\n{info.name}: _Kernel_{info.name}"
     yield f"{literals.docstring(doc)}\n" if doc else ""
+
+
+def _triton_parameters(info: EntryPointInfo) -> list[str]:
+    """Return the parameters of `kernel[grid]`. Any may be left to a default, a heuristic, a config or the table."""
+    own = [names.identifier(field.name, ("self",)) for field in info.implementations[0].parameters]
+    options = [name for name in (*OPTIONS, *CALL_OPTIONS) if name not in own]
+    return [*(f"{name}: _t.Any = ..." for name in own), "*", *(f"{name}: _t.Any = ..." for name in options)]
 
 
 def _variant_keywords(info: EntryPointInfo) -> Iterator[str]:

@@ -32,6 +32,8 @@ def check_names(files: list[KernelFile]) -> None:
             errors.append(f"{lookalike.name} and {file.name} both need the module {module_of(file.family)}; rename one")
         elif lookalike.family != file.family:
             errors.append(f"{lookalike.name} and {file.name} give names that differ only in case; rename one")
+        elif lookalike is not file and "triton" in (lookalike.language, file.language):
+            errors.append(f"{lookalike.name} and {file.name} are one family, and Triton has no twins; rename or exclude one")
         uses = Counter(names.entry_points(file.declarations, file.family).values())
         errors += [f"{file.name} has two entry points called {name}" for name, count in uses.items() if count > 1]
     if errors:
@@ -228,7 +230,9 @@ def _not_precompiled(config: Config, entry_point: PlannedEntryPoint) -> Iterator
         missing = implementation.missing_parameters
         if missing and not implementation.has_only_instances:
             yield f"{path}: {name} is not precompiled, since its table gives no {', '.join(missing)}"
-        if implementation.is_source_only and entry_point.table.cuda.targets:
+        if implementation.is_source_only and implementation.is_triton and entry_point.table.cuda.targets:
+            yield "warning: Triton has no wheel for this system, or none of these targets, so its kernels are sources only"
+        elif implementation.is_source_only and entry_point.table.cuda.targets:
             yield (
                 "warning: NVIDIA has no compiler for this system among the wheels that a build asks for, and none is "
                 "installed, so CUDA is embedded as source only"

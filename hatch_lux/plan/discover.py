@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from itertools import filterfalse
 from pathlib import Path
 
-from lux_compiler.build_time.inputs import FolderIndex, SourceReader, index_folder
+from lux_compiler.build_time.inputs import FolderIndex, SourceReader, has_triton_kernels, index_folder
 from lux_runtime.model.compilation import FILE_TYPES, Library, Sources, file_type_by_suffix
 from lux_runtime.model.errors import CompileError
 
@@ -70,11 +70,18 @@ def find(project: Project) -> list[KernelFile]:
                 continue
             if any(library.within(name) for library in project.config.system_include_dirs):
                 continue
+            if file_type == "triton" and not _is_a_triton_file(project, project.locate(name)):
+                continue
             file = KernelFile(name=name, folder=folder, family=names.family(path), file_type=file_type)
             by_name.setdefault(name, file)
     found = list(by_name.values())
     check_each_folder(project, found)
     return found
+
+
+def _is_a_triton_file(project: Project, path: Path) -> bool:
+    is_generated = bool(project.module) and path.is_relative_to(project.output)
+    return not is_generated and has_triton_kernels(path)
 
 
 def check_each_folder(project: Project, files: Sequence[KernelFile]) -> None:
@@ -120,6 +127,9 @@ def inputs(project: Project) -> Inputs:
     kernel_files = list(map(gatherer.gather, find(project)))
     by_name = {name: Path(gatherer.reader.path_of(name)) for file in kernel_files for name in file.inputs}
     watched = {*by_name.values(), *map(Path, gatherer.reader.paths_looked_at())}
+    for folder in map(project.locate_folder, project.config.source):  # Any Python file may gain a kernel.
+        scripts = [folder / path for path in files_below(folder) if file_type_by_suffix(path) == "triton"]
+        watched.update(path for path in scripts if not path.is_relative_to(project.output))
     for library, index in gatherer.libraries.items():
         watched.update(Path(library.folder, path) for path in index.watched)
         is_part_of_the_project = not library.package and not os.path.isabs(library.path)
@@ -170,7 +180,16 @@ class _Gatherer:
             return replace(file, error=error)
 
     def _sources_of(self, file: KernelFile) -> Sources:
+        if file.file_type == "triton":
+            return self.reader.read_triton(file.name, self._import_roots(file.name), self._project.module)
         include_dirs = (*self._include_dirs, file.folder)
         libraries = tuple(self.libraries) if FILE_TYPES[file.file_type].has_libraries else ()
         requests_for = partial(possible_requests, self._project.config, file.family, file.file_type)
         return self.reader.read(file.name, file.file_type, include_dirs, libraries, requests_for)
+
+    def _import_roots(self, name: str) -> list[str]:
+        """Return the folders in which a Python file's imports may be the project's own: its package's, and the usual."""
+        root = posixpath.dirname(name)
+        while posixpath.basename(root).isidentifier() and self._project.locate(f"{root}/__init__.py").is_file():
+            root = posixpath.dirname(root)
+        return list(dict.fromkeys((root or ".", *self._include_dirs, "src", ".")))

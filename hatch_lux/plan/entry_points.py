@@ -186,7 +186,7 @@ def _requests(
 
 
 def _is_precompiled(implementation: PlannedImplementation) -> bool:
-    if implementation.is_source_only:
+    if implementation.is_source_only or implementation.is_triton:
         return False
     if implementation.is_compute:
         return implementation.has_only_instances or not implementation.missing_parameters

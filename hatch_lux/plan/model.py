@@ -145,10 +145,18 @@ class PlannedImplementation:
     recipe: Recipe
     group: tuple[str, ...] = ()  # The entry points of its file that are compiled with it, itself included.
     compiles: tuple[tuple[Variant, PlannedCompile], ...] = ()
+    interfaces: str = ""  # As in `Implementation`.
+
+    @property
+    def is_triton(self) -> bool:
+        """Whether its calls decide its variants. Then `triton.rounds` plans its compiles."""
+        return self.file.file_type == "triton"
 
     @property
     def missing_parameters(self) -> list[str]:
         """The template parameters and overrides that its table gives no value."""
+        if self.is_triton:
+            return []
         return self.recipe.default_specialization.missing(self.declaration.template_parameters)
 
     @property
@@ -168,7 +176,7 @@ class PlannedImplementation:
     @property
     def uses_dtype(self) -> bool:
         has_type_parameter = any(parameter.kind == "type" for parameter in self.declaration.template_parameters)
-        if has_type_parameter or self.file.mentions("LUX_DTYPE"):
+        if has_type_parameter or self.is_triton or self.file.mentions("LUX_DTYPE"):
             return True
         params = self.recipe.axes.params.values()
         return any("LUX_DTYPE" in str(axis.meanings) and self.file.mentions(axis.name) for axis in params)

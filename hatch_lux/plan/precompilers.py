@@ -5,13 +5,14 @@ from functools import cache
 from typing import Protocol
 
 from lux_compiler.build_time.languages import CUDA, METAL
-from lux_runtime.model import cuda_packages
+from lux_runtime.model import cuda_packages, triton
 from lux_runtime.model.compilation import Settings
 
 from ..config.model import Config
 from ..config.tables import KernelTable
 from . import wheels
 
+_TRITON_RELEASE = "3.6.0"  # The last with CUDA 12's ptxas for every target, so that its cubins load on older drivers.
 # One header from each package that has some, with that package's name in each toolkit.
 _PACKAGES_BY_HEADER = {
     "cuda_runtime_api.h": {"12": "nvidia-cuda-runtime-cu12", "13": "nvidia-cuda-runtime"},
@@ -104,6 +105,19 @@ def _missing_header_wheels(major: str) -> list[str]:
     return [requirement for requirement in cuda_packages.REQUIREMENTS[major] if requirement.startswith(missing)]
 
 
+class _TritonPrecompiler:
+    def targets(self, table: KernelTable) -> tuple[str, ...]:
+        can_compile = wheels.has_triton(wheels.this_system()) or _installed_version("triton")
+        return triton.targets_for(table.cuda.targets or ()) if can_compile else ()
+
+    def requirements(
+        self, config: Config, settings: Sequence[Settings], may_need_headers: Callable[[], bool]
+    ) -> Sequence[str]:
+        """Ask for the pinned release, unless the project has installed another."""
+        installed = _installed_version("triton")
+        return (f"triton=={_TRITON_RELEASE}",) if installed in (None, _TRITON_RELEASE) else ()
+
+
 class _MetalPrecompiler:
     def targets(self, table: KernelTable) -> tuple[str, ...]:
         precompile = table.metal.precompile
@@ -120,5 +134,6 @@ class _MetalPrecompiler:
 # The keys are file types.
 PRECOMPILERS: dict[str, Precompiler] = {
     "cuda": _CudaPrecompiler(),
+    "triton": _TritonPrecompiler(),
     "metal": _MetalPrecompiler(),
 }

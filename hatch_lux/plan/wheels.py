@@ -14,6 +14,7 @@ Version = tuple[int, ...]
 _MAIN_LINUX_PLATFORMS = ("linux-x86_64", "linux-aarch64")
 _OLDEST_GLIBC_FOR_CUDA = (2, 24)  # That of cuda-bindings. NVRTC itself needs less.
 _OLDEST_GLIBC_FOR_WGPU = (2, 28)
+_OLDEST_GLIBC_FOR_TRITON = (2, 27)
 _ZIG_LINUX_PROCESSORS = ("x86_64", "i686", "aarch64", "armv7l", "armv8l", "ppc64le", "s390x", "riscv64")
 _OLDEST_MACOS_FOR_ZIG = (13,)
 
@@ -47,6 +48,10 @@ def _parsed(version: str) -> Version:
 def has_cuda(system: System) -> bool:
     """Tell whether CUDA 12 has wheels. Windows on Arm has those of CUDA 13 alone, which the extra cuda13 installs."""
     return system.is_cpython and (system.platform == "win-amd64" or _is_manylinux(system, _OLDEST_GLIBC_FOR_CUDA))
+
+
+def has_triton(system: System) -> bool:
+    return system.is_cpython and _is_manylinux(system, _OLDEST_GLIBC_FOR_TRITON)
 
 
 def has_wgpu(system: System) -> bool:

@@ -20,6 +20,7 @@ __all__ = [
     "FolderIndex",
     "SourceReader",
     "find_library",
+    "has_triton_kernels",
     "includes_other_files",
     "index_folder",
     "line_that_includes",
@@ -35,6 +36,21 @@ def read_text(path: str | os.PathLike[str]) -> str:
     """Return a file's text, with Unix line ends. Raise CompileError if it cannot be read, or is no text."""
     name = os.path.basename(path)
     return files.decode(files.read_bytes(path, name, files.MAX_TEXT_BYTES), name)
+
+
+def has_triton_kernels(path: str | os.PathLike[str]) -> bool:
+    """Tell whether a Python file is a kernel file. A damaged one that may be is, so that reading it gives the error."""
+    try:
+        if b"triton" not in files.read_bytes(path, "", files.MAX_TEXT_BYTES):
+            return False
+    except CompileError:
+        return False
+    from ..triton.scan import has_kernels
+
+    try:
+        return has_kernels(read_text(path))
+    except CompileError:
+        return True
 
 
 class SourceReader:
@@ -69,6 +85,12 @@ class SourceReader:
         else:
             search = Search(self._tree, include_dirs, has_imports=traits.has_imports)
         return search.gather(name, macro_sets)
+
+    def read_triton(self, name: str, import_roots: Sequence[str], generated_package: str) -> Sources:
+        """Return the kernels of a Python file, with what they reach in the project, and with no host code."""
+        from ..triton.slicing import gather
+
+        return gather(self._tree, name, import_roots, generated_package)
 
     def path_of(self, name: str) -> str:
         return self._tree.path_of(name)

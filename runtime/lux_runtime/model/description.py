@@ -78,7 +78,7 @@ class Implementation(Record):
     @property
     def parameters(self) -> tuple[Field, ...]:
         """Those of the first variant that was built. With nothing built, or for Triton, as the text shows them."""
-        if self.builds and not self.interfaces:
+        if self.builds and self.file_type != "triton":
             return self.builds[0].signature.parameters
         return self.declaration.parameters
 
