@@ -127,4 +127,4 @@ def test_configuration_in_the_manual_is_valid_and_links_lead_somewhere(page):
         assert pyproject.load(tomllib.loads(block))[1] == []
     for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
         target = (page.parent / path if path else page).read_text("utf-8")
-        assert not anchor or re.search(rf"(?im)^#+ {anchor.replace('-', '[- ]')}$", target)
+        assert not anchor or re.search(rf"(?im)^#+ {anchor.replace('-', '[- ]')}\??$", target)
