@@ -1,6 +1,9 @@
+from types import SimpleNamespace
+
 import pytest
 
-from support import CPU, CUDA
+from lux_runtime.family import Family
+from support import CPU, CUDA, triton_kernels
 
 
 @pytest.fixture(params=["host", CPU, CUDA])
@@ -15,3 +18,20 @@ def device(backend, monkeypatch):
     if backend == "cpu":
         monkeypatch.setenv("LUX_BACKEND", "cpu")
     return "cuda" if backend == "cuda" else "cpu"
+
+
+@pytest.fixture(scope="session")
+def triton_project(sample):
+    pytest.importorskip("triton")
+    project = sample(triton_kernels.FILES, triton_kernels.TABLES)
+    project.build()
+    return project
+
+
+@pytest.fixture
+def basics(triton_project):
+    """The kernels of `support.triton_kernels`, as callables that have seen no call."""
+    module = triton_project.module("basics")
+    family = Family({**vars(module), "_family": None})
+    names = family.entry_point_names()
+    return SimpleNamespace(**{name: family.triton_kernel(name, bool(family.info(name).contract)) for name in names})
