@@ -2,14 +2,13 @@
 
 import ast
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 from lux_runtime.model.errors import CompileError
 
 from . import names
 from .names import Definition, Function, Path
-from .project import Module, Project, Step
+from .project import UNREAD, Module, Project, Step
 from .statements import Statement
 
 Variable = tuple[str, Path]  # A file's name, and a global of it. For an imported module, an attribute of that.
@@ -51,18 +50,33 @@ class Effects:
             effects[statement] = self._outcome(module, nodes, aliases, set()).variables
         return effects
 
-    def set_by_functions(self, module: Module, statement: Statement) -> Iterator[tuple[Variable, int]]:
-        """Yield each global that the functions of a statement set, in its module or another, with the line."""
-        for function in _functions_in(statement):
-            facts = _facts(function)
-            for name, line in facts.assigned_globals.items():
-                imports = [item for item in facts.imports if item.bound_name == name]
-                if not any(self._project.imports_generated(module, item) for item in imports):
-                    yield (module.name, (name,)), line
-            for path, line in facts.assigned_attributes.items():
+    def set_by(self, module: Module, function: Function) -> Iterator[tuple[Variable, int]]:
+        """Yield each global that a function assigns, and each attribute of one, with the line."""
+        for name, line in self._assigned_globals(module, function).items():
+            yield (module.name, (name,)), line
+        for path, line in _assigned_attributes(function):
+            if module.file.binders(path[0]) and path[0] not in names.local_names(function):
                 for step in self._trace(module, path):
-                    if len(step.path) == 1:
-                        yield (step.module.name, step.path), line
+                    yield (step.module.name, step.path), line
+
+    def calls_in(self, module: Module, function: Function) -> Iterator[tuple[Function, int]]:
+        """Yield each function of the project that a function calls by name, with the line."""
+        local = names.local_names(function)
+        for node in names.in_scope(function.body):
+            if isinstance(node, ast.Call):
+                for _, callee in self._callees(module, node, local):
+                    yield callee, node.lineno
+
+    def _assigned_globals(self, module: Module, function: Function) -> dict[str, int]:
+        lines = names.declared_global(function)
+        if not lines:
+            return {}
+        assigned = names.bound_names(function.body)
+        for node in names.statements_in_scope(function.body):
+            for imported in names.imports_of(node):
+                if self._project.imports_generated(module, imported):
+                    assigned.discard(imported.bound_name)
+        return {name: line for name, line in lines.items() if name in assigned}
 
     def _outcome(self, module: Module, nodes: list[ast.AST], aliases: _Aliases, local: set[str]) -> _Outcome:
         outcome = _Outcome(set(), set())
@@ -87,9 +101,8 @@ class Effects:
         if function not in self._outcomes:
             self._outcomes[function] = _Outcome(set(), set())  # For a call that leads back to it.
             nodes = list(names.in_scope(function.body))
-            facts = _facts(function)
-            outcome = self._outcome(module, nodes, _aliases(nodes), facts.local_names)
-            outcome.variables.update((module.name, (name,)) for name in facts.assigned_globals)
+            outcome = self._outcome(module, nodes, _aliases(nodes), names.local_names(function))
+            outcome.variables.update((module.name, (name,)) for name in self._assigned_globals(module, function))
             self._outcomes[function] = outcome
         return self._outcomes[function]
 
@@ -100,15 +113,18 @@ class Effects:
             return
         for step in self._trace(module, path):
             if step.statement and step.statement.node not in step.module.file.jit_functions:
-                for function in _functions_in(step.statement):
+                for function in functions_in([step.statement.node]):
                     yield step.module, function
 
     def _variables(self, module: Module, change: _Change) -> Iterator[Variable]:
-        for step in self._trace(module, change.path):
-            if step.statement is None:
-                if change.is_certain:
-                    yield step.module.name, step.path
-            elif not step.statement.imported and (change.is_certain or not isinstance(step.statement.node, Function)):
+        if change.is_certain:
+            for step in self._trace(module, change.path):
+                if step.path:
+                    is_own = step.statement and not step.statement.imported
+                    yield step.module.name, step.path[:1] if is_own else step.path
+            return
+        for step in self._trace(module, (*change.path, UNREAD)):
+            if step.statement and not step.statement.imported and not isinstance(step.statement.node, Function):
                 yield step.module.name, step.path[:1]
 
     def _trace(self, module: Module, path: Path) -> list[Step]:
@@ -118,32 +134,21 @@ class Effects:
             return []
 
 
-class _Facts(NamedTuple):
-    local_names: set[str]
-    assigned_globals: dict[str, int]  # With the line of the `global` statement.
-    assigned_attributes: dict[Path, int]  # Of globals.
-    imports: list[names.Import]
+def functions_in(block: Iterable[ast.AST]) -> Iterator[Function]:
+    """Yield the functions of a block, with methods and inner functions."""
+    for node in names.statements_in_scope(block):
+        if isinstance(node, Function):
+            yield node
+        if isinstance(node, Definition):
+            yield from functions_in(node.body)
 
 
-@lru_cache(maxsize=4096)
-def _facts(function: Function) -> _Facts:
-    declared = names.declared_global(function)
-    assigned = {name: declared[name] for name in names.bound_names(function.body) & declared.keys()}
-    facts = _Facts(names.local_names(function), assigned, {}, [])
-    for node in names.in_scope(function.body):
-        facts.imports.extend(names.imports_of(node))
-        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-            path = names.path_of(node)
-            if path and path[0] not in facts.local_names:
-                facts.assigned_attributes[path] = node.lineno
-    return facts
-
-
-@lru_cache(maxsize=4096)
-def _functions_in(statement: Statement) -> list[Function]:
-    if not isinstance(statement.node, Definition):
-        return []
-    return [node for node in ast.walk(statement.node) if isinstance(node, Function)]
+def _assigned_attributes(function: Function) -> Iterator[tuple[Path, int]]:
+    for node in names.statements_in_scope(function.body):
+        match node:
+            case ast.Assign([ast.Attribute() as target]) | ast.AugAssign(ast.Attribute() as target):
+                if path := names.path_of(target):
+                    yield path, target.lineno
 
 
 def _run_on_import(parts: Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -160,9 +165,11 @@ def _run_on_import(parts: Iterable[ast.AST]) -> Iterator[ast.AST]:
 def _changes_by(node: ast.AST) -> list[_Change]:
     changed = []
     match node:
-        case ast.Attribute(owner, ctx=ast.Store() | ast.Del()):
+        case ast.Attribute(ctx=ast.Store() | ast.Del()):
             changed = _objects_in(node)
         case ast.Subscript(owner, ctx=ast.Store() | ast.Del()):
+            changed = _objects_in(owner)
+        case ast.AugAssign(owner, _, ast.List() | ast.ListComp() | ast.Dict() | ast.DictComp()):
             changed = _objects_in(owner)
         case ast.Call(ast.Attribute(owner, name)) if name in _METHODS_THAT_CHANGE:
             changed = _objects_in(owner)

@@ -44,6 +44,7 @@ class Import(NamedTuple):
 class Reads(NamedTuple):
     paths: set[Path]  # Each starts with a global name.
     imports: set[tuple[Import, Path]]  # Those in functions and classes, with each path that is read through one.
+    deferred: set[str]  # The names that may be read later, when a function is called.
 
 
 def imports_of(node: ast.AST) -> list[Import]:
@@ -100,6 +101,15 @@ def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
             waiting += ast.iter_child_nodes(node)
 
 
+def statements_in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Yield what `in_scope` does, but nothing within a simple statement or a header, which is much quicker."""
+    for node in nodes:
+        yield node
+        if isinstance(node, ast.stmt | ast.ExceptHandler | ast.match_case) and not isinstance(node, Definition):
+            for field in ("body", "handlers", "cases", "orelse", "finalbody"):
+                yield from statements_in_scope(getattr(node, field, ()))
+
+
 def bound_names(nodes: Iterable[ast.AST]) -> set[str]:
     """Return the names that these nodes bind in the scope where they stand."""
     names = set()
@@ -121,7 +131,7 @@ def bound_names(nodes: Iterable[ast.AST]) -> set[str]:
 def declared_global(function: Function) -> dict[str, int]:
     """Return the names of a function's `global` statements, each with its line."""
     lines: dict[str, int] = {}
-    for node in in_scope(function.body):
+    for node in statements_in_scope(function.body):
         if isinstance(node, ast.Global):
             lines |= dict.fromkeys(node.names, node.lineno)
     return lines
@@ -134,7 +144,7 @@ def local_names(function: Function) -> set[str]:
 
 def reads(nodes: Iterable[ast.AST]) -> Reads:
     """Return what these nodes read from the scope where they stand, now or when their functions are called."""
-    found = Reads(set(), set())
+    found = Reads(set(), set(), set())
     waiting = list(nodes)
     while waiting:
         node = waiting.pop()
@@ -143,6 +153,7 @@ def reads(nodes: Iterable[ast.AST]) -> Reads:
             inner = _reads_within(node)
             found.paths.update(inner.paths)
             found.imports.update(inner.imports)
+            found.deferred.update(inner.deferred)
         elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
             found.paths.add((node.target.id,))
             waiting.append(node.value)
@@ -185,8 +196,11 @@ def _reads_within(node: _Scope) -> Reads:
         body = list(ast.iter_child_nodes(node))
         own = bound_names(generator.target for generator in node.generators)
     found = reads(body)
-    for part in in_scope(body):
+    for part in statements_in_scope(body):
         for item in imports_of(part):
             found.imports.add((item, ()))
             found.imports.update((item, path) for path in found.paths if path[0] == item.bound_name)
-    return Reads({path for path in found.paths if path[0] not in own}, found.imports)
+    paths = {path for path in found.paths if path[0] not in own}
+    if isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp):
+        return Reads(paths, found.imports, found.deferred - own)
+    return Reads(paths, found.imports, {path[0] for path in paths})

@@ -11,9 +11,11 @@ from typing import NamedTuple
 from ..tree import Tree
 from . import names
 from .names import STAR, Import, Path, starts_with
-from .statements import File, Statement, parse
+from .statements import END, File, Statement, parse
 
+UNREAD = ""  # It ends a path whose value only has to exist. A module that is read as a whole is kept whole.
 _INIT = "__init__.py"
+_Seen = set[tuple[str, Path]]
 
 
 class Module(NamedTuple):
@@ -40,6 +42,7 @@ class Step(NamedTuple):
     module: Module
     path: Path = ()  # What is looked up in it. Empty if it is only imported.
     statement: Statement | None = None  # One that binds the path's first name.
+    before: int = END  # What the module does to the path from this line on does not matter.
 
 
 class Project:
@@ -87,11 +90,11 @@ class Project:
             return False
         return any(self._leads_to_generated(module, path) for path in statement.reads.paths)
 
-    def trace(self, module: Module, path: Path) -> list[Step]:
-        """Return each statement that may give a path its meaning in a module, through any imports."""
-        return list(self._look_up(module, path, set()))
+    def trace(self, module: Module, path: Path, before: int = END) -> list[Step]:
+        """Return each statement that may give a path its meaning in a module before some line, through any imports."""
+        return list(self._look_up(module, path, set(), before))
 
-    def trace_import(self, module: Module, imported: Import, path: Path) -> list[Step]:
+    def trace_import(self, module: Module, imported: Import, path: Path = ()) -> list[Step]:
         """Return the same for a path that is read through an import. With no path, return what the import needs."""
         return list(self._follow(module, imported, path, set()))
 
@@ -127,15 +130,16 @@ class Project:
             imported and starts_with(module.absolute(imported).qualified(path), self._generated) for imported in imports
         )
 
-    def _look_up(self, module: Module, path: Path, seen: set[tuple[str, Path]]) -> Iterator[Step]:
+    def _look_up(self, module: Module, path: Path, seen: _Seen, before: int = END) -> Iterator[Step]:
         if (module.name, path) in seen:
             return
         seen.add((module.name, path))
-        yield Step(module, path)
+        yield Step(module, path, before=before)
         for statement in self._binders(module, path):
-            yield Step(module, path, statement)
-            if statement.imported:
-                yield from self._follow(module, statement.imported, path, seen)
+            if statement.node.lineno < before:
+                yield Step(module, path, statement, before)
+                if statement.imported:
+                    yield from self._follow(module, statement.imported, path, seen)
 
     def _binders(self, module: Module, path: Path) -> list[Statement]:
         """Return the statements of a module that may bind the first name of a path."""
@@ -144,61 +148,60 @@ class Project:
         binders += [star for star in stars if self.star_gives(module, star, path[0])]
         return _without_other_submodules(binders, path) or [star for star in stars if self._is_open(module, star)]
 
-    def _follow(self, module: Module, imported: Import, path: Path, seen: set[tuple[str, Path]]) -> Iterator[Step]:
+    def _follow(self, module: Module, imported: Import, path: Path, seen: _Seen) -> Iterator[Step]:
         imported = module.absolute(imported)
         if imported.level:
             return
         yield from map(Step, self.on_the_way_to(imported.module))
         if imported.name == STAR:
-            source = self.find(imported.module)
-            if source and path:
-                yield from self._attribute(source.path, path, seen)
+            if path:
+                yield from self._attribute(imported.module, path, seen)
         elif imported.name:
-            yield from self._attribute(imported.module, (imported.name, *path[1:]), seen, is_read=bool(path))
+            rest = path[1:] if path else (UNREAD,)
+            yield from self._attribute(imported.module, (imported.name, *rest), seen, imports=True)
         elif path:
             qualified = imported.qualified(path)
             count = len(imported.module) if starts_with(qualified, imported.module) else 1
-            yield from self._attribute(qualified[:count], qualified[count:], seen, imports=False)
+            yield from self._attribute(qualified[:count], qualified[count:], seen)
 
-    def _attribute(
-        self, owner: Path, path: Path, seen: set[tuple[str, Path]], is_read: bool = True, imports: bool = True
-    ) -> Iterator[Step]:
+    def _attribute(self, owner: Path, path: Path, seen: _Seen, imports: bool = False) -> Iterator[Step]:
         """Yield the steps to an attribute of a module, which may be a submodule.
 
-        With no path, the module itself is handed on if it `is_read`, and so all of it counts.
-        `imports` tells whether the user of the attribute imports that submodule, as `from owner import name` does.
+        `imports` tells whether the reader imports such a submodule, as `from owner import name` does.
         """
         module = self.find(owner)
         if module:
             yield Step(module)
-        if not path:
-            if module and is_read:
-                yield from self._everything_in(module, seen)
+        if module and not path:
+            yield from self._everything_in(module, seen)
+        if not path or path[0] == UNREAD:
             return
         submodule = (*owner, path[0])
-        binders = self._binders(module, path) if module else []
         if module:
             yield from self._look_up(module, path, seen)
-        if module and not all(_imports_submodule(module, binder, submodule) for binder in binders):
-            return
-        if self.find(submodule) or (not starts_with(submodule, self._generated) and self._roots_with(submodule)):
-            if module and not binders and not imports:
-                yield from self._first_import_of(module, submodule)
-            yield from self._attribute(submodule, path[1:], seen, is_read, imports=False)
+            binders = self._binders(module, path)
+            if any(self._hides(module, binder, submodule) for binder in binders):
+                return
+            if not binders and not imports:
+                yield from _first_import_of(module, submodule)
+        if self.find(submodule) or self._roots_with(submodule):
+            yield from self._attribute(submodule, path[1:], seen)
         elif module:
             yield from self._look_up(module, ("__getattr__",), seen)
 
-    def _everything_in(self, module: Module, seen: set[tuple[str, Path]]) -> Iterator[Step]:
+    def _hides(self, package: Module, binder: Statement, submodule: Path) -> bool:
+        """Tell whether a statement of a package gives the name of a submodule to something else."""
+        if not binder.imported:
+            return True
+        imported = package.absolute(binder.imported)
+        if imported.name == STAR:
+            return self.star_gives(package, binder, submodule[-1])
+        return (*imported.module, imported.name) != submodule
+
+    def _everything_in(self, module: Module, seen: _Seen) -> Iterator[Step]:
         for statement in module.file.statements:
             for name in sorted(statement.binds - {STAR}):
                 yield from self._look_up(module, (name,), seen)
-
-    def _first_import_of(self, package: Module, submodule: Path) -> Iterator[Step]:
-        """Yield the import that makes a submodule an attribute of its package, such as `from .submodule import x`."""
-        for statement in package.file.statements:
-            if statement.imported and starts_with(package.absolute(statement.imported).module, submodule):
-                yield Step(package, (), statement)
-                return
 
     def star_gives(self, module: Module, star: Statement, name: str, seen: tuple[Statement, ...] = ()) -> bool:
         """Tell whether a star import is known to bind a name."""
@@ -248,12 +251,12 @@ def _without_other_submodules(binders: list[Statement], path: Path) -> list[Stat
     return [binder for binder in binders if not (is_served and binder in others)]
 
 
-def _imports_submodule(package: Module, statement: Statement, submodule: Path) -> bool:
-    """Tell whether a statement of a package is like `from . import submodule`."""
-    if not statement.imported:
-        return False
-    imported = package.absolute(statement.imported)
-    return imported.name == STAR or (*imported.module, imported.name) == submodule
+def _first_import_of(package: Module, submodule: Path) -> Iterator[Step]:
+    """Yield the import that makes a submodule an attribute of its package, such as `from .submodule import x`."""
+    for statement in package.file.statements:
+        if statement.imported and starts_with(package.absolute(statement.imported).module, submodule):
+            yield Step(package, (), statement)
+            return
 
 
 def _listed_names(file: File) -> tuple[set[str], bool]:

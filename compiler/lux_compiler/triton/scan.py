@@ -44,7 +44,7 @@ def _kernels(file: File) -> list[ast.FunctionDef]:
 
 
 def _returns_a_value(function: ast.FunctionDef) -> bool:
-    for node in names.in_scope(function.body):
+    for node in names.statements_in_scope(function.body):
         match node:
             case ast.Return(None | ast.Constant(None)):
                 pass

@@ -9,10 +9,10 @@ from lux_runtime.model.errors import CompileError
 
 from ..tree import Tree
 from .blanking import blanked
-from .effects import Effects, Variable
-from .names import STAR, Definition, Path
+from .effects import Effects, Variable, functions_in
+from .names import STAR, Definition, Function, Path, parameters_of
 from .project import Module, Project, Step
-from .statements import Loop, Statement, Try
+from .statements import END, Loop, Statement, Try
 
 # Environment variables that change what a kernel computes. A statement that sets one stays.
 _NUMERIC_SETTINGS = ("TRITON_F32_DEFAULT", "TRITON_DEFAULT_FP_FUSION")
@@ -36,10 +36,11 @@ class _Slice:
         self._effects = Effects(project)
         self._modules: set[Module] = set()
         self._kept: dict[Statement, set[str]] = {}  # For a star import, the names that it must give.
-        self._needed: set[Variable] = set()
+        self._needed: dict[Variable, int] = {}  # With the line from which its own module cannot affect its readers.
         self._waiting: list[Step] = []
-        self._changes: dict[Step, set[Variable]] = {}  # For statements that are not kept yet.
-        self._traced: set[Variable] = set()
+        self._changes: dict[Step, set[Variable]] = {}  # What each statement changes, until it is kept for that.
+        self._watched: set[Module] = set()
+        self._traced: set[tuple[str, Path, int]] = set()
 
     def sources(self) -> Sources:
         main = self._project.main
@@ -50,14 +51,13 @@ class _Slice:
         while self._waiting:
             while self._waiting:
                 self._take(self._waiting.pop())
-            for step in [step for step, variables in self._changes.items() if variables & self._needed]:
+            for step in list(filter(self._changes_what_is_needed, self._changes)):
                 del self._changes[step]
                 self._waiting.append(step)
                 if step.module not in self._modules:
                     self._waiting.append(importers[step.module])
         modules = sorted(self._modules, key=lambda module: module.name)
-        for module in modules:
-            self._check_globals(module)
+        self._check_globals(modules)
         roots = {module.root for module in modules}
         return Sources(
             main=main.name,
@@ -78,22 +78,34 @@ class _Slice:
         return importers
 
     def _watch(self, module: Module) -> None:
+        if module in self._watched:
+            return
+        self._watched.add(module)
         for statement, variables in self._effects.of_module(module).items():
             if variables:
                 self._changes[Step(module, (), statement)] = variables
 
-    def _need(self, module: Module, path: Path) -> None:
-        if (module.name, path) not in self._traced:
-            self._traced.add((module.name, path))
-            self._waiting += self._project.trace(module, path)
+    def _changes_what_is_needed(self, step: Step) -> bool:
+        assert step.statement
+        for variable in self._changes[step] & self._needed.keys():
+            if variable[0] != step.module.name or step.statement.node.lineno < self._needed[variable]:
+                return True
+        return False
+
+    def _need(self, module: Module, path: Path, before: int = END) -> None:
+        if (module.name, path, before) not in self._traced:
+            self._traced.add((module.name, path, before))
+            self._waiting += self._project.trace(module, path, before)
 
     def _take(self, step: Step) -> None:
-        module, path, statement = step
+        module, path, statement, before = step
         if module not in self._modules:
             self._modules.add(module)
             self._watch(module)
             self._keep(module, filter(_is_always_kept, module.file.statements))
-        self._needed.update((module.name, path[: count + 1]) for count in range(len(path)))
+        for count in range(len(path)):
+            variable = module.name, path[: count + 1]
+            self._needed[variable] = max(before, self._needed.get(variable, 0))
         if statement is None:
             if path:
                 self._check_not_generated(module, path[0])
@@ -119,10 +131,10 @@ class _Slice:
     def _add_needs_of(self, module: Module, statement: Statement) -> None:
         self._keep(module, _control_of(statement, module.file.statements))
         if statement.imported:
-            self._waiting += self._project.trace_import(module, statement.imported, ())
+            self._waiting += self._project.trace_import(module, statement.imported)
             return
         for path in sorted(statement.reads.paths):
-            self._need(module, path)
+            self._need(module, path, module.file.next_rebinding(statement, path[0]))
         for imported, path in sorted(statement.reads.imports):
             self._waiting += self._project.trace_import(module, imported, path)
 
@@ -135,17 +147,39 @@ class _Slice:
             )
             raise CompileError.at(module.name, binders[0].node.lineno, message)
 
-    def _check_globals(self, module: Module) -> None:
-        for statement in module.file.statements:
-            if statement in self._kept:
-                continue
-            for variable, line in self._effects.set_by_functions(module, statement):
-                if variable in self._needed:
-                    message = (
-                        f"host code sets the global {variable[1][0]}, which a kernel depends on. "
-                        "A precompiled kernel would keep its first value; pass it as an argument instead"
-                    )
-                    raise CompileError.at(module.name, line, message)
+    def _check_globals(self, modules: list[Module]) -> None:
+        """Refuse a needed global that host code sets, by itself or by handing a value to a function that is kept."""
+        host_functions = []
+        setters: dict[Function, Variable] = {}
+        for module, function, is_kept in self._functions_of(modules):
+            if not is_kept:
+                host_functions.append((module, function))
+            for variable, line in self._effects.set_by(module, function):
+                if self._needed.get(variable) != END:
+                    continue
+                if not is_kept:
+                    raise _stale_global(module, line, variable)
+                if parameters_of(function):  # One with none fills a cache.
+                    setters[function] = variable
+        for module, function in host_functions if setters else ():
+            for callee, line in self._effects.calls_in(module, function):
+                if callee in setters:
+                    raise _stale_global(module, line, setters[callee])
+
+    def _functions_of(self, modules: list[Module]) -> Iterator[tuple[Module, Function, bool]]:
+        """Yield each function with its module, and whether it is kept."""
+        for module in modules:
+            for statement in module.file.statements:
+                for function in functions_in(statement.parts):
+                    yield module, function, statement in self._kept
+
+
+def _stale_global(module: Module, line: int, variable: Variable) -> CompileError:
+    message = (
+        f"host code sets the global {'.'.join(variable[1])}, which a kernel depends on. "
+        "A precompiled kernel would keep its first value; pass it as an argument instead"
+    )
+    return CompileError.at(module.name, line, message)
 
 
 def _is_always_kept(statement: Statement) -> bool:

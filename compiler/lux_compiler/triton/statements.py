@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 import warnings
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
@@ -17,6 +18,7 @@ Loop = ast.For | ast.While
 _Compound = ast.If | ast.With | ast.Match | Loop | Try
 _Clause = ast.ExceptHandler | ast.match_case
 
+END = sys.maxsize  # A line after the last.
 _JIT = {("triton", "jit"), ("triton", "runtime", "jit"), ("triton", "runtime", "jit", "jit")}
 
 
@@ -54,6 +56,17 @@ class File:
 
     def binders(self, name: str) -> list[Statement]:
         return self._binders.get(name, [])
+
+    def next_rebinding(self, reader: Statement, name: str) -> int:
+        """Return the line from which a name is sure to mean something other than it did to a statement."""
+        if name in reader.reads.deferred:
+            return END
+        *_, outermost = reader, *reader.ancestors()
+        for binder in self.binders(name):
+            is_sure = binder.parent is None and isinstance(binder.node, ast.Assign | ast.For | names.Definition)
+            if is_sure and binder.node.lineno > (outermost.node.end_lineno or 0):
+                return binder.node.lineno
+        return END
 
     @cached_property
     def jit_functions(self) -> list[ast.FunctionDef]:
