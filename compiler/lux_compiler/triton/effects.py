@@ -8,7 +8,7 @@ from lux_runtime.model.errors import CompileError
 
 from . import names
 from .names import Definition, Function, Path
-from .project import UNREAD, Module, Project, Step
+from .project import NAMESPACE, UNREAD, Module, Project, Step
 from .statements import Statement
 
 Variable = tuple[str, Path]  # A file's name, and a global of it. For an imported module, an attribute of that.
@@ -185,6 +185,8 @@ def _objects_in(node: ast.expr) -> list[Path]:
     if path := names.path_of(node):
         return [path]
     match node:
+        case ast.Call(ast.Name("globals")) | ast.Subscript(ast.Attribute(_, "modules"), ast.Name("__name__")):
+            return [NAMESPACE]
         case ast.Attribute(owner) | ast.Subscript(owner):
             return _objects_in(owner)
         case ast.Call(ast.Attribute(owner, name)) if name in _METHODS_THAT_GIVE_ITEMS:

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 Path = tuple[str, ...]  # A dotted name: ("tl", "math", "exp").
@@ -97,7 +98,7 @@ def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
             waiting += _outer_parts(node)
         elif isinstance(node, ast.comprehension):  # Its target is its own.
             waiting += [node.iter, *node.ifs]
-        else:
+        elif not isinstance(node, ast.Name | ast.Constant):
             waiting += ast.iter_child_nodes(node)
 
 
@@ -137,6 +138,7 @@ def declared_global(function: Function) -> dict[str, int]:
     return lines
 
 
+@lru_cache(maxsize=512)
 def local_names(function: Function) -> set[str]:
     parameters = {parameter.arg for parameter in parameters_of(function)}
     return (parameters | bound_names(function.body)) - declared_global(function).keys()

@@ -14,6 +14,7 @@ from .names import STAR, Import, Path, starts_with
 from .statements import END, File, Statement, parse
 
 UNREAD = ""  # It ends a path whose value only has to exist. A module that is read as a whole is kept whole.
+NAMESPACE = ("globals()",)  # It stands for the names that a module binds by computing them.
 _INIT = "__init__.py"
 _Seen = set[tuple[str, Path]]
 
@@ -188,6 +189,7 @@ class Project:
             yield from self._attribute(submodule, path[1:], seen)
         elif module:
             yield from self._look_up(module, ("__getattr__",), seen)
+            yield Step(module, NAMESPACE)
 
     def _hides(self, package: Module, binder: Statement, submodule: Path) -> bool:
         """Tell whether a statement of a package gives the name of a submodule to something else."""

@@ -1,6 +1,7 @@
 """Taking the jit functions of a file and what they reach in its project, and leaving out the host code."""
 
 import ast
+import builtins
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
@@ -11,7 +12,7 @@ from ..tree import Tree
 from .blanking import blanked
 from .effects import Effects, Variable, functions_in
 from .names import STAR, Definition, Function, Path, parameters_of
-from .project import Module, Project, Step
+from .project import NAMESPACE, Module, Project, Step
 from .statements import END, Loop, Statement, Try
 
 # Environment variables that change what a kernel computes. A statement that sets one stays.
@@ -135,6 +136,11 @@ class _Slice:
             return
         for path in sorted(statement.reads.paths):
             self._need(module, path, module.file.next_rebinding(statement, path[0]))
+            if not module.file.binders(path[0]) and not hasattr(builtins, path[0]):
+                self._waiting.append(Step(module, NAMESPACE))
+        for name in _names_in_strings(statement):
+            if module.file.binders(name):
+                self._need(module, (name,))
         for imported, path in sorted(statement.reads.imports):
             self._waiting += self._project.trace_import(module, imported, path)
 
@@ -191,6 +197,16 @@ def _is_always_kept(statement: Statement) -> bool:
         case ast.Expr(ast.Call(ast.Attribute(_, "setdefault"), [ast.Constant(name), _])):
             return name in _NUMERIC_SETTINGS
     return False
+
+
+def _names_in_strings(statement: Statement) -> Iterator[str]:
+    """Yield the strings of a statement that can look up globals by name."""
+    if statement.reads.paths.isdisjoint([("globals",), ("sys", "modules")]):
+        return
+    for part in statement.parts:
+        for node in ast.walk(part):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                yield node.value
 
 
 def _control_of(statement: Statement, statements: list[Statement]) -> Iterator[Statement]:

@@ -198,6 +198,19 @@ CASES = {
     ),
     "a star from outside": project("from .a import *", "exp", a="from triton.language import *"),
     "an import in a function": project("def X():\n  from . import a\n  return a.A", a="A = 1\nB = 2  #-"),
+    "computed names": project(
+        "from .a import big\nfor n in (1, 2): globals()[f'X{n}'] = n",
+        "big + X1",
+        a="""
+        import sys
+        BIG = 1
+        SMALL = 2  #-
+        def add_aliases():
+            module = sys.modules[__name__]
+            for name in ["BIG"]: setattr(module, name.lower(), getattr(module, name))
+        add_aliases()
+        """,
+    ),
     "circular imports": project("from .a import X\nY = 1", a="def X():\n  from .k import Y\n  return Y"),
     "a change from another module": project(
         "from .a import X, add\nfrom . import a, b\nadd(1)\na.N = 2",
