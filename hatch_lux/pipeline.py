@@ -18,7 +18,7 @@ from .emit import output, receipt
 from .emit.parity_record import ParityRecord
 from .emit.receipt import Summary
 from .errors import BuildError
-from .plan import checks, discover, dry_runs, optional_variants, recorded, scan, wheels
+from .plan import checks, discover, dry_runs, optional_variants, recorded, recorded_compiles, scan, wheels
 from .plan.entry_points import plan
 from .plan.model import KernelFile, PlannedCompile, PlannedEntryPoint
 
@@ -130,6 +130,9 @@ def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr
     entry_points, about_optional_variants = optional_variants.settle(entry_points, results.compiles, results.errors)
     notes += about_optional_variants
     _add_outcomes(compiles, results, is_thorough, errors, notes)
+    entry_points, errors_of_recorded, about_recorded = recorded_compiles.settle(entry_points, results.errors)
+    errors = errors_of_recorded | errors
+    notes += about_recorded
     for error in scan.lost_kernels(entry_points, results.compiles):
         errors.setdefault(str(error.path), error)
     if is_thorough:  # A build checks them as it writes the package.
@@ -152,7 +155,7 @@ def _add_outcomes(
         if outcome.compiled:
             notes += outcome.compiled.notes
         has_a_warning = request.is_optional and not request.is_dry_run  # `optional_variants` has given that.
-        if not outcome.error or has_a_warning:
+        if not outcome.error or has_a_warning or planned.is_recorded:
             continue
         is_allowed = request.is_optional or (request.may_fail and not is_thorough)
         if is_allowed and path not in errors:

@@ -7,7 +7,7 @@ import errno
 import io
 import os
 import sys
-from argparse import ArgumentParser
+from argparse import REMAINDER, ArgumentParser
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -130,6 +130,10 @@ def _parser() -> ArgumentParser:
         help="try only this backend",
     )
     verify.add_argument("--record", action="store_true", help="write the results to the project's lux-parity.json")
+
+    record = add_command("record", "run a command, and add the variants it needs to lux-variants.json", has_json=False)
+    record.add_argument("--project", default=".", help="the folder of pyproject.toml (default: the current one)")
+    record.add_argument("words", nargs=REMAINDER, metavar="-- COMMAND", help="the command, such as pytest")
 
     add_command("doctor", "show drivers, devices, compilers and caches")
 

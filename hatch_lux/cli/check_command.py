@@ -168,7 +168,7 @@ class _CheckReport:
             parameters[name] = [str(parameter) for parameter in self._signatures.get(key, declaration).parameters]
             implementation = self._implementations[key]
             has_compiled_instances = implementation.has_only_instances and key in self._compiled
-            if implementation.missing_parameters and not has_compiled_instances:
+            if implementation.missing_parameters and not has_compiled_instances and not implementation.recorded:
                 status[name] = _NEEDS_VALUES
                 tables[name] = _table(implementation)
             else:

@@ -66,7 +66,7 @@ class _Lister:
         if BACKENDS[file_type.backend].has_targets:
             gpus = {name: _coverage(built, capability) for name, capability in _CAPABILITIES.items()}
         variants = [
-            {"variant": str(info.axes.specialize(build.variant)), "binaries": list(self.binaries_of(build))}
+            {"variant": _variant_text(info, build), "binaries": list(self.binaries_of(build))}
             for build in implementation.builds
         ]
         return {
@@ -91,6 +91,11 @@ class _Lister:
                 self.binaries[key] = len(data), {} if target in targets.CPU else languages.registers(data)
             size, registers = self.binaries[key]
             yield {"target": target, "bytes": size, "registers": registers.get(build.signature.symbol)}
+
+
+def _variant_text(info: EntryPointInfo, build: CompiledVariant) -> str:
+    text = str(info.axes.specialize(build.variant))
+    return f"{text} (profile {build.variant.profile})" if build.variant.profile else text
 
 
 def _contract(op: OpInfo, backend: str) -> Row:

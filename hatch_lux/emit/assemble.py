@@ -169,7 +169,7 @@ class _FamilyAssembler:
         name = planned.declaration.name
         return {
             (variant, target): result.digests.get(name, result.key)
-            for variant, target, result in self.results_of(planned)
+            for variant, target, result in self.results_of(planned.without_recorded)
             if target not in targets.CPU
         }
 
@@ -272,7 +272,7 @@ class _FamilyAssembler:
         )
 
     def builds(self, planned: PlannedImplementation) -> tuple[CompiledVariant, ...]:
-        """Return the compiled variants that its table lists."""
+        """Return the compiled variants that its table or lux-variants.json lists."""
         compiled = []
         for variant, _, result in self.results_of(planned):
             if planned.declaration.name in result.signatures:
@@ -287,7 +287,7 @@ class _FamilyAssembler:
         listed = {instance_of(info, implementation, build.variant) for build in implementation.builds}
         variants: dict[Instance, Variant] = {}
         compiled: dict[tuple[Instance, str], tuple[CompiledVariant, _IndexedCompile]] = {}
-        for variant, target, result in self.results_of(planned):
+        for variant, target, result in self.results_of(planned.without_recorded):
             for build in instance_builds.builds(info, variant, result.instances[planned.declaration.name]):
                 instance = instance_of(info, implementation, build.variant)
                 if instance not in listed:

@@ -13,6 +13,7 @@ def dtype_from(
     planned: PlannedImplementation, builds: tuple[CompiledVariant, ...], twins: list[Implementation]
 ) -> str | None:
     """A twin that shows no such array of its own follows the one before it."""
+    builds = tuple(build for build in builds if build.variant not in planned.recorded)
     name = _own_array(planned, builds) or next((twin.dtype_from for twin in twins), None)
     has_that_array = any(parameter.name == name for parameter in planned.declaration.parameters)
     return name if has_that_array else None

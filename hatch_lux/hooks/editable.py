@@ -24,8 +24,8 @@ from lux_runtime.model.errors import LuxError
 from .. import pipeline
 from ..compile import cpu_libraries, native_launcher
 from ..config.project import PARITY_RECORD, Project, top_package_folder
-from ..config.variant_record import VARIANT_RECORD
 from ..config.tables import CpuTable
+from ..config.variant_record import VARIANT_RECORD
 from ..emit import output
 from ..errors import ConfigError
 from ..plan import discover

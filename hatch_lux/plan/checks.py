@@ -11,6 +11,7 @@ from lux_runtime.model.signature import Field, in_order
 
 from ..config.kinds import key_path
 from ..config.model import Config, FamilyTable, nearest_key
+from ..config.variant_record import VARIANT_RECORD
 from ..errors import ConfigError, suggestion
 from . import names
 from .model import MAX_VARIANTS, KernelFile, PlannedEntryPoint, PlannedImplementation
@@ -130,9 +131,18 @@ def _unbuildable_entry_points(config: Config, entry_points: list[PlannedEntryPoi
             at_least = "at least " if entry_point.axes.combinations else ""  # Too many of those are not all read.
             limit = f"the limit is {MAX_VARIANTS:,}. Others compile on first use"
             yield f"{label} has {at_least}{count:,} variants; {limit}"
+        elif (count := count + _count_only_recorded(entry_point)) > MAX_VARIANTS:
+            limit = f"the limit is {MAX_VARIANTS:,}. Delete some of its lines, or list fewer in the table"
+            yield f"{label} has {count:,} variants with those of {VARIANT_RECORD}; {limit}"
         needs_its_source = any(implementation.is_source_only for implementation in entry_point.implementations)
         if needs_its_source and not config.embed_sources:
             yield f"{label} would ship nothing: it has no CUDA targets, and embed-sources is false"
+
+
+def _count_only_recorded(entry_point: PlannedEntryPoint) -> int:
+    if not entry_point.recorded:
+        return 0
+    return len(set(entry_point.recorded).difference(entry_point.axes.variants(entry_point.name)))
 
 
 def warnings(config: Config, files: list[KernelFile], entry_points: list[PlannedEntryPoint]) -> Iterator[str]:
@@ -226,7 +236,7 @@ def _not_precompiled(config: Config, entry_point: PlannedEntryPoint) -> Iterator
     for implementation in entry_point.implementations:
         path, name = implementation.file.name, implementation.declaration.name
         missing = implementation.missing_parameters
-        if missing and not implementation.has_only_instances:
+        if missing and not implementation.has_only_instances and not implementation.recorded:
             yield f"{path}: {name} is not precompiled, since its table gives no {', '.join(missing)}"
         if implementation.is_source_only and entry_point.table.cuda.targets:
             yield (

@@ -12,8 +12,16 @@ from lux_runtime.model.signature import Declaration
 from ..config.model import Config
 from ..config.tables import KernelTable
 from ..config.variant_record import RecordedVariant
-from . import checks, names, recorded
-from .model import NO_TARGET, KernelFile, PlannedCompile, PlannedEntryPoint, PlannedImplementation, recipe_for
+from . import checks, names, recorded, recorded_compiles
+from .model import (
+    NO_TARGET,
+    KernelFile,
+    PlannedCompile,
+    PlannedEntryPoint,
+    PlannedImplementation,
+    recipe_for,
+    rules_out,
+)
 
 # The files of a family that declare one entry point, each with its declaration.
 _Twins = list[tuple[KernelFile, Declaration]]
@@ -32,7 +40,7 @@ def plan(config: Config, files: list[KernelFile], record: Sequence[RecordedVaria
     checks.check_names(files)
     entry_points = configured(config, files, record)
     checks.check_config(config, entry_points, files)
-    return _with_compiles(entry_points)
+    return recorded_compiles.add(config, _with_compiles(entry_points))
 
 
 def configured(
@@ -176,7 +184,7 @@ def _requests(
         if variant.dtype is not None and variant.dtype not in file_type.dtypes:
             continue
         for target in recipe.targets or (NO_TARGET,):
-            if any(_rules_out(guard, file.backend, variant.dtype, target) for guard in guards):
+            if any(rules_out(guard, file.backend, variant.dtype, target) for guard in guards):
                 continue
             request = Request(file.file_type, file.sources)
             if not file_type.is_compiled:
@@ -192,7 +200,3 @@ def _is_precompiled(implementation: PlannedImplementation) -> bool:
         return implementation.has_only_instances or not implementation.missing_parameters
     # Vertex and fragment stages are compiled only to be validated.
     return bool(implementation.recipe.validate)
-
-
-def _rules_out(guard: Guard, backend: str, dtype: str | None, target: str) -> bool:
-    return guard.covers(backend, dtype) and (not guard.targets or target in guard.targets)

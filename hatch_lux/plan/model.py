@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from lux_runtime.model.compilation import FILE_TYPES, Request, Settings, Sources
@@ -62,6 +62,10 @@ def recipe_for(config: Config, table: KernelTable, file_type: str) -> Recipe:
         validate=backend_table.wants_validation(),
         constants=constants,
     )
+
+
+def rules_out(guard: Guard, backend: str, dtype: str | None, target: str) -> bool:
+    return guard.covers(backend, dtype) and (not guard.targets or target in guard.targets)
 
 
 def possible_recipes(config: Config, family: str, file_type: str) -> list[Recipe]:
@@ -134,6 +138,7 @@ class PlannedCompile:
 
     request: Request
     validate: Validate
+    is_recorded: bool = False  # It is one of those that `recorded_compiles` adds, and that reports its failure.
 
 
 @dataclass(frozen=True)
@@ -145,6 +150,13 @@ class PlannedImplementation:
     recipe: Recipe
     group: tuple[str, ...] = ()  # The entry points of its file that are compiled with it, itself included.
     compiles: tuple[tuple[Variant, PlannedCompile], ...] = ()
+    recorded: frozenset[Variant] = frozenset()  # The variants of `compiles` that only lux-variants.json asks for.
+
+    @property
+    def without_recorded(self) -> "PlannedImplementation":
+        """What it would be with no lux-variants.json. Recording must not change which kernel a call gets."""
+        listed = [(variant, planned) for variant, planned in self.compiles if variant not in self.recorded]
+        return replace(self, compiles=tuple(listed), recorded=frozenset())
 
     @property
     def missing_parameters(self) -> list[str]:

@@ -1,5 +1,6 @@
 """What the lines of lux-variants.json mean for the entry points as they are now. Pure."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from lux_runtime.model.variants import MACROS, Variant, alias_of
 
 from ..config.model import Config
 from ..config.variant_record import VARIANT_RECORD, RecordedVariant
-from .model import KernelFile, PlannedEntryPoint
+from .model import KernelFile, PlannedEntryPoint, PlannedImplementation
 
 
 def with_recorded(
@@ -21,9 +22,13 @@ def with_recorded(
         by_kernel[line.kernel].append(line)
     completed = []
     for entry_point in entry_points:
-        fitting = [line for line in by_kernel[_kernel_name(entry_point)] if not _why_stale(config, entry_point, line)]
-        variants = dict.fromkeys(_variant(entry_point, line) for line in fitting)
-        completed.append(replace(entry_point, recorded=tuple(variants)))
+        variants = []
+        for line in by_kernel[_kernel_name(entry_point)]:
+            if _is_for_triton(entry_point, line):
+                variants.append(Variant(entry_point.name, params=line.params, profile=line.profile))
+            elif not _why_stale(config, entry_point, line):
+                variants.append(_variant(entry_point, line))
+        completed.append(replace(entry_point, recorded=tuple(dict.fromkeys(variants))))
     return completed
 
 
@@ -50,24 +55,44 @@ def _kernel_name(entry_point: PlannedEntryPoint) -> str:
     return f"{module_of(entry_point.family)}.{entry_point.name}"
 
 
-def _is_triton(entry_point: PlannedEntryPoint) -> bool:
-    """Tell whether its variants name its arguments, which no table lists."""
-    return entry_point.implementations[0].file.file_type == "triton"
+def line_of(entry_point: PlannedEntryPoint, variant: Variant) -> RecordedVariant:
+    """Return the variant as the record has it."""
+    return RecordedVariant(
+        kernel=_kernel_name(entry_point),
+        dtype=variant.dtype,
+        size=variant.size_hint,
+        flags=tuple(sorted(entry_point.axes.flags_of(variant))),
+        params=variant.params,
+        profile=variant.profile,
+    )
+
+
+def is_triton(twin: PlannedImplementation) -> bool:
+    return twin.file.file_type == "triton"
+
+
+def _is_for_triton(entry_point: PlannedEntryPoint, line: RecordedVariant) -> bool:
+    """Tell whether the line names a Triton kernel's arguments, which no table lists."""
+    in_triton = list(map(is_triton, entry_point.implementations))
+    if not any(in_triton):
+        return False
+    return all(in_triton) or not dict(line.params).keys() <= set(entry_point.variant_names)
 
 
 def _variant(entry_point: PlannedEntryPoint, line: RecordedVariant) -> Variant:
     """Return the line's variant. An axis that the table has gained since gets its default, as it does in a call."""
-    if _is_triton(entry_point):
-        return Variant(entry_point.name, params=line.params, profile=line.profile)
     axes = entry_point.axes
     variant = Variant(entry_point.name, line.dtype, line.size, axes.flag_bits(line.flags), line.params, line.profile)
-    defaults = axes.default(entry_point.name).by_axis()
-    return variant.with_values((defaults | variant.by_axis()).items())
+    values = axes.default(entry_point.name).by_axis() | variant.by_axis()
+    for name, value in values.items():
+        if isinstance(value, float) and math.isnan(value):
+            values[name] = "nan"  # A generated module has no literal for it, and to a compiler the two are one.
+    return variant.with_values(values.items())
 
 
 def _why_stale(config: Config, entry_point: PlannedEntryPoint, line: RecordedVariant) -> str | None:
     """Return why no call could ask for this variant any more, or None if one could."""
-    if _is_triton(entry_point):
+    if _is_for_triton(entry_point, line):
         return None
     if unknown := next(_unknown_names(config, entry_point, line), None):
         return f"has no {unknown}"

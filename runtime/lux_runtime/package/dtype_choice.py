@@ -23,6 +23,7 @@ from ..model.signature import (
     in_order,
     tensor_maps_in,
 )
+from ..model.variants import DTYPE
 
 Arrays = dict[str, Pointer | Strided]  # By path, in the order of their declaration.
 
@@ -40,7 +41,7 @@ def _dtype(info: EntryPointInfo, implementation: Implementation, args: tuple[Any
     dtype = devices.dtype_of(unwrapped(argument)) if _takes_an_array(implementation) else None
     if dtype in dtypes.SIZES and dtype not in dtypes.PARTS:
         return dtype  # The usual case.
-    if builds := _with_a_dtype(implementation.builds):
+    if builds := _with_a_say(info, implementation):
         return _from_builds(info, builds, arguments)
     if dtype is not None:
         return _from_spelling(implementation, dtype)
@@ -68,6 +69,16 @@ def _from_unknown_fields(info: EntryPointInfo, struct: Any) -> str | None:
 
 def _with_a_dtype(builds: Sequence[CompiledVariant]) -> list[CompiledVariant]:
     return [build for build in builds if build.variant.dtype]
+
+
+def _with_a_say(info: EntryPointInfo, implementation: Implementation) -> list[CompiledVariant]:
+    """Leave out the builds that were recorded with a type that the table lacks, so that no call's choice changes."""
+    listed, alias = info.axes.dtypes, info.alias(DTYPE)
+    return [
+        build
+        for build in _with_a_dtype(implementation.builds)
+        if build.is_explicit or (build.variant.dtype in listed and alias not in dict(build.variant.params))
+    ]
 
 
 def choosing_parameter(builds: Sequence[CompiledVariant]) -> str | None:

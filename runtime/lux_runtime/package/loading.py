@@ -118,6 +118,10 @@ def _kernel(family: StoredFamily, candidate: Candidate, device: Device) -> Kerne
         raise
     if candidate.query.counts_blocks:
         _check_grid(info, kernel, candidate.query.is_named)
+    if "LUX_RECORD" in os.environ and implementation.file_type != "triton":
+        from .recording import note_loaded
+
+        note_loaded(family.module, candidate)
     return kernel
 
 
@@ -147,7 +151,6 @@ def _first_that_loads(family: StoredFamily, candidate: Candidate, device: Device
             if compiled is not None:
                 program = _load(family, candidate, device, compiled, origin, failures)
                 debug("%s (%s): loaded on %s from %s", label, candidate.specialization, device.name, origin.description)
-                _record(family, candidate)
                 return program
         except (BackendUnavailable, CompileError) as error:
             # A source may need headers that are not here, while the PTX that follows it needs none.
@@ -159,13 +162,6 @@ def _first_that_loads(family: StoredFamily, candidate: Candidate, device: Device
     if not candidate.can_compile and not candidate.is_reference:
         failures.append("there is no source to compile")
     raise error_class(f"{label} cannot run on {device.name}: {'; '.join(dict.fromkeys(failures))}")
-
-
-def _record(family: StoredFamily, candidate: Candidate) -> None:
-    if "LUX_RECORD" in os.environ and candidate.implementation.file_type != "triton":
-        from .recording import note_loaded
-
-        note_loaded(family.module, candidate)
 
 
 def _fetch(family: StoredFamily, candidate: Candidate, device: Device, origin: Origin) -> Compiled | None:

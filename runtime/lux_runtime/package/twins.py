@@ -140,6 +140,12 @@ def reference_signature(info: EntryPointInfo, variant: Variant) -> Signature:
             builds = matching
         else:
             unbuilt[axis] = value
+    # A recorded build may have a template argument that this variant leaves to its default.
+    left_open = {parameter.name for parameter in declaration.template_parameters} - dict(variant.params).keys()
+    if fitting := [build for build in builds if build.is_explicit or left_open.isdisjoint(dict(build.variant.params))]:
+        builds = fitting
+    else:
+        unbuilt |= dict.fromkeys(left_open, "")
     nearest = builds[0]
     signature = nearest.signature if nearest.variant == variant else nearest.signature.replace(constants=())
     if not unbuilt:

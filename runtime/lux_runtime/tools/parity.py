@@ -103,8 +103,9 @@ def _backends_of(info: EntryPointInfo) -> Iterator[str]:
 
 def _variants_of(info: EntryPointInfo) -> list[Variant]:
     explicit = [build.variant for twin in info.implementations for build in twin.builds if build.is_explicit]
+    built = [build.variant.replace(profile=None) for build in info.implementations[0].builds]  # Recorded ones too.
     listed = info.axes.variants(info.name)
-    if explicit:  # A template that has nothing but its explicit instances has no other variant to try.
+    if explicit or built:  # A template whose table gives it no values has no other variant to try.
         parameters = info.implementations[0].declaration.template_parameters
         listed = [variant for variant in listed if not info.axes.specialize(variant).missing(parameters)]
-    return list(dict.fromkeys((*listed, *explicit)))
+    return list(dict.fromkeys((*listed, *explicit, *built)))

@@ -194,8 +194,12 @@ class DtypeRules:
         self._implementation = entry_point.implementations[0]
         self._templates = self._implementation.declaration.template_parameters
         self._built: list[tuple[Variant, Binding]] = []
+        self._with_other_types: set[Variant] = set()  # Recorded with a type in the place of their dtype.
         bindings = {self._implementation.parameters: binding}
+        alias = entry_point.alias(DTYPE)
         for build in self._implementation.builds:
+            if alias in dict(build.variant.params) and not build.is_explicit:
+                self._with_other_types.add(build.variant)
             parameters = build.signature.parameters
             if parameters not in bindings:
                 bindings[parameters] = Binding(contract, parameters)
@@ -209,6 +213,10 @@ class DtypeRules:
             if path in binding.paths:
                 yield variant, dtype_in(binding.paths[path].type)
 
+    def _dtypes_by_variants_dtype(self, path: str) -> set[tuple[str | None, str | None]]:
+        built = self._built_dtypes(path)
+        return {(variant.dtype, dtype) for variant, dtype in built if variant not in self._with_other_types}
+
     def _follows(self, spec: ArraySpec) -> bool:
         has_variants = self._entry_point.axes.dtypes or self._implementation.dtype_from
         if spec.dtype or spec.dtype_from or not has_variants:
@@ -219,7 +227,7 @@ class DtypeRules:
         return self._has_the_variants_dtype(paths[0])
 
     def _has_the_variants_dtype(self, path: ParameterPath) -> bool:
-        built = {(variant.dtype, dtype) for variant, dtype in self._built_dtypes(path) if variant.dtype}
+        built = {(of_variant, dtype) for of_variant, dtype in self._dtypes_by_variants_dtype(path) if of_variant}
         if any(_real(dtype) != _real(variant_dtype) for variant_dtype, dtype in built):
             return False
         if len(built) > 1 or (built and not path.is_parameter):
@@ -230,8 +238,8 @@ class DtypeRules:
 
     def _holds_pairs(self, spec: ArraySpec) -> bool:
         paths = self._binding.paths_of(spec.name)
-        built = self._built_dtypes(paths[0]) if paths else ()
-        return any(dtype in dtypes.PARTS and variant.dtype not in dtypes.PARTS for variant, dtype in built)
+        built = self._dtypes_by_variants_dtype(paths[0]) if paths else ()
+        return any(dtype in dtypes.PARTS and of_variant not in dtypes.PARTS for of_variant, dtype in built)
 
     def may_vary(self, path: ParameterPath) -> bool:
         """Tell whether a scalar may be of another kind in another variant."""
