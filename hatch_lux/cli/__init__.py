@@ -132,8 +132,9 @@ def _parser() -> ArgumentParser:
     verify.add_argument("--record", action="store_true", help="write the results to the project's lux-parity.json")
 
     record = add_command("record", "run a command, and add the variants it needs to lux-variants.json", has_json=False)
-    record.add_argument("--project", default=".", help="the folder of pyproject.toml (default: the current one)")
-    record.add_argument("words", nargs=REMAINDER, metavar="-- COMMAND", help="the command, such as pytest")
+    record.usage = "lux record [-h] [--project FOLDER] -- COMMAND"
+    record.add_argument("--project", default=".", metavar="FOLDER", help="that of pyproject.toml (default: this one)")
+    record.add_argument("words", nargs=REMAINDER, metavar="COMMAND", help="the command, such as pytest")
 
     add_command("doctor", "show drivers, devices, compilers and caches")
 

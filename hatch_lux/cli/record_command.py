@@ -38,7 +38,8 @@ def run(options: Namespace) -> int:
         if seen := by_package.get(project.module):
             print(f"lux: {_save(project.root / VARIANT_RECORD, VariantRecord().with_variants(seen))}", file=sys.stderr)
         else:
-            print(f"lux: no variant was recorded, since {_why_none(project, list(by_package))}", file=sys.stderr)
+            reason = _why_none(project, list(by_package), has_failed=status != 0)
+            print(f"lux: no variant was recorded, since {reason}", file=sys.stderr)
     if not project.config.embed_sources or project.config.runtime == "minimal":
         lack = 'with embed-sources = false or runtime = "minimal", a package cannot compile a new variant'
         print(f"lux: {lack}. To record one, build without that setting", file=sys.stderr)
@@ -100,9 +101,11 @@ def _read_logs(folder: Path) -> dict[str, list[RecordedVariant]]:
     return by_package
 
 
-def _why_none(project: Project, other_packages: list[str]) -> str:
+def _why_none(project: Project, other_packages: list[str], has_failed: bool) -> str:
     if other_packages:
         return f"the command loaded kernels only of {', '.join(sorted(other_packages))}, and none of {project.module}"
+    if has_failed:
+        return f"the command failed before it loaded a kernel of {project.module}"
     return (
         f"the command loaded no kernel of {project.module}, or only explicit instances. Was that package built by this "
         "hatch-lux, and do the variable LUX_RECORD and its folder reach the command's processes?"

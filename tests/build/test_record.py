@@ -170,6 +170,8 @@ def test_merges_at_once_lose_nothing_even_after_one_was_killed(tmp_path, monkeyp
 def test_it_says_why_nothing_was_recorded(shader, sample, capsys):
     assert record(shader, "") == 0
     assert f"loaded no kernel of {shader.name}._kernels" in capsys.readouterr().err
+    assert record(shader, "sys.exit(3)") == 3
+    assert "failed before it loaded a kernel" in capsys.readouterr().err
     other = sample({"kernels/fill.wgsl": SHADER})
     other.name, other_name = shader.name, other.name
     assert record(other, f"sys.path.append({str(shader.root / 'src')!r}); load(N=1)") == 0
@@ -294,10 +296,12 @@ def test_a_variant_that_no_longer_compiles_is_an_error_that_shows_its_line(sampl
 
 @needs_nvrtc
 def test_a_twin_may_lack_a_variant_that_the_first_file_has(sample):
-    rows = [{"dtype": "float32", "params": {"N": n}} for n in (-1, 3)]
-    files = {"kernels/fill.cu": TEMPLATE, "kernels/fill.wgsl": SHADER, VARIANT_RECORD: text_of(*rows)}
+    twin = "#if N > 2\n#error too long\n#endif\n@compute @workgroup_size(1) fn fill() {}"
+    rows = [{"dtype": "float32", "params": {"N": n}} for n in (2, 3)]
+    files = {"kernels/fill.cu": TEMPLATE, "kernels/fill.wgsl": twin, VARIANT_RECORD: text_of(*rows)}
     project = sample(files, EXTERNAL + UNVALIDATED + ONE_TARGET)
-    assert (len(built_variants(project, "cuda")), len(built_variants(project, "webgpu"))) == (2, 1)
+    assert [variant.params for variant in built_variants(project, "cuda")] == [(("N", 2),), (("N", 3),)]
+    assert [variant.params for variant in built_variants(project, "webgpu")] == [(), (("N", 2),)]
     assert any("fill.wgsl: warning" in line and VARIANT_RECORD in line for line in project.said)
 
 
