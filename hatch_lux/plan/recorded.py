@@ -105,8 +105,8 @@ def _unknown_names(config: Config, entry_point: PlannedEntryPoint, line: Recorde
     axes = entry_point.axes
     twins = entry_point.implementations
     parameters = [parameter for twin in twins for parameter in twin.declaration.template_parameters]
-    for axis, value in zip(MACROS, (line.dtype, line.size), strict=True):
-        if value and not axes.values(axis) and not alias_of(axis, parameters, listed=()):
+    for axis, chosen in zip(MACROS, (line.dtype, line.size), strict=True):
+        if chosen and not axes.values(axis) and not alias_of(axis, parameters, listed=()):
             yield axis
     for flag in line.flags:
         if flag not in axes.flags:

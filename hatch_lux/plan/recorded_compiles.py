@@ -83,7 +83,7 @@ def settle(
     for entry_point in entry_points:
         twins: list[PlannedImplementation] = []
         for twin in entry_point.implementations:
-            failed = {}
+            failed: dict[Variant, LuxError] = {}
             for variant, planned in twin.compiles:
                 if planned.is_recorded and planned.request in failures:
                     failed.setdefault(variant, failures[planned.request])

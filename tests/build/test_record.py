@@ -322,3 +322,13 @@ def test_an_explicit_instance_is_not_recorded(sample, noted):
     for n in (1, 2):
         project.entry("fill").variant(dtype="int64", N=n).load("host")
     assert [variant.params for variant in noted(project).variants] == [(("N", 2),)]
+
+
+@needs_nvrtc
+def test_a_recorded_argument_does_not_stand_in_for_a_default_on_the_reference(sample):
+    source = "template <int N, class T = float> __global__ void fill(T* out) { out[0] = N; }"
+    text = text_of({"params": {"N": 2, "T": "double"}})
+    project = sample({"kernels/fill.cu": source, VARIANT_RECORD: text, **REFERENCE}, EXTERNAL + ONE_TARGET + TABLE)
+    out = np.zeros(1, "float32")
+    project.entry("fill").variant(N=2)(out, threads=1, backend="host")
+    assert out[0] == 2
