@@ -170,7 +170,7 @@ class _CheckReport:
             shown = declaration if implementation.is_triton else self._signatures.get(key, declaration)
             parameters[name] = list(map(str, shown.parameters))
             has_compiled_instances = implementation.has_only_instances and key in self._compiled
-            if implementation.missing_parameters and not has_compiled_instances:
+            if implementation.missing_parameters and not has_compiled_instances and not implementation.recorded:
                 status[name] = _NEEDS_VALUES
                 tables[name] = _table(implementation)
             else:
