@@ -184,7 +184,7 @@ def sample(tmp_path_factory):
 def source_tree(tmp_path_factory):
     """A copy of this tree, with whatever is not committed yet."""
     copy = tmp_path_factory.mktemp("checkout")
-    for name in ("hatch_lux", "compiler", "runtime", "kernels", "example_project"):
+    for name in ("hatch_lux", "compiler", "runtime", "kernels", "example_project", "triton_example"):
         shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__", "_kernels", ".venv"))
     for name in ("pyproject.toml", "README.md", "LICENSE", "run.py", ".gitignore"):
         shutil.copy(ROOT / name, copy)
@@ -342,7 +342,7 @@ def functions(op_project, ops):
 def example(tmp_path_factory):
     """The package in example_project, for one target. A packaging test builds it whole."""
     top = tmp_path_factory.mktemp("example")
-    for folder in ("kernels", "example_project"):
+    for folder in ("kernels", "example_project", "triton_example"):
         shutil.copytree(ROOT / folder, top / folder, ignore=shutil.ignore_patterns("_kernels", ".venv*"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LUX_CUDA_TARGETS", "compute_80")

@@ -34,7 +34,9 @@ def check_names(files: list[KernelFile]) -> None:
         elif lookalike.family != file.family:
             errors.append(f"{lookalike.name} and {file.name} give names that differ only in case; rename one")
         elif lookalike is not file and "triton" in (lookalike.language, file.language):
-            errors.append(f"{lookalike.name} and {file.name} are one family, and Triton has no twins; rename or exclude one")
+            errors.append(
+                f"{lookalike.name} and {file.name} are one family, and Triton has no twins; rename or exclude one"
+            )
         uses = Counter(names.entry_points(file.declarations, file.family).values())
         errors += [f"{file.name} has two entry points called {name}" for name, count in uses.items() if count > 1]
     if errors:

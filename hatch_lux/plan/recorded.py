@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from lux_runtime.model.file_names import module_of
+from lux_runtime.model.triton import OPTIONS
 from lux_runtime.model.variants import MACROS, Variant, alias_of
 
 from ..config.model import Config
@@ -24,9 +25,7 @@ def with_recorded(
     for entry_point in entry_points:
         variants = []
         for line in by_kernel[_kernel_name(entry_point)]:
-            if _is_for_triton(entry_point, line):
-                variants.append(Variant(entry_point.name, params=line.params, profile=line.profile))
-            elif not _why_stale(config, entry_point, line):
+            if not _why_stale(config, entry_point, line):
                 variants.append(_variant(entry_point, line))
         completed.append(replace(entry_point, recorded=tuple(dict.fromkeys(variants))))
     return completed
@@ -67,20 +66,10 @@ def line_of(entry_point: PlannedEntryPoint, variant: Variant) -> RecordedVariant
     )
 
 
-def is_triton(twin: PlannedImplementation) -> bool:
-    return twin.file.file_type == "triton"
-
-
-def _is_for_triton(entry_point: PlannedEntryPoint, line: RecordedVariant) -> bool:
-    """Tell whether the line names a Triton kernel's arguments, which no table lists."""
-    in_triton = list(map(is_triton, entry_point.implementations))
-    if not any(in_triton):
-        return False
-    return all(in_triton) or not dict(line.params).keys() <= set(entry_point.variant_names)
-
-
 def _variant(entry_point: PlannedEntryPoint, line: RecordedVariant) -> Variant:
     """Return the line's variant. An axis that the table has gained since gets its default, as it does in a call."""
+    if entry_point.implementations[0].is_triton:  # It has each argument, and no axis.
+        return Variant(entry_point.name, params=line.params)
     axes = entry_point.axes
     variant = Variant(entry_point.name, line.dtype, line.size, axes.flag_bits(line.flags), line.params, line.profile)
     values = axes.default(entry_point.name).by_axis() | variant.by_axis()
@@ -92,13 +81,21 @@ def _variant(entry_point: PlannedEntryPoint, line: RecordedVariant) -> Variant:
 
 def _why_stale(config: Config, entry_point: PlannedEntryPoint, line: RecordedVariant) -> str | None:
     """Return why no call could ask for this variant any more, or None if one could."""
-    if _is_for_triton(entry_point, line):
-        return None
+    if entry_point.implementations[0].is_triton:
+        return _why_stale_in_triton(entry_point.implementations[0], line)
     if unknown := next(_unknown_names(config, entry_point, line), None):
         return f"has no {unknown}"
     specialization = entry_point.axes.specialize(_variant(entry_point, line))
     missing = [specialization.missing(twin.declaration.template_parameters) for twin in entry_point.implementations]
     return f"needs a value for {', '.join(missing[0])}" if all(missing) else None
+
+
+def _why_stale_in_triton(kernel: PlannedImplementation, line: RecordedVariant) -> str | None:
+    declared = {parameter.name for parameter in kernel.declaration.parameters}
+    recorded = {path.partition("[")[0] for path, _ in line.params}
+    if unknown := recorded - declared - OPTIONS.keys():
+        return f"has no parameter {min(unknown)}"
+    return f"needs a value for {min(declared - recorded)}" if declared - recorded else None
 
 
 def _unknown_names(config: Config, entry_point: PlannedEntryPoint, line: RecordedVariant) -> Iterator[str]:

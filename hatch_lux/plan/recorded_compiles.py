@@ -11,7 +11,7 @@ from lux_runtime.model.variants import Variant
 from ..config.model import Config
 from ..config.variant_record import VARIANT_RECORD
 from .model import NO_TARGET, PlannedCompile, PlannedEntryPoint, PlannedImplementation, recipe_for, rules_out
-from .recorded import is_triton, line_of
+from .recorded import line_of
 
 
 def add(config: Config, entry_points: list[PlannedEntryPoint]) -> list[PlannedEntryPoint]:
@@ -46,11 +46,11 @@ def _requests(
 ) -> Iterator[tuple[Variant, Request]]:
     """Yield a request for each target of each recorded variant that the file can serve, and its table lacks."""
     file = twin.file
-    if FILE_TYPES[file.file_type].is_compiled or is_triton(twin) or twin.is_source_only or not twin.is_compute:
+    if FILE_TYPES[file.file_type].is_compiled or twin.is_triton or twin.is_source_only or not twin.is_compute:
         return
     assert file.sources is not None
     listed = dict(twin.compiles)
-    for variant in filter(lambda variant: _can_serve(entry_point, twin, variant), entry_point.recorded):
+    for variant in filter(lambda variant: _can_serve(twin, variant), entry_point.recorded):
         profile = variant.profile or entry_point.table.profile
         recipe = recipe_for(config, replace(entry_point.table, profile=profile), file.file_type)
         if recipe.settings_with_profile == twin.recipe.settings_with_profile:
@@ -62,9 +62,7 @@ def _requests(
                 yield variant, recipe.request(file.file_type, file.sources, target, recipe.axes.specialize(variant))
 
 
-def _can_serve(entry_point: PlannedEntryPoint, twin: PlannedImplementation, variant: Variant) -> bool:
-    if not dict(variant.params).keys() <= set(entry_point.variant_names):
-        return False  # It is for a twin in Triton.
+def _can_serve(twin: PlannedImplementation, variant: Variant) -> bool:
     if variant.dtype and variant.dtype not in FILE_TYPES[twin.file.file_type].dtypes:
         return False
     return not twin.recipe.axes.specialize(variant).missing(twin.declaration.template_parameters)

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 from textwrap import dedent
 
@@ -18,11 +17,6 @@ from hatch_lux.config.project import Project
 from hatch_lux.config.variant_record import VARIANT_RECORD, RecordedVariant, VariantRecord
 from hatch_lux.errors import BuildError, ConfigError
 from hatch_lux.hooks import archives, editable
-from hatch_lux.plan import entry_points
-from hatch_lux.plan.model import KernelFile
-from lux_runtime.model.compilation import FILE_TYPES
-from lux_runtime.model.signature import Declaration
-from lux_runtime.package import recording
 from lux_runtime.tools import parity
 from support import EXTERNAL, ONE_TARGET, UNVALIDATED, needs_nvrtc
 
@@ -246,15 +240,6 @@ def test_recorded_variants_count_towards_the_limit(shader):
     shader.write({VARIANT_RECORD: text_of(*({"params": {"N": n}} for n in range(1020)))})
     with pytest.raises(ConfigError, match=f"has 1,028 variants with those of {VARIANT_RECORD}"):
         shader.build()
-
-
-def test_the_names_of_a_triton_variant_are_checked_against_no_table(shader, noted, monkeypatch):
-    variant = lux.Variant("fill", params=(("t[0]", "int32"), ("x_ptr", "*float32:16")))
-    recording.note(f"{shader.name}._kernels.fill", "fill", variant)
-    monkeypatch.setitem(FILE_TYPES, "triton", FILE_TYPES.get("triton", FILE_TYPES["cuda"]))
-    file = replace(KernelFile("fill.py", "", "fill", "triton"), declarations=(Declaration("fill"),))
-    (entry_point,) = entry_points.configured(Project.load(shader.root).config, [file], noted(shader).variants)
-    assert entry_point.recorded == (variant,)
 
 
 @needs_nvrtc

@@ -158,7 +158,7 @@ def test_a_function_launches_as_triton_does(basics, anywhere):
 def test_verify_runs_the_ops_with_checks(triton_project):
     results = lux.verify(triton_project.module(), ["cpu"])
     passed = {result.kernel: result.compared_with for result in results if result.status == "pass"}
-    assert passed == {"basics.scale_rows": "reference", "basics.total": ""}
+    assert passed == {"basics.scale_rows": "the reference", "basics.total": ""}
 
 
 @pytest.mark.cpu

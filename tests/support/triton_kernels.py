@@ -81,7 +81,12 @@ def scale_rows(x, bias, out, rows, columns, stride, scale):
 def scale_rows_backward(grad_out, scale):
     return {"x": grad_out * scale, "bias": grad_out.sum(0)}
 """
-FILES = {"PKG/ops/__init__.py": "", "PKG/ops/basics.py": BASICS, "PKG/ops/settings.py": SETTINGS, "PKG/references.py": REFERENCES}
+FILES = {
+    "PKG/ops/__init__.py": "",
+    "PKG/ops/basics.py": BASICS,
+    "PKG/ops/settings.py": SETTINGS,
+    "PKG/references.py": REFERENCES,
+}
 TABLES = """
 [tool.lux]
 source = "src/PKG/ops"

@@ -15,6 +15,7 @@ from lux_runtime.ops.triton.decorators import constants_in
 
 from ...config.variant_record import VARIANT_RECORD
 from ..model import PlannedCompile, PlannedEntryPoint
+from ..recorded import line_of
 from . import hints
 from .examples import Examples, as_info
 
@@ -138,10 +139,12 @@ class _Kernel:
                     if not entry_point.recorded:
                         self._round.notes.append(f"{self._path}: its table cannot precompile {self._name}: {error}")
                 else:
-                    yield _Call(variants, constants_in(specialization.params), variant.dtype, f"variant {specialization}")
+                    yield _Call(
+                        variants, constants_in(specialization.params), variant.dtype, f"variant {specialization}"
+                    )
             for variant in entry_point.recorded:
                 texts = tuple((path, str(text)) for path, text in variant.params)
-                yield _Call([texts], {}, None, f"a variant in {VARIANT_RECORD}")
+                yield _Call([texts], {}, None, f"{VARIANT_RECORD} has {line_of(entry_point, variant)}")
 
     def _requests_for(self, call: _Call) -> list[Request]:
         """Return the compiles that serve a call. It is an error if none does, and a warning if a target has none."""
@@ -160,7 +163,9 @@ class _Kernel:
         if not is_complete:
             raise _NeedsResults
         if failures and not requests:
-            raise CompileError(f"{next(iter(failures.values()))}\n({self._path}, {self._name}, {call.origin})", self._path)
+            raise CompileError(
+                f"{next(iter(failures.values()))}\n({self._path}, {self._name}, {call.origin})", self._path
+            )
         for target in failures.keys() - {request.target for request in requests}:
             lack = f"{self._name} gets no binary for {target} ({call.origin})"
             self._round.notes.append(f"{self._path}: warning: {lack}:\n{failures[target]}")
@@ -183,7 +188,9 @@ class _Kernel:
         interface = self._interfaces[target]
         assert interface is not None
         tried = []
-        for config in hints.config_changes(variant, interface, list(filter(None, self._interfaces.values())), call.listed):
+        for config in hints.config_changes(
+            variant, interface, list(filter(None, self._interfaces.values())), call.listed
+        ):
             (compiled,) = self._round.results([self._request(target, hints.with_config(variant, config))])
             if not compiled.failure and _shared_bytes(compiled) <= max_shared_bytes(target):
                 return config, compiled

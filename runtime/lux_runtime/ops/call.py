@@ -106,6 +106,12 @@ def _mapped(symbol_for: Callable[[tuple[Any, ...], Any], Any], value: Any, path:
     return symbol_for(path, value) if class_of(value) in SYMBOLIC else value
 
 
+def is_an_array(value: Any) -> bool:
+    """Tell an array of any library from NumPy's numbers and from dtypes, which have a shape too."""
+    is_a_number = type(value).__module__ in ("numpy", "ml_dtypes") and not hasattr(type(value), "__len__")
+    return not is_a_number and hasattr(value, "shape") and hasattr(value, "dtype") and not isinstance(value, type)
+
+
 def address_of(view: ArrayView) -> int:
     """Return an array's address. A backend's buffer has none, and gets a range that no other buffer has."""
     if view.is_numpy:

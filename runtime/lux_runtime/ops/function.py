@@ -15,7 +15,7 @@ from ..model.errors import ArgumentError
 from ..package.entry_point import EntryPoint
 from .arithmetic import class_of
 from .bytecode import codes_in
-from .call import CALL_OPTIONS, Argument, Call, as_outputs
+from .call import CALL_OPTIONS, Argument, Call, as_outputs, is_an_array
 from .definition import Definition, plain_number
 from .layouts import MAX_ALIGNMENT
 from .op import Op, definition_of
@@ -76,7 +76,7 @@ class Function(Definition):
         call = Call(self.interface, args, keywords)
         for name in self.input_names:
             value = call.given[name]
-            if type(value) is not Placeholder and not _is_an_array(value):
+            if type(value) is not Placeholder and not is_an_array(value):
                 call.scalars[name] = self._scalar(name, value)
             else:
                 call.arrays[name] = value
@@ -200,12 +200,6 @@ class Function(Definition):
 
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
-
-
-def _is_an_array(value: Any) -> bool:
-    """Tell an array of any library from NumPy's numbers and from dtypes, which have a shape too."""
-    is_a_number = type(value).__module__ in ("numpy", "ml_dtypes") and not hasattr(type(value), "__len__")
-    return not is_a_number and hasattr(value, "shape") and hasattr(value, "dtype") and not isinstance(value, type)
 
 
 def _with_dtype_names(value: Any) -> Any:

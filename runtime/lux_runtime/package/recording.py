@@ -40,8 +40,6 @@ def note_loaded(module: str, loaded: Candidate) -> None:
     """Note the variant that each twin would need for the same call, since a user's machine may run any of them."""
     info = loaded.info
     for twin in info.implementations:
-        if twin.file_type == "triton":
-            continue
         candidate = Candidate(info, loaded.query, twin.backend, twin)
         is_explicit = any(build.is_explicit for build in candidate.builds)
         if not is_explicit and not candidate.specialization.missing(twin.declaration.template_parameters):

@@ -24,6 +24,7 @@ from ...model.triton import (
     split_hint,
 )
 from ..arithmetic import class_of
+from ..call import is_an_array
 from ..definition import plain_number
 from ..layouts import has_a_negative_stride
 from ..placeholders import DtypeName, Placeholder
@@ -41,10 +42,6 @@ class Descriptor(NamedTuple):
     strides: tuple[Any, ...]
     block_shape: tuple[Any, ...]
     padding: str
-
-
-def is_an_array(value: Any) -> bool:
-    return type(value) is Placeholder or (hasattr(value, "__len__") and hasattr(value, "dtype"))
 
 
 def normalized(value: Any) -> Any:

@@ -131,4 +131,6 @@ def _check_fits(kernel: Kernel) -> None:
     plan, needed = program_of(kernel).plan, kernel.constants[SHARED]
     for check in plan.geometry_checks:
         if check.attribute == "shared" and needed > check.operand:
-            raise ArgumentError(f"{plan.label}: {check.need}, and it needs {needed}. Use smaller blocks or fewer stages")
+            raise ArgumentError(
+                f"{plan.label}: {check.need}, and it needs {needed}. Use smaller blocks or fewer stages"
+            )

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 from ...interop.tensor_map import tensor_map
 from ...interop.view import describe, held_values, pointer, with_replaced
-from ...launch.kernel import Kernel, program_of
+from ...launch.kernel import program_of
 from ...model.errors import ArgumentError
 from ...model.signature import Pointer, Signature
 from ...model.triton import ALIGNMENT, CLUSTER, PROFILE_POINTER, SCRATCH, SCRATCH_POINTER, SHARED
 from .. import layouts
 from ..arithmetic import class_of
-from ..call import CALL_OPTIONS
+from ..call import CALL_OPTIONS, is_an_array
 from ..placeholders import Placeholder
 from ..symbols import Symbol, apply, fix, sample_of
 from ..trace import Trace
-from .arguments import Arguments, Descriptor, by_name, is_an_array, normalized
+from .arguments import Arguments, Descriptor, by_name, normalized
 from .binaries import binaries_of
 from .decorators import completions, constants_in
 

@@ -12,7 +12,7 @@ from ...interop import torch as tensors
 from ...interop.view import ArrayView, describe, held_values
 from ...model.errors import ArgumentError
 from ...model.triton import OPTIONS, Dtype
-from ..call import CALL_OPTIONS, UNNAMED, Call
+from ..call import CALL_OPTIONS, UNNAMED, Call, is_an_array
 from ..definition import Definition
 from ..libraries import ArrayLibrary, NumpyArrays
 from ..placeholders import Placeholder
@@ -20,7 +20,7 @@ from ..plan import KernelLaunch, Plan
 from ..routing import library_of
 from ..symbols import Symbol, check_is_open
 from ..trace import Trace
-from .arguments import Descriptor, is_an_array, normalized
+from .arguments import Descriptor, normalized
 from .launches import TritonLaunch, call_of_a_grid
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class PlainLaunch(Definition):
         super().__init__(backward=None)
         self._kernel = kernel
         self.name = self.label = kernel._label()  # noqa: SLF001  (it has handed its call over)
-        self._parameters = [field.name for field in kernel._fields()]  # noqa: SLF001
+        self._parameters = [field.name for field in kernel._fields()]
         # By our name for it, each keyword. A parameter may be called `stream`, and is then no option.
         self._keywords = {UNNAMED * (name in CALL_OPTIONS) + name: name for name in (*self._parameters, *OPTIONS)}
         self.input_names = (_GRID, *self._keywords)
@@ -100,7 +100,9 @@ class PlainLaunch(Definition):
         elif tensors.is_tensor(call.arrays[first]):
             self._run_on_tensors(call, first)
         elif type(call.arrays[first]).__module__.startswith("jax"):
-            raise ArgumentError(f"{self.label}: JAX's arrays cannot be written, so launch it in an op or a lux.function")
+            raise ArgumentError(
+                f"{self.label}: JAX's arrays cannot be written, so launch it in an op or a lux.function"
+            )
         else:
             library = library_of(self.label, first, call.arrays[first])
             library.check_owns(self.label, call.arrays, first)
