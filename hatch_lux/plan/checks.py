@@ -243,7 +243,7 @@ def _not_precompiled(config: Config, entry_point: PlannedEntryPoint) -> Iterator
         if missing and not implementation.has_only_instances and not implementation.recorded:
             yield f"{path}: {name} is not precompiled, since its table gives no {', '.join(missing)}"
         if implementation.is_source_only and implementation.is_triton and entry_point.table.cuda.targets:
-            yield "warning: Triton has no wheel for this system, or none of these targets, so its kernels are sources only"
+            yield "warning: Triton has no wheel for this system, or none of these targets, so it ships as source only"
         elif implementation.is_source_only and entry_point.table.cuda.targets:
             yield (
                 "warning: NVIDIA has no compiler for this system among the wheels that a build asks for, and none is "

@@ -188,7 +188,7 @@ class _Gatherer:
         return self.reader.read(file.name, file.file_type, include_dirs, libraries, requests_for)
 
     def _import_roots(self, name: str) -> list[str]:
-        """Return the folders in which a Python file's imports may be the project's own: its package's, and the usual."""
+        """Return the folders that a Python file may import the project's modules from: its package's, and the usual."""
         root = posixpath.dirname(name)
         while posixpath.basename(root).isidentifier() and self._project.locate(f"{root}/__init__.py").is_file():
             root = posixpath.dirname(root)

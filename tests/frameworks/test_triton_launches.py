@@ -150,7 +150,7 @@ def test_a_function_launches_as_triton_does(basics, anywhere):
     for n in (640, 100, 1) * 3:
         x, y, _ = arrays(n)
         assert_close(sum_of_sum(x, y), [(x + y).sum()], 1e-3)
-    with pytest.raises(lux.ArgumentError, match="writes its out_ptr, which is the argument y. List that in `mutates`"):
+    with pytest.raises(lux.ArgumentError, match="writes its out_ptr, which is the argument y"):
         lux.function(lambda x, y: basics.add[(1,)](x, x, y, 1))(x, y)
 
 

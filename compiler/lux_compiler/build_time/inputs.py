@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from lux_runtime.model.compilation import FILE_TYPES, Library, Request, Sources
+from lux_runtime.model.errors import CompileError
 
 from .. import readers
 from ..text import files

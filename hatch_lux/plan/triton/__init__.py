@@ -1,1 +1,1 @@
-"""Plans the compiles of Triton's kernels. Only Triton can tell their configs and which hints matter, so it takes rounds."""
+"""Plans the compiles of Triton's kernels, in rounds. Only Triton can tell their configs, and which hints matter."""

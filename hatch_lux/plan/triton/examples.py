@@ -10,7 +10,7 @@ from lux_runtime.model.description import EntryPointInfo, Implementation
 from lux_runtime.model.errors import ArgumentError
 from lux_runtime.model.signature import Pointer
 from lux_runtime.model.triton import Dtype, Texts, TritonInterface, TritonParameter, constant_value
-from lux_runtime.model.variants import DTYPE, Variant
+from lux_runtime.model.variants import Variant
 from lux_runtime.ops.placeholders import Buffer, Placeholder
 from lux_runtime.ops.symbols import Symbols
 from lux_runtime.ops.tables.checks import kinds_of, read_contract
@@ -50,7 +50,7 @@ class Examples:
     def of(self, variant: Variant) -> list[Texts]:
         """Return the variants for one of the table's. Raise ArgumentError if the table lacks a constant."""
         variant = variant.replace(dtype=variant.dtype or "float32")
-        listed = constants_in(self._info.axes.specialize(variant).params)
+        listed = constants_in(self._info.axes.specialize(variant))
         choices = {name: [value] for name, value in listed.items()}
         for parameter in self._interface.parameters:
             if values := self._values_for(parameter, listed, variant):
@@ -78,7 +78,7 @@ class Examples:
     def _values_for(self, parameter: TritonParameter, listed: dict[str, Any], variant: Variant) -> list[Any]:
         name = parameter.name
         if name in listed:
-            value = Dtype(variant.dtype) if listed[name] == DTYPE else listed[name]
+            value = listed[name]
             return [_array(value) if type(value) is Dtype and not parameter.is_constexpr else value]
         if self._op and (values := _in_a_contract(self._op, parameter, variant)):
             return values

@@ -139,9 +139,7 @@ class _Kernel:
                     if not entry_point.recorded:
                         self._round.notes.append(f"{self._path}: its table cannot precompile {self._name}: {error}")
                 else:
-                    yield _Call(
-                        variants, constants_in(specialization.params), variant.dtype, f"variant {specialization}"
-                    )
+                    yield _Call(variants, constants_in(specialization), variant.dtype, f"variant {specialization}")
             for variant in entry_point.recorded:
                 texts = tuple((path, str(text)) for path, text in variant.params)
                 yield _Call([texts], {}, None, f"{VARIANT_RECORD} has {line_of(entry_point, variant)}")

@@ -92,7 +92,7 @@ class _PlanWriter:
         self.made_as_views: set[Buffer] = set()  # Those that are made in the form in which they are returned.
 
     def function(self, places: dict[str, int | str]) -> Callable[..., Any]:
-        source, call = self.source, self.call
+        source = self.source
         self.read_arguments(places)
         for watch in self.plan.watches:
             source.conditions += watch.conditions(source.constant)

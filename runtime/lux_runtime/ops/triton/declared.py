@@ -19,6 +19,7 @@ from . import TritonKernel
 from .arguments import constant_text, normalized
 from .binaries import binaries_of
 from .decorators import ByName, configs_for, constants_in, defaults_of
+from .launches import TritonLaunch
 
 if TYPE_CHECKING:
     from ...backends.device import Device
@@ -48,8 +49,8 @@ class DeclaredProgram(Program):
         self._binaries = binaries_of(family, info.name)
         self._kernel = TritonKernel(family, info.name)
         self._device = device
-        self.table_params = candidate.specialization.params
-        self._constants = self._with_a_config(constants_in(self.table_params), candidate.variant.dtype)
+        self.listed = constants_in(candidate.specialization)  # Those of its table, and of `.variant(...)`.
+        self._constants = self._with_a_config(self.listed, candidate.variant.dtype)
         constants = defaults_of(self._binaries.interface_on(device)) | self._constants
         signature = Signature(info.name, "", file.declaration.parameters, constants=tuple(constants.items()))
         kernel_info = KernelInfo(
@@ -106,8 +107,6 @@ class DeclaredProgram(Program):
         return False
 
     def _record(self, trace: Trace, step: KernelLaunch) -> None:
-        from .launches import TritonLaunch
-
         given = {name: normalized(value) for name, value in self._given(step.args, step.options).items()}
         launch = TritonLaunch(trace, self._binaries, self._device, given)
         for output in step.outputs.values():
@@ -116,7 +115,7 @@ class DeclaredProgram(Program):
         launch.record(step.options["grid"])
 
 
-def _must_start_at_zero(launch: Any, output: Placeholder) -> bool:
+def _must_start_at_zero(launch: TritonLaunch, output: Placeholder) -> bool:
     """Tell whether a binary may read an op's output before it has a value, or never writes it."""
     accesses = [launch.signature.access(path) for path, value in launch.arguments.values.items() if value is output]
     if any(access and (access.is_atomic or access.may_read_first) for access in accesses):

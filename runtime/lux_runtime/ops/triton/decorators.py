@@ -11,7 +11,7 @@ from typing import Any
 from ...model import dtypes
 from ...model.errors import ArgumentError
 from ...model.triton import OPTIONS, Dtype, HostCode, TritonDecorator, TritonInterface, constant_value
-from ...model.variants import Values
+from ...model.variants import DTYPE, Specialization
 from .. import numbers
 from ..placeholders import Placeholder
 from .arguments import normalized
@@ -33,11 +33,13 @@ def _value_of(code: HostCode) -> Any:
     return namespace[code.name]
 
 
-def constants_in(params: Values) -> ByName:
+def constants_in(specialization: Specialization) -> ByName:
     """Return the constants that a table or `.variant` means. Those have only strings for dtypes, None and tuples."""
-    constants = dict(params)
-    for name, value in params:
-        if value in dtypes.SIZES:
+    constants: ByName = dict(specialization.params)
+    for name, value in specialization.params:
+        if value == DTYPE:
+            constants[name] = Dtype(specialization.dtype)
+        elif value in dtypes.SIZES:
             constants[name] = Dtype(value)
         elif isinstance(value, str):
             with suppress(ValueError):

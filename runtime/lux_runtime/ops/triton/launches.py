@@ -21,7 +21,7 @@ from ..symbols import Symbol, apply, fix, sample_of
 from ..trace import Trace
 from .arguments import Arguments, Descriptor, by_name, normalized
 from .binaries import binaries_of
-from .decorators import completions, constants_in
+from .decorators import completions
 
 if TYPE_CHECKING:
     from ...backends.device import Device
@@ -67,8 +67,9 @@ class TritonLaunch:
         listed = {name: value for name, value in combined.items() if value in info.axes.values(name)}
         arrays = [value for value in held_values(given) if type(value) is Placeholder]
         dtype = tuple([(info.implementations[0].path, str(array.dtype)) for array in arrays[:1]])
-        declared = program_of(kernel.variant(**listed)._kernel(dtype, trace.backend, trace.device(), needs_code=True))
-        return cls(trace, binaries, declared.device, constants_in(declared.table_params) | given)  # type: ignore
+        loaded = kernel.variant(**listed)._kernel(dtype, trace.backend, trace.device(), needs_code=True)
+        declared: Any = program_of(loaded)  # A DeclaredProgram.
+        return cls(trace, binaries, declared.device, declared.listed | given)
 
     def written_arrays(self) -> Iterator[Placeholder]:
         """Yield the arrays that the binary may write, by a pointer or by a descriptor."""
