@@ -11,6 +11,7 @@ ON_A_GPU = (
     "vmap_in_pytorch",
     "training",
     "in_jax",
+    "in_triton",
     "first_result",
     "launch",
     "pipelines",
