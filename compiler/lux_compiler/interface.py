@@ -6,7 +6,7 @@ Each imports what it needs, since a hit in the disk cache needs next to nothing.
 import sys
 from collections.abc import Callable
 
-from lux_runtime.model.compilation import FILE_TYPES, Compiled, Request, Source
+from lux_runtime.model.compilation import Compiled, Request, Source
 from lux_runtime.model.errors import CompileError, LuxError
 from lux_runtime.model.signature import Signature
 
@@ -72,6 +72,7 @@ def locate(file_type: str, message: str, code: bytes, path: str) -> CompileError
 def toolchains() -> dict[str, Callable[[], str]]:
     from . import metal
     from .cuda.toolchain import toolkit
+    from .triton.installed import triton_version
 
     def nvrtc() -> str:
         toolkit.nvrtc()  # The version alone could come from the cache.
@@ -82,7 +83,7 @@ def toolchains() -> dict[str, Callable[[], str]]:
             raise LuxError("not on PATH. Only files with much host code need it; it comes with the CUDA toolkit")
         return f"{toolkit.nvcc_version()} at {toolkit.nvcc()}"
 
-    everywhere = {"nvrtc": nvrtc, "nvcc": nvcc, "cc": c_compiler}
+    everywhere = {"nvrtc": nvrtc, "nvcc": nvcc, "triton": triton_version, "cc": c_compiler}
     return everywhere | {"xcrun": metal.toolchain} if sys.platform == "darwin" else everywhere
 
 
@@ -93,7 +94,7 @@ def _for_this_machine(request: Request) -> Request:
 
         located = tuple(libraries.located(library, "") for library in request.sources.libraries)
         request = request.replace(sources=request.sources.replace(libraries=located))
-    if FILE_TYPES[request.file_type].needs_target:
+    if request.file_type == "cuda":
         from . import cuda
         from .cuda.toolchain import toolkit
 

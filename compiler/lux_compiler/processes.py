@@ -70,6 +70,9 @@ if sys.platform == "win32":
                 self._process.kill()
             _kernel32.CloseHandle(self._job)
 
+        def disown(self) -> None:
+            """Do nothing, since Windows has no fork."""
+
 else:
     # SIGTERM comes first, since the shell must outlive the others to remove their folder.
     _WAIT_THEN_END_THE_GROUP = 'trap "" TERM; read -r _; kill -s TERM 0; command -p rm -rf -- "$1"; kill -s KILL 0'
@@ -95,6 +98,15 @@ else:
                 except (ProcessLookupError, PermissionError):
                     pass  # All have ended. macOS gives the second error for that.
 
+        def disown(self) -> None:
+            _close_inherited(self._leader)
+
+
+def _close_inherited(process: subprocess.Popen[bytes]) -> None:
+    for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
+        pipe.close()
+    process.returncode = 0  # It is no child of this process, and so is never waited for.
+
 
 class Child:
     """A process, and all that it starts."""
@@ -119,6 +131,13 @@ class Child:
         group, self._group = self._group, None
         if group:
             group.kill()
+
+    def disown(self) -> None:
+        """Let go of the child in a fork of its parent, so that it still ends with that parent and only then."""
+        group, self._group = self._group, None
+        if group:
+            group.disown()
+        _close_inherited(self.process)
 
 
 def run(command: Sequence[str], scratch: str, **options: Any) -> tuple[int, bytes]:

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from lux_runtime.model.compilation import Compiled, Request
     from lux_runtime.model.signature import Declaration
 
-    from . import cuda, metal, ptx, spirv, wgsl
+    from . import cuda, metal, ptx, spirv, triton, wgsl
     from .binaries import cubin, metallib
 
     class Reader(Protocol):
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
         def is_current(self, request: Request, compiled: Compiled) -> bool:
             """False if the result came from a fallback compiler, and that or its headers have changed since."""
 
-    _READERS: tuple[Reader, ...] = (cubin, cuda, metal, metallib, ptx, spirv, wgsl)
+    _READERS: tuple[Reader, ...] = (cubin, cuda, metal, metallib, ptx, spirv, triton, wgsl)
 
 _MODULES = {"cubin": "binaries.cubin", "metallib": "binaries.metallib"}  # The others have their file type's name.
 
