@@ -117,11 +117,11 @@ def test_a_kernel_compiles_to_a_cubin_with_two_hidden_pointers():
     (signature,) = result.signatures
     assert result.data.startswith(b"\x7fELF") and result.targets == ("sm_80",)
     assert result.compiler == interface.toolchains()["triton"]() == "triton 3.6.0"
-    assert (signature.name, signature.symbol, signature.fixed_block) == ("k", "k", (64,))
+    assert (signature.name, signature.symbol, signature.fixed_block) == ("k", "k", (64, 1, 1))
     assert list(map(str, signature.parameters[:4])) == ["x: *float32", "y: *float32", "a: float32", "n: int32"]
     assert names(result)[4:] == HIDDEN
     assert dict(signature.constants) == {SHARED: 0, CLUSTER: 1, SCRATCH: 0}
-    assert written(result) == ["y"] and signature.access("y").reads_first
+    assert written(result) == ["y"] and signature.access("y").may_read_first
     assert not signature.may_wait_for_grid
     assert interface.look_up(request(AXPY, AXPY_PARAMS | {"num_warps": "2"})) == result
 
@@ -158,9 +158,21 @@ sys.stdout.buffer.write(kernel.asm["cubin"])
 def test_each_kind_of_argument_gives_the_cubin_of_tritons_own_jit(tmp_path):
     params = {
         **dict.fromkeys(("x", "out", "pair[1][1]"), "*float32:16"),
-        **{"bias": "None", "one": "int32:1", "wide": "int64:1", "flag": "bool", "big": "int64:16", "half": "float16"},
-        **{"pair": "tuple[2]", "pair[0]": "int32:1", "pair[1]": "tuple[2]", "pair[1][0]": "float32"},
-        **{"shape": "tuple[m,n]", "shape[0]": "int32:16", "shape[1]": "int32", "MODE": "'relu'", "T": "tl.float16"},
+        "bias": "None",
+        "one": "int32:1",
+        "wide": "int64:1",
+        "flag": "bool",
+        "big": "int64:16",
+        "half": "float16",
+        "pair": "tuple[2]",
+        "pair[0]": "int32:1",
+        "pair[1]": "tuple[2]",
+        "pair[1][0]": "float32",
+        "shape": "tuple[m,n]",
+        "shape[0]": "int32:16",
+        "shape[1]": "int32",
+        "MODE": "'relu'",
+        "T": "tl.float16",
     }
     result = compiled(EVERY_KIND, params)
     expected = "x out wide flag big half pair[1][0] pair[1][1] shape[0] shape[1]".split()
@@ -199,7 +211,9 @@ def k(x, y, n):
     result = compiled(text, {"x": "*float16:16", "y": "*float16:16", "n": "int32"}, "sm_90a")
     assert dict(result.signatures[0].constants)[SCRATCH] == 256
     assert written(result) == ["y", SCRATCH_POINTER]
-    assert result.signatures[0].access("y").may_write
+    chosen = text.replace("tl.make_tensor_descriptor(y,", "tl.make_tensor_descriptor(y if n > 4 else x,")
+    result = compiled(chosen, {"x": "*float16:16", "y": "*float16:16", "n": "int32"}, "sm_90a")
+    assert written(result) == ["x", "y", SCRATCH_POINTER]
 
 
 def test_a_wait_for_the_grid_shows_in_the_signature():

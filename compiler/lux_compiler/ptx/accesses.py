@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from itertools import product
 
 from lux_runtime import disk_cache
 from lux_runtime.model.signature import Access, Opaque, Signature, Strided, arrays_in, tensor_maps_in
@@ -11,6 +12,8 @@ from lux_runtime.model.signature import Access, Opaque, Signature, Strided, arra
 from . import code
 from .addresses import ADDRESS_BYTES, READ, UNKNOWN_USE, UPDATE, WRITE, Address, AddressFlow, MemoryUse
 from .code import PtxFunction, PtxInstruction
+
+Signatures = tuple[Signature, ...]
 
 VARIABLE = re.compile(
     r"^(?:\.\w+ )*?\.(?:const|global) [^;={\n]*?(?P<symbol>[A-Za-z_$][\w$]*)(?:\[\d*\])*\s*(?:=(?P<value>[^;]*))?;",
@@ -21,13 +24,16 @@ _WAIT_FOR_GRID = re.compile(r"\bgriddepcontrol\s*\.wait\b")
 _MADE_AN_ADDRESS = re.compile(r"\bcvta\.to\.global\.u64\s+[%\w$]+,\s*(?P<register>[%\w$]+)")
 
 
-def added_to(signatures: Sequence[Signature], text: str) -> tuple[Signature, ...]:
+def added_to(signatures: Sequence[Signature], text: str, mapped: Collection[str] | None = None) -> Signatures:
+    """Add the accesses. `mapped` names the arrays that a kernel stores into through maps of its own, if known."""
     functions = code.functions(text)
     variables = {match["symbol"] for match in VARIABLE.finditer(text)}
-    return tuple(_with_accesses(signature, functions, variables) for signature in signatures)
+    return tuple(_with_accesses(signature, functions, variables, mapped) for signature in signatures)
 
 
-def _with_accesses(signature: Signature, functions: dict[str, PtxFunction], variables: Collection[str]) -> Signature:
+def _with_accesses(
+    signature: Signature, functions: dict[str, PtxFunction], variables: Collection[str], mapped: Collection[str] | None
+) -> Signature:
     kernel = functions.get(signature.symbol)
     if kernel is None or len(kernel.parameter_names) != len(signature.parameters):
         return signature
@@ -52,6 +58,9 @@ def _with_accesses(signature: Signature, functions: dict[str, PtxFunction], vari
         if any(not address.base for address in use.addresses):
             for base in flow.lost:
                 possible[base].append(use)
+    behind_maps = flow.lost if mapped is None else [bases[location] for path, location, _ in arrays if path in mapped]
+    for use, base in product(_stores_through_own_maps(flow), behind_maps):
+        possible[base].append(use)
 
     def access(name: str, base: str, is_const: bool) -> Access:
         return _access(name, certain[base], [] if is_const else possible[base], flow.kernel_instructions)
@@ -60,6 +69,13 @@ def _with_accesses(signature: Signature, functions: dict[str, PtxFunction], vari
     of_arrays = tuple(access(path, bases[location], is_const) for path, location, is_const in arrays)
     of_variables = tuple(access(symbol, symbol, is_const=False) for symbol in used)
     return signature.replace(accesses=(*of_arrays, *_of_tensor_maps(signature, flow)), variables=of_variables)
+
+
+def _stores_through_own_maps(flow: AddressFlow) -> Iterator[MemoryUse]:
+    """Yield each store by TMA whose map is no parameter. The kernel may have made that, from one of its pointers."""
+    for kind, address in flow.tensor_stores():
+        if address.base not in flow.parameter_frames():
+            yield MemoryUse(kind, (), 0, None)
 
 
 def _of_tensor_maps(signature: Signature, flow: AddressFlow) -> Iterator[Access]:

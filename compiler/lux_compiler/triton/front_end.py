@@ -78,7 +78,7 @@ def _job(request: Request) -> dict[str, Any]:
         "options": OPTIONS,
     }
     if request.is_dry_run:
-        return job
+        return {**job, "names": request.entry_points or _all_kernels(request)}
     if len(request.entry_points) != 1:
         raise CompileError.at(sources.main, None, "Triton compiles one kernel at a time: name one entry point")
     params = {}
@@ -89,6 +89,12 @@ def _job(request: Request) -> dict[str, Any]:
             message = f"{request.entry_points[0]} is given {name} = {text}, which is neither a type nor a constant"
             raise CompileError.at(sources.main, None, message) from None
     return {**job, "params": params}
+
+
+def _all_kernels(request: Request) -> list[str]:
+    from . import scan
+
+    return [declaration.name for declaration in scan.declarations(request)]
 
 
 def _parsed(text: str) -> dict[str, Any]:

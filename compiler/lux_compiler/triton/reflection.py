@@ -18,6 +18,8 @@ from ..ptx.addresses import ADDRESS_BYTES
 _WARP_THREADS = 32
 _WORD_BYTES = 4
 _TENSOR_MAP = Opaque(spelling="CUtensorMap", size=128, align=64)
+_DESCRIPTOR_STORE = re.compile(r"tt\.descriptor_(?:store|scatter|reduce)[^%]*%([^\s\[,]+)")
+_KEEPS_AN_ADDRESS = re.compile(r"tt\.(?:make_tensor_descriptor|addptr|bitcast) %([^\s,]+)")
 _LAYOUT = re.compile(r"^#\w+ = (?P<layout>#(?:ttg|ttng)\..*)", re.MULTILINE)
 
 
@@ -28,14 +30,14 @@ def with_binary(result: Compiled, request: Request, reply: dict[str, Any], cubin
         name=request.entry_points[0],
         symbol=in_ptx.symbol,
         parameters=tuple(_parameters(reply)),
-        fixed_block=(_WARP_THREADS * reply["num_warps"],),
+        fixed_block=(_WARP_THREADS * reply["num_warps"], 1, 1),
         constants=tuple(_constants(reply)),
     )
     _check_parameters(signature, in_ptx, request, result.compiler)
     is_ptx = targets.is_ptx(request.target)
     return result.replace(
         data=text.encode("ascii", "replace") if is_ptx else cubin,
-        signatures=(_with_accesses(signature, text),),
+        signatures=(_with_accesses(signature, text, reply["ttir"]),),
         targets=(target if is_ptx else target.replace("compute_", "sm_"),),
         layouts=disk_cache.digest(sorted(_LAYOUT.findall(reply["ttgir"]))),
         wide_bytes=_wide_bytes(text),
@@ -101,8 +103,24 @@ def _check_parameters(signature: Signature, in_ptx: Signature, request: Request,
         raise CompileError.at(request.sources.main, None, message)
 
 
-def _with_accesses(signature: Signature, text: str) -> Signature:
-    (signature,) = accesses.added_to([signature], text)
+def _stored_by_descriptors(ttir: str, names: set[str]) -> set[str] | None:
+    """Return the parameters that a descriptor's store goes to, or None if the way to one is not a straight one."""
+    found = set()
+    waiting = _DESCRIPTOR_STORE.findall(ttir)
+    while waiting:
+        name = waiting.pop()
+        definitions = re.findall(rf"%{re.escape(name)}(?::\d+)? = (.*)", ttir)
+        sources = [_KEEPS_AN_ADDRESS.match(definition) for definition in definitions]
+        if not all(sources) or not (sources or name in names) or ttir.count("tt.func") > 1:
+            return None
+        waiting += [source[1] for source in sources if source]
+        found.add(name)
+    return found
+
+
+def _with_accesses(signature: Signature, text: str, ttir: str) -> Signature:
+    names = {parameter.name for parameter in signature.parameters}
+    (signature,) = accesses.added_to([signature], text, _stored_by_descriptors(ttir, names))
     parameters = []
     for parameter in signature.parameters:
         access = signature.access(parameter.name)

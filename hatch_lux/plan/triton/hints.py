@@ -68,6 +68,8 @@ def _configs(interface: TritonInterface, listed: Mapping[str, Any]) -> Iterator[
             yield {name: constant_text(value) for name, value in config.items()}
 
 
-def with_config(variant: Texts, config: Mapping[str, str]) -> Texts:
+def with_config(variant: Texts, config: Mapping[str, str], interface: TritonInterface) -> Texts:
+    """Return a variant with a config's values. An option at its default is left out, unless it is a parameter too."""
+    names = {parameter.name for parameter in interface.parameters}
     texts = dict(variant) | dict(config)
-    return tuple(sorted(item for item in texts.items() if item not in OPTIONS.items()))
+    return tuple(sorted((name, text) for name, text in texts.items() if name in names or text != OPTIONS.get(name)))

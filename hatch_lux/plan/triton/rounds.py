@@ -81,7 +81,10 @@ class _Kernel:
         self._name = self._planned.declaration.name
         targets = self._targets(dtype=None)
         dry_runs = [self._request(target).replace(entry_points=(), is_dry_run=True) for target in targets]
-        self._interfaces = dict(zip(targets, map(self._interface_in, round_.results(dry_runs)), strict=True))
+        self._interfaces: dict[str, TritonInterface] = {}  # By each target for which its file defines it.
+        for target, dry_run in zip(targets, round_.results(dry_runs), strict=True):
+            if interface := self._interface_in(dry_run):
+                self._interfaces[target] = interface
 
     def _targets(self, dtype: str | None) -> list[str]:
         targets = list(self._planned.recipe.targets)
@@ -98,7 +101,6 @@ class _Kernel:
         return request.replace(entry_points=(self._name,), keeps_failure=bool(variant))
 
     def _interface_in(self, dry_run: Compiled) -> TritonInterface | None:
-        """Return the kernel's interface, unless its file does not define it for this target."""
         for plain in json.loads(dry_run.data):
             if plain["name"] == self._name:
                 interface = TritonInterface.from_plain(plain).replace(targets=())
@@ -110,8 +112,7 @@ class _Kernel:
     def interfaces_as_json(self) -> str:
         by_interface = defaultdict(list)
         for target, interface in self._interfaces.items():
-            if interface:
-                by_interface[interface].append(target)
+            by_interface[interface].append(target)
         return json.dumps([key.replace(targets=tuple(targets)).to_plain() for key, targets in by_interface.items()])
 
     def compiles(self) -> tuple[tuple[Variant, PlannedCompile], ...]:
@@ -127,7 +128,7 @@ class _Kernel:
 
     def _calls(self) -> Iterator[_Call]:
         entry_point = self._entry_point
-        for interface in list(filter(None, self._interfaces.values()))[:1]:
+        for interface in list(self._interfaces.values())[:1]:
             examples = Examples(entry_point, interface)
             if not (examples.variants or entry_point.recorded or entry_point.table.op):
                 self._round.unplanned[self._path].append(self._name)
@@ -146,7 +147,7 @@ class _Kernel:
 
     def _requests_for(self, call: _Call) -> list[Request]:
         """Return the compiles that serve a call. It is an error if none does, and a warning if a target has none."""
-        targets = [target for target in self._targets(call.dtype) if self._interfaces[target]]
+        targets = [target for target in self._targets(call.dtype) if target in self._interfaces]
         requests: list[Request] = []
         failures = {}
         is_complete = True
@@ -175,7 +176,7 @@ class _Kernel:
             config, _ = self._first_that_fits(target, tiers[0], call)
         except _DoesNotCompile:
             config, _ = self._first_that_fits(target, tiers[1], call)
-        requests = [self._request(target, hints.with_config(tier, config)) for tier in tiers]
+        requests = [self._request(target, hints.with_config(tier, config, self._interfaces[target])) for tier in tiers]
         compiles = self._round.results(requests)
         if compiles[1].failure:
             raise _DoesNotCompile(compiles[1].failure)
@@ -184,12 +185,9 @@ class _Kernel:
     def _first_that_fits(self, target: str, variant: Texts, call: _Call) -> tuple[dict[str, str], Compiled]:
         """Return the first config that fits all of a target's GPUs, or else the one that needs least memory."""
         interface = self._interfaces[target]
-        assert interface is not None
         tried = []
-        for config in hints.config_changes(
-            variant, interface, list(filter(None, self._interfaces.values())), call.listed
-        ):
-            (compiled,) = self._round.results([self._request(target, hints.with_config(variant, config))])
+        for config in hints.config_changes(variant, interface, list(self._interfaces.values()), call.listed):
+            (compiled,) = self._round.results([self._request(target, hints.with_config(variant, config, interface))])
             if not compiled.failure and _shared_bytes(compiled) <= max_shared_bytes(target):
                 return config, compiled
             tried.append((config, compiled))
@@ -201,11 +199,12 @@ class _Kernel:
         """Return a variant with each hint that makes it faster, and no other. One target speaks for all."""
         for target in targets:
             interface = self._interfaces[target]
-            assert interface is not None
             hinted = hints.with_every_hint(variant, interface)
             with suppress(_DoesNotCompile):
                 config, compiled = self._first_that_fits(target, hinted, call)
-                return hints.without(hinted, self._idle_hints(target, hints.with_config(hinted, config), compiled))
+                return hints.without(
+                    hinted, self._idle_hints(target, hints.with_config(hinted, config, interface), compiled)
+                )
         return variant
 
     def _idle_hints(self, target: str, variant: Texts, compiled: Compiled) -> list[str]:

@@ -127,6 +127,7 @@ def compile(kernel: Any, params: Mapping[str, Plain], defaults: Mapping[str, str
     return {
         "arguments": specialization.arguments,
         "ptx": compiled.asm["ptx"],
+        "ttir": compiled.asm["ttir"],
         "ttgir": compiled.asm["ttgir"],
         "num_warps": metadata.num_warps,
         "num_ctas": metadata.num_ctas,

@@ -29,7 +29,7 @@ def innermost(module: ModuleType, name: str) -> Any:
 
 def interfaces(module: ModuleType, names: Sequence[str], options: Collection[str]) -> list[Plain]:
     found = []
-    for name in names or _kernel_names(module):
+    for name in names:
         interface: Plain = {"name": name}
         path, line = module.__file__, None
         try:
@@ -45,13 +45,6 @@ def interfaces(module: ModuleType, names: Sequence[str], options: Collection[str
             interface["problem"] = f"{':'.join(map(str, place))}: {name}: {refusal}"
         found.append(interface)
     return found
-
-
-def _kernel_names(module: ModuleType) -> Iterator[str]:
-    for name, value in vars(module).items():
-        kernel = _layers(value)[-1]
-        if isinstance(kernel, JITFunction) and kernel.__module__ == module.__name__:
-            yield name
 
 
 def _layers(value: Any) -> list[Any]:
