@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import random
 import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -196,7 +197,7 @@ def test_an_eager_function_reads_what_was_there_when_it_was_called(ops, normal):
     x, factor = normal(5), 1.0
     function = lux.function(lambda x: ops.square.op(x, factor))
     delayed = jax.jit(lambda x, big: x + 0 * (big @ big @ big)[0, 0])
-    for _ in range(3):  # The first calls wait in any case.
+    for _ in range(3):
         factor = 2.0
         result = function(delayed(x, normal(400, 400)))
         factor = 3.0
@@ -217,6 +218,86 @@ def test_a_function_follows_what_it_reads_until_it_is_jitted(ops, normal):
     for factor in (2.0, 3.0):
         for function in (outer, outer, outer, jax.vmap(outer), jax.jit(lambda x: outer(x))):
             assert_close(function(x), factor * x * x)
+
+
+def on_a_mesh_of_one(function):
+    mesh, whole = jax.sharding.Mesh(jax.devices("cpu")[:1], "rows"), jax.sharding.PartitionSpec()
+    return jax.shard_map(function, mesh=mesh, in_specs=whole, out_specs=whole)
+
+
+@pytest.fixture(params=["host", pytest.param("cpu", marks=pytest.mark.cpu)])
+def ones_on_the_cpu(request, monkeypatch):
+    monkeypatch.setenv("LUX_BACKEND", request.param)
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield jnp.ones((4, 3))
+
+
+@pytest.mark.parametrize("transform", [jax.jit, jax.vmap, on_a_mesh_of_one])
+def test_a_function_that_runs_late_has_the_values_of_its_trace(ops, ones_on_the_cpu, transform):
+    factor = 2.0
+    function = transform(lux.function(lambda x: ops.square.op(x, factor)))
+    delayed = jax.jit(lambda x, big: x + 0 * (big @ big @ big)[0, 0])
+    for _ in range(4):
+        factor = 2.0
+        result = function(delayed(ones_on_the_cpu, jnp.ones((800, 800))))
+        factor = 3.0
+        assert_close(result, 2 * ones_on_the_cpu)
+
+
+def test_a_program_keeps_the_values_and_the_shapes_of_its_trace(ops, ones_on_the_cpu):
+    x, factor, rows = ones_on_the_cpu, 2.0, 2
+    function = lux.function(lambda x: ops.square.op(x[:rows], factor))
+    jitted, jaxpr = jax.jit(lambda x: function(x)), jax.make_jaxpr(lambda x: function(x))(x)
+    traced = jitted.trace(x)
+    for factor, rows in [(3.0, 2), (4.0, 3)] * 3:
+        assert_close(function(x), factor * x[:rows])
+        assert_close(traced.lower().compile()(x), 2 * x[:2])
+        assert_close(jitted(x), 2 * x[:2])
+        assert_close(jax.core.eval_jaxpr(jaxpr.jaxpr, [], x)[0], 2 * x[:2])
+
+
+def test_each_call_in_a_program_has_the_values_of_its_own_line(ops, ones_on_the_cpu):
+    settings = {"factor": 1.0}
+    function = lux.function(lambda x: ops.square.op(x, settings["factor"]))
+
+    def scaled(x, factor):
+        settings["factor"] = factor
+        return function(x)
+
+    assert_close(jax.jit(lambda x: scaled(x, 2.0) + scaled(x, 3.0))(ones_on_the_cpu), 5 * ones_on_the_cpu)
+
+
+def test_an_eager_call_follows_a_function_that_only_a_trace_can_find(ops, ones_on_the_cpu, monkeypatch):
+    x, factor = ones_on_the_cpu, 1.0
+    monkeypatch.setitem(globals(), "hidden", lux.function(lambda x: ops.square.op(x, factor)))
+    outer = lux.function(lambda x: globals()["hidden"](x))
+    for factor in (2.0, 2.0, 2.0, 3.0):
+        assert_close(outer(x), factor * x)
+
+
+def test_a_program_draws_a_random_number_only_as_it_is_traced(ops, ones_on_the_cpu):
+    function = lux.function(lambda x: ops.square.op(x, random.random()))
+    for call, count in ((function, 4), (jax.jit(function), 1)):
+        assert len({call(ones_on_the_cpu)[0, 0].item() for _ in range(4)}) == count
+
+
+def test_a_program_loads_a_closed_kernel_again_unless_its_values_are_gone(ops, ones_on_the_cpu):
+    x, factor = ones_on_the_cpu, 2.0
+    jitted = jax.jit(lux.function(lambda x: ops.square.op(x, factor)))
+    for _ in range(4):
+        assert_close(jitted(x), 2 * x)
+        ops.square.variant(dtype="float32").load().close()
+    factor = 3.0
+    with pytest.raises(Exception, match="has changed since JAX traced it"):
+        jitted(x).block_until_ready()
+
+
+def test_a_repeated_program_takes_a_fast_path_on_the_cpu(ops, ones_on_the_cpu, monkeypatch):
+    jitted = jax.jit(lux.function(lambda x: ops.square.op(x, 2.0)))
+    for _ in range(2):
+        jitted(ones_on_the_cpu).block_until_ready()
+    monkeypatch.setattr("lux_runtime.ops.plan.Run.execute", None)
+    assert_close(jitted(ones_on_the_cpu), 2 * ones_on_the_cpu)
 
 
 # Settled calls

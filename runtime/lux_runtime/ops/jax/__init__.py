@@ -21,6 +21,7 @@ from ..definition import Definition
 from ..libraries import ArrayLibrary
 from . import meshes, repeats
 from .gradients import differentiable_call
+from .pinned import pinned_runner
 from .primitive import primitive
 from .runner import backend_for_cpu
 from .site import Operand, Site, describe, enrolled
@@ -101,9 +102,20 @@ def _site_of(op: Definition, given: Call, types: list[Any], sharding: Any) -> tu
         result, workspace_bytes = op.traced_outputs(given, partial(_likely_device, op, sharding))
         results = _results(op, result, workspace_bytes)
         description = describe(version, [operand.name for operand in (*inputs, *results)], given.scalars)
-        checked = Site(description, inputs, results), result
+        site = Site(description, inputs, results)
+        if op.function and _likely_platform(sharding) == "cpu":
+            pinned_runner(site).pin_as_traced()
+        checked = site, result
         repeats.keep(key, checked)
     return checked
+
+
+def _likely_platform(sharding: Any) -> str:
+    """Guess the platform. If the guess is wrong, a call on the CPU is pinned as JAX compiles it."""
+    if sharding:
+        return str(next(iter(sharding.device_set)).platform)
+    default = jax.config.jax_default_device or jax.default_backend()
+    return str(getattr(default, "platform", default))  # A default device may be a platform's name.
 
 
 def _likely_device(op: Definition, sharding: Any) -> Device | None:

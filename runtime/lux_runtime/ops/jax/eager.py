@@ -6,13 +6,14 @@ more input, a *ticket*: a tiny array whose address stands for the call until the
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import jax
 import numpy
 
 from . import handler
+from .pinned import pinned_runner
 from .runner import Runner
 from .site import Operand, Site
 
@@ -34,6 +35,7 @@ class _Ticket:
         self._idle = idle
         shards = self.array.addressable_shards
         self._device_count = len(shards)
+        self.is_on_cpu = shards[0].device.platform == "cpu"
         for shard in shards:
             handler.tickets[shard.data.unsafe_buffer_pointer()] = self._take
 
@@ -57,21 +59,27 @@ class _EagerCall:
         self._program = _program(primitive, Site(handler.BY_TICKET, (_TICKET, *site.inputs), site.results))
         self._idle = _idle_tickets.setdefault(placement, [])
         self._count = 0
-        self._must_wait = False
 
     def __call__(self, inputs: Sequence[Any]) -> Any:
         ticket = self._ticket(inputs)
         self._count += 1
-        if self._count == 1:  # On the CPU, a function's body might run only after what it reads has changed.
-            device, *_ = ticket.array.devices()
-            self._must_wait = device.platform != "gpu" and self._runner.is_of_a_function()
         if self._count == 2:  # A scalar that changes at each step would pay for this in vain.
             device, *others = ticket.array.devices()
             if device.platform == "gpu" and not others:
                 self._runner.settle(self._site, [device.local_hardware_id])
-        ticket.issue(self._runner)
-        outputs = self._program(ticket.array, *inputs)
-        return jax.block_until_ready(outputs) if self._must_wait else outputs
+        ticket.issue(self._runner_on_cpu() if ticket.is_on_cpu else self._runner)
+        return self._program(ticket.array, *inputs)
+
+    def _runner_on_cpu(self) -> Runner:
+        if not self._is_of_a_function:
+            return self._runner
+        runner = pinned_runner(self._site)
+        runner.pin()
+        return runner
+
+    @cached_property
+    def _is_of_a_function(self) -> bool:
+        return self._site.is_of_a_function
 
     def _ticket(self, inputs: Sequence[Any]) -> _Ticket:
         try:

@@ -14,6 +14,7 @@ import jax
 
 from ...model.errors import BackendUnavailable, LaunchError
 from ..libraries import require
+from .pinned import PinnedRunner, pinned_runner
 from .runner import Runner
 from .shutdown import finish_pending_calls, running_calls
 from .site import Site
@@ -39,13 +40,22 @@ _MAX_REMEMBERED = 4096
 tickets: dict[int, Callable[[], Runner]] = {}
 # By attribute. They stay for good, since XLA's graphs launch kernels of the modules that they hold.
 _settled_runners: dict[bytes, Runner] = {}
+_pinned_runners: dict[bytes, PinnedRunner] = {}  # By attribute. They stay for good, since a program may.
 _other_runner = lru_cache(_MAX_REMEMBERED)(Runner)
+
+
+def target_on_cpu(site: Site) -> tuple[str, str]:
+    """Keep the plan of a function's call that is being compiled for the CPU. Return its target, and its attribute."""
+    if not site.is_of_a_function:  # A table reads nothing from outside.
+        return TARGET, site.description
+    runner = pinned_runner(site)
+    _pinned_runners.setdefault(runner.attribute.encode(), runner).pin()
+    return TARGET, runner.attribute
 
 
 def target_on_cuda(site: Site) -> tuple[str, str]:
     """Settle a call that is being compiled for GPUs, if that can be. Return its target, and its attribute."""
-    types = " ".join(f"{operand.dtype}{list(operand.shape)}" for operand in (*site.inputs, *site.results))
-    attribute = f"{site.description}\n{types}"
+    attribute = f"{site.description}\n{site.types}"
     if attribute.encode() not in _settled_runners:
         runner = Runner(site.description)
         if not runner.settle(site, _gpus()):
@@ -93,7 +103,8 @@ def _on_cuda(attribute: bytes, frame: int) -> None:
 
 
 def _on_cpu(attribute: bytes, frame: int) -> None:
-    _unsettled_runner(attribute, frame).on_cpu(read_buffers(frame))
+    runner = _pinned_runners.get(attribute) or _unsettled_runner(attribute, frame)
+    runner.on_cpu(read_buffers(frame))
 
 
 def _handler(run: Callable[[bytes, int], None], traits: int) -> Any:

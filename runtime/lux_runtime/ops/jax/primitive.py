@@ -108,5 +108,6 @@ primitive.def_impl(partial(eager.run, primitive))
 primitive.def_abstract_eval(_output_types)
 batching.primitive_batchers[primitive] = _batched
 mlir.register_lowering(primitive, partial(_lower, _plain_target))
+mlir.register_lowering(primitive, partial(_lower, handler.target_on_cpu), platform="cpu")
 mlir.register_lowering(primitive, partial(_lower, handler.target_on_cuda), platform="cuda")
 _ask_for_devices()

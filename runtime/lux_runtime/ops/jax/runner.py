@@ -36,12 +36,10 @@ def backend_for_cpu(op: Definition, call_scope: scope.Scope) -> str | None:
 
 class Runner:
     def __init__(self, description: str | bytes, skipped: int = 0) -> None:
-        self._name, self._buffer_names, self._scalars, self._scope = read_description(description)
+        op, self._buffer_names, self._scalars, self._scope = read_description(description)
+        self._name, self._version = op
         self._skipped = skipped  # Of XLA's inputs, which come before the op's.
         self.settled: dict[int, SettledCall] = {}  # By the ordinal of a GPU. The buffers' types must then never change.
-
-    def is_of_a_function(self) -> bool:
-        return definition_of(self._name).function is not None
 
     def on_cpu(self, buffers: list[XlaBuffer]) -> None:
         backend = backend_for_cpu(definition_of(self._name), self._scope)

@@ -54,6 +54,15 @@ class Site(NamedTuple):
         return [result for result in self.results if result.name != WORKSPACE]
 
     @property
+    def is_of_a_function(self) -> bool:
+        (name, _), *_ = read_description(self.description)
+        return definition_of(name).function is not None
+
+    @property
+    def types(self) -> str:
+        return " ".join(f"{operand.dtype}{list(operand.shape)}" for operand in (*self.inputs, *self.results))
+
+    @property
     def independent_lengths(self) -> Ints:
         for operand in self.inputs:
             if operand.around:
@@ -80,6 +89,19 @@ def enrolled(op: Definition) -> tuple[str, int]:
     return name, version
 
 
+def is_current(name: str, version: int) -> bool:
+    """Tell whether a function still reads what it did at a version."""
+    latest, watches = _versions[name]
+    return version == latest and all(map(Watch.is_current, watches))
+
+
+def watch_too(name: str, found: list[Watch]) -> None:
+    """Let a function's version follow the bodies that its trace has called, even by way of code that is not watched."""
+    _, watches = _versions[name]
+    bodies = [watch.found[0] for watch in watches]
+    watches += [watch for watch in found if watch.found[0] not in bodies]
+
+
 def _watches_of(body: Callable[..., Any]) -> list[Watch]:
     """Watch a body, and those of the functions that it can reach."""
     bodies, watches = [body], list[Watch]()
@@ -104,11 +126,10 @@ def describe(op: tuple[str, int], buffers: list[str], scalars: dict[str, Any]) -
     return json.dumps(described, default=lambda number: {_COMPLEX: [number.real, number.imag]})
 
 
-def read_description(text: str | bytes) -> tuple[str, list[str], dict[str, Any], scope.Scope]:
-    """Return the op's name, the names of the buffers, the scalars and the scope."""
+def read_description(text: str | bytes) -> tuple[tuple[str, int], list[str], dict[str, Any], scope.Scope]:
+    """Return the op's name and version, the names of the buffers, the scalars and the scope."""
     described = json.loads(text, object_hook=_with_complex_numbers)
-    name, _ = described["op"]
-    return name, described["buffers"], described["scalars"], scope.Scope(**described["scope"])
+    return tuple(described["op"]), described["buffers"], described["scalars"], scope.Scope(**described["scope"])
 
 
 def _with_complex_numbers(table: dict[str, Any]) -> Any:
