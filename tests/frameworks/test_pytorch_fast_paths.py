@@ -141,3 +141,46 @@ def test_an_output_that_gets_no_gradient_gives_its_inputs_none(ops, randn):
         x = randn(3, 4, requires_grad=True)
         (Dropped.apply(largest(x)[0]).sum() + x.sum()).backward()
         close(x.grad, torch.ones_like(x))
+
+
+@pytest.mark.parametrize("is_bare", [True, False])
+def test_no_call_records_a_gradient_below_autograd(ops, functions, randn, is_bare):
+    quartic = lux.function(functions.quartic.__wrapped__, backward=functions.quartic_gradient)
+    for op in (fresh(ops, "square", has_op=True).op, quartic):
+        call, x = op.torch_op() if is_bare else op, randn(5, requires_grad=True)
+        for _ in REPEATS:
+            with torch._C._AutoDispatchBelowAutograd():
+                assert not call(x, 2.0).requires_grad
+            assert call(x, 2.0).requires_grad
+
+
+def test_torch_func_differentiates_a_bare_operator(ops, randn):
+    square, func = fresh(ops, "square", has_op=True).op.torch_op(), torch.func
+    transforms = [
+        func.grad,
+        func.jacrev,
+        lambda loss: func.vmap(func.grad(loss)),
+        lambda loss: func.grad(lambda x: func.vmap(loss)(x).sum()),
+        lambda loss: func.grad(lambda x: func.grad(loss)(x).sum()),
+    ]
+    for _ in REPEATS:
+        x = randn(3, 4, requires_grad=True)
+        square(x, 2.0)
+        for transform in transforms:
+            actual = transform(lambda x: square(x, 2.0).sin().sum())(x)
+            expected = transform(lambda x: (2 * x * x).sin().sum())(x)
+            close(actual, expected, rtol=1e-3, atol=1e-3)
+            close(*[torch.autograd.grad(result.sum(), x) for result in (actual, expected)], rtol=1e-3, atol=1e-3)
+
+
+def test_torch_func_follows_an_ops_rules_for_a_bare_operator(ops, functions, randn):
+    x, grad = randn(3, 4), torch.func.grad
+    largest, quartic = ops.largest.op.torch_op(), functions.quartic.torch_op().overloadpacket
+    close(grad(lambda x: largest(x)[0].sum())(x), grad(lambda x: x.amax(1).sum())(x))
+    close(grad(lambda x: quartic(x, 2.0).sum())(x), 8 * x**3)
+    with pytest.raises(lux.ArgumentError, match="forward mode"):
+        torch.func.hessian(lambda x: quartic(x, 2.0).sum())(x)
+    with pytest.raises(lux.ArgumentError, match="has no `backward`"):
+        grad(lambda x: lux.op(ops.square, **SQUARE).torch_op()(x, 2.0).sum())(x)
+    with pytest.raises(lux.ArgumentError, match="writes into total"):
+        grad(lambda x: ops.accumulate.op.torch_op()(x * 1, x))(x[0])

@@ -72,6 +72,14 @@ def is_watched() -> bool:
     )
 
 
+def autograd_sees_any(tensors: Iterable[Any]) -> bool:
+    """Tell whether a tensor requires a gradient. None does below autograd, where an operator's kernel runs."""
+    if not any(tensor.requires_grad for tensor in tensors):
+        return False
+    internals = sys.modules["torch"]._C
+    return not internals._dispatch_tls_is_dispatch_key_excluded(internals.DispatchKey.AutogradFunctionality)
+
+
 def has_only_a_default_device() -> bool:
     """Tell whether there are function modes, and each only gives new tensors a device. No op has a use for that."""
     internals = sys.modules["torch"]._C

@@ -12,6 +12,7 @@ from functools import cache, partial
 from typing import Any
 
 import torch
+from torch._functorch.utils import enable_single_level_autograd_function
 
 from ...interop.view import with_replaced
 from ...launch import scope
@@ -165,6 +166,21 @@ class _Transformable(OpFunction):
         args[0]._save(context, args[1:], result)
 
 
+class _OneLevel(OpFunction):
+    """The Function of an operator that torch.func has dispatched. It records for the innermost transform only."""
+
+    @classmethod
+    def apply(cls, *args: Any) -> Any:
+        with enable_single_level_autograd_function():
+            return super(torch.autograd.Function, cls).apply(*args)  # Its Python part would go to torch.func again.
+
+    @staticmethod
+    def forward(context: Any, autograd: Autograd, *args: Any) -> Any:
+        # A Function turns both modes off, and the outer transforms have yet to see the call.
+        with torch.enable_grad(), torch.autograd.forward_ad._set_fwd_grad_enabled(True):
+            return OpFunction.forward(context, autograd, *args)
+
+
 @cache
 def _named(function: type[OpFunction], label: str) -> Any:
     """Return a subclass with the name of an op, which a `grad_fn` and the profiler show."""
@@ -243,7 +259,8 @@ class Autograd:
         if not _needs_gradients(args):
             return self._below_autograd(args)
         self._check_mutated(args)
-        return _named(OpFunction, self.op.name).apply(self, *args)
+        function = _OneLevel if torch._C._are_functorch_transforms_active() else OpFunction
+        return _named(function, self.op.name).apply(self, *args)
 
     def _mutated(self, args: tuple[Any, ...]) -> dict[str, Any]:
         pairs = zip(self.op.argument_names, args, strict=False)

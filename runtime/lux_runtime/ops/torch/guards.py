@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from operator import call
 from typing import Any
 
-from ...interop.torch import is_readable, is_watched
+from ...interop.torch import autograd_sees_any, is_readable, is_watched
 
 # ruff: noqa: SLF001  (PyTorch has no public way to ask these things at once)
 
-Guard = tuple[Callable[..., bool], bool]  # The check of some tensors, and whether any of those requires a gradient.
+Guard = tuple[Callable[..., bool], bool]  # The check of some tensors, and whether autograd sees any of those.
 
 _MAX_GUARDS = 8
 
@@ -18,8 +18,8 @@ class TensorGuards:
     """Guards that each say: these tensors and this thread are as in a call that PyTorch had no use for.
 
     Dynamo's guard compares each tensor's dispatch keys, dtype, device, rank and `requires_grad`. The keys include the
-    thread's, which show `jit.trace`, transforms and autocast. It ends the process for a nested or a sparse tensor,
-    so a fast path must have read each tensor before it asks.
+    thread's, which show `jit.trace`, transforms, autocast and a call below autograd. It ends the process for a nested
+    or a sparse tensor, so a fast path must have read each tensor before it asks.
     """
 
     def __init__(self, samples: Sequence[Any], may_cast: bool) -> None:
@@ -43,7 +43,7 @@ class TensorGuards:
         kinds = [(tensor.dtype, tensor.device) for tensor in tensors]
         if is_cast or kinds != self._kinds or is_watched() or not all(map(is_readable, tensors)):
             return None
-        guard = _check_of(tensors), any(tensor.requires_grad for tensor in tensors)
+        guard = _check_of(tensors), autograd_sees_any(tensors)
         self.guards[:] = [guard, *self.guards[: _MAX_GUARDS - 1]]
         return guard
 

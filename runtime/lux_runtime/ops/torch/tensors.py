@@ -63,7 +63,7 @@ class TorchArrays(ArrayLibrary):
         return all(is_plain_class(tensor) and tensors.is_readable(tensor) for tensor in call.arrays.values())
 
     def needs_gradients(self, call: Call) -> bool:
-        return self._torch.is_grad_enabled() and any(tensor.requires_grad for tensor in call.arrays.values())
+        return self._torch.is_grad_enabled() and tensors.autograd_sees_any(call.arrays.values())
 
     def is_autocasting(self) -> bool:
         return bool(self._torch._C._is_any_autocast_enabled())
