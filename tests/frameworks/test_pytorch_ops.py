@@ -368,6 +368,34 @@ def test_tracers_record_the_op(ops, randn):
     close(torch.func.grad(lambda weight: (weight * ops.square.op(x)).sum())(x), x * x)
 
 
+@pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
+def test_jit_trace_records_a_function_for_any_size(functions, randn):
+    def model(x):
+        out, _ = functions.shifted(functions.quartic(x, 2.0), x[0])
+        return out
+
+    for rows in REPEATS:
+        saved = io.BytesIO()
+        torch.jit.save(torch.jit.trace(model, randn(2, 3)), saved)
+        saved.seek(0)
+        x = randn(rows + 1, 5, requires_grad=True)
+        actual, expected = torch.jit.load(saved)(x), 2 * x**4 + x[0]
+        close(actual, expected)
+        close(torch.autograd.grad(actual.sum(), x), torch.autograd.grad(expected.sum(), x))
+
+
+def test_jit_trace_says_what_it_cannot_record(ops, functions, monkeypatch):
+    monkeypatch.setenv("LUX_BACKEND", "host")
+    x = torch.randn(4, 2)
+    with pytest.raises(lux.ArgumentError, match=r"torch\.jit\.trace cannot record .* Use torch\.export"):
+        torch.jit.trace(lambda x: ops.lengths.op(x, [1.0, 2.0]), x)
+    with pytest.raises(lux.ArgumentError, match=r"factor may be a size, which torch\.jit\.trace makes a tensor"):
+        torch.jit.trace(lambda x: functions.quartic(x, x.shape[0]), x)
+    with pytest.warns(torch.jit.TracerWarning):
+        traced = torch.jit.trace(lambda x: functions.quartic(x, int(x.shape[0])), x)
+    close(traced(x[:1]), 4 * x[:1] ** 4)
+
+
 @pytest.mark.parametrize("how", ["eager", "compiled"])
 def test_a_small_network_trains_as_it_does_with_pytorchs_softmax(example, randn, compiled, how):
     x, targets, start = randn(32, 8), randn(32, 5).softmax(1), [randn(8, 16), randn(16, 5)]

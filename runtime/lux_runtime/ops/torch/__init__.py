@@ -35,6 +35,7 @@ def call(definition: Definition, given: Call, first: str) -> Any:
     if not has_an_input:
         raise ArgumentError(f"{label} has no input, so PyTorch can neither trace it nor differentiate it")
     from .autograd import into_given_outputs, without_dispatcher
+    from .jit_trace import explaining_sizes
     from .operator import through_operator
 
     if sys.modules["torch"]._C._functorch.peek_interpreter_stack() is not None:
@@ -46,7 +47,9 @@ def call(definition: Definition, given: Call, first: str) -> Any:
     # An operator would stay for good, so a call gets one only if it needs one.
     run = without_dispatcher if is_plain and library.torch_device.type != "meta" else through_operator
     with scope.entered(scope.Scope(backend=given.backend)), definition.stream_of(given, library):
-        return into_given_outputs(label, definition.output_names, given.arrays, run(definition, *values))
+        with explaining_sizes(given.arrays):
+            result = run(definition, *values)
+        return into_given_outputs(label, definition.output_names, given.arrays, result)
 
 
 def _under_a_default_device(definition: Definition, fast_path: FastCall) -> FastCall:

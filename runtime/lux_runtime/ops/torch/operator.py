@@ -22,6 +22,7 @@ from ..definition import Definition
 from ..frameworks import digest, parts_of_function
 from .autograd import Autograd, read, run, run_fast, with_casts
 from .batches import whole_batch
+from .jit_trace import check_can_be_recorded, plain_sizes
 from .tensors import device_of
 
 # The arguments of an operator, and the names of the outputs that it returns. Those are the ones that are not None.
@@ -82,7 +83,8 @@ def _dtypes_in(traced: str) -> list[Any]:
 
 def _traced_result(definition: Definition, call: Call) -> Any:
     first = next(iter(call.arrays.values()))
-    return definition.traced_outputs(call, partial(device_of, first.device))[0]
+    with plain_sizes():
+        return definition.traced_outputs(call, partial(device_of, first.device))[0]
 
 
 def _operator(definition: Definition, schema: Schema) -> Operator:
@@ -179,6 +181,7 @@ class Operator:
         return Autograd(definition, self.overload, self.output_names, self._values, is_ambiguous)
 
     def call_for(self, definition: Definition, *args: Any) -> Any:
+        check_can_be_recorded(definition.label, self.arguments)
         token = self._caller.set(definition)
         try:
             return self._gradients(definition).call(*args)
