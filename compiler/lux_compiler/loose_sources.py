@@ -15,9 +15,11 @@ from lux_runtime.model.errors import ArgumentError, CompileError, KernelNotFound
 from lux_runtime.model.signature import Signature
 from lux_runtime.model.variants import Specialization, Value
 
-from . import readers, tree
+from . import readers
+from .includes import Search, mount, mounted
 from .options import clang_macros, joined_options, nvcc_syntax, value_of
 from .text import files
+from .text.tree import Tree
 
 
 def read(content: str | bytes | None, path: str, file_type: str | None, given_options: list[str]) -> Source:
@@ -59,10 +61,10 @@ def _with_headers(file_type: str, name: str, text: str, folder: str | None, opti
     include_dirs = [os.path.abspath(option.removeprefix("-I")) for option in options if option.startswith("-I")]
     # The folders get names of their own, so that a cache key holds no path.
     folders = [*include_dirs, _current_folder()]
-    *portable_names, current_folder = [tree.mount(index, os.path.basename(path)) for index, path in enumerate(folders)]
+    *portable_names, current_folder = [mount(index, os.path.basename(path)) for index, path in enumerate(folders)]
 
     def locate(header: str) -> str:
-        if path := tree.mounted(header, folders):
+        if path := mounted(header, folders):
             return path
         has_a_place = folder is not None or os.path.isabs(header)  # Nothing lies beside a string.
         return os.path.join(folder or "", header) if has_a_place else ""
@@ -71,10 +73,10 @@ def _with_headers(file_type: str, name: str, text: str, folder: str | None, opti
         request = Request(file_type, Sources(name, ((name, text),)), settings=Settings(other_options))
         return [readers.get(file_type).macros(request)]
 
-    on_disk = tree.Tree(locate)
+    on_disk = Tree(locate)
     on_disk.texts[name] = text
     last_resort = current_folder if FILE_TYPES[file_type].has_libraries else None
-    search = tree.Search(on_disk, portable_names, last_resort, has_imports=FILE_TYPES[file_type].has_imports)
+    search = Search(on_disk, portable_names, last_resort, has_imports=FILE_TYPES[file_type].has_imports)
     return Source(file_type, search.gather(name, macro_sets), options=other_options)
 
 

@@ -10,12 +10,13 @@ from lux_runtime.model.compilation import FILE_TYPES, Library, Request, Sources
 from lux_runtime.model.errors import CompileError
 
 from .. import readers
+from ..includes import Search, mount, mounted
 from ..text import files
 from ..text.files import line_that_includes
 from ..text.folders import FolderIndex
 from ..text.folders import contents as index_folder
 from ..text.libraries import find as find_library
-from ..tree import Search, Tree, mount, mounted
+from ..text.tree import Tree
 
 __all__ = [
     "FolderIndex",

@@ -8,7 +8,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..tree import Tree
+from ..text.tree import Tree
 from . import names
 from .names import STAR, Import, Path, starts_with
 from .statements import END, File, Statement, parse

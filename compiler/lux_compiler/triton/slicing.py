@@ -8,7 +8,7 @@ from contextlib import suppress
 from lux_runtime.model.compilation import Sources
 from lux_runtime.model.errors import CompileError
 
-from ..tree import Tree
+from ..text.tree import Tree
 from .blanking import blanked
 from .effects import Effects, Variable, functions_in
 from .names import STAR, Definition, Function, Path, parameters_of

@@ -56,8 +56,8 @@ class Examples:
             if values := self._values_for(parameter, listed, variant):
                 choices[parameter.name] = values
         found: list[Texts] = []
-        for values in product(*choices.values()):
-            found += self._specialized(dict(zip(choices, values, strict=True)), listed)
+        for mix in product(*choices.values()):
+            found += self._specialized(dict(zip(choices, mix, strict=True)), listed)
         return list(dict.fromkeys(found))
 
     def _specialized(self, given: dict[str, Any], listed: dict[str, Any]) -> Iterator[Texts]:

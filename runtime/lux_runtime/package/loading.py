@@ -137,7 +137,8 @@ def _check_grid(info: EntryPointInfo, kernel: Kernel, is_named: bool) -> None:
 
 def _first_that_loads(family: StoredFamily, candidate: Candidate, device: Device) -> Program:
     if candidate.implementation.is_chosen_by_calls and not candidate.is_reference:
-        return family.declared_program(candidate, device)
+        program: Program = family.declared_program(candidate, device)
+        return program
     label = candidate.info.label
     failures = list(filter(None, [candidate.why_no_binary(device)]))
     error_class: type[LuxError] = BackendUnavailable

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from lux_compiler.tree import Tree
+from lux_compiler.text.tree import Tree
 from lux_compiler.triton.slicing import gather
 from lux_runtime.model.errors import CompileError
 

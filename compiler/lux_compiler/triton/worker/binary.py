@@ -106,8 +106,7 @@ class _Specialization:
 def _tuple(param: Plain, items: list[Any]) -> tuple[Any, ...]:
     if not param["fields"]:
         return tuple(items)
-    named: Any = namedtuple("Fields", param["fields"])  # type: ignore[misc]
-    return named(*items)  # type: ignore[no-any-return]
+    return namedtuple("Fields", param["fields"])(*items)  # type: ignore[no-any-return]
 
 
 def compile(kernel: Any, params: Mapping[str, Plain], defaults: Mapping[str, str], folder: Path) -> Plain:

@@ -1,6 +1,7 @@
 """Turns a heuristic or a pruner into the plain form of `HostCode`, which runs with no Triton and no PyTorch."""
 
 import ast
+import builtins
 import copy
 import dis
 import functools
@@ -202,7 +203,7 @@ class _Function(ast.NodeTransformer):
 def _outer_values(function: FunctionType) -> dict[str, Any]:
     """Return the globals that a function or anything within it reads, and the values in its closure."""
     values = {}
-    inner_names = set()
+    inner_names: set[str] = set()
     for code in _codes_in(function.__code__):
         inner_names.update(code.co_varnames, code.co_cellvars)
         for instruction in dis.get_instructions(code):
@@ -211,7 +212,7 @@ def _outer_values(function: FunctionType) -> dict[str, Any]:
                 continue
             if name in function.__globals__:
                 values[name] = function.__globals__[name]
-            elif name not in function.__builtins__:
+            elif name not in vars(builtins):
                 raise Refusal(f"it needs {name}, which is not defined", code.co_filename, code.co_firstlineno)
     values.update(inspect.getclosurevars(function).nonlocals)
     if clashes := sorted(inner_names & values.keys()):
@@ -239,8 +240,8 @@ def _definition_of(code: CodeType) -> Definition:
         if isinstance(node, ast.Lambda) and (node.lineno, "<lambda>") == (code.co_firstlineno, code.co_name):
             candidates.append(node)
         elif isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            first = (*node.decorator_list, node)[0]
-            if first.lineno == code.co_firstlineno:
+            first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
+            if first_line == code.co_firstlineno:
                 return node
     if not candidates:
         raise Refusal(f"the source of {code.co_name} cannot be found", code.co_filename, code.co_firstlineno)

@@ -37,7 +37,7 @@ _INTEGER_TYPES = ("int32", "int64", "uint64")  # An integer has the first that h
 class Descriptor(NamedTuple):
     """A tensor descriptor that the host has made."""
 
-    base: Any
+    base: Any  # An array, if the caller is right.
     shape: tuple[Any, ...]
     strides: tuple[Any, ...]
     block_shape: tuple[Any, ...]
@@ -56,8 +56,8 @@ def normalized(value: Any) -> Any:
         items = map(normalized, value)
         return value._make(items) if hasattr(value, "_make") else tuple(items)
     if hasattr(value, "block_shape") and hasattr(value, "base"):
-        lengths = normalized((value.shape, value.strides, value.block_shape))
-        return Descriptor(value.base, *lengths, getattr(value, "padding", "zero"))
+        shape, strides, block_shape = normalized((value.shape, value.strides, value.block_shape))
+        return Descriptor(value.base, shape, strides, block_shape, getattr(value, "padding", "zero"))
     if type(value).__name__ == "constexpr":
         return normalized(value.value)
     return _as_a_scalar(value)

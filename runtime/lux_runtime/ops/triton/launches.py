@@ -129,7 +129,8 @@ class TritonLaunch:
 
     def _described_array(self, path: str, descriptor: Descriptor) -> Placeholder:
         """Return the view that a descriptor describes. Triton's code takes each of these rules for granted."""
-        base, shape, strides = descriptor.base, descriptor.shape, descriptor.strides
+        base: Placeholder = descriptor.base
+        shape, strides = descriptor.shape, descriptor.strides
         subject = f"{self._label}: the descriptor {path}"
         if descriptor.padding not in ("zero", "nan"):
             raise ArgumentError(f'{subject} needs "zero" or "nan" for its padding; got {descriptor.padding!r}')
