@@ -263,7 +263,8 @@ def libraries(monkeypatch):
 
     modules = {"torch": arrays.Torch(), "cupy": arrays.Cupy(), "jax": arrays.Jax()}
     # Hypothesis looks into every module. CuPy's lazy ones would then load, and import the fake.
-    for name in [name for name in sys.modules if name.startswith("cupyx")]:
+    # And Dynamo, which an earlier test may have imported, is no part of the fake PyTorch.
+    for name in [name for name in sys.modules if name.startswith("cupyx") or name == "torch._dynamo"]:
         monkeypatch.delitem(sys.modules, name)
     for name, module in modules.items():
         monkeypatch.setitem(sys.modules, name, module)

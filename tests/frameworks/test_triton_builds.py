@@ -4,6 +4,7 @@ import json
 import sys
 import zipfile
 
+import numpy as np
 import pytest
 
 from hatch_lux.cli import main
@@ -11,7 +12,7 @@ from hatch_lux.config.project import Project
 from hatch_lux.errors import BuildError, ConfigError
 from hatch_lux.hooks import requirements
 from hatch_lux.plan import precompilers, wheels
-from support import AXPY_CU, python, run
+from support import AXPY_CU, assert_close, python, run
 
 pytest.importorskip("triton")
 
@@ -22,6 +23,7 @@ def fill(out_ptr, value, N: tl.constexpr):
     tl.store(out_ptr + tl.arange(0, N), value)
 """
 PTX_ONLY = '[tool.lux]\nruntime = "external"\ncuda.targets = ["compute_80"]\n'
+HOPPER_ONLY = PTX_ONLY.replace("compute_80", "sm_90")
 CALL_FILL = """
 import numpy
 from PKG._kernels.fill import fill
@@ -171,3 +173,12 @@ def test_a_wheel_with_no_sources_keeps_the_python_that_holds_its_kernels(sample,
     project = sample({"PKG/fill.py": HEAD + FILL}, f'{PTX_ONLY}source = "src/PKG"\nembed-sources = false\n')
     run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=project.root)
     assert f"{project.name}/fill.py" in zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
+
+
+@pytest.mark.cpu
+def test_the_cpu_runs_a_kernel_that_was_built_only_for_hopper(sample):
+    project = sample({"kernels/product.py": HEAD + PRODUCT.replace("128", "64").replace("16384", "4096")}, HOPPER_ONLY)
+    a, b = np.random.default_rng(0).standard_normal((2, 64, 64)).astype("float16")
+    out = np.full(64, np.nan, "float32")
+    project.entry("product", "product")[(1,)](a, b, out, 1, backend="cpu")
+    assert_close(out, (a.astype("float32") @ b).sum(1), 1e-3)

@@ -8,7 +8,7 @@ from typing import Any
 from lux_runtime.model import dtypes, targets
 from lux_runtime.model.compilation import Compiled, Request
 from lux_runtime.model.errors import CompileError
-from lux_runtime.model.triton import OPTIONS, TritonInterface, constant_value, max_shared_bytes, split_hint
+from lux_runtime.model.triton import OPTIONS, PTX_TARGET, TritonInterface, constant_value, max_shared_bytes, split_hint
 
 from . import installed, pool, reflection
 
@@ -68,12 +68,13 @@ def _variables(request: Request) -> dict[str, str]:
 
 def _job(request: Request) -> dict[str, Any]:
     sources = request.sources
+    target = PTX_TARGET if targets.is_ptx(request.target) else request.target
     job = {
         "main": sources.main,
         "files": dict(sources.files),
         "roots": sources.include_dirs,
-        "capability": targets.split(request.target)[0],
-        "shared_bytes": max_shared_bytes(request.target),
+        "capability": targets.split(target)[0],
+        "shared_bytes": max_shared_bytes(target),
         "names": request.entry_points,
         "options": OPTIONS,
     }

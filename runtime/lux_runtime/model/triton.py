@@ -49,6 +49,7 @@ CLUSTER = "cluster"  # The blocks that make one program.
 SCRATCH = "scratch"  # Bytes of global memory for each block.
 SCRATCH_POINTER = "lux:scratch"
 PROFILE_POINTER = "lux:profile"  # It is always null.
+PTX_TARGET = "compute_80"  # The only PTX that is made: that of Triton's oldest GPU, which the CPU runs too.
 
 CONSTEXPR = "constexpr"  # The spelling of such a parameter's type in a declaration.
 DTYPES_BY_TRITONS_NAME = {
@@ -207,14 +208,14 @@ def _typed(field: Field, contract: Contract | None) -> Field:
 
 
 def targets_for(cuda_targets: tuple[str, ...]) -> tuple[str, ...]:
-    """Return what Triton compiles for, in place of these. Its PTX is that of its oldest GPU, which the CPU runs too."""
+    """Return what Triton compiles for, in place of these."""
     from .targets import is_ptx, split
 
     found = []
     for target in cuda_targets:
         number, _ = split(target)
         if is_ptx(target):
-            found.append(f"compute_{_OLDEST_GPU}")
+            found.append(PTX_TARGET)
         elif number >= _OLDEST_GPU:
             found.append(f"sm_{number}{'a' * (number >= _FIRST_WITH_A_SUFFIX)}")
     return tuple(dict.fromkeys(found))

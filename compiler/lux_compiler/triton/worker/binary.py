@@ -106,7 +106,7 @@ class _Specialization:
 def _tuple(param: Plain, items: list[Any]) -> tuple[Any, ...]:
     if not param["fields"]:
         return tuple(items)
-    return namedtuple("Fields", param["fields"])(*items)  # type: ignore[no-any-return]
+    return namedtuple("Fields", param["fields"])(*items)
 
 
 def compile(kernel: Any, params: Mapping[str, Plain], defaults: Mapping[str, str], folder: Path) -> Plain:
