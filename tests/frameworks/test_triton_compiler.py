@@ -246,9 +246,10 @@ def test_only_the_hint_on_a_matmuls_rows_can_be_dropped():
 
 
 def test_target_info_takes_the_targets_branch():
-    text = "@triton.jit\ndef k(out):\n    tl.store(out, 7001 if tl.target_info.cuda_capability_geq(9) else 7002)"
-    assert "7002" in ptx(text, OUT)
-    assert "7001" in ptx(text, OUT, "compute_90")
+    text = "@triton.jit\ndef k(old, new):\n    tl.store(new if tl.target_info.cuda_capability_geq(9) else old, 1)"
+    params = dict.fromkeys(("old", "new"), "*int32")
+    assert written(compiled(text, params, "sm_80")) == ["old"]
+    assert written(compiled(text, params, "sm_90a")) == ["new"]
 
 
 def test_the_fake_torch_and_driver_answer_for_each_target():
