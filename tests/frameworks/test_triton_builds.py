@@ -2,6 +2,7 @@
 
 import json
 import sys
+import textwrap
 import zipfile
 
 import numpy as np
@@ -12,6 +13,7 @@ from hatch_lux.config.project import Project
 from hatch_lux.errors import BuildError, ConfigError
 from hatch_lux.hooks import requirements
 from hatch_lux.plan import precompilers, wheels
+from lux_runtime import KernelNotFound
 from support import AXPY_CU, assert_close, python, run
 
 pytest.importorskip("triton")
@@ -71,7 +73,9 @@ def test_the_package_has_no_host_code_and_no_path_and_names_what_it_did_not_prec
     assert b"def scale_rows" in generated
     for word in ("launch_add", "import torch", "SECRET", str(triton_project.root)):
         assert word.encode() not in generated
-    assert any(line.endswith("store, weigh, double_tiles, double_with_own_descriptor") for line in triton_project.said)
+    assert any(
+        "seen no call: basics.store, basics.weigh, basics.double_tiles, " in line for line in triton_project.said
+    )
 
 
 def test_the_tools_show_a_kernel_by_its_own_parameters(triton_project, capsys, monkeypatch):
@@ -182,3 +186,11 @@ def test_the_cpu_runs_a_kernel_that_was_built_only_for_hopper(sample):
     out = np.full(64, np.nan, "float32")
     project.entry("product", "product")[(1,)](a, b, out, 1, backend="cpu")
     assert_close(out, (a.astype("float32") @ b).sum(1), 1e-3)
+
+
+@pytest.mark.cpu
+def test_a_kernel_in_a_branch_that_is_not_taken_fails_only_its_own_calls(sample):
+    text = f"{HEAD}if not hasattr(tl, 'gather'):{textwrap.indent(FILL, '    ')}else:\n    fill = tl.gather\n"
+    fill = sample({"kernels/fill.py": text}, PTX_ONLY).entry("fill", "fill")
+    with pytest.raises(KernelNotFound, match=r"kernels/fill\.py does not define fill for compute_80"):
+        fill[(1,)](np.zeros(8, "f"), 1.0, N=8, backend="cpu")

@@ -19,6 +19,8 @@ from ..recorded import line_of
 from . import hints
 from .examples import Examples, as_info
 
+_MOST_NAMED = 8
+
 
 class _NeedsResults(Exception):
     """Planning cannot go on until the next round."""
@@ -40,7 +42,7 @@ class Round:
         self.wanted: dict[Request, None] = {}
         self.errors: dict[str, LuxError] = {}  # By file.
         self.notes: list[str] = []
-        self.unplanned: dict[str, list[str]] = defaultdict(list)  # By file, the kernels of which no call is known.
+        self.unplanned: list[str] = []  # The kernels of which no call is known.
 
     def completed(self, entry_point: PlannedEntryPoint) -> PlannedEntryPoint:
         """Return a Triton kernel with its interfaces and its compiles, and any other entry point as it is."""
@@ -68,8 +70,10 @@ class Round:
 
     def all_notes(self) -> Iterator[str]:
         yield from self.notes
-        for path, names in self.unplanned.items():
-            yield f"{path}: not precompiled, since no table lists dtypes and nothing is recorded: {', '.join(names)}"
+        if self.unplanned:
+            named, others = self.unplanned[:_MOST_NAMED], self.unplanned[_MOST_NAMED:]
+            names = ", ".join(named) + (f" and {len(others)} more" if others else "")
+            yield f"not precompiled, since no table lists dtypes and `lux record` has seen no call: {names}"
 
 
 class _Kernel:
@@ -131,7 +135,7 @@ class _Kernel:
         for interface in list(self._interfaces.values())[:1]:
             examples = Examples(entry_point, interface)
             if not (examples.variants or entry_point.recorded or entry_point.table.op):
-                self._round.unplanned[self._path].append(self._name)
+                self._round.unplanned.append(as_info(entry_point).label)
             for variant in examples.variants:
                 specialization = entry_point.axes.specialize(variant)
                 try:

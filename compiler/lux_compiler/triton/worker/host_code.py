@@ -51,6 +51,10 @@ def line_of_definition(path: str, name: str) -> int | None:
     return None
 
 
+def is_always_defined(path: str, name: str) -> bool:
+    return any(isinstance(node, ast.FunctionDef) and node.name == name for node in _tree(path).body)
+
+
 def _expression(name: str, value: Any, needs: list[Plain], callers: tuple[FunctionType, ...]) -> str:
     """Return an expression for the value of `name`, and add what that names to `needs`."""
 

@@ -30,6 +30,8 @@ def innermost(module: ModuleType, name: str) -> Any:
 def interfaces(module: ModuleType, names: Sequence[str], options: Collection[str]) -> list[Plain]:
     found = []
     for name in names:
+        if _is_in_a_branch_not_taken(module, name):
+            continue
         interface: Plain = {"name": name}
         path, line = module.__file__, None
         try:
@@ -45,6 +47,11 @@ def interfaces(module: ModuleType, names: Sequence[str], options: Collection[str
             interface["problem"] = f"{':'.join(map(str, place))}: {name}: {refusal}"
         found.append(interface)
     return found
+
+
+def _is_in_a_branch_not_taken(module: ModuleType, name: str) -> bool:
+    is_a_kernel = isinstance(_layers(vars(module).get(name))[-1], JITFunction)
+    return not is_a_kernel and not host_code.is_always_defined(str(module.__file__), name)
 
 
 def _layers(value: Any) -> list[Any]:

@@ -79,7 +79,10 @@ class Binaries:
         compiled = compiler.look_up(request)
         if compiled is None and (ban := scope.jit_ban()):
             raise KernelNotFound(f"{info.label} has no binary for {target}, and {ban} forbids compiling it")
-        return TritonInterface.from_plain(json.loads((compiled or compiler.compile(request)).data)[0])
+        interfaces = json.loads((compiled or compiler.compile(request)).data)
+        if not interfaces:
+            raise KernelNotFound(f"{file.path} does not define {file.declaration.name} for {target}")
+        return TritonInterface.from_plain(interfaces[0])
 
     def built_for(self, device: Device) -> list[Texts]:
         """Return the skeletons that were precompiled for the device's best target."""
