@@ -86,7 +86,8 @@ def assemble(
     for entry_point in entry_points:
         by_family[entry_point.family].append(entry_point)
         for planned in entry_point.implementations:
-            if planned.file.sources and _ships_its_source(project.config, planned):
+            # The archive has one text for each name, and a slice of a Python file depends on who imports it.
+            if planned.file.sources and _ships_its_source(project.config, planned) and not planned.is_triton:
                 shipped[planned.file.name] = planned.file.sources
     shared = _Shared(project, outcomes, parity_record, Archive(shipped.values()), _Contracts())
     families = [_FamilyAssembler(shared, name).assemble(members) for name, members in by_family.items()]

@@ -140,11 +140,15 @@ def _texts(
     runtime = ".lux" if bundled else "lux_runtime"
     compressed_headers = headers.compressed() if headers.texts else b""
     packed_families = [_packed(family, compressed_headers) for family in families]
-    user_counts = Counter(key for packed in packed_families for key in packed.content)
+    # One key may have several texts, since each Triton family has its own slice of a file that it imports.
+    user_counts = Counter(item for packed in packed_families for item in packed.content.items())
     modules = {}
     parts: dict[str, Content] = {}
     for packed in packed_families:
-        elsewhere = {key: _part_name(key) for key in packed.content if user_counts[key] > 1 or key in packed.large}
+        elsewhere = {}
+        for key, value in packed.content.items():
+            if key in packed.large or (value and user_counts[key, value] > 1):
+                elsewhere[key] = _part_name(key, value)
         parts |= {name: {key: packed.content[key]} for key, name in elsewhere.items()}
         module = module_of(packed.family.name)
         modules[f"{module}.py"] = _family(packed, elsewhere, runtime)
@@ -179,9 +183,9 @@ def _packed(family: Assembled, compressed_headers: bytes) -> _Packed:
     return _Packed(family, content, large, stored_keys(packs))
 
 
-def _part_name(key: str) -> str:
+def _part_name(key: str, value: str | bytes) -> str:
     readable = names.identifier(key.rpartition("/")[2])[:40].lower()
-    return f"{readable}_{disk_cache.digest(key)[:8]}"
+    return f"{readable}_{disk_cache.digest(key, value)[:16]}"
 
 
 def _rows(content: Mapping[str, str | bytes]) -> str:

@@ -96,7 +96,7 @@ class Watcher:
             self._forget_earlier_build()
 
     def _keep_parts_in_families(self) -> None:
-        """Read the parts of each imported family now. On first use it would get another build's, or none."""
+        """Read the parts of each imported family now. A rebuild may remove them before their first use."""
         from importlib import import_module
 
         for name in filter(self._is_family, list(sys.modules)):
@@ -114,10 +114,6 @@ class Watcher:
         import importlib
 
         importlib.invalidate_caches()
-        # A header's part keeps its name when its text changes.
-        for name in list(sys.modules):
-            if name.startswith(f"{self.module}._parts."):
-                del sys.modules[name]
         # The package lists the families for its registry.
         package = sys.modules.get(self.module)
         if package and package.__spec__ and package.__spec__.loader:

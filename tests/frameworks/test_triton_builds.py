@@ -194,3 +194,19 @@ def test_a_kernel_in_a_branch_that_is_not_taken_fails_only_its_own_calls(sample)
     fill = sample({"kernels/fill.py": text}, PTX_ONLY).entry("fill", "fill")
     with pytest.raises(KernelNotFound, match=r"kernels/fill\.py does not define fill for compute_80"):
         fill[(1,)](np.zeros(8, "f"), 1.0, N=8, backend="cpu")
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("padding", [0, 130 << 10])
+def test_each_family_keeps_its_own_slice_of_a_file_that_several_import(sample, padding):
+    helper = "@triton.jit\ndef {}(x):\n    '{}'\n    return x * {}\n"
+    files = {"kernels/helpers.py": HEAD + "".join(helper.format(f"times{n}", "." * padding, n) for n in (2, 3))}
+    factors = {"first": 2, "second": 2, "third": 3}
+    for name, n in factors.items():
+        kernel = FILL.replace("N), value)", f"N), times{n}(value))")
+        files[f"kernels/{name}.py"] = f"{HEAD}from helpers import times{n}\n{kernel}"
+    project = sample(files, PTX_ONLY)
+    for name, n in factors.items():
+        out = np.full(8, np.nan, "f")
+        project.entry(name, "fill")[(1,)](out, 1.5, N=8, backend="cpu")
+        assert (out == 1.5 * n).all()
