@@ -204,6 +204,11 @@ class KernelTable(HasBackendTables):
         default=None,
         doc='The lines, as "softmax.cu:268", whose races the checks on the CPU let pass.',
     )
+    skip_hooks: tuple[str, ...] | None = key(
+        list_of(text("a function's name", r"\S+")),
+        default=None,
+        doc="The pre_hook functions of a Triton kernel's configs whose work its callers do.",
+    )
     op: OpTable | None = key(
         OP,
         default=None,

@@ -60,6 +60,7 @@ class _Writer:
             doc=info.doc,
             tuning=info.tuning,
             allowed_races=info.allowed_races,
+            skipped_hooks=info.skipped_hooks,
             contract=info.contract and info.contract.to_plain(),
             guards=tuple(guard.to_plain() for guard in info.guards),
             implementations=tuple(map(self.implementation, info.implementations)),

@@ -24,6 +24,7 @@ FILL = """
 def fill(out_ptr, value, N: tl.constexpr):
     tl.store(out_ptr + tl.arange(0, N), value)
 """
+WITH_A_HOOK = f"{HEAD}@triton.autotune([triton.Config({{'N': 4}}, pre_hook=print)], key=[]){FILL}"
 PTX_ONLY = '[tool.lux]\nruntime = "external"\ncuda.targets = ["compute_80"]\n'
 HOPPER_ONLY = PTX_ONLY.replace("compute_80", "sm_90")
 CALL_FILL = """
@@ -144,8 +145,8 @@ def test_other_python_files_are_passed_over_and_never_run(sample):
             "threads: is Triton's to set",
         ),
         (
-            {"kernels/fill.py": f"{HEAD}@triton.autotune([triton.Config({{'N': 4}}, pre_hook=print)], key=[]){FILL}"},
-            "",
+            {"kernels/fill.py": WITH_A_HOOK},
+            'combinations = [{ N = 4 }]\nskip-hooks = ["another"]',
             BuildError,
             "has the pre_hook print, which cannot be kept",
         ),
@@ -210,3 +211,11 @@ def test_each_family_keeps_its_own_slice_of_a_file_that_several_import(sample, p
         out = np.full(8, np.nan, "f")
         project.entry(name, "fill")[(1,)](out, 1.5, N=8, backend="cpu")
         assert (out == 1.5 * n).all()
+
+
+@pytest.mark.cpu
+def test_a_hook_that_its_table_skips_is_no_error_where_only_sources_are_shipped(sample):
+    table = '[tool.lux]\nruntime = "external"\ncuda.targets = []\nkernels.fill.skip-hooks = ["print"]\n'
+    out = np.full(4, np.nan, "f")
+    sample({"kernels/fill.py": WITH_A_HOOK}, table).entry("fill", "fill")[(1,)](out, 2.5, backend="cpu")
+    assert (out == 2.5).all()

@@ -357,7 +357,7 @@ def k(x, n, m: tl.int64, B: tl.constexpr, E: tl.constexpr, T: tl.constexpr = (tl
     heuristics, tuner = found.decorators
     assert [code.name for code in heuristics.heuristics] == ["E"]
     assert dict(tuner.configs[0]) == {"B": "16", "T": "tl.bool", "num_ctas": "1", "num_stages": "3", "num_warps": "2"}
-    assert (dict(tuner.configs[1])["maxnreg"], tuner.hook) == ("64", "clear")
+    assert (dict(tuner.configs[1])["maxnreg"], tuner.hooks) == ("64", ("clear",))
 
 
 def test_heuristics_and_pruners_run_with_no_triton():

@@ -29,7 +29,8 @@ _BY_KIND: dict[str, list[Any]] = {"int": [_A_LENGTH], "float": [1.0], "bool": [T
 def as_info(entry_point: PlannedEntryPoint) -> EntryPointInfo:
     (planned,) = entry_point.implementations
     file = Implementation(planned.file.file_type, planned.file.name, planned.declaration)
-    return EntryPointInfo(entry_point.family, entry_point.name, (file,), axes=entry_point.axes)
+    hooks = entry_point.table.skip_hooks or ()
+    return EntryPointInfo(entry_point.family, entry_point.name, (file,), axes=entry_point.axes, skipped_hooks=hooks)
 
 
 class Examples:

@@ -103,6 +103,7 @@ class EntryPointInfo(Record):
     # The params and flags, or "size", that a twin or a reference may ignore. "NAME=value" stands for one value only.
     tuning: tuple[str, ...] = ()
     allowed_races: tuple[str, ...] = ()  # Each is "file:line".
+    skipped_hooks: tuple[str, ...] = ()  # By name, the `pre_hook` functions of Triton's whose work the callers do.
 
     @property
     def label(self) -> str:

@@ -100,7 +100,7 @@ class TritonDecorator(Record):
     heuristics: tuple[HostCode, ...] = ()  # In order. Each has the name of what it gives.
     configs: tuple[Texts, ...] = ()  # Each has constants and options.
     prune: HostCode | None = None  # `early_config_prune`
-    hook: str = ""  # The name of a config's `pre_hook`, which cannot be kept.
+    hooks: tuple[str, ...] = ()  # The names of its configs' `pre_hook` functions, which cannot be kept.
 
 
 class TritonInterface(Record):
@@ -161,11 +161,12 @@ def without_hints(params: Texts) -> Texts:
 def problem_with(interface: TritonInterface, info: EntryPointInfo) -> str:
     """Return why a kernel cannot be launched as it would be under Triton, or an empty string."""
     for decorator in interface.decorators:
-        if decorator.hook and not info.axes.combinations:
-            return (
-                f"{info.implementations[0].path}: a config of {interface.name} has the pre_hook {decorator.hook}, "
-                "which cannot be kept. Do its work before the launch, and list the configs in `combinations`"
-            )
+        for hook in decorator.hooks:
+            if hook not in info.skipped_hooks:
+                return (
+                    f"{info.implementations[0].path}: a config of {interface.name} has the pre_hook {hook}, which "
+                    f'cannot be kept. Do its work before each launch, and give its table skip-hooks = ["{hook}"]'
+                )
     return interface.problem
 
 

@@ -110,8 +110,7 @@ def _autotuner(tuner: Any, keywords: Collection[str]) -> Plain:
                 _check_keyword(name, keywords)
                 values.append((name, texts.constant_text(value)))
         plain["configs"].append(values)
-        if config.pre_hook:
-            plain.setdefault("hook", _name_of(config.pre_hook))
+    plain["hooks"] = sorted({_name_of(config.pre_hook) for config in tuner.configs if config.pre_hook})
     if tuner.early_config_prune and len(tuner.configs) > 1:  # Triton never prunes a lone config.
         with _keeping("early_config_prune"):
             plain["prune"] = host_code.recovered("early_config_prune", tuner.early_config_prune)
