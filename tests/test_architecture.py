@@ -15,8 +15,9 @@ def names_a_backend(node):
 
 def is_a_test_of_a_backend(node):
     if isinstance(node, ast.Compare):
-        is_of_a_tensor = ast.unparse(node.left).endswith(("device.type", ".device)"))  # PyTorch says "cpu" too.
-        return names_a_backend(node) and not is_of_a_tensor
+        left = ast.unparse(node.left)
+        is_a_frameworks = left.endswith(("device.type", ".device)")) or "platform" in left  # Those say "cpu" too.
+        return names_a_backend(node) and not is_a_frameworks
     return isinstance(node, ast.Subscript) and ast.unparse(node.value).endswith(("AUTOMATIC", "ON_GPUS"))
 
 

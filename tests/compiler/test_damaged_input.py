@@ -49,6 +49,7 @@ def samples(sample, tmp_path_factory):
         texts = {
             "wgsl": LAYOUT + TWO + MACROS,
             "metal": METAL,
+            "triton": (ROOT / "triton_example/kernels/rms_norm.py").read_text(),
         }
         return metallib() if name == "metallib" else texts.get(name, (ROOT / "kernels/mip.cu").read_text()).encode()
 
@@ -61,7 +62,7 @@ def read(name, data):
         name, Sources("k", data=data) if is_binary else Sources("k", (("k", data.decode("utf-8", "replace")),))
     )
     found = readers.get(name).declarations(request)
-    return found if name == "cuda" else readers.get(name).compile(request).signatures
+    return found if name in ("cuda", "triton") else readers.get(name).compile(request).signatures
 
 
 @pytest.mark.parametrize("name", FILE_TYPES)

@@ -22,7 +22,6 @@ def device(backend, monkeypatch):
 
 @pytest.fixture(scope="session")
 def triton_project(sample):
-    pytest.importorskip("triton")
     project = sample(triton_kernels.FILES, triton_kernels.TABLES)
     project.build()
     return project

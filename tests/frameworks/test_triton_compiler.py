@@ -28,6 +28,8 @@ from lux_runtime.model.triton import (
 )
 from lux_runtime.model.variants import Specialization
 
+pytest.importorskip("triton")
+
 reader = readers.get("triton")
 
 MAIN = "src/pkg/ops.py"

@@ -8,6 +8,7 @@ from support import CPU, CUDA, assert_close
 
 torch = pytest.importorskip("torch")
 jax = pytest.importorskip("jax")
+pytest.importorskip("triton")
 pytestmark = pytest.mark.parametrize("backend", [CPU, CUDA])
 
 

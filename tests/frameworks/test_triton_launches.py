@@ -13,6 +13,8 @@ import lux_runtime as lux
 from fakes.arrays import CupyArray, Tensor, on_device
 from support import CPU, CUDA, arrays, assert_close
 
+pytest.importorskip("triton")
+
 Weights = namedtuple("Weights", "first second")
 
 

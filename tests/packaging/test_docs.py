@@ -125,6 +125,6 @@ def test_the_tutorial_works_from_a_git_url(checkout, tmp_path, own_workers):
 def test_configuration_in_the_manual_is_valid_and_links_lead_somewhere(page):
     for block in blocks(page, "toml"):
         assert pyproject.load(tomllib.loads(block))[1] == []
-    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+    for path, anchor in re.findall(r"\]\((?!\.\.\.)([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
         target = (page.parent / path if path else page).read_text("utf-8")
         assert not anchor or re.search(rf"(?im)^#+ {anchor.replace('-', '[- ]')}\??$", target)

@@ -9,7 +9,7 @@ import pytest
 
 import lux_runtime as lux
 from lux_compiler import cached
-from support import on_devices, write
+from support import ROOT, on_devices, write
 
 IN_CUDA = "__global__ void a(unsigned* out) { *out = N; }\n__global__ void b(unsigned* out) { *out = 10 * N; }\n"
 TEXTS = {
@@ -123,7 +123,8 @@ def test_a_variant_is_a_hashable_key_however_its_dtype_is_spelled():
         (lambda: lux.KernelSource.from_string("", "spirv"), "from_binary takes bytes"),
         (lambda: lux.KernelSource.from_string("", "cuda", options="-DN=1"), "list of strings"),
         (lambda: lux.KernelSource.from_file("absent.cu"), "absent.cu: cannot be read"),
-        (lambda: lux.KernelSource.from_file(__file__), "cannot tell the language"),
+        (lambda: lux.KernelSource.from_file(ROOT / "README.md"), "cannot tell the language"),
+        (lambda: lux.KernelSource.from_file(__file__), "only a build takes Triton's kernels"),
         (lambda: lux.KernelSource.from_binary(b"junk"), "is not a cubin"),
         (lambda: lux.compile("text"), "needs a KernelSource"),
     ],
