@@ -2,7 +2,7 @@
 
 python run.py demo           build the example's wheel, install it in a clean environment, and run it
 python run.py test [ARGS]    run the tests, with pytest's arguments
-python run.py frameworks     run the tests of PyTorch and JAX, after installing both, which may take gigabytes
+python run.py frameworks     run the tests of PyTorch, JAX and Triton, after installing those: it may take gigabytes
 python run.py lint           run ruff, import-linter and mypy
 python run.py coverage       after `test --cov`: hold the code that CI cannot run for real to its floor
 """

@@ -1,9 +1,11 @@
 """What a build makes of Triton's kernels, and what the result needs to run."""
 
 import json
+import os
 import sys
 import textwrap
 import zipfile
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -124,6 +126,21 @@ def test_where_triton_has_no_wheel_the_sources_are_shipped(sample, monkeypatch):
     project.build()
     assert any("Triton has no wheel for this system" in line for line in project.said)
     project.python(CALL_FILL)
+
+
+def test_another_folder_and_a_dask_cluster_give_the_same_package(sample, monkeypatch, cold_cache, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    table = '[tool.lux]\ncuda.targets = ["9.0+PTX"]\nkernels.fill = { dtypes = ["float16"], params.N = [8] }\n'
+    local, remote = (sample({"kernels/fill.py": HEAD + FILL}, table, "triton_with_dask") for _ in range(2))
+    assert local.build()["variants"] > 1
+    monkeypatch.setenv("LUX_CACHE_DIR", str(tmp_path / "other"))
+    options = {"n_workers": 1, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with mock.patch.dict(os.environ), distributed.LocalCluster(**options) as cluster:  # It sets variables here.
+        monkeypatch.setenv("LUX_SCHEDULER", cluster.scheduler_address)
+        with distributed.Client(cluster) as client, distributed.get_task_stream(client) as ran:
+            remote.build()
+    assert ran.data
+    assert remote.generated() == local.generated()
 
 
 def test_other_python_files_are_passed_over_and_never_run(sample):

@@ -207,6 +207,11 @@ def test_a_kernel_pickles_and_is_in_the_registry(triton_project):
     assert [parameter.name for parameter in embedded.parameters] == ["x_ptr", "y_ptr", "out_ptr", "n", "BLOCK"]
 
 
+def test_help_shows_tritons_options_and_no_type_that_is_unknown(basics):
+    assert "n, BLOCK: constexpr, *, grid=None, num_warps=None," in basics.add.__doc__
+    assert "threads" not in basics.add.__doc__ and "0 bytes" not in repr(basics.add)
+
+
 # What the driver is given
 
 

@@ -99,6 +99,9 @@ class Launcher:
     def _fields(self) -> tuple[Field, ...]:
         raise NotImplementedError
 
+    def _option_names(self) -> Collection[str]:
+        return OPTION_NAMES
+
     def _written_names(self) -> set[str]:
         """Name the parameters that the kernel may write."""
         raise NotImplementedError
@@ -115,7 +118,7 @@ class Launcher:
         from inspect import Parameter, Signature
         from keyword import iskeyword
 
-        taken, parameters, is_positional = {*OPTION_NAMES}, [], False
+        taken, parameters, is_positional = {*self._option_names()}, [], False
         for field in reversed(self._fields()):
             name = field.name if field.name.isidentifier() else "argument"
             while name in taken or iskeyword(name):
@@ -123,8 +126,9 @@ class Launcher:
             taken.add(name)
             is_positional = is_positional or name != field.name
             kind = Parameter.POSITIONAL_ONLY if is_positional else Parameter.POSITIONAL_OR_KEYWORD
-            parameters.append(Parameter(name, kind, annotation=Spelled(str(field).partition(": ")[2])))
-        options = [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in OPTION_NAMES]
+            annotation = Spelled(str(field).partition(": ")[2]) or Parameter.empty
+            parameters.append(Parameter(name, kind, annotation=annotation))
+        options = [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in self._option_names()]
         return Signature([*reversed(parameters), *options], return_annotation=None)
 
     def _help(self) -> str:

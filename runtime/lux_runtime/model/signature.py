@@ -45,7 +45,8 @@ class Field(Record):
     uniform_bytes: int = 0  # The size of the uniform buffer that holds it.
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.type.spelling or dtype_in(self.type) or f'{self.type.size} bytes'}"
+        known = self.type.spelling or dtype_in(self.type) or (self.type.size and f"{self.type.size} bytes")
+        return f"{self.name}: {known}" if known else self.name
 
 
 class Scalar(Type, kw_only=True):

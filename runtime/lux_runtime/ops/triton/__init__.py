@@ -100,3 +100,9 @@ class TritonKernel(EntryPoint):
 
     def _fields(self) -> Any:
         return self._family.info(self.__name__).implementations[0].declaration.parameters
+
+    def _option_names(self) -> list[str]:
+        from ...model.triton import OPTIONS
+
+        parameters = {field.name for field in self._fields()}
+        return [name for name in ("grid", *OPTIONS, "stream", "backend") if name not in parameters]
