@@ -236,3 +236,14 @@ def test_a_hook_that_its_table_skips_is_no_error_where_only_sources_are_shipped(
     out = np.full(4, np.nan, "f")
     sample({"kernels/fill.py": WITH_A_HOOK}, table).entry("fill", "fill")[(1,)](out, 2.5, backend="cpu")
     assert (out == 2.5).all()
+
+
+@pytest.mark.cpu
+def test_a_constant_of_1_or_16_is_no_hint(sample, monkeypatch):
+    table = f'{PTX_ONLY}kernels.fill = {{ dtypes = ["int32"], params.N = [1, 16] }}\n'
+    fill = sample({"kernels/fill.py": HEAD + FILL}, table).entry("fill", "fill")
+    monkeypatch.setenv("LUX_JIT", "0")
+    for count in (1, 16):
+        out = np.zeros(20, "int32")
+        fill[(1,)](out, 7, N=count, backend="cpu")
+        assert list(out) == [7] * count + [0] * (20 - count)

@@ -150,7 +150,7 @@ def constant_value(text: str) -> Any:
 def split_hint(text: str) -> tuple[str, str]:
     """Return ("int32", "16") for "int32:16". A text with no hint comes back whole, with an empty one."""
     type_, _, hint = text.rpartition(":")
-    return (type_, hint) if hint in (ONE, ALIGNED) else (text, "")
+    return (type_, hint) if type_ and hint in (ONE, ALIGNED) else (text, "")
 
 
 def without_hints(params: Texts) -> Texts:
