@@ -44,6 +44,7 @@ class KernelLaunch:
         self.args = args
         self.options = options
         self.outputs: dict[str, Placeholder] = {}  # By name, the arrays that it must write in full.
+        self.relied_on: dict[str, Any] | None = None  # By name, what the expressions of its table have read.
 
 
 Step = Clear | Copy | KernelLaunch

@@ -254,6 +254,7 @@ class _Body:
         arguments = {name: self._argument(name, array) for name, array in (self.arrays | copies).items()}
         args = bound.arguments(self.values.numbers(), arguments, trace.empty)
         launch = KernelLaunch(self.kernels.program, bound.launch, args, options)
+        launch.relied_on = self.values.names_read
         sizes = options.get("threads", options.get("grid"))
         has_no_threads = 0 in (sizes if isinstance(sizes, tuple) else (sizes,))
         for name in self.op.output_names:

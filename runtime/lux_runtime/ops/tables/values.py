@@ -46,6 +46,7 @@ class CallValues:
         self.op = op
         self.layouts = layouts
         self.scalars = scalars
+        self.names_read: dict[str, Any] = {}  # By the expressions so far, with their values.
         self._kernels = kernels
         self._axes: dict[str, Ints] = {}  # By the name of an axis, the lengths that it stands for.
         self._sources: dict[str, str] = {}  # By the name of an axis, the input that it has them from.
@@ -114,7 +115,8 @@ class CallValues:
     def _of_leaf(self, leaf: Node) -> Any:
         kind, name = leaf[:2]
         if kind in NAMED_AXES:
-            return self.of_name(name)
+            self.names_read[name] = self.of_name(name)
+            return self.names_read[name]
         spec, layout = self.op.specs[name], self.layouts.get(name)
         is_none = spec.is_optional and layout is None
         if kind == "is none":

@@ -82,11 +82,11 @@ class DeclaredProgram(Program):
             constants = max(configs_for(decorator, constants), key=count_builds) | constants
         return constants
 
-    def _given(self, args: tuple[Any, ...], options: dict[str, Any]) -> ByName:
+    def _given(self, constants: ByName, args: tuple[Any, ...], options: dict[str, Any]) -> ByName:
         for name in _TRITONS_OWN_OPTIONS:
             if options.get(name) is not None:
                 raise ArgumentError(f"{self.plan.label}: Triton sets {name} itself, so give only a grid")
-        given = dict(self._constants)
+        given = dict(constants)
         for parameter, value in zip(self.signature.parameters, args, strict=True):
             # A scalar whose default is a float is always one, so that `scale=2` needs no binary of its own.
             given[parameter.name] = value * 1.0 if isinstance(parameter.type, Scalar) else value
@@ -94,7 +94,7 @@ class DeclaredProgram(Program):
 
     def bind(self, launch: Launch) -> Callable[[], None]:
         options = launch.options.given
-        given = self._given(launch.given or launch.args, options)
+        given = self._given(self._constants, launch.given or launch.args, options)
         if options.get("stream") is not None:
             given["stream"] = options["stream"]
         return partial(self._launch, launch.options.grid, given)
@@ -107,8 +107,12 @@ class DeclaredProgram(Program):
         return False
 
     def _record(self, trace: Trace, step: KernelLaunch) -> None:
-        given = {name: normalized(value) for name, value in self._given(step.args, step.options).items()}
-        launch = TritonLaunch(trace, self._binaries, self._device, given)
+        # A table tells what it has read, so any config may serve that agrees with that, and is not pruned.
+        constants = self._constants if step.relied_on is None else self.listed
+        given = {name: normalized(value) for name, value in self._given(constants, step.args, step.options).items()}
+        names_read = (step.relied_on or {}).items()
+        relied_on = {name: self._constants.get(name, value) for name, value in names_read}
+        launch = TritonLaunch(trace, self._binaries, self._device, given, relied_on)
         for output in step.outputs.values():
             if _must_start_at_zero(launch, output):
                 trace.cleared(output)

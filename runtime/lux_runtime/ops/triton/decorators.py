@@ -14,6 +14,7 @@ from ...model.triton import OPTIONS, Dtype, HostCode, TritonDecorator, TritonInt
 from ...model.variants import DTYPE, Specialization
 from .. import numbers
 from ..placeholders import Placeholder
+from ..symbols import sample_of
 from .arguments import normalized
 
 ByName = dict[str, Any]
@@ -72,6 +73,25 @@ def completions(label: str, interface: TritonInterface, given: ByName) -> Iterat
     return through(interface.decorators, given)
 
 
+def agreeing_with(
+    label: str, interface: TritonInterface, relied_on: ByName, calls: Iterator[ByName]
+) -> Iterator[ByName]:
+    """Yield the calls whose decorators give the values from which a table has worked out its grid and its shapes."""
+    configs = [config for decorator in interface.decorators for config in decorator.configs]
+    decided = interface.computed_names.union(*map(dict, configs))
+    first_conflict, has_agreed = "", False
+    for call in calls:
+        name = next((name for name in relied_on if name in decided and call.get(name) != relied_on[name]), None)
+        if name is None:
+            has_agreed = True
+            yield call
+        elif not first_conflict:
+            wanted, got = (f"{name}={sample_of(values.get(name))!r}" for values in (relied_on, call))
+            first_conflict = f"its table counts on {wanted}, and its decorators give this call {got}"
+    if not has_agreed:
+        raise ArgumentError(f"{label}: {first_conflict}. Launch it in a lux.function, with a function for its grid")
+
+
 def configs_for(decorator: TritonDecorator, given: Mapping[str, Any]) -> list[ByName]:
     """Return the configs that agree with what is given. If none does, return all, with what is given laid over them."""
     agreeing, changed = [], []
@@ -93,5 +113,5 @@ def _pruned(label: str, prune: HostCode, configs: list[ByName], arguments: ByNam
         objects.append(SimpleNamespace(kwargs=constants, pre_hook=None, **options))
     kept = _value_of(prune)(objects, arguments, **arguments)
     if not kept:
-        raise ArgumentError(f"{label}: its early_config_prune, {prune.name}, leaves no config for this call")
+        raise ArgumentError(f"{label}: its early_config_prune leaves no config for this call")
     return [{name: getattr(config, name) for name in OPTIONS} | config.kwargs for config in kept]

@@ -21,7 +21,7 @@ from ..symbols import Symbol, apply, fix, sample_of
 from ..trace import Trace
 from .arguments import Arguments, Descriptor, by_name, normalized
 from .binaries import binaries_of
-from .decorators import completions
+from .decorators import ByName, agreeing_with, completions
 
 if TYPE_CHECKING:
     from ...backends.device import Device
@@ -49,11 +49,12 @@ def record_call(trace: Trace, kernel: TritonKernel, grid: Any, args: tuple[Any, 
 class TritonLaunch:
     """A launch whose binary is loaded."""
 
-    def __init__(self, trace: Trace, binaries: Binaries, device: Device, given: dict[str, Any]) -> None:
+    def __init__(self, trace: Trace, binaries: Binaries, device: Device, given: ByName, relied_on: ByName) -> None:
         self._trace = trace
         self._label = label = binaries.declared.label
         self.interface = interface = binaries.interface_on(device)
-        choices = (Arguments(label, interface, complete) for complete in completions(label, interface, given))
+        calls = agreeing_with(label, interface, relied_on, completions(label, interface, given))
+        choices = (Arguments(label, interface, call) for call in calls)
         with trace.noting_errors():
             self.arguments, self._kernel = binaries.load(choices, device)
         self.signature: Signature = program_of(self._kernel).signature
@@ -69,7 +70,7 @@ class TritonLaunch:
         dtype = tuple([(info.implementations[0].path, str(array.dtype)) for array in arrays[:1]])
         loaded = kernel.variant(**listed)._kernel(dtype, trace.backend, trace.device(), needs_code=True)
         declared: Any = program_of(loaded)  # A DeclaredProgram.
-        return cls(trace, binaries, declared.device, declared.listed | given)
+        return cls(trace, binaries, declared.device, declared.listed | given, relied_on={})
 
     def written_arrays(self) -> Iterator[Placeholder]:
         """Yield the arrays that the binary may write, by a pointer or by a descriptor."""

@@ -1,0 +1,81 @@
+"""Calls that would give no error, and another result than under Triton, if a rule of Triton's were not kept."""
+
+import numpy as np
+import pytest
+
+import lux_runtime as lux
+
+pytestmark = pytest.mark.cpu
+
+KERNELS = """
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def increment(x, out, n, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + offsets, tl.load(x + offsets, offsets < n) + 1, offsets < n)
+
+
+def keep_those_within(configs, arguments, **keywords):
+    return [config for config in configs if config.kwargs["BLOCK"] <= arguments["n"]] or configs
+
+
+@triton.heuristics({"BLOCK": lambda args: 32 if args["n"] < 200 else 64})
+@triton.jit
+def by_a_heuristic(x, out, n, BLOCK: tl.constexpr = 64):
+    increment(x, out, n, BLOCK)
+
+
+@triton.autotune(
+    [triton.Config({"BLOCK": 64}), triton.Config({"BLOCK": 32})],
+    key=["n"],
+    prune_configs_by={"early_config_prune": keep_those_within},
+)
+@triton.jit
+def report_block(out, n, BLOCK: tl.constexpr):
+    tl.store(out, BLOCK)
+"""
+TABLES = """
+[tool.lux]
+runtime = "external"
+cuda.targets = ["compute_80"]
+
+[tool.lux.kernels."meanings.by_a_heuristic".op]
+inputs.x = "n"
+outputs.out = "n"
+grid = "ceil_div(n, BLOCK)"
+"""
+
+
+@pytest.fixture(scope="module")
+def module(sample):
+    pytest.importorskip("triton")
+    project = sample({"kernels/meanings.py": KERNELS}, TABLES)
+    project.build()
+    return project.module("meanings")
+
+
+@pytest.fixture
+def kernels(module):
+    with lux.options(backend="cpu"):
+        yield module
+
+
+def test_a_table_cannot_size_its_grid_by_a_value_that_a_heuristic_overrides(kernels):
+    x = np.arange(300, dtype="f")
+    for _ in range(4):
+        assert np.array_equal(kernels.by_a_heuristic.op(x), x + 1)
+    with pytest.raises(lux.ArgumentError, match=r"counts on BLOCK=64, .* give this call BLOCK=32"):
+        kernels.by_a_heuristic.op(x[:100])
+
+
+def test_a_table_gets_no_config_that_is_pruned(kernels):
+    table = {"outputs": {"out": "1"}, "scalars": {"n": 0}}
+    with_any_block = lux.op(kernels.report_block, **table, grid=1)
+    assert [with_any_block(n=n)[0] for n in (100, 40) * 4] == [64, 32] * 4
+    with_the_first = lux.op(kernels.report_block, **table, grid="ceil_div(n, BLOCK)")
+    assert with_the_first(n=100)[0] == 64
+    with pytest.raises(lux.ArgumentError, match="counts on BLOCK=64"):
+        with_the_first(n=40)
