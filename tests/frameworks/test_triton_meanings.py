@@ -36,6 +36,18 @@ def by_a_heuristic(x, out, n, BLOCK: tl.constexpr = 64):
 @triton.jit
 def report_block(out, n, BLOCK: tl.constexpr):
     tl.store(out, BLOCK)
+
+
+@triton.heuristics(
+    {
+        "IS_SCALED": lambda args: args.get("scale") is not None,
+        "IS_HALF": lambda args: str(args["x"].dtype) == "torch.float16",
+        "ROW": lambda args: args["x"].numel() // args["x"].size(0) * args["x"].is_contiguous(),
+    }
+)
+@triton.jit
+def report_heuristics(x, out, IS_SCALED: tl.constexpr, IS_HALF: tl.constexpr, ROW: tl.constexpr, scale=1.0):
+    tl.store(out, 100 * IS_SCALED + 10 * IS_HALF + ROW)
 """
 TABLES = """
 [tool.lux]
@@ -79,3 +91,10 @@ def test_a_table_gets_no_config_that_is_pruned(kernels):
     assert with_the_first(n=100)[0] == 64
     with pytest.raises(lux.ArgumentError, match="counts on BLOCK=64"):
         with_the_first(n=40)
+
+
+def test_a_heuristic_sees_tensors_and_no_defaults(kernels):
+    half, out = np.zeros((2, 3), "float16"), np.zeros(1, "int32")
+    for x, keywords, expected in [(half, {}, 13), (half.T, {}, 10), (half.astype("f"), {"scale": 2.0}, 103)] * 4:
+        kernels.report_heuristics[(1,)](x, out, **keywords)
+        assert out[0] == expected

@@ -13,9 +13,9 @@ from ...model.errors import ArgumentError
 from ...model.triton import OPTIONS, Dtype, HostCode, TritonDecorator, TritonInterface, constant_value
 from ...model.variants import DTYPE, Specialization
 from .. import numbers
-from ..placeholders import Placeholder
 from ..symbols import sample_of
 from .arguments import normalized
+from .host_arguments import HostArguments, Tensor, without_tensors
 
 ByName = dict[str, Any]
 
@@ -24,7 +24,7 @@ def _next_power_of_2(number: int) -> int:
     return numbers.next_power_of_2(number) if number > 0 else 0  # As Triton's.
 
 
-_HELPERS = {"lux_ceil_div": numbers.ceil_div, "lux_next_power_of_2": _next_power_of_2, "lux_Array": Placeholder}
+_HELPERS = {"lux_ceil_div": numbers.ceil_div, "lux_next_power_of_2": _next_power_of_2, "lux_Array": Tensor}
 
 
 @lru_cache(maxsize=1024)
@@ -63,10 +63,11 @@ def completions(label: str, interface: TritonInterface, given: ByName) -> Iterat
             return
         decorator, *inner = decorators
         for heuristic in decorator.heuristics:
-            arguments = arguments | {heuristic.name: normalized(_value_of(heuristic)(defaults | arguments))}
+            result = _value_of(heuristic)(HostArguments(arguments, defaults))
+            arguments = arguments | {heuristic.name: normalized(without_tensors(result))}
         configs = configs_for(decorator, arguments)
         if decorator.prune and len(decorator.configs) > 1:
-            configs = _pruned(label, decorator.prune, configs, defaults | arguments)
+            configs = _pruned(label, decorator.prune, configs, HostArguments(defaults | arguments, {}))
         for config in configs:
             yield from through(inner, config | arguments)
 
