@@ -18,6 +18,13 @@ def increment(x, out, n, BLOCK: tl.constexpr):
     tl.store(out + offsets, tl.load(x + offsets, offsets < n) + 1, offsets < n)
 
 
+@triton.jit
+def relay(first, second, out):
+    tl.store(first + 1, tl.load(first) + 5)
+    tl.debug_barrier()
+    tl.store(out, tl.load(second))
+
+
 def keep_those_within(configs, arguments, **keywords):
     return [config for config in configs if config.kwargs["BLOCK"] <= arguments["n"]] or configs
 
@@ -98,3 +105,23 @@ def test_a_heuristic_sees_tensors_and_no_defaults(kernels):
     for x, keywords, expected in [(half, {}, 13), (half.T, {}, 10), (half.astype("f"), {"scale": 2.0}, 103)] * 4:
         kernels.report_heuristics[(1,)](x, out, **keywords)
         assert out[0] == expected
+
+
+@pytest.mark.parametrize("view", [np.s_[0], np.s_[:, :2], np.s_[:1, :1]])
+def test_a_view_is_a_pointer_into_its_whole_array(kernels, view):
+    for start in range(6):
+        x, out = np.arange(start, start + 16, dtype="f").reshape(4, 4), np.full((4, 4), np.nan, "f")
+        kernels.increment[(1,)](x[view], out[view], 16, 16)
+        assert np.array_equal(out, x + 1)
+
+
+@pytest.mark.parametrize("check", [False, True])
+def test_views_that_overlap_are_one_memory_with_its_own_alignment(kernels, check):
+    with lux.options(check=check):
+        for start in [0] * 4 + [1, 0] * 4:
+            x = np.full(520, start, "f")
+            kernels.relay[(1,)](x[start:], x[start + 1 :], x[8:])
+            assert x[8] == start + 5
+            out = np.full(520, np.nan, "f")
+            kernels.increment[(1,)](x[start:], out[start:], 512, 512)
+            assert np.array_equal(out[start : start + 512], x[start : start + 512] + 1)

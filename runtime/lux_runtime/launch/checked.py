@@ -357,7 +357,7 @@ def _check_host_arrays(plan: LaunchPlan, args: tuple[Any, ...]) -> None:
         if array not in on_host and (hasattr(array.value, "dtype") or hasattr(array.value, "map_state")):
             need = f"to be where {array.name} is ({describe(array.value)})"
             raise on_host[0].error(plan, need, "a NumPy array; see lux.to_device")
-    outputs = [array for array in on_host if array.slot.is_written]
+    outputs = [array for array in on_host if array.slot.is_written and plan.copies_host_arrays]
     for index, output in enumerate(outputs):
         for earlier in outputs[:index]:
             if host.overlap_in_part(output.value, earlier.value):

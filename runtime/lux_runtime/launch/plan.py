@@ -79,6 +79,7 @@ class LaunchPlan(Record):
     parameter_bytes: int  # The size of the parameter block.
     default_blocks: tuple[Triple, ...]  # For `threads` of one, two and three numbers. `grid` takes the first.
     geometry_checks: tuple[Check, ...]
+    copies_host_arrays: bool = True  # Otherwise the kernel runs on the host's own memory.
 
     def default_block(self, options: LaunchOptions) -> Triple:
         axes = len(options.threads) or 1

@@ -1,7 +1,7 @@
 """The arrays and images of one launch, where the kernel finds them as it would on a GPU.
 
 There it gets a copy of each NumPy array, aligned and apart from the others. Here it gets a large array itself if it
-could not tell the difference.
+could not tell the difference. A Triton kernel gets each array itself: to it, a view is a pointer into a larger whole.
 """
 
 import ctypes
@@ -26,6 +26,7 @@ class ParameterBlock:
         self.data = parameters = bytearray(plan.parameter_bytes)
         self.extents: list[tuple[ArrayView, Extent]] = []  # With `copies_all`, where the kernel finds each array.
         self._copies_all = copies_all
+        self._copies_host_arrays = plan.copies_host_arrays
         self._copies: dict[object, Buffer] = {}  # An array that is given twice is one to the kernel too.
         self._images: list[object] = []
         self._copies_back: list[tuple[Callable[..., None], tuple[Any, ...]]] = []
@@ -70,7 +71,7 @@ class ParameterBlock:
         if not nbytes:
             return 0
         address = start
-        if nbytes < SMALL_BYTES or start % ALIGNMENT or not self._can_be_used_in_place(view, is_written):
+        if self._needs_a_copy(view, extent, is_written):
             buffer = self._copies.get(extent)
             if buffer is None:
                 buffer = self._copies[extent] = Buffer(nbytes) if self._copies_all else recycled(nbytes)
@@ -83,6 +84,12 @@ class ParameterBlock:
         if array.flags.forc:
             return address
         return address + host.address_of(array) - start  # Other elements lie before the first, with a negative stride.
+
+    def _needs_a_copy(self, view: ArrayView, extent: Extent, is_written: bool) -> bool:
+        start, nbytes = extent
+        if not self._copies_host_arrays:
+            return bool(start % view.memory.itemsize)
+        return bool(nbytes < SMALL_BYTES or start % ALIGNMENT) or not self._can_be_used_in_place(view, is_written)
 
     def _can_be_used_in_place(self, view: ArrayView, is_written: bool) -> bool:
         array = view.memory

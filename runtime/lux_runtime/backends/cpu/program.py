@@ -15,7 +15,7 @@ from ...launch.images import HostImage, cuda_image
 from ...launch.plan import LaunchPlan, Slot, make_cuda_plan, without_cuda_options
 from ...launch.program import Program, Step
 from ...launch.scope import untraced
-from ...model.compilation import Compiled
+from ...model.compilation import FILE_TYPES, Compiled
 from ...model.description import KernelInfo
 from ...model.signature import Signature
 from ..device import ModuleFunction, Modules
@@ -67,7 +67,8 @@ def _plan(label: str, device: Allocator, kernel: Function, signature: Signature,
     )
     packed = dict(zip(sorted(slot.offset for slot in plan.slots), kernel.parameter_offsets, strict=True))
     slots = [slot.replace(offset=packed[slot.offset]) for slot in plan.slots]
-    return plan.replace(slots=tuple(slots), parameter_bytes=kernel.parameter_bytes)
+    is_tritons = info.path.endswith(FILE_TYPES["triton"].suffixes)
+    return plan.replace(slots=tuple(slots), parameter_bytes=kernel.parameter_bytes, copies_host_arrays=not is_tritons)
 
 
 class CpuProgram(Program):
@@ -98,7 +99,7 @@ class CpuProgram(Program):
 
     def shares_staging(self, launch_count: int) -> bool:
         """One launch is quicker by itself. The checks need to know each argument's own bounds."""
-        return launch_count > 1 and not self.info.has_checks
+        return launch_count > 1 and not self.info.has_checks and self.plan.copies_host_arrays
 
     def _bind(self, code: Function, launch: Launch) -> Step:
         """Hold the variables too, since a bound launch outlasts `close`."""

@@ -111,9 +111,15 @@ def constant_text(value: Any) -> str:
 
 
 class Arguments:
-    """All arguments and options of one launch, with the type or the constant that each is to Triton."""
+    """All arguments and options of one launch, with the type or the constant that each is to Triton.
 
-    def __init__(self, label: str, interface: TritonInterface, by_name: Mapping[str, Any]) -> None:
+    `copies_host_arrays` is false where the kernel runs on the host's own memory.
+    """
+
+    def __init__(
+        self, label: str, interface: TritonInterface, by_name: Mapping[str, Any], copies_host_arrays: bool = True
+    ) -> None:
+        self.copies_host_arrays = copies_host_arrays
         self.by_name = by_name
         self.values: dict[str, Any] = {}  # By path, those that are no constants.
         self.texts: dict[str, str] = {}  # By path, with no hints.
@@ -182,27 +188,28 @@ class Arguments:
 
     def have_hints_of(self, params: Texts) -> bool:
         """Tell whether each hint holds that a variant of this skeleton was compiled with."""
-        return all(_has_hint(self.values[path], hint) for path, hint in hints_in(params))
+        return all(self.has_hint(self.values[path], hint) for path, hint in hints_in(params))
 
     def with_all_hints(self) -> Texts:
         """Return the params of the variant that Triton itself would compile."""
         texts = dict(self.texts)
         for path, hints in self._hints.items():
-            if hint := next((hint for hint in hints if _has_hint(self.values[path], hint)), None):
+            if hint := next((hint for hint in hints if self.has_hint(self.values[path], hint)), None):
                 texts[path] += f":{hint}"
         return tuple(sorted(texts.items()))
+
+    def has_hint(self, value: Any, hint: str) -> bool:
+        if type(value) is not Placeholder:
+            return bool(value == 1 if hint == ONE else not value & (ALIGNMENT - 1))
+        if not (value.buffer.is_on_host and self.copies_host_arrays):
+            return not (value.buffer.address + value.byte_offset) & (ALIGNMENT - 1)
+        # The copy of a host array is aligned at its lowest element, which need not be its first.
+        if value.own_strides and holds(has_a_negative_stride, value.shape, value.own_strides):
+            return False
+        return value.is_aligned_to(ALIGNMENT)
 
 
 def hints_in(params: Texts) -> Iterator[tuple[str, str]]:
     for path, text in params:
         if hint := split_hint(text)[1]:
             yield path, hint
-
-
-def _has_hint(value: Any, hint: str) -> bool:
-    if type(value) is not Placeholder:
-        return bool(value == 1 if hint == ONE else not value & (ALIGNMENT - 1))
-    # The copy of a host array is aligned at its lowest element, which need not be its first.
-    if value.buffer.is_on_host and value.own_strides and holds(has_a_negative_stride, value.shape, value.own_strides):
-        return False
-    return value.is_aligned_to(ALIGNMENT)

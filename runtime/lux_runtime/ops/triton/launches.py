@@ -12,7 +12,7 @@ from ...interop.view import describe, held_values, pointer, with_replaced
 from ...launch.kernel import program_of
 from ...model.errors import ArgumentError
 from ...model.signature import Pointer, Signature
-from ...model.triton import ALIGNMENT, CLUSTER, PROFILE_POINTER, SCRATCH, SCRATCH_POINTER, SHARED
+from ...model.triton import ALIGNED, ALIGNMENT, CLUSTER, PROFILE_POINTER, SCRATCH, SCRATCH_POINTER, SHARED
 from .. import layouts
 from ..arithmetic import class_of
 from ..call import CALL_OPTIONS, is_an_array
@@ -54,7 +54,7 @@ class TritonLaunch:
         self._label = label = binaries.declared.label
         self.interface = interface = binaries.interface_on(device)
         calls = agreeing_with(label, interface, relied_on, completions(label, interface, given))
-        choices = (Arguments(label, interface, call) for call in calls)
+        choices = (Arguments(label, interface, call, copies_host_arrays=device.backend != "cpu") for call in calls)
         with trace.noting_errors():
             self.arguments, self._kernel = binaries.load(choices, device)
         self.signature: Signature = program_of(self._kernel).signature
@@ -135,7 +135,7 @@ class TritonLaunch:
         subject = f"{self._label}: the descriptor {path}"
         if descriptor.padding not in ("zero", "nan"):
             raise ArgumentError(f'{subject} needs "zero" or "nan" for its padding; got {descriptor.padding!r}')
-        is_aligned = base.is_aligned_to(ALIGNMENT) and _are_aligned(strides[:-1], base.itemsize)
+        is_aligned = self.arguments.has_hint(base, ALIGNED) and _are_aligned(strides[:-1], base.itemsize)
         if not is_aligned or strides[-1] != 1:
             need = f"a last stride of 1, and an address and other strides that are multiples of {ALIGNMENT} bytes"
             raise ArgumentError(f"{subject} needs {need}; got the strides {sample_of(strides)}")

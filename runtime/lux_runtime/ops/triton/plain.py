@@ -139,7 +139,7 @@ class PlainLaunch(Definition):
         launch = TritonLaunch.of_call(trace, self._kernel, (), keywords)
         for array in launch.written_arrays():
             array.is_writable = True
-        if _overlap_on_the_host(list(arrays.values())):
+        if launch.arguments.copies_host_arrays and _overlap_on_the_host(list(arrays.values())):
             trace.plan.is_reusable = False  # A fast path would give each array a copy of its own.
         grid = given[_GRID]
         if type(grid) is Symbol and grid.__class__ is partial:
