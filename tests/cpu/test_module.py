@@ -85,6 +85,34 @@ def test_what_has_no_translation_is_named_and_stops_only_its_own_kernel():
     assert module.function(f"k{len(REFUSED)}").max_threads == 32
 
 
+SHORT_POINTERS = """
+.version 8.0
+.target sm_80
+.address_size 64
+.visible .entry k(.param .u64 out) {
+    .local .align 4 .b8 depot[8];
+    .reg .b32 %r<2>;
+    .reg .b64 %rd<3>;
+    mov.u64 %rd0, depot;
+    cvt.u32.u64 %r0, %rd0;
+    st.local.b32 [%r0+4], 24;
+    cvt.u64.u32 %rd0, %r0;
+    cvta.local.u64 %rd1, %rd0;
+    ld.b32 %r1, [%rd1+4];
+    ld.param.u64 %rd2, [out];
+    st.global.b32 [%rd2], %r1;
+    ret;
+}
+"""
+
+
+@pytest.mark.parametrize("checks", [False, True])
+def test_a_local_address_may_have_32_bits_as_in_tritons_ptx(checks):
+    out = poisoned(1)
+    launch(module_of_ptx(SHORT_POINTERS, checks), "k", out)
+    assert out[0] == 24
+
+
 def test_each_module_has_its_own_variables(module):
     address, nbytes = module.variable("table")
     table = (ctypes.c_int32 * (nbytes // 4)).from_address(address)

@@ -201,9 +201,12 @@ class Instruction:
     def address(self, operand: Operand, space: str) -> str:
         """Return the host's address, a u64, for an operand such as `[%rd1+4]` in this state space."""
         base, offset = _base_and_offset(self.text(operand).strip("[] \t"))
-        if not self.register(base) and integer(base) is None:
+        register = self.register(base)
+        if not register and integer(base) is None:
             space = self.symbol(base).space
         address = f"({self.read(base, U64)} + {offset})"
+        if space == "local" and register and register.type.bits == 32:
+            return whole_local_address(address)
         return f"(shared + (u32){address})" if space == "shared" else address
 
     def checked_address(self, operand: Operand, space: str, nbytes: int, access: str = "LUX_READ") -> str:
@@ -264,6 +267,11 @@ class Instruction:
         """Return what `across_warp` left for this lane, with its low bits taken as a `type_`."""
         result = f"warp->out[{slot}][place]"
         return f"({result} != 0)" if type_ == PRED else reinterpreted(result, U64, type_)
+
+
+def whole_local_address(address: str) -> str:
+    """Return the host's address for a local one, of which Triton's PTX keeps 32 bits. It is the nearest with those."""
+    return f"(local + (s32)(u32)({address} - local))"
 
 
 def access_in(space: str, access: str) -> str:

@@ -1,6 +1,6 @@
 """Moves, loads, stores, and addresses."""
 
-from ..instruction import Instruction, opcode
+from ..instruction import Instruction, opcode, whole_local_address
 from ..types import PRED, TYPES, U64, PtxType, Unsupported
 
 SCOPES = ("cta", "gpu", "sys")
@@ -132,6 +132,8 @@ def convert_address(instruction: Instruction) -> None:
     address = instruction.read(1, type_)
     if space == "shared":
         address = f"{address} - shared" if is_from_generic else f"shared + (u32){address}"
+    elif space == "local" and not is_from_generic:
+        address = whole_local_address(address)
     instruction.write(0, type_, address)
 
 
