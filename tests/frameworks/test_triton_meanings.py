@@ -61,6 +61,9 @@ TABLES = """
 runtime = "external"
 cuda.targets = ["compute_80"]
 
+[tool.lux.kernels."meanings.increment"]
+params.BLOCK = [1, 16]
+
 [tool.lux.kernels."meanings.by_a_heuristic".op]
 inputs.x = "n"
 outputs.out = "n"
@@ -125,3 +128,12 @@ def test_views_that_overlap_are_one_memory_with_its_own_alignment(kernels, check
             out = np.full(520, np.nan, "f")
             kernels.increment[(1,)](x[start:], out[start:], 512, 512)
             assert np.array_equal(out[start : start + 512], x[start : start + 512] + 1)
+
+
+@pytest.mark.parametrize("block", [1, 16])
+def test_a_constant_that_is_spelled_as_a_hint_is_precompiled(kernels, block, cold_cache, monkeypatch):
+    monkeypatch.setenv("LUX_JIT", "0")
+    for n in (16, 5, 1):
+        x, out = np.arange(n, dtype="f"), np.full(n, np.nan, "f")
+        kernels.increment[(lux.ceil_div(n, block),)](x, out, n, block)
+        assert np.array_equal(out, x + 1)
