@@ -143,6 +143,11 @@ class Config:
         default=(),
         doc="Gitignore-style patterns of files to pass over.",
     )
+    absent_modules: tuple[str, ...] = key(
+        list_of(text("the name of a top-level module", r"[A-Za-z_]\w*")),
+        default=(),
+        doc="Optional modules that Triton's kernels are compiled without, even where those are installed.",
+    )
     include_dirs: tuple[str, ...] = key(
         list_of(PATH),
         default=(),

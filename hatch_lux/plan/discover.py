@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from itertools import filterfalse
 from pathlib import Path
 
-from lux_compiler.build_time.inputs import FolderIndex, SourceReader, has_triton_kernels, index_folder
+from lux_compiler.build_time.inputs import FolderIndex, ReadTriton, SourceReader, has_triton_kernels, index_folder
 from lux_runtime.model.compilation import FILE_TYPES, Library, Sources, file_type_by_suffix
 from lux_runtime.model.errors import CompileError
 
@@ -181,11 +181,15 @@ class _Gatherer:
 
     def _sources_of(self, file: KernelFile) -> Sources:
         if file.file_type == "triton":
-            return self.reader.read_triton(file.name, self._import_roots(file.name), self._project.module)
+            return self._read_triton(file.name, self._import_roots(file.name))
         include_dirs = (*self._include_dirs, file.folder)
         libraries = tuple(self.libraries) if FILE_TYPES[file.file_type].has_libraries else ()
         requests_for = partial(possible_requests, self._project.config, file.family, file.file_type)
         return self.reader.read(file.name, file.file_type, include_dirs, libraries, requests_for)
+
+    @cached_property
+    def _read_triton(self) -> ReadTriton:
+        return self.reader.triton_reader(self._project.module, self._project.config.absent_modules)
 
     def _import_roots(self, name: str) -> list[str]:
         """Return the folders that a Python file may import the project's modules from: its package's, and the usual."""

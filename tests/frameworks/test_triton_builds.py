@@ -239,11 +239,13 @@ def test_a_hook_that_its_table_skips_is_no_error_where_only_sources_are_shipped(
 
 
 @pytest.mark.cpu
-def test_a_constant_of_1_or_16_is_no_hint(sample, monkeypatch):
-    table = f'{PTX_ONLY}kernels.fill = {{ dtypes = ["int32"], params.N = [1, 16] }}\n'
-    fill = sample({"kernels/fill.py": HEAD + FILL}, table).entry("fill", "fill")
-    monkeypatch.setenv("LUX_JIT", "0")
-    for count in (1, 16):
-        out = np.zeros(20, "int32")
-        fill[(1,)](out, 7, N=count, backend="cpu")
-        assert list(out) == [7] * count + [0] * (20 - count)
+def test_an_absent_module_is_absent_even_where_it_is_installed(sample, own_workers, monkeypatch, tmp_path):
+    (tmp_path / "extras.py").write_text("import torch.nn")
+    monkeypatch.syspath_prepend(tmp_path)
+    optional = "try:\n    import extras\n    X = tl.constexpr(2)\nexcept ImportError:\n    X = tl.constexpr(3)\n"
+    files = {"kernels/fill.py": HEAD + optional + FILL.replace("N), value)", "N), value * X)")}
+    with pytest.raises(BuildError, match=r"torch\.nn.* within extras: .* absent-modules"):
+        sample(files, PTX_ONLY).build()
+    out = np.full(4, np.nan, "f")
+    sample(files, f'{PTX_ONLY}absent-modules = ["extras"]').entry("fill", "fill")[(1,)](out, 2.0, N=4, backend="cpu")
+    assert (out == 6).all()

@@ -464,16 +464,29 @@ def test_other_packages_are_checked_by_version_and_never_hide_a_source(monkeypat
     metadata = tmp_path / "sizes-1.0.dist-info" / "METADATA"
     metadata.parent.mkdir()
     metadata.write_text("Name: sizes\nVersion: 1.0\n")
-    (tmp_path / "sizes.py").write_text("")
+    (tmp_path / "sizes.py").write_text("try:\n    import extras\nexcept ImportError:\n    pass")
     (tmp_path / "pkg.py").write_text("raise SystemExit")
     monkeypatch.syspath_prepend(tmp_path)
-    asked = request("import sizes\ntry:\n    import extras\nexcept ImportError:\n    pass")
+    asked = request("import sizes")
     result = reader.compile(asked)
     assert result.system_headers == (("extras", ""), ("sizes", "1.0")) and reader.is_current(asked, result)
     metadata.write_text("Name: sizes\nVersion: 2.0\n")
     assert not reader.is_current(asked, result)
-    with pytest.raises(CompileError, match=rf"{MAIN}:2: .* extras to build-system.requires"):
-        compiled("import extras")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("import extras", "extras to build-system.requires"),
+        ("try: import extras\nexcept Exception: pass", "list it in absent-modules"),
+        ("import importlib.util; importlib.util.find_spec('extras')", "list it in absent-modules"),
+        ("import importlib.util; importlib.util.find_spec('pkg.other')", "pkg.other by its name"),
+        ("X = __file__", "depends on __file__"),
+    ],
+)
+def test_what_a_build_may_lack_and_a_user_may_have_is_an_error(text, message):
+    with pytest.raises(CompileError, match=rf"{MAIN}:2: .*{message}"):
+        compiled(text)
 
 
 def test_with_no_triton_the_error_says_what_to_install(monkeypatch):

@@ -55,6 +55,12 @@ def report_block(out, n, BLOCK: tl.constexpr):
 @triton.jit
 def report_heuristics(x, out, IS_SCALED: tl.constexpr, IS_HALF: tl.constexpr, ROW: tl.constexpr, scale=1.0):
     tl.store(out, 100 * IS_SCALED + 10 * IS_HALF + ROW)
+
+
+@triton.heuristics({"IS_WHOLE": lambda args: type(args["value"]) is int})
+@triton.jit
+def report_number(out, value: tl.bfloat16, IS_WHOLE: tl.constexpr):
+    tl.store(out, value.to(tl.float32) + 1000 * IS_WHOLE)
 """
 TABLES = """
 [tool.lux]
@@ -101,6 +107,13 @@ def test_a_table_gets_no_config_that_is_pruned(kernels):
     assert with_the_first(n=100)[0] == 64
     with pytest.raises(lux.ArgumentError, match="counts on BLOCK=64"):
         with_the_first(n=40)
+
+
+def test_a_number_has_its_own_type_and_is_cut_to_a_bfloat16(kernels):
+    out = np.zeros(1, "f")
+    for value, expected in [(3, 1003), (1.007, 1.0), (-2.03, -2.015625)] * 4:
+        kernels.report_number[(1,)](out, value)
+        assert out[0] == expected
 
 
 def test_a_heuristic_sees_tensors_and_no_defaults(kernels):

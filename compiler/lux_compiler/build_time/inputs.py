@@ -20,6 +20,7 @@ from ..text.tree import Tree
 
 __all__ = [
     "FolderIndex",
+    "ReadTriton",
     "SourceReader",
     "find_library",
     "has_triton_kernels",
@@ -30,6 +31,8 @@ __all__ = [
     "mounted",
     "read_text",
 ]
+
+ReadTriton = Callable[[str, Sequence[str]], Sources]  # It takes a file, and the folders that its imports start from.
 
 _ROOT = "."
 
@@ -88,11 +91,11 @@ class SourceReader:
             search = Search(self._tree, include_dirs, has_imports=traits.has_imports)
         return search.gather(name, macro_sets)
 
-    def read_triton(self, name: str, import_roots: Sequence[str], generated_package: str) -> Sources:
-        """Return the kernels of a Python file, with what they reach in the project, and with no host code."""
-        from ..triton.slicing import gather
+    def triton_reader(self, generated_package: str, absent_modules: Sequence[str]) -> ReadTriton:
+        """Return a function that takes the kernels of a Python file, with what they reach, and with no host code."""
+        from ..triton.slicing import Slicer
 
-        return gather(self._tree, name, import_roots, generated_package)
+        return Slicer(self._tree, generated_package, absent_modules).gather
 
     def path_of(self, name: str) -> str:
         return self._tree.path_of(name)

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from lux_runtime.model.errors import CompileError
@@ -18,7 +19,7 @@ _METHODS_THAT_CHANGE = (
     "append extend insert remove pop popitem clear sort reverse update setdefault add discard".split()
 )
 _METHODS_THAT_LOG = "debug info warning warn error exception critical".split()
-_FUNCTIONS_THAT_CHANGE = "setattr delattr shuffle heappush heapify insort".split()  # Their first argument.
+_FUNCTIONS_THAT_CHANGE = "setattr delattr next shuffle heappush heapify insort".split()  # Their first argument.
 _FUNCTIONS_THAT_ITERATE = "enumerate zip reversed sorted list tuple".split()
 _METHODS_THAT_GIVE_ITEMS = "values items get setdefault".split()
 
@@ -39,15 +40,17 @@ class Effects:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._outcomes: dict[Function, _Outcome] = {}
+        self.of_module = cache(self._of_module)
 
-    def of_module(self, module: Module) -> dict[Statement, set[Variable]]:
-        """Return the variables that each statement may change, other than by binding them."""
+    def _of_module(self, module: Module) -> dict[Statement, set[Variable]]:
+        """Return the statements that may change variables, other than by binding them, each with those."""
         statements = [statement for statement in module.file.statements if not statement.imported]
         aliases = _aliases(statement.node for statement in statements)
         effects = {}
         for statement in statements:
             nodes = list(_run_on_import(statement.parts))
-            effects[statement] = self._outcome(module, nodes, aliases, set()).variables
+            if variables := self._outcome(module, nodes, aliases, set()).variables:
+                effects[statement] = variables
         return effects
 
     def set_by(self, module: Module, function: Function) -> Iterator[tuple[Variable, int]]:
@@ -152,13 +155,15 @@ def _assigned_attributes(function: Function) -> Iterator[tuple[Path, int]]:
 
 
 def _run_on_import(parts: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """Yield the nodes that run with a statement. A decorator is given as a call."""
+    """Yield the nodes that run with a statement. A decorator is given as a call, and so are a base and a metaclass."""
     for node in names.in_scope(parts):
         yield node
         if isinstance(node, Definition):
             for decorator in node.decorator_list:
                 yield ast.Call(decorator, [], [])
         if isinstance(node, ast.ClassDef):
+            for parent in (*node.bases, *(keyword.value for keyword in node.keywords)):
+                yield ast.Call(parent, [parent], [])  # Such as by `__init_subclass__`.
             yield from _run_on_import(node.body)
 
 

@@ -6,7 +6,10 @@ import ast
 import os
 import posixpath
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
+
+from lux_runtime.model.errors import CompileError
 
 from ..text.tree import Tree
 from . import names
@@ -49,16 +52,19 @@ class Step(NamedTuple):
 class Project:
     """The modules that a kernel file can import from its project, apart from the generated ones."""
 
-    def __init__(self, tree: Tree, main: str, roots: Sequence[str], generated_package: str) -> None:
+    def __init__(self, tree: Tree, roots: Sequence[str], generated_package: str) -> None:
+        self.roots = roots
         self._tree = tree
         self._generated = tuple(generated_package.split("."))
-        roots = list(map(posixpath.normpath, roots))
-        root = self._root_of(main, roots)
-        self.roots = list(dict.fromkeys([root, *roots]))
-        relative_name = posixpath.splitext(main.removeprefix(f"{root}/"))[0].removesuffix("/__init__")
-        self.main = Module(main, tuple(relative_name.split("/")), root, parse(tree.read(main), main))
-        self._by_name = {main: self.main}
+        self._by_name: dict[str, Module] = {}
         self._by_path: dict[Path, Module | None] = {}
+        self._imports: dict[Module, dict[Module, Statement]] = {}
+
+    def main(self, name: str) -> Module:
+        """Return the module of a kernel file, which lies under the first root."""
+        root = self.roots[0]
+        relative_name = posixpath.splitext(name.removeprefix(f"{root}/"))[0].removesuffix("/__init__")
+        return self._module(name, tuple(relative_name.split("/")), root)
 
     def find(self, path: Path) -> Module | None:
         """Return the module of this dotted name. A namespace package has none."""
@@ -70,8 +76,17 @@ class Project:
         """Return the modules that run when this one is imported: its packages, and itself."""
         return list(filter(None, (self.find(path[: count + 1]) for count in range(len(path)))))
 
-    def imported_by(self, module: Module, imported: Import) -> list[Module]:
-        """Return the modules that an import runs."""
+    def imports_of(self, module: Module) -> dict[Module, Statement]:
+        """Return the modules that a module's own statements import, each with the first that does."""
+        if module not in self._imports:
+            found = self._imports[module] = {}
+            for statement in module.file.statements:
+                with suppress(CompileError):  # A file that cannot be read is an error only if a kernel reaches it.
+                    for imported in self._run_by(module, statement.imported) if statement.imported else ():
+                        found.setdefault(imported, statement)
+        return self._imports[module]
+
+    def _run_by(self, module: Module, imported: Import) -> list[Module]:
         imported = module.absolute(imported)
         if imported.level:
             return []
@@ -99,14 +114,6 @@ class Project:
         """Return the same for a path that is read through an import. With no path, return what the import needs."""
         return list(self._follow(module, imported, path, set()))
 
-    def _root_of(self, main: str, roots: Sequence[str]) -> str:
-        """Return the innermost root that holds the file's top package, or else the folder that does."""
-        folder = posixpath.dirname(main) or "."
-        while posixpath.basename(folder).isidentifier() and self._look_in(folder, _INIT):
-            folder = posixpath.dirname(folder) or "."
-        holding = [root for root in roots if _holds(root, folder)]
-        return max(holding, key=lambda root: (root != ".", len(root)), default=folder)
-
     def _look_in(self, root: str, relative_name: str) -> str | None:
         return self._tree.look_in(root, self._tree.path_of(root), relative_name)
 
@@ -116,10 +123,13 @@ class Project:
         stem = "/".join(path)
         for root in self._roots_with(path[:-1]):
             if name := self._look_in(root, f"{stem}/{_INIT}") or self._look_in(root, f"{stem}.py"):
-                if name not in self._by_name:
-                    self._by_name[name] = Module(name, path, root, parse(self._tree.read(name), name))
-                return self._by_name[name]
+                return self._module(name, path, root)
         return None
+
+    def _module(self, name: str, path: Path, root: str) -> Module:
+        if name not in self._by_name:
+            self._by_name[name] = Module(name, path, root, parse(self._tree.read(name), name))
+        return self._by_name[name]
 
     def _roots_with(self, package: Path) -> list[str]:
         """Return the roots that have a folder for this package."""
@@ -189,7 +199,6 @@ class Project:
             yield from self._attribute(submodule, path[1:], seen)
         elif module:
             yield from self._look_up(module, ("__getattr__",), seen)
-            yield Step(module, NAMESPACE)
 
     def _hides(self, package: Module, binder: Statement, submodule: Path) -> bool:
         """Tell whether a statement of a package gives the name of a submodule to something else."""
@@ -232,6 +241,17 @@ class Project:
     def _source_of(self, module: Module, star: Statement) -> Module | None:
         assert star.imported
         return self.find(module.absolute(star.imported).module)
+
+
+def roots_for(tree: Tree, main: str, roots: Sequence[str]) -> tuple[str, ...]:
+    """Put first the innermost root that holds a file's top package, or else the folder that does."""
+    roots = list(map(posixpath.normpath, roots))
+    folder = posixpath.dirname(main) or "."
+    while posixpath.basename(folder).isidentifier() and tree.look_in(folder, tree.path_of(folder), _INIT):
+        folder = posixpath.dirname(folder) or "."
+    holding = [root for root in roots if _holds(root, folder)]
+    first = max(holding, key=lambda root: (root != ".", len(root)), default=folder)
+    return tuple(dict.fromkeys([first, *roots]))
 
 
 def _holds(root: str, folder: str) -> bool:

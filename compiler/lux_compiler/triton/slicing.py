@@ -1,9 +1,8 @@
 """Taking the jit functions of a file and what they reach in its project, and leaving out the host code."""
 
 import ast
-import builtins
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 
 from lux_runtime.model.compilation import Sources
 from lux_runtime.model.errors import CompileError
@@ -12,29 +11,47 @@ from ..text.tree import Tree
 from .blanking import blanked
 from .effects import Effects, Variable, functions_in
 from .names import STAR, Definition, Function, Path, parameters_of
-from .project import NAMESPACE, Module, Project, Step
+from .project import NAMESPACE, Module, Project, Step, roots_for
 from .statements import END, Loop, Statement, Try
+from .worker.files import ABSENT_MODULES
 
 # Environment variables that change what a kernel computes. A statement that sets one stays.
 _NUMERIC_SETTINGS = ("TRITON_F32_DEFAULT", "TRITON_DEFAULT_FP_FUSION")
 
 
-def gather(tree: Tree, main: str, roots: Sequence[str], generated_package: str) -> Sources:
-    """Return the slice of a kernel file, and of each module of its project that it reaches. No code is run.
+class Slicer:
+    """Slices the kernel files of one project, whose modules it reads once. No code is run."""
 
-    Args:
-        tree: The project's files.
-        main: The portable name of the kernel file.
-        roots: The portable names of the folders from which the project's absolute imports resolve.
-        generated_package: The dotted name of the package that the build writes. Imports of it are left out.
-    """
-    return _Slice(Project(tree, main, roots, generated_package)).sources()
+    def __init__(self, tree: Tree, generated_package: str, absent_modules: Sequence[str] = ()) -> None:
+        """Make a slicer.
+
+        Args:
+            tree: The project's files.
+            generated_package: The dotted name of the package that the build writes. Imports of it are left out.
+            absent_modules: The outside modules that the slices are to be compiled without.
+        """
+        self._tree = tree
+        self._generated_package = generated_package
+        self._absent_modules = absent_modules
+        self._by_roots: dict[tuple[str, ...], tuple[Project, Effects]] = {}
+
+    def gather(self, main: str, roots: Sequence[str]) -> Sources:
+        """Return the slice of a kernel file, and of each module that it reaches. Imports resolve from the `roots`."""
+        roots = roots_for(self._tree, main, roots)
+        if roots not in self._by_roots:
+            project = Project(self._tree, roots, self._generated_package)
+            self._by_roots[roots] = project, Effects(project)
+        sources = _Slice(*self._by_roots[roots]).sources(main)
+        if not self._absent_modules:
+            return sources
+        listed = ABSENT_MODULES, "".join(f"{name}\n" for name in sorted(self._absent_modules))
+        return sources.replace(files=tuple(sorted((*sources.files, listed))))
 
 
 class _Slice:
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, effects: Effects) -> None:
         self._project = project
-        self._effects = Effects(project)
+        self._effects = effects
         self._modules: set[Module] = set()
         self._kept: dict[Statement, set[str]] = {}  # For a star import, the names that it must give.
         self._needed: dict[Variable, int] = {}  # With the line from which its own module cannot affect its readers.
@@ -43,20 +60,22 @@ class _Slice:
         self._watched: set[Module] = set()
         self._traced: set[tuple[str, Path, int]] = set()
 
-    def sources(self) -> Sources:
-        main = self._project.main
-        self._waiting += map(Step, [main, *self._project.on_the_way_to(main.package)])
+    def sources(self, name: str) -> Sources:
+        main = self._project.main(name)
+        first = [main, *self._project.on_the_way_to(main.package)]
+        self._waiting += map(Step, first)
         for function in main.file.jit_functions:
             self._need(main, (function.name,))
-        importers = self._watch_imports_of(main)
+        importers = self._watch_all_imported_by(first)
         while self._waiting:
             while self._waiting:
                 self._take(self._waiting.pop())
             for step in list(filter(self._changes_what_is_needed, self._changes)):
                 del self._changes[step]
                 self._waiting.append(step)
-                if step.module not in self._modules:
-                    self._waiting.append(importers[step.module])
+                while step.module not in self._modules:
+                    step = importers[step.module]
+                    self._waiting.append(step)
         modules = sorted(self._modules, key=lambda module: module.name)
         self._check_globals(modules)
         roots = {module.root for module in modules}
@@ -66,24 +85,23 @@ class _Slice:
             include_dirs=tuple(root for root in self._project.roots if root in roots),
         )
 
-    def _watch_imports_of(self, main: Module) -> dict[Module, Step]:
-        """Watch the modules that the kernel file imports, which may be for their effect. Return each one's import."""
-        importers: dict[Module, Step] = {}
-        for statement in main.file.statements:
-            if statement.imported:
-                with suppress(CompileError):  # A file that cannot be read is an error only if a kernel reaches it.
-                    for module in self._project.imported_by(main, statement.imported):
-                        importers.setdefault(module, Step(main, (), statement))
-        for module in importers:
+    def _watch_all_imported_by(self, first: list[Module]) -> dict[Module, Step]:
+        """Watch each module that runs with these, since it may be imported for its effect. Return each one's import."""
+        importers = {module: Step(module) for module in first}
+        waiting = deque(importers)
+        while waiting:
+            module = waiting.popleft()
             self._watch(module)
+            for imported, statement in self._project.imports_of(module).items():
+                if imported not in importers:
+                    importers[imported] = Step(module, (), statement)
+                    waiting.append(imported)
         return importers
 
     def _watch(self, module: Module) -> None:
-        if module in self._watched:
-            return
-        self._watched.add(module)
-        for statement, variables in self._effects.of_module(module).items():
-            if variables:
+        if module not in self._watched:
+            self._watched.add(module)
+            for statement, variables in self._effects.of_module(module).items():
                 self._changes[Step(module, (), statement)] = variables
 
     def _changes_what_is_needed(self, step: Step) -> bool:
@@ -104,6 +122,7 @@ class _Slice:
             self._modules.add(module)
             self._watch(module)
             self._keep(module, filter(_is_always_kept, module.file.statements))
+            self._needed[module.name, NAMESPACE] = END  # A name that is computed may be any.
         for count in range(len(path)):
             variable = module.name, path[: count + 1]
             self._needed[variable] = max(before, self._needed.get(variable, 0))
@@ -136,8 +155,6 @@ class _Slice:
             return
         for path in sorted(statement.reads.paths):
             self._need(module, path, module.file.next_rebinding(statement, path[0]))
-            if not module.file.binders(path[0]) and not hasattr(builtins, path[0]):
-                self._waiting.append(Step(module, NAMESPACE))
         for name in _names_in_strings(statement):
             if module.file.binders(name):
                 self._need(module, (name,))

@@ -25,6 +25,7 @@ Using = Callable[[int, int], AbstractContextManager[Any]]  # It makes a stream o
 
 class Device(Allocator):
     is_always_the_default = True  # Whether a backend that has given it for no device in particular always will.
+    reaches_host_memory = False  # Whether its kernels can run on a host array itself.
     settings = Settings()  # What it adds to a run-time compile.
 
     def __init__(self, native: Any, name: str) -> None:

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from lux_compiler.text.tree import Tree
-from lux_compiler.triton.slicing import gather
+from lux_compiler.triton.slicing import Slicer
 from lux_runtime.model.errors import CompileError
 
 MAIN = "src/pkg/k.py"
@@ -21,7 +21,7 @@ def sliced(tmp_path):
         for name, text in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(text.encode())
-        return gather(Tree(folder.joinpath), main, roots, "pkg._kernels")
+        return Slicer(Tree(folder.joinpath), "pkg._kernels").gather(main, roots)
 
     def run(files, main=MAIN, roots=(".", "src")):
         sources = once(tmp_path / "first", files, main, roots)
@@ -218,6 +218,21 @@ CASES = {
         a="X = []\nN = 1\ndef add(n): X.append(n)",
         b="from .a import X\nX.append(2)\nhost = 1  #-",
     ),
+    "a change from a module that is imported by another": project(
+        "from .a import X\nfrom . import b",
+        a="X = []",
+        b="import torch  #-\nfrom . import c",
+        c="from .a import X\nX.append(2)",
+    ),
+    "an iterator that has been advanced": project("from itertools import count\nc = count()\nY = next(c)\nX = next(c)"),
+    "a name that is bound again by a computed one": project("X = 1\nfor n in 'XY': globals()[n] = 2"),
+    "subclasses that register": project("""
+        class X:
+            kinds = []
+            def __init_subclass__(cls): cls.kinds.append(cls)
+        class First(X): pass
+        class Other: pass  #-
+        """),
 }
 
 
@@ -246,7 +261,7 @@ def test_a_file_outside_of_the_roots_has_the_folder_of_its_top_package(sliced):
 def test_a_module_that_could_appear_is_watched(tmp_path):
     (tmp_path / "k.py").write_text("from later import X" + KERNEL.format("X"))
     tree = Tree(tmp_path.joinpath)
-    gather(tree, "k.py", ["."], "pkg._kernels")
+    Slicer(tree, "pkg._kernels").gather("k.py", ["."])
     assert str(tmp_path / "later.py") in tree.absent
 
 

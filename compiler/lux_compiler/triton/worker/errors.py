@@ -16,12 +16,18 @@ class Refusal(BaseException):
         self.line = line
 
 
-def located(error: BaseException, files: Collection[str], main: str) -> dict[str, Any]:
+def located(
+    error: BaseException, files: Collection[str], main: str, outside_modules: Collection[str]
+) -> dict[str, Any]:
     """Return the path, the line and the message for a CompileError."""
     path, line = main, None
+    packages = []  # Those that the author's line has led into.
     for frame, number in traceback.walk_tb(error.__traceback__):
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if frame.f_code.co_filename in files:
-            path, line = frame.f_code.co_filename, number
+            path, line, packages = frame.f_code.co_filename, number, []
+        elif package in outside_modules:
+            packages.append(package)
     message = f"{type(error).__name__}: {error}"
     if isinstance(error, Refusal):
         message = str(error)
@@ -29,11 +35,10 @@ def located(error: BaseException, files: Collection[str], main: str) -> dict[str
             path, line = str(error.path), error.line
     elif isinstance(error, SyntaxError) and error.filename in files:
         path, line, message = str(error.filename), error.lineno, f"SyntaxError: {error.msg}"
-    elif isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
-        message = (
-            f"the kernels need the module {error.name}, which is not installed."
-            f" Add the requirement that provides {error.name} to build-system.requires"
-        )
+    elif isinstance(error, NameError) and error.name == "__file__":
+        message = "a kernel depends on __file__, and is compiled from its text alone. Pass what it needs as an argument"
+    if packages:
+        message += f". That is within {packages[0]}: if the kernels can do without it, list it in absent-modules"
     return {"path": path, "line": line, "message": message}
 
 

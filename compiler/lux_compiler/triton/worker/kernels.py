@@ -23,7 +23,7 @@ def innermost(module: ModuleType, name: str) -> Any:
     kernel = _layers(vars(module)[name])[-1]
     if not isinstance(kernel, JITFunction):
         message = f"{name} is a {type(kernel).__name__}, in which no @triton.jit function can be found"
-        raise Refusal(message, module.__file__, host_code.line_of_definition(str(module.__file__), name))
+        raise Refusal(message, _path_of(module), host_code.line_of_definition(_path_of(module), name))
     return kernel
 
 
@@ -33,7 +33,7 @@ def interfaces(module: ModuleType, names: Sequence[str], options: Collection[str
         if _is_in_a_branch_not_taken(module, name):
             continue
         interface: Plain = {"name": name}
-        path, line = module.__file__, None
+        path, line = _path_of(module), None
         try:
             kernel = innermost(module, name)
             path, line = get_jit_fn_file_line(kernel)
@@ -49,9 +49,13 @@ def interfaces(module: ModuleType, names: Sequence[str], options: Collection[str
     return found
 
 
+def _path_of(module: Any) -> str:
+    return str(module.__spec__.origin)
+
+
 def _is_in_a_branch_not_taken(module: ModuleType, name: str) -> bool:
     is_a_kernel = isinstance(_layers(vars(module).get(name))[-1], JITFunction)
-    return not is_a_kernel and not host_code.is_always_defined(str(module.__file__), name)
+    return not is_a_kernel and not host_code.is_always_defined(_path_of(module), name)
 
 
 def _layers(value: Any) -> list[Any]:

@@ -52,5 +52,5 @@ def _reply(job: dict[str, Any], folder: Path) -> dict[str, Any]:
         else:
             reply = {"interfaces": kernels.interfaces(module, job["names"], job["options"])}
     except BaseException as error:
-        reply = {"error": errors.located(error, job["files"], job["main"])}
+        reply = {"error": errors.located(error, job["files"], job["main"], importer.outside_modules)}
     return {**reply, "imports": sorted(importer.outside_modules)}

@@ -60,6 +60,7 @@ def _staging_class() -> type[Staging]:
 
 class CpuDevice(HostMemoryDevice):
     backend = "cpu"
+    reaches_host_memory = True
     settings = Settings(options=("-lineinfo",))  # So that errors can name the author's lines.
 
     def __init__(self) -> None:

@@ -13,6 +13,7 @@ from ...model.errors import ArgumentError
 from ...model.triton import OPTIONS, Dtype, HostCode, TritonDecorator, TritonInterface, constant_value
 from ...model.variants import DTYPE, Specialization
 from .. import numbers
+from ..arithmetic import class_of
 from ..symbols import sample_of
 from .arguments import normalized
 from .host_arguments import HostArguments, Tensor, without_tensors
@@ -24,7 +25,12 @@ def _next_power_of_2(number: int) -> int:
     return numbers.next_power_of_2(number) if number > 0 else 0  # As Triton's.
 
 
-_HELPERS = {"lux_ceil_div": numbers.ceil_div, "lux_next_power_of_2": _next_power_of_2, "lux_Array": Tensor}
+_HELPERS = {
+    "lux_ceil_div": numbers.ceil_div,
+    "lux_next_power_of_2": _next_power_of_2,
+    "lux_Array": Tensor,
+    "type": class_of,  # A number may be a symbol.
+}
 
 
 @lru_cache(maxsize=1024)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import struct
 from collections.abc import Iterable, Iterator, Mapping
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -54,7 +55,8 @@ class TritonLaunch:
         self._label = label = binaries.declared.label
         self.interface = interface = binaries.interface_on(device)
         calls = agreeing_with(label, interface, relied_on, completions(label, interface, given))
-        choices = (Arguments(label, interface, call, copies_host_arrays=device.backend != "cpu") for call in calls)
+        copies_host_arrays = not device.reaches_host_memory
+        choices = (Arguments(label, interface, call, copies_host_arrays) for call in calls)
         with trace.noting_errors():
             self.arguments, self._kernel = binaries.load(choices, device)
         self.signature: Signature = program_of(self._kernel).signature
@@ -111,8 +113,12 @@ class TritonLaunch:
         for path, value in self.arguments.values.items():
             if type(value) is Descriptor:
                 yield from self._parts_of(path, value)
+            elif type(value) is Placeholder:
+                yield path, pointer(value)
+            elif self.arguments.texts[path] == "bfloat16":
+                yield path, apply(_cut_to_bfloat16, value)
             else:
-                yield path, pointer(value) if type(value) is Placeholder else value
+                yield path, value
 
     def _parts_of(self, path: str, descriptor: Descriptor) -> Iterator[tuple[str, Any]]:
         array, pads_with_nan = self._described_array(path, descriptor), descriptor.padding == "nan"
@@ -142,6 +148,11 @@ class TritonLaunch:
         if apply(layouts.span, shape, strides) > base.span():
             raise ArgumentError(f"{subject} has the shape {sample_of(shape)}, which reaches beyond its array")
         return base.changed(shape=shape, own_strides=strides, is_a_view=True, is_whole=False)
+
+
+def _cut_to_bfloat16(number: float) -> float:
+    """Drop the low half of a float32, as Triton does. A launch of ours would round."""
+    return float(struct.unpack("<f", bytes(2) + struct.pack("<f", number)[2:])[0])
 
 
 def _are_aligned(strides: Iterable[Any], itemsize: int) -> bool:
