@@ -4,6 +4,8 @@ import os
 import sys
 import time
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
 
 from lux_compiler.build_time import languages
 from lux_runtime.model.compilation import Request
@@ -154,16 +156,22 @@ def _with_triton_compiles(
     """Plan and compile in turn, until the plan needs nothing more. Then add what it has to say."""
     from .plan.triton.rounds import Round
 
-    while True:
+    for number in count(1):
         failures = {request: outcome.error for request, outcome in results.outcomes.items() if not outcome.compiled}
         round_ = Round(results.compiles, failures)
         completed = list(map(round_.completed, entry_points))
         if not round_.wanted:
             break
-        results = results.followed_by(schedule.run(dict.fromkeys(round_.wanted, False), say))
+        results = results.followed_by(
+            schedule.run(dict.fromkeys(round_.wanted, False), partial(_say_in_round, say, number))
+        )
     errors |= round_.errors
     notes += round_.all_notes()
     return completed, results
+
+
+def _say_in_round(say: Say, number: int, progress: str) -> None:
+    say(f"Triton, round {number}: {progress}")
 
 
 def _add_outcomes(

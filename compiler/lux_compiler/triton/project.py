@@ -199,6 +199,7 @@ class Project:
             yield from self._attribute(submodule, path[1:], seen)
         elif module:
             yield from self._look_up(module, ("__getattr__",), seen)
+            yield Step(module, NAMESPACE)
 
     def _hides(self, package: Module, binder: Statement, submodule: Path) -> bool:
         """Tell whether a statement of a package gives the name of a submodule to something else."""

@@ -1,6 +1,7 @@
 """Taking the jit functions of a file and what they reach in its project, and leaving out the host code."""
 
 import ast
+import builtins
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -122,7 +123,6 @@ class _Slice:
             self._modules.add(module)
             self._watch(module)
             self._keep(module, filter(_is_always_kept, module.file.statements))
-            self._needed[module.name, NAMESPACE] = END  # A name that is computed may be any.
         for count in range(len(path)):
             variable = module.name, path[: count + 1]
             self._needed[variable] = max(before, self._needed.get(variable, 0))
@@ -153,8 +153,12 @@ class _Slice:
         if statement.imported:
             self._waiting += self._project.trace_import(module, statement.imported)
             return
+        if statement.binds:  # A name that is computed may be the same.
+            self._waiting.append(Step(module, NAMESPACE))
         for path in sorted(statement.reads.paths):
             self._need(module, path, module.file.next_rebinding(statement, path[0]))
+            if not module.file.binders(path[0]) and not hasattr(builtins, path[0]):
+                self._waiting.append(Step(module, NAMESPACE))
         for name in _names_in_strings(statement):
             if module.file.binders(name):
                 self._need(module, (name,))

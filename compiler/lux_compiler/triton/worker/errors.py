@@ -21,7 +21,7 @@ def located(
 ) -> dict[str, Any]:
     """Return the path, the line and the message for a CompileError."""
     path, line = main, None
-    packages = []  # Those that the author's line has led into.
+    packages: list[str] = []  # Those that the author's line has led into.
     for frame, number in traceback.walk_tb(error.__traceback__):
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if frame.f_code.co_filename in files:
