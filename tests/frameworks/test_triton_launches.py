@@ -37,10 +37,10 @@ def normal(*shape):
     return np.random.default_rng(shape).standard_normal(shape).astype("f")
 
 
-def test_any_length_runs_from_the_wheel_with_either_kind_of_grid(basics, anywhere, monkeypatch):
+def test_any_length_runs_from_the_wheel_with_each_kind_of_grid(basics, anywhere, monkeypatch):
     monkeypatch.setenv("LUX_JIT", "0")
     for n in (1024, 1, 250, 16, 1000, 2048) * 2:
-        for grid in ((lux.ceil_div(n, 512),), blocks_for(n)):
+        for grid in ((lux.ceil_div(n, 512),), [np.array(lux.ceil_div(n, 512)), 1], blocks_for(n)):
             x, y, out = arrays(n)
             basics.add[grid](x, y, out, n)
             assert_close(out, x + y)

@@ -57,7 +57,7 @@ class PlainLaunch(Definition):
             listed = ", ".join(self._parameters)
             raise ArgumentError(f"{self.label} takes {len(self._parameters)} arguments ({listed}); got {len(args) - 1}")
         moved: dict[str, Any] = {}
-        args = tuple([self._flattened(value, moved) for value in args])
+        args = tuple([self._flattened(value, moved) for value in (_with_sizes_read(args[0]), *args[1:])])
         keywords = {name: self._flattened(value, moved, name) for name, value in keywords.items()} | moved
         if self.fast_path(args, keywords) is NotImplemented:
             self._run_checked(self.read(args, keywords))
@@ -147,6 +147,13 @@ class PlainLaunch(Definition):
             others = {name: complete[name] for name in self._parameters if name in computed or name not in keywords}
             grid = call_of_a_grid(grid, self._parameters, others)
         launch.record(grid)
+
+
+def _with_sizes_read(grid: Any) -> Any:
+    """Read each size of a grid that is an array of one integer. As under Triton, that waits for its device."""
+    if not isinstance(grid, (tuple, list)):
+        return grid
+    return tuple([size.item() if getattr(size, "shape", None) in ((), (1,)) else size for size in grid])
 
 
 def _restored(value: Any, arrays: dict[str, Placeholder]) -> Any:
