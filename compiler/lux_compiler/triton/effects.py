@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from lux_runtime.model.errors import CompileError
@@ -54,13 +54,13 @@ class Effects:
         return effects
 
     def set_by(self, module: Module, function: Function) -> Iterator[tuple[Variable, int]]:
-        """Yield each global that a function assigns, and each attribute of one, with the line."""
+        """Yield each global that a function itself assigns or changes in place, with the line."""
         for name, line in self._assigned_globals(module, function).items():
             yield (module.name, (name,)), line
-        for path, line in _assigned_attributes(function):
+        for path, line in _changed_in_place(function):
             if module.file.binders(path[0]) and path[0] not in names.local_names(function):
-                for step in self._trace(module, path):
-                    yield (step.module.name, step.path), line
+                for variable in self._variables(module, _Change(path)):
+                    yield variable, line
 
     def calls_in(self, module: Module, function: Function) -> Iterator[tuple[Function, int]]:
         """Yield each function of the project that a function calls by name, with the line."""
@@ -146,12 +146,13 @@ def functions_in(block: Iterable[ast.AST]) -> Iterator[Function]:
             yield from functions_in(node.body)
 
 
-def _assigned_attributes(function: Function) -> Iterator[tuple[Path, int]]:
-    for node in names.statements_in_scope(function.body):
-        match node:
-            case ast.Assign([ast.Attribute() as target]) | ast.AugAssign(ast.Attribute() as target):
-                if path := names.path_of(target):
-                    yield path, target.lineno
+@lru_cache(maxsize=4096)
+def _changed_in_place(function: Function) -> list[tuple[Path, int]]:
+    changed = []
+    for node in names.in_scope(function.body):
+        if isinstance(node, ast.stmt | ast.expr):
+            changed += [(change.path, node.lineno) for change in _changes_by(node) if change.is_certain]
+    return changed
 
 
 def _run_on_import(parts: Iterable[ast.AST]) -> Iterator[ast.AST]:

@@ -281,6 +281,8 @@ def test_edits_of_host_code_and_of_line_ends_change_nothing(sliced):
             project("def use(n):\n  global X\n  X = n\nuse(1)\ndef host(): use(2)"),
             r"k\.py:5: host code sets the global X,",
         ),
+        (project("X = {}\ndef host(): X['fast'] = True"), r"k\.py:2: host code sets the global X,"),
+        (project("from .a import X\ndef host(): X.append(1)", a="X = []"), r"k\.py:2: host code sets the global X,"),
         (project("\nfrom ._kernels.a import X"), r"k\.py:2: a kernel needs X, which comes from the generated"),
         (project("from .a import X", a="\nX = ("), r"a\.py:2: is not valid Python"),
     ],
