@@ -17,6 +17,7 @@ each tensor map.
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from . import dtypes
@@ -125,6 +126,7 @@ class Dtype(str):
         return f"tl.{self}"
 
 
+@lru_cache(maxsize=1024)  # A trace reads each config anew.
 def constant_value(text: str) -> Any:
     """Return the constant that a text stands for, or raise ValueError."""
     import ast
