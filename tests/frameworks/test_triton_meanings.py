@@ -5,6 +5,7 @@ import pytest
 
 import lux_runtime as lux
 
+pytest.importorskip("triton")
 pytestmark = pytest.mark.cpu
 
 KERNELS = """
@@ -79,7 +80,6 @@ grid = "ceil_div(n, BLOCK)"
 
 @pytest.fixture(scope="module")
 def module(sample):
-    pytest.importorskip("triton")
     project = sample({"kernels/meanings.py": KERNELS}, TABLES)
     project.build()
     return project.module("meanings")
