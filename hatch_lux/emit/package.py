@@ -4,6 +4,7 @@ import zlib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from lux_runtime import disk_cache
 from lux_runtime.backends import EMULATORS
@@ -142,13 +143,14 @@ def _texts(
     packed_families = [_packed(family, compressed_headers) for family in families]
     # One key may have several texts, since each Triton family has its own slice of a file that it imports.
     user_counts = Counter(item for packed in packed_families for item in packed.content.items())
+    part_name = cache(_part_name)  # Each family may name the same large archive.
     modules = {}
     parts: dict[str, Content] = {}
     for packed in packed_families:
         elsewhere = {}
         for key, value in packed.content.items():
             if key in packed.large or (value and user_counts[key, value] > 1):
-                elsewhere[key] = _part_name(key, value)
+                elsewhere[key] = part_name(key, value)
         parts |= {name: {key: packed.content[key]} for key, name in elsewhere.items()}
         module = module_of(packed.family.name)
         modules[f"{module}.py"] = _family(packed, elsewhere, runtime)
