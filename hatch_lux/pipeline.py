@@ -40,9 +40,8 @@ class Checked:
 class Built:
     """What a build has read and written."""
 
-    inputs: list[
-        str
-    ]  # The portable names of the kernel files and their headers, but for Python's. Those hold host code.
+    # The portable names of the kernel files and their headers, but for Python's. Those hold host code.
+    inputs: list[str]
     read_by_compilers: list[str]  # The paths of the files that nvcc has read for itself.
     outputs: list[str]  # Paths below the generated package.
     summary: Summary

@@ -65,7 +65,7 @@ class PinnedRunner(Runner):
             )
 
     def _new_pin(self) -> Pin:
-        """Plan the call on arrays that are never read. No plan for host arrays depends on where they lie."""
+        """Plan the call on arrays that are never read. Like XLA's, they are aligned to 16 bytes."""
         op = definition_of(self._name)
         arrays = [numpy.empty(operand.shape, operand.dtype) for operand in (*self._site.inputs, *self._site.results)]
         with scope.entered(self._scope):

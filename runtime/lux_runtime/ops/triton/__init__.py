@@ -103,6 +103,7 @@ class TritonKernel(EntryPoint):
 
     def _option_names(self) -> list[str]:
         from ...model.triton import OPTIONS
+        from ..call import CALL_OPTIONS
 
         parameters = {field.name for field in self._fields()}
-        return [name for name in ("grid", *OPTIONS, "stream", "backend") if name not in parameters]
+        return [name for name in ("grid", *OPTIONS, *CALL_OPTIONS) if name not in parameters]
