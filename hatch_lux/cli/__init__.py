@@ -7,8 +7,9 @@ import errno
 import io
 import os
 import sys
-from argparse import REMAINDER, ArgumentParser
+from argparse import REMAINDER, ArgumentParser, ArgumentTypeError
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 from lux_runtime import __version__, backends
@@ -20,6 +21,7 @@ _FAILED = 1
 _BAD_USAGE = 2
 _INTERRUPTED = 130  # A shell gives this status to a command that SIGINT ended.
 _PIPE_CLOSED = 141  # And this to one that SIGPIPE ended.
+_MAX_TIMEOUT_SECONDS = 86_400
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -136,8 +138,50 @@ def _parser() -> ArgumentParser:
     record.add_argument("--project", default=".", metavar="FOLDER", help="that of pyproject.toml (default: this one)")
     record.add_argument("words", nargs=REMAINDER, metavar="COMMAND", help="the command, such as pytest")
 
+    tune = add_command("tune", "time each kernel's candidates here, and write the results to lux-variants.json")
+    _add_timing_arguments(tune)
+    tune.add_argument("--again", action="store_true", help="measure anew what is recorded already")
+
+    bench = add_command("bench", "print each op's time, bandwidth and host cost on its cases")
+    _add_timing_arguments(bench)
+    bench.add_argument("--svg", metavar="FILE", help="draw time against size there")
+
     add_command("doctor", "show drivers, devices, compilers and caches")
 
     cache = add_command("cache", "show or clear the disk cache")
     cache.add_argument("action", choices=("info", "clear"))
     return parser
+
+
+def _add_timing_arguments(command: ArgumentParser) -> None:
+    command.add_argument("package", metavar="MODULE")
+    command.add_argument(
+        "--kernel",
+        dest="kernels",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="time only this family, or family.entry_point",
+    )
+    command.add_argument(
+        "--backend",
+        dest="backends",
+        action="append",
+        default=[],
+        choices=backends.WITH_KERNELS,
+        help="time on this backend (default: each that has a GPU, or else the first that runs)",
+    )
+    command.add_argument(
+        "--timeout",
+        type=_seconds,
+        default=30.0,
+        metavar="SECONDS",
+        help="after which a kernel counts as hung (default: 30)",
+    )
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) <= _MAX_TIMEOUT_SECONDS:
+            return float(text)
+    raise ArgumentTypeError(f"needs a positive number of seconds, up to {_MAX_TIMEOUT_SECONDS:,}; got {text!r}")

@@ -6,6 +6,7 @@ import sys
 import zipfile
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from ..emit.output import BANNER
@@ -26,6 +27,16 @@ def importable(name: str) -> str:
         raise ConfigError(
             f"cannot import the kernels of {name}: {error}. Is it installed, or built with `lux build`?"
         ) from None
+
+
+def project_root(package: str, writer: str) -> Path:
+    """Return the project around the current folder, or else around the package if that is installed in place."""
+    package_folder = Path(import_module(package).__path__[0])
+    for start in (Path.cwd(), package_folder):
+        for folder in (start, *start.parents):
+            if (folder / "pyproject.toml").exists():
+                return folder
+    raise ConfigError(f"{writer} writes beside pyproject.toml: run it in the project's folder")
 
 
 class Wheel:

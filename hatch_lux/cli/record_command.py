@@ -6,21 +6,19 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..config.project import Project
-from ..config.variant_record import VARIANT_RECORD, RecordedVariant, VariantRecord
-from ..emit import output
+from ..config.recorded_variant import RecordedVariant
+from ..config.variant_record import VARIANT_RECORD, VariantRecord
 from ..errors import ConfigError
+from . import record_file
 
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _ENDED_BY_SIGNAL = 128  # A shell adds this to the signal's number.
-_ABANDONED_SECONDS = 10  # A merge holds the lock for milliseconds.
-_RETRY_SECONDS = 0.02
 
 
 def run(options: Namespace) -> int:
@@ -115,44 +113,12 @@ def _why_none(project: Project, other_packages: list[str], has_failed: bool) -> 
 def _save(path: Path, seen: VariantRecord) -> str:
     """Merge the variants into the record, and return the report. If that fails, keep them in a file of their own."""
     try:
-        added = _merge(path, seen)
+        earlier, merged = record_file.update(path, lambda record: record.with_variants(seen.variants))
     except (ConfigError, OSError) as error:
         with tempfile.NamedTemporaryFile(prefix="lux-variants-", suffix=".json", delete=False) as spare:
             spare.write(seen.text().encode())
         outcome = f"{VARIANT_RECORD} is unchanged. The command's variants are in {spare.name}"
         raise ConfigError(f"{error}\n{outcome}") from None
-    count = len(seen.variants)
+    count, added = len(seen.variants), len(merged.variants) - len(earlier.variants)
     report = f"the command needed {count:,} variant{'s' * (count != 1)}; added {added:,} to {path}"
     return f"{report}. Commit it, and build again" if added else report
-
-
-def _merge(path: Path, seen: VariantRecord) -> int:
-    """Add the variants to the record as it is by now, and return how many are new."""
-    target = Path(os.path.realpath(path))
-    with _locked(target.with_name(f".{target.name}.lock")):
-        earlier = VariantRecord.read(path)
-        merged = earlier.with_variants(seen.variants)
-        added = len(merged.variants) - len(earlier.variants)
-        if added:
-            output.replace_file(target, merged.text().encode())
-    return added
-
-
-@contextmanager
-def _locked(lock: Path) -> Iterator[None]:
-    """Hold a lock, which is a folder, since making one is atomic on every file system."""
-    first_seen: dict[int, float] = {}  # When we first saw each holder's lock, by its own time.
-    while True:
-        with suppress(FileExistsError):
-            lock.mkdir()
-            break
-        with suppress(FileNotFoundError):
-            now = time.monotonic()
-            if now - first_seen.setdefault(lock.stat().st_mtime_ns, now) > _ABANDONED_SECONDS:
-                lock.rmdir()
-        time.sleep(_RETRY_SECONDS)
-    try:
-        yield
-    finally:
-        with suppress(FileNotFoundError):
-            lock.rmdir()

@@ -6,7 +6,6 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
 from importlib import import_module
-from pathlib import Path
 from types import ModuleType
 
 from lux_runtime.backends import BACKENDS, WITH_KERNELS
@@ -16,13 +15,12 @@ from lux_runtime.tools.results import NOTHING_TO_COMPARE, REFERENCE, Result, tab
 from ..config.project import PARITY_RECORD
 from ..emit import output
 from ..emit.parity_record import ParityRecord
-from ..errors import ConfigError
-from .packages import importable
+from .packages import importable, project_root
 
 
 def run(options: Namespace) -> int:
     package = importable(options.package)
-    record_path = _project_root(package) / PARITY_RECORD if options.record else None
+    record_path = project_root(package, "--record") / PARITY_RECORD if options.record else None
     # A damaged record is reported before any kernel runs.
     record = ParityRecord.read(record_path) if record_path else ParityRecord()
 
@@ -71,13 +69,3 @@ def _verify(package: str, backends: list[str] | None) -> Iterator[Result]:
             elif result.detail == getattr(verifier, "NOTHING_TO_COMPARE", None):
                 fields["detail"] = NOTHING_TO_COMPARE
             yield Result(**fields)
-
-
-def _project_root(package: str) -> Path:
-    """Return the project around the current folder, or else around the package if that is installed in place."""
-    package_folder = Path(import_module(package).__path__[0])
-    for start in (Path.cwd(), package_folder):
-        for folder in (start, *start.parents):
-            if (folder / "pyproject.toml").exists():
-                return folder
-    raise ConfigError("--record writes beside pyproject.toml: run it in the project's folder")

@@ -24,6 +24,7 @@ from .values import (
     POSITIVE_INTEGER,
     PROSE,
     TARGETS,
+    TIMING_CASES,
     TOLERANCE,
     OpTable,
 )
@@ -127,6 +128,18 @@ class CpuTable:
     )
 
 
+@dataclass(frozen=True)
+class TimingTable:
+    """A kernel's `timing`: the calls that `lux tune` and `lux bench` make."""
+
+    cases: str = key(
+        TIMING_CASES,
+        default="",
+        doc="Calls by argument, in which a list is the shape of a random array. Or a function that yields calls.",
+    )
+    function: str = key(FUNCTION, default="", doc="The lux.function to time, in place of the kernel's op.")
+
+
 class HasBackendTables:
     """A table that holds one table for each GPU backend, under that backend's name."""
 
@@ -168,6 +181,11 @@ class KernelTable(HasBackendTables):
         list_of(IDENTIFIER),
         default=None,
         doc="The params and flags, or size, that change the speed and not the results.",
+    )
+    timing: TimingTable | None = key(
+        table(TimingTable),
+        default=None,
+        doc="The calls that lux tune and lux bench make.",
     )
     constants: tuple[tuple[str, str], ...] = key(
         mapping(IDENTIFIER, EXPRESSION),

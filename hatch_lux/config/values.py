@@ -1,8 +1,10 @@
 """The kinds of value that the keys of `[tool.lux]` take."""
 
+import json
 import keyword
 import math
 import posixpath
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -116,6 +118,23 @@ TARGETS = converted(list_of(_TARGET), _distinct_targets)
 TOLERANCE = converted(leaf("a number, or a table of rtol and atol", _TOLERANCE_SCHEMA, _is_tolerance), _rtol_and_atol)
 
 
+def _is_an_argument(value: object) -> bool:
+    return all(map(_is_constant, value)) if isinstance(value, list) else _is_constant(value)
+
+
+def _is_timing_cases(value: object) -> bool:
+    if isinstance(value, str):
+        return re.fullmatch(FUNCTION_PATH, value) is not None
+    if not isinstance(value, list) or not value:
+        return False
+    return all(isinstance(case, dict) and all(map(_is_an_argument, case.values())) for case in value)
+
+
+_CALLS = 'a list of calls, such as [{ x = [64, 1024] }], or "package.module:function"'
+_CALLS_SCHEMA = {"anyOf": [FUNCTION.schema, {"type": "array", "items": {"type": "object"}, "minItems": 1}]}
+TIMING_CASES = converted(leaf(_CALLS, _CALLS_SCHEMA, _is_timing_cases), json.dumps)
+
+
 @dataclass(frozen=True)
 class _InAPackage:
     """An entry of `system-include-dirs` that lies in a Python package."""
@@ -172,6 +191,7 @@ _OP_PROPERTIES = {
     "unset": {"description": "The struct fields that nothing fills, with wildcards.", **_STRINGS},
     "large": {"description": "The kernel is right for arrays of 2**31 elements or more.", "type": "boolean"},
     "independent": {"description": "The *name whose members the kernel keeps apart.", **_STRING},
+    "tune_by": {"description": "The size by which a call picks among the tuned variants.", **_STRING},
     "scalars": {"description": "The defaults of scalar arguments.", **_table_of(_EXPRESSION)},
     "requires": {"description": "Conditions that each call must meet.", **_STRINGS},
     "backward": {"description": "A function that gives the gradients.", **_STRING, "pattern": FUNCTION_PATH},

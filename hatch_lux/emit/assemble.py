@@ -164,6 +164,7 @@ class _FamilyAssembler:
             doc=next(docs, ""),
             allowed_races=table.allow_races or (),
             skipped_hooks=table.skip_hooks or (),
+            timing=entry_point.timing,
         )
         if entry_point.implementations[0].is_triton:  # It has no twins, and its options change only its speed.
             return self.contracts.added_to(info.replace(tuning=(*(table.tuning or ()), *OPTIONS)), table.op)

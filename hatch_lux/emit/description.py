@@ -61,6 +61,7 @@ class _Writer:
             tuning=info.tuning,
             allowed_races=info.allowed_races,
             skipped_hooks=info.skipped_hooks,
+            timing=info.timing and info.timing.to_plain(),
             contract=info.contract and info.contract.to_plain(),
             guards=tuple(guard.to_plain() for guard in info.guards),
             implementations=tuple(map(self.implementation, info.implementations)),

@@ -10,9 +10,10 @@ from lux_runtime.model.description import Guard
 from lux_runtime.model.signature import Declaration
 
 from ..config.model import Config
+from ..config.recorded_times import RecordedTimes
+from ..config.recorded_variant import RecordedVariant
 from ..config.tables import KernelTable
-from ..config.variant_record import RecordedVariant
-from . import checks, names, recorded, recorded_compiles
+from . import checks, names, recorded, recorded_compiles, tuning
 from .model import (
     NO_TARGET,
     KernelFile,
@@ -35,12 +36,17 @@ class _Group:
     compiles: list[tuple[int, PlannedCompile]]  # Each comes with its variant's place in `Axes.variants`.
 
 
-def plan(config: Config, files: list[KernelFile], record: Sequence[RecordedVariant] = ()) -> list[PlannedEntryPoint]:
-    """Return the entry points of files that have been scanned. This reads and writes no file."""
+def plan(
+    config: Config, files: list[KernelFile], record: Sequence[RecordedVariant] = (), times: Sequence[RecordedTimes] = ()
+) -> list[PlannedEntryPoint]:
+    """Return the entry points of files that have been scanned. This reads and writes none of the project's files."""
     checks.check_names(files)
     entry_points = configured(config, files, record)
     checks.check_config(config, entry_points, files)
-    return recorded_compiles.add(config, _with_compiles(entry_points))
+    entry_points = [tuning.with_timing(entry_point, times) for entry_point in entry_points]
+    entry_points = list(map(tuning.with_unlisted_winners, entry_points))
+    entry_points = recorded_compiles.add(config, _with_compiles(entry_points))
+    return list(map(tuning.without_losers, entry_points))
 
 
 def configured(

@@ -9,6 +9,7 @@ from lux_runtime.model.compilation import FILE_TYPES, Request, Settings, Sources
 from lux_runtime.model.description import Guard
 from lux_runtime.model.errors import CompileError
 from lux_runtime.model.signature import Declaration
+from lux_runtime.model.timing import Timing
 from lux_runtime.model.variants import KINDS, SIZE, Axes, Specialization, Variant
 
 from ..config.model import Config
@@ -205,6 +206,7 @@ class PlannedEntryPoint:
     guards: tuple[Guard, ...]
     implementations: tuple[PlannedImplementation, ...]
     recorded: tuple[Variant, ...] = ()  # Its variants in lux-variants.json. The table may list some of them too.
+    timing: Timing | None = None
 
     @property
     def full_name(self) -> str:

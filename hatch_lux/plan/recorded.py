@@ -10,7 +10,8 @@ from lux_runtime.model.triton import OPTIONS
 from lux_runtime.model.variants import MACROS, Variant, alias_of
 
 from ..config.model import Config
-from ..config.variant_record import VARIANT_RECORD, RecordedVariant
+from ..config.recorded_variant import RecordedVariant
+from ..config.variant_record import VARIANT_RECORD
 from .model import KernelFile, PlannedEntryPoint, PlannedImplementation
 
 
@@ -24,7 +25,7 @@ def with_recorded(
     completed = []
     for entry_point in entry_points:
         variants = []
-        for line in by_kernel[_kernel_name(entry_point)]:
+        for line in by_kernel[kernel_name(entry_point)]:
             if not _why_stale(config, entry_point, line):
                 variants.append(_variant(entry_point, line))
         completed.append(replace(entry_point, recorded=tuple(dict.fromkeys(variants))))
@@ -35,7 +36,7 @@ def warnings(
     config: Config, files: list[KernelFile], entry_points: list[PlannedEntryPoint], lines: Sequence[RecordedVariant]
 ) -> Iterator[str]:
     """Yield a warning for each reason why lines are skipped."""
-    by_name = {_kernel_name(entry_point): entry_point for entry_point in entry_points}
+    by_name = {kernel_name(entry_point): entry_point for entry_point in entry_points}
     unreadable_families = {module_of(file.family) for file in files if file.error}
     skipped = defaultdict(list)
     for line in lines:
@@ -50,20 +51,13 @@ def warnings(
         yield f"{VARIANT_RECORD}: warning: {reason}, so the build skips {first}{and_others}"
 
 
-def _kernel_name(entry_point: PlannedEntryPoint) -> str:
+def kernel_name(entry_point: PlannedEntryPoint) -> str:
     return f"{module_of(entry_point.family)}.{entry_point.name}"
 
 
 def line_of(entry_point: PlannedEntryPoint, variant: Variant) -> RecordedVariant:
     """Return the variant as the record has it."""
-    return RecordedVariant(
-        kernel=_kernel_name(entry_point),
-        dtype=variant.dtype,
-        size=variant.size_hint,
-        flags=tuple(sorted(entry_point.axes.flags_of(variant))),
-        params=variant.params,
-        profile=variant.profile,
-    )
+    return RecordedVariant.of(kernel_name(entry_point), variant, entry_point.axes)
 
 
 def _variant(entry_point: PlannedEntryPoint, line: RecordedVariant) -> Variant:
@@ -71,7 +65,7 @@ def _variant(entry_point: PlannedEntryPoint, line: RecordedVariant) -> Variant:
     if entry_point.implementations[0].is_triton:  # It has each argument, and no axis.
         return Variant(entry_point.name, params=line.params)
     axes = entry_point.axes
-    variant = Variant(entry_point.name, line.dtype, line.size, axes.flag_bits(line.flags), line.params, line.profile)
+    variant = line.as_variant(entry_point.name, axes)
     values = axes.default(entry_point.name).by_axis() | variant.by_axis()
     for name, value in values.items():
         if isinstance(value, float) and math.isnan(value):

@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 
 import lux_runtime as lux
-from hatch_lux.cli import main, record_command
+from hatch_lux.cli import main, record_command, record_file
 from hatch_lux.config.project import Project
-from hatch_lux.config.variant_record import VARIANT_RECORD, RecordedVariant, VariantRecord
+from hatch_lux.config.recorded_variant import RecordedVariant
+from hatch_lux.config.variant_record import VARIANT_RECORD, VariantRecord
 from hatch_lux.errors import BuildError, ConfigError
 from hatch_lux.hooks import archives, editable
 from lux_runtime.tools import parity
@@ -149,13 +150,14 @@ def test_a_signal_goes_to_the_command_and_what_was_recorded_is_kept(shader):
 
 def test_merges_at_once_lose_nothing_even_after_one_was_killed(tmp_path, monkeypatch):
     def merge(size):
-        seen = VariantRecord((RecordedVariant("k.k", size=size),))
-        return record_command._merge(tmp_path / VARIANT_RECORD, seen)
+        seen = [RecordedVariant("k.k", size=size)]
+        earlier, merged = record_file.update(tmp_path / VARIANT_RECORD, lambda record: record.with_variants(seen))
+        return merged != earlier
 
     with ThreadPoolExecutor(8) as pool:
         assert sum(pool.map(merge, [*range(1, 9)] * 2)) == 8
     (tmp_path / f".{VARIANT_RECORD}.lock").mkdir()
-    monkeypatch.setattr(record_command, "_ABANDONED_SECONDS", 0)
+    monkeypatch.setattr(record_file, "_ABANDONED_SECONDS", 0)
     merge(9)
     assert len(VariantRecord.read(tmp_path / VARIANT_RECORD).variants) == 9
     assert os.listdir(tmp_path) == [VARIANT_RECORD]

@@ -32,6 +32,7 @@ MAX_BLOCK = (1024, 1024, 64)
 DEFAULT_SHARED_BYTES = 48 << 10
 MAX_SHARED_BYTES = 100 << 10
 MULTIPROCESSORS = 6
+L2_BYTES = 1 << 16
 STATIC_SHARED_BYTES = 16  # Of every kernel.
 _ALLOCATION_ALIGNMENT = 256
 _ATTRIBUTES_OFFSET, _ATTRIBUTE_BYTES = 40, 72  # offsetof(CUlaunchConfig, attrs), sizeof(CUlaunchAttribute)
@@ -177,6 +178,7 @@ class FakeDriver(Images):
         self._graphs_begun = {}  # Stream: the work that it has captured.
         self.graph_launches = []  # The stream of each.
         self.waits = 0  # Of the host, for the device.
+        self.microseconds = 0  # The device's clock. Only a test's kernels advance it.
         self.max_bytes = 1 << 28  # Of all allocations together.
         self._c_functions = {b"cuLaunchKernelEx": ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(self._launch)}
         for name, count in {
@@ -283,6 +285,7 @@ class FakeDriver(Images):
             "COMPUTE_CAPABILITY_MINOR": minor,
             "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": MAX_SHARED_BYTES,
             "MULTIPROCESSOR_COUNT": MULTIPROCESSORS,
+            "L2_CACHE_SIZE": L2_BYTES,
         }
         return OK, attributes[key.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
 
@@ -450,13 +453,24 @@ class FakeDriver(Images):
         return OK, previous
 
     def cuEventCreate(self, flags):
-        return OK, self._new({})
+        return OK, self._new({"flags": int(flags)})
 
     def cuEventRecord(self, event, stream):
         state = self.objects[event]
         state.update(stream=self._stream(stream), reached=False)
-        self.enqueue(stream, lambda: state.update(reached=True))
+        self.enqueue(stream, lambda: state.update(reached=True, microseconds=self.microseconds))
         return (OK,)
+
+    def cuEventQuery(self, event):
+        return (OK if self.objects[event]["reached"] else Status.CUDA_ERROR_NOT_READY,)
+
+    def cuEventElapsedTime(self, start, end):
+        states = self.objects[start], self.objects[end]
+        if any(state["flags"] & int(real.CUevent_flags.CU_EVENT_DISABLE_TIMING) for state in states):
+            return Status.CUDA_ERROR_INVALID_HANDLE, None
+        if not all(state["reached"] for state in states):
+            return Status.CUDA_ERROR_NOT_READY, None
+        return OK, (states[1]["microseconds"] - states[0]["microseconds"]) / 1000
 
     def cuEventSynchronize(self, event):
         state = self.objects[event]

@@ -9,11 +9,22 @@ from typing import Any, NamedTuple
 
 from lux_runtime.model.compilation import Compiled, Request
 from lux_runtime.model.errors import ArgumentError, CompileError, LuxError
-from lux_runtime.model.triton import SHARED, Texts, TritonInterface, max_shared_bytes, problem_with, targets_for
+from lux_runtime.model.timing import Thresholds
+from lux_runtime.model.triton import (
+    SHARED,
+    Texts,
+    TritonInterface,
+    max_shared_bytes,
+    problem_with,
+    targets_for,
+    without_hints,
+)
 from lux_runtime.model.variants import Specialization, Variant
+from lux_runtime.ops.triton.arguments import constant_text
 from lux_runtime.ops.triton.decorators import constants_in
 
 from ...config.variant_record import VARIANT_RECORD
+from .. import tuning
 from ..model import PlannedCompile, PlannedEntryPoint
 from ..recorded import line_of
 from . import hints
@@ -33,6 +44,7 @@ class _Call(NamedTuple):
     listed: Mapping[str, Any]  # The constants that its table gives.
     dtype: str | None
     origin: str  # For messages.
+    record: Thresholds | None = None  # If it is for a winner: only that record's devices need it.
 
 
 class Round:
@@ -136,22 +148,55 @@ class _Kernel:
             examples = Examples(entry_point, interface)
             if not (examples.variants or entry_point.recorded or entry_point.table.op):
                 self._round.unplanned.append(as_info(entry_point).label)
-            for variant in examples.variants:
-                specialization = entry_point.axes.specialize(variant)
-                try:
-                    variants = examples.of(variant)
-                except (ArgumentError, AttributeError, IndexError) as error:  # A heuristic may need a real call.
-                    if not entry_point.recorded:
-                        self._round.notes.append(f"{self._path}: its table cannot precompile {self._name}: {error}")
-                else:
-                    yield _Call(variants, constants_in(specialization), variant.dtype, f"variant {specialization}")
+            listed = [variant for variant in examples.variants if tuning.is_always_shipped(entry_point, variant)]
+            for variant in listed:
+                yield from self._listed_call(examples, variant)
+            recorded = []
             for variant in entry_point.recorded:
                 texts = tuple((path, str(text)) for path, text in variant.params)
-                yield _Call([texts], {}, None, f"{VARIANT_RECORD} has {line_of(entry_point, variant)}")
+                recorded.append(_Call([texts], {}, None, f"{VARIANT_RECORD} has {line_of(entry_point, variant)}"))
+            yield from recorded
+            for record in tuning.thresholds_of(entry_point):
+                for call in self._calls_of_winners(record, examples, listed, recorded, interface):
+                    yield call._replace(record=record)
+
+    def _listed_call(self, examples: Examples, variant: Variant) -> Iterator[_Call]:
+        specialization = self._entry_point.axes.specialize(variant)
+        try:
+            variants = examples.of(variant)
+        except (ArgumentError, AttributeError, IndexError) as error:  # A heuristic may need a real call.
+            if not self._entry_point.recorded:
+                self._round.notes.append(f"{self._path}: its table cannot precompile {self._name}: {error}")
+        else:
+            yield _Call(variants, constants_in(specialization), variant.dtype, f"variant {specialization}")
+
+    def _calls_of_winners(
+        self,
+        record: Thresholds,
+        examples: Examples,
+        listed: list[Variant],
+        recorded: list[_Call],
+        interface: TritonInterface,
+    ) -> Iterator[_Call]:
+        """Yield each known call that a record is for, once with each winner's constants."""
+        default = record.default
+        for winner in dict.fromkeys(record.variants):
+            changes = [item for item in winner.params if item not in default.params]
+            for variant in listed:
+                if variant.dtype in (None, default.dtype) and variant.with_values(default.params) == variant:
+                    yield from self._listed_call(examples, variant.with_values(changes))
+            constants = constants_in(self._entry_point.axes.specialize(winner.replace(params=tuple(changes))))
+            config = {name: constant_text(value) for name, value in constants.items()}
+            for call in recorded:
+                (texts,) = call.variants
+                if f"*{default.dtype}" in dict(without_hints(texts)).values():
+                    yield call._replace(variants=[hints.with_config(texts, config, interface)], listed=constants)
 
     def _requests_for(self, call: _Call) -> list[Request]:
         """Return the compiles that serve a call. It is an error if none does, and a warning if a target has none."""
         targets = [target for target in self._targets(call.dtype) if target in self._interfaces]
+        if call.record:
+            targets = list(tuning.targets_for(call.record, self._planned, targets))
         requests: list[Request] = []
         failures = {}
         is_complete = True

@@ -31,6 +31,8 @@ class Device(Allocator):
     def __init__(self, native: Any, name: str) -> None:
         super().__init__(native, name)
         self.cache = DeviceCache()
+        self.model = name  # Its name on any machine.
+        self.architecture = name  # Models that share this can share a record of `lux tune`.
 
     def describe(self) -> str:
         return self.name

@@ -50,6 +50,7 @@ class Contract(Record):
     unset: tuple[str, ...] = ()  # Patterns of the fields that nothing fills.
     is_large: bool = False  # Its kernel is right for arrays of 2**31 elements, though it takes 32-bit sizes.
     independent: str | None = None  # The `*name` whose members the kernel keeps apart.
+    tune_by: Expression | None = None  # The size by which a call picks among the tuned variants.
 
     @property
     def arrays(self) -> tuple[ArraySpec, ...]:

@@ -10,6 +10,7 @@ from .variants import Axes, Specialization, Variant, alias_of
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .contract import Contract
+    from .timing import Timing
 
 
 class Guard(Record):
@@ -104,6 +105,7 @@ class EntryPointInfo(Record):
     tuning: tuple[str, ...] = ()
     allowed_races: tuple[str, ...] = ()  # Each is "file:line".
     skipped_hooks: tuple[str, ...] = ()  # By name, the `pre_hook` functions of Triton's whose work the callers do.
+    timing: Timing | None = None
 
     @property
     def label(self) -> str:

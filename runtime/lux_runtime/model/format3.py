@@ -37,6 +37,10 @@ def read_entry_point(description: Plain, name: str) -> EntryPointInfo:
         from .contract import Contract
 
         fields["contract"] = Contract.from_plain(fields["contract"])
+    if "timing" in fields:
+        from .timing import Timing
+
+        fields["timing"] = Timing.from_plain(fields["timing"])
     return EntryPointInfo(
         family=description["name"],
         name=name,

@@ -118,6 +118,26 @@ class Op:
     def _set_fast_path(self, fast_path: FastCall) -> None:
         self._fast_path = fast_path
 
+    @scope.untraced
+    def explain(self, /, *args: Any, **keywords: Any) -> str:
+        """Say what a call would do, and why. It loads the kernels to know, and launches and writes nothing.
+
+        Args:
+            *args, **keywords: The arguments of the call.
+
+        Returns:
+            Its backend, the record that picks any tuned variant, and each copy, clear and launch with its grid.
+
+        Raises:
+            ArgumentError: The call would raise it.
+
+        Example:
+            print(softmax.op.explain(x))
+        """
+        from .explaining import explain
+
+        return explain(self._define(), args, keywords)
+
     def torch_op(self, /, *args: Any, **keywords: Any) -> Any:
         """Register the op with `torch.library`, if it is not yet. Call this before `torch.export.load`.
 

@@ -64,6 +64,7 @@ class Plan:
         self.result: Any = None  # Placeholders, in the form of the op's result.
         self.homes: dict[Buffer, Placeholder] = {}  # Where a buffer lies that the caller has given the memory for.
         self.watches: list[Watch] = []  # What the bodies of functions have read from outside.
+        self.reasons: list[str] = []  # For `explain`: why it has made the choices that its steps do not show.
         self.is_reusable = True  # Otherwise the body has caught an error whose cause no guard shows.
         self.times_seen: dict[object, int] = {}  # By the way in which a call is spelled.
         self.fast_paths: list[Any] = []

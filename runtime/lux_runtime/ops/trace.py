@@ -46,6 +46,7 @@ class Trace:
         self.run = run
         self.buffers: list[Buffer] = []  # Those that it has made.
         self.ops: list[OpSpec] = []  # The ops whose bodies are running, the innermost last.
+        self._arguments: list[dict[str, Placeholder]] = []  # The arrays of each of those.
         self._unguarded: list[Any] = []  # The symbols that have chosen variants.
         self._last_choice = 0  # How many steps the symbols had then.
 
@@ -101,6 +102,7 @@ class Trace:
 
     def _body(self, op: OpSpec, arrays: dict[str, Placeholder], scalars: dict[str, Any]) -> Any:
         self.ops.append(op)
+        self._arguments.append(arrays)
         try:
             arrays = {name: self._argument(name, array, op.writes(name)) for name, array in arrays.items()}
             if self.run:
@@ -108,6 +110,7 @@ class Trace:
             return op.body(self, arrays, scalars)
         finally:
             self.ops.pop()
+            self._arguments.pop()
 
     def _argument(self, name: str, array: Placeholder, is_written: bool) -> Placeholder:
         if is_written and not array.is_writable:
@@ -172,6 +175,9 @@ class Trace:
 
     def multiprocessors(self) -> Any:
         return self.symbols.record((self.device() or devices.device_for(self.backend)).multiprocessors)
+
+    def argument_dtypes(self) -> list[str]:
+        return [str(array.dtype) for array in self._arguments[-1].values()]
 
     def choice_of(self, value: Any) -> Any:
         """Return an argument of `variant` as a constant. With no launch to make, that needs no guard yet."""

@@ -8,16 +8,16 @@ from ..backends import BACKENDS, ON_GPUS, check_name
 from ..launch import OPTION_NAMES, scope
 from ..launch.launcher import Launcher
 from ..launch.scope import untraced
-from ..model.errors import ArgumentError
-from ..model.variants import Variant
-from .choice import KernelQuery, emulator_of, has_code_for, written_names
+from ..model.errors import ArgumentError, BackendUnavailable
+from ..model.variants import SIZE, Variant
+from .choice import KernelQuery, emulator_of, has_code_for, variant_for, written_names
 from .loading import explain, resolve
 from .stored import imported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection, Mapping
-    from typing import Any
+    from typing import Any, Self
 
     from ..backends.device import Device
     from ..launch.kernel import Kernel
@@ -117,6 +117,73 @@ class EntryPoint(Launcher):
         entry_point._named, entry_point._variants = named, self._variants  # noqa: SLF001  (its own class)
         return self._variants.setdefault((variant, named), entry_point)
 
+    @untraced
+    def tuned(self, size: int, /) -> Self:
+        """Choose the variant that `lux tune` has found best for a size, on the device where the call runs.
+
+        Args:
+            size: The number to pick by, such as `m * n`. In a function, each threshold becomes a guard.
+
+        Returns:
+            Another callable, or the default if no record applies. In a function, a dtype that is not named yet is
+            that of its first array whose dtype the table lists.
+
+        Raises:
+            ArgumentError: The size is no integer, or nothing tells which of several dtypes is meant.
+
+        Example:
+            sum_chunks.tuned(x.size)(x, totals, x.size, chunk, grid=chunks)
+        """
+        info, trace = self._info, scope.current_trace()
+        if not isinstance(size, int):
+            raise ArgumentError(f"{info.label}.tuned needs an integer; got {type(size).__name__}")
+        kernel: Any = self._with_a_dtype(trace.argument_dtypes() if trace else [])
+        backend, device = (trace.backend, trace.device()) if trace else (None, None)
+        is_triton = info.implementations[0].file_type == "triton"
+        try:
+            kernel = kernel._picked(size, (), backend, device, is_named=True, needs_code=is_triton)  # noqa: SLF001
+        except BackendUnavailable:
+            pass  # A launch says so, and a tracer needs none.
+        return kernel  # type: ignore[no-any-return]
+
+    def _with_a_dtype(self, offered: list[str]) -> EntryPoint:
+        """Name the dtype, since each has its own record. So a launch cannot get another variant than `load` does."""
+        listed = self._info.axes.dtypes
+        if self._variant().dtype or not listed:
+            return self
+        fitting = [dtype for dtype in offered if dtype in listed] or offered
+        if not fitting and len(listed) > 1:
+            raise ArgumentError(f"{self._info.label} is tuned for each dtype, so write .variant(dtype=...).tuned(...)")
+        return self._variant_by({"dtype": (fitting or listed)[0]})
+
+    def _picked(
+        self, size: Any, array_dtypes: ArrayDtypes, backend: str | None, device: Device | None, **call: Any
+    ) -> EntryPoint:
+        """Return the tuned variant for a call, which is this one if no record applies."""
+        from ..launch.kernel import program_of
+        from .tuning import picked
+
+        def where_it_runs() -> Any:
+            if device and device.is_a_gpu():
+                return device
+            return program_of(self._kernel(array_dtypes, backend, device, **call)).device
+
+        info = self._info
+        default = variant_for(info, self._query(array_dtypes, None), info.implementations[0])
+        if named := self._named_tuning():
+            variant, reason = default, f"the caller has named {', '.join(named)}"
+        else:
+            variant, reason = picked(info, default, size, where_it_runs)
+        if trace := scope.current_trace():
+            trace.plan.reasons.append(f"{info.label} gets ({info.axes.specialize(variant)}): {reason}")
+        return self if variant == default else self._with(variant)
+
+    def _named_tuning(self) -> list[str]:
+        """Return the tuned names that the caller has chosen values for."""
+        named = {*self._named, SIZE} if self._variant().size_hint else self._named
+        timing = self._info.timing
+        return [name for name in timing.names if name in named] if timing else []
+
     @property
     def op(self) -> Any:
         """The kernel as a function of arrays: a `lux.Op`. Only a kernel whose table has a contract has one."""
@@ -161,7 +228,7 @@ class EntryPoint(Launcher):
         """Say what would run here for host arrays, and why each other choice would not. It loads kernels to know.
 
         Returns:
-            A heading, and a line for each backend.
+            A heading, a line for each backend, and one for each tuned variant that a call there may pick.
 
         Example:
             >>> print(axpy.explain())

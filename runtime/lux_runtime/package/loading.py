@@ -268,7 +268,8 @@ def explain(family: StoredFamily, info: EntryPointInfo, query: KernelQuery) -> s
         else:
             verdicts[backend] = f"no: {info.label} has no source for {backend}"
 
-    specialization = info.axes.specialize(variant_for(info, query, info.implementations[0]))
+    default = variant_for(info, query, info.implementations[0])
+    specialization = info.axes.specialize(default)
     outcome = f"runs on {resolution.kernel.backend}" if resolution.kernel else "cannot run here"
     if query.backend:
         outcome += f" ({query.backend} was asked for)"
@@ -276,6 +277,12 @@ def explain(family: StoredFamily, info: EntryPointInfo, query: KernelQuery) -> s
     lines += [f"  {backend}: {verdicts[backend]}" for backend in BACKENDS]
     if resolution.kernel and (launcher := program_of(resolution.kernel).launcher()):
         lines.append(f"  launcher: {launcher}")
+    if resolution.kernel and info.timing:
+        from ..backends import devices
+        from .tuning import described
+
+        device = devices.open_device(resolution.kernel.backend)
+        lines += [f"  tuning: {line}" for line in described(info, default, device)]
     return "\n".join(lines)
 
 

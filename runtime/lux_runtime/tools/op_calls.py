@@ -206,19 +206,26 @@ def _starting_arrays(values: CallValues, rng: Generator) -> Arrays:
 
 
 def _start(values: CallValues, spec: ArraySpec, rng: Generator) -> Any:
-    """Return what an array holds before the call. Integers may be indices, so they are below every axis's length."""
+    """Return what an array holds before the call."""
     layout = values.layouts[spec.name]
     dtype = dtypes.to_numpy(layout.dtype)
     if spec.is_zeroed:
         return numpy.zeros(layout.shape, dtype)
     if spec in values.op.contract.outputs:
         return poison(dtype, layout.shape)
-    if is_floating(layout.dtype):
-        real, imaginary = rng.standard_normal((2, *layout.shape))
-        return numpy.asarray(real + 1j * imaginary if layout.dtype in dtypes.PARTS else real).astype(dtype)
-    lengths = [length for other in values.layouts.values() for length in other.shape if length]
-    limit = 2 if layout.dtype == "bool" else min([*lengths, _MAX_INTEGER])
-    return numpy.asarray(rng.integers(0, limit, layout.shape)).astype(dtype)
+    lengths = [length for other in values.layouts.values() for length in other.shape]
+    return random_array(rng, layout.dtype, layout.shape, lengths)
+
+
+def random_array(rng: Generator, dtype: str, shape: tuple[int, ...], lengths: list[int]) -> Any:
+    """Draw an input. Integers may be indices, so they are below each of `lengths`."""
+    if is_floating(dtype):
+        real, imaginary = rng.standard_normal((2, *shape))
+        values = real + 1j * imaginary if dtype in dtypes.PARTS else real
+    else:
+        limit = 2 if dtype == "bool" else min([*filter(None, lengths), _MAX_INTEGER])
+        values = rng.integers(0, limit, shape)
+    return numpy.asarray(values).astype(dtypes.to_numpy(dtype))
 
 
 def _arguments(values: CallValues, arrays: Arrays) -> tuple[Any, ...]:

@@ -111,4 +111,9 @@ def _variants_of(info: EntryPointInfo) -> list[Variant]:
     if explicit or built:  # A template whose table gives it no values has no other variant to try.
         parameters = info.implementations[0].declaration.template_parameters
         listed = [variant for variant in listed if not info.axes.specialize(variant).missing(parameters)]
-    return list(dict.fromkeys((*listed, *explicit, *built)))
+    winners = []
+    if info.timing and info.timing.thresholds:  # The candidates that lost are not shipped.
+        winners = [variant for record in info.timing.thresholds for variant in record.variants]
+        shipped = {build.variant for twin in info.implementations for build in twin.builds}
+        listed = [variant for variant in listed if variant in shipped or not shipped]
+    return list(dict.fromkeys((*listed, *explicit, *built, *winners)))

@@ -39,12 +39,16 @@ def table(results: Sequence[Result]) -> str:
         error = "" if result.error is None else f"{result.error:.1e}"
         first_line = result.detail.partition("\n")[0]
         rows.append((result.kernel, result.variant, result.backend, result.status, compared(result), error, first_line))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines = aligned(rows)
     for result in results:
         if result.status == "fail" and "\n" in result.detail:
             lines.append(f"\n{result.kernel} ({result.variant}) on {result.backend}: {result.detail}")
     return "\n".join(lines)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def compared(result: Result) -> str:

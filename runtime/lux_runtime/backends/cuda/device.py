@@ -66,6 +66,8 @@ class CudaDevice(Device):
         self.capability = 10 * major + minor
         model = call("cuDeviceGetName", MAX_NAME_BYTES, self.context.device_handle).partition(b"\0")[0].decode()
         super().__init__(ordinal, f"{model} (cuda:{ordinal}, sm_{self.capability})")
+        self.model = model
+        self.architecture = f"sm_{self.capability}"
         self.is_always_the_default = driver.device_count() == 1
         self._modules = CudaModules(self.context)
         self.arenas = Pool()  # Of pinned memory, for the copies of host arrays.

@@ -74,6 +74,9 @@ class WebGpuDevice(Device):
         self._mappable = Pool()
         self._gather_pipeline: Pipeline | None = None
         super().__init__(native, native.adapter.summary)  # From here on, `lux.synchronize` may use it.
+        info = native.adapter.info
+        self.model = info["device"]
+        self.architecture = f"{info['vendor']} {info['architecture']}" if info["architecture"] else self.model
 
     def describe(self) -> str:
         return f"{self.name}; wgpu {wgpu.__version__}"

@@ -140,6 +140,8 @@ class _TableChecker:
             yield from self._in_independent(contract.independent)
         for name in self.op.chosen_params:
             yield from self._in_chosen_param(name)
+        if contract.tune_by:
+            yield from self._in_tune_by(contract.tune_by.tree)
         for condition in contract.requires:
             yield from self._in_expression("requires", condition.tree, NUMBERS, "a condition")
         for option in contract.options:
@@ -218,12 +220,21 @@ class _TableChecker:
     def _in_chosen_param(self, name: str) -> Iterator[str]:
         if self.kinds[name] not in (*NUMBERS, "str"):
             yield f"{name}: chooses the variant, and so cannot be {WORDS[self.kinds[name]]}"
-        from_the_variant = sorted(self.op.kernel_names_in(("name", name)))
-        for leaf in self.op.reached_from([("name", name)]):
+        yield from self._in_choice(f"values.{name}", ("name", name))
+
+    def _in_tune_by(self, tree: Node) -> Iterator[str]:
+        yield from self._in_expression("tune_by", tree, INTEGERS, "an integer")
+        yield from self._in_choice("tune_by", tree)
+        if self.op.has_shapes_of_its_variant():
+            yield "tune_by: a shape reads a param or a constant, so another variant would give other arrays"
+
+    def _in_choice(self, key: str, tree: Node) -> Iterator[str]:
+        from_the_variant = sorted(self.op.kernel_names_in(tree))
+        for leaf in self.op.reached_from([tree]):
             if leaf[0] == "itemsize" and leaf[1] in self.op.output_names:
                 from_the_variant.append(leaf_text(leaf))
         for other in from_the_variant:
-            yield f"values.{name}: chooses the variant, and so cannot depend on {other}, which the variant gives"
+            yield f"{key}: chooses the variant, and so cannot depend on {other}, which the variant gives"
 
     def _in_option(self, key: str, name: str, tree: Node) -> Iterator[str]:
         items = tree[1:] if tree[0] == "list" and name in SIZE_OPTIONS else (tree,)
@@ -299,4 +310,6 @@ def _names_used_by(op: OpInfo, bindings: list[Binding]) -> set[str]:
     trees: list[Node] = [("name", name) for name in names]
     trees += [condition.tree for condition in op.contract.requires]
     trees += [option.expression.tree for option in op.contract.options]
+    if op.contract.tune_by:
+        trees.append(op.contract.tune_by.tree)
     return op.names_in(*trees, *op.contract.axes())

@@ -210,6 +210,17 @@ class OpInfo:
     def kernel_names_in(self, *trees: Node) -> set[str]:
         return self.names_in(*trees) & self.kernel_names
 
+    def has_shapes_of_its_variant(self) -> bool:
+        """Tell whether an array's shape reads a param or a constant. Then no other variant can stand in."""
+        return bool(self.kernel_names_in(*self.contract.axes()) - {MULTIPROCESSORS})
+
+    def is_tuned(self) -> bool:
+        """Tell whether its calls may pick by a record. A function's has sizes that only `tune_by` can give."""
+        timing = self.entry_point.timing
+        if timing is None or (timing.function and not self.contract.tune_by):
+            return False
+        return not self.has_shapes_of_its_variant()
+
     def shown_defaults(self) -> list[Argument]:
         """Return the arguments whose defaults a signature can show: those that no required argument follows."""
         shown = []

@@ -267,8 +267,15 @@ class Variants:
         return variant_for(self.info, query, self.info.implementations[0])
 
     def program(
-        self, op: OpInfo, dtype: str | None, params: dict[str, Any], backend: str | None, device: Device | None
+        self,
+        op: OpInfo,
+        dtype: str | None,
+        params: dict[str, Any],
+        backend: str | None,
+        device: Device | None,
+        size: Any = None,
     ) -> Program:
+        """Load a call's kernel. With a `size`, that is the one that is tuned for it."""
         kernel = self._kernel
         if isinstance(kernel, Kernel):
             self._check_agrees(dict(self.variant(dtype).params), params)
@@ -277,9 +284,11 @@ class Variants:
         named = {name: value for name, value in kernel._variant().params if name in kernel._named}
         self._check_agrees(named, dict(chosen._variant().params))
         backend = backend or self._only_backend
-        return program_of(
-            chosen._kernel(self._by_file(dtype), backend, device, is_named=True, tuning=op.derived_params)
-        )
+        by_file, call = self._by_file(dtype), {"is_named": True, "tuning": op.derived_params}
+        picked = chosen if size is None else chosen._picked(size, by_file, backend, device, **call)
+        if picked is not chosen and device is None:  # It was picked for the default's backend, and must get no other.
+            backend = chosen._kernel(by_file, backend, device, **call).backend
+        return program_of(picked._kernel(by_file, backend, device, **call))
 
     def _check_agrees(self, named: dict[str, Any], params: dict[str, Any]) -> None:
         for name, value in params.items():
@@ -314,4 +323,4 @@ def _for_any_target(info: EntryPointInfo) -> EntryPointInfo:
     for implementation in info.implementations:
         builds = tuple([build.replace(binaries=()) for build in implementation.builds])
         implementations.append(implementation.replace(builds=builds, targets=(), verified=()))
-    return info.replace(implementations=tuple(implementations))
+    return info.replace(implementations=tuple(implementations), timing=None)

@@ -19,7 +19,7 @@ SIZE_OPTIONS = ("threads", "grid", "block", "cluster")
 BOOL_OPTIONS = ("cooperative", "pdl")
 OPTIONS = (*SIZE_OPTIONS, "shared", *BOOL_OPTIONS)
 _LISTS_OF_ARRAYS = {"optional": "inputs", "mutates": "inputs", "zeroed": "outputs"}  # And what each may list.
-_OTHER_KEYS = ("values", "scalars", "unset", "requires", "large", "independent")
+_OTHER_KEYS = ("values", "scalars", "unset", "requires", "large", "independent", "tune_by")
 _KEYS = ("inputs", "outputs", *_LISTS_OF_ARRAYS, *_OTHER_KEYS, *OPTIONS, "backward", *BACKENDS)
 FUNCTION_PATH = r"^[^\W\d][\w.]*:[^\W\d][\w.]*$"
 
@@ -223,6 +223,7 @@ class TableReader:
             unset=tuple(self.items("unset")),
             is_large=self.flag("large"),
             independent=self.independent(),
+            tune_by=self.expression("tune_by", self.table["tune_by"]) if "tune_by" in self.table else None,
         )
 
     def independent(self) -> str | None:

@@ -15,7 +15,7 @@ from ...launch.plan import LaunchOptions
 from ...launch.program import Program
 from ...model import dtypes
 from ...model.contract import ArraySpec
-from ...model.errors import ArgumentError
+from ...model.errors import ArgumentError, LuxError
 from ...model.variants import Variant
 from ..arithmetic import class_of, is_none
 from ..call import Argument, Call, as_result
@@ -142,6 +142,7 @@ class _Kernels:
     """A table's kernels where one call runs. `device` gives that, or None for host arrays, once a kernel is needed."""
 
     program: Program  # The last that was loaded.
+    size: Any = None  # While it is set, a load gives the variant that is tuned for it.
 
     def __init__(self, table: Table, trace: Trace | None, device: Callable[[], Device | None]) -> None:
         self._table = table
@@ -151,7 +152,7 @@ class _Kernels:
 
     def load(self, dtype: str | None, params: dict[str, Any]) -> BoundKernel:
         backend = self._trace.backend if self._trace else None
-        self.program = self._table.variants.program(self._table.op, dtype, params, backend, self._device())
+        self.program = self._table.variants.program(self._table.op, dtype, params, backend, self._device(), self.size)
         return bound_kernel(self._table.op, self.program)
 
     def ask(self, function: Callable[[], int]) -> Any:
@@ -177,13 +178,42 @@ class _Body:
             self._fit_layouts()
         self.values.check_with_no_kernel()
         if self.trace.run and not self.values.writes_nothing():
-            self._check_launch(self.trace.run)
-            self._launch()
+            if not (self.op.is_tuned() and self._launch_as_tuned(self.trace.run)):
+                self._check_launch(self.trace.run)
+                self._launch()
         else:
             self._make_outputs()
             for name in self.copied:  # It counts in the size of a workspace.
                 self.trace.empty(self.arrays[name].shape, self.arrays[name].dtype)
         return as_result([self.arrays[name] for name in self.op.output_names])
+
+    def _launch_as_tuned(self, run: Run) -> bool:
+        """Launch the variant that a record picks, and tell whether it took the call. If not, the default still may."""
+        from ...package.tuning import tuner
+
+        plan, tune_by = self.trace.plan, self.op.contract.tune_by
+        step_count, is_on_trial = len(plan.steps), tuner.get() is not None
+        self._pick_by(self.values.of(tune_by.tree, tune_by.text) if tune_by else 0)
+        try:
+            with self.trace.noting_errors():
+                unmet = [rule.text for rule in self.values.plan.conditions if not self.values.of(rule.tree, rule.text)]
+                if is_on_trial or not unmet:
+                    self._check_launch(run)
+                    self._launch()
+                    return True
+            refusal = f"it requires {unmet[0]}"
+        except LuxError as error:
+            if is_on_trial:
+                raise
+            refusal = str(error)
+        plan.reasons.append(f"the default runs in its place: {refusal}")
+        del plan.steps[step_count:]
+        self._pick_by(None)
+        return False
+
+    def _pick_by(self, size: Any) -> None:
+        self.kernels.size = size
+        self.values = self.values.with_layouts(self.values.layouts)  # It forgets the kernel that it has loaded.
 
     def _contiguous_layouts(self) -> dict[str, ArrayLayout]:
         return {name: ArrayLayout(str(array.dtype), array.shape) for name, array in self.arrays.items()}
@@ -250,6 +280,9 @@ class _Body:
     def _launch(self) -> None:
         trace, bound, options = self.trace, self.values.plan, self.values.options()
         copies = {name: trace.copy(self.arrays[name]) for name in sorted(self.copied)}
+        for name in copies:
+            if self.arrays[name].is_contiguous:
+                trace.plan.reasons.append(f"{name} is not aligned as {self.op.label} needs")
         self._make_outputs()
         arguments = {name: self._argument(name, array) for name, array in (self.arrays | copies).items()}
         args = bound.arguments(self.values.numbers(), arguments, trace.empty)

@@ -16,7 +16,7 @@ from ...model.compilation import Request
 from ...model.description import CompiledVariant, EntryPointInfo
 from ...model.errors import ArgumentError, CompileError, KernelNotFound
 from ...model.signature import Declaration
-from ...model.triton import SHARED, Texts, TritonInterface, as_declared, problem_with, without_hints
+from ...model.triton import SHARED, Texts, TritonInterface, as_declared, max_shared_bytes, problem_with, without_hints
 from ...model.variants import Axes, Variant
 from ...package.choice import KernelQuery
 from ...package.loading import resolve
@@ -85,8 +85,16 @@ class Binaries:
         return TritonInterface.from_plain(interfaces[0])
 
     def built_for(self, device: Device) -> list[Texts]:
-        """Return the skeletons that were precompiled for the device's best target."""
-        return [skeleton for target in device.rank(self._builds)[:1] for skeleton in self._builds[target]]
+        """Return the skeletons that were precompiled for the device's best target, and that any call may get."""
+        return [skeleton for target in device.rank(self._builds)[:1] for skeleton in self._usual_builds(target)]
+
+    def _usual_builds(self, target: str) -> dict[Texts, list[CompiledVariant]]:
+        """Leave out what fits only some of the target's GPUs, as a tuned config may, unless that is all there is."""
+        fitting = {}
+        for skeleton, builds in self._builds[target].items():
+            if dict(builds[0].signature.constants)[SHARED] <= max_shared_bytes(target):
+                fitting[skeleton] = builds
+        return fitting or self._builds[target]
 
     def load(self, choices: Iterator[Arguments], device: Device) -> tuple[Arguments, Kernel]:
         """Return the first of a call's choices that was precompiled, or else the first that compiles and fits."""
@@ -101,11 +109,12 @@ class Binaries:
 
     def _precompiled(self, choices: Iterator[Arguments], device: Device) -> tuple[Arguments, Kernel] | None:
         for target in device.rank(self._builds):
-            choices, attempts = tee(choices)
-            for arguments in attempts:
-                for build in self._builds[target].get(arguments.skeleton, ()):
-                    if arguments.have_hints_of(_texts(build)):
-                        return arguments, self._load(_texts(build), device)
+            for builds in (self._usual_builds(target), self._builds[target]):
+                choices, attempts = tee(choices)
+                for arguments in attempts:
+                    for build in builds.get(arguments.skeleton, ()):
+                        if arguments.have_hints_of(_texts(build)):
+                            return arguments, self._load(_texts(build), device)
         return None
 
     def _compiled(self, choices: Iterator[Arguments], device: Device) -> tuple[Arguments, Kernel]:
