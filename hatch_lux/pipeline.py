@@ -20,7 +20,7 @@ from .emit import output, receipt
 from .emit.parity_record import ParityRecord
 from .emit.receipt import Summary
 from .errors import BuildError
-from .plan import checks, discover, dry_runs, optional_variants, recorded, recorded_compiles, scan, wheels
+from .plan import checks, discover, dry_runs, optional_variants, recorded, recorded_compiles, scan, tuning, wheels
 from .plan.entry_points import plan
 from .plan.model import KernelFile, PlannedCompile, PlannedEntryPoint
 
@@ -117,7 +117,7 @@ def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr
     results = _run(dry_runs.for_unknown_names(config, files), Results(), say)
     files = scan.reconcile(files, results.compiles)
     while True:  # Where a compiler finds other entry points than the scan did, plan again.
-        entry_points = plan(config, files, project.recorded)
+        entry_points = plan(config, files, project.recorded, project.times)
         compiles = _distinct_compiles(entry_points)
         compiles += dry_runs.for_the_uncompiled(config, files, entry_points, is_thorough)
         results = _run(compiles, results, say)
@@ -132,6 +132,7 @@ def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr
     if any(file.file_type == "triton" for file in files):
         entry_points, results = _with_triton_compiles(entry_points, results, errors, notes, say)
     notes += recorded.warnings(config, files, entry_points, project.recorded)
+    notes += tuning.warnings(entry_points, project.times)
     entry_points, about_optional_variants = optional_variants.settle(entry_points, results.compiles, results.errors)
     notes += about_optional_variants
     _add_outcomes(compiles, results, is_thorough, errors, notes)

@@ -16,7 +16,9 @@ from ..errors import ConfigError
 from . import pyproject
 from .layout import PackageLayout
 from .model import Config
-from .variant_record import VARIANT_RECORD, RecordedVariant, VariantRecord
+from .recorded_times import RecordedTimes
+from .recorded_variant import RecordedVariant
+from .variant_record import VARIANT_RECORD, VariantRecord
 
 PARITY_RECORD = "lux-parity.json"
 _OUTSIDE_INPUTS = "_lux_inputs"  # In this folder, an sdist keeps the inputs that lay outside the project.
@@ -37,6 +39,7 @@ class Project:
     output: Path = Path()  # The folder of the generated package.
     package_folders: tuple[Path, ...] = ()  # Where a build with another `module` may have generated one.
     recorded: tuple[RecordedVariant, ...] = ()  # The lines of lux-variants.json.
+    times: tuple[RecordedTimes, ...] = ()  # What `lux tune` has written there.
 
     @classmethod
     def load(cls, root: str | os.PathLike[str], package_dirs: Mapping[str, str] | None = None) -> "Project":
@@ -58,7 +61,8 @@ class Project:
         errors += _libraries_around_sources(project)
         if errors:
             raise ConfigError.listing("The configuration of hatch-lux", errors)
-        return replace(project, recorded=VariantRecord.read(root / VARIANT_RECORD).variants)
+        record = VariantRecord.read(root / VARIANT_RECORD)
+        return replace(project, recorded=record.variants, times=record.times)
 
     def name_of(self, folder: str) -> str:
         """Return the portable name of a folder that the configuration lists."""
