@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import lux_runtime as lux
-from support import EXTERNAL, assert_close, needs_nvrtc
+from support import CPU, CUDA, EXTERNAL, assert_close, needs_nvrtc
 from support.hopper import dropped
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Other tests share the GPU.
@@ -221,31 +221,34 @@ def test_a_function_follows_what_it_reads_until_it_is_jitted(ops, normal):
 
 
 def on_a_mesh_of_one(function):
-    mesh, whole = jax.sharding.Mesh(jax.devices("cpu")[:1], "rows"), jax.sharding.PartitionSpec()
+    mesh, whole = jax.sharding.Mesh([jax.config.jax_default_device], "rows"), jax.sharding.PartitionSpec()
     return jax.shard_map(function, mesh=mesh, in_specs=whole, out_specs=whole)
 
 
-@pytest.fixture(params=["host", pytest.param("cpu", marks=pytest.mark.cpu)])
-def ones_on_the_cpu(request, monkeypatch):
-    monkeypatch.setenv("LUX_BACKEND", request.param)
-    with jax.default_device(jax.devices("cpu")[0]):
+@pytest.fixture(params=["host", CPU, CUDA, pytest.param("cuda, never settled", marks=pytest.mark.gpu)])
+def ones(request, monkeypatch):
+    backend, _, is_never_settled = request.param.partition(", ")
+    monkeypatch.setenv("LUX_BACKEND", backend)
+    if is_never_settled:
+        monkeypatch.setattr("lux_runtime.ops.jax.runner.Runner.settle", lambda *args: False)
+    with jax.default_device(jax.devices("cuda" if backend == "cuda" else "cpu")[0]):
         yield jnp.ones((4, 3))
 
 
 @pytest.mark.parametrize("transform", [jax.jit, jax.vmap, on_a_mesh_of_one])
-def test_a_function_that_runs_late_has_the_values_of_its_trace(ops, ones_on_the_cpu, transform):
+def test_a_function_that_runs_late_has_the_values_of_its_trace(ops, ones, transform):
     factor = 2.0
     function = transform(lux.function(lambda x: ops.square.op(x, factor)))
     delayed = jax.jit(lambda x, big: x + 0 * (big @ big @ big)[0, 0])
     for _ in range(4):
         factor = 2.0
-        result = function(delayed(ones_on_the_cpu, jnp.ones((800, 800))))
+        result = function(delayed(ones, jnp.ones((800, 800))))
         factor = 3.0
-        assert_close(result, 2 * ones_on_the_cpu)
+        assert_close(result, 2 * ones)
 
 
-def test_a_program_keeps_the_values_and_the_shapes_of_its_trace(ops, ones_on_the_cpu):
-    x, factor, rows = ones_on_the_cpu, 2.0, 2
+def test_a_program_keeps_the_values_and_the_shapes_of_its_trace(ops, ones):
+    x, factor, rows = ones, 2.0, 2
     function = lux.function(lambda x: ops.square.op(x[:rows], factor))
     jitted, jaxpr = jax.jit(lambda x: function(x)), jax.make_jaxpr(lambda x: function(x))(x)
     traced = jitted.trace(x)
@@ -256,7 +259,7 @@ def test_a_program_keeps_the_values_and_the_shapes_of_its_trace(ops, ones_on_the
         assert_close(jax.core.eval_jaxpr(jaxpr.jaxpr, [], x)[0], 2 * x[:2])
 
 
-def test_each_call_in_a_program_has_the_values_of_its_own_line(ops, ones_on_the_cpu):
+def test_each_call_in_a_program_has_the_values_of_its_own_line(ops, ones):
     settings = {"factor": 1.0}
     function = lux.function(lambda x: ops.square.op(x, settings["factor"]))
 
@@ -264,40 +267,43 @@ def test_each_call_in_a_program_has_the_values_of_its_own_line(ops, ones_on_the_
         settings["factor"] = factor
         return function(x)
 
-    assert_close(jax.jit(lambda x: scaled(x, 2.0) + scaled(x, 3.0))(ones_on_the_cpu), 5 * ones_on_the_cpu)
+    assert_close(jax.jit(lambda x: scaled(x, 2.0) + scaled(x, 3.0))(ones), 5 * ones)
 
 
-def test_an_eager_call_follows_a_function_that_only_a_trace_can_find(ops, ones_on_the_cpu, monkeypatch):
-    x, factor = ones_on_the_cpu, 1.0
+def test_an_eager_call_follows_a_function_that_only_a_trace_can_find(ops, ones, monkeypatch):
+    x, factor = ones, 1.0
     monkeypatch.setitem(globals(), "hidden", lux.function(lambda x: ops.square.op(x, factor)))
     outer = lux.function(lambda x: globals()["hidden"](x))
     for factor in (2.0, 2.0, 2.0, 3.0):
         assert_close(outer(x), factor * x)
 
 
-def test_a_program_draws_a_random_number_only_as_it_is_traced(ops, ones_on_the_cpu):
+def test_a_program_draws_a_random_number_only_as_it_is_traced(ops, ones):
     function = lux.function(lambda x: ops.square.op(x, random.random()))
     for call, count in ((function, 4), (jax.jit(function), 1)):
-        assert len({call(ones_on_the_cpu)[0, 0].item() for _ in range(4)}) == count
+        assert len({call(ones)[0, 0].item() for _ in range(4)}) == count
 
 
-def test_a_program_loads_a_closed_kernel_again_unless_its_values_are_gone(ops, ones_on_the_cpu):
-    x, factor = ones_on_the_cpu, 2.0
+def test_a_program_loads_a_closed_kernel_again_unless_its_values_are_gone(ops, ones):
+    x, factor = ones, 2.0
     jitted = jax.jit(lux.function(lambda x: ops.square.op(x, factor)))
     for _ in range(4):
         assert_close(jitted(x), 2 * x)
         ops.square.variant(dtype="float32").load().close()
     factor = 3.0
+    if targets_in(jitted, x) == ["lux_runtime.replayed"]:  # A settled call keeps its kernels loaded.
+        assert_close(jitted(x), 2 * x)
+        return
     with pytest.raises(Exception, match="has changed since JAX traced it"):
         jitted(x).block_until_ready()
 
 
-def test_a_repeated_program_takes_a_fast_path_on_the_cpu(ops, ones_on_the_cpu, monkeypatch):
+def test_a_repeated_program_takes_a_fast_path(ops, ones, monkeypatch):
     jitted = jax.jit(lux.function(lambda x: ops.square.op(x, 2.0)))
     for _ in range(2):
-        jitted(ones_on_the_cpu).block_until_ready()
+        jitted(ones).block_until_ready()
     monkeypatch.setattr("lux_runtime.ops.plan.Run.execute", None)
-    assert_close(jitted(ones_on_the_cpu), 2 * ones_on_the_cpu)
+    assert_close(jitted(ones), 2 * ones)
 
 
 # Settled calls
@@ -371,6 +377,29 @@ def test_a_settled_call_launches_what_the_checked_path_does(ops, functions, hopp
         settled = work_of(partial(runner.settled[ordinal], frame.address), memory)
         assert settled[0] and settled == work_of(partial(runner.on_cuda, ordinal, buffers, STREAM), memory)
         assert not runner.settled[ordinal](misaligned.address)
+
+
+def test_a_function_on_cuda_keeps_the_values_of_its_trace_or_raises(ops, machine):
+    from lux_runtime.ops.jax.pinned import pinned_runner
+    from lux_runtime.ops.jax.xla_api import XlaBuffer
+
+    factor = 2.0
+    site = site_of(lux.function(lambda x: ops.square.op(x, factor)), np.ones(4, "f"))
+    driver, runner = machine(90), pinned_runner(site)
+    runner.pin([0])
+    memory = [driver.allocate(32, 0) for _ in range(2)]
+
+    def launches(offset):
+        driver.launches.clear()
+        runner.on_cuda(0, [XlaBuffer(array.ctypes.data + offset, (4,), "float32") for array in memory], STREAM)
+        return list(driver.launches)
+
+    first = launches(0)
+    assert first and launches(4)
+    factor = 3.0
+    assert [launches(0) for _ in range(3)] == [first] * 3
+    with pytest.raises(lux.LaunchError, match="has changed since JAX traced it"):
+        launches(4)
 
 
 def test_a_jaxpr_refuses_arrays_of_other_shapes(ops):

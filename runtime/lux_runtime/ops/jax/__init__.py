@@ -21,7 +21,7 @@ from ..definition import Definition
 from ..libraries import ArrayLibrary
 from . import meshes, repeats
 from .gradients import differentiable_call
-from .pinned import pinned_runner
+from .pinned import Ordinal, ordinal_of, pinned_runner
 from .primitive import primitive
 from .runner import backend_for_cpu
 from .site import Operand, Site, describe, enrolled
@@ -103,19 +103,20 @@ def _site_of(op: Definition, given: Call, types: list[Any], sharding: Any) -> tu
         results = _results(op, result, workspace_bytes)
         description = describe(version, [operand.name for operand in (*inputs, *results)], given.scalars)
         site = Site(description, inputs, results)
-        if op.function and _likely_platform(sharding) == "cpu":
-            pinned_runner(site).pin_as_traced()
+        if op.function:
+            pinned_runner(site).pin_as_traced(_likely_ordinals(sharding))
         checked = site, result
         repeats.keep(key, checked)
     return checked
 
 
-def _likely_platform(sharding: Any) -> str:
-    """Guess the platform. If the guess is wrong, a call on the CPU is pinned as JAX compiles it."""
+def _likely_ordinals(sharding: Any) -> set[Ordinal]:
+    """Guess where a call will run. If the guess is wrong, a function is pinned as JAX compiles it."""
     if sharding:
-        return str(next(iter(sharding.device_set)).platform)
+        return set(map(ordinal_of, sharding.addressable_devices))
     default = jax.config.jax_default_device or jax.default_backend()
-    return str(getattr(default, "platform", default))  # A default device may be a platform's name.
+    platform = getattr(default, "platform", default)  # A default device may be a platform's name.
+    return set(map(ordinal_of, jax.local_devices(backend=platform)))
 
 
 def _likely_device(op: Definition, sharding: Any) -> Device | None:

@@ -13,7 +13,7 @@ import jax
 import numpy
 
 from . import handler
-from .pinned import pinned_runner
+from .pinned import ordinal_of, pinned_runner
 from .runner import Runner
 from .site import Operand, Site
 
@@ -34,14 +34,13 @@ class _Ticket:
         self.array = _new_array_beside(*inputs).block_until_ready()
         self._idle = idle
         shards = self.array.addressable_shards
-        self._device_count = len(shards)
-        self.is_on_cpu = shards[0].device.platform == "cpu"
+        self.ordinals = [ordinal_of(shard.device) for shard in shards]
         for shard in shards:
             handler.tickets[shard.data.unsafe_buffer_pointer()] = self._take
 
     def issue(self, runner: Runner) -> None:
         self._runner = runner
-        self._are_last = [True] + [False] * (self._device_count - 1)  # Each device's thread pops one.
+        self._are_last = [True] + [False] * (len(self.ordinals) - 1)  # Each device's thread pops one.
 
     def _take(self) -> Runner:
         runner = self._runner
@@ -63,19 +62,15 @@ class _EagerCall:
     def __call__(self, inputs: Sequence[Any]) -> Any:
         ticket = self._ticket(inputs)
         self._count += 1
+        if self._is_of_a_function and ticket.ordinals[0] not in self._runner.settled:
+            self._runner = runner = pinned_runner(self._site, skipped=1)
+            runner.pin(ticket.ordinals)
         if self._count == 2:  # A scalar that changes at each step would pay for this in vain.
-            device, *others = ticket.array.devices()
-            if device.platform == "gpu" and not others:
-                self._runner.settle(self._site, [device.local_hardware_id])
-        ticket.issue(self._runner_on_cpu() if ticket.is_on_cpu else self._runner)
+            ordinal, *others = ticket.ordinals
+            if ordinal is not None and not others:
+                self._runner.settle(self._site, [ordinal])
+        ticket.issue(self._runner)
         return self._program(ticket.array, *inputs)
-
-    def _runner_on_cpu(self) -> Runner:
-        if not self._is_of_a_function:
-            return self._runner
-        runner = pinned_runner(self._site)
-        runner.pin()
-        return runner
 
     @cached_property
     def _is_of_a_function(self) -> bool:

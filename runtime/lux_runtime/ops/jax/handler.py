@@ -5,7 +5,7 @@ Only a settled call gets that name.
 """
 
 import atexit
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from types import ModuleType
 from typing import Any
@@ -14,7 +14,7 @@ import jax
 
 from ...model.errors import BackendUnavailable, LaunchError
 from ..libraries import require
-from .pinned import PinnedRunner, pinned_runner
+from .pinned import Ordinal, PinnedRunner, environment, pinned_runner
 from .runner import Runner
 from .shutdown import finish_pending_calls, running_calls
 from .site import Site
@@ -38,30 +38,40 @@ _MAX_REMEMBERED = 4096
 
 # By the address of a ticket's buffer, what gives its runner.
 tickets: dict[int, Callable[[], Runner]] = {}
-# By attribute. They stay for good, since XLA's graphs launch kernels of the modules that they hold.
-_settled_runners: dict[bytes, Runner] = {}
-_pinned_runners: dict[bytes, PinnedRunner] = {}  # By attribute. They stay for good, since a program may.
+# By attribute. They stay for good, since a program may, and XLA's graphs launch kernels of the modules that they hold.
+_kept_runners: dict[bytes, Runner] = {}
 _other_runner = lru_cache(_MAX_REMEMBERED)(Runner)
 
 
 def target_on_cpu(site: Site) -> tuple[str, str]:
-    """Keep the plan of a function's call that is being compiled for the CPU. Return its target, and its attribute."""
+    """Return the target and the attribute of a call that is being compiled for the CPU."""
     if not site.is_of_a_function:  # A table reads nothing from outside.
         return TARGET, site.description
-    runner = pinned_runner(site)
-    _pinned_runners.setdefault(runner.attribute.encode(), runner).pin()
-    return TARGET, runner.attribute
+    attribute = _attribute_of(site)
+    _keep_pinned(site, attribute, [None])
+    return TARGET, attribute
 
 
 def target_on_cuda(site: Site) -> tuple[str, str]:
     """Settle a call that is being compiled for GPUs, if that can be. Return its target, and its attribute."""
-    attribute = f"{site.description}\n{site.types}"
-    if attribute.encode() not in _settled_runners:
-        runner = Runner(site.description)
-        if not runner.settle(site, _gpus()):
-            return TARGET, site.description
-        _settled_runners.setdefault(attribute.encode(), runner)
+    attribute, ordinals = _attribute_of(site), _gpus()
+    if site.is_of_a_function:
+        _keep_pinned(site, attribute, ordinals)
+    runner = _kept_runners.get(attribute.encode()) or Runner(site.description)
+    if not (runner.settled or runner.settle(site, ordinals)):
+        return TARGET, attribute
+    _kept_runners.setdefault(attribute.encode(), runner)
     return REPLAYED_TARGET, attribute
+
+
+def _attribute_of(site: Site) -> str:
+    return f"{site.description}\n{site.types}\n{environment()}"
+
+
+def _keep_pinned(site: Site, attribute: str, ordinals: Sequence[Ordinal]) -> None:
+    runner = _kept_runners.setdefault(attribute.encode(), pinned_runner(site))
+    assert isinstance(runner, PinnedRunner)
+    runner.pin(ordinals)
 
 
 def _gpus() -> list[int]:
@@ -71,8 +81,8 @@ def _gpus() -> list[int]:
         return []
 
 
-def _unsettled_runner(attribute: bytes, frame: int) -> Runner:
-    """Return the runner of a call that was not settled as it was compiled."""
+def _runner_of(attribute: bytes, frame: int) -> Runner:
+    """Return the runner of a call that was neither pinned nor settled as it was compiled."""
     if attribute != _BY_TICKET:
         return _other_runner(attribute.partition(b"\n")[0])
     take = tickets.get(read_first_address(frame))
@@ -95,7 +105,7 @@ def _ordinal_of(frame: int) -> int:
 
 
 def _on_cuda(attribute: bytes, frame: int) -> None:
-    runner = _settled_runners.get(attribute) or _unsettled_runner(attribute, frame)
+    runner = _kept_runners.get(attribute) or _runner_of(attribute, frame)
     ordinal = 0 if _driver().device_count() == 1 else _ordinal_of(frame)
     settled_call = runner.settled.get(ordinal)
     if settled_call is None or not settled_call(frame):
@@ -103,7 +113,7 @@ def _on_cuda(attribute: bytes, frame: int) -> None:
 
 
 def _on_cpu(attribute: bytes, frame: int) -> None:
-    runner = _pinned_runners.get(attribute) or _unsettled_runner(attribute, frame)
+    runner = _kept_runners.get(attribute) or _runner_of(attribute, frame)
     runner.on_cpu(read_buffers(frame))
 
 

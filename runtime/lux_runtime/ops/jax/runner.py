@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Sequence
-from functools import lru_cache
-from math import prod
 from typing import TYPE_CHECKING, Any
 
-import numpy
-
 from ...backends import devices
-from ...backends.device import Device
 from ...launch import scope
-from ...launch.array_types import array_type
-from ...launch.device_array import BorrowedArray
-from ...model import dtypes
 from ...model.errors import debug
+from ..call import Call
 from ..definition import Definition
 from ..libraries import ArrayLibrary, BorrowedArrays, NumpyArrays
+from ..plan import Run
+from .buffers import device_arrays, host_array, sample_buffers
 from .site import Site, definition_of, read_description
 from .xla_api import XlaBuffer
 
 if TYPE_CHECKING:
     from .settled import SettledCall
-
-_numpy_dtype = lru_cache(None)(dtypes.to_numpy)
 
 
 def backend_for_cpu(op: Definition, call_scope: scope.Scope) -> str | None:
@@ -43,11 +35,11 @@ class Runner:
 
     def on_cpu(self, buffers: list[XlaBuffer]) -> None:
         backend = backend_for_cpu(definition_of(self._name), self._scope)
-        self._run(NumpyArrays(), list(map(_host_array, buffers[self._skipped :])), backend=backend)
+        self._run(NumpyArrays(), list(map(host_array, buffers[self._skipped :])), backend=backend)
 
     def on_cuda(self, ordinal: int, buffers: list[XlaBuffer], stream: int) -> None:
         device = devices.open_device("cuda", ordinal)
-        self._run(BorrowedArrays(device), _device_arrays(device, buffers[self._skipped :]), stream=stream)
+        self._run(BorrowedArrays(device), device_arrays(device, buffers[self._skipped :]), stream=stream)
 
     def _keywords(self, arrays: list[Any]) -> dict[str, Any]:
         return dict(zip(self._buffer_names, arrays, strict=True)) | self._scalars
@@ -57,6 +49,9 @@ class Runner:
         with scope.entered(self._scope):
             if op.fast_path((), keywords) is NotImplemented:
                 op.run(op.read((), keywords), library)
+
+    def _prepared(self, call: Call, library: ArrayLibrary) -> Run:
+        return definition_of(self._name).prepared(call, library)
 
     def settle(self, site: Site, ordinals: Sequence[int]) -> bool:
         """Settle the call on each of these GPUs, or on none. Tell whether that could be done."""
@@ -69,25 +64,10 @@ class Runner:
         return bool(settled)
 
     def _settled_on(self, ordinal: int, site: Site) -> SettledCall:
-        from .settled import sample_address, settled_call  # A minimal bundle has it only for CUDA.
+        from .settled import settled_call  # A minimal bundle has it only for CUDA.
 
         op, device = definition_of(self._name), devices.open_device("cuda", ordinal)
-        buffers = []
-        for index, operand in enumerate((*site.inputs, *site.results)):
-            address = sample_address(index, len(site.inputs)) if prod(operand.shape) else 0
-            buffers.append(XlaBuffer(address, operand.shape, dtypes.name_of(operand.dtype)))
         with scope.entered(self._scope):
-            call = op.read((), self._keywords(_device_arrays(device, buffers)))
-            run = op.prepared(call, BorrowedArrays(device).for_tracing())
+            call = op.read((), self._keywords(device_arrays(device, sample_buffers(site))))
+            run = self._prepared(call, BorrowedArrays(device).for_tracing())
             return settled_call(run, self._skipped, len(site.inputs))
-
-
-def _device_arrays(device: Device, buffers: list[XlaBuffer]) -> list[BorrowedArray]:
-    return [BorrowedArray(device, buffer.address, array_type(buffer.shape, buffer.dtype)) for buffer in buffers]
-
-
-def _host_array(buffer: XlaBuffer) -> Any:
-    dtype = _numpy_dtype(buffer.dtype)
-    nbytes = prod(buffer.shape) * dtype.itemsize
-    memory = (ctypes.c_char * nbytes).from_address(buffer.address) if nbytes else bytearray()
-    return numpy.frombuffer(memory, dtype).reshape(buffer.shape)

@@ -18,16 +18,14 @@ from ...interop.view import ArrayView, address_bytes
 from ...launch.checked import Launch, Placed, is_on_host, packed_values, placed_values
 from ...launch.fast_source import FastPathSource
 from ...launch.program import Program
-from ..layouts import MAX_ALIGNMENT
 from ..plan import Copy, KernelLaunch, Run, Step
+from .buffers import SPACING, alignment, sample_address
 from .xla_api import addresses_source, read_stream
 
 # It takes XLA's call frame, and returns True. If a buffer is less aligned than was promised, it does nothing.
 SettledCall = Callable[[int], bool]
 Value = tuple[int, str, str]  # A position in a launch's head, a code of the struct module, and an expression.
 
-_SPACING = 1 << 42  # Between the addresses of two buffers. Any other array lies below the first.
-_INPUT_ALIGNMENT = 16  # All that XLA asks of a program's arguments. What it allocates itself has `MAX_ALIGNMENT`.
 _TEMPLATE = """\
 def settled_call(frame):
     {reading}
@@ -48,15 +46,6 @@ if status := {driver_launch}(*arguments):
 
 class CannotSettle(Exception):
     """The call needs more than XLA's buffers, or something that a replay would miss."""
-
-
-def _alignment(index: int, input_count: int) -> int:
-    return _INPUT_ALIGNMENT if index < input_count else MAX_ALIGNMENT
-
-
-def sample_address(index: int, input_count: int) -> int:
-    """Return an address for a buffer, which is aligned no better than XLA's is sure to be."""
-    return (index + 1) * _SPACING + _alignment(index, input_count)
 
 
 def settled_call(run: Run, skipped: int, input_count: int) -> SettledCall:
@@ -115,11 +104,11 @@ class _Writer(FastPathSource):
     def _address_of(self, view: ArrayView) -> str:
         """Return an expression for an array's address, and require its buffer to be aligned."""
         address = view.address or 0
-        index = address // _SPACING - 1
+        index = address // SPACING - 1
         if index < 0:
             raise CannotSettle("it allocates an array")
         start, offset = self._addresses[index], address - sample_address(index, self._input_count)
-        self._misalignments.append(f"{start} & {_alignment(index, self._input_count) - 1}")
+        self._misalignments.append(f"{start} & {alignment(index, self._input_count) - 1}")
         return f"{start} + {offset}" if offset else start
 
     def _write_launch(self, program: Program, launch: Launch) -> None:
