@@ -58,13 +58,16 @@ def _under_a_default_device(definition: Definition, fast_path: FastCall) -> Fast
 
     internals = sys.modules["torch"]._C
     count_modes, mode_at = internals._len_torch_function_stack, internals._get_function_stack_at
-    without_modes = internals.DisableTorchFunction
+    pop_mode, push_mode = internals._pop_torch_function_stack, internals._push_on_torch_function_stack
 
     def call(args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        if count_modes() == 1 and type(mode_at(0)) is DeviceContext:
-            with without_modes():
-                return fast_path(args, keywords)
-        return fast_path(args, keywords)
+        if count_modes() != 1 or type(mode := mode_at(0)) is not DeviceContext:
+            return fast_path(args, keywords)
+        try:
+            pop_mode()  # Quicker than `DisableTorchFunction`. It is within the `try`, for an interrupt's sake.
+            return fast_path(args, keywords)
+        finally:
+            push_mode(mode)
 
     return call
 
