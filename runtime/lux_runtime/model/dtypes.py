@@ -53,7 +53,7 @@ def name_of(dtype: Any) -> str:
     if isinstance(dtype, type) and dtype.__module__ == "numpy":
         dtype = sys.modules["numpy"].dtype(dtype)
     kind = getattr(dtype, "kind", None)
-    if kind in _BY_NUMPY_KIND and dtype.isbuiltin == 1:  # NumPy takes microseconds to format a name.
+    if kind in _BY_NUMPY_KIND and getattr(dtype, "isbuiltin", 0) == 1:  # NumPy takes microseconds to format a name.
         return f"{_BY_NUMPY_KIND[kind]}{dtype.itemsize * 8}"
     if kind == "V" and dtype.names:
         return RECORDS
