@@ -21,6 +21,7 @@ UNNAMED = "lux:"
 WORKSPACE = f"{UNNAMED}workspace"  # The memory for the arrays that a call makes and does not return.
 # The classes of the scalars for which one plan serves any value. The last is for the function of a Triton grid.
 SYMBOLIC = (int, float, complex, partial)
+_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__", "__cuda_array_interface__", "__dlpack__")
 
 # In constants that torch.compile can follow: the label, the arguments in order, how many can be given by position,
 # their defaults, and each keyword with the name that it stands for.
@@ -110,6 +111,19 @@ def is_an_array(value: Any) -> bool:
     """Tell an array of any library from NumPy's numbers and from dtypes, which have a shape too."""
     is_a_number = type(value).__module__ in ("numpy", "ml_dtypes") and not hasattr(type(value), "__len__")
     return not is_a_number and hasattr(value, "shape") and hasattr(value, "dtype") and not isinstance(value, type)
+
+
+def has_a_protocol(value: Any) -> bool:
+    """Tell whether a value hands over an array, or a buffer. NumPy's numbers and their classes only seem to."""
+    if isinstance(value, type) or type(value).__module__ in ("numpy", "ml_dtypes"):
+        return False
+    if any(hasattr(value, name) for name in _PROTOCOLS):
+        return True
+    try:
+        memoryview(value)
+    except TypeError:
+        return False
+    return True
 
 
 def address_of(view: ArrayView) -> int:

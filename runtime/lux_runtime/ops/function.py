@@ -15,7 +15,7 @@ from ..model.errors import ArgumentError
 from ..package.entry_point import EntryPoint
 from .arithmetic import class_of
 from .bytecode import codes_in
-from .call import CALL_OPTIONS, Argument, Call, as_outputs, is_an_array
+from .call import CALL_OPTIONS, Argument, Call, as_outputs, has_a_protocol, is_an_array
 from .definition import Definition, plain_number
 from .layouts import MAX_ALIGNMENT
 from .op import Op, definition_of
@@ -76,10 +76,12 @@ class Function(Definition):
         call = Call(self.interface, args, keywords)
         for name in self.input_names:
             value = call.given[name]
-            if type(value) is not Placeholder and not is_an_array(value):
-                call.scalars[name] = self._scalar(name, value)
-            else:
+            if class_of(value) in _SCALARS:
+                call.scalars[name] = value
+            elif type(value) is Placeholder or is_an_array(value) or has_a_protocol(value):
                 call.arrays[name] = value
+            else:
+                call.scalars[name] = self._scalar(name, value)
         for name, value in call.given.items():
             if name not in self.parameters and name not in CALL_OPTIONS and value is not None:
                 call.arrays[name] = value
