@@ -72,7 +72,7 @@ def view_of(value: Any) -> ArrayView | None:
         dtype=_INTERFACE_DTYPES.get(kind, kind).format(bits=8 * itemsize),
         itemsize=itemsize,
         shape=tuple(interface["shape"]),
-        strides=tuple(interface.get("strides") or ()) or None,
+        strides=tuple(interface.get("strides") or ()) or _broadcast_strides(value, interface["shape"]),
         writable=not read_only,
         stream=_stream(value, interface),
         fields=_fields(interface.get("descr")) if kind == "V" else None,
@@ -91,6 +91,15 @@ def _interface(value: Any) -> dict[str, Any]:
         return dict(value.__cuda_array_interface__)
     except (AttributeError, RuntimeError, TypeError):  # A library may have it, and raise for some dtypes.
         return {}
+
+
+def _broadcast_strides(value: Any, shape: tuple[int, ...]) -> tuple[int, ...] | None:
+    """Return an array's own strides if it repeats its elements. numba's interface calls such an array contiguous."""
+    strides = getattr(value, "strides", None)
+    if not isinstance(strides, tuple):
+        return None
+    repeats = any(length > 1 and not stride for length, stride in zip(shape, strides, strict=False))
+    return strides if repeats else None
 
 
 def _fields(description: list[Any] | None) -> RecordFields | None:

@@ -41,6 +41,14 @@ def _numbers(version: str) -> list[int]:
     return list(map(int, re.findall(r"\d+", version)))
 
 
+def is_foreign(value: Any) -> bool:
+    """Tell whether ops have no code for a value as it is. NumPy's array in the other byte order counts too."""
+    if host.is_array(value):
+        return not value.dtype.isnative
+    is_a_placeholder = type(value).__name__ == "Placeholder"  # It may be of another bundled runtime.
+    return cuda_objects.library_of(value) == "protocols" and not resident.place_of(value) and not is_a_placeholder
+
+
 class ArrayLibrary:
     """The arrays of one library on one device. A `stream` is what the call gave, or None."""
 
@@ -182,9 +190,12 @@ class DeviceArrays(ArrayLibrary):
         return new_array(self.device, array_type(shape, dtype))
 
     def part(self, base: Any, start: Start, shape: Ints, strides: Ints | None) -> Any:
-        from ..backends.strided import strided_view
+        from ..backends.strided import StridedArray, strided_view
 
-        return strided_view(base, *start, shape, strides or contiguous_strides(shape))
+        dtype, offset = start
+        if isinstance(base, StridedArray):
+            base, offset = base.span, base.first + offset
+        return strided_view(base, dtype, offset, shape, strides or contiguous_strides(shape))
 
     def copy(self, target: Any, source: Any, stream: Any = None) -> None:
         from ..backends.strided import copy_into

@@ -9,7 +9,7 @@ from ..interop.view import describe
 from ..launch import scope
 from ..model.errors import ArgumentError
 from .definition import Definition
-from .libraries import ArrayLibrary, CupyArrays, DeviceArrays, NumpyArrays
+from .libraries import ArrayLibrary, CupyArrays, DeviceArrays, NumpyArrays, is_foreign
 from .placeholders import Placeholder
 from .symbols import check_is_open
 
@@ -19,6 +19,10 @@ def call(definition: Definition, args: tuple[Any, ...], keywords: dict[str, Any]
     if trace := scope.current_trace():
         return trace.call(definition, args, keywords)
     given = definition.read(args, keywords)
+    if any(map(is_foreign, given.arrays.values())):
+        from . import foreign
+
+        return foreign.call(definition, given, call)
     first = next((name for name, array in given.arrays.items() if not host.is_array(array)), None)
     if first is None:
         return definition.run(given, NumpyArrays())
