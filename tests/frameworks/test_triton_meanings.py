@@ -116,6 +116,15 @@ def test_a_number_has_its_own_type_and_is_cut_to_a_bfloat16(kernels):
         assert out[0] == expected
 
 
+def test_a_number_beyond_its_type_is_refused_by_name(kernels):
+    out = np.zeros(1, "f")
+    for value in (1e39, -1e39, 10**400):
+        for _ in range(3):  # The last makes a fast path.
+            kernels.report_number[(1,)](out, type(value)(1))
+        with pytest.raises(lux.ArgumentError, match=r"value.*range of bfloat16"):
+            kernels.report_number[(1,)](out, value)
+
+
 def test_a_heuristic_sees_tensors_and_no_defaults(kernels):
     half, out = np.zeros((2, 3), "float16"), np.zeros(1, "int32")
     for x, keywords, expected in [(half, {}, 13), (half.T, {}, 10), (half.astype("f"), {"scale": 2.0}, 103)] * 4:

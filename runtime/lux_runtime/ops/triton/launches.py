@@ -152,7 +152,11 @@ class TritonLaunch:
 
 def _cut_to_bfloat16(number: float) -> float:
     """Drop the low half of a float32, as Triton does. A launch of ours would round."""
-    return float(struct.unpack("<f", bytes(2) + struct.pack("<f", number)[2:])[0])
+    try:
+        packed = struct.pack("<f", number)
+    except (OverflowError, struct.error):
+        return number  # The launch refuses it, and names the parameter.
+    return float(struct.unpack("<f", bytes(2) + packed[2:])[0])
 
 
 def _are_aligned(strides: Iterable[Any], itemsize: int) -> bool:
