@@ -111,7 +111,7 @@ def _may_be_converted(value: Any, dtype: Any) -> bool:
 
 
 def check_same_order(value: Any, other: Any, other_name: str) -> None:
-    """Raise Mismatch if two arrays order the same labels differently. Their library would align them, and no op does."""
+    """Raise Mismatch if two arrays order the same labels differently. Their library would align them."""
     names, other_names = _dimension_names(value) or (), _dimension_names(other) or ()
     shared = [name for name in names if name in other_names]
     if shared != [name for name in other_names if name in names]:

@@ -23,8 +23,10 @@ ADDRESS_BYTES = 8
 class Mismatch(Exception):
     """An argument does not fit. The launch turns this into an ArgumentError that names kernel and parameter."""
 
-    def __init__(self, need: str, got: str, path: str = "") -> None:
+    def __init__(self, need: str, got: str, path: str = "", limit_of: str = "") -> None:
         super().__init__(f"needs {need}; got {got}")
+        self.need = need
+        self.limit_of = limit_of  # The backend, if the argument is only too large for its device.
         self.path = path  # From the argument to the part of it that does not fit, such as ".layers[2].bias".
         self.spelling = ""  # The type of that part.
 

@@ -5,15 +5,17 @@ A first call loads this module, so what only structs and PyTorch need is importe
 
 from __future__ import annotations
 
+from _contextvars import copy_context  # As in `scope`.
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..interop import host, resident
 from ..interop.view import ADDRESS_BYTES, ArrayView, Mismatch, address_bytes, describe, is_tensor_map, unwrapped
 from ..model import dtypes
-from ..model.errors import ArgumentError
+from ..model.errors import ArgumentError, BackendUnavailable
 from ..model.signature import BitField, Opaque, Pointer, Sampler, Strided, Texture, dtype_in, takes_a_tensor_map
-from . import OPTION_NAMES
+from . import OPTION_NAMES, scope
 from .checks import TESTS, Check
 from .plan import Geometry, LaunchOptions, LaunchPlan, Slot
 from .values import pack, pack_bits
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from .structs import StructItem
 
 Placed = tuple[int, Slot, Any]  # An offset, and the checked value that goes there.
+Checked = TypeVar("Checked")
 
 _RANK_BYTES = 4
 
@@ -37,6 +40,7 @@ class Launch:
     tensors: LaunchTensors | None = None  # The tensors that PyTorch must be told of.
     given: tuple[Any, ...] = ()  # Its arguments before tensors on the CPU became NumPy's arrays, if it has any tensors.
     staging: Staging | None = None  # For an op: where the host arrays of all its launches are.
+    is_displaced = False  # Whether its arrays are too large for the backend that smaller ones get.
     is_plain = False  # True only if each argument is a number, None, or a NumPy array for a pointer.
 
     def __init__(self, args: tuple[Any, ...], options: LaunchOptions, values: list[Any], geometry: Geometry) -> None:
@@ -269,14 +273,15 @@ def _check_parts(
 
 def check_view(checks: tuple[Check, ...], view: ArrayView, is_empty: bool = False) -> None:
     if failed := _first_failure(checks, view, is_empty):
-        raise Mismatch(*failed)
+        check, got = failed
+        raise Mismatch(check.need, got, limit_of=check.limit_of)
 
 
 def check_geometry(plan: LaunchPlan, reader: ArgumentReader, options: LaunchOptions) -> Geometry:
     geometry = Geometry(plan, options)
     if failed := _first_failure(plan.checks_with(options.cluster), geometry, options.is_empty):
-        need, got = failed
-        raise ArgumentError(f"{plan.label}: {need}; got {got}")
+        check, got = failed
+        raise ArgumentError(f"{plan.label}: {check.need}; got {got}")
     if geometry.stream is not None:
         try:
             geometry.stream = reader.stream(geometry.stream)
@@ -290,15 +295,15 @@ def check_geometry(plan: LaunchPlan, reader: ArgumentReader, options: LaunchOpti
     return geometry
 
 
-def _first_failure(checks: tuple[Check, ...], subject: object, is_empty: bool) -> tuple[str, str] | None:
-    """Return what the first check that fails needs, and what it got."""
+def _first_failure(checks: tuple[Check, ...], subject: object, is_empty: bool) -> tuple[Check, str] | None:
+    """Return the first check that fails, and what it got."""
     for check in checks:
         value = getattr(subject, check.attribute)
         if value is None or (is_empty and check.unless_empty):
             continue
         passes, _source = TESTS[check.test]
         if not passes(value, check.operand):
-            return check.need, check.got.format(value=value, subject=subject)
+            return check, check.got.format(value=value, subject=subject)
     return None
 
 
@@ -307,7 +312,33 @@ def argument_error(plan: LaunchPlan, position: int, mismatch: Mismatch) -> Argum
     subject = str(parameter)
     if mismatch.path:
         subject = ": ".join(filter(None, (parameter.name + mismatch.path, mismatch.spelling)))
-    return ArgumentError(f"{plan.label}: argument {position + 1} ({subject}) {mismatch}")
+    message = f"{plan.label}: argument {position + 1} ({subject}) {mismatch}"
+    if not mismatch.limit_of:
+        return ArgumentError(message)
+    error = TooLargeError(message)
+    error.too_small = mismatch.limit_of, f"{parameter.name} is too large for it, and needs {mismatch.need}"
+    return error
+
+
+class TooLargeError(ArgumentError):
+    """An array is over a limit of its launch's device."""
+
+    too_small: tuple[str, str]  # For `scope.too_small`.
+
+
+def on_a_backend_with_room(check: Callable[[], Checked]) -> Checked:
+    """Check a call. If an array is too large for the backend that it gets, check it again without that backend.
+
+    Only a check can tell, since the sizes of an op's outputs may depend on its kernel.
+    """
+    try:
+        return check()
+    except TooLargeError as error:
+        context = copy_context()
+        context.run(scope.too_small.set, error.too_small)
+        with suppress(BackendUnavailable, TooLargeError):  # No other backend can run it, or this one was asked for.
+            return context.run(check)
+        raise
 
 
 # The arrays of a call

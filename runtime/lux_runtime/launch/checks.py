@@ -39,6 +39,7 @@ class Check(Record):
     need: str  # For the message.
     got: str = "{value}"  # For the message too. It may show `value`, which is the attribute, and its `subject`.
     unless_empty: bool = False  # Whether a launch of no threads is exempt.
+    limit_of: str = ""  # The backend, if this is a limit of its device that another backend need not have.
 
 
 _CONTIGUOUS = Check(

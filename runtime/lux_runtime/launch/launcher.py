@@ -9,7 +9,7 @@ import sys
 
 from ..model.errors import debug
 from . import OPTION_NAMES
-from .scope import current_trace, is_warming_up, untraced
+from .scope import current_trace, is_warming_up, too_small, untraced
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -151,13 +151,17 @@ class Launcher:
         return program, launch
 
     def _check_arrays(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Program, Launch]:
-        from .checked import arranged
+        from .checked import arranged, on_a_backend_with_room
 
-        program = self._choose(args, keywords)
-        all_args, options, names = arranged(program.plan, args, keywords)
-        launch = program.check(all_args, options)
-        launch.names = names
-        return program, launch
+        def check() -> tuple[Program, Launch]:
+            program = self._choose(args, keywords)
+            all_args, options, names = arranged(program.plan, args, keywords)
+            launch = program.check(all_args, options)
+            launch.names = names
+            launch.is_displaced = too_small.get() is not None
+            return program, launch
+
+        return on_a_backend_with_room(check)
 
     def _choose(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Program:
         named = {name: value for name, value in keywords.items() if name not in OPTION_NAMES}
@@ -175,7 +179,7 @@ class Launcher:
             return
         program, launch = self._check(args, keywords)
         program.bind(launch)()
-        if not is_warming_up():
+        if not (is_warming_up() or launch.is_displaced):  # Its fast path would take small arrays too.
             self._learn(program, launch)
 
     def _learn(self, program: Program, launch: Launch) -> None:

@@ -33,6 +33,8 @@ _interned = {OUTERMOST: OUTERMOST}
 current = _scope.get
 trace: ContextVar[Any] = ContextVar("lux.function", default=None)  # While the body of an op runs, its `Trace`.
 current_trace = trace.get
+# While a call is checked again: the backend that one of its arrays is too large for, and the reason.
+too_small: ContextVar[tuple[str, str] | None] = ContextVar("lux.too_small", default=None)
 
 # The first fast path of a process takes as long to make as some forty checked calls. Yet it is made well before that
 # many, so that it falls within the ten calls with which people warm up.
