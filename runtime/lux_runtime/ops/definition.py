@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 from ..backends.device import Device
 from ..interop.view import ArrayView, Mismatch, describe
 from ..launch import capture, scope
+from ..launch.checked import on_a_backend_with_room
 from ..model import dtypes
 from ..model.errors import ArgumentError, debug
 from .call import Call, FastCall
@@ -77,6 +78,9 @@ class Definition(OpSpec):
 
     def prepared(self, call: Call, library: ArrayLibrary) -> Run:
         """Return a call's run, with all checked and nothing done. The body is traced if no plan serves."""
+        return on_a_backend_with_room(partial(self._prepared, call, library))
+
+    def _prepared(self, call: Call, library: ArrayLibrary) -> Run:
         call.views = {name: self._view(name, call, library) for name in list(call.arrays)}
         arrays = tuple([(name, view.dtype, view.rank) for name, view in call.views.items()])
         environment = id(scope.current()), scope.preferred_backend(), scope.wants_checks()
@@ -87,7 +91,7 @@ class Definition(OpSpec):
                 if values is not None and not plan.is_stale():
                     return Run(self.label, plan, values, call, library).prepare_all()
         plan = self._trace(call, library)
-        if plan.is_reusable:
+        if plan.is_reusable and not scope.too_small.get():  # That plan would take small arrays too.
             self._keep(key, plan)
         return Run(self.label, plan, plan.symbols.values, call, library).prepare_all()
 

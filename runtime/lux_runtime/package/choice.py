@@ -47,6 +47,7 @@ class KernelQuery(Record):
     tuning: tuple[str, ...] = ()  # More params that a twin or a reference may ignore.
     wants_checks: bool = False
     needs_code: bool = False  # No reference can stand in for the kernel.
+    too_small: tuple[str, str] | None = None  # A backend that an array of the call is too large for, and the reason.
 
 
 class Origin(Record):
@@ -279,6 +280,13 @@ def _check_guards(candidate: Candidate, device: DeviceFacts) -> None:
             raise BackendUnavailable(f"{candidate.info.label} is guarded off {guard.backend}: {guard.reason}")
 
 
+def _check_room(candidate: Candidate, device: DeviceFacts) -> None:
+    if candidate.query.too_small:
+        backend, reason = candidate.query.too_small
+        if backend == candidate.backend:
+            raise BackendUnavailable(reason)
+
+
 def _check_optional_dtype(candidate: Candidate, device: DeviceFacts) -> None:
     """Refuse an optional dtype that was not built, since the file may never have been meant for it."""
     info, implementation = candidate.info, candidate.implementation
@@ -349,6 +357,7 @@ _RULES = (
     _check_stage,
     _check_dtype,
     _check_guards,
+    _check_room,
     _check_optional_dtype,
     _check_precision,
     _check_parity,

@@ -180,6 +180,7 @@ class EntryPoint(Launcher):
             backend=backend,
             file_type=self._file_type,
             wants_checks=scope.wants_checks(),
+            too_small=scope.too_small.get(),
             **call,
         )
 

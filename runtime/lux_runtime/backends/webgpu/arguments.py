@@ -103,7 +103,7 @@ def plan_for(device: Allocator, signature: Signature, info: KernelInfo, is_wgsl:
     )
     for_all = (
         Check("device", "equals", device.native, SAME_DEVICE, "one on another"),
-        Check("nbytes", "is at most", max_bytes, fits, "{value:,}"),
+        Check("nbytes", "is at most", max_bytes, fits, "{value:,}", limit_of="webgpu"),
         Check("first_byte", "is a multiple of", alignment, is_aligned, "one that starts at byte {value}"),
         *(_FOR_KERNELS_THAT_MEASURE if signature.measures_arrays else ()),
     )

@@ -95,4 +95,5 @@ def _check_limits(image: HostImage, device: Any) -> None:
         needs = {f"max-texture-dimension-{image.dimension}": max(image.size_of(image.top))}
     for name, need in needs.items():
         if need > device.limits[name]:
-            raise Mismatch(f"an image within the device's {name} of {device.limits[name]}", f"shape {image.top.shape}")
+            fits = f"an image within the device's {name} of {device.limits[name]}"
+            raise Mismatch(fits, f"shape {image.top.shape}", limit_of="webgpu")
