@@ -292,9 +292,24 @@ def _warn_of_no_gpu(label: str, backend: str, reasons: str) -> None:
     _warned_for.add(reasons)
     import warnings
 
-    runtime = __name__.removesuffix("package.entry_point")
-    level, frame = 1, sys._getframe()  # noqa: SLF001  (documented, and `inspect` is slow to import)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith((runtime, "functools")):
-        level, frame = level + 1, frame.f_back
     where = "on its NumPy reference" if BACKENDS[backend].runs_reference else "its CUDA kernel on the CPU"
-    warnings.warn(f"{label} runs {where}, not on a GPU:{reasons}", RuntimeWarning, stacklevel=level)
+    warnings.warn(f"{label} runs {where}, not on a GPU:{reasons}", RuntimeWarning, stacklevel=_callers_level())
+
+
+def _callers_level() -> int:
+    """Return the `stacklevel` of the line that has entered the runtime, be it by way of a framework.
+
+    Any code may lie between two frames of the runtime, such as PyTorch's dispatcher or the body of a function.
+    """
+    modules = []
+    frame: Any = sys._getframe(1)  # noqa: SLF001  (documented, and `inspect` is slow to import)
+    while frame:
+        is_generated = frame.f_code.co_filename.startswith(("<lux", "<eval_with_key"))  # A fast path, or an FX graph.
+        modules.append(__name__ if is_generated else frame.f_globals.get("__name__", ""))
+        frame = frame.f_back
+    runtime = __name__.removesuffix("package.entry_point")
+    outermost = max(index for index, module in enumerate(modules) if module.startswith(runtime))
+    for index in range(outermost + 1, len(modules)):
+        if not modules[index].startswith(("torch.", "jax.")):
+            return index + 1
+    return len(modules)
