@@ -12,6 +12,7 @@ import pytest
 import lux_runtime as lux
 from fakes import kernels
 from fakes.arrays import DLPack, Interface, on_device
+from fakes.driver import FOREIGN
 from support import WEBGPU, arrays, assert_close, needs_nvrtc
 
 pytestmark = needs_nvrtc
@@ -267,6 +268,17 @@ def test_a_call_is_in_order_with_the_streams_of_its_arrays(driver, add, protocol
         assert (seen[-1] == 11 * value).all()
         driver.enqueue(PRODUCER, lambda: x.fill(1))
         assert (add(wrap(x, PRODUCER), wrap(x, PRODUCER), stream=stream).numpy() == 2).all()
+
+
+def test_a_call_from_a_context_of_pycudas_own_is_in_order_with_it(driver, add):
+    x, y, out = (on_device(driver, values) for values in arrays(N))
+    driver.contexts[:] = [FOREIGN]
+    for value in range(4):
+        driver.enqueue(0, lambda value=value: x.fill(value))
+        add(Interface(x), Interface(y), out=Interface(out))
+        driver.finish(0)
+        assert_close(out, value + y)
+    assert driver.contexts == [FOREIGN]
 
 
 def test_a_call_keeps_no_cuda_array_alive(driver, add):
