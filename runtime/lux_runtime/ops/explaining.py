@@ -11,9 +11,10 @@ from ..interop import host
 from ..launch import capture, scope
 from ..model import dtypes
 from ..model.errors import ArgumentError
+from . import foreign
 from .call import Call
 from .definition import Definition
-from .libraries import ArrayLibrary, BorrowedArrays, NumpyArrays
+from .libraries import ArrayLibrary, BorrowedArrays, NumpyArrays, is_foreign
 from .placeholders import Placeholder
 from .plan import Clear, Copy, KernelLaunch, Run
 from .routing import library_of
@@ -23,6 +24,8 @@ def explain(definition: Definition, args: tuple[Any, ...], keywords: dict[str, A
     """`definition` is a new one. A plan of an earlier call would lack the reasons for this one."""
     capture.refuse("explain")
     call = definition.read(args, keywords)
+    if any(map(is_foreign, call.arrays.values())):
+        return str(foreign.call(definition, call, explain))
     library = _library_for(definition, call)
     with definition.stream_of(call, library):
         run = definition.prepared(call, library)
