@@ -187,6 +187,7 @@ _OP_PROPERTIES = {
     "optional": {"description": "The inputs that may be None.", **_STRINGS},
     "mutates": {"description": "The inputs that are written.", **_STRINGS},
     "zeroed": {"description": "The outputs that start at zero.", **_STRINGS},
+    "may_alias": {"description": "By output, the inputs that it may be.", **_table_of(_STRINGS)},
     "values": {"description": "Expressions, for the parameters, fields and params of their names.", "type": "object"},
     "unset": {"description": "The struct fields that nothing fills, with wildcards.", **_STRINGS},
     "large": {"description": "The kernel is right for arrays of 2**31 elements or more.", "type": "boolean"},

@@ -91,7 +91,7 @@ def noted(monkeypatch, tmp_path):
 
 
 def test_runs_merge_into_sorted_lines_with_flags_by_name_and_the_status_is_the_commands(shader, capsys):
-    shader.write({VARIANT_RECORD: '\ufeff{"version": 1,\r\n"tuning": {"a": [1]}, "variants": [{"kernel": "z.z"}]}'})
+    shader.write({VARIANT_RECORD: '\ufeff{"version": 1,\r\n"notes": {"a": [1]}, "variants": [{"kernel": "z.z"}]}'})
     code = """
         assert sys.argv[1:] == ["$HOME *", "--", "--project"]
         load(N=2, TILE="wide", flags=["RELU", "CLAMP"])
@@ -113,7 +113,7 @@ def test_runs_merge_into_sorted_lines_with_flags_by_name_and_the_status_is_the_c
             {"kernel": "fill.fill", "params": {"N": {"float": "inf"}, "TILE": "narrow"}},
             {"kernel": "z.z"}
           ],
-          "tuning": {
+          "notes": {
             "a": [
               1
             ]

@@ -176,3 +176,7 @@ def test_damaged_times_are_an_error(sample, info, damage, message):
     damage(document["tuning"][0])
     with pytest.raises(ConfigError, match=f"is damaged: .*{message}"):
         Project.load(sample(tuned.FILES | {VARIANT_RECORD: json.dumps(document)}, tuned.CONFIG).root)
+
+
+def test_the_digest_that_committed_records_hold_never_changes(info):
+    assert [fingerprint.digest for fingerprint in info.timing.fingerprints] == ["5d2ba373dd590c3a"]

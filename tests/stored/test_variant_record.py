@@ -24,3 +24,11 @@ def test_version_1_opens_with_each_value_in_its_own_type():
 def test_the_current_version_is_written_as_its_sample_is():
     path = SAMPLES / str(VERSION) / VARIANT_RECORD
     assert VariantRecord.read(path).text() == path.read_text("utf-8")
+
+
+def test_the_times_of_version_1_open_and_are_written_as_they_were():
+    path = SAMPLES / "1/with-tuning.json"
+    record = VariantRecord.read(path)
+    (times,) = record.times
+    assert [(candidate.variant.size, candidate.microseconds) for candidate in times.kept] == [(64, (2.5, 9.0))]
+    assert record.text() == path.read_text("utf-8")

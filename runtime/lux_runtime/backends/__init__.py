@@ -14,16 +14,17 @@ class Traits(Record):
     emulates: str = ""  # The backend whose files it runs on the CPU. It has that one's settings and guards too.
     has_targets: bool = False  # Its binaries are built for generations of GPUs.
     takes_null: bool = False  # A pointer may be given None. A shader's binding may not.
+    takes_aliases: bool = False  # One array may go to a parameter that is read and to one that is written.
     sizes_shared_memory: bool = False  # Whether a launch sizes that memory. Elsewhere, only the source does.
 
 
 # In the order in which host arrays try them. A software adapter comes last.
 BACKENDS = {
-    "cuda": Traits(has_targets=True, takes_null=True, sizes_shared_memory=True),
+    "cuda": Traits(has_targets=True, takes_null=True, takes_aliases=True, sizes_shared_memory=True),
     "webgpu": Traits(),
     "metal": Traits(is_automatic=False),  # It has not run on Apple hardware.
     "host": Traits(runs_reference=True),
-    "cpu": Traits(emulates="cuda", takes_null=True, sizes_shared_memory=True),
+    "cpu": Traits(emulates="cuda", takes_null=True, takes_aliases=True, sizes_shared_memory=True),
 }
 AUTOMATIC = tuple(name for name, traits in BACKENDS.items() if traits.is_automatic)
 WITH_KERNELS = tuple(name for name, traits in BACKENDS.items() if not traits.runs_reference)

@@ -26,6 +26,7 @@ class ArraySpec(Record):
     is_optional: bool = False
     is_written: bool = False
     is_zeroed: bool = False
+    aliases: tuple[str, ...] = ()  # For an output: the inputs that it may be.
 
     @property
     def star(self) -> int | None:

@@ -122,6 +122,13 @@ class Placeholder:
         both = [(array.shape, array.stride(), array.itemsize) for array in (self, other)]
         return holds(layouts.may_overlap, other_start - start, *both)
 
+    def coincides_with(self, other: Placeholder) -> bool:
+        """Tell whether two arrays that overlap have the very same elements, in the same order."""
+        start, other_start = (array.buffer.address + array.byte_offset for array in (self, other))
+        if self.dtype != other.dtype or self.shape != other.shape or start != other_start:
+            return False
+        return (self.is_contiguous and other.is_contiguous) or self.stride() == other.stride()
+
     # Views
 
     def reshape(self, *shape: Any) -> Placeholder:

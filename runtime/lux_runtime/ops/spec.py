@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..backends.device import Device
@@ -26,6 +26,7 @@ class OpSpec:
     function: Callable[..., Any] | None = None  # Its author's body. A table has none.
     is_large = False
     independent_axes: Mapping[str, tuple[int, int]] = {}  # As `Contract.independent_axes` gives them.
+    aliases: Collection[tuple[str, str]] = ()  # Each output with each input that it may be.
     prefers_host = False  # Whether it has a reference, which is quicker than a copy to a GPU and back.
 
     def read(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Call:

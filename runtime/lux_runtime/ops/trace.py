@@ -126,7 +126,12 @@ class Trace:
         for first, second in combinations(arrays, 2):
             written, other = (second, first) if arrays[second].is_writable else (first, second)
             if arrays[written].is_writable and arrays[first].overlaps(arrays[second]):
-                raise ArgumentError(f"{self.label}: {written} is written, and so must not overlap {other}")
+                if (written, other) not in self.ops[-1].aliases:
+                    raise ArgumentError(f"{self.label}: {written} is written, and so must not overlap {other}")
+                if not arrays[first].coincides_with(arrays[second]):
+                    raise ArgumentError(
+                        f"{self.label}: {written} may be {other} itself, but must not overlap it otherwise"
+                    )
 
     def _place_buffers(self, workspace: Placeholder) -> None:
         start = 0

@@ -14,6 +14,7 @@ from typing import Any
 import numpy
 from numpy.random import Generator
 
+from ..backends.arrays import to_device
 from ..backends.host import for_a_reference
 from ..backends.reference import AuthorFunction, run_reference
 from ..launch.checked import check_call
@@ -114,6 +115,36 @@ def _compare_rows(program: Program, values: CallValues, rng: Generator, toleranc
         for name, actual in rows_of(run.written, range(count - first)).items():
             for _, problem in compare_output(name, actual, expected[name], between_twins(tolerances, expected[name])):
                 yield 0.0, problem  # The figure is for differences from the reference.
+
+
+def compare_in_place(
+    kernel: Kernel, info: EntryPointInfo, variant: Variant, rng: Generator, tolerances: Tolerances
+) -> Comparisons:
+    """Test `may_alias`: an output that is an input must get what it would get in memory of its own."""
+    assert info.contract is not None
+    op, program = OpInfo(info, info.contract), program_of(kernel)
+    aliases = [(spec.name, name) for spec in op.contract.outputs for name in spec.aliases]
+    for drawn in CallDrawer(op, OneKernel(variant, bound_kernel(op, program)), rng).calls():
+        layouts = {name: ArrayLayout(layout.dtype, layout.shape) for name, layout in drawn.layouts.items()}
+        values = drawn.with_layouts(layouts)
+        for output, name in aliases if _is_for_the_same_kernel(values, drawn) else ():
+            is_alike = name in layouts and layouts[name].dtype == layouts[output].dtype
+            if is_alike and output not in values.plan.cleared:  # If it is cleared, a call copies the input.
+                case = f'{_described(values)}, in a test of may_alias.{output} = "{name}"'
+                yield from of_case(case, _compare_aliased(program, values, {output: name}, rng, tolerances))
+
+
+def _compare_aliased(
+    program: Program, values: CallValues, aliases: dict[str, str], rng: Generator, tolerances: Tolerances
+) -> Iterator[Finding]:
+    """Run on device arrays, since a host array that is given twice may get two copies."""
+    start = _starting_arrays(values, rng)
+    arrays = {name: to_device(array, program.device.backend) for name, array in start.items()}
+    arrays |= {output: arrays[name] for output, name in aliases.items()}
+    _launch_with(program, values, arrays)
+    for name, expected in _KernelRun(program, values, start).written.items():
+        for _, problem in compare_output(name, arrays[name].numpy(), expected, between_twins(tolerances, expected)):
+            yield 0.0, problem  # The figure is for differences from the reference.
 
 
 def _is_for_the_same_kernel(values: CallValues, other: CallValues) -> bool:
@@ -232,6 +263,11 @@ def _arguments(values: CallValues, arrays: Arrays) -> tuple[Any, ...]:
     return values.plan.arguments(values.numbers(), arrays, NumpyArrays().empty)
 
 
+def _launch_with(program: Program, values: CallValues, arrays: Arrays) -> None:
+    checked = check_call(values.plan.launch, program.reader, _arguments(values, arrays), values.options())
+    launch(program.device.backend, lambda: program.bind(checked)())
+
+
 def _after_reference(reference: AuthorFunction, values: CallValues, start: Arrays) -> Arrays:
     """Return what the reference writes. As on the host, it gets contiguous arrays, and cannot write into an input."""
     arrays = {name: array.copy() for name, array in start.items()}
@@ -257,8 +293,7 @@ class _KernelRun:
             # A pointer gets the whole buffer, so that all of it comes back. An accessor has to be told the shape.
             has_an_accessor = any(isinstance(path.type, Strided) for path in plan.binding.paths_of(name))
             arrays[name] = array.elements if has_an_accessor else array.buffer
-        checked = check_call(plan.launch, program.reader, _arguments(values, arrays), values.options())
-        launch(program.device.backend, lambda: program.bind(checked)())
+        _launch_with(program, values, arrays)
         self.written = {name: array.elements for name, array in self._guarded.items() if op.specs[name].is_written}
 
     def breaches(self) -> Iterator[Finding]:

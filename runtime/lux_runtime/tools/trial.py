@@ -135,7 +135,7 @@ class Trial:
         import numpy
 
         from .given_cases import compare_cases
-        from .op_calls import compare_drawn_calls, compare_independent_rows
+        from .op_calls import compare_drawn_calls, compare_in_place, compare_independent_rows
 
         info, variant, rng = self._info, self._variant, numpy.random.default_rng(0)
         tolerances = DEFAULT_TOLERANCES | {name: (rtol, atol) for name, rtol, atol in info.tolerances}
@@ -147,6 +147,9 @@ class Trial:
             yield from compare_drawn_calls(kernel, oracle, info, variant, rng, tolerances)
         if info.contract and info.contract.independent:
             yield from compare_independent_rows(kernel, info, variant, rng, tolerances)
+        has_aliases = info.contract and any(spec.aliases for spec in info.contract.outputs)
+        if has_aliases and BACKENDS[kernel.backend].takes_aliases:
+            yield from compare_in_place(kernel, info, variant, rng, tolerances)
 
     def _reference(self, kernel: Kernel) -> AuthorFunction:
         info = self._info

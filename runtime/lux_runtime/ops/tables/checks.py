@@ -135,6 +135,7 @@ class _TableChecker:
             yield "outputs: the op writes nothing; give it an output, or list an input in `mutates`"
         for spec in contract.arrays:
             yield from self._in_shape(spec)
+            yield from self._in_aliases(spec)
         yield from self._in_values()
         if contract.independent:
             yield from self._in_independent(contract.independent)
@@ -185,6 +186,16 @@ class _TableChecker:
                 yield from self._in_expression(key, axis, INTEGERS, "an integer")
         if any(map(self.op.reads_layouts, spec.axes)):
             yield f"{key}: a shape cannot depend on a stride or an alignment, which a tracer does not know"
+
+    def _in_aliases(self, output: ArraySpec) -> Iterator[str]:
+        key, inputs = f"may_alias.{output.name}", {spec.name: spec for spec in self.op.contract.inputs}
+        for name in output.aliases:
+            if name not in inputs:
+                yield f"{key}: {name} is not one of the inputs; {nearest(name, inputs)}"
+            elif inputs[name].axes != output.axes:
+                yield f'{key}: {name} has the shape "{inputs[name].text}", and needs that of {output.name}'
+            elif inputs[name].is_written:
+                yield f"{key}: {name} is in `mutates`, so the two would be written over each other"
 
     def _in_values(self) -> Iterator[str]:
         later = set(self.op.values)

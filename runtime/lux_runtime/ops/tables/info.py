@@ -252,6 +252,9 @@ class OpInfo:
         mutated = [spec.name for spec in self.contract.inputs if spec.is_written]
         if mutated:
             notes.append(f"Writes into {', '.join(mutated)}.")
+        for spec in self.contract.outputs:
+            if spec.aliases:
+                notes.append(f"{spec.name} may be {' or '.join(spec.aliases)}.")
         if self.contract.backward:
             notes.append(f"Its gradient is {self.contract.backward}.")
         return help_text(self.label, self.signature(), self.entry_point.doc, "\n".join(notes))

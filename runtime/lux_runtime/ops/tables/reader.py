@@ -19,7 +19,7 @@ SIZE_OPTIONS = ("threads", "grid", "block", "cluster")
 BOOL_OPTIONS = ("cooperative", "pdl")
 OPTIONS = (*SIZE_OPTIONS, "shared", *BOOL_OPTIONS)
 _LISTS_OF_ARRAYS = {"optional": "inputs", "mutates": "inputs", "zeroed": "outputs"}  # And what each may list.
-_OTHER_KEYS = ("values", "scalars", "unset", "requires", "large", "independent", "tune_by")
+_OTHER_KEYS = ("values", "scalars", "unset", "requires", "large", "independent", "tune_by", "may_alias")
 _KEYS = ("inputs", "outputs", *_LISTS_OF_ARRAYS, *_OTHER_KEYS, *OPTIONS, "backward", *BACKENDS)
 FUNCTION_PATH = r"^[^\W\d][\w.]*:[^\W\d][\w.]*$"
 
@@ -212,9 +212,11 @@ class TableReader:
     def contract(self) -> Contract:
         self.errors += [f"{key}: unknown key; {nearest(key, _KEYS)}" for key in self.table if key not in _KEYS]
         listed = {key: self.array_names(key) for key in _LISTS_OF_ARRAYS}
+        inputs, outputs = tuple(self.arrays("inputs", listed)), tuple(self.arrays("outputs", listed))
+        aliases = self.aliases([spec.name for spec in outputs])
         return Contract(
-            inputs=tuple(self.arrays("inputs", listed)),
-            outputs=tuple(self.arrays("outputs", listed)),
+            inputs=inputs,
+            outputs=tuple([spec.replace(aliases=aliases.get(spec.name, ())) for spec in outputs]),
             values=tuple(self.values(self.table.get("values", {}), prefix="")),
             scalars=tuple(self.scalars()),
             requires=tuple(self.expression("requires", text) for text in self.items("requires")),
@@ -225,6 +227,14 @@ class TableReader:
             independent=self.independent(),
             tune_by=self.expression("tune_by", self.table["tune_by"]) if "tune_by" in self.table else None,
         )
+
+    def aliases(self, outputs: list[str]) -> dict[str, tuple[str, ...]]:
+        by_output = {}
+        for name, given in self.named_entries("may_alias"):
+            if name not in outputs:
+                self.errors.append(f"may_alias: {name} is not one of the outputs; {nearest(name, outputs)}")
+            by_output[name] = tuple(self.strings(f"may_alias.{name}", given))
+        return by_output
 
     def independent(self) -> str | None:
         name = self.table.get("independent")
@@ -253,8 +263,10 @@ class TableReader:
                 self.wrong(key, "names such as a parameter has", name)
 
     def items(self, key: str) -> list[str]:
+        return self.strings(key, self.table.get(key, []))
+
+    def strings(self, key: str, given: Any) -> list[str]:
         """Read a list of strings. A lone string stands for a list of it."""
-        given = self.table.get(key, [])
         items = [given] if isinstance(given, str) else given
         is_list = isinstance(items, (list, tuple)) and len(items) <= _MAX_ENTRIES
         if is_list and all(isinstance(item, str) for item in items):

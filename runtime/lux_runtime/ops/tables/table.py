@@ -33,6 +33,7 @@ from .values import CallValues
 if TYPE_CHECKING:
     from inspect import Signature
 
+_MISALIGNED = "is not aligned as the kernel needs"
 _CLASSES_BY_KIND: dict[str, tuple[type, ...]] = {
     "bool": (bool, int),
     "int": (bool, int),
@@ -62,6 +63,7 @@ class Table(Definition):
         self.backward_path = contract.backward
         self.is_large = contract.is_large
         self.independent_axes = contract.independent_axes()
+        self.aliases = [(spec.name, name) for spec in contract.outputs for name in spec.aliases]
         self.prefers_host = bool(op.entry_point.reference)
 
     def read(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Call:
@@ -167,6 +169,7 @@ class _Body:
         self.trace = trace
         self.arrays = arrays  # In the end, with the outputs that were made.
         self.kernels = _Kernels(table, trace, trace.device)
+        self.aliases = table.aliases
         self.copied: set[str] = set()
         self.values = CallValues(self.op, self._contiguous_layouts(), scalars, self.kernels)
 
@@ -174,8 +177,7 @@ class _Body:
         self.values.check_shapes()
         self._fit_layouts()
         if misaligned := self.values.inputs_to_realign():
-            self.copied |= misaligned
-            self._fit_layouts()
+            self._copy(misaligned, _MISALIGNED)
         self.values.check_with_no_kernel()
         if self.trace.run and not self.values.writes_nothing():
             if not (self.op.is_tuned() and self._launch_as_tuned(self.trace.run)):
@@ -259,10 +261,28 @@ class _Body:
                     found.add(name)
         return found
 
+    def _endangered_inputs(self) -> set[str]:
+        """Return the inputs that are outputs too, and that would not last until the kernel has read them."""
+        cleared = self.values.plan.cleared
+        is_in_place = self.trace.device() is not None and BACKENDS[self.kernels.program.device.backend].takes_aliases
+        found = set()
+        for output, name in self.aliases:
+            are_given = output in self.arrays and name in self.arrays
+            if are_given and (output in cleared or not is_in_place) and self.arrays[name].overlaps(self.arrays[output]):
+                found.add(name)
+        return found
+
+    def _copy(self, names: set[str], reason: str) -> None:
+        """Have the kernel get copies of some inputs. Their strides change, and with those maybe the variant."""
+        self.trace.plan.reasons += [f"{name} of {self.op.label} {reason}" for name in sorted(names)]
+        self.copied |= names
+        self._fit_layouts()
+
     def _check_launch(self, run: Run) -> None:
+        if endangered := self._endangered_inputs():
+            self._copy(endangered, "is also an output, which this launch cannot write in place")
         while misaligned := self._misaligned_inputs():
-            self.copied |= misaligned
-            self._fit_layouts()  # Their strides change, and with those maybe the variant.
+            self._copy(misaligned, _MISALIGNED)
         values, bound, reader = self.values, self.values.plan, self.kernels.program.reader
         values.check_dtypes(bound.dtypes)
         values.check_conditions(bound.conditions)
@@ -280,9 +300,6 @@ class _Body:
     def _launch(self) -> None:
         trace, bound, options = self.trace, self.values.plan, self.values.options()
         copies = {name: trace.copy(self.arrays[name]) for name in sorted(self.copied)}
-        for name in copies:
-            if self.arrays[name].is_contiguous:
-                trace.plan.reasons.append(f"{name} is not aligned as {self.op.label} needs")
         self._make_outputs()
         arguments = {name: self._argument(name, array) for name, array in (self.arrays | copies).items()}
         args = bound.arguments(self.values.numbers(), arguments, trace.empty)

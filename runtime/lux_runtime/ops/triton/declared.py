@@ -113,8 +113,12 @@ class DeclaredProgram(Program):
         names_read = (step.relied_on or {}).items()
         relied_on = {name: self._constants.get(name, value) for name, value in names_read}
         launch = TritonLaunch(trace, self._binaries, self._device, given, relied_on)
-        for output in step.outputs.values():
+        for name, output in step.outputs.items():
             if _must_start_at_zero(launch, output):
+                others = [value for value in step.args if type(value) is Placeholder and value is not output]
+                if any(map(output.overlaps, others)):
+                    problem = f"{name} must start at zero, so it cannot be an input until it is in `zeroed`"
+                    raise ArgumentError(f"{trace.label}: {problem}")
                 trace.cleared(output)
         launch.record(step.options["grid"])
 
