@@ -10,7 +10,7 @@ import pytest
 
 from hatch_lux.cli import main, tune_command
 from hatch_lux.cli.timing import chart
-from hatch_lux.cli.timing.messages import BenchResult
+from hatch_lux.cli.timing.messages import BenchResult, in_words
 from hatch_lux.cli.timing.station import Station
 from hatch_lux.config.recorded_variant import RecordedVariant
 from hatch_lux.config.variant_record import VARIANT_RECORD, VariantRecord
@@ -265,3 +265,32 @@ def test_on_cuda_events_time_the_kernel_alone_behind_a_flush(sample, machine, mo
     assert measurement.microseconds == pytest.approx(7) and measurement.host_microseconds is not None
     assert driver.contexts == []
     driver.finish_all()
+
+
+@needs_nvrtc
+def test_candidates_keep_to_the_combinations_and_to_what_the_call_chooses(sample, machine):
+    source = "template <class T> __global__ void k(const T* x, T* out, int n) { out[0] = x[n - TILE - EVEN]; }"
+    table = f"""{EXTERNAL}cuda.targets = []
+        [tool.lux.kernels.k]
+        params.EVEN = [true, false]
+        flags = ["UNROLL"]
+        combinations = [{{ dtype = "float32", TILE = 1 }}, {{ dtype = "float32", TILE = 2 }}, {{ dtype = "int32", TILE = 3 }}]
+        tuning = ["TILE", "UNROLL", "EVEN"]
+        timing.cases = [{{ x = [8] }}, {{ x = [9] }}]
+        [tool.lux.kernels.k.op]
+        inputs.x = "n"
+        outputs.out = "1"
+        values.EVEN = "n % 2 == 0"
+        threads = 1
+    """
+    project = sample({"kernels/k.cu": source}, table)
+    machine(90)
+    station = Station(project.module().__name__)
+    (subject,) = station.subjects([], ["cuda"])
+    found = [sorted(map(in_words, station.pick(subject, case).candidates)) for case in station.cases(subject)]
+    expected = [
+        sorted(f"{dtype} {flag}EVEN={even} TILE={tile}" for flag in ("", "UNROLL ") for tile in tiles)
+        for dtype, tiles in (("float32", (1, 2)), ("int32", (3,)))
+        for even in (True, False)
+    ]
+    assert found == expected

@@ -8,6 +8,8 @@ import pytest
 
 import lux_runtime as lux
 from hatch_lux.cli import main
+from hatch_lux.config.recorded_times import RecordedTimes, TimedCandidate, TimedCase
+from hatch_lux.config.recorded_variant import RecordedVariant
 from hatch_lux.config.variant_record import VARIANT_RECORD, VariantRecord
 from support import CPU, CUDA, EXTERNAL, assert_close, tuned
 
@@ -66,6 +68,45 @@ def test_tritons_configs_are_the_candidates_and_a_winner_is_precompiled(sample, 
                 out[:] = np.nan
                 assert_close(op(x, out=out), 2 * x)
                 assert f"grid ({grid}, 1, 1), block ({threads}, 1, 1)" in op.explain(x)
+
+
+def test_a_recorded_call_gets_the_winner_and_no_untuned_call_gets_one_that_may_not_fit(sample, machine):
+    pytest.importorskip("triton")
+    source = """
+        import triton
+        import triton.language as tl
+
+        @triton.autotune([triton.Config({}, num_stages=5), triton.Config({}, num_stages=2)], key=[])
+        @triton.jit
+        def product(a, out, steps):
+            tile = tl.arange(0, 64)[:, None] * 128 + tl.arange(0, 128)[None, :]
+            total = tl.zeros([64, 64], tl.float32)
+            for step in range(steps):
+                total += tl.dot(tl.load(a + step * 8192 + tile), tl.load(a + step * 16384 + tile).T)
+            tl.store(out + tl.arange(0, 64), tl.sum(total, 1))
+    """
+    table = f'{EXTERNAL}cuda.targets = ["sm_80"]\n[tool.lux.kernels.product]\ntiming.function = "PKG.functions:f"'
+    project, name = sample({"kernels/product.py": source}, table), "product.product"
+    (fingerprint,) = project.entry("product")._info.timing.fingerprints
+    call = RecordedVariant(
+        name, params=(("a", "*float16:16"), ("num_stages", "5"), ("out", "*float32:16"), ("steps", "int32"))
+    )
+    default = RecordedVariant(name, "float16")
+    winner = TimedCandidate(default.replace(params=(("num_stages", 5),)), (1.0,), is_kept=True)
+    head = name, "cuda", "Fake", "sm_80", fingerprint.digest, fingerprint.compiler
+    times = RecordedTimes(*head, (TimedCase("", 1),), (TimedCandidate(default, (2.0,)), winner))
+    project.write({VARIANT_RECORD: VariantRecord((call,), (times,)).text()})
+    product = tuned.rebuilt(project, family="product").product
+
+    builds = project.find("cuda", "product").binaries
+    assert {dict(binary.variant.params)["num_stages"] for binary in builds} == {"2", "5"}
+    driver = machine(80)
+    a, out = lux.empty(1 << 16, "float16", "cuda"), lux.empty(64, "float32", "cuda")
+    with lux.options(jit=False):
+        product[(1,)](a, out, 3)
+        assert driver.launches[-1].shared <= 99 << 10
+        with pytest.raises(lux.ArgumentError, match="shared"):  # The fake has less than a real sm_80.
+            product.variant(dtype="float16").tuned(1)[(1,)](a, out, 3)
 
 
 @pytest.fixture(scope="module")
