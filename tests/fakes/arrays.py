@@ -105,7 +105,7 @@ class DLPack:
             bits=8 * values.itemsize,
             lanes=1,
             shape=sizes(*values.shape),
-            strides=sizes(*(stride // values.itemsize for stride in values.strides)),
+            strides=sizes(*(stride % 2**64 // values.itemsize for stride in values.strides)),  # Unsigned, as in CuPy.
             byte_offset=offset,
         )
         exported = _Versioned(version=(1, 0), flags=not values.flags.writeable, tensor=tensor) if versioned else tensor

@@ -8,7 +8,6 @@ import pytest
 
 import lux_runtime as lux
 from lux_runtime.backends import devices
-from lux_runtime.backends.webgpu.program import WebGpuProgram
 from lux_runtime.package import entry_point
 from support import AXPY, AXPY_TABLE, EXTERNAL, UNVALIDATED, arrays, assert_close, fresh
 
@@ -37,6 +36,8 @@ def project(sample):
 @pytest.fixture
 def dispatches(project, hardware_adapter, monkeypatch):
     """A WebGPU device with low limits, and a list that grows with each of its launches."""
+    from lux_runtime.backends.webgpu.program import WebGpuProgram
+
     limits, seen, dispatch = devices.open_device("webgpu").native.limits, [], WebGpuProgram._dispatch
     monkeypatch.setitem(limits, "max-storage-buffer-binding-size", LIMIT)
     monkeypatch.setitem(limits, "max-texture-dimension-2d", SMALL)

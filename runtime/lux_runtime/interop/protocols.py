@@ -193,7 +193,8 @@ def read_capsule(capsule: Any) -> ArrayView:
     itemsize = bits * lanes // 8
     byte_strides = None
     if strides:
-        byte_strides = tuple(stride * itemsize for stride in _read(f"<{ndim}q", strides))
+        # They wrap, as addresses do. CuPy divides a negative stride as if it were unsigned.
+        byte_strides = tuple(ctypes.c_int64(stride * itemsize).value for stride in _read(f"<{ndim}q", strides))
     return ArrayView(
         address=data + byte_offset,
         device=device,
