@@ -80,6 +80,34 @@ def timed(statement, names, count, settle, context=nullcontext):
     return measure
 
 
+def on_the_device(function, calls):
+    """A contender: the device's microseconds for each of these calls on PyTorch's tensors, from a cold cache.
+
+    They run as a CUDA graph, so that the device never waits for the host.
+    """
+    import torch
+
+    function(*calls[0])
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda.synchronize()
+        graph.capture_begin()
+        results = [function(*call) for call in calls]  # They are kept, so that each has memory of its own.
+        graph.capture_end()
+    larger_than_the_cache = torch.ones(2**26, device="cuda")
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+
+    def measure():
+        larger_than_the_cache.sum()
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        return 1e3 * start.elapsed_time(end) / len(results)
+
+    return measure
+
+
 def project(name, files, config=""):
     root = SCRATCH / name
     head = f'[project]\nname = "{name}"\nversion = "1"\n[tool.lux]\n'

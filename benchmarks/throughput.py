@@ -1,93 +1,73 @@
-"""The kernel set beside PyTorch, on inputs far larger than the GPU's cache. Needs the example installed."""
+"""The example's ops beside PyTorch's, in device time, on shapes that were not tuned. Needs the example installed."""
+
+from statistics import geometric_mean
 
 import torch
 
-from harness import interleaved, verdict
-from lux_example._kernels.binary_add import add
-from lux_example._kernels.matmul import matmul
-from lux_example._kernels.softmax import softmax
-from lux_example._kernels.sum import sum as sum_chunks
+import lux_example
+from harness import interleaved, on_the_device, verdict
 
-N = 1 << 28
-CHUNK = 1 << 15
-
-
-def timed(function):
-    def measure():
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        function()  # The queue is not empty at the start, so the host's time is not counted.
-        start.record()
-        for _ in range(5):
-            function()
-        end.record()
-        end.synchronize()
-        return start.elapsed_time(end) / 5
-
-    return measure
+LENGTHS = (2**16 + 2**13, 300_000, 2**20 + 8, 3_000_001, 3 * 2**22, 50_000_000, 2**28 - 2**12)
+COLUMNS = (32, 77, 200, 768, 1500, 5001, 11_008, 30_000, 50_257, 131_072)
+SOFTMAX_LENGTHS = (2**17, 3 * 2**20, 2**28 - 2**20)
+PRODUCTS = [(n, n, n) for n in (1152, 1792, 2560, 3000, 5120, 7680)] + [(1024, 8192, 2048), (6000, 1280, 8192)]
+_MAX_CALLS = 16
+_ENOUGH_WORK = 2**26  # Elements.
 
 
-def compare(label, ours, theirs, out, nbytes, tolerance):
-    expected = theirs().clone()
-    out.fill_(torch.nan)
-    ours()
-    torch.testing.assert_close(
-        out.view(expected.shape), expected, rtol=tolerance, atol=tolerance * expected.abs().max().item()
-    )
-    times = interleaved({"ours": timed(ours), "theirs": timed(theirs)}, 15)
-    rates = " and ".join(f"{nbytes / value / 1e6:,.0f}" for value in times.values())
-    verdict(f"{label} ({rates} GB/s) / PyTorch", times["theirs"] / times["ours"], at_least=0.95)
+def speedup(ours, theirs, *shapes, dtype, work, tolerance):
+    """Return how many times as fast ours is. Each call in a row has its own inputs, so none finds them cached."""
+    count = min(max(_ENOUGH_WORK // work, 1), _MAX_CALLS)
+    calls = [[torch.randn(shape, device="cuda", dtype=dtype) for shape in shapes] for _ in range(count)]
+    expected = theirs(*calls[0])
+    torch.testing.assert_close(ours(*calls[0]), expected, rtol=tolerance, atol=tolerance * expected.abs().max().item())
+    times = interleaved({"ours": on_the_device(ours, calls), "theirs": on_the_device(theirs, calls)}, 7)
+    torch.cuda.empty_cache()  # The graphs' pools.
+    return times["theirs"] / times["ours"]
+
+
+def summary(label, speedups, mean_at_least, each_at_least=None):
+    print(f"{label}:", ", ".join(f"{shape} {value:.2f}x" for shape, value in speedups.items()))
+    verdict(f"{label}, the geometric mean", geometric_mean(speedups.values()), at_least=mean_at_least)
+    if each_at_least:
+        worst = min(speedups, key=speedups.get)
+        verdict(f"{label}, the worst shape, {worst}", speedups[worst], at_least=each_at_least)
+
+
+def total(x):
+    return x.sum(dtype=torch.float32)
+
+
+def softmax(x):
+    return torch.softmax(x, 1)
 
 
 def memory_bound(dtype, tolerance):
-    x, y, out = (torch.randn(N, device="cuda", dtype=dtype) for _ in range(3))
-    size, width = x.nbytes, 16 // x.itemsize
-    compare(
-        f"add {dtype}",
-        lambda: add(x, y, out, N, threads=N // width),
-        lambda: torch.add(x, y, out=out),
-        out,
-        3 * size,
-        tolerance,
-    )
-    totals, total = torch.empty(N // CHUNK, device="cuda"), torch.empty(1, device="cuda")
-
-    def summed():
-        sum_chunks(x, totals, N, CHUNK, grid=len(totals))
-        sum_chunks(totals, total, len(totals), len(totals), grid=1)
-
-    compare(f"sum {dtype}", summed, lambda: x.sum(dtype=torch.float32), total, size, 1e-3)
-    for columns in (128, 1024, 4096, 32768):
-        rows, block = N // columns, 128 if columns <= 1024 else 512
-        threads = min(N // width // 2, rows * block)
-        source, result = x.view(rows, columns), out.view(rows, columns)
-        compare(
-            f"softmax {dtype} of {columns} columns",
-            lambda: softmax(x, out, rows, columns, threads=threads, block=block),  # noqa: B023
-            lambda: torch.softmax(source, 1, out=result),  # noqa: B023
-            out,
-            2 * size,
-            tolerance,
-        )
+    added, summed, by_shape = {}, {}, {}
+    for n in LENGTHS:
+        added[n] = speedup(lux_example.add, torch.add, n, n, dtype=dtype, work=n, tolerance=tolerance)
+        summed[n] = speedup(lux_example.sum, total, n, dtype=dtype, work=n, tolerance=1e-3)
+    for columns in COLUMNS:
+        for n in SOFTMAX_LENGTHS:
+            shape = n // columns, columns
+            by_shape[shape] = speedup(lux_example.softmax, softmax, shape, dtype=dtype, work=n, tolerance=tolerance)
+    for name, speedups in (("add", added), ("sum", summed), ("softmax", by_shape)):
+        summary(f"{name}, {dtype}", speedups, 1.0, 0.9)
 
 
-def matrix_product(n=8192):
-    torch.backends.cuda.matmul.allow_tf32 = False
-    a, b, c = (torch.randn(n, n, device="cuda") for _ in range(3))
-    expected, contenders = a @ b, {"cuBLAS": timed(lambda: torch.matmul(a, b, out=c))}
-    for stages in (1, 2, 3, 4):
-        step = matmul.variant(STAGES=stages).bind(a, b, c.fill_(torch.nan), n, n, n, grid=(n // 128) ** 2)
-        step()
-        torch.testing.assert_close(c, expected, rtol=1e-4, atol=1e-2)
-        contenders[stages] = timed(step)
-    times = interleaved(contenders, 5)
-    print(f"cuBLAS, float32, n = {n}: {2 * n**3 / times['cuBLAS'] / 1e9:.1f} TFLOP/s")
-    for stages in (1, 2, 3, 4):
-        rate = 2 * n**3 / times[stages] / 1e9
-        verdict(f"matmul, {stages} stages ({rate:.1f} TFLOP/s) / cuBLAS", times["cuBLAS"] / times[stages], at_least=0.6)
+def matrix_products(dtype, tolerance, at_least):
+    speedups = {}
+    for m, n, k in PRODUCTS:
+        options = {"dtype": dtype, "work": m * n * k // 256, "tolerance": tolerance}
+        speedups[m, n, k] = speedup(lux_example.matmul, torch.matmul, (m, k), (k, n), **options)
+    summary(f"matmul, {dtype}", speedups, at_least)
 
 
 if __name__ == "__main__":
     print(torch.cuda.get_device_name(), "PyTorch", torch.__version__)
+    torch.backends.cuda.matmul.allow_tf32 = False
     memory_bound(torch.float32, 1e-5)
     memory_bound(torch.float16, 2e-3)
-    matrix_product()
+    matrix_products(torch.float32, 1e-5, 0.85)
+    matrix_products(torch.float16, 2e-3, 0.5)
+    matrix_products(torch.bfloat16, 1.6e-2, 0.5)

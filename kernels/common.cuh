@@ -26,18 +26,18 @@ __device__ void store(T* address, P pack) {
 
 // Shares the range [0, n) among `threads` threads. Calls visit(i, pack) with an empty pack whose type says
 // how many elements to take at i: a whole one where `wide` allows it, and one of a single element for the rest.
-template <class T, class Visit>
+template <class T, int UNROLL = 4, class Visit>
 __device__ void for_each_pack(size_t n, bool wide, size_t thread, size_t threads, Visit visit) {
   const size_t packs = wide ? n / Pack<T>::size : 0;
-#pragma unroll 4
+#pragma unroll UNROLL
   for (size_t i = thread; i < packs; i += threads) visit(i * Pack<T>::size, Pack<T>{});
 #pragma unroll 1
   for (size_t i = packs * Pack<T>::size + thread; i < n; i += threads) visit(i, Pack<T, 1>{});
 }
 
-// The smallest team that covers `packs` with `each` for a thread, or else the whole block. It has 2 ** bits threads.
-__device__ inline int team_bits(size_t packs, unsigned each) {
-  return min(64 - __clzll((max(packs, size_t(1)) - 1) / each), 31 - __clz(blockDim.x));
+// The smallest team that covers `count` things with `each` for a thread, or else the whole block. It has 2 ** bits threads.
+__device__ inline int team_bits(size_t count, unsigned each) {
+  return min(64 - __clzll((max(count, size_t(1)) - 1) / each), 31 - __clz(blockDim.x));
 }
 
 // Combines one value from each thread of a team, and gives all of them the result. A block is cut into teams

@@ -1,7 +1,8 @@
 #include "common.cuh"
 
 // The gradient of a softmax's input, from its result `out` and the gradient of that: in each row,
-// grad_x = out * (grad_out - sum(grad_out * out)). The grid and the block are as for softmax.
+// grad_x = out * (grad_out - sum(grad_out * out)). Any grid gives the right result; one thread for each 32 bytes is
+// fastest. The block is as for softmax.
 template <class T = float>
 __global__ void __launch_bounds__(1024)
     softmax_backward(const T* out, const T* grad_out, T* grad_x, size_t rows, size_t columns) {

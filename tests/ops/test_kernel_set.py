@@ -30,7 +30,7 @@ def test_every_variant_matches_its_reference(kernels, backend):
     with kernels.lux.options(jit=False):
         results = kernels.lux.verify(kernels, [backend])
     untried = {result.variant.split()[0] for result in results if result.status != "pass"}
-    assert len(results) == 38
+    assert len(results) == 53
     assert untried == ({"bfloat16"} if backend == "webgpu" else set())
 
 
@@ -158,7 +158,30 @@ def test_unaligned_views_on_the_device(kernels, backend, checks, dtype, offset):
     entry("softmax")(x, out, m, k, grid=m)
     powers = np.exp(left.reshape(m, k))
     assert_close(out.numpy().reshape(m, k), powers / powers.sum(axis=1, keepdims=True), tolerance)
-    for stages in (1, 2, 3, 4):
+    for stages, rows in ((1, 128), (2, 64), (3, 128), (4, 64)):
         out.fill(np.nan)
-        entry("matmul").variant(STAGES=stages)(x, y, out, m, m, k, grid=1)
+        entry("matmul").variant(STAGES=stages, ROWS=rows)(x, y, out, m, m, k, grid=1)
         assert_close(out[: m * m].numpy().reshape(m, m), left.reshape(m, k) @ right.reshape(k, m), tolerance)
+
+
+@on_cuda_and_cpu
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("columns", [3, 61, 127, 257, 4111])
+def test_softmax_takes_rows_that_start_anywhere(kernels, backend, checks, dtype, columns):
+    rows = 9
+    for x_offset, out_offset in ((0, 0), (1, 1), (1, 2)):
+        x, _, out = (kernels.lux.to_device(array, backend) for array in arrays(rows * columns + 2, dtype))
+        entry("softmax")(x[x_offset:], out[out_offset:], rows, columns, grid=2, block=64)
+        powers = np.exp(x.numpy()[x_offset:][: rows * columns].reshape(rows, columns).astype("d"))
+        result = out.numpy()[out_offset:][: rows * columns].reshape(rows, columns)
+        np.testing.assert_allclose(result, powers / powers.sum(axis=1, keepdims=True), rtol=2e-3, atol=1e-7)
+        assert np.isnan(out.numpy()).sum() == 2
+
+
+@on_cuda_and_cpu
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_the_matrix_product_covers_several_bands_of_tiles(example, kernels, backend, dtype):
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal((1300, 24)).astype(dtype), rng.standard_normal((24, 136)).astype(dtype)
+    c = np.full((1300, 136), np.nan, dtype)
+    assert_close(example.matmul(a, b, c=c, backend=backend), a.astype("d") @ b, 2e-2)
