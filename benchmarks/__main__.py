@@ -16,6 +16,7 @@ ON_A_GPU = (
     "launch",
     "pipelines",
     "throughput",
+    "tuning",
     "leaks",
 )
 ANYWHERE = ("host_arrays", "variants", "cpu", "builds")
