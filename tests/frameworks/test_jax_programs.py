@@ -270,6 +270,18 @@ def test_each_call_in_a_program_has_the_values_of_its_own_line(ops, ones):
     assert_close(jax.jit(lambda x: scaled(x, 2.0) + scaled(x, 3.0))(ones), 5 * ones)
 
 
+def test_a_call_with_options_of_its_own_keeps_the_values_of_its_trace(ops):
+    settings = {"factor": 1.0}
+    function = lux.function(lambda x: ops.square.op(x, settings["factor"]))
+
+    def scaled(x, factor):
+        settings["factor"] = factor
+        return function(x, backend="host")
+
+    with jax.default_device(jax.devices("cpu")[0]):
+        assert_close(jax.jit(lambda x: scaled(x, 2.0) + scaled(x, 3.0))(jnp.ones(3)), np.full(3, 5, "f"))
+
+
 def test_an_eager_call_follows_a_function_that_only_a_trace_can_find(ops, ones, monkeypatch):
     x, factor = ones, 1.0
     monkeypatch.setitem(globals(), "hidden", lux.function(lambda x: ops.square.op(x, factor)))

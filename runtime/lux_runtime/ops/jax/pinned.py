@@ -3,6 +3,7 @@
 XLA runs a program later, and any number of times. By then, what the body reads from outside may have changed.
 """
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -135,8 +136,8 @@ def _has_a_closed_kernel(plan: Plan) -> bool:
 
 
 def environment() -> str:
-    """Return what a plan depends on beside its site."""
-    return f"{scope.preferred_backend()} {scope.wants_checks()}"
+    """Return what a plan depends on beside its site. That has the scope, which may have ended since the trace."""
+    return repr([os.environ.get(name) for name in ("LUX_BACKEND", "LUX_CHECK")])
 
 
 def pinned_runner(site: Site, skipped: int = 0) -> PinnedRunner:
