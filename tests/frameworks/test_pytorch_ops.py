@@ -326,6 +326,21 @@ def test_vmap_and_the_gradients_of_torch_func(ops, randn):
     assert vmap(ops.square.op)(biases[:0]).shape == (0, 4)
 
 
+def test_no_grad_within_torch_func_hides_an_op_from_outer_gradients_too(ops, randn):
+    x, grad = randn(5), torch.func.grad
+
+    def slope(x):
+        def loss(scale):
+            with torch.no_grad():
+                target = ops.square.op(x)
+            return (scale * target * x).sum()
+
+        return grad(loss)(x.new_ones(()))
+
+    close(grad(slope)(x), x * x)
+    close(torch.autograd.grad(slope(x.requires_grad_()), x)[0], x * x)
+
+
 def test_vmap_of_an_independent_op_is_one_call(ops, example, randn, monkeypatch):
     from lux_runtime.ops.torch.operator import Operator
 

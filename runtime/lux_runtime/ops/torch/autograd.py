@@ -240,6 +240,8 @@ class Autograd:
 
     def call(self, *args: Any) -> Any:
         """Make a call above the dispatcher, where `torch.func.grad` must see a Function."""
+        if not torch.is_grad_enabled():  # A Function would turn that on again for the outer levels.
+            return self._run(*args)
         transforms = torch._C._functorch.get_interpreter_stack() or ()
         if not any(transform.key() == torch._C._functorch.TransformType.Grad for transform in transforms):
             return self._run(*args)
