@@ -341,6 +341,19 @@ def test_no_grad_within_torch_func_hides_an_op_from_outer_gradients_too(ops, ran
     close(torch.autograd.grad(slope(x.requires_grad_()), x)[0], x * x)
 
 
+def test_a_subclass_sees_an_independent_op_under_vmap(ops, randn):
+    class Negated(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            result = super().__torch_function__(function, types, args, kwargs)
+            return -result if function is ops.add_bias.op.torch_op() else result
+
+    x = randn(3, 2, 5)
+    for _ in REPEATS:
+        result = torch.func.vmap(lambda member: ops.add_bias.op(member.as_subclass(Negated)))(x)
+        close(result.as_subclass(torch.Tensor), -x)
+
+
 def test_vmap_of_an_independent_op_is_one_call(ops, example, randn, monkeypatch):
     from lux_runtime.ops.torch.operator import Operator
 

@@ -7,6 +7,7 @@ import torch
 
 from ..call import FastCall, as_result
 from ..definition import Definition
+from .tensors import is_plain_class
 
 # ruff: noqa: SLF001  (the public way is through the dispatcher, which takes as long as ten launches)
 
@@ -48,7 +49,7 @@ def call_past_vmap(
     level, size = transform.level(), None
     unwrapped, dimensions = list(args), [None] * len(args)
     for index, tensor in enumerate(args[: len(op.input_names)]):
-        if isinstance(tensor, torch.Tensor):
+        if is_plain_class(tensor):
             unwrapped[index], dimension = _functorch._unwrap_batched(tensor, level)
             if dimension is not None:
                 dimensions[index], size = dimension, unwrapped[index].shape[dimension]
