@@ -1,16 +1,16 @@
 #include "matmul/cores.cuh"
 #include "matmul/tensor_cores.cuh"
 
-constexpr int COLUMNS = 128;  // Of a tile of the result.
+constexpr int ROWS = 128;  // Of a tile of the result.
 
-template <class T, int ROWS, bool HAS_TENSOR_CORES = sizeof(T) == 2 && __CUDA_ARCH__ >= 800>
+template <class T, int COLUMNS, bool HAS_TENSOR_CORES = sizeof(T) == 2 && __CUDA_ARCH__ >= 800>
 struct Tile : OnCores<T, ROWS, COLUMNS> {};
 
-template <class T, int ROWS>
-struct Tile<T, ROWS, true> : OnTensorCores<T, ROWS, COLUMNS> {};
+template <class T, int COLUMNS>
+struct Tile<T, COLUMNS, true> : OnTensorCores<T, ROWS, COLUMNS> {};
 
 // A slice of each matrix, as deep as lets all stages fit in 48 KB of shared memory.
-template <class T, int ROWS, int STAGES>
+template <class T, int COLUMNS, int STAGES>
 struct Stage {
   static constexpr int ROOM = 48 * 1024 / STAGES / (ROWS + COLUMNS);  // In bytes, for a row of a or a column of b.
   static constexpr int DEPTH = (ROOM >= 128 ? 128 : ROOM >= 64 ? 64 : 32) / sizeof(T);
@@ -19,10 +19,10 @@ struct Stage {
 };
 
 // Goes along k. While one slice is multiplied, the next STAGES - 1 are on their way.
-template <bool IN_PACKS, class T, int ROWS, int STAGES>
-__device__ void accumulate(Tile<T, ROWS>& tile, Stage<T, ROWS, STAGES> (&stages)[STAGES], Matrix<const T> a,
+template <bool IN_PACKS, class T, int COLUMNS, int STAGES>
+__device__ void accumulate(Tile<T, COLUMNS>& tile, Stage<T, COLUMNS, STAGES> (&stages)[STAGES], Matrix<const T> a,
                            Matrix<const T> b, unsigned top, unsigned left) {
-  constexpr int DEPTH = Stage<T, ROWS, STAGES>::DEPTH;
+  constexpr int DEPTH = Stage<T, COLUMNS, STAGES>::DEPTH;
   // Past the last slice it fetches zeros, so that the same number of groups is always in flight.
   const auto fetch = [&](unsigned slice, unsigned stage) {
     stages[stage].a.template fetch<IN_PACKS>(a, top, slice * DEPTH);
@@ -51,11 +51,11 @@ __device__ void accumulate(Tile<T, ROWS>& tile, Stage<T, ROWS, STAGES> (&stages)
 }
 
 // c = a @ b, where a is m by k and b is k by n. Sums are in float. Blocks have 256 threads, and take one tile of
-// ROWS x 128 at a time. Any grid gives the right result; one block for each tile is fastest.
-template <class T = float, int STAGES = 3, int ROWS = 128>
+// 128 x COLUMNS at a time. Any grid gives the right result; one block for each tile is fastest.
+template <class T = float, int STAGES = 3, int COLUMNS = 128>
 __global__ void __launch_bounds__(THREADS, 2)
     matmul(const T* __restrict__ a, const T* __restrict__ b, T* __restrict__ c, unsigned m, unsigned n, unsigned k) {
-  __shared__ Stage<T, ROWS, STAGES> stages[STAGES];
+  __shared__ Stage<T, COLUMNS, STAGES> stages[STAGES];
   const Matrix<const T> left_factor{a, m, k}, right_factor{b, k, n};
   const unsigned across = (n + COLUMNS - 1) / COLUMNS, down = (m + ROWS - 1) / ROWS;
 
@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(THREADS, 2)
     const unsigned band = index / (8 * across) * 8, within = index % (8 * across), height = min(8u, down - band);
     const unsigned top = (band + within % height) * ROWS, left = within / height * COLUMNS;
 
-    Tile<T, ROWS> tile;
+    Tile<T, COLUMNS> tile;
     if (left_factor.is_in_packs() && right_factor.is_in_packs()) {
       accumulate<true>(tile, stages, left_factor, right_factor, top, left);
     } else {

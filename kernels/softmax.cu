@@ -5,12 +5,13 @@
 // A team goes through its row in stretches, of which each thread holds KEPT values in registers. The first pass finds
 // both the maximum and the sum, by rescaling the sum whenever the maximum grows. The second pass goes backwards,
 // from the stretch that is still in registers. So a row of one stretch is read only once.
-// The stretches are of whole packs. What lies before and after those is an edge, of which a thread has one element.
+// The stretches are of whole packs. Of the head before those, and of the tail after them, a thread has one element.
 template <class P, int KEPT, class T>
 __device__ void one_row(const T* x, T* out, size_t columns, unsigned member, unsigned team) {
   const unsigned stretch = KEPT * team, head = min(-reinterpret_cast<uintptr_t>(x) % sizeof(P) / sizeof(T), columns);
-  const size_t end = columns - (columns - head) % P::size, edge = member < head ? member : member - head + end;
-  const T edge_value = edge < columns ? x[edge] : T(-INFINITY);
+  const unsigned tail = (columns - head) % P::size;
+  const size_t end = columns - tail;
+  const T first = member < head ? x[member] : T(-INFINITY), last = member < tail ? x[end + member] : T(-INFINITY);
   float kept[KEPT / P::size][P::size];
   float top = -FLT_MAX, total = 0;  // The maximum starts finite, so that a masked input of -inf gives 0.
 
@@ -44,10 +45,12 @@ __device__ void one_row(const T* x, T* out, size_t columns, unsigned member, uns
     read(start);
     if (start + stretch >= end) break;
   }
-  const float row_top = team_max(fmaxf(top, float(edge_value)), team);
-  const float share = __expf(top - row_top), edge_share = __expf(float(edge_value) - row_top);
-  const float inverse = __fdividef(1, team_sum(total * share + edge_share, team)), scale = share * inverse;
-  if (edge < columns) out[edge] = T(edge_share * inverse);
+  const float row_top = team_max(fmaxf(top, fmaxf(float(first), float(last))), team);
+  const auto power = [&](float value) { return __expf(value - row_top); };
+  const float inverse = __fdividef(1, team_sum(total * power(top) + power(first) + power(last), team));
+  const float scale = power(top) * inverse;
+  if (member < head) out[member] = T(power(first) * inverse);
+  if (member < tail) out[end + member] = T(power(last) * inverse);
 #pragma unroll 1
   for (;; read(start -= stretch)) {
     for_each_kept(start, [&](const float* values, unsigned i, bool is_inside) {
@@ -65,8 +68,8 @@ template <class T = float, int KEPT = 16>
 __global__ void __launch_bounds__(1024, 1) softmax(const T* x, T* out, size_t rows, size_t columns) {
   const int bits = team_bits(columns, KEPT);
   const unsigned team = 1 << bits, teams = blockDim.x >> bits, member = threadIdx.x & (team - 1);
-  const bool can_take_edges = team >= 2 * Pack<T>::size || (columns % Pack<T>::size == 0 && starts_a_pack(x));
-  const bool wide = can_take_edges && (reinterpret_cast<uintptr_t>(x) - reinterpret_cast<uintptr_t>(out)) % 16 == 0;
+  const bool can_take_ends = team >= Pack<T>::size || (columns % Pack<T>::size == 0 && starts_a_pack(x));
+  const bool wide = can_take_ends && (reinterpret_cast<uintptr_t>(x) - reinterpret_cast<uintptr_t>(out)) % 16 == 0;
 
 #pragma unroll 1
   for (size_t first = size_t(blockIdx.x) * teams; first < rows; first += size_t(gridDim.x) * teams) {

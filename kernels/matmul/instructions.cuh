@@ -59,9 +59,9 @@ __device__ inline void begin_wgmmas() { asm volatile("wgmma.fence.sync.aligned;"
 __device__ inline void end_wgmmas() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 template <int COUNT>
-__device__ void wait_for_wgmmas(float (&sums)[COUNT][32]) {
+__device__ void wait_for_wgmmas(float (&sums)[COUNT]) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
 #pragma unroll
-  for (auto& some : sums) asm volatile("" : SIXTEEN("+f", some, 0), SIXTEEN("+f", some, 16));  // No use moves above it.
+  for (float& sum : sums) asm volatile("" : "+f"(sum));  // So that the compiler moves no use of it above the wait.
 }
 #endif

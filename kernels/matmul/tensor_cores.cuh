@@ -3,13 +3,18 @@
 #include "instructions.cuh"
 #include "slices.cuh"
 
-// Four warps share 64 columns. Each has 16 rows of every 64.
+// Each warp has DOWN times 16 rows, and WIDTH columns: the shape for which it reads shared memory least.
 template <class T, int ROWS, int COLUMNS>
 struct OnTensorCores {
-  static_assert(COLUMNS == THREADS / 2);
-  static constexpr int DOWN = ROWS / 64;
-  float sums[DOWN][32] = {};
-  const unsigned lane = threadIdx.x % 32, y = threadIdx.x / 32 % 4 * 16, x = threadIdx.x / 128 * 64;
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  static constexpr int DOWN = 1;
+#else
+  static constexpr int DOWN = 2;
+#endif
+  static constexpr int WIDTH = COLUMNS / DOWN;
+  static_assert(ROWS == THREADS / 32 * 16);
+  float sums[DOWN][WIDTH / 2] = {};
+  const unsigned lane = threadIdx.x % 32, warp = threadIdx.x / 32, y = warp / DOWN * DOWN * 16, x = warp % DOWN * WIDTH;
 
   // Loads the 16 x 16 values at a place in a slice. Each lane gives the address of eight of them.
   template <bool TRANSPOSE, class S>
@@ -23,19 +28,17 @@ struct OnTensorCores {
 
   template <int DEPTH, class Meanwhile>
   __device__ void add_product(Slice<T, ROWS, DEPTH>& a, Slice<T, DEPTH, COLUMNS>& b, Meanwhile meanwhile) {
-    Fragment rows[DEPTH / 16][DOWN];
+    Fragment rows[DEPTH / 16];
 #pragma unroll
-    for (int step = 0; step < DEPTH; step += 16)
-#pragma unroll
-      for (int i = 0; i < DOWN; ++i) fill<false>(rows[step / 16][i], a, y + 64 * i, step);
+    for (int step = 0; step < DEPTH; step += 16) fill<false>(rows[step / 16], a, y, step);
     begin_wgmmas();
 #pragma unroll
     for (int step = 0; step < DEPTH; step += 16)
 #pragma unroll
-      for (int i = 0; i < DOWN; ++i) wgmma(sums[i], rows[step / 16][i], b.at(step, x));
+      for (int j = 0; j < WIDTH; j += 64) wgmma(&sums[0][j / 2], rows[step / 16], b.at(step, j));
     end_wgmmas();
     meanwhile();
-    wait_for_wgmmas(sums);
+    wait_for_wgmmas(sums[0]);
   }
 #else
   __device__ static void after_copies() {}
@@ -45,15 +48,15 @@ struct OnTensorCores {
     meanwhile();
 #pragma unroll
     for (int step = 0; step < DEPTH; step += 16) {
-      Fragment rows[DOWN], columns[4];
+      Fragment rows[DOWN], columns[WIDTH / 16];
 #pragma unroll
-      for (int i = 0; i < DOWN; ++i) fill<false>(rows[i], a, y + 64 * i, step);
+      for (int i = 0; i < DOWN; ++i) fill<false>(rows[i], a, y + 16 * i, step);
 #pragma unroll
-      for (int j = 0; j < 4; ++j) fill<true>(columns[j], b, step, x + 16 * j);
+      for (int j = 0; j < WIDTH / 16; ++j) fill<true>(columns[j], b, step, x + 16 * j);
 #pragma unroll
       for (int i = 0; i < DOWN; ++i)
 #pragma unroll
-        for (int j = 0; j < 8; ++j) mma<T>(&sums[i][4 * j], rows[i], &columns[j / 2][j % 2 * 2]);
+        for (int j = 0; j < WIDTH / 8; ++j) mma<T>(&sums[i][4 * j], rows[i], &columns[j / 2][j % 2 * 2]);
     }
   }
 #endif
@@ -63,8 +66,8 @@ struct OnTensorCores {
 #pragma unroll
     for (int i = 0; i < DOWN; ++i)
 #pragma unroll
-      for (int j = 0; j < 32; j += 2) {
-        const unsigned row = y + 64 * i + lane / 4 + j / 2 % 2 * 8, column = x + j / 4 * 8 + lane % 4 * 2;
+      for (int j = 0; j < WIDTH / 2; j += 2) {
+        const unsigned row = y + 16 * i + lane / 4 + j / 2 % 2 * 8, column = x + j / 4 * 8 + lane % 4 * 2;
         c.template write<2>(top + row, left + column, &sums[i][j]);
       }
   }

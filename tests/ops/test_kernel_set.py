@@ -158,9 +158,9 @@ def test_unaligned_views_on_the_device(kernels, backend, checks, dtype, offset):
     entry("softmax")(x, out, m, k, grid=m)
     powers = np.exp(left.reshape(m, k))
     assert_close(out.numpy().reshape(m, k), powers / powers.sum(axis=1, keepdims=True), tolerance)
-    for stages, rows in ((1, 128), (2, 64), (3, 128), (4, 64)):
+    for stages, columns in ((1, 128), (2, 64), (3, 128), (4, 64)):
         out.fill(np.nan)
-        entry("matmul").variant(STAGES=stages, ROWS=rows)(x, y, out, m, m, k, grid=1)
+        entry("matmul").variant(STAGES=stages, COLUMNS=columns)(x, y, out, m, m, k, grid=1)
         assert_close(out[: m * m].numpy().reshape(m, m), left.reshape(m, k) @ right.reshape(k, m), tolerance)
 
 
