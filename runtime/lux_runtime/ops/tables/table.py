@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from enum import Enum
+from functools import cached_property
 from operator import getitem
 from typing import TYPE_CHECKING, Any
 
@@ -134,6 +135,10 @@ class Table(Definition):
         return package, (kernels, self.op.contract)
 
     def signature(self) -> Signature:
+        return self._signature
+
+    @cached_property
+    def _signature(self) -> Signature:  # JAX asks for it at each call under a transformation.
         return self.op.signature()
 
     def help_text(self) -> str:
