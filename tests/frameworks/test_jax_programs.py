@@ -414,6 +414,22 @@ def test_a_function_on_cuda_keeps_the_values_of_its_trace_or_raises(ops, machine
         launches(4)
 
 
+def test_a_slice_counts_as_no_better_aligned_than_xla_promises_for_its_buffer(ops, machine):
+    from lux_runtime.ops.jax.pinned import pinned_runner
+
+    alignments = []
+
+    @lux.function
+    def slices(x):
+        alignments.append([int(x[start:].alignment) for start in (0, 1, 4, 60)])
+        return ops.square.op(x)
+
+    site = site_of(slices, np.ones(64, "f"))
+    machine(90)
+    pinned_runner(site).pin_as_traced([0])
+    assert alignments[-1] == [16, 4, 16, 16]
+
+
 def test_a_jaxpr_refuses_arrays_of_other_shapes(ops):
     traced = jax.make_jaxpr(lambda x: ops.square.op(x))(np.ones(4, "f"))
     with pytest.raises(TypeError, match=r"traced with float32\[4\] for x"):

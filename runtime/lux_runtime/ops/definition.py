@@ -119,7 +119,7 @@ class Definition(OpSpec):
         plan = Plan(Symbols())
         run = Run(self.label, plan, plan.symbols.values, call, library.for_tracing())
         trace = Trace(plan, call, lambda: library.device, run)
-        trace.record(self, trace.placeholders_for(call), call.map_scalars(plan.symbols.read))
+        trace.record(self, trace.placeholders_for(call, library.has_samples), call.map_scalars(plan.symbols.read))
         return plan
 
     def _keep(self, key: object, plan: Plan) -> None:

@@ -55,6 +55,7 @@ class ArrayLibrary:
     device: Device | None = None  # None for host arrays.
     has_current_stream = False  # Then `stream=` makes that stream current. Otherwise it goes to the launch.
     guards_its_arrays = False  # Whether `write_conditions` sees to their dtypes, devices and kinds of memory.
+    has_samples = False  # Whether its arrays only stand for others, of which no more than their alignment is known.
     has_strides = True  # Whether an op can return an array that is not contiguous.
 
     def for_tracing(self) -> ArrayLibrary:
@@ -229,6 +230,8 @@ class BorrowedArrays(DeviceArrays):
 
 
 class _ArraysWithNoMemory(DeviceArrays):
+    has_samples = True
+
     def empty(self, shape: Ints, dtype: str) -> Any:
         return BorrowedArray(self.device, _NO_MEMORY, array_type(shape, dtype))
 

@@ -38,6 +38,7 @@ class Buffer:
         self.name = name
         self.address = address  # New memory is as well aligned as zero is.
         self.is_on_host = False  # Then a kernel gets an aligned copy.
+        self.may_move = False  # Then the plan may run on any other address that is aligned as well as this one.
 
 
 class Placeholder:
@@ -97,7 +98,11 @@ class Placeholder:
     @property
     def start(self) -> Any:
         """A number that is aligned as the address is that a kernel gets."""
-        return self.byte_offset if self.buffer.is_on_host else self.buffer.address + self.byte_offset
+        if self.buffer.is_on_host:
+            return self.byte_offset
+        if self.buffer.may_move:
+            return self.buffer.address | self.byte_offset
+        return self.buffer.address + self.byte_offset
 
     @property
     def alignment(self) -> Any:

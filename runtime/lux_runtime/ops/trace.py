@@ -57,7 +57,7 @@ class Trace:
     def placeholder(self, name: str, dtype: str, shape: Numbers, strides: Numbers | None, address: Any) -> Placeholder:
         return Placeholder(self.symbols, Buffer(shape, dtype, name, address), strides)
 
-    def placeholders_for(self, call: Call) -> dict[str, Placeholder]:
+    def placeholders_for(self, call: Call, may_move: bool) -> dict[str, Placeholder]:
         """Return a placeholder for each array of a call that has memory."""
 
         def read(*path: Any) -> Any:
@@ -72,6 +72,7 @@ class Trace:
                 strides = tuple([read(name, "element_strides", axis) for axis in range(view.rank)])
             placeholders[name] = self.placeholder(name, str(view.dtype), shape, strides, read(name, "address"))
             placeholders[name].buffer.is_on_host = view.is_numpy
+            placeholders[name].buffer.may_move = may_move
         return placeholders
 
     def record(self, op: OpSpec, arrays: dict[str, Placeholder], scalars: dict[str, Any]) -> None:

@@ -30,10 +30,11 @@ _MAX_REMEMBERED = 4096
 
 
 class PinnedRunner(Runner):
-    def __init__(self, site: Site, pins: dict[Device | None, Pin], skipped: int = 0) -> None:
+    def __init__(self, site: Site, environment: str, skipped: int) -> None:
         super().__init__(site.description, skipped)
         self._site = site
-        self._pins = pins  # The runners of a site share them.
+        self._environment = environment
+        self._pins = _pins_in(site, environment)  # The runners of a site share them.
 
     def pin(self, ordinals: Iterable[Ordinal]) -> None:
         """Make the plans now that are missing."""
@@ -118,7 +119,7 @@ class PinnedRunner(Runner):
                     return
             run = self._prepared(op.read((), keywords), library)
             run.execute(written=[])
-            if run.launches and not scope.is_warming_up():
+            if run.launches and self._environment == environment() and not scope.is_warming_up():
                 op._learn(run)  # noqa: SLF001  (it gives the plan a fast path, as the op's own calls do)
 
 
@@ -145,9 +146,7 @@ def pinned_runner(site: Site, skipped: int = 0) -> PinnedRunner:
     return _runner_in(site, environment(), skipped)
 
 
-@lru_cache(_MAX_REMEMBERED)
-def _runner_in(site: Site, environment: str, skipped: int) -> PinnedRunner:
-    return PinnedRunner(site, _pins_in(site, environment), skipped)
+_runner_in = lru_cache(_MAX_REMEMBERED)(PinnedRunner)
 
 
 @lru_cache(_MAX_REMEMBERED)
