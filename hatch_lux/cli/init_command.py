@@ -13,6 +13,7 @@ from lux_compiler.build_time.inputs import read_text
 
 from ..config import pyproject
 from ..config.layout import PackageLayout
+from ..config.model import Config
 from ..emit import output
 from ..errors import ConfigError
 
@@ -70,7 +71,7 @@ def run(options: Namespace) -> int:
     if pyproject.is_configured(document):
         print("pyproject.toml configures hatch-lux already; nothing was changed")
         return 0
-    package, folder = PackageLayout(root, document).own_package()
+    package, folder = PackageLayout(root, document, Config()).own_package()
     first_kernel = _first_kernel(root, folder)
     build_backend = pyproject.lookup(document, "build-system.build-backend", "setuptools")
 

@@ -1,4 +1,4 @@
-"""Finds a project's Python package, in the layouts that Hatch and setuptools know."""
+"""Finds a project's Python package, in the layouts that build backends know."""
 
 import os
 import posixpath
@@ -7,18 +7,24 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
 from ..errors import ConfigError
+from . import backends
+from .model import Config
 from .pyproject import TomlTable, lookup
 
 _NOT_PACKAGES = ("tests", "test", "docs", "examples", "benchmarks", "scripts", "tools", "build")
+_ELSEWHERE = "If it lies elsewhere, set package-folder"
 
 
 class PackageLayout:
     """What pyproject.toml says about where packages lie."""
 
-    def __init__(self, root: Path, document: TomlTable, package_dirs: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, root: Path, document: TomlTable, config: Config, package_dirs: Mapping[str, str] | None = None
+    ) -> None:
         """Read the layout. `package_dirs` is setuptools' mapping, if the project gives it outside pyproject.toml."""
         self._root = root
-        self._project_name = str(lookup(document, "project.name", ""))
+        self._project_name = str(lookup(document, "project.name", lookup(document, "tool.poetry.name", "")))
+        self._declared = _declared_packages(root, document, config)
         self._package_dirs = {**_setuptools_package_dirs(document), **(package_dirs or {})}
         hatch_packages = _hatch_paths(document, "packages")
         # If Hatch is given any such paths, it ships nothing else.
@@ -33,13 +39,16 @@ class PackageLayout:
             self._package_dirs.get("", ""),
             "src",
         ]
+        if not backends.has_a_hook(config.wraps or backends.named(document)):
+            self._parents.append("python")
 
     def folder_of(self, package: str) -> Path:
         """Return the folder of a package that the configuration names."""
         if folder := self._find(package):
             return folder
         raise ConfigError(
-            f"tool.lux.module: cannot find the package {package}; create {package.replace('.', '/')}/__init__.py"
+            f"tool.lux.module: cannot find the package {package}; create {package.replace('.', '/')}/__init__.py. "
+            + _ELSEWHERE
         )
 
     def own_package(self) -> tuple[str, Path]:
@@ -48,21 +57,22 @@ class PackageLayout:
         dotted = re.sub(r"[-_]+", ".", self._project_name)
         for package in filter(None, (underscored.lower(), underscored, dotted.lower())):
             folder = self._find(package)
-            if folder and self._is_shipped(folder):
+            if folder and self._is_shipped(folder) and (package in self._declared or not self._declared):
                 return package, folder
-        packages = self._top_level_packages()
+        packages = dict(self._declared) or self._top_level_packages()
         if len(packages) == 1:
             return packages.popitem()
         among = f" among {', '.join(sorted(packages))}" if packages else ""
         raise ConfigError(
             f"tool.lux.module: cannot tell the project's package{among}; "
-            f'create src/{underscored.lower() or "mypkg"}/__init__.py, or set module = "mypkg._kernels"'
+            f'create src/{underscored.lower() or "mypkg"}/__init__.py, or set module = "mypkg._kernels". {_ELSEWHERE}'
         )
 
     def package_folders(self) -> list[Path]:
         """Return the folders within the project that hold its packages, or may."""
         folders = [
             self._root / "src",
+            *self._declared.values(),
             *self._shipped,
             *self._forced_sources,
             *(self._root / path for path in self._package_dirs.values()),
@@ -73,6 +83,10 @@ class PackageLayout:
 
     def _find(self, package: str) -> Path | None:
         """Return a package's folder, if it has one. One with an `__init__.py` is preferred to a namespace package."""
+        for name, folder in self._declared.items():
+            if f"{package}.".startswith(f"{name}."):
+                inner_folder = folder.joinpath(*package.removeprefix(name).split("."))
+                return inner_folder if inner_folder.is_dir() else None
         top_name, *inner_names = package.split(".")
         if top_name in self._package_dirs:
             top_folders = [self._root / self._package_dirs[top_name]]
@@ -121,6 +135,20 @@ class PackageLayout:
             packages |= {name: folder for name, folder in candidates.items() if (folder / "__init__.py").exists()}
         # One that lies in another is only a part of that.
         return {name: folder for name, folder in packages.items() if name.rpartition(".")[0] not in packages}
+
+
+def _declared_packages(root: Path, document: TomlTable, config: Config) -> dict[str, Path]:
+    """Return the folder of each package that `package-folder` names, or else the table of a backend with no hook."""
+    if config.package_folder is None:
+        folders = [(name, Path(os.path.normpath(root / path))) for name, path in backends.declared_packages(document)]
+        return {name: folder for name, folder in folders if folder.is_dir() and name not in _NOT_PACKAGES}
+    folder = Path(os.path.normpath(root / config.package_folder))
+    if not folder.is_dir():
+        raise ConfigError(f"tool.lux.package-folder: there is no folder {config.package_folder} (from {root})")
+    name = config.module.partition(".")[0] if config.module else folder.name
+    if not name.isidentifier():
+        raise ConfigError(f'tool.lux.package-folder: {name} is no import name; set module = "mypkg._kernels" too')
+    return {name: folder}
 
 
 def _setuptools_package_dirs(document: TomlTable) -> dict[str, str]:

@@ -138,6 +138,16 @@ class Config:
         default=None,
         doc="The package to generate.",
     )
+    package_folder: str | None = key(
+        PATH,
+        default=None,
+        doc="The folder of the project's top-level package, where the backend's settings do not show it.",
+    )
+    wraps: str | None = key(
+        text('a build backend, such as "mesonpy"', r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*(:[A-Za-z_]\w*(\.[A-Za-z_]\w*)*)?"),
+        default=None,
+        doc="The build backend that hatch_lux.backend runs.",
+    )
     exclude: tuple[str, ...] = key(
         list_of(text(), keep_repeats=True),
         default=(),

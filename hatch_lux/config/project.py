@@ -46,7 +46,7 @@ class Project:
         config, errors = pyproject.load(document)
         project = cls(root, config, name=str(pyproject.lookup(document, "project.name", "")))
         try:
-            layout = PackageLayout(root, document, package_dirs)
+            layout = PackageLayout(root, document, config, package_dirs)
             module, output = _module_and_output(config, layout)
             package_folders = tuple(sorted({_outermost_package(module, output), *layout.package_folders()}))
             project = replace(project, module=module, output=output, package_folders=package_folders)

@@ -29,7 +29,15 @@ _MAX_CONCURRENT_BUILDS = 64
 
 def is_ours(path: Path) -> bool:
     start = _start_of(path)
-    return start is not None and start.startswith(BANNER.encode())
+    return start is not None and is_our_content(path.name, start)
+
+
+def is_our_content(name: str, content: bytes) -> bool:
+    """Tell whether a build wrote a file of this name and content, or had begun to."""
+    start = content.removeprefix(codecs.BOM_UTF8)[: len(BANNER)]
+    if _ASIDE_NAME.fullmatch(name):
+        return BANNER.encode().startswith(start)
+    return start == BANNER.encode()
 
 
 def _start_of(path: Path) -> bytes | None:
@@ -38,7 +46,7 @@ def _start_of(path: Path) -> bytes | None:
         return None
     try:
         with path.open("rb") as file:
-            return file.read(len(codecs.BOM_UTF8) + len(BANNER)).removeprefix(codecs.BOM_UTF8)
+            return file.read(len(codecs.BOM_UTF8) + len(BANNER))
     except OSError:
         return None
 
@@ -52,7 +60,7 @@ def unfinished(folder: Path) -> Iterator[Path]:
     """Yield the files that a build wrote aside, and did not live to rename. They may end even in the banner."""
     for path in _files_below(folder):
         start = _start_of(path) if _ASIDE_NAME.fullmatch(path.name) else None
-        if start is not None and BANNER.encode().startswith(start[: len(BANNER)]):
+        if start is not None and is_our_content(path.name, start):
             yield path
 
 

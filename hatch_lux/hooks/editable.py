@@ -81,17 +81,23 @@ def main(root: str, module: str, folder: str) -> None:
         sys.exit(str(error))
 
 
-def write_watcher(project: Project, folder: Path) -> list[Path]:
-    """Write the two files that an editable wheel installs: a copy of the watcher, and a .pth file that imports it."""
+def watcher_files(project: Project) -> dict[str, bytes]:
+    """Return the two files that an editable wheel installs: a copy of the watcher, and a .pth file that imports it."""
     name = "_lux_watch_" + re.sub(r"\W", "_", project.module, flags=re.ASCII)
     arguments = (project.module, str(project.root), str(project.output), str(keep_tools(project)))
     watcher_text = Path(watcher.__file__).read_text("utf-8")
+    return {
+        f"{name}.py": f"{watcher_text}\n\nsys.meta_path.insert(0, Watcher{arguments!a})\n".encode(),
+        f"{name}.pth": f"import {name}\n".encode(),
+    }
 
-    module_path = folder / f"{name}.py"
-    module_path.write_text(f"{watcher_text}\n\nsys.meta_path.insert(0, Watcher{arguments!a})\n", "utf-8")
-    pth_path = folder / f"{name}.pth"
-    pth_path.write_text(f"import {name}\n", "utf-8")
-    return [module_path, pth_path]
+
+def write_watcher(project: Project, folder: Path) -> list[Path]:
+    """Write those two files into a folder, and return their paths."""
+    files = watcher_files(project)
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+    return [folder / name for name in files]
 
 
 # The copy of the tools. Below, a file's place is its path from a folder on sys.path.

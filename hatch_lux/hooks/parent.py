@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 _POLL_EVERY_S = 0.2
 _ABANDONED = 1
 # Only a frontend imports these. A build that was started by hand may be meant to outlive its shell.
-_BACKENDS = ("hatchling.build", "setuptools.build_meta")
+_BACKENDS = ("hatchling.build", "setuptools.build_meta", "hatch_lux.backend")
 
 
 def ending_with_the_frontend() -> AbstractContextManager[None]:

@@ -40,8 +40,11 @@ def _is_configured() -> bool:
         document = tomllib.loads(Path("pyproject.toml").read_text("utf-8-sig"))
     except (OSError, ValueError):
         return False
+    table = document.get("tool", {}).get("lux")
+    if isinstance(table, dict) and "wraps" in table:  # Another backend may run setuptools, for an extension.
+        return str(table["wraps"]).startswith("setuptools")
     build_backend = document.get("build-system", {}).get("build-backend", "")
-    return "lux" in document.get("tool", {}) and "hatchling" not in build_backend
+    return table is not None and "hatchling" not in build_backend
 
 
 def _extend_commands(dist: Any) -> None:
@@ -168,13 +171,10 @@ class _BuildPy(_BuildPyBase):
 
     def _remove_sources(self, project: "Project", names: list[str]) -> None:
         """Remove the inputs that lie in the package, which setuptools may have copied as its data."""
-        from ..config.project import top_package_folder
+        from . import archives
 
-        package = top_package_folder(project.module, project.output)
-        copy_of_package = Path(self.build_lib, project.module.partition(".")[0])
-        for path in map(project.locate, names):
-            if path.is_relative_to(package):
-                (copy_of_package / path.relative_to(package)).unlink(missing_ok=True)
+        for place in archives.places_of_inputs(project, names):
+            Path(self.build_lib, place).unlink(missing_ok=True)
 
 
 def _is_within(module: str, package: str) -> bool:

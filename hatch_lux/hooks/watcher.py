@@ -9,6 +9,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from importlib.machinery import ModuleSpec
 
 STAMP = os.path.join("__pycache__", "lux-inputs")  # No wheel, sdist or commit takes that folder.
@@ -70,16 +71,26 @@ class Watcher:
                 message += f"\nThe build tools in {self.tools} are gone: install again."
             raise ImportError(message, name=self.module)
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
+    def find_spec(self, name: str, path: "Sequence[str] | None" = None, target: object = None) -> "ModuleSpec | None":
+        if name == "sitecustomize":  # Start-up looks for it last, when every editable install has added its finder.
+            self._go_first()
+        if name == self.module:
+            from importlib.util import spec_from_file_location
+
+            self._update()
+            return spec_from_file_location(name, os.path.join(self.output, "__init__.py"))
+        if not name.startswith(f"{self.module}."):
+            return None
+        from importlib.machinery import PathFinder
+
         if self._is_family(name):
             self._update()
-            return None  # The usual finders know the package's folder by now.
-        if name != self.module:
-            return None
-        from importlib.util import spec_from_file_location
+        return PathFinder.find_spec(name, path)
 
-        self._update()
-        return spec_from_file_location(name, os.path.join(self.output, "__init__.py"))
+    def _go_first(self) -> None:
+        """Get ahead of the finder of a backend such as meson-python, which would import the package as it is."""
+        sys.meta_path.remove(self)
+        sys.meta_path.insert(0, self)
 
     def _is_family(self, name: str) -> bool:
         package, _, last_name = name.rpartition(".")

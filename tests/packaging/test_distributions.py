@@ -50,22 +50,6 @@ LAUNCHED = "launched True ['sm_80', 'compute_80']"
 both_backends = pytest.mark.parametrize("backend", BACKENDS)
 
 
-@pytest.fixture(scope="module")
-def our_wheel(source_tree, tmp_path_factory):
-    run(
-        PYTHON,
-        "-m",
-        "hatchling",
-        "build",
-        "-t",
-        "wheel",
-        "-d",
-        folder := tmp_path_factory.mktemp("wheelhouse"),
-        cwd=source_tree,
-    )
-    return next(folder.glob("*.whl"))
-
-
 @pytest.fixture
 def project(tmp_path, our_wheel):
     def make(backend="hatchling", layout="src", files=(), config="", url=None, top=tmp_path):
