@@ -10,6 +10,7 @@ from itertools import count
 from lux_compiler.build_time import languages
 from lux_runtime.model.compilation import Request
 from lux_runtime.model.errors import CompileError, LuxError
+from lux_runtime.model.signature import Signature
 from lux_runtime.model.variants import Specialization
 
 from .compile import schedule
@@ -34,6 +35,15 @@ class Checked:
     results: Results
     errors: dict[str, LuxError]  # The first error of each file that failed, by the file's name.
     notes: list[str]
+
+    def signatures(self) -> dict[tuple[str, str], Signature]:
+        """Return the first that each entry point was compiled with, by its file's name and its own."""
+        signatures: dict[tuple[str, str], Signature] = {}
+        for request, outcome in self.results.outcomes.items():
+            if compiled := outcome.compiled:
+                for signature in (*compiled.signatures, *(instance.signature for instance in compiled.instances)):
+                    signatures.setdefault((request.sources.main, signature.name), signature)
+        return signatures
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lux_compiler.build_time import languages
 from lux_compiler.build_time.inputs import has_triton_kernels, line_that_includes
 from lux_runtime.model.compilation import LeftOut, file_type_by_suffix
 from lux_runtime.model.errors import CompileError, LuxError
-from lux_runtime.model.signature import Signature
 from lux_runtime.model.variants import Values
 
 from .. import pipeline
@@ -28,6 +26,7 @@ from ..pipeline import Checked
 from ..plan import discover, names
 from ..plan.dry_runs import QUICK_TARGET
 from ..plan.model import KernelFile, PlannedImplementation
+from . import samples
 
 Plain = dict[str, Any]
 
@@ -41,7 +40,7 @@ _DEFINITION = re.compile(r"(?P<name>[A-Za-z_]\w*(?:\([\w, .]*\))?)(?:=(?P<body>.
 def run(options: Namespace) -> int:
     project, files = _inputs(options)
     checked = pipeline.check(project, files, is_thorough=True)
-    report = _CheckReport(checked).to_plain()
+    report = _CheckReport(checked, samples.find(project.config, checked)).to_plain()
     if options.json:
         print(json.dumps(report, indent=2))
     else:
@@ -128,14 +127,15 @@ def _name_of(path: Path) -> str:
 
 
 class _CheckReport:
-    def __init__(self, checked: Checked) -> None:
+    def __init__(self, checked: Checked, values: dict[samples.Key, list[str]]) -> None:
         self._checked = checked
+        self._values = values
         self._implementations: dict[tuple[str, str], PlannedImplementation] = {
             (twin.file.name, twin.declaration.name): twin
             for entry_point in checked.entry_points
             for twin in entry_point.implementations
         }
-        self._signatures: dict[tuple[str, str], Signature] = {}  # The first that each entry point was compiled with.
+        self._signatures = checked.signatures()
         self._compiled: set[tuple[str, str]] = set()
         self._left_out: dict[str, dict[LeftOut, None]] = defaultdict(dict)
         for request, outcome in checked.results.outcomes.items():
@@ -143,8 +143,6 @@ class _CheckReport:
                 path = request.sources.main
                 self._left_out[path] |= dict.fromkeys(compiled.left_out)
                 signatures = [*compiled.signatures, *(instance.signature for instance in compiled.instances)]
-                for signature in signatures:
-                    self._signatures.setdefault((path, signature.name), signature)
                 if not outcome.error and (compiled.targets or outcome.is_validated):
                     self._compiled.update((path, signature.name) for signature in signatures)
 
@@ -172,7 +170,7 @@ class _CheckReport:
             has_compiled_instances = implementation.has_only_instances and key in self._compiled
             if implementation.missing_parameters and not has_compiled_instances and not implementation.recorded:
                 status[name] = _NEEDS_VALUES
-                tables[name] = _table(implementation)
+                tables[name] = _table(implementation, self._values.get(key))
             else:
                 status[name] = _COMPILED if key in self._compiled else _NOT_COMPILED
         return {
@@ -198,23 +196,13 @@ def _line_of(error: LuxError | None, file: KernelFile) -> int | None:
     return line_that_includes(file.sources, error.path) if file.texts and file.sources else None
 
 
-def _table(implementation: PlannedImplementation) -> str:
+def _table(implementation: PlannedImplementation, lines: list[str] | None) -> str:
     """Return the table that would have an entry point compiled. Its values are only examples."""
-    file, missing = implementation.file, implementation.missing_parameters
+    file = implementation.file
     family = names.family(posixpath.relpath(file.name, file.folder))
     python_name = names.entry_points(file.declarations, family)[implementation.declaration.name]
-    lines = [f"[tool.lux.kernels.{json.dumps(f'{family}.{python_name}', ensure_ascii=False)}]"]
-    has_dtypes = bool(implementation.recipe.axes.dtypes)
-    for parameter in implementation.declaration.template_parameters:
-        if parameter.name not in missing:
-            continue
-        value = json.dumps(languages.sample_value(parameter))
-        if parameter.kind == "type" and not has_dtypes:
-            has_dtypes = True
-            lines.append(f"dtypes = [{value}]  # {parameter.name}")
-        else:
-            lines.append(f"params.{parameter.name} = [{value}]")
-    return "\n".join(lines)
+    head = f"[tool.lux.kernels.{json.dumps(f'{family}.{python_name}', ensure_ascii=False)}]"
+    return "\n".join((head, *(lines or samples.blanks(implementation))))
 
 
 def _as_lines(report: Plain, is_verbose: bool) -> Iterator[str]:

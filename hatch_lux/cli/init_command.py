@@ -1,155 +1,128 @@
-"""`lux init`: adds the configuration and a first kernel to a project."""
+"""`lux init`: adds hatch-lux to a project, with a table for each of its kernels, or else with a first kernel."""
 
 import json
+import os
 import re
 from argparse import Namespace
+from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
-from typing import Any
-
-import tomlkit
 
 from lux_compiler.build_time.inputs import read_text
 
 from ..config import pyproject
-from ..config.layout import PackageLayout
-from ..config.model import Config
+from ..config.project import Project
 from ..emit import output
 from ..errors import ConfigError
+from ..plan import discover
+from .adoption import document, drafts, first_kernel, folders, trial
 
-_HAVE_A_HOOK = ("hatchling", "setuptools")
-_REQUIRES_HATCH_LUX = re.compile(r"hatch[-_.]lux\b", re.IGNORECASE)
-
-_CUDA = """\
-// out = factor * x
-extern "C" __global__ void scale(float factor, const float* x, float* out, unsigned n) {
-  unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
-  if (i < n) out[i] = factor * x[i];
-}
-"""
-_WGSL = """\
-struct Scalars { factor: f32, n: u32 }
-
-@group(0) @binding(0) var<uniform> scalars: Scalars;
-@group(0) @binding(1) var<storage, read> x: array<f32>;
-@group(0) @binding(2) var<storage, read_write> out: array<f32>;
-
-// out = factor * x
-@compute @workgroup_size(256)
-fn scale(@builtin(global_invocation_id) id: vec3u) {
-    if id.x < scalars.n {
-        out[id.x] = scalars.factor * x[id.x];
-    }
-}
-"""
-_REFERENCE = '''\
-"""What each kernel computes, in NumPy. It runs where there is no GPU, and `lux verify` compares with it."""
+_OWN_KEYS = ("source", "include-dirs", "exclude", "kernels", "wraps")  # Those that this command writes.
 
 
-def scale(factor, x, out, n):
-    out[:n] = factor * x[:n]
-'''
-_BUILD_SYSTEM = """\
-[build-system]
-requires = ["setuptools", {quoted_requirement}]
-build-backend = "setuptools.build_meta"
-"""
-_KERNEL_TABLE = """\
-[tool.lux.kernels.scale]
-reference = "{references}:scale"
-
-[tool.lux.kernels.scale.op]
-inputs.x = "*n"
-outputs.out = "*n"
-threads = "n"
-"""
+@dataclass
+class _Additions:
+    keys: list[str] = field(default_factory=list)  # Lines for [tool.lux].
+    tables: list[str] = field(default_factory=list)
+    files: dict[Path, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 def run(options: Namespace) -> int:
-    root = Path(options.project).absolute()
-    document = pyproject.read(root)
-    if pyproject.is_configured(document):
+    root = Path(os.path.abspath(options.project))
+    path = root / "pyproject.toml"
+    has_setup_py = (root / "setup.py").is_file()
+    is_new = not path.exists() and (has_setup_py or (root / "setup.cfg").is_file())
+    settings = {} if is_new else pyproject.read(root)
+    if _is_configured(settings):
         print("pyproject.toml configures hatch-lux already; nothing was changed")
         return 0
-    package, folder = PackageLayout(root, document, Config()).own_package()
-    first_kernel = _first_kernel(root, folder)
-    build_backend = pyproject.lookup(document, "build-system.build-backend", "setuptools")
+    requirement = f"hatch-lux @ {_url(options.url)}"
+    additions = _additions(Project.unchecked(root, settings))
 
     # Nothing is written until the edit is known to be possible.
-    pyproject_path = root / "pyproject.toml"
-    edited = _configured(
-        read_text(pyproject_path),
-        build_backend=build_backend,
-        requirement=f"hatch-lux @ {_url(options.url)}",
-        references=f"{package}.kernel_references" if first_kernel else None,
+    edit = document.edited(
+        "" if is_new else read_text(path),
+        requirement=requirement,
+        has_setup_py=has_setup_py,
+        keys=additions.keys,
+        tables=additions.tables,
     )
-
-    for path, content in first_kernel.items():
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(content, "utf-8")
-        print(f"wrote {path.relative_to(root)}")
-    line_end = "\r\n" if b"\r\n" in pyproject_path.read_bytes() else "\n"
-    output.replace_file(pyproject_path.resolve(), edited.replace("\n", line_end).encode())
-    print("added hatch-lux to pyproject.toml")
-    if not build_backend.startswith(_HAVE_A_HOOK):
-        print(f"{build_backend} has no hook for it: run `lux build` before each build")
-    if first_kernel:
-        print("Install it with numpy, and wgpu or cuda-bindings. Then:")
-        print(f"    from {package}._kernels.scale import scale")
-        print("    y = scale.op(x, factor=2.0)")
+    for new_path, content in additions.files.items():
+        new_path.parent.mkdir(exist_ok=True)
+        new_path.write_text(content, "utf-8")
+        print(f"wrote {new_path.relative_to(root)}")
+    line_end = "\r\n" if not is_new and b"\r\n" in path.read_bytes() else "\n"
+    output.replace_file(path.resolve(), edit.text.replace("\n", line_end).encode())
+    print("added hatch-lux to pyproject.toml", *edit.notes, *additions.notes, sep="\n")
     return 0
 
 
-def _first_kernel(root: Path, package_folder: Path) -> dict[Path, str]:
-    """Return the files to add, or none if any of them exists."""
-    contents = {
-        root / "kernels/scale.cu": _CUDA,
-        root / "kernels/scale.wgsl": _WGSL,
-        package_folder / "kernel_references.py": _REFERENCE,
-    }
-    for path in contents:
-        if path.exists():
-            print(f"{path.relative_to(root)} exists, so no first kernel is added")
-            return {}
-    return contents
+def _is_configured(settings: pyproject.TomlTable) -> bool:
+    """Tell whether there is nothing to add. Before this command, a user may have set such keys as `module`."""
+    if not pyproject.is_configured(settings):
+        return False
+    is_required = re.search(r"(?i)hatch[-_.]lux\b", str(pyproject.lookup(settings, "build-system.requires")))
+    paths = (*pyproject.HOOK_TABLES, *(f"{pyproject.MAIN_TABLE}.{key}" for key in _OWN_KEYS))
+    return bool(is_required) or any(pyproject.lookup(settings, path) is not None for path in paths)
 
 
-def _configured(text: str, *, build_backend: str, requirement: str, references: str | None) -> str:
-    """Add hatch-lux to the text of pyproject.toml. `references` is the module of the first kernel's reference."""
-    document: Any = tomlkit.parse(text)
-    new_tables = []
-    if "build-system" not in document:
-        new_tables.append(_BUILD_SYSTEM.format(quoted_requirement=json.dumps(requirement)))
-    elif build_backend.startswith(_HAVE_A_HOOK):
-        requires = document["build-system"].setdefault("requires", [])
-        if not any(_REQUIRES_HATCH_LUX.match(str(existing)) for existing in requires):
-            requires.append(requirement)
-    if build_backend.startswith("hatchling"):
-        new_tables.append("[tool.hatch.build.hooks.lux]")
-    else:
-        new_tables.append("[tool.lux]")
-    if references:
-        new_tables.append(_KERNEL_TABLE.format(references=references))
+def _additions(project: Project) -> _Additions:
+    tree = folders.read(project)
+    additions = _with_its_kernels(project, tree) if tree.kernel_files else _with_a_first_kernel(project)
+    if tree.passed_over:
+        additions.notes.insert(0, f"passed over the kernels in {', '.join(tree.passed_over)}")
+    return additions
 
-    sections = [section.rstrip("\n") for section in (tomlkit.dumps(document), *new_tables)]
-    edited = "\n\n".join(sections) + "\n"
-    try:
-        tomlkit.parse(edited)
-    except ValueError as error:
-        first_table = new_tables[0].rstrip("\n")
-        raise ConfigError(
-            f"cannot add {first_table} to pyproject.toml as it is written ({error}); add it by hand"
-        ) from None
-    return edited
+
+def _with_a_first_kernel(project: Project) -> _Additions:
+    files = first_kernel.files(project)
+    for path in filter(Path.exists, files):
+        return _Additions(notes=[f"{path.relative_to(project.root)} exists, so no first kernel is added"])
+    return _Additions(tables=[first_kernel.table(project)], files=files, notes=first_kernel.usage(project))
+
+
+def _with_its_kernels(project: Project, tree: folders.Tree) -> _Additions:
+    project = replace(project, config=replace(project.config, source=tuple(folders.sources(tree.kernel_files))))
+    excluded = dict.fromkeys(folders.strays(project, tree), "")
+    project = replace(project, config=replace(project.config, exclude=tuple(map(folders.exclude_pattern, excluded))))
+    project, ambiguous_headers = folders.with_include_dirs(project, tree)
+    tried = trial.run(project)
+
+    notes = [
+        f"warning: some kernels were not compiled, so run `lux check` once this is mended: {lack}"
+        for lack in tried.lacks
+    ]
+    for header, paths in ambiguous_headers.items():
+        notes.append(f"warning: {header} may be {' or '.join(paths)}. Add the right folder to include-dirs")
+    adopted = {twin.file.name: twin.file for entry_point in tried.entry_points for twin in entry_point.implementations}
+    if not adopted and not tried.failures:
+        raise discover.no_kernel_error(project.config.source)
+    reasons = {name: drafts.why_it_fails(error) for name, error in tried.failures.items()}
+    if adopted:
+        sources = sorted({file.folder for file in adopted.values()})
+        excluded |= reasons
+        notes += [f"warning: excluded {name}, which does not compile. {reason}" for name, reason in reasons.items()]
+    else:  # With all of them excluded, there would be nothing to build.
+        sources = list(project.config.source)
+        notes += [f"warning: {name} does not compile, so a build fails. {reason}" for name, reason in reasons.items()]
+    if tried.values:
+        notes.append("Templates were given example values. Replace them with those that you use.")
+    notes.append(f"adopted {len(tried.entry_points)} kernels of {len(adopted)} files in {', '.join(sources)}")
+    return _Additions(
+        drafts.project_keys(sources, project.config.include_dirs, excluded), drafts.tables(tried), {}, notes
+    )
 
 
 def _url(given: str | None) -> str:
     """Return the URL that builds get hatch-lux from. For the bare name, an index could give a stranger's package."""
-    if not given:
-        return _installed_url()
-    if "://" in given:
-        return given
-    return Path(given).resolve().as_uri()
+    url = given or _installed_url()
+    if "://" not in url:
+        if not Path(url).exists():
+            raise ConfigError(f"--from: there is no {url}. Give a path, or a URL such as git+https://...")
+        url = Path(url).resolve().as_uri()
+    # pip 23.2 refuses a URL with no host, unless its scheme is just `file`.
+    return re.sub(r"^(\w+\+file://)/", r"\1localhost/", url).replace(" ", "%20")
 
 
 def _installed_url() -> str:

@@ -9,6 +9,8 @@ from .pyproject import TomlTable, lookup
 
 WRAPPER = "hatch_lux.backend"
 DEFAULT = "setuptools.build_meta:__legacy__"  # A frontend uses it where pyproject.toml names none.
+# From these versions on, a backend makes editable wheels, and asks its hook what to install.
+ADVISED_VERSIONS = {"hatchling": "1.22", "setuptools": "64"}
 
 _Packages = list[tuple[str, str]]  # Import names, each with a folder that it may have.
 

@@ -11,8 +11,8 @@ from . import backends
 from .model import Config
 from .pyproject import TomlTable, lookup
 
-_NOT_PACKAGES = ("tests", "test", "docs", "examples", "benchmarks", "scripts", "tools", "build")
-_ELSEWHERE = "If it lies elsewhere, set package-folder"
+NOT_PACKAGES = ("tests", "test", "docs", "examples", "benchmarks", "scripts", "tools", "build")
+_ELSEWHERE = "If it lies elsewhere, set package-folder in [tool.lux]"
 
 
 class PackageLayout:
@@ -141,7 +141,7 @@ def _declared_packages(root: Path, document: TomlTable, config: Config) -> dict[
     """Return the folder of each package that `package-folder` names, or else the table of a backend with no hook."""
     if config.package_folder is None:
         folders = [(name, Path(os.path.normpath(root / path))) for name, path in backends.declared_packages(document)]
-        return {name: folder for name, folder in folders if folder.is_dir() and name not in _NOT_PACKAGES}
+        return {name: folder for name, folder in folders if folder.is_dir() and name not in NOT_PACKAGES}
     folder = Path(os.path.normpath(root / config.package_folder))
     if not folder.is_dir():
         raise ConfigError(f"tool.lux.package-folder: there is no folder {config.package_folder} (from {root})")
@@ -188,4 +188,4 @@ def _is_spelled_as_on_disk(folder: Path) -> bool:
 
 
 def _may_be_the_package(folder: Path) -> bool:
-    return folder.is_dir() and folder.name.isidentifier() and folder.name not in _NOT_PACKAGES
+    return folder.is_dir() and folder.name.isidentifier() and folder.name not in NOT_PACKAGES

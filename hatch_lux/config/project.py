@@ -44,12 +44,9 @@ class Project:
         root = Path(os.path.abspath(root))
         document = pyproject.read(root)
         config, errors = pyproject.load(document)
-        project = cls(root, config, name=str(pyproject.lookup(document, "project.name", "")))
+        project = cls(root, config)
         try:
-            layout = PackageLayout(root, document, config, package_dirs)
-            module, output = _module_and_output(config, layout)
-            package_folders = tuple(sorted({_outermost_package(module, output), *layout.package_folders()}))
-            project = replace(project, module=module, output=output, package_folders=package_folders)
+            project = _with_package(project, document, package_dirs)
         except ConfigError as error:
             errors.append(str(error))
         is_sdist = (root / "PKG-INFO").exists()
@@ -59,6 +56,14 @@ class Project:
         if errors:
             raise ConfigError.listing("The configuration of hatch-lux", errors)
         return replace(project, recorded=VariantRecord.read(root / VARIANT_RECORD).variants)
+
+    @classmethod
+    def unchecked(cls, root: Path, document: pyproject.TomlTable) -> "Project":
+        """Return a project whose kernels are yet to be configured. Only its package has to be there."""
+        config, errors = pyproject.load(document)
+        if errors:
+            raise ConfigError.listing("The configuration of hatch-lux", errors)
+        return _with_package(cls(root, config), document, package_dirs=None)
 
     def name_of(self, folder: str) -> str:
         """Return the portable name of a folder that the configuration lists."""
@@ -127,6 +132,14 @@ def _outermost_package(module: str, output: Path) -> Path:
     """Return the top-level package's folder, or the innermost one if `force-include` ships that under other names."""
     names = tuple(module.split("."))
     return top_package_folder(module, output) if output.parts[-len(names) :] == names else output.parent
+
+
+def _with_package(project: Project, document: pyproject.TomlTable, package_dirs: Mapping[str, str] | None) -> Project:
+    layout = PackageLayout(project.root, document, project.config, package_dirs)
+    module, output = _module_and_output(project.config, layout)
+    package_folders = tuple(sorted({_outermost_package(module, output), *layout.package_folders()}))
+    name = str(pyproject.lookup(document, "project.name", ""))
+    return replace(project, name=name, module=module, output=output, package_folders=package_folders)
 
 
 def _module_and_output(config: Config, layout: PackageLayout) -> tuple[str, Path]:

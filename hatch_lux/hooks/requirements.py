@@ -7,6 +7,7 @@ from functools import partial
 from lux_compiler.build_time.inputs import includes_other_files
 
 from ..compile import native_launcher, workers
+from ..config import backends
 from ..config.project import Project
 from ..errors import ConfigError
 from ..plan import discover, wheels
@@ -18,7 +19,7 @@ OLDEST = {
     "hatchling": "1.19",  # Before that, it ships the files that a hook has left out.
     "setuptools": "64",  # Before that, it has no editable wheels.
 }
-_HATCHLING_THAT_ASKS_HOOKS = "1.22"  # Before that, it does not ask a hook what to install.
+_HATCHLING_THAT_ASKS_HOOKS = backends.ADVISED_VERSIONS["hatchling"]
 
 
 def needed(project: Project) -> list[str]:

@@ -87,10 +87,8 @@ def _installed_version(name: str) -> str | None:
 
 
 def _are_met(requirements: Sequence[str]) -> bool:
-    try:
-        from packaging.requirements import Requirement
-    except ImportError:
-        return False  # Hatch has that package, and no other frontend asks twice.
+    from packaging.requirements import Requirement  # Only a frontend's question needs it.
+
     for requirement in map(Requirement, requirements):
         version = _installed_version(requirement.name)
         if version is None or not requirement.specifier.contains(version, prereleases=True):

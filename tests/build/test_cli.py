@@ -1,9 +1,6 @@
-import importlib
 import json
-import tomllib
 import zipfile
 
-import numpy as np
 import pytest
 
 from hatch_lux.cli import main
@@ -66,6 +63,40 @@ def test_check_tells_what_it_compiled_and_gives_a_table_that_works(lux, sample):
     project.configure(ONE_TARGET + row["tables"]["tiled"])
     assert lux("check", project.root, "-DSCALE", "--json")["files"][0]["status"]["tiled"] == "compiled"
     assert "-D needs NAME" in lux("check", project.root, "-D", "=1", status=2)
+
+
+CLASSES = """
+    #include <complex>
+    struct Unrelated { int other; };
+    namespace lib {
+    enum class Mode { fast, exact };
+    template <int kThreads, int kWidth, class T, bool kVector> struct Tile {
+      static_assert(kThreads % 32 == 0 && kWidth > 4);
+      using Item = T;
+    };
+    template <> struct Tile<1, 1, int, true> { using Item = int; };
+    struct Square { __device__ float operator()(float x) const { return x * x; } };
+    struct Point { float mass; };
+    }
+    template <class Traits> __global__ void traits(typename Traits::Item* x) { *x = 1; }
+    template <class Op> __global__ void functor(float* x, Op op) { *x = op(*x); }
+    template <class P, class V> __global__ void members(const P* p, V* v) { v->z = p[0].mass; }
+    template <class C> __global__ void magnitude(const C* z, float* x) { *x = z[0].real(); }
+    template <class T, lib::Mode MODE> __global__ void bits(T* x) { *x <<= int(MODE); }
+    template <class A, class B> __device__ void helper(A* a, B* b) { a->y = b->y; }
+    template <class A, class B, class C> __global__ void handed_on(A* a, B* b, C c) { helper(a, b); }
+    template <class Traits> __global__ void hopeless(float* x) { *x = Traits::absent; }
+"""
+
+
+def test_check_suggests_only_values_that_compile(lux, sample):
+    project = sample({"kernels/k.cu": CLASSES}, ONE_TARGET)
+    tables = lux("check", project.root, "--json")["files"][0]["tables"]
+    assert 'params.Traits = ["lib::Tile<128, 64, LUX_DTYPE, false>"]' in tables["traits"]
+    assert tables["hopeless"].endswith('\n# params.Traits = ["?"]')
+    project.configure("\n".join((ONE_TARGET, *tables.values())))
+    status = lux("check", project.root, "--json")["files"][0]["status"]
+    assert status == dict.fromkeys(tables, "compiled") | {"hopeless": "needs values"}
 
 
 OVERRIDE = "override N: u32;\n@compute @workgroup_size(N) fn k() { BODY }"
@@ -137,40 +168,3 @@ def test_doctor_gives_the_command_that_mends_each_lack():
     for name in ("cuda", "webgpu", "nvrtc"):
         assert (checks[name]["ok"], "pip install" in checks[name]["detail"]) == (False, True)
     assert checks["cache"]["ok"]
-
-
-ORIGINAL = '# Mine.\r\n[build-system]\r\nrequires = [\r\n  "{0}",  # keep\r\n]\r\nbuild-backend = "{0}.build"\r\n\r\n[project]\r\nname   = "my-pkg"\r\n'
-
-
-@pytest.mark.parametrize("backend", ["hatchling", "setuptools"])
-def test_init_keeps_the_formatting_and_adds_a_kernel_that_builds(lux, tmp_path, backend):
-    write(tmp_path, {"pyproject.toml": (original := ORIGINAL.format(backend).encode()), "src/my_pkg/__init__.py": ""})
-    lux("init", tmp_path)
-    edited = (tmp_path / "pyproject.toml").read_bytes()
-    remaining = iter(edited.split(b"\r\n"))
-    assert all(line in remaining for line in original.split(b"\r\n"))
-    assert b"\n" not in edited.replace(b"\r\n", b"")
-    assert tomllib.loads(edited.decode())["build-system"]["requires"][1].startswith("hatch-lux @ ")
-    assert "1 families" in lux("build", tmp_path)
-    assert "nothing was changed" in lux("init", tmp_path)
-    assert (tmp_path / "pyproject.toml").read_bytes() == edited
-
-
-def test_init_overwrites_nothing(lux, tmp_path):
-    write(tmp_path, {"pyproject.toml": '[project]\nname = "a"', "a/__init__.py": "", "kernels/scale.cu": AXPY_CU})
-    assert "exists, so no first kernel is added" in lux("init", tmp_path, "--from", "git+https://example.org/hatch-lux")
-    assert (tmp_path / "kernels/scale.cu").read_text() == AXPY_CU
-    assert lux("build", tmp_path, "--json")["entry_points"] == 1
-
-
-@pytest.mark.webgpu
-def test_init_writes_an_op_that_verifies(lux, tmp_path, monkeypatch):
-    write(tmp_path, {"pyproject.toml": '[project]\nname = "first_op"', "first_op/__init__.py": ""})
-    assert "y = scale.op(x, factor=2.0)" in lux("init", tmp_path, "--from", "git+https://example.org/hatch-lux")
-    monkeypatch.setenv("LUX_CUDA_TARGETS", "none")
-    lux("build", tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    assert "1 passed" in lux("verify", "first_op", "--backend", "webgpu")
-    x = np.random.default_rng(0).random((4096, 4096), np.float32)  # That is past 65,535 workgroups.
-    scale = importlib.import_module("first_op._kernels.scale").scale
-    assert np.array_equal(scale.op(x, factor=2.0, backend="webgpu"), 2 * x)

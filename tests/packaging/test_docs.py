@@ -112,7 +112,8 @@ def test_the_migrated_launcher_is_verified(migrated_extension, backend):
 @pytest.mark.skipif(sys.platform == "win32", reason="its commands are for a POSIX shell")
 def test_the_tutorial_works_from_a_git_url(checkout, tmp_path, own_workers):
     page = ROOT / "docs/tutorial.md"
-    url = checkout.as_uri().replace("file://", "file://localhost")  # Older pips want a host in every git URL.
+    local_url = re.search(r"`(file:\S*)/path/to/clone`", page.read_text("utf-8"))[1]
+    url = checkout.as_uri().replace("file://", local_url)
     text = page.read_text("utf-8").replace("https://example.org/hatch-lux", url)
     write(tmp_path, dict(re.findall(r"Save this as `(.+?)`:\n\n```\w+\n(.*?)^```", text, re.MULTILINE | re.DOTALL)))
     script = "".join(blocks(page, "sh")).replace("python -m venv", f"'{sys.executable}' -m venv")

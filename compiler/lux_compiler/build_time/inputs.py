@@ -4,6 +4,7 @@ Files go by portable names, which are the same on every machine. `mount` gives o
 """
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from lux_runtime.model.compilation import FILE_TYPES, Library, Request, Sources
@@ -27,6 +28,7 @@ __all__ = [
     "includes_other_files",
     "index_folder",
     "line_that_includes",
+    "missing_headers",
     "mount",
     "mounted",
     "read_text",
@@ -35,6 +37,10 @@ __all__ = [
 ReadTriton = Callable[[str, Sequence[str]], Sources]  # It takes a file, and the folders that its imports start from.
 
 _ROOT = "."
+_OF_THE_TOOLCHAIN = re.compile(
+    r"(?:cub|thrust|cuda|nv|crt|cooperative_groups|metal)/.*|metal_\w+|c?assert(?:\.h)?"
+    r"|(?:cuda|cuda_(?:runtime|runtime_api|[bf][fp]\d+|pipeline)|cuComplex|cooperative_groups|mma|vector_types)\.h"
+)
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
@@ -107,8 +113,27 @@ class SourceReader:
 
 def includes_other_files(sources: Sources) -> bool:
     """Tell whether any #include may lead beyond the gathered files, to a library's or a compiler's."""
+    return any(_includes_beyond(sources))
+
+
+def missing_headers(sources: Sources) -> Iterator[tuple[str, str]]:
+    """Yield each header that is neither among the gathered files nor a compiler's, after the file that includes it."""
+    for includer, spelled in _includes_beyond(sources):
+        header = files.unquoted(spelled).replace("\\", "/")
+        if files.is_header_name(spelled) and not _comes_with_a_compiler(header):
+            yield includer, header
+
+
+def _includes_beyond(sources: Sources) -> Iterator[tuple[str, str]]:
     gathered = files.Gathered(sources)
     for name, text in sources.files:
-        if not all(gathered.find(spelled, name) for spelled in files.header_names(text).included):
-            return True
-    return False
+        for spelled in files.header_names(text).included:
+            if not gathered.find(spelled, name):
+                yield name, spelled
+
+
+def _comes_with_a_compiler(header: str) -> bool:
+    from ..cuda.include import host_headers, shims  # Only `lux init` asks.
+
+    has_a_shim = shims.is_standard(header) or header == shims.CUPY_HEADER or host_headers.shims_for([header])
+    return bool(has_a_shim or _OF_THE_TOOLCHAIN.fullmatch(header))

@@ -6,19 +6,20 @@ Each answer imports what it needs, since a build with no change needs next to no
 
 import os
 import re
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 
 from lux_runtime.model.compilation import Compiled, Request, Sources
 from lux_runtime.model.errors import BackendUnavailable
-from lux_runtime.model.signature import TemplateParameter
+from lux_runtime.model.signature import Declaration
 from lux_runtime.model.variants import Value
 
 from .. import readers
 from ..cuda.toolchain import toolkit
 from ..options import joined_options, nvcc_syntax
 from ..text.pieces import without_comments_and_literals
+from .mixes import mixes
 
 BatchCompiler = AbstractContextManager[Callable[[Request], Compiled]]
 
@@ -63,6 +64,18 @@ class LanguageSupport:
         """Return the type of each dtype for which that is certain. `macros` names all that a compile may define."""
         return {}
 
+    def sample_values(self, request: Request, declaration: Declaration) -> Iterator[dict[str, Value]]:
+        """Yield values to try for the template parameters that the request lacks, likeliest first."""
+        missing = request.specialization.missing(declaration.template_parameters)
+        choices = self._sample_choices(request, declaration)
+        for values in mixes([choices[name] for name in missing]):
+            yield dict(zip(missing, values, strict=True))
+
+    def _sample_choices(self, request: Request, declaration: Declaration) -> dict[str, list[Value]]:
+        from ..cuda.reflect.dry_run import SAMPLE_VALUES
+
+        return {parameter.name: [SAMPLE_VALUES[parameter.kind]] for parameter in declaration.template_parameters}
+
     def batch_key(self, request: Request) -> Hashable:
         """Return what compiles must have in common to share their work, or None if this one has nothing to share."""
         return None
@@ -100,6 +113,11 @@ class _CudaSupport(LanguageSupport):
         from ..cuda.include import dtype_spellings
 
         return dtype_spellings.certain_spellings(sources, dtype_spellings.PYTORCH_TYPES in macros)
+
+    def _sample_choices(self, request: Request, declaration: Declaration) -> dict[str, list[Value]]:
+        from . import sample_arguments
+
+        return super()._sample_choices(request, declaration) | sample_arguments.choices(request, declaration.name)
 
     def batch_key(self, request: Request) -> Hashable:
         from . import cuda_batches
@@ -177,13 +195,6 @@ def checked_options(words: Collection[str]) -> tuple[str, ...]:
         if parsed.flag.startswith(_TARGET_OPTIONS):
             raise ValueError(f"{parsed} is set by cuda.targets")
     return options
-
-
-def sample_value(parameter: TemplateParameter) -> Value:
-    """Return the value that a dry run gives a template parameter which has none."""
-    from ..cuda.reflect.dry_run import SAMPLE_VALUES
-
-    return SAMPLE_VALUES[parameter.kind]
 
 
 def registers(binary: bytes) -> dict[str, int]:
