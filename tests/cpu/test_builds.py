@@ -8,7 +8,6 @@ from hatch_lux.cli import main
 from hatch_lux.config.project import Project
 from hatch_lux.errors import ConfigError
 from hatch_lux.hooks import requirements
-from lux_runtime.backends.cpu.device import _own_target
 from lux_runtime.model import targets
 from support import AXPY_CU, EXTERNAL, needs_nvrtc
 
@@ -31,9 +30,9 @@ RUN = """
 
 @pytest.fixture(scope="module")
 def precompiled(sample):
-    if _own_target() not in targets.CPU:
+    if targets.of_this_cpu() not in targets.CPU:
         pytest.skip("needs a system that cpu.targets has")
-    listed = sorted({_own_target(), "macos-arm64"})
+    listed = sorted({targets.of_this_cpu(), "macos-arm64"})
     project = sample(FILES, f"{MINIMAL}cpu.targets = {json.dumps(listed)}")
     project.build()
     return project, listed

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 
 DEFAULT = ("sm_75", "sm_80", "sm_90", "sm_100", "sm_120", "compute_75")
@@ -9,6 +10,7 @@ CPU = ("linux-x86_64", "linux-aarch64", "macos-arm64", "windows-x86_64")  # Thos
 CPU_CAPABILITY = 89  # The CPU stands for the last GPU before Hopper.
 _OLDEST_FOR_CPU = 80  # A source is compiled for this at least, which has bfloat16 and cp.async.
 _SUFFIXES = ("", "f", "a")  # From the most general to the most specific: any later GPU, one family, one GPU.
+_SYSTEMS = {"darwin": "macos", "win32": "windows"}
 _JETSONS = (53, 62, 72, 87, 101)  # They share no machine code with the other GPUs of their generation.
 
 
@@ -72,6 +74,15 @@ def native(configured: Iterable[str], capability: int) -> str:
     fitting = ranked(configured, capability)
     suffix = split(fitting[0])[1] if fitting else ""
     return f"sm_{capability}{suffix}"
+
+
+def of_this_cpu() -> str:
+    """Name this machine as `cpu.targets` would."""
+    import platform
+
+    system = _SYSTEMS.get(sys.platform, sys.platform)
+    processor = platform.machine().lower().replace("amd64", "x86_64")
+    return f"{system}-{processor}" if sys.maxsize > 2**32 else ""
 
 
 def ranked_for_cpu(targets: Iterable[str]) -> list[str]:

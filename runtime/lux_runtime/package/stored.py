@@ -41,6 +41,8 @@ def _reading(module: str, read: Callable[..., T], *args: Any) -> T:
     except (LuxError, MemoryError):
         raise
     except Exception as error:
+        if hasattr(error, "is_a_failed_rebuild"):  # The import hook of an editable install has met a mistake.
+            raise LuxError(str(error)) from None
         cause = f"{type(error).__name__}: {error}"
         raise LuxError(f"{module} is damaged, or a part of it is missing ({cause}); reinstall its package") from error
 

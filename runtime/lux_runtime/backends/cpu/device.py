@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import platform
-import sys
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from functools import cache
@@ -28,14 +26,6 @@ if TYPE_CHECKING:
     from ...launch.staging import Staging
 
 _TRANSLATING = "translating PTX for the CPU"
-_SYSTEMS = {"darwin": "macos", "win32": "windows"}
-
-
-def _own_target() -> str:
-    """Name this machine as `cpu.targets` would."""
-    system = _SYSTEMS.get(sys.platform, sys.platform)
-    processor = platform.machine().lower().replace("amd64", "x86_64")
-    return f"{system}-{processor}" if sys.maxsize > 2**32 else ""
 
 
 class _NoStaging(nullcontext[None]):
@@ -72,11 +62,11 @@ class CpuDevice(HostMemoryDevice):
         return False
 
     def describe(self) -> str:
-        return f"{_own_target()}, {workers.core_count()} cores, for CUDA's kernels"
+        return f"{targets.of_this_cpu()}, {workers.core_count()} cores, for CUDA's kernels"
 
     def rank(self, built: Iterable[str]) -> list[str]:
         listed = list(built)
-        libraries = [target for target in listed if target == _own_target()]
+        libraries = [target for target in listed if target == targets.of_this_cpu()]
         return libraries + targets.ranked_for_cpu(listed)
 
     def is_covered_by(self, guarded: Iterable[str]) -> bool:
