@@ -16,9 +16,10 @@ from lux_runtime.package.stored import FORMAT
 
 from ..compile import native_launcher
 from ..compile.jobs import Outcome
+from ..config.model import Config
 from ..config.project import Project
 from ..plan import names
-from ..plan.model import PlannedEntryPoint
+from ..plan.model import KernelFile, PlannedEntryPoint
 from . import bundle, literals, output, stubs
 from .assemble import Assembled, assemble
 from .description import describe
@@ -110,10 +111,35 @@ def generate(
 ) -> Receipt:
     """Write the package for what was planned and compiled."""
     families, headers = assemble(project, entry_points, outcomes, parity_record)
-    launchers = native_launcher.binaries() if project.config.cuda.launcher == "native" else {}
-    texts = _texts(families, headers, launchers, project.config.runtime)
+    files = [twin.file for entry_point in entry_points for twin in entry_point.implementations]
+    has_cpu_libraries = any(blob.kind in CPU for family in families for blob in family.blobs.values())
+    texts = _family_texts(project.config, families, headers) | _index_texts(project.config, files, has_cpu_libraries)
     output.write(project.output, texts, note_for_git=output.ownership_note(project, project.output))
     return Receipt(outputs=list(texts), summary=_summary(families, texts))
+
+
+def generate_family(
+    project: Project,
+    module: str,
+    entry_points: list[PlannedEntryPoint],
+    outcomes: Mapping[Request, Outcome],
+    parity_record: ParityRecord,
+) -> None:
+    """Write one family's module, or remove it if it has no kernel. It gets no parts, and so touches no other file."""
+    own = [entry_point for entry_point in entry_points if module_of(entry_point.family) == module]
+    families, headers = assemble(project, own, outcomes, parity_record)
+    texts: dict[str, str] = {}
+    for packed in _all_packed(families, headers):
+        texts |= _module_and_stub(project.config, packed, elsewhere={})
+    output.update(project.output, texts, removed=() if texts else (f"{module}.py", f"{module}.pyi"))
+
+
+def generate_index(project: Project, files: list[KernelFile]) -> None:
+    """Write all but the families and their parts. Those of these files stay as they are, and any other goes."""
+    kept = [f"{module_of(file.family)}{suffix}" for file in files for suffix in (".py", ".pyi")]
+    kept += [f"_parts/{path.name}" for path in project.output.glob("_parts/*.py") if path.stem != loading.PART]
+    texts = _index_texts(project.config, files, has_cpu_libraries=bool(project.config.cpu.targets))
+    output.write(project.output, texts, note_for_git=output.ownership_note(project, project.output), kept=kept)
 
 
 def _summary(families: list[Assembled], texts: dict[str, str]) -> Summary:
@@ -133,18 +159,13 @@ def _summary(families: list[Assembled], texts: dict[str, str]) -> Summary:
     }
 
 
-def _texts(
-    families: list[Assembled], headers: Archive, launchers: dict[str, bytes], runtime_kind: str
-) -> dict[str, str]:
-    """Return each text by its path below the package. `launchers` has any native launcher, by processor."""
-    bundled = runtime_kind != "external"
-    runtime = ".lux" if bundled else "lux_runtime"
-    compressed_headers = headers.compressed() if headers.texts else b""
-    packed_families = [_packed(family, compressed_headers) for family in families]
+def _family_texts(config: Config, families: list[Assembled], headers: Archive) -> dict[str, str]:
+    """Return the text of each family's files and of each part, by its path below the package."""
+    packed_families = _all_packed(families, headers)
     # One key may have several texts, since each Triton family has its own slice of a file that it imports.
     user_counts = Counter(item for packed in packed_families for item in packed.content.items())
     part_name = cache(_part_name)  # Each family may name the same large archive.
-    modules = {}
+    texts: dict[str, str] = {}
     parts: dict[str, Content] = {}
     for packed in packed_families:
         elsewhere = {}
@@ -152,24 +173,48 @@ def _texts(
             if key in packed.large or (value and user_counts[key, value] > 1):
                 elsewhere[key] = part_name(key, value)
         parts |= {name: {key: packed.content[key]} for key, name in elsewhere.items()}
-        module = module_of(packed.family.name)
-        modules[f"{module}.py"] = _family(packed, elsewhere, runtime)
-        modules[f"{module}.pyi"] = stubs.family(packed.family.entry_points, runtime)
-    modules |= {f"_parts/{name}.py": _content(content) for name, content in parts.items()}
-    modules["_parts/__init__.py"] = '"""Headers that families share, and binaries that are large."""\n'
-    part_names = list(parts)
-    if launchers:
-        modules[f"_parts/{loading.PART}.py"] = _launcher(launchers)
-        part_names.append(loading.PART)
-    modules["_parts/_all.py"] = _for_freezers(families, part_names)
-    modules["__init__.py"] = _index(families, bundled)
-    modules["__main__.py"] = _MAIN.format(runtime=runtime)
+        texts |= _module_and_stub(config, packed, elsewhere)
+    texts |= {f"_parts/{name}.py": HEAD + _content(content) for name, content in parts.items()}
+    part_names = [*parts, loading.PART] if config.cuda.launcher == "native" else list(parts)
+    texts["_parts/_all.py"] = HEAD + _for_freezers(families, part_names)
+    return texts
+
+
+def _module_and_stub(config: Config, packed: _Packed, elsewhere: dict[str, str]) -> dict[str, str]:
+    module = module_of(packed.family.name)
+    return {
+        f"{module}.py": HEAD + _family(packed, elsewhere, _runtime_name(config)),
+        f"{module}.pyi": HEAD + stubs.family(packed.family.entry_points, _runtime_name(config)),
+    }
+
+
+def _index_texts(config: Config, files: list[KernelFile], has_cpu_libraries: bool) -> dict[str, str]:
+    """Return the text of each file that is no family's: the index of these files' families, and the runtime."""
+    has_native_launcher = config.cuda.launcher == "native"
+    modules = {
+        "_parts/__init__.py": '"""Headers that families share, and binaries that are large."""\n',
+        "__init__.py": _index(files, bundled=config.runtime != "external"),
+        "__main__.py": _MAIN.format(runtime=_runtime_name(config)),
+    }
+    if has_native_launcher:
+        modules[f"_parts/{loading.PART}.py"] = _launcher(native_launcher.binaries())
     texts = {path: HEAD + text for path, text in modules.items()}
-    if runtime_kind == "minimal":
-        texts |= bundle.minimal(_backends_with_code(families), bool(launchers), _has_triton(families))
-    elif bundled:
+    if config.runtime == "minimal":
+        backends = [*_families_by_backend(files), *(EMULATORS.values() if has_cpu_libraries else ())]
+        has_triton = any(file.file_type == "triton" for file in files)
+        texts |= bundle.minimal(backends, has_native_launcher, has_triton)
+    elif config.runtime == "bundled":
         texts |= bundle.full()
     return texts
+
+
+def _runtime_name(config: Config) -> str:
+    return "lux_runtime" if config.runtime == "external" else ".lux"
+
+
+def _all_packed(families: list[Assembled], headers: Archive) -> list[_Packed]:
+    compressed_headers = headers.compressed() if headers.texts else b""
+    return [_packed(family, compressed_headers) for family in families]
 
 
 def _packed(family: Assembled, compressed_headers: bytes) -> _Packed:
@@ -236,30 +281,16 @@ def _for_freezers(families: list[Assembled], parts: list[str]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _families_by_backend(families: list[Assembled]) -> dict[str, list[str]]:
+def _families_by_backend(files: list[KernelFile]) -> dict[str, list[str]]:
     by_backend: dict[str, list[str]] = {}
-    for family in families:
-        for backend in {twin.backend for twin in family.implementations}:
-            by_backend.setdefault(backend, []).append(family.name)
+    for backend, family in sorted({(file.backend, file.family) for file in files}):
+        by_backend.setdefault(backend, []).append(family)
     return by_backend
 
 
-def _backends_with_code(families: list[Assembled]) -> list[str]:
-    """List the backends that can run one of these kernels with no compiler."""
-    backends = list(_families_by_backend(families))
-    if any(blob.kind in CPU for family in families for blob in family.blobs.values()):
-        backends += EMULATORS.values()
-    return backends
-
-
-def _has_triton(families: list[Assembled]) -> bool:
-    return any(twin.file_type == "triton" for family in families for twin in family.implementations)
-
-
-def _index(families: list[Assembled], bundled: bool) -> str:
-    by_backend = _families_by_backend(families)
-    renamed = [family.name for family in families if module_of(family.name) != family.name]
-    listed = {backend: " ".join(members) for backend, members in sorted(by_backend.items())}
+def _index(files: list[KernelFile], bundled: bool) -> str:
+    renamed = sorted({file.family for file in files if module_of(file.family) != file.family})
+    listed = {backend: " ".join(members) for backend, members in _families_by_backend(files).items()}
     import_runtime = "from . import lux" if bundled else "import lux_runtime as lux"
     index = _INDEX.format(import_runtime=import_runtime, version=FORMAT, families=literals.plain(listed))
     return index + "".join(_ALIAS.format(family=name, module=module_of(name)) for name in renamed)
