@@ -1,8 +1,9 @@
-"""The one pipeline behind the Hatch hook, the setuptools command and the command line."""
+"""The one pipeline behind the build hooks, the wrapping backend and the command line."""
 
 import os
 import sys
 import time
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -21,7 +22,7 @@ from .emit import output, receipt
 from .emit.parity_record import ParityRecord
 from .emit.receipt import Summary
 from .errors import BuildError
-from .plan import checks, discover, dry_runs, optional_variants, recorded, recorded_compiles, scan, wheels
+from .plan import checks, discover, dry_runs, optional_variants, recorded, recorded_compiles, runnable, scan, wheels
 from .plan.entry_points import plan
 from .plan.model import KernelFile, PlannedCompile, PlannedEntryPoint
 
@@ -52,7 +53,7 @@ class Built:
 
     # The portable names of the kernel files and their headers, but for Python's. Those hold host code.
     inputs: list[str]
-    read_by_compilers: list[str]  # The paths of the files that nvcc has read for itself.
+    read_by_compilers: dict[str, set[str]]  # For each kernel file, the paths that nvcc has read for itself.
     outputs: list[str]  # Paths below the generated package.
     summary: Summary
 
@@ -66,11 +67,7 @@ def build(project: Project, say: Say = to_stderr) -> Built:
     started = time.monotonic()
     project = _with_an_obtainable_launcher(project, say)
     parity_record = ParityRecord.read(project.root / PARITY_RECORD)
-    checked = check(project, discover.find(project), say)
-    for note in checked.notes:
-        say(note)
-    if checked.errors:
-        raise _failure(checked.errors)
+    checked = _check_or_raise(project, discover.find(project), say)
     discover.check_each_folder(project, [file for file in checked.files if file.declarations])
 
     for folder in output.remove_old_packages(project):
@@ -87,9 +84,40 @@ def build(project: Project, say: Say = to_stderr) -> Built:
     summary = written.summary | {"jobs": len(results.outcomes), "cache_hits": results.cache_hits}
     say(f"{project.module}: {_counts(summary)}, in {time.monotonic() - started:.1f} s")
     inputs = dict.fromkeys(name for file in checked.files if file.file_type != "triton" for name in file.inputs)
-    read = {path for compiled in results.compiles.values() for path, _ in compiled.system_headers}
-    paths = sorted(filter(os.path.isabs, read))
-    return Built(inputs=list(inputs), read_by_compilers=paths, outputs=written.outputs, summary=summary)
+    return Built(list(inputs), _read_by_compilers(results), written.outputs, summary)
+
+
+def build_family(project: Project, files: list[KernelFile], module: str, say: Say = to_stderr) -> set[str]:
+    """Generate one family's module anew, and leave the rest. Return the paths that nvcc has read for itself."""
+    from .emit.package import generate_family
+
+    parity_record = ParityRecord.read(project.root / PARITY_RECORD)
+    entry_points, results = _with_cpu_libraries(project, _check_or_raise(project, files, say), say)
+    generate_family(project, module, entry_points, results.outcomes, parity_record)
+    return set().union(*_read_by_compilers(results).values())
+
+
+def build_index(project: Project, files: list[KernelFile], say: Say = to_stderr) -> None:
+    """Generate all of the package but for the families, which are those of these files. This compiles nothing."""
+    from .emit.package import generate_index
+
+    generate_index(_with_an_obtainable_launcher(project, say), files)
+
+
+def _check_or_raise(project: Project, files: list[KernelFile], say: Say) -> Checked:
+    checked = check(project, files, say)
+    for note in checked.notes:
+        say(note)
+    if checked.errors:
+        raise _failure(checked.errors)
+    return checked
+
+
+def _read_by_compilers(results: Results) -> dict[str, set[str]]:
+    paths: dict[str, set[str]] = defaultdict(set)
+    for request, compiled in results.compiles.items():
+        paths[request.sources.main].update(path for path, _ in compiled.system_headers if os.path.isabs(path))
+    return dict(paths)
 
 
 def _with_an_obtainable_launcher(project: Project, say: Say) -> Project:
@@ -128,6 +156,8 @@ def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr
     files = scan.reconcile(files, results.compiles)
     while True:  # Where a compiler finds other entry points than the scan did, plan again.
         entry_points = plan(config, files, project.recorded)
+        if project.gpus is not None:
+            entry_points = runnable.narrowed(entry_points, project.gpus)
         compiles = _distinct_compiles(entry_points)
         compiles += dry_runs.for_the_uncompiled(config, files, entry_points, is_thorough)
         results = _run(compiles, results, say)

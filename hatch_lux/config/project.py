@@ -37,6 +37,7 @@ class Project:
     output: Path = Path()  # The folder of the generated package.
     package_folders: tuple[Path, ...] = ()  # Where a build with another `module` may have generated one.
     recorded: tuple[RecordedVariant, ...] = ()  # The lines of lux-variants.json.
+    gpus: tuple[int, ...] | None = None  # If set, only what the CPU and GPUs of these capabilities run is compiled.
 
     @classmethod
     def load(cls, root: str | os.PathLike[str], package_dirs: Mapping[str, str] | None = None) -> "Project":

@@ -1,71 +1,52 @@
-"""Editable installs, in which an edited kernel is rebuilt by the next import.
+"""The builds of an editable install: all of it at first, and then each module when `watcher` finds it stale.
 
-The frontend deletes its build environment, compiler and all, and installing those beside the project could clash with
-the CUDA packages there. So the build keeps a copy of its tools in the user's cache folder, shared by all projects, and
-`watcher` runs them from there.
+They compile only what this machine can run. Each leaves a stamp of its inputs as they were before it read them, so that
+an edit during the build is not missed.
 """
 
+import marshal
 import os
-import re
-import shutil
 import sys
-import tempfile
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import replace
-from importlib import metadata
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import lux_compiler
-import lux_runtime
-from lux_compiler.build_time.inputs import index_folder
 from lux_runtime import disk_cache
+from lux_runtime.model import VERSION, targets
 from lux_runtime.model.errors import LuxError
+from lux_runtime.model.file_names import module_of
 
 from .. import pipeline
-from ..compile import cpu_libraries, native_launcher
+from ..compile import cpu_libraries, gpus
 from ..config.project import PARITY_RECORD, Project, top_package_folder
 from ..config.tables import CpuTable
 from ..config.variant_record import VARIANT_RECORD
 from ..emit import output
 from ..errors import ConfigError
-from ..plan import discover
+from ..plan import discover, scan
+from ..plan.model import KernelFile
 from . import parent, watcher
 
-_TOOLS = ("pathspec", "backports-zstd", "cuda-bindings", "cuda-pathfinder", "wgpu", "cffi", "pycparser", "rendercanvas")
-_CUDA_13 = ("nvidia-cuda-nvrtc", "nvidia-cuda-runtime", "nvidia-cuda-cccl", "nvidia-cuda-nvcc", "nvidia-cuda-crt")
-_CUDA_12 = tuple(f"{name}-cu12" for name in _CUDA_13)
-_NVCC_BACK_END = "nvidia-nvvm"
-_KEY_LENGTH = 16
+if TYPE_CHECKING:
+    from .watcher import Stamp
 
 
 def build(project: Project) -> pipeline.Built:
-    """Build, and stamp the inputs as they were before, so that an edit during the build is not missed."""
-    stamp = watcher.stamp(_watched_paths(project))
-    built = pipeline.build(project)
-    if built.read_by_compilers:
-        stamp += b"\0" + watcher.stamp(built.read_by_compilers)
-    stamp_path = project.output / output.STAMP
-    stamp_path.parent.mkdir(exist_ok=True)
-    output.replace_file(stamp_path, stamp)
+    """Build the whole package."""
+    families = _Families(project)
+    stamps = {module: families.stamp(module) for module in families.files}
+    built = pipeline.build(_for_this_machine(project))
+    for module, stamp in stamps.items():
+        read = [path for file in families.files[module] for path in built.read_by_compilers.get(file.name, ())]
+        _write_stamp(project, module, stamp, read)
+    _write_stamp(project, watcher.PACKAGE, families.package_stamp(stamps))
     return built
 
 
-def _watched_paths(project: Project) -> list[str]:
-    inputs = discover.inputs(project).watched
-    settings = {project.root / name for name in ("pyproject.toml", "hatch.toml", PARITY_RECORD, VARIANT_RECORD)}
-    # A folder's state tells of kernel files that came or went.
-    folders: set[Path] = set()
-    for source in map(project.locate_folder, project.config.source):
-        folders.update(source / folder for folder, _ in discover.walk(source))
-
-    def is_generated_folder(path: Path) -> bool:
-        return not path.suffix and path.is_relative_to(project.output)
-
-    return sorted(str(path) for path in inputs | settings | folders if not is_generated_folder(path))
-
-
-def main(root: str, module: str, folder: str) -> None:
-    """Rebuild the package `module` in `folder`. The watcher runs this in a new process."""
+def main(root: str, module: str, folder: str, stale_module: str) -> None:
+    """Rebuild one module of the package `module` in `folder`. The watcher runs this in a new process."""
     top_package = module.partition(".")[0]
     package_dirs = {top_package: str(top_package_folder(module, Path(folder)))}
     try:
@@ -73,129 +54,133 @@ def main(root: str, module: str, folder: str) -> None:
         configured = project.config.module or f"{module.rpartition('.')[0]}._kernels"
         if configured != module:
             raise ConfigError(f"tool.lux.module is {configured} now. Import that, and install the project again")
-        if not cpu_libraries.has_compiler():  # It is too large to keep with the tools.
-            project = replace(project, config=replace(project.config, cpu=CpuTable()))
+        project = replace(project, module=module, output=Path(folder))
         with parent.ending_with_the_parent():
-            build(replace(project, module=module, output=Path(folder)))
-    except LuxError as error:
+            if stale_module == watcher.PACKAGE or _rebuild_family(project, stale_module):
+                _rebuild_package(project)
+    except (LuxError, OSError) as error:
         sys.exit(str(error))
 
 
-def watcher_files(project: Project) -> dict[str, bytes]:
-    """Return the two files that an editable wheel installs: a copy of the watcher, and a .pth file that imports it."""
-    name = "_lux_watch_" + re.sub(r"\W", "_", project.module, flags=re.ASCII)
-    arguments = (project.module, str(project.root), str(project.output), str(keep_tools(project)))
-    watcher_text = Path(watcher.__file__).read_text("utf-8")
-    return {
-        f"{name}.py": f"{watcher_text}\n\nsys.meta_path.insert(0, Watcher{arguments!a})\n".encode(),
-        f"{name}.pth": f"import {name}\n".encode(),
-    }
+def _rebuild_family(project: Project, module: str) -> bool:
+    """Rebuild one family, and return whether its module has come or gone."""
+    families = _Families(project)
+    if module not in families.files:
+        return True
+    stamp = families.stamp(module)
+    had_output = _has_output(project, module)
+    modules = families.checked_with(module)
+    files = [file for name in modules for file in families.files[name]]
+    read = pipeline.build_family(_with_kept_tools(_for_this_machine(families.project_of(modules))), files, module)
+    _write_stamp(project, module, stamp, read)
+    return had_output != _has_output(project, module)
 
 
-def write_watcher(project: Project, folder: Path) -> list[Path]:
-    """Write those two files into a folder, and return their paths."""
-    files = watcher_files(project)
-    for name, data in files.items():
-        (folder / name).write_bytes(data)
-    return [folder / name for name in files]
+def _rebuild_package(project: Project) -> None:
+    """Write the runtime and the list of families. This compiles nothing."""
+    families = _Families(project)
+    stamps = {module: families.stamp(module) for module in families.files if not _has_output(project, module)}
+    listed = []
+    for module, files in families.files.items():
+        if module not in stamps or _may_have_kernels(project, files):
+            listed += files
+    pipeline.build_index(_with_kept_tools(project), listed)
+    _write_stamp(project, watcher.PACKAGE, families.package_stamp(stamps))
 
 
-# The copy of the tools. Below, a file's place is its path from a folder on sys.path.
+def _may_have_kernels(project: Project, files: list[KernelFile]) -> bool:
+    scanned = [scan.scan(project.config, file) for file in discover.gather(project, files)]
+    return any(file.declarations or file.error for file in scanned)
 
 
-def keep_tools(project: Project) -> Path:
-    """Return a folder for sys.path that holds the tools. It is made unless an equal one exists."""
-    own_files = _own_files() | _launcher_files(project)
-    installed_files = _installed_files()
-    library_files, library_digests = _library_files(project)
-    installed_places = sorted(str(place) for place, _ in installed_files)
-    key = disk_cache.digest(sys.implementation.cache_tag, own_files, installed_places, library_digests)[:_KEY_LENGTH]
-    home = _home_of_tools(project)
-    if not (home / key).is_dir():
-        with tempfile.TemporaryDirectory(dir=home) as aside:
-            tree = Path(aside, key)
-            _fill(tree, own_files, installed_files + library_files)
-            with suppress(OSError):  # Another install was faster.
-                tree.rename(home / key)
-    return home / key
+def _for_this_machine(project: Project) -> Project:
+    own_target = targets.of_this_cpu()
+    cpu = CpuTable(targets=tuple(target for target in project.config.cpu.targets if target == own_target))
+    project = replace(project, config=replace(project.config, cpu=cpu))
+    if os.environ.get("LUX_CUDA_TARGETS", "").strip():
+        return project
+    return replace(project, gpus=gpus.capabilities())
 
 
-def _home_of_tools(project: Project) -> Path:
-    try:
-        return Path(disk_cache.private_folder("editable", create=True))
-    except OSError:
-        return project.output / "__pycache__"
+def _with_kept_tools(project: Project) -> Project:
+    if cpu_libraries.has_compiler():  # It is too large to keep with the tools.
+        return project
+    return replace(project, config=replace(project.config, cpu=CpuTable()))
 
 
-def _own_files() -> dict[Path, bytes]:
-    """Return the content of each file of our three packages, by its place."""
-    contents = {}
-    for package in (Path(__file__).parents[1], Path(lux_compiler.__file__).parent, Path(lux_runtime.__file__).parent):
-        for path in sorted(package.rglob("*")):
-            if path.is_file() and path.suffix != ".pyc":
-                contents[path.relative_to(package.parent)] = path.read_bytes()
-    return contents
+def _has_output(project: Project, module: str) -> bool:
+    return (project.output / f"{module}.py").exists()
 
 
-def _launcher_files(project: Project) -> dict[Path, bytes]:
-    """Return the native launcher, ready made, by its place. Its compiler is too large to keep."""
-    if project.config.cuda.launcher != "native" or not native_launcher.is_obtainable():
-        return {}
-    top = Path(__file__).parents[2]
-    binaries = native_launcher.binaries().items()
-    return {native_launcher.ready_path(processor).relative_to(top): binary for processor, binary in binaries}
+def _write_stamp(project: Project, module: str, stamp: "Stamp", read_by_compilers: Iterable[str] = ()) -> None:
+    states = watcher.states(read_by_compilers) | stamp["states"]
+    path = Path(watcher.stamp_path(str(project.output), module))
+    path.parent.mkdir(exist_ok=True)
+    output.replace_file(path, marshal.dumps({**stamp, "states": states, "has_output": _has_output(project, module)}))
 
 
-def _installed_files() -> list[tuple[Path, Path]]:
-    """Return the place and the present path of each file of the other tools, as far as those are installed."""
-    files = []
-    for name in (*_TOOLS, *_CUDA_13, *_CUDA_12, _NVCC_BACK_END):
-        distribution = next(iter(metadata.distributions(name=name)), None)
-        if distribution and distribution.files:
-            files += [(Path(file), Path(file.locate())) for file in distribution.files if _is_needed(file)]
-    return files
+class _Families:
+    """A project's kernel files by the module that they give, and what each module is built from."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._package_states = watcher.states(_package_inputs(project))
+        self.files: dict[str, list[KernelFile]] = defaultdict(list)
+        for file in discover.find(project):
+            self.files[module_of(file.family)].append(file)
+
+    def stamp(self, module: str) -> "Stamp":
+        inputs = discover.inputs(self._project, self.files[module]).watched
+        states = watcher.states(map(str, inputs))
+        return {"states": states, "keys": {module: self._key(module)}, "gpus": watcher.gpus(), "has_output": False}
+
+    def package_stamp(self, stamps: "dict[str, Stamp]") -> "Stamp":
+        """Return the package's stamp. It has the inputs of those of these families that have no module yet."""
+        states = dict(self._package_states)
+        for module, stamp in stamps.items():
+            if not _has_output(self._project, module):  # The package would have to list it if it gained a kernel.
+                states |= stamp["states"]
+        keys = {module: self._key(module) for module in self.files}
+        return {"states": states, "keys": keys, "gpus": "", "has_output": False}
+
+    def _key(self, module: str) -> str:
+        project = self.project_of([module])
+        names = [(file.name, file.folder) for file in self.files[module]]
+        parity_record = self._package_states[str(project.root / PARITY_RECORD)]
+        return disk_cache.digest(VERSION, project.config, project.recorded, names, parity_record)
+
+    def checked_with(self, module: str) -> list[str]:
+        """Return the module, and any other that it must be checked with. Few have one."""
+        modules = [other for other in self.files if other.casefold() == module.casefold()]
+        for guard in self._project.config.guards:
+            guarded = [_module_named_by(name) for name in guard.kernels]
+            if guard.dtypes and module in guarded:  # One of its kernels must have dtypes.
+                modules += [other for other in guarded if other in self.files]
+        return list(dict.fromkeys(modules))
+
+    def project_of(self, modules: Collection[str]) -> Project:
+        """Return the project without what it says of other families. A name that no family has stays, as an error."""
+
+        def is_kept(name: str) -> bool:
+            return _module_named_by(name) in modules or _module_named_by(name) not in self.files
+
+        config = self._project.config
+        tables = tuple((name, table) for name, table in config.kernels if is_kept(name))
+        guards = tuple(replace(guard, kernels=tuple(filter(is_kept, guard.kernels))) for guard in config.guards)
+        recorded = tuple(line for line in self._project.recorded if _module_named_by(line.kernel) in modules)
+        return replace(self._project, config=replace(config, kernels=tables, guards=guards), recorded=recorded)
 
 
-def _library_files(project: Project) -> tuple[list[tuple[Path, Path]], list[str]]:
-    """Return the place and the path of each header of the libraries in Python packages, and those libraries' digests.
-
-    With no __init__.py, such a copy gives way to the package itself wherever that is installed.
-    """
-    files = []
-    digests = []
-    for library in project.config.system_include_dirs:
-        if library.package and (folder := project.find_library(library)):
-            contents = index_folder(folder)
-            place = Path(*library.package.split("."), library.path)
-            for path in contents.files:
-                file_place = Path(os.path.normpath(place / path))
-                is_within_the_tools = not file_place.is_absolute() and ".." not in file_place.parts
-                if is_within_the_tools and file_place.name != "__init__.py":
-                    files.append((file_place, Path(folder, path)))
-            digests.append(contents.digest)
-    return files, digests
+def _module_named_by(kernel_name: str) -> str:
+    return module_of(kernel_name.partition(".")[0])
 
 
-def _is_needed(file: metadata.PackagePath) -> bool:
-    is_outside_site_packages = ".." in file.parts
-    is_bytecode_or_static_library = file.suffix in (".pyc", ".a")
-    is_alternative_build = ".alt." in file.name  # NVRTC's wheel has a second build of its libraries.
-    return not (is_outside_site_packages or is_bytecode_or_static_library or is_alternative_build)
-
-
-def _fill(tree: Path, own_files: dict[Path, bytes], installed_files: list[tuple[Path, Path]]) -> None:
-    for place, data in own_files.items():
-        (tree / place).parent.mkdir(parents=True, exist_ok=True)
-        (tree / place).write_bytes(data)
-    for place, source in installed_files:
-        (tree / place).parent.mkdir(parents=True, exist_ok=True)
-        _link_or_copy(source, tree / place)
-
-
-def _link_or_copy(source: Path, destination: Path) -> None:
-    try:
-        os.link(source.resolve(), destination)
-    except (FileExistsError, FileNotFoundError):
-        return  # Packages of one namespace share files, and installers leave some out.
-    except OSError:
-        shutil.copy2(source, destination)
+def _package_inputs(project: Project) -> list[str]:
+    """Return the settings, and the paths that tell of kernel files that came or went."""
+    paths = [project.root / name for name in ("pyproject.toml", "hatch.toml", PARITY_RECORD, VARIANT_RECORD)]
+    for source in map(project.locate_folder, project.config.source):
+        for folder, names in discover.walk(source):
+            if not (source / folder).is_relative_to(project.output):
+                paths.append(source / folder)
+                paths += [source / folder / name for name in names if name.endswith(".py")]  # It may gain a kernel.
+    return list(map(str, paths))

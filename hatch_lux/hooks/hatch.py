@@ -89,7 +89,7 @@ class LuxBuildHook(BuildHookInterface):  # type: ignore[type-arg]  # Hatch's rel
     def _prepare_wheel(self, project: "Project", build_data: dict[str, Any], *, is_editable: bool) -> None:
         from .. import pipeline
         from ..emit import output
-        from . import editable
+        from . import editable, kept_tools
 
         built = editable.build(project) if is_editable else pipeline.build(project)
         self._leave_out(project.output / output.IGNORE_FILE)
@@ -99,7 +99,7 @@ class LuxBuildHook(BuildHookInterface):  # type: ignore[type-arg]  # Hatch's rel
         if is_editable:
             # Hatch takes the table for editable wheels in place of the ordinary one, if there is anything in it.
             included = build_data["force_include_editable"] or build_data["force_include"]
-            for path in editable.write_watcher(project, self._new_scratch()):
+            for path in kept_tools.write_watcher(project, self._new_scratch()):
                 included[str(path)] = path.name
             # This shows Hatch a package that holds nothing but the generated one. The watcher imports that in place.
             output_folder = Path(os.path.relpath(project.output, project.root)).as_posix()

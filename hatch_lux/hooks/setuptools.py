@@ -132,7 +132,7 @@ class _BuildPy(_BuildPyBase):
 
     def run(self) -> None:
         from .. import pipeline
-        from . import editable, parent
+        from . import editable, kept_tools, parent
 
         with _project_or_exit(self.distribution) as project:
             with parent.ending_with_the_frontend():
@@ -142,7 +142,7 @@ class _BuildPy(_BuildPyBase):
             if self.editable_mode:
                 # editable_wheel points `install` at the wheel's tree.
                 install: Any = self.get_finalized_command("install")
-                editable.write_watcher(project, Path(install.install_lib))
+                kept_tools.write_watcher(project, Path(install.install_lib))
             else:
                 self._copy_generated(project, built.outputs)
                 if not project.config.embed_sources:

@@ -12,7 +12,7 @@ from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 from ..config.project import Project
 from ..errors import ConfigError
 from ..pipeline import Built
-from . import archives, editable
+from . import archives, kept_tools
 
 _UNIX = 3  # A member's `create_system`. With it, the upper half of `external_attr` is the file's mode.
 _PLAIN_FILE = (stat.S_IFREG | 0o644) << 16
@@ -34,7 +34,7 @@ def add_watcher(project: Project, wheel: Path) -> None:
     """Put the watcher into an editable wheel. It imports the generated package from the source tree."""
     with ZipFile(wheel) as archive:
         removed = _generated_members(project, archive)
-    _rewrite(wheel, removed, editable.watcher_files(project))
+    _rewrite(wheel, removed, kept_tools.watcher_files(project))
 
 
 def _site_folder(project: Project, names: list[str]) -> str:

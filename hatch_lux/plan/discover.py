@@ -122,14 +122,12 @@ def gather(project: Project, kernel_files: list[KernelFile]) -> list[KernelFile]
     return list(map(_Gatherer(project).gather, kernel_files))
 
 
-def inputs(project: Project) -> Inputs:
+def inputs(project: Project, kernel_files: list[KernelFile] | None = None) -> Inputs:
+    """Return what a build of these files reads. The default is all of the project's."""
     gatherer = _Gatherer(project)
-    kernel_files = list(map(gatherer.gather, find(project)))
+    kernel_files = list(map(gatherer.gather, kernel_files or find(project)))
     by_name = {name: Path(gatherer.reader.path_of(name)) for file in kernel_files for name in file.inputs}
     watched = {*by_name.values(), *map(Path, gatherer.reader.paths_looked_at())}
-    for folder in map(project.locate_folder, project.config.source):  # Any Python file may gain a kernel.
-        scripts = [folder / path for path in files_below(folder) if file_type_by_suffix(path) == "triton"]
-        watched.update(path for path in scripts if not path.is_relative_to(project.output))
     for library, index in gatherer.libraries.items():
         watched.update(Path(library.folder, path) for path in index.watched)
         is_part_of_the_project = not library.package and not os.path.isabs(library.path)

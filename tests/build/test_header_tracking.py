@@ -42,7 +42,7 @@ def watching(project):
     loaded = Project.load(project.root)
     editable.build(loaded)
     watch = watcher.Watcher(loaded.module, str(loaded.root), str(loaded.output), tools="")
-    assert watch.is_current()
+    assert watch.is_current("k")
     return watch
 
 
@@ -77,7 +77,7 @@ def test_a_header_is_tracked_by_every_route(sample, monkeypatch, tmp_path, inclu
     assert from_sdist(project, tmp_path).build()["cache_hits"] == 1
 
     project.write({header: "#define V 22"})
-    assert not watch.is_current()
+    assert not watch.is_current("k")
     assert values(project) == [22]
 
 
@@ -122,7 +122,7 @@ def test_a_header_that_comes_to_shadow_another_is_noticed(sample):
     project = sample({**files, "second/sub/deep/v.h": "#define V 1"}, config)
     watch = watching(project)
     project.write({"first/sub/deep/v.h": "#define V 2"})
-    assert not watch.is_current()
+    assert not watch.is_current("k")
     assert values(project) == [2]
 
 
@@ -163,7 +163,7 @@ def test_a_library_is_tracked_and_is_not_embedded(sample, tmp_path, changed):
     assert copy.generated() == generated
 
     project.write({changed: "#define V 32"})
-    assert not watch.is_current()
+    assert not watch.is_current("k")
     assert project.build()["cache_hits"] == 1  # The file that does not use the library.
     assert values(project) == [32]
 
@@ -191,7 +191,7 @@ def test_a_header_that_a_library_includes_is_tracked(sample, library, head, head
     project = sample({**files, header: "#define V 1"}, config)
     watch = watching(project)
     project.write({header: "#define V 2"})
-    assert not watch.is_current()
+    assert not watch.is_current("k")
     assert values(project) == [2]
 
 
@@ -202,7 +202,7 @@ def test_a_file_that_is_only_asked_about_is_tracked(sample):
     )
     watch = watching(project)
     project.write({"kernels/tuned.txt": ""})
-    assert not watch.is_current()
+    assert not watch.is_current("k")
     assert values(project) == [2]
 
 
@@ -291,7 +291,7 @@ def test_an_edit_that_keeps_a_files_size_and_time_is_noticed(sample):
     edited.write_text("#define V 2")
     shutil.copystat(header, edited)
     edited.replace(header)
-    assert (watch.is_current(), values(project)) == (False, [2])
+    assert (watch.is_current("k"), values(project)) == (False, [2])
 
 
 def test_a_header_that_appears_in_a_folder_of_the_host_compilers_is_noticed(sample, nvcc, tmp_path, monkeypatch):

@@ -102,7 +102,7 @@ def test_changing_the_module_removes_the_old_package_and_nothing_else(sample, ha
     assert not project.output.exists()
     assert [name for name in files_in(package) if not name.startswith("second/")] == not_ours
     with pytest.raises(SystemExit, match=r"module is \w+\.second now"):
-        editable.main(str(project.root), f"{project.name}._kernels", str(project.output))
+        editable.main(str(project.root), f"{project.name}._kernels", str(project.output), "k")
 
     project.write({"PKG/second/mine.py": ""})
     project.configure(QUICK)

@@ -16,7 +16,7 @@ from fakes.arrays import ExchangeApi, Tensor, on_device
 from hatch_lux.compile import native_launcher
 from hatch_lux.config.project import Project
 from hatch_lux.errors import BuildError, ConfigError
-from hatch_lux.hooks import editable, requirements
+from hatch_lux.hooks import kept_tools, requirements
 from lux_runtime.backends.cuda.native import loading
 from lux_runtime.tools import doctor
 from support import AXPY_CU, ROOT, launcher_of, needs_nvrtc, python, run
@@ -229,8 +229,8 @@ def test_it_is_the_same_from_any_folder_and_is_compiled_once(binaries, cold_cach
 
 
 def test_the_tools_that_an_editable_install_keeps_need_no_compiler(native, binaries, tmp_path, monkeypatch):
-    monkeypatch.setattr(editable, "_installed_files", list)
-    tools = editable.keep_tools(Project.load(native.root))
+    monkeypatch.setattr(kept_tools, "_installed_files", list)
+    tools = kept_tools.keep_tools(Project.load(native.root))
     code = "from hatch_lux.compile import native_launcher as n; n._compile = None; print(len(n.binaries()['x86_64']))"
     only_the_tools = "-I", "-S", "-c", f"import sys; sys.path.insert(0, {str(tools)!r}); {code}"
     said = run(sys.executable, *only_the_tools, LUX_CACHE_DIR=tmp_path / "empty")

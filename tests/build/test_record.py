@@ -233,7 +233,7 @@ def test_a_build_skips_what_is_gone_with_a_warning_and_follows_the_record(sample
 
     loaded = Project.load(project.root)
     assert VARIANT_RECORD in archives.copy_inputs(loaded, project.root / "sdist")
-    assert str(project.root / VARIANT_RECORD) in editable._watched_paths(loaded)
+    assert str(project.root / VARIANT_RECORD) in editable._package_inputs(loaded)
 
 
 def test_recorded_variants_count_towards_the_limit(shader):

@@ -38,9 +38,9 @@ def test_imports_are_built_shipped_and_watched(sample):
     editable.build(loaded)
     assert discover.inputs(loaded).by_name.keys() == files.keys()
     watch = watcher.Watcher(loaded.module, str(loaded.root), str(loaded.output), tools="")
-    assert watch.is_current()
+    assert watch.is_current("k")
     project.write({"kernels/shared/base.wgsl": "const BASE = 300u;"})
-    assert not watch.is_current()
+    assert not watch.is_current("k")
 
     for add in (1, 2):  # The second compiles from the texts in the package.
         out = np.full(1, 0xDEAD, np.uint32)
