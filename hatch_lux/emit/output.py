@@ -10,6 +10,7 @@ import glob
 import json
 import os
 import re
+import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from importlib.util import cache_from_source
@@ -77,6 +78,8 @@ def replace_file(path: Path, data: bytes) -> None:
     def attempt() -> None:
         try:
             aside.write_bytes(data)
+            if path.exists():
+                shutil.copymode(path, aside)
             aside.replace(path)
         finally:
             aside.unlink(missing_ok=True)

@@ -146,6 +146,13 @@ def test_it_keeps_the_formatting_and_adds_a_first_kernel_where_there_is_none(ini
     assert (tmp_path / "pyproject.toml").read_bytes() == edited
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no such modes")
+def test_the_file_keeps_its_mode(init, tmp_path):
+    (tmp_path / "pyproject.toml").touch(0o600)
+    init()
+    assert (tmp_path / "pyproject.toml").stat().st_mode & 0o777 == 0o600
+
+
 def test_a_first_kernel_overwrites_nothing(init, tmp_path):
     printed, _ = init({"a/kernel_references.py": "mine = 1"})
     assert "exists, so no first kernel is added" in printed
