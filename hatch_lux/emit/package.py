@@ -20,7 +20,7 @@ from ..config.model import Config
 from ..config.project import Project
 from ..plan import names
 from ..plan.model import KernelFile, PlannedEntryPoint
-from . import bundle, literals, output, stubs
+from . import bundle, docstrings, literals, output, stubs
 from .assemble import Assembled, assemble
 from .description import describe
 from .output import HEAD
@@ -199,6 +199,7 @@ def _index_texts(config: Config, files: list[KernelFile], has_cpu_libraries: boo
     if has_native_launcher:
         modules[f"_parts/{loading.PART}.py"] = _launcher(native_launcher.binaries())
     texts = {path: HEAD + text for path, text in modules.items()}
+    texts["py.typed"] = f"{output.BANNER}\n"  # Without it, type checkers ignore an installed package's stubs.
     if config.runtime == "minimal":
         backends = [*_families_by_backend(files), *(EMULATORS.values() if has_cpu_libraries else ())]
         has_triton = any(file.file_type == "triton" for file in files)
@@ -250,16 +251,14 @@ def _launcher(binaries: dict[str, bytes]) -> str:
 
 def _family(packed: _Packed, elsewhere: dict[str, str], runtime: str) -> str:
     family = packed.family
-    paths = dict.fromkeys(twin.path for twin in family.implementations)
-    summary = [f"The family {family.name}, from {', '.join(paths)}.", ""]
     callables = []
     for info in family.entry_points:
-        summary.append(f"{info.name}({', '.join(map(str, info.implementations[0].declaration.parameters))})")
         has_op = ", has_op=True" if info.contract else ""
         maker = "triton_kernel" if info.implementations[0].file_type == "triton" else "entry_point"
         callables.append(f"{info.name} = _family.{maker}({literals.plain(info.name)}{has_op})")
+        callables.append(literals.docstring(docstrings.of_entry_point(info)))
     return _FAMILY.format(
-        docstring=literals.docstring("\n".join(summary)),
+        docstring=literals.docstring(docstrings.of_family(family)),
         runtime=runtime,
         version=FORMAT,
         callables="\n".join(callables),

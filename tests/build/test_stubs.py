@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import AXPY, needs_nvrtc, run
+from support import AXPY, ONE_TARGET, needs_nvrtc, run, write
 
 pytestmark = needs_nvrtc
 
@@ -141,3 +141,39 @@ def test_the_comment_above_a_kernel_is_its_docstring(project):
         '"""out = a * x + y, for n elements. It needs one thread for each."""'
         in (project.output / "axpy.pyi").read_text()
     )
+
+
+def test_mypy_reads_the_stubs_of_an_installed_package_that_is_not_typed_itself(project, tmp_path):
+    pytest.importorskip("mypy")
+    lines = f"from {project.name}._kernels.other import int_", "int_(threads=1)", "int_(thread=1)"
+    write(tmp_path, {"user.py": "\n".join(lines)})
+    # To mypy, a folder on Python's own path is one of installed packages.
+    options = "--cache-dir", project.root.parent / "mypy"
+    printed = run(
+        sys.executable, "-m", "mypy", *options, "user.py", cwd=tmp_path, check=False, PYTHONPATH=project.root / "src"
+    )
+    assert re.findall(r"user\.py:(\d+): error", printed) == ["3"]
+
+
+MARKUP = """
+    // Scales *all of in_ by |a|, `exactly
+    //   - indented
+    // and_ not.
+    __global__ void scale_(const float* in, float* out_, float a, int n) { *out_ = a * *in; }
+    // Gathers **p.
+    template <class T> __global__ void gather(T** p, const T* in_) {}
+    __global__ void bare(float* x_) {}
+"""
+
+
+def test_sphinx_lists_a_familys_kernels_and_ops_and_takes_no_text_for_markup(sample, tmp_path):
+    pytest.importorskip("sphinx")
+    op = '[tool.lux.kernels."k__.scale_".op]\ninputs.in = "*n"\noutputs.out_ = "*n"\nthreads = "n"'
+    project = sample({"kernels/k`_.cu": MARKUP}, ONE_TARGET + op)
+    project.build()
+    page = f".. automodule:: {project.name}._kernels.k__\n   :members:\n   :undoc-members:\n"
+    write(tmp_path, {"conf.py": 'extensions = ["sphinx.ext.autodoc", "sphinx.ext.napoleon"]', "index.rst": page})
+    run(sys.executable, "-m", "sphinx", "-W", "-b", "text", tmp_path, tmp_path / "out", PYTHONPATH=project.root / "src")
+    text = (tmp_path / "out/index.txt").read_text()
+    for expected in ("k__.gather", "gather(p: T**, in_: const T*)", "Gathers **p.", "scale_.op(in_: Array[*n]", "|a|"):
+        assert expected in text
