@@ -37,7 +37,7 @@ def build(project: Project) -> pipeline.Built:
     """Build the whole package."""
     families = _Families(project)
     stamps = {module: families.stamp(module) for module in families.files}
-    built = pipeline.build(_for_this_machine(project))
+    built = pipeline.build(_for_this_machine(project, discover.find(project)))
     for module, stamp in stamps.items():
         read = [path for file in families.files[module] for path in built.read_by_compilers.get(file.name, ())]
         _write_stamp(project, module, stamp, read)
@@ -71,7 +71,8 @@ def _rebuild_family(project: Project, module: str) -> bool:
     had_output = _has_output(project, module)
     modules = families.checked_with(module)
     files = [file for name in modules for file in families.files[name]]
-    read = pipeline.build_family(_with_kept_tools(_for_this_machine(families.project_of(modules))), files, module)
+    narrowed = _with_kept_tools(_for_this_machine(families.project_of(modules), files))
+    read = pipeline.build_family(narrowed, files, module)
     _write_stamp(project, module, stamp, read)
     return had_output != _has_output(project, module)
 
@@ -93,11 +94,11 @@ def _may_have_kernels(project: Project, files: list[KernelFile]) -> bool:
     return any(file.declarations or file.error for file in scanned)
 
 
-def _for_this_machine(project: Project) -> Project:
+def _for_this_machine(project: Project, files: list[KernelFile]) -> Project:
     own_target = targets.of_this_cpu()
     cpu = CpuTable(targets=tuple(target for target in project.config.cpu.targets if target == own_target))
     project = replace(project, config=replace(project.config, cpu=cpu))
-    if os.environ.get("LUX_CUDA_TARGETS", "").strip():
+    if os.environ.get("LUX_CUDA_TARGETS", "").strip() or not any(file.backend == "cuda" for file in files):
         return project
     return replace(project, gpus=gpus.capabilities())
 

@@ -10,6 +10,7 @@ import pytest
 from hatch_lux.compile import gpus
 from hatch_lux.config.project import Project
 from hatch_lux.hooks import editable, watcher
+from lux_runtime.backends.cuda import driver
 from support import EXTERNAL, ROOT, needs_nvrtc
 
 pytestmark = needs_nvrtc
@@ -60,10 +61,19 @@ def test_the_driver_is_asked_for_every_gpu(machine, monkeypatch):
     assert gpus.capabilities() == (86, 90)
 
 
+def test_a_driver_that_cannot_be_asked_may_have_any_gpu(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda", None)
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    monkeypatch.setattr(driver, "api", driver.api.__wrapped__)
+    monkeypatch.setattr(gpus, "_has_a_driver", lambda: True)
+    assert gpus.capabilities() is None
+
+
 @pytest.mark.parametrize(
     ("listed", "capabilities", "expected"),
     [
         ("", (), ["compute_75"]),
+        ('cuda.targets = ["sm_80", "compute_75"]', None, ["sm_80", "compute_75"]),
         ("", (86, 90), ["sm_80", "sm_90", "compute_75"]),
         ('cuda.targets = ["sm_80", "sm_90a"]', (90,), ["sm_90a"]),
         ('cuda.targets = ["sm_90a", "sm_100a"]', (80,), ["sm_90a"]),

@@ -234,7 +234,8 @@ def test_without_isolation_a_missing_nvrtc_gets_the_install_command(project, our
 def test_an_editable_install_follows_edits_with_nothing_of_ours_installed(project, tmp_path, backend, layout):
     root = project(backend, layout)
     python = environment(tmp_path / "clean", "numpy", "--editable", root)
-    assert LAUNCHED in run(python, "-c", f"import mypkg.reference\n{LAUNCH}", cwd=tmp_path)
+    printed = run(python, "-c", f"import mypkg.reference\n{LAUNCH}", cwd=tmp_path)
+    assert re.search(r"launched True \[('sm_80', )?'compute_80'\]", printed)  # That depends on this machine's GPU.
     look = "from mypkg._kernels import registry as r; print([(k.name, b', 77;' in k.binaries[-1].data) for k in r('cuda')])"
 
     def after(files, check=True):
