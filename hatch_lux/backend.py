@@ -6,18 +6,15 @@ The hooks are those of PEP 517 and PEP 660. A frontend calls them in the project
 import os
 import pkgutil
 import shutil
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from lux_runtime.model.errors import LuxError
-
 from . import pipeline
 from .config.project import Project
-from .errors import ConfigError
+from .errors import ConfigError, exiting_on_an_error
 from .hooks import editable, parent, requirements, sdist_file, wheel_file
 
 ConfigSettings = dict[str, Any] | None
@@ -88,10 +85,8 @@ def build_editable(
 @contextmanager
 def _project_or_exit() -> Iterator[Project]:
     """Load the project. An error of hatch-lux, here or in the body, ends the process with its message."""
-    try:
+    with exiting_on_an_error():
         yield Project.load(os.curdir)
-    except LuxError as error:
-        sys.exit(f"lux: error: {error}")
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """The two ways in which a build stops, and the wording that their messages share."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from lux_runtime.model.errors import LuxError
 
@@ -19,6 +21,15 @@ class ConfigError(LuxError):
 
 class BuildError(LuxError):
     """A kernel failed, or a compiler is missing."""
+
+
+@contextmanager
+def exiting_on_an_error() -> Iterator[None]:
+    """End the process with the message of any error of hatch-lux. A frontend would show a traceback."""
+    try:
+        yield
+    except LuxError as error:
+        sys.exit(f"lux: error: {error}")
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

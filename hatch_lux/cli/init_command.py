@@ -4,6 +4,7 @@ import json
 import os
 import re
 from argparse import Namespace
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
@@ -84,34 +85,40 @@ def _with_a_first_kernel(project: Project) -> _Additions:
 
 def _with_its_kernels(project: Project, tree: folders.Tree) -> _Additions:
     project = replace(project, config=replace(project.config, source=tuple(folders.sources(tree.kernel_files))))
-    excluded = dict.fromkeys(folders.strays(project, tree), "")
-    project = replace(project, config=replace(project.config, exclude=tuple(map(folders.exclude_pattern, excluded))))
-    project, ambiguous_headers = folders.with_include_dirs(project, tree)
+    strays = folders.strays(project, tree)
+    project = folders.excluding(project, strays)
+    namesakes = folders.namesakes(project)
+    project, ambiguous_headers = folders.with_include_dirs(folders.excluding(project, namesakes), tree)
     tried = trial.run(project)
 
-    notes = [
-        f"warning: some kernels were not compiled, so run `lux check` once this is mended: {lack}"
-        for lack in tried.lacks
-    ]
-    for header, paths in ambiguous_headers.items():
-        notes.append(f"warning: {header} may be {' or '.join(paths)}. Add the right folder to include-dirs")
-    adopted = {twin.file.name: twin.file for entry_point in tried.entry_points for twin in entry_point.implementations}
-    if not adopted and not tried.failures:
+    files = {twin.file.name: twin.file for entry_point in tried.entry_points for twin in entry_point.implementations}
+    if not files and not tried.failures:
         raise discover.no_kernel_error(project.config.source)
-    reasons = {name: drafts.why_it_fails(error) for name, error in tried.failures.items()}
-    if adopted:
-        sources = sorted({file.folder for file in adopted.values()})
-        excluded |= reasons
-        notes += [f"warning: excluded {name}, which does not compile. {reason}" for name, reason in reasons.items()]
+    failures = {name: drafts.why_it_fails(error) for name, error in tried.failures.items()}
+    excluded = dict.fromkeys(strays, "") | namesakes
+    notes = [f"warning: excluded {name}: {reason}" for name, reason in namesakes.items()]
+    if files:
+        sources = sorted({file.folder for file in files.values()})
+        excluded |= failures
+        notes += [f"warning: excluded {name}, which does not compile. {reason}" for name, reason in failures.items()]
     else:  # With all of them excluded, there would be nothing to build.
         sources = list(project.config.source)
-        notes += [f"warning: {name} does not compile, so a build fails. {reason}" for name, reason in reasons.items()]
+        notes += [f"warning: {name} does not compile, so a build fails. {reason}" for name, reason in failures.items()]
+    notes += _what_to_review(project, tried, ambiguous_headers)
+    notes.append(f"adopted {len(tried.entry_points)} kernels of {len(files)} files in {', '.join(sources)}")
+    keys = drafts.project_keys(sources, project.config.include_dirs, excluded)
+    return _Additions(keys=keys, tables=drafts.tables(tried), notes=notes)
+
+
+def _what_to_review(project: Project, tried: trial.Trial, ambiguous_headers: dict[str, list[str]]) -> Iterator[str]:
+    for lack in tried.lacks:
+        yield f"warning: some kernels were not compiled, so run `lux check` once this is mended: {lack}"
+    for header, paths in ambiguous_headers.items():
+        yield f"warning: {header} may be {' or '.join(paths)}. Add the right folder to include-dirs"
+    if project.config.include_dirs:
+        yield f"found headers by their names in {', '.join(project.config.include_dirs)}; check that those are meant"
     if tried.values:
-        notes.append("Templates were given example values. Replace them with those that you use.")
-    notes.append(f"adopted {len(tried.entry_points)} kernels of {len(adopted)} files in {', '.join(sources)}")
-    return _Additions(
-        drafts.project_keys(sources, project.config.include_dirs, excluded), drafts.tables(tried), {}, notes
-    )
+        yield "gave the templates example values; replace them with those that you use"
 
 
 def _url(given: str | None) -> str:

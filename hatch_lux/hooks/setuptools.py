@@ -5,7 +5,6 @@ registering commands that those would replace, this extends whichever classes ar
 """
 
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -99,16 +98,13 @@ def _project_or_exit(dist: Any) -> Iterator["Project"]:
     """Load the project. An error of hatch-lux, here or in the body, ends the process with its message."""
     import setuptools
 
-    from lux_runtime.model.errors import LuxError
-
     from ..config.project import Project
+    from ..errors import exiting_on_an_error
     from . import requirements
 
-    try:
+    with exiting_on_an_error():
         requirements.check_backend("setuptools", setuptools.__version__)
         yield Project.load(os.curdir, dist.package_dir)
-    except LuxError as error:
-        sys.exit(f"lux: error: {error}")
 
 
 class _BuildPy(_BuildPyBase):

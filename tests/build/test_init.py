@@ -78,7 +78,7 @@ def test_a_library_is_adopted_and_its_drafts_work_once_they_have_shapes(init, tm
     assert (
         "excluded imaging/cuda/by_macros.cu, which does not compile. It may need `params` for IN_TYPE, BLOCK" in printed
     )
-    assert "passed over the kernels in examples/, imaging/cuda/scratch.cu, imaging/cuda/tests/" in printed
+    assert "passed over the kernels in build/, examples/, imaging/cuda/scratch.cu, imaging/cuda/tests/" in printed
     assert not (tmp_path / "kernels").exists()
     assert families(tmp_path, monkeypatch, "compute_75") == ["axpy", "recent", "tally"]
 
@@ -110,6 +110,12 @@ def test_the_source_folders_give_each_file_its_own_family(init, tmp_path, monkey
     _, settings = init({path: AXPY_WGSL if path.endswith("wgsl") else AXPY_CU for path in paths})
     assert settings["tool"]["lux"]["source"] == source
     assert families(tmp_path, monkeypatch) == expected
+
+
+def test_of_two_files_that_would_be_one_module_the_second_is_excluded(init, tmp_path, monkeypatch):
+    printed, settings = init({"gpu/x-y.cu": EMPTY, "gpu/x_y.cu": EMPTY})
+    assert "excluded gpu/x_y.cu: gpu/x-y.cu and gpu/x_y.cu are both the family x_y" in printed
+    assert (settings["tool"]["lux"]["exclude"], families(tmp_path, monkeypatch)) == (["/gpu/x_y.cu"], ["x_y"])
 
 
 def test_a_header_that_lies_in_two_folders_is_not_guessed(init):

@@ -14,7 +14,9 @@ from lux_runtime.model.compilation import file_type_by_suffix
 
 from ...config.layout import NOT_PACKAGES
 from ...config.project import Project
-from ...plan import discover, names
+from ...errors import ConfigError
+from ...plan import checks, discover, names, scan
+from ...plan.model import KernelFile
 
 _BUILT = ("build", "builddir", "_build", "_skbuild", "dist", "node_modules", "site-packages")
 _OTHER_PEOPLES = ("3rdparty", "extern", "external", "subprojects", "third_party", "thirdparty", "vendor", "vendored")
@@ -34,10 +36,12 @@ def read(project: Project) -> Tree:
     is_ignored = _ignored_by_git(project.root)
     files, kernel_files, passed_over = [], [], []
     for name in discover.files_below(project.root):
-        if _built_folder(name):
+        file_type = file_type_by_suffix(name)
+        if built := _built_folder(name):
+            if file_type not in (None, "triton"):  # To read each Python file there would take long.
+                passed_over.append(built)
             continue
         files.append(name)
-        file_type = file_type_by_suffix(name)
         if file_type is None or (file_type == "triton" and not has_triton_kernels(project.root / name)):
             continue
         if folder := _foreign_folder(project, name):
@@ -101,6 +105,29 @@ def strays(project: Project, tree: Tree) -> list[str]:
     """Return what a build would find in the source folders, though it was passed over."""
     found = [file.name for file in discover.find(project) if file.name not in tree.kernel_files]
     return list(dict.fromkeys(_built_folder(name) or _foreign_folder(project, name) or name for name in found))
+
+
+def namesakes(project: Project) -> dict[str, str]:
+    """Return the files that cannot have a module beside an earlier one, each with the reason."""
+    by_family = defaultdict(list)
+    for file in discover.find(project):
+        by_family[file.family.casefold()].append(file)
+    reasons = {}
+    for files in filter(lambda files: len(files) > 1, by_family.values()):
+        kept: list[KernelFile] = []
+        for file in discover.gather(project, files):
+            scanned = scan.scan(project.config, file)
+            try:
+                checks.check_names([*kept, scanned])
+                kept.append(scanned)
+            except ConfigError as error:
+                reasons[file.name] = str(error).splitlines()[-1].strip()
+    return reasons
+
+
+def excluding(project: Project, paths: Iterable[str]) -> Project:
+    exclude = (*project.config.exclude, *map(exclude_pattern, paths))
+    return replace(project, config=replace(project.config, exclude=exclude))
 
 
 def exclude_pattern(name: str) -> str:
