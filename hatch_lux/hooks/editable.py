@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from lux_runtime import disk_cache
 from lux_runtime.model import VERSION, targets
+from lux_runtime.model.compilation import FILE_TYPES
 from lux_runtime.model.errors import LuxError
 from lux_runtime.model.file_names import module_of
 
@@ -98,7 +99,8 @@ def _for_this_machine(project: Project, files: list[KernelFile]) -> Project:
     own_target = targets.of_this_cpu()
     cpu = CpuTable(targets=tuple(target for target in project.config.cpu.targets if target == own_target))
     project = replace(project, config=replace(project.config, cpu=cpu))
-    if os.environ.get("LUX_CUDA_TARGETS", "").strip() or not any(file.backend == "cuda" for file in files):
+    has_targets = any(FILE_TYPES[file.file_type].needs_target for file in files)
+    if not has_targets or os.environ.get("LUX_CUDA_TARGETS", "").strip():
         return project
     return replace(project, gpus=gpus.capabilities())
 

@@ -21,7 +21,7 @@ def narrowed(entry_points: list[PlannedEntryPoint], gpus: Sequence[int]) -> list
     for entry_point in entry_points:
         twins = []
         for twin in entry_point.implementations:
-            has_cuda_targets = twin.file.backend == "cuda" and FILE_TYPES[twin.file.file_type].needs_target
+            has_cuda_targets = FILE_TYPES[twin.file.file_type].needs_target
             twins.append(_narrowed(twin, gpus) if has_cuda_targets and twin.file.name not in whole_files else twin)
         result.append(replace(entry_point, implementations=tuple(twins)))
     return result

@@ -255,6 +255,5 @@ def test_the_url_of_a_local_repository_suits_an_old_pip_and_uv(init, tmp_path, c
     assert "Would install hatch-lux" in run(
         sys.executable, "-m", "pip", *options, requirement, PYTHONPATH=tmp_path / "old"
     )
-    assert "hatch-lux" in run(
-        *UV, "pip", "install", "--dry-run", "--no-deps", "--target", tmp_path / "new", requirement
-    )
+    options = "install", "--dry-run", "--no-deps", "--python", sys.executable, "--target", tmp_path / "new"
+    assert "hatch-lux" in run(*UV, "pip", *options, requirement)

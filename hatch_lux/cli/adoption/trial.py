@@ -40,7 +40,8 @@ class Trial:
 def run(project: Project) -> Trial:
     files = discover.find(project)
     lacks = _missing_compilers(files)
-    first_targets = () if "cuda" in lacks else (_MOST_CAPABLE,)
+    # Triton's files can go uncompiled alone. Any other may be a header, which no table can name.
+    first_targets = () if lacks.keys() - {"triton"} else (_MOST_CAPABLE,)
     tables = {}
     if "triton" in lacks:
         tables = {file.family: KernelTable(cuda=CudaTable(targets=())) for file in files if file.file_type == "triton"}
