@@ -150,7 +150,7 @@ class _Families:
         project = self.project_of([module])
         names = [(file.name, file.folder) for file in self.files[module]]
         parity_record = self._package_states[str(project.root / PARITY_RECORD)]
-        return disk_cache.digest(VERSION, project.config, project.recorded, names, parity_record)
+        return disk_cache.digest(VERSION, project.config, project.recorded, project.times, names, parity_record)
 
     def checked_with(self, module: str) -> list[str]:
         """Return the module, and any other that it must be checked with. Few have one."""
@@ -171,7 +171,9 @@ class _Families:
         tables = tuple((name, table) for name, table in config.kernels if is_kept(name))
         guards = tuple(replace(guard, kernels=tuple(filter(is_kept, guard.kernels))) for guard in config.guards)
         recorded = tuple(line for line in self._project.recorded if _module_named_by(line.kernel) in modules)
-        return replace(self._project, config=replace(config, kernels=tables, guards=guards), recorded=recorded)
+        times = tuple(entry for entry in self._project.times if _module_named_by(entry.kernel) in modules)
+        config = replace(config, kernels=tables, guards=guards)
+        return replace(self._project, config=config, recorded=recorded, times=times)
 
 
 def _module_named_by(kernel_name: str) -> str:

@@ -11,6 +11,7 @@ from lux_runtime.model.compilation import FILE_TYPES
 from lux_runtime.model.errors import CompileError
 from lux_runtime.model.variants import Variant
 
+from . import tuning
 from .model import PlannedEntryPoint, PlannedImplementation
 
 
@@ -56,6 +57,8 @@ def _files_that_need_every_target(entry_points: list[PlannedEntryPoint]) -> set[
         for twin in entry_point.implementations:
             twins[twin.file.name, twin.recipe] = twin
             if has_a_stand_in and entry_point.variant_names and _depends_on_target(twin):
+                names.add(twin.file.name)
+            if twin.is_triton and tuning.thresholds_of(entry_point):  # A winner may not fit another GPU's target.
                 names.add(twin.file.name)
     return names | {twin.file.name for twin in twins.values() if _depends_on_target(twin) and _kernels_differ(twin)}
 

@@ -3,12 +3,14 @@
 import importlib
 import shutil
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from hatch_lux.compile import gpus
 from hatch_lux.config.project import Project
+from hatch_lux.config.recorded_times import RecordedTimes
 from hatch_lux.hooks import editable, watcher
 from lux_runtime.backends.cuda import driver
 from support import EXTERNAL, ROOT, needs_nvrtc
@@ -127,6 +129,15 @@ def test_an_edited_table_rebuilds_only_its_own_family(install):
     project.configure(tables + "[tool.lux.kernels.misspelt]")
     with pytest.raises(ImportError, match="no family or entry point is called misspelt"):
         importlib.reload(project.module("a"))
+
+
+def test_new_times_from_lux_tune_rebuild_only_the_family_that_they_are_for(install):
+    project = install()
+    times = RecordedTimes("a.a", "cpu", "the CPU", "", "digest", "", cases=(), candidates=())
+    before, after = (
+        editable._Families(replace(Project.load(project.root), times=entries)) for entries in ((), (times,))
+    )
+    assert [before.stamp(name)["keys"] != after.stamp(name)["keys"] for name in "ab"] == [True, False]
 
 
 def test_families_come_and_go_and_git_ignores_each(install):

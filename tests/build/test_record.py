@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 
 import lux_runtime as lux
-from hatch_lux.cli import main, record_command
+from hatch_lux.cli import main, record_command, record_file
 from hatch_lux.config.project import Project
-from hatch_lux.config.variant_record import VARIANT_RECORD, RecordedVariant, VariantRecord
+from hatch_lux.config.recorded_variant import RecordedVariant
+from hatch_lux.config.variant_record import VARIANT_RECORD, VariantRecord
 from hatch_lux.errors import BuildError, ConfigError
 from hatch_lux.hooks import archives, editable
 from lux_runtime.tools import parity
@@ -90,7 +91,7 @@ def noted(monkeypatch, tmp_path):
 
 
 def test_runs_merge_into_sorted_lines_with_flags_by_name_and_the_status_is_the_commands(shader, capsys):
-    shader.write({VARIANT_RECORD: '\ufeff{"version": 1,\r\n"tuning": {"a": [1]}, "variants": [{"kernel": "z.z"}]}'})
+    shader.write({VARIANT_RECORD: '\ufeff{"version": 1,\r\n"notes": {"a": [1]}, "variants": [{"kernel": "z.z"}]}'})
     code = """
         assert sys.argv[1:] == ["$HOME *", "--", "--project"]
         load(N=2, TILE="wide", flags=["RELU", "CLAMP"])
@@ -112,7 +113,7 @@ def test_runs_merge_into_sorted_lines_with_flags_by_name_and_the_status_is_the_c
             {"kernel": "fill.fill", "params": {"N": {"float": "inf"}, "TILE": "narrow"}},
             {"kernel": "z.z"}
           ],
-          "tuning": {
+          "notes": {
             "a": [
               1
             ]
@@ -149,13 +150,14 @@ def test_a_signal_goes_to_the_command_and_what_was_recorded_is_kept(shader):
 
 def test_merges_at_once_lose_nothing_even_after_one_was_killed(tmp_path, monkeypatch):
     def merge(size):
-        seen = VariantRecord((RecordedVariant("k.k", size=size),))
-        return record_command._merge(tmp_path / VARIANT_RECORD, seen)
+        seen = [RecordedVariant("k.k", size=size)]
+        earlier, merged = record_file.update(tmp_path / VARIANT_RECORD, lambda record: record.with_variants(seen))
+        return merged != earlier
 
     with ThreadPoolExecutor(8) as pool:
         assert sum(pool.map(merge, [*range(1, 9)] * 2)) == 8
     (tmp_path / f".{VARIANT_RECORD}.lock").mkdir()
-    monkeypatch.setattr(record_command, "_ABANDONED_SECONDS", 0)
+    monkeypatch.setattr(record_file, "_ABANDONED_SECONDS", 0)
     merge(9)
     assert len(VariantRecord.read(tmp_path / VARIANT_RECORD).variants) == 9
     assert os.listdir(tmp_path) == [VARIANT_RECORD]

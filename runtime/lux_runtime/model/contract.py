@@ -26,6 +26,7 @@ class ArraySpec(Record):
     is_optional: bool = False
     is_written: bool = False
     is_zeroed: bool = False
+    aliases: tuple[str, ...] = ()  # For an output: the inputs that it may be.
 
     @property
     def star(self) -> int | None:
@@ -50,6 +51,7 @@ class Contract(Record):
     unset: tuple[str, ...] = ()  # Patterns of the fields that nothing fills.
     is_large: bool = False  # Its kernel is right for arrays of 2**31 elements, though it takes 32-bit sizes.
     independent: str | None = None  # The `*name` whose members the kernel keeps apart.
+    tune_by: Expression | None = None  # The size by which a call picks among the tuned variants.
 
     @property
     def arrays(self) -> tuple[ArraySpec, ...]:

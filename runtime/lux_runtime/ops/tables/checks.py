@@ -135,11 +135,14 @@ class _TableChecker:
             yield "outputs: the op writes nothing; give it an output, or list an input in `mutates`"
         for spec in contract.arrays:
             yield from self._in_shape(spec)
+            yield from self._in_aliases(spec)
         yield from self._in_values()
         if contract.independent:
             yield from self._in_independent(contract.independent)
         for name in self.op.chosen_params:
             yield from self._in_chosen_param(name)
+        if contract.tune_by:
+            yield from self._in_tune_by(contract.tune_by.tree)
         for condition in contract.requires:
             yield from self._in_expression("requires", condition.tree, NUMBERS, "a condition")
         for option in contract.options:
@@ -184,6 +187,16 @@ class _TableChecker:
         if any(map(self.op.reads_layouts, spec.axes)):
             yield f"{key}: a shape cannot depend on a stride or an alignment, which a tracer does not know"
 
+    def _in_aliases(self, output: ArraySpec) -> Iterator[str]:
+        key, inputs = f"may_alias.{output.name}", {spec.name: spec for spec in self.op.contract.inputs}
+        for name in output.aliases:
+            if name not in inputs:
+                yield f"{key}: {name} is not one of the inputs; {nearest(name, inputs)}"
+            elif inputs[name].axes != output.axes:
+                yield f'{key}: {name} has the shape "{inputs[name].text}", and needs that of {output.name}'
+            elif inputs[name].is_written:
+                yield f"{key}: {name} is in `mutates`, so the two would be written over each other"
+
     def _in_values(self) -> Iterator[str]:
         later = set(self.op.values)
         depths: dict[str, int] = {}
@@ -218,12 +231,21 @@ class _TableChecker:
     def _in_chosen_param(self, name: str) -> Iterator[str]:
         if self.kinds[name] not in (*NUMBERS, "str"):
             yield f"{name}: chooses the variant, and so cannot be {WORDS[self.kinds[name]]}"
-        from_the_variant = sorted(self.op.kernel_names_in(("name", name)))
-        for leaf in self.op.reached_from([("name", name)]):
+        yield from self._in_choice(f"values.{name}", ("name", name))
+
+    def _in_tune_by(self, tree: Node) -> Iterator[str]:
+        yield from self._in_expression("tune_by", tree, INTEGERS, "an integer")
+        yield from self._in_choice("tune_by", tree)
+        if self.op.has_shapes_of_its_variant():
+            yield "tune_by: a shape reads a param or a constant, so another variant would give other arrays"
+
+    def _in_choice(self, key: str, tree: Node) -> Iterator[str]:
+        from_the_variant = sorted(self.op.kernel_names_in(tree))
+        for leaf in self.op.reached_from([tree]):
             if leaf[0] == "itemsize" and leaf[1] in self.op.output_names:
                 from_the_variant.append(leaf_text(leaf))
         for other in from_the_variant:
-            yield f"values.{name}: chooses the variant, and so cannot depend on {other}, which the variant gives"
+            yield f"{key}: chooses the variant, and so cannot depend on {other}, which the variant gives"
 
     def _in_option(self, key: str, name: str, tree: Node) -> Iterator[str]:
         items = tree[1:] if tree[0] == "list" and name in SIZE_OPTIONS else (tree,)
@@ -299,4 +321,6 @@ def _names_used_by(op: OpInfo, bindings: list[Binding]) -> set[str]:
     trees: list[Node] = [("name", name) for name in names]
     trees += [condition.tree for condition in op.contract.requires]
     trees += [option.expression.tree for option in op.contract.options]
+    if op.contract.tune_by:
+        trees.append(op.contract.tune_by.tree)
     return op.names_in(*trees, *op.contract.axes())

@@ -15,7 +15,7 @@ from ...launch.plan import LaunchOptions
 from ...launch.program import Program
 from ...model import dtypes
 from ...model.contract import ArraySpec
-from ...model.errors import ArgumentError
+from ...model.errors import ArgumentError, LuxError
 from ...model.variants import Variant
 from ..arithmetic import class_of, is_none
 from ..call import Argument, Call, as_result
@@ -33,6 +33,7 @@ from .values import CallValues
 if TYPE_CHECKING:
     from inspect import Signature
 
+_MISALIGNED = "is not aligned as the kernel needs"
 _CLASSES_BY_KIND: dict[str, tuple[type, ...]] = {
     "bool": (bool, int),
     "int": (bool, int),
@@ -62,6 +63,7 @@ class Table(Definition):
         self.backward_path = contract.backward
         self.is_large = contract.is_large
         self.independent_axes = contract.independent_axes()
+        self.aliases = [(spec.name, name) for spec in contract.outputs for name in spec.aliases]
         self.prefers_host = bool(op.entry_point.reference)
 
     def read(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Call:
@@ -142,6 +144,7 @@ class _Kernels:
     """A table's kernels where one call runs. `device` gives that, or None for host arrays, once a kernel is needed."""
 
     program: Program  # The last that was loaded.
+    size: Any = None  # While it is set, a load gives the variant that is tuned for it.
 
     def __init__(self, table: Table, trace: Trace | None, device: Callable[[], Device | None]) -> None:
         self._table = table
@@ -151,7 +154,7 @@ class _Kernels:
 
     def load(self, dtype: str | None, params: dict[str, Any]) -> BoundKernel:
         backend = self._trace.backend if self._trace else None
-        self.program = self._table.variants.program(self._table.op, dtype, params, backend, self._device())
+        self.program = self._table.variants.program(self._table.op, dtype, params, backend, self._device(), self.size)
         return bound_kernel(self._table.op, self.program)
 
     def ask(self, function: Callable[[], int]) -> Any:
@@ -166,6 +169,7 @@ class _Body:
         self.trace = trace
         self.arrays = arrays  # In the end, with the outputs that were made.
         self.kernels = _Kernels(table, trace, trace.device)
+        self.aliases = table.aliases
         self.copied: set[str] = set()
         self.values = CallValues(self.op, self._contiguous_layouts(), scalars, self.kernels)
 
@@ -173,17 +177,45 @@ class _Body:
         self.values.check_shapes()
         self._fit_layouts()
         if misaligned := self.values.inputs_to_realign():
-            self.copied |= misaligned
-            self._fit_layouts()
+            self._copy(misaligned, _MISALIGNED)
         self.values.check_with_no_kernel()
         if self.trace.run and not self.values.writes_nothing():
-            self._check_launch(self.trace.run)
-            self._launch()
+            if not (self.op.is_tuned() and self._launch_as_tuned(self.trace.run)):
+                self._check_launch(self.trace.run)
+                self._launch()
         else:
             self._make_outputs()
             for name in self.copied:  # It counts in the size of a workspace.
                 self.trace.empty(self.arrays[name].shape, self.arrays[name].dtype)
         return as_result([self.arrays[name] for name in self.op.output_names])
+
+    def _launch_as_tuned(self, run: Run) -> bool:
+        """Launch the variant that a record picks, and tell whether it took the call. If not, the default still may."""
+        from ...package.tuning import tuner
+
+        plan, tune_by = self.trace.plan, self.op.contract.tune_by
+        step_count, is_on_trial = len(plan.steps), tuner.get() is not None
+        self._pick_by(self.values.of(tune_by.tree, tune_by.text) if tune_by else 0)
+        try:
+            with self.trace.noting_errors():
+                unmet = [rule.text for rule in self.values.plan.conditions if not self.values.of(rule.tree, rule.text)]
+                if is_on_trial or not unmet:
+                    self._check_launch(run)
+                    self._launch()
+                    return True
+            refusal = f"it requires {unmet[0]}"
+        except LuxError as error:
+            if is_on_trial:
+                raise
+            refusal = str(error)
+        plan.reasons.append(f"the default runs in its place: {refusal}")
+        del plan.steps[step_count:]
+        self._pick_by(None)
+        return False
+
+    def _pick_by(self, size: Any) -> None:
+        self.kernels.size = size
+        self.values = self.values.with_layouts(self.values.layouts)  # It forgets the kernel that it has loaded.
 
     def _contiguous_layouts(self) -> dict[str, ArrayLayout]:
         return {name: ArrayLayout(str(array.dtype), array.shape) for name, array in self.arrays.items()}
@@ -229,10 +261,28 @@ class _Body:
                     found.add(name)
         return found
 
+    def _endangered_inputs(self) -> set[str]:
+        """Return the inputs that are outputs too, and that would not last until the kernel has read them."""
+        cleared = self.values.plan.cleared
+        is_in_place = self.trace.device() is not None and BACKENDS[self.kernels.program.device.backend].takes_aliases
+        found = set()
+        for output, name in self.aliases:
+            are_given = output in self.arrays and name in self.arrays
+            if are_given and (output in cleared or not is_in_place) and self.arrays[name].overlaps(self.arrays[output]):
+                found.add(name)
+        return found
+
+    def _copy(self, names: set[str], reason: str) -> None:
+        """Have the kernel get copies of some inputs. Their strides change, and with those maybe the variant."""
+        self.trace.plan.reasons += [f"{name} of {self.op.label} {reason}" for name in sorted(names)]
+        self.copied |= names
+        self._fit_layouts()
+
     def _check_launch(self, run: Run) -> None:
+        if endangered := self._endangered_inputs():
+            self._copy(endangered, "is also an output, which this launch cannot write in place")
         while misaligned := self._misaligned_inputs():
-            self.copied |= misaligned
-            self._fit_layouts()  # Their strides change, and with those maybe the variant.
+            self._copy(misaligned, _MISALIGNED)
         values, bound, reader = self.values, self.values.plan, self.kernels.program.reader
         values.check_dtypes(bound.dtypes)
         values.check_conditions(bound.conditions)
