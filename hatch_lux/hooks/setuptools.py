@@ -5,7 +5,6 @@ registering commands that those would replace, this extends whichever classes ar
 """
 
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -40,8 +39,11 @@ def _is_configured() -> bool:
         document = tomllib.loads(Path("pyproject.toml").read_text("utf-8-sig"))
     except (OSError, ValueError):
         return False
+    table = document.get("tool", {}).get("lux")
+    if isinstance(table, dict) and "wraps" in table:  # Another backend may run setuptools, for an extension.
+        return str(table["wraps"]).startswith("setuptools")
     build_backend = document.get("build-system", {}).get("build-backend", "")
-    return "lux" in document.get("tool", {}) and "hatchling" not in build_backend
+    return table is not None and "hatchling" not in build_backend
 
 
 def _extend_commands(dist: Any) -> None:
@@ -96,16 +98,13 @@ def _project_or_exit(dist: Any) -> Iterator["Project"]:
     """Load the project. An error of hatch-lux, here or in the body, ends the process with its message."""
     import setuptools
 
-    from lux_runtime.model.errors import LuxError
-
     from ..config.project import Project
+    from ..errors import exiting_on_an_error
     from . import requirements
 
-    try:
+    with exiting_on_an_error():
         requirements.check_backend("setuptools", setuptools.__version__)
         yield Project.load(os.curdir, dist.package_dir)
-    except LuxError as error:
-        sys.exit(f"lux: error: {error}")
 
 
 class _BuildPy(_BuildPyBase):
@@ -129,7 +128,7 @@ class _BuildPy(_BuildPyBase):
 
     def run(self) -> None:
         from .. import pipeline
-        from . import editable, parent
+        from . import editable, kept_tools, parent
 
         with _project_or_exit(self.distribution) as project:
             with parent.ending_with_the_frontend():
@@ -139,7 +138,7 @@ class _BuildPy(_BuildPyBase):
             if self.editable_mode:
                 # editable_wheel points `install` at the wheel's tree.
                 install: Any = self.get_finalized_command("install")
-                editable.write_watcher(project, Path(install.install_lib))
+                kept_tools.write_watcher(project, Path(install.install_lib))
             else:
                 self._copy_generated(project, built.outputs)
                 if not project.config.embed_sources:
@@ -168,13 +167,10 @@ class _BuildPy(_BuildPyBase):
 
     def _remove_sources(self, project: "Project", names: list[str]) -> None:
         """Remove the inputs that lie in the package, which setuptools may have copied as its data."""
-        from ..config.project import top_package_folder
+        from . import archives
 
-        package = top_package_folder(project.module, project.output)
-        copy_of_package = Path(self.build_lib, project.module.partition(".")[0])
-        for path in map(project.locate, names):
-            if path.is_relative_to(package):
-                (copy_of_package / path.relative_to(package)).unlink(missing_ok=True)
+        for place in archives.places_of_inputs(project, names):
+            Path(self.build_lib, place).unlink(missing_ok=True)
 
 
 def _is_within(module: str, package: str) -> bool:
