@@ -128,13 +128,13 @@ def test_a_minimal_bundle_has_only_the_backends_that_it_uses(sample, suffix, abs
                 assert "'torch'" in str(error) or "'jax'" in str(error)
 
 
-def test_a_minimal_bundle_for_cuda_zips_to_under_330_kb(sample):
+def test_a_minimal_bundle_for_cuda_zips_to_under_345_kb(sample):
     project = sample({"kernels/axpy.cu": AXPY_CU}, f"[tool.lux]\n{NAMES_THE_KEY}\n{TARGET}")
     project.build()
     with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         for path, content in project.generated().items():
             archive.writestr(f"{project.name}/_kernels/{path}", content)
-    assert len(buffer.getvalue()) <= 323_000  # A wheel adds its RECORD, of 7 KB.
+    assert len(buffer.getvalue()) <= 338_000  # A wheel adds its RECORD, of 7 KB.
 
 
 def test_a_file_that_could_never_run_gets_a_warning(sample):

@@ -1,11 +1,12 @@
 """kernels/ and the example, against NumPy."""
 
 import importlib
+import json
 
 import numpy as np
 import pytest
 
-from support import arrays, assert_close, needs_nvrtc, on_cuda_and_cpu, on_devices, on_every_backend
+from support import ROOT, arrays, assert_close, needs_nvrtc, on_cuda_and_cpu, on_devices, on_every_backend
 
 pytestmark = needs_nvrtc
 
@@ -30,7 +31,7 @@ def test_every_variant_matches_its_reference(kernels, backend):
     with kernels.lux.options(jit=False):
         results = kernels.lux.verify(kernels, [backend])
     untried = {result.variant.split()[0] for result in results if result.status != "pass"}
-    assert len(results) == 53
+    assert len({(result.kernel, result.variant.split()[0]) for result in results}) == 35  # Tuning adds to these.
     assert untried == ({"bfloat16"} if backend == "webgpu" else set())
 
 
@@ -117,6 +118,15 @@ def test_the_pipeline_and_axpy_go_past_the_most_workgroups_of_webgpu(example, ke
     image = np.append(image, image[:999])
     table = np.random.default_rng(1).permutation(256).astype(np.uint8)
     assert np.array_equal(entry("gray", "remap").op(image, table, backend=backend), table[image])
+
+
+@pytest.mark.parametrize("family", ["matmul", "softmax"])
+def test_the_record_of_tuning_is_of_these_kernels(kernels, family):
+    """After an edit of one, run `lux tune lux_example` on a GPU."""
+    record = json.loads((ROOT / "example_project/lux-variants.json").read_text())
+    (times,) = (times for times in record["tuning"] if times["kernel"] == f"{family}.{family}")
+    fingerprints = entry(family)._info.timing.fingerprints
+    assert times["digest"] in [fingerprint.digest for fingerprint in fingerprints]
 
 
 def test_the_matrix_product_copies_asynchronously(kernels):
