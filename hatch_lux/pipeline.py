@@ -94,7 +94,7 @@ def build(project: Project, say: Say = to_stderr) -> Built:
 
     summary = written.summary | {"jobs": len(results.outcomes), "cache_hits": results.cache_hits}
     say(f"{project.module}: {_counts(summary)}, in {time.monotonic() - started:.1f} s")
-    inputs = dict.fromkeys(name for file in checked.files if file.file_type != "triton" for name in file.inputs)
+    inputs = dict.fromkeys(name for file in checked.files if not file.is_triton for name in file.inputs)
     return Built(list(inputs), _read_by_compilers(results), written.outputs, summary)
 
 
@@ -180,7 +180,7 @@ def check(project: Project, unread_files: list[KernelFile], say: Say = to_stderr
     errors: dict[str, LuxError] = {file.name: file.error for file in files if file.error}
     errors |= scan.false_headers(config, files, results.errors)
     notes = list(checks.warnings(config, files, entry_points))
-    if any(file.file_type == "triton" for file in files):
+    if any(file.is_triton for file in files):
         entry_points, results = _with_triton_compiles(entry_points, results, errors, notes, say)
     notes += recorded.warnings(config, files, entry_points, project.recorded)
     notes += tuning.warnings(entry_points, project.times)

@@ -55,7 +55,7 @@ def _read_file(path: str, file_type: str | None, options: tuple[str, ...]) -> So
 
 def _with_headers(file_type: str, name: str, text: str, folder: str | None, options: tuple[str, ...]) -> Source:
     """Gather the text's headers, which uses up the `-I` options."""
-    if file_type == "triton":
+    if FILE_TYPES[file_type].is_triton:
         raise ArgumentError(f"{name} is Python, and only a build takes Triton's kernels: put it in a `source` folder")
     other_options = tuple(option for option in options if not option.startswith("-I"))
     include_dirs = [os.path.abspath(option.removeprefix("-I")) for option in options if option.startswith("-I")]

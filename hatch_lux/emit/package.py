@@ -202,7 +202,7 @@ def _index_texts(config: Config, files: list[KernelFile], has_cpu_libraries: boo
     texts["py.typed"] = f"{output.BANNER}\n"  # Without it, type checkers ignore an installed package's stubs.
     if config.runtime == "minimal":
         backends = [*_families_by_backend(files), *(EMULATORS.values() if has_cpu_libraries else ())]
-        has_triton = any(file.file_type == "triton" for file in files)
+        has_triton = any(file.is_triton for file in files)
         texts |= bundle.minimal(backends, has_native_launcher, has_triton)
     elif config.runtime == "bundled":
         texts |= bundle.full()
@@ -254,7 +254,7 @@ def _family(packed: _Packed, elsewhere: dict[str, str], runtime: str) -> str:
     callables = []
     for info in family.entry_points:
         has_op = ", has_op=True" if info.contract else ""
-        maker = "triton_kernel" if info.implementations[0].file_type == "triton" else "entry_point"
+        maker = "triton_kernel" if info.is_triton else "entry_point"
         callables.append(f"{info.name} = _family.{maker}({literals.plain(info.name)}{has_op})")
         callables.append(literals.docstring(docstrings.of_entry_point(info)))
     return _FAMILY.format(

@@ -132,8 +132,7 @@ def _entry_point(info: EntryPointInfo, annotations: _Annotations) -> Iterator[st
     doc = info.doc
     if info.contract:
         yield from _op_class(OpInfo(info, info.contract))
-    is_triton = info.implementations[0].file_type == "triton"
-    if is_triton:
+    if info.is_triton:
         yield f"class _Launch_{info.name}(_t.Protocol):"
         yield literals.method_head("__call__", _triton_parameters(info), "None") + " ...\n"
     yield f"class _Kernel_{info.name}(_EntryPoint):"
@@ -142,8 +141,8 @@ def _entry_point(info: EntryPointInfo, annotations: _Annotations) -> Iterator[st
     if info.contract:
         yield f"    op: _Op_{info.name}"
     body = f"\n        {literals.docstring(doc, ' ' * 8)}" if doc else " ..."
-    overloads = [] if is_triton else _overloads(info, annotations)
-    if is_triton:
+    overloads = [] if info.is_triton else _overloads(info, annotations)
+    if info.is_triton:
         yield literals.method_head("__getitem__", [f"grid: {_GRID}", "/"], f"_Launch_{info.name}") + body
     for method, returns in _RETURN_TYPES.items():
         for parameters in overloads:

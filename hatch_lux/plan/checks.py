@@ -33,7 +33,7 @@ def check_names(files: list[KernelFile]) -> None:
             errors.append(f"{lookalike.name} and {file.name} both need the module {module_of(file.family)}; rename one")
         elif lookalike.family != file.family:
             errors.append(f"{lookalike.name} and {file.name} give names that differ only in case; rename one")
-        elif lookalike is not file and "triton" in (lookalike.language, file.language):
+        elif lookalike is not file and (lookalike.is_triton or file.is_triton):
             errors.append(
                 f"{lookalike.name} and {file.name} are one family, and Triton has no twins; rename or exclude one"
             )

@@ -70,7 +70,7 @@ def find(project: Project) -> list[KernelFile]:
                 continue
             if any(library.within(name) for library in project.config.system_include_dirs):
                 continue
-            if file_type == "triton" and not _is_a_triton_file(project, project.locate(name)):
+            if FILE_TYPES[file_type].is_triton and not _is_a_triton_file(project, project.locate(name)):
                 continue
             file = KernelFile(name=name, folder=folder, family=names.family(path), file_type=file_type)
             by_name.setdefault(name, file)
@@ -178,7 +178,7 @@ class _Gatherer:
             return replace(file, error=error)
 
     def _sources_of(self, file: KernelFile) -> Sources:
-        if file.file_type == "triton":
+        if file.is_triton:
             return self._read_triton(file.name, self._import_roots(file.name))
         include_dirs = (*self._include_dirs, file.folder)
         libraries = tuple(self.libraries) if FILE_TYPES[file.file_type].has_libraries else ()

@@ -108,6 +108,10 @@ class KernelFile:
         return FILE_TYPES[self.file_type].language
 
     @property
+    def is_triton(self) -> bool:
+        return FILE_TYPES[self.file_type].is_triton
+
+    @property
     def texts(self) -> dict[str, str]:
         """The file's text and that of its headers, by name. A binary file has none."""
         return dict(self.sources.files) if self.sources else {}
@@ -157,7 +161,7 @@ class PlannedImplementation:
     @property
     def is_triton(self) -> bool:
         """Whether its calls decide its variants. Then `triton.rounds` plans its compiles."""
-        return self.file.file_type == "triton"
+        return self.file.is_triton
 
     @property
     def without_recorded(self) -> "PlannedImplementation":

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from pathspec import GitIgnoreSpec
 
 from lux_compiler.build_time.inputs import has_triton_kernels, missing_headers
-from lux_runtime.model.compilation import file_type_by_suffix
+from lux_runtime.model.compilation import FILE_TYPES, file_type_by_suffix
 
 from ...config.layout import NOT_PACKAGES
 from ...config.project import Project
@@ -38,11 +38,11 @@ def read(project: Project) -> Tree:
     for name in discover.files_below(project.root):
         file_type = file_type_by_suffix(name)
         if built := _built_folder(name):
-            if file_type not in (None, "triton"):  # To read each Python file there would take long.
+            if file_type and not FILE_TYPES[file_type].is_triton:  # To read each Python file there would take long.
                 passed_over.append(built)
             continue
         files.append(name)
-        if file_type is None or (file_type == "triton" and not has_triton_kernels(project.root / name)):
+        if file_type is None or (FILE_TYPES[file_type].is_triton and not has_triton_kernels(project.root / name)):
             continue
         if folder := _foreign_folder(project, name):
             passed_over.append(folder)

@@ -44,7 +44,7 @@ def run(project: Project) -> Trial:
     first_targets = () if lacks.keys() - {"triton"} else (_MOST_CAPABLE,)
     tables = {}
     if "triton" in lacks:
-        tables = {file.family: KernelTable(cuda=CudaTable(targets=())) for file in files if file.file_type == "triton"}
+        tables = {file.family: KernelTable(cuda=CudaTable(targets=())) for file in files if file.is_triton}
     project = _configured(project, first_targets, tables)
     first = pipeline.check(project, files)
     values = samples.find(project.config, first)

@@ -32,6 +32,8 @@ class FileType(Record):
     has_imports: bool = False  # Its files may have `#import name`.
     has_templates: bool = False  # Its compiler instantiates templates, and works out `constants`.
     is_compiled: bool = False  # It is a finished binary, and so has no variants.
+    # Its kernels lie among a Python file's host code. They have no twins, and only a call tells their types.
+    is_triton: bool = False
     dtypes: tuple[str, ...] = tuple(SIZES)
     # Those of `dtypes` that a file need not compile with, each with the feature that it asks of a device.
     optional_dtypes: tuple[tuple[str, str], ...] = ()
@@ -53,7 +55,7 @@ FILE_TYPES = {
         is_compiled=True,
     ),
     "ptx": FileType(language="ptx", backend="cuda", suffixes=(".ptx",), is_compiled=True),
-    "triton": FileType(language="triton", backend="cuda", suffixes=(".py",), needs_target=True),
+    "triton": FileType(language="triton", backend="cuda", suffixes=(".py",), needs_target=True, is_triton=True),
     "wgsl": FileType(
         language="wgsl",
         backend="webgpu",

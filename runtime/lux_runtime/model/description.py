@@ -77,9 +77,13 @@ class Implementation(Record):
         return FILE_TYPES[self.file_type].backend
 
     @property
+    def is_triton(self) -> bool:
+        return FILE_TYPES[self.file_type].is_triton
+
+    @property
     def parameters(self) -> tuple[Field, ...]:
         """Those of the first variant that was built. With nothing built, or for Triton, as the text shows them."""
-        if self.builds and self.file_type != "triton":
+        if self.builds and not self.is_triton:
             return self.builds[0].signature.parameters
         return self.declaration.parameters
 
@@ -111,6 +115,10 @@ class EntryPointInfo(Record):
     def label(self) -> str:
         """Its name in messages, which is also the name of its table in the configuration."""
         return self.name if self.name == self.family else f"{self.family}.{self.name}"
+
+    @property
+    def is_triton(self) -> bool:
+        return self.implementations[0].is_triton
 
     @property
     def order(self) -> tuple[str, ...]:
@@ -154,3 +162,4 @@ class KernelInfo(Record):
     source: str = ""  # Stands for its text and its settings, in any process.
     has_checks: bool = False  # Whether it looks for bad accesses and races, as only an emulator can.
     allowed_races: tuple[str, ...] = ()
+    is_triton: bool = False

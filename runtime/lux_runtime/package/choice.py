@@ -245,7 +245,7 @@ class Candidate:
 
         from .variants import lines_that_list
 
-        if self.implementation.file_type == "triton" and not self.builds:
+        if self.implementation.is_triton and not self.builds:
             return "To precompile it, make this call under `lux record`, or list its dtype and its params"
         lines = [] if self.builds else lines_that_list(self.info, self.variant)
         if not self.is_as_built:

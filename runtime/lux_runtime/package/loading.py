@@ -118,7 +118,7 @@ def _kernel(family: StoredFamily, candidate: Candidate, device: Device) -> Kerne
         raise
     if candidate.query.counts_blocks:
         _check_grid(info, kernel, candidate.query.is_named)
-    if "LUX_RECORD" in os.environ and implementation.file_type != "triton":
+    if "LUX_RECORD" in os.environ and not implementation.is_triton:
         from .recording import note_loaded
 
         note_loaded(family.module, candidate)
@@ -222,6 +222,7 @@ def _load(
         source=f"{implementation.digest} {candidate.settings!r}",
         has_checks=candidate.has_checks,
         allowed_races=info.allowed_races,
+        is_triton=implementation.is_triton,
     )
     return device.load(compiled, signature, kernel_info)
 

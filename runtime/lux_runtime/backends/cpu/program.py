@@ -15,7 +15,7 @@ from ...launch.images import HostImage, cuda_image
 from ...launch.plan import LaunchPlan, Slot, make_cuda_plan, without_cuda_options
 from ...launch.program import Program, Step
 from ...launch.scope import untraced
-from ...model.compilation import FILE_TYPES, Compiled
+from ...model.compilation import Compiled
 from ...model.description import KernelInfo
 from ...model.signature import Signature
 from ..device import ModuleFunction, Modules
@@ -67,8 +67,9 @@ def _plan(label: str, device: Allocator, kernel: Function, signature: Signature,
     )
     packed = dict(zip(sorted(slot.offset for slot in plan.slots), kernel.parameter_offsets, strict=True))
     slots = [slot.replace(offset=packed[slot.offset]) for slot in plan.slots]
-    is_tritons = info.path.endswith(FILE_TYPES["triton"].suffixes)
-    return plan.replace(slots=tuple(slots), parameter_bytes=kernel.parameter_bytes, copies_host_arrays=not is_tritons)
+    return plan.replace(
+        slots=tuple(slots), parameter_bytes=kernel.parameter_bytes, copies_host_arrays=not info.is_triton
+    )
 
 
 class CpuProgram(Program):
