@@ -21,6 +21,7 @@ from .model import KernelFile, possible_requests
 # Editors and operating systems leave these behind.
 _HIDDEN_PREFIXES = (".", "~$")
 _SKIPPED_FOLDERS = ("__pycache__", "__MACOSX")
+_USUAL_IMPORT_ROOTS = ("src", ".")
 
 
 def walk(top: Path) -> Iterator[tuple[str, list[str]]]:
@@ -179,7 +180,7 @@ class _Gatherer:
 
     def _sources_of(self, file: KernelFile) -> Sources:
         if file.is_triton:
-            return self._read_triton(file.name, self._import_roots(file.name))
+            return self._read_triton(file.name, (*self._include_dirs, *_USUAL_IMPORT_ROOTS))
         include_dirs = (*self._include_dirs, file.folder)
         libraries = tuple(self.libraries) if FILE_TYPES[file.file_type].has_libraries else ()
         requests_for = partial(possible_requests, self._project.config, file.family, file.file_type)
@@ -188,10 +189,3 @@ class _Gatherer:
     @cached_property
     def _read_triton(self) -> ReadTriton:
         return self.reader.triton_reader(self._project.module, self._project.config.absent_modules)
-
-    def _import_roots(self, name: str) -> list[str]:
-        """Return the folders that a Python file may import the project's modules from: its package's, and the usual."""
-        root = posixpath.dirname(name)
-        while posixpath.basename(root).isidentifier() and self._project.locate(f"{root}/__init__.py").is_file():
-            root = posixpath.dirname(root)
-        return list(dict.fromkeys((root or ".", *self._include_dirs, "src", ".")))

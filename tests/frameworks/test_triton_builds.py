@@ -231,6 +231,18 @@ def test_each_family_keeps_its_own_slice_of_a_file_that_several_import(sample, p
 
 
 @pytest.mark.cpu
+@pytest.mark.cpu
+@pytest.mark.parametrize(("folder", "source"), [("kernels", ".helpers"), ("kernels/inner", "..helpers")])
+def test_a_relative_import_needs_no_init_file(sample, folder, source):
+    files = {"kernels/helpers.py": f"{HEAD}@triton.jit\ndef twice(x):\n    return x * 2\n"}
+    kernel = FILL.replace("N), value)", "N), twice(value))")
+    files[f"{folder}/fill.py"] = f"{HEAD}from {source} import twice\n{kernel}"
+    family = "fill" if folder == "kernels" else "inner_fill"
+    out = np.full(8, np.nan, "f")
+    sample(files, PTX_ONLY).entry(family, "fill")[(1,)](out, 1.5, N=8, backend="cpu")
+    assert (out == 3).all()
+
+
 def test_a_hook_that_its_table_skips_is_no_error_where_only_sources_are_shipped(sample):
     table = '[tool.lux]\nruntime = "external"\ncuda.targets = []\nkernels.fill.skip-hooks = ["print"]\n'
     out = np.full(4, np.nan, "f")

@@ -245,20 +245,26 @@ class Project:
 
 
 def roots_for(tree: Tree, main: str, roots: Sequence[str]) -> tuple[str, ...]:
-    """Put first the innermost root that holds a file's top package, or else the folder that does."""
-    roots = list(map(posixpath.normpath, roots))
-    folder = posixpath.dirname(main) or "."
-    while posixpath.basename(folder).isidentifier() and tree.look_in(folder, tree.path_of(folder), _INIT):
+    """Return the folders that a file's imports start from: the one that holds its top package, and then `roots`.
+
+    Each dot of a relative import shows one package around the file, even where that has no __init__.py.
+    """
+    statements = parse(tree.read(main), main).statements
+    dots = max((statement.imported.level for statement in statements if statement.imported), default=0)
+    own_roots = _above_packages(tree, main, at_least=dots), _above_packages(tree, main, at_least=0)
+    return tuple(dict.fromkeys([*own_roots, *map(posixpath.normpath, roots)]))
+
+
+def _above_packages(tree: Tree, name: str, at_least: int) -> str:
+    """Return the first folder above a file that is no package. The nearest `at_least` count as packages."""
+    folder = posixpath.dirname(name) or "."
+    depth = 0
+    while posixpath.basename(folder).isidentifier():
+        if depth >= at_least and not tree.look_in(folder, tree.path_of(folder), _INIT):
+            break
         folder = posixpath.dirname(folder) or "."
-    holding = [root for root in roots if _holds(root, folder)]
-    first = max(holding, key=lambda root: (root != ".", len(root)), default=folder)
-    return tuple(dict.fromkeys([first, *roots]))
-
-
-def _holds(root: str, folder: str) -> bool:
-    if root == ".":
-        return not folder.startswith(("..", "@", "/"))
-    return f"{folder}/".startswith(f"{root}/")
+        depth += 1
+    return folder
 
 
 def _without_other_submodules(binders: list[Statement], path: Path) -> list[Statement]:

@@ -168,10 +168,11 @@ CASES = {
         MAIN: KERNEL.format(1) + "CONFIGS = []\nk = triton.autotune(CONFIGS, [])(k)\nhost = k  #-\n"
     },
     "generated imports": {
+        "src/pkg/__init__.py": "",
         MAIN: "from pkg._kernels.k import k  #-"
         + KERNEL.format(1)
         + "from ._kernels.k import *  #-\nfrom . import _kernels  #-\nk = _kernels.k.k  #-\n"
-        + "def load():  #-\n  global k  #-\n  from ._kernels.k import k  #-\n"
+        + "def load():  #-\n  global k  #-\n  from ._kernels.k import k  #-\n",
     },
     "a re-export": project(
         "from pkg import X, host  #= from pkg import X",
@@ -256,6 +257,16 @@ def test_the_root_of_the_kernel_file_comes_first_and_unused_ones_go(sliced):
 
 def test_a_file_outside_of_the_roots_has_the_folder_of_its_top_package(sliced):
     assert sliced(project(""), roots=["lib"]).include_dirs == ("src",)
+
+
+def test_a_relative_import_makes_a_package_of_a_folder_with_no_init_file(sliced):
+    main = "from .near import X\nfrom beside import Y" + KERNEL.format("X + Y")
+    files = {"src/pkg/__init__.py": "", "src/pkg/ops/k.py": main}
+    files |= {"src/pkg/ops/near.py": "from ..far import X\n", "src/pkg/far.py": "X = 1\n"}
+    files |= {"src/pkg/ops/beside.py": "Y = 2\n"}
+    sources = sliced(files, main="src/pkg/ops/k.py")
+    assert dict(sources.files).keys() == files.keys()
+    assert sources.include_dirs == ("src", "src/pkg/ops")
 
 
 def test_a_module_that_could_appear_is_watched(tmp_path):
