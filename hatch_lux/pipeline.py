@@ -98,21 +98,21 @@ def build(project: Project, say: Say = to_stderr) -> Built:
     return Built(list(inputs), _read_by_compilers(results), written.outputs, summary)
 
 
-def build_family(project: Project, files: list[KernelFile], module: str, say: Say = to_stderr) -> set[str]:
+def build_family(project: Project, files: list[KernelFile], module: str) -> set[str]:
     """Generate one family's module anew, and leave the rest. Return the paths that nvcc has read for itself."""
     from .emit.package import generate_family
 
     parity_record = ParityRecord.read(project.root / PARITY_RECORD)
-    entry_points, results = _with_cpu_libraries(project, _check_or_raise(project, files, say), say)
+    entry_points, results = _with_cpu_libraries(project, _check_or_raise(project, files, to_stderr), to_stderr)
     generate_family(project, module, entry_points, results.outcomes, parity_record)
     return set().union(*_read_by_compilers(results).values())
 
 
-def build_index(project: Project, files: list[KernelFile], say: Say = to_stderr) -> None:
+def build_index(project: Project, files: list[KernelFile]) -> None:
     """Generate all of the package but for the families, which are those of these files. This compiles nothing."""
     from .emit.package import generate_index
 
-    generate_index(_with_an_obtainable_launcher(project, say), files)
+    generate_index(_with_an_obtainable_launcher(project, to_stderr), files)
 
 
 def _check_or_raise(project: Project, files: list[KernelFile], say: Say) -> Checked:

@@ -157,7 +157,7 @@ def _can_reach(targets: set[int | None], kernel: Sequence[PtxInstruction], avoid
         if instruction.opcode == "bra":
             waiting += by_label[instruction.operand_text.strip()]
         ends_the_path = index in avoiding or instruction.opcode in ("bra", "ret", "exit", "trap")
-        if instruction.is_predicated or not ends_the_path:
+        if instruction.predicate or not ends_the_path:
             waiting.append(index + 1)
     return False
 

@@ -69,10 +69,6 @@ class PtxInstruction(NamedTuple):
         return [mark for mark in self.marks if mark in "{}"]
 
     @property
-    def is_predicated(self) -> bool:
-        return bool(self.predicate)
-
-    @property
     def operands(self) -> list[str]:
         return [operand.strip() for operand in _OPERAND.findall(self.operand_text)]
 

@@ -13,8 +13,6 @@ from .editing import Editor
 from .module import Instruction
 from .spec import Op, StorageClass
 
-Block = list[Instruction]  # From a label to the instruction that leaves it.
-
 _BRANCHES = (Op.BRANCH, Op.BRANCH_CONDITIONAL, Op.SWITCH)
 
 

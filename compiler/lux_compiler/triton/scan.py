@@ -17,16 +17,14 @@ _ADDRESS_KEYWORDS = ("pointer", "base")
 _RETURNS_ITS_ARGUMENT = ("multiple_of", "max_contiguous", "advance")
 
 
-def has_kernels(text: str, name: str = "<source>") -> bool:
-    """Tell whether a Python file defines a kernel. `name` is for the error of a kernel file that does not parse."""
+def has_kernels(text: str) -> bool:
+    """Tell whether a Python file defines a kernel. One that does not parse may, if it names `triton.jit`."""
     if "triton" not in text or "jit" not in text:
         return False
     try:
-        return bool(_kernels(parse(text, name)))
+        return bool(_kernels(parse(text, "<source>")))
     except CompileError:
-        if _NAMES_JIT.search(text):
-            raise
-        return False
+        return bool(_NAMES_JIT.search(text))
 
 
 def declarations(request: Request) -> tuple[Declaration, ...]:

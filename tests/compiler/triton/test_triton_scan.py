@@ -52,8 +52,10 @@ def test_other_files_are_passed_over(text):
 
 
 def test_a_kernel_file_that_does_not_parse_is_an_error_at_its_line():
+    text = HEAD + "@triton.jit\ndef k(x) pass"
+    assert scan.has_kernels(text)
     with pytest.raises(CompileError, match=r"^k\.py:4: is not valid Python"):
-        scan.has_kernels(HEAD + "@triton.jit\ndef k(x) pass", "k.py")
+        scan.declarations(Request("triton", Sources("k.py", (("k.py", text),))))
 
 
 def test_a_declaration_has_every_parameter_and_what_a_variant_can_set():
