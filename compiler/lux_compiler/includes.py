@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from lux_runtime import disk_cache
 from lux_runtime.model.compilation import Library, Request, Sources
 from lux_runtime.model.errors import CompileError
+from lux_runtime.model.param_text import HEADER_SUFFIXES
 
 from . import cached
 from .text import files
@@ -18,7 +19,6 @@ from .text.tree import Tree
 MacroSets = Callable[[], Iterable[Mapping[str, str]]]
 
 _MOUNT_PADDING = "-/-"
-_SOURCE_SUFFIXES = (".h", ".hh", ".hpp", ".cu", ".cuh", ".inc", ".inl", ".wgsl", ".metal")
 
 
 def mount(index: int, name: str) -> str:
@@ -164,7 +164,7 @@ class Search:
                 yield header
         for spelled in names.in_macros:
             # A string macro may just as well name a data file, which must not end up in a wheel.
-            if files.unquoted(spelled).lower().endswith(_SOURCE_SUFFIXES) and (header := self._find(spelled, includer)):
+            if files.unquoted(spelled).lower().endswith(HEADER_SUFFIXES) and (header := self._find(spelled, includer)):
                 yield header
 
 

@@ -4,14 +4,12 @@ A CPU's NaN has other bits, and mending each result would slow a loop down sever
 results of arithmetic is left loose: it is mended when an instruction reads it that can tell one NaN from another.
 """
 
-import re
 from collections import defaultdict
 
-from ..ptx.code import PtxInstruction
+from ..ptx.code import NAME, PtxInstruction
 from .types import U32, integer, literal_bits
 
 _ARITHMETIC = "add sub mul fma mad div rcp sqrt rsqrt abs neg min max sin cos lg2 ex2 tanh".split()
-_NAME = re.compile(r"[%\w$]+")
 _INFINITY, _SIGN = 0x7F800000, 0x80000000
 
 
@@ -60,7 +58,7 @@ def _written_by(statement: PtxInstruction) -> list[str]:
     """Return the names in the first operand, which has all the registers that an instruction writes."""
     if statement.opcode.startswith(".") or not statement.operand_text or statement.operand_text.startswith("["):
         return []
-    return _NAME.findall(statement.operands[0])
+    return NAME.findall(statement.operands[0])
 
 
 def _is_copy(statement: PtxInstruction) -> bool:

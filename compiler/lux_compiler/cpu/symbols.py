@@ -128,7 +128,7 @@ class FunctionSymbols:
     @cached_property
     def mentions(self) -> Counter[str]:
         """How often each name stands in the function's text."""
-        return Counter(re.findall(r"[%\w$]+", self.function.body))
+        return Counter(code.NAME.findall(self.function.body))
 
     def _scopes(self) -> Iterator[Scope]:
         """Yield each statement's scope. All labels are known before the first branch is translated."""

@@ -21,7 +21,6 @@ _WITH_NVRTC_ONLY = f'If nvcc takes this file: {_FENCE}; or set cuda.compiler to 
 
 _LOOKUP_FAILURE = re.compile(r"has no member|is undefined|must be a class or namespace name|is not a (?:template|type)")
 _QUALIFIED_NAME = re.compile(r"(?<![\w.>])(?:at|c10|torch)(?:::\w+)+")
-_UNDEFINED_NAME = re.compile(r'identifier "(\w+)" is undefined')
 _PYTORCHS_PREFIXES = ("C10_", "AT_", "TORCH_", "CUDA_KERNEL_", "THC", "gpuAtomic", "WARP_SHFL", "WARP_BALLOT")
 _BEYOND_THE_LIST = (
     "hatch-lux does not supply {names}. Of PyTorch's names, it has only the device-side ones that "
@@ -95,5 +94,6 @@ def _pytorchs_names_in(log: str) -> list[str]:
     for error in diagnostics.errors_in(log):
         if _LOOKUP_FAILURE.search(error.summary):
             names += _QUALIFIED_NAME.findall(error.source_line)
-            names += [name for name in _UNDEFINED_NAME.findall(error.summary) if name.startswith(_PYTORCHS_PREFIXES)]
+            undefined = diagnostics.UNDEFINED_NAME.findall(error.summary)
+            names += [name for name in undefined if name.startswith(_PYTORCHS_PREFIXES)]
     return names

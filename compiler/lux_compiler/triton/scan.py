@@ -6,7 +6,7 @@ import re
 from lux_runtime.model.compilation import Request, Sources
 from lux_runtime.model.errors import CompileError
 from lux_runtime.model.signature import Declaration, Field, Opaque, Pointer, TemplateParameter, Type
-from lux_runtime.model.triton import OPTIONS
+from lux_runtime.model.triton import CONSTEXPR, OPTIONS
 
 from . import names
 from .statements import File, parse
@@ -58,7 +58,7 @@ def _declaration(kernel: ast.FunctionDef, file: File, pointers: set[str]) -> Dec
     for parameter in names.parameters_of(kernel):
         type_: Type = Opaque()
         if _is_constexpr(parameter, file):
-            type_ = Opaque(spelling="constexpr")
+            type_ = Opaque(spelling=CONSTEXPR)
             default = defaults.get(parameter.arg)
             settable[parameter.arg] = ast.get_source_segment(file.text, default) if default else None
         elif parameter.arg in pointers:

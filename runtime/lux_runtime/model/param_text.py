@@ -9,7 +9,7 @@ from .variants import Value
 _BEFORE_A_MEMBER = ("::", ".", "->")
 _DOUBLED_OPERATORS = frozenset("+-&|<:")  # Two of one of these mean something else with a space between them.
 _OPERATORS = frozenset("+-*/%&|^!~?=<>")
-_HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".cu", ".cuh", ".inc", ".inl", ".wgsl", ".metal")
+HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".cu", ".cuh", ".inc", ".inl", ".wgsl", ".metal")
 
 
 def _is_in_a_word(character: str) -> bool:
@@ -106,7 +106,7 @@ def as_macro_body(text: str) -> str:
     first_word, space, _ = code.partition(" ")
     starts_a_declaration = bool(space) and first_word.isidentifier()
     assigns = "=" in code.replace("==", "").replace("!=", "").replace("<=", "").replace(">=", "")
-    is_a_header = text.endswith(_HEADER_SUFFIXES) and " " not in text
+    is_a_header = text.endswith(HEADER_SUFFIXES) and " " not in text
     if code[:1] in _OPERATORS - {"!", "~"} or starts_a_declaration or assigns or is_a_header:
         return text
     return f"({text})" if is_arithmetic(code) else text

@@ -13,7 +13,7 @@ from lux_runtime.model.compilation import Request
 
 from ...text.pieces import pieces
 from ...text.tokens import words_of
-from ..toolchain.diagnostics import PROBE_FILE, errors_in
+from ..toolchain.diagnostics import PROBE_FILE, UNDEFINED_NAME, errors_in
 
 _CONDITIONALS = ("if", "ifdef", "ifndef", "elif", "elifdef", "elifndef")
 _BEFORE_AN_EXPRESSION = frozenset("return case else do sizeof alignof throw new unroll and or not".split())
@@ -23,7 +23,6 @@ _BEFORE_A_TYPE = frozenset(
 )
 _AFTER_A_DECLARED_NAME = frozenset("=;,>)[{(:")
 _WORD_OR_SIGN = re.compile(r"\w+|::|\S")
-_UNDEFINED_NAME = re.compile(r'identifier "(\w+)" is undefined')
 
 
 def named_by_params(request: Request) -> set[str]:
@@ -47,7 +46,7 @@ def without_macros(request: Request) -> set[str]:
 def corrections(request: Request, dropped: Collection[str], failure: str) -> dict[str, bool]:
     """Return whether each param that this failure blames is to be a macro. Those in `dropped` had none."""
     params = dict(request.specialization.params)
-    undefined = set(_UNDEFINED_NAME.findall(failure))
+    undefined = set(UNDEFINED_NAME.findall(failure))
     # The file may declare a name in one place and use it as a macro in another, or use the macro to name something.
     is_a_macro = {name: True for name in dropped if name in undefined or params[name] in undefined}
     own_files = dict(request.sources.files)

@@ -13,6 +13,7 @@ from .compilers import MAIN
 
 PROBE_FILE = "<lux>"  # The probes stand in this file, probe n on line n + 1.
 CALL_OF_HOST_CODE = re.compile(r"_Z13lux_host_codeILi(?P<number>\d+)EEvv")  # `host_code.cuts` writes these.
+UNDEFINED_NAME = re.compile(r'identifier "(\w+)" is undefined')
 # The user's files have their own names, so a line of MAIN is one of those that we put before them.
 _PRELUDE = "<lux prelude>"
 _MAIN_IN_A_LOCATION = re.compile(rf"(?:\./)?{re.escape(MAIN)}(?=[:(]\d)|(?<=\d of ){re.escape(MAIN)}")
