@@ -11,8 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lux_compiler.build_time.inputs import has_triton_kernels, line_that_includes
-from lux_runtime.model.compilation import FILE_TYPES, LeftOut, file_type_by_suffix
+from lux_compiler.build_time.inputs import line_that_includes
+from lux_runtime.model.compilation import LeftOut
 from lux_runtime.model.errors import CompileError, LuxError
 from lux_runtime.model.variants import Values
 
@@ -110,8 +110,7 @@ def _loose_files(paths: list[str]) -> list[KernelFile]:
     files: list[KernelFile] = []
     taken: set[str] = set()
     for name, folder in folders_by_name.items():
-        file_type = file_type_by_suffix(name)
-        if file_type and (not FILE_TYPES[file_type].is_triton or has_triton_kernels(name)):
+        if file_type := discover.file_type_of(Path(name)):
             family = names.family(name)  # No message shows it.
             while family.casefold() in taken:
                 family += f"_{len(files)}"

@@ -25,16 +25,12 @@ Key = tuple[str, str]  # A file's name, and that of an entry point as the file d
 _MOST_TRIES = 12  # For each template.
 
 
-def needs_values(twin: PlannedImplementation) -> bool:
-    return bool(twin.missing_parameters) and not twin.has_only_instances and not twin.recorded
-
-
 def find(config: Config, checked: Checked) -> dict[Key, list[str]]:
     """Return the lines for the table of each template that needs values, unless no guess compiles."""
     searches = {}
     for entry_point in checked.entry_points:
         for twin in entry_point.implementations:
-            if needs_values(twin) and twin.file.name not in checked.errors:
+            if twin.needs_values and twin.file.name not in checked.errors:
                 searches[twin.file.name, twin.declaration.name] = _Search(config, entry_point, twin)
 
     found = {}

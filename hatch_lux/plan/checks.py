@@ -239,9 +239,9 @@ def _names(parameters: tuple[Field, ...]) -> list[str]:
 def _not_precompiled(config: Config, entry_point: PlannedEntryPoint) -> Iterator[str]:
     for implementation in entry_point.implementations:
         path, name = implementation.file.name, implementation.declaration.name
-        missing = implementation.missing_parameters
-        if missing and not implementation.has_only_instances and not implementation.recorded:
-            yield f"{path}: {name} is not precompiled, since its table gives no {', '.join(missing)}"
+        if implementation.needs_values:
+            missing = ", ".join(implementation.missing_parameters)
+            yield f"{path}: {name} is not precompiled, since its table gives no {missing}"
         if implementation.is_source_only and implementation.is_triton and entry_point.table.cuda.targets:
             yield "warning: Triton has no wheel for this system, or none of these targets, so it ships as source only"
         elif implementation.is_source_only and entry_point.table.cuda.targets:

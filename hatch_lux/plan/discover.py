@@ -80,6 +80,14 @@ def find(project: Project) -> list[KernelFile]:
     return found
 
 
+def file_type_of(path: Path) -> str | None:
+    """Return the type of a file that may hold kernels. Python's suffix does not tell, so such a file is read."""
+    file_type = file_type_by_suffix(path.name)
+    if file_type and FILE_TYPES[file_type].is_triton and not has_triton_kernels(path):
+        return None
+    return file_type
+
+
 def _is_a_triton_file(project: Project, path: Path) -> bool:
     is_generated = bool(project.module) and path.is_relative_to(project.output)
     return not is_generated and has_triton_kernels(path)

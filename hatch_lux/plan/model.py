@@ -35,6 +35,11 @@ class Recipe:
     def default_specialization(self) -> Specialization:
         return self.axes.specialize(self.axes.default(name=""))
 
+    @property
+    def with_no_flag_and_with_all(self) -> tuple[Specialization, Specialization]:
+        default = self.default_specialization
+        return default, default.replace(flags=self.axes.flags)
+
     def request(self, file_type: str, sources: Sources, target: str, specialization: Specialization) -> Request:
         return Request(
             file_type=file_type,
@@ -180,6 +185,11 @@ class PlannedImplementation:
     def has_only_instances(self) -> bool:
         """Whether all that can be precompiled of it is what its source instantiates."""
         return self.declaration.has_instances and bool(self.missing_parameters)
+
+    @property
+    def needs_values(self) -> bool:
+        """Whether nothing of it is precompiled until its table gives its template parameters values."""
+        return bool(self.missing_parameters) and not self.has_only_instances and not self.recorded
 
     @property
     def is_compute(self) -> bool:

@@ -72,8 +72,7 @@ def _kernels_differ(twin: PlannedImplementation) -> bool:
     """Tell whether the file has other kernels for one target than for another."""
     file, recipe = twin.file, twin.recipe
     assert file.sources is not None
-    with_no_flag = recipe.default_specialization
-    for specialization in dict.fromkeys((with_no_flag, with_no_flag.replace(flags=recipe.axes.flags))):
+    for specialization in dict.fromkeys(recipe.with_no_flag_and_with_all):
         requests = [recipe.request(file.file_type, file.sources, target, specialization) for target in recipe.targets]
         try:
             if len(set(map(readers.get(file.file_type).declarations, requests))) > 1:

@@ -61,9 +61,7 @@ def _requests(file: KernelFile, recipes: list[Recipe]) -> Iterator[Request]:
     depends_on_target = languages.get(file.file_type).depends_on_target(file.sources)
     for recipe in recipes:
         targets = recipe.targets if depends_on_target else recipe.targets[:1]
-        with_no_flag = recipe.default_specialization
-        with_every_flag = with_no_flag.replace(flags=recipe.axes.flags)
-        for specialization in (with_no_flag, with_every_flag):
+        for specialization in recipe.with_no_flag_and_with_all:
             for target in targets or (NO_TARGET,):
                 yield recipe.request(file.file_type, file.sources, target, specialization)
 

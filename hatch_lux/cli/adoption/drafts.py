@@ -76,7 +76,7 @@ def _body(entry_point: PlannedEntryPoint, trial: Trial) -> Iterator[str]:
     if lines := values_of(entry_point, trial.values):
         yield "# These values compile, but are only examples. List those that you use."
         yield from lines
-    elif samples.needs_values(twin):
+    elif twin.needs_values:
         yield "# It is not precompiled until it has values."
         yield from samples.blanks(twin)
     if twin.is_compute and not twin.is_triton:  # A Triton kernel's text does not tell its arrays from its numbers.

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from pathspec import GitIgnoreSpec
 
-from lux_compiler.build_time.inputs import has_triton_kernels, missing_headers
+from lux_compiler.build_time.inputs import missing_headers
 from lux_runtime.model.compilation import FILE_TYPES, file_type_by_suffix
 
 from ...config.layout import NOT_PACKAGES
@@ -36,13 +36,13 @@ def read(project: Project) -> Tree:
     is_ignored = _ignored_by_git(project.root)
     files, kernel_files, passed_over = [], [], []
     for name in discover.files_below(project.root):
-        file_type = file_type_by_suffix(name)
         if built := _built_folder(name):
+            file_type = file_type_by_suffix(name)
             if file_type and not FILE_TYPES[file_type].is_triton:  # To read each Python file there would take long.
                 passed_over.append(built)
             continue
         files.append(name)
-        if file_type is None or (FILE_TYPES[file_type].is_triton and not has_triton_kernels(project.root / name)):
+        if not discover.file_type_of(project.root / name):
             continue
         if folder := _foreign_folder(project, name):
             passed_over.append(folder)
