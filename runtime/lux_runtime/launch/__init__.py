@@ -1,6 +1,7 @@
 """What a launch is on every backend: its options, its plan, its checks, and the kernel that a caller holds."""
 
 OPTION_NAMES = ("threads", "grid", "block", "shared", "stream", "backend", "cooperative", "cluster", "pdl")
+SIZE_OPTIONS = ("threads", "grid", "block", "shared")  # A fast path or a plan works these out, and fixes any other.
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -39,13 +39,13 @@ _SLOT_ALIGNMENT = 8
 ABOUT_ELEMENTS = ("dtype", "fields", "last_axis_bytes", "number_dtype", "record_bytes")
 DEFAULT_BLOCKS = ((256, 1, 1), (16, 16, 1), (8, 8, 4))
 _NOTHING_KNOWN: Mapping[str, bool] = {}
-_MAX_GRID = (2**31 - 1, 65535, 65535)
+MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK_Z = 64
 _LIMITS_OF_EVERY_GPU = (
     Check("block_z", "is at most", _MAX_BLOCK_Z, f"a block can have {_MAX_BLOCK_Z} along z", "{subject.block}"),
     *(
-        Check(axis, "is at most", limit, f"a grid can have {_MAX_GRID} blocks", "{subject.grid}")
-        for axis, limit in zip(("grid_x", "grid_y", "grid_z"), _MAX_GRID, strict=True)
+        Check(axis, "is at most", limit, f"a grid can have {MAX_GRID} blocks", "{subject.grid}")
+        for axis, limit in zip(("grid_x", "grid_y", "grid_z"), MAX_GRID, strict=True)
     ),
 )
 

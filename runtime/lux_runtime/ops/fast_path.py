@@ -15,6 +15,7 @@ from typing import Any
 from ..backends import BACKENDS
 from ..interop import host
 from ..interop.view import held_values, is_tensor_map, tuple_source, unwrapped
+from ..launch import SIZE_OPTIONS
 from ..launch.fast_source import (
     ArraySource,
     Attributes,
@@ -36,7 +37,6 @@ from .placeholders import Buffer, Placeholder
 from .plan import Clear, Copy, KernelLaunch, Run, Step, arrays_of_host_work
 from .spec import OpSpec
 from .symbols import Guard, Symbol
-from .trace import SIZE_OPTIONS
 
 _MAX_STEPS = 512  # A longer plan would take too long to compile.
 # These cannot raise for integers, so a fast path leaves them out where nothing needs the result.

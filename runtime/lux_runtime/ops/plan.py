@@ -69,9 +69,11 @@ class Plan:
         self.times_seen: dict[object, int] = {}  # By the way in which a call is spelled.
         self.fast_paths: list[Any] = []
 
+    def has_a_closed_kernel(self) -> bool:
+        return any(isinstance(step, KernelLaunch) and step.program.code is None for step in self.steps)
+
     def is_stale(self) -> bool:
-        is_closed = any(isinstance(step, KernelLaunch) and step.program.code is None for step in self.steps)
-        return is_closed or not all(watch.is_current() for watch in self.watches)
+        return self.has_a_closed_kernel() or not all(watch.is_current() for watch in self.watches)
 
     def values_for(self, call: Call) -> dict[int, Any] | None:
         """Return the value of each symbol, by its key, or None if the call fails a guard."""

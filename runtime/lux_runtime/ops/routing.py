@@ -1,10 +1,9 @@
 """Finds the library of a call's arrays. PyTorch and JAX get to see the call first, and any other runs at once."""
 
-import sys
 from typing import Any
 
 from ..backends import devices
-from ..interop import host, resident
+from ..interop import cuda_objects, host, resident
 from ..interop.view import describe
 from ..launch import scope
 from ..model.errors import ArgumentError
@@ -27,11 +26,12 @@ def call(definition: Definition, args: tuple[Any, ...], keywords: dict[str, Any]
     if first is None:
         return definition.run(given, NumpyArrays())
     array = given.arrays[first]
-    if _is_of("torch", "Tensor", array):
+    library_name = cuda_objects.library_of(array)
+    if library_name == "torch":
         from . import torch
 
         return torch.call(definition, given, first)
-    if _is_of("jax", "Array", array):
+    if library_name == "jax":
         from . import jax
 
         return jax.call(definition, given, first)
@@ -40,12 +40,8 @@ def call(definition: Definition, args: tuple[Any, ...], keywords: dict[str, Any]
     return definition.run(given, library)
 
 
-def _is_of(library: str, class_name: str, value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get(library), class_name, ()))
-
-
 def library_of(label: str, name: str, array: Any) -> ArrayLibrary:
-    if _is_of("cupy", "ndarray", array):
+    if cuda_objects.library_of(array) == "cupy":
         return CupyArrays(array.data.device_id)
     if location := resident.place_of(array):
         return DeviceArrays(devices.open_device(*location))

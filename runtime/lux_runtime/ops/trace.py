@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from ..backends import devices
 from ..backends.device import Device
 from ..interop.view import describe, held_values, with_replaced
-from ..launch import capture, scope
+from ..launch import SIZE_OPTIONS, capture, scope
 from ..model import dtypes
 from ..model.errors import ArgumentError, BackendUnavailable, CompileError, KernelNotFound, debug
 from . import layouts
@@ -27,8 +27,6 @@ from .symbols import Symbol, apply, check_is_open, fix, holds, sample_of
 
 if TYPE_CHECKING:
     from ..launch.launcher import Launcher
-
-SIZE_OPTIONS = ("threads", "grid", "block", "shared")  # A plan may work these out. It has one value for any other.
 
 
 class Trace:

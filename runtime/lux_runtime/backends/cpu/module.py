@@ -5,6 +5,7 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from ...launch.plan import MAX_GRID
 from ...model.errors import BackendUnavailable, KernelNotFound, LaunchError
 from . import library, structs, workers
 from .events import Events
@@ -12,7 +13,6 @@ from .regions import NamedRegion
 from .structs import Launch, Memory
 from .system_calls import Heap
 
-_MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_SHARED_BYTES = 227 * 1024  # The most that a GPU gives a block.
 _STACK_RESERVE = 1 << 16  # More than LUX_STACK_RESERVE.
 _STACK_STAGGER = 768  # So that the tops of the stacks fall into different sets of the processor's cache.
@@ -149,8 +149,8 @@ class Function:
         return regions + self._module.regions()
 
     def _check_launch(self, grid: Sequence[int], block: Sequence[int], shared_bytes: int) -> None:
-        if len(grid) != 3 or min(grid) < 0 or any(map(int.__gt__, map(int, grid), _MAX_GRID)):
-            problem = f"the grid is {tuple(grid)}, and must be three sizes up to {_MAX_GRID}"
+        if len(grid) != 3 or min(grid) < 0 or any(map(int.__gt__, map(int, grid), MAX_GRID)):
+            problem = f"the grid is {tuple(grid)}, and must be three sizes up to {MAX_GRID}"
         elif len(block) != 3 or min(block) < 1 or math.prod(block) > self.max_threads:
             problem = f"the block is {tuple(block)}, and must be three sizes that make 1 to {self.max_threads} threads"
         elif not 0 <= shared_bytes <= self.max_dynamic_shared_bytes:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import struct
 from typing import Any
 
+from ...launch import SIZE_OPTIONS
 from ...launch.checked import Launch
 from ...launch.fast_source import Attributes, NoFastPath
 from ...launch.program import Program
 from ...model.signature import triple
 from .fast_arguments import ArgumentWriter, ArrayReader
 from .function import SIZE_BYTES, BufferLayout, Function
-
-_SIZE_OPTIONS = ("threads", "grid", "block", "shared")
 
 
 def _is_constant(expression: str) -> bool:
@@ -32,7 +31,7 @@ class CudaLaunch(ArgumentWriter):
         """Check the options of a plain launch, which are in variables of their names."""
         sizes = {}
         for name, value in self.sample.options.given.items():
-            if value is not None and name in _SIZE_OPTIONS:
+            if value is not None and name in SIZE_OPTIONS:
                 sizes[name] = self._integer_parts(name, value)
             elif value is None or name != "stream":
                 self._require_same(name, value)

@@ -17,7 +17,7 @@ from ...launch import scope
 from ...model.errors import LaunchError, debug
 from ..call import Call
 from ..libraries import ArrayLibrary, BorrowedArrays, NumpyArrays
-from ..plan import KernelLaunch, Plan, Run
+from ..plan import Plan, Run
 from .buffers import are_aligned, device_arrays, sample_buffers
 from .runner import Runner, backend_for_cpu
 from .site import Site, definition_of, is_current, watch_too
@@ -61,7 +61,7 @@ class PinnedRunner(Runner):
 
     def _pinned(self, device: Device | None) -> Pin:
         pin = self._pins.get(device)
-        if pin is None or _has_a_closed_kernel(pin[0]):
+        if pin is None or pin[0].has_a_closed_kernel():
             with self._reading_what_was_traced():
                 pin = self._new_pin(device)
             self._pins[device] = pin
@@ -130,10 +130,6 @@ def ordinal_of(device: Any) -> Ordinal:
 
 def _device(ordinal: Ordinal) -> Device | None:
     return None if ordinal is None else devices.open_device("cuda", ordinal)
-
-
-def _has_a_closed_kernel(plan: Plan) -> bool:
-    return any(isinstance(step, KernelLaunch) and step.program.code is None for step in plan.steps)
 
 
 def environment() -> str:

@@ -14,9 +14,8 @@ from ..layouts import Ints
 from ..watch import Watch
 
 _COMPLEX = "a complex number"  # JSON has none. No scalar can have this name.
-_definitions: dict[
-    str, Definition
-] = {}  # Compiled programs refer to them by name, so the latest of each stays for good.
+# Compiled programs refer to them by name, so the latest of each stays for good.
+_definitions: dict[str, Definition] = {}
 _versions: dict[str, tuple[int, list[Watch]]] = {}  # By the name of a function.
 
 
@@ -26,9 +25,8 @@ class Operand(NamedTuple):
     name: str
     shape: Ints
     dtype: Any  # NumPy's.
-    around: tuple[int, int] | None = (
-        None  # How many axes come before its independent ones, and after. None if it has none.
-    )
+    # How many axes come before its independent ones, and after. None if it has none.
+    around: tuple[int, int] | None = None
 
     @property
     def independent_axes(self) -> range:
