@@ -19,6 +19,7 @@ from lux_compiler.cuda.toolchain import toolkit
 from lux_runtime.backends import devices
 from lux_runtime.backends.cuda.native import loading
 from lux_runtime.launch import capture
+from lux_runtime.ops.definition import Definition
 from support import ANYWHERE, AXPY, AXPY_TABLE, EXTERNAL, ONE_TARGET, ROOT, UNVALIDATED, Sample, blocks, fresh, run
 from support.kept_workers import keeping_a_worker
 
@@ -332,6 +333,14 @@ def twins(axpy_project):
 @pytest.fixture(scope="session")
 def ops(op_project):
     return op_project.module("k")
+
+
+@pytest.fixture
+def checked_calls(monkeypatch):
+    """A list that grows with each call of an op that takes the checked path."""
+    calls, run = [], Definition.run
+    monkeypatch.setattr(Definition, "run", lambda op, *call: calls.append(op.label) or run(op, *call))
+    return calls
 
 
 @pytest.fixture(scope="session")

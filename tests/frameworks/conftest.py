@@ -20,6 +20,14 @@ def device(backend, monkeypatch):
     return "cuda" if backend == "cuda" else "cpu"
 
 
+@pytest.fixture
+def compiled(device):
+    """`torch.compile`. Inductor needs a C++ compiler on the CPU, and takes long there."""
+    torch = pytest.importorskip("torch")
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    return lambda function, **options: torch.compile(function, **{"fullgraph": True, "backend": backend, **options})
+
+
 @pytest.fixture(scope="session")
 def triton_project(sample):
     project = sample(triton_kernels.FILES, triton_kernels.TABLES)

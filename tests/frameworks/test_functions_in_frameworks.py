@@ -28,13 +28,6 @@ def randn(device, backend, monkeypatch):
     return lambda *shape, **options: torch.randn(*shape, device=device, **options)
 
 
-@pytest.fixture
-def compiled(device):
-    """Inductor needs a C++ compiler on the CPU, and takes long there."""
-    backend = "inductor" if device == "cuda" else "aot_eager"
-    return lambda function, **options: torch.compile(function, **{"fullgraph": True, "backend": backend, **options})
-
-
 class Counter:
     """A backend of torch.compile that counts its graphs."""
 

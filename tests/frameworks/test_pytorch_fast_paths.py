@@ -7,7 +7,6 @@ import weakref
 import pytest
 
 import lux_runtime as lux
-from lux_runtime.ops.definition import Definition
 from support import fresh, needs_nvrtc
 
 torch = pytest.importorskip("torch")
@@ -24,13 +23,6 @@ def randn(device, backend, monkeypatch):
         monkeypatch.setenv("LUX_BACKEND", "host")
     torch.manual_seed(0)
     return lambda *shape, **options: torch.randn(*shape, device=device, **options)
-
-
-@pytest.fixture
-def checked_calls(monkeypatch):
-    calls, run = [], Definition.run
-    monkeypatch.setattr(Definition, "run", lambda op, *call: calls.append(op.label) or run(op, *call))
-    return calls
 
 
 def test_a_fast_path_records_the_gradients_that_the_checked_path_does(ops, functions, randn, checked_calls):

@@ -37,13 +37,6 @@ def randn(device):
     return lambda *shape, **options: torch.randn(*shape, device=device, **options)
 
 
-@pytest.fixture
-def compiled(device):
-    """Inductor needs a C++ compiler on the CPU, and takes long there."""
-    backend = "inductor" if device == "cuda" else "aot_eager"
-    return lambda function, **options: torch.compile(function, **{"fullgraph": True, "backend": backend, **options})
-
-
 class Recorder(torch.utils._python_dispatch.TorchDispatchMode):
     def __init__(self):
         super().__init__()

@@ -14,16 +14,13 @@ from support import (
     AXPY_WGSL,
     assert_close,
     needs_nvrtc,
+    normal,
     on_cuda_cpu_and_host,
     on_devices,
     on_every_backend,
 )
 
 pytestmark = needs_nvrtc
-
-
-def normal(*shape, dtype=np.float32):
-    return np.random.default_rng(sum(shape)).standard_normal(shape).astype(dtype)
 
 
 def refusal(op, *args, **keywords):

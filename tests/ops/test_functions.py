@@ -20,14 +20,10 @@ from fakes.kernels import POINT
 from lux_runtime.launch import capture
 from lux_runtime.ops.definition import MAX_PLANS
 from lux_runtime.ops.op import definition_of
-from support import assert_close, fresh, launcher_of, needs_nvrtc, on_cuda_and_cpu, on_every_backend
+from support import assert_close, fresh, launcher_of, needs_nvrtc, normal, on_cuda_and_cpu, on_every_backend
 
 pytestmark = needs_nvrtc
 FACTOR = 2.0
-
-
-def normal(*shape, dtype=np.float32):
-    return np.random.default_rng(sum(shape)).standard_normal(shape).astype(dtype)
 
 
 @pytest.fixture(params=["NumPy", "device"])

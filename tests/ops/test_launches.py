@@ -14,7 +14,6 @@ import lux_runtime as lux
 from fakes.arrays import ODDITIES, CupyArray, Tensor, odd_tensor, on_device
 from fakes.driver import MULTIPROCESSORS
 from lux_runtime.ops import layouts
-from lux_runtime.ops.definition import Definition
 from support import fresh, launcher_of, needs_nvrtc
 
 pytestmark = needs_nvrtc
@@ -25,14 +24,6 @@ CONV = "<3i?3xI4x5Q"
 @pytest.fixture
 def driver(machine, libraries, launcher):
     return machine(90)
-
-
-@pytest.fixture
-def checked_calls(monkeypatch):
-    """A list that grows with each call that takes the checked path."""
-    calls, run = [], Definition.run
-    monkeypatch.setattr(Definition, "run", lambda op, *call: calls.append(op.label) or run(op, *call))
-    return calls
 
 
 def fresh_op(ops, name):

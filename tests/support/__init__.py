@@ -49,6 +49,10 @@ needs_nvrtc = pytest.mark.skipif(sys.platform == "darwin", reason="NVIDIA has no
 _numbers = itertools.count()
 
 
+def normal(*shape, dtype=np.float32):
+    return np.random.default_rng(sum(shape)).standard_normal(shape).astype(dtype)
+
+
 def write(root, files):
     for name, content in files.items():
         path = root / name
