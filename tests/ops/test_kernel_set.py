@@ -124,9 +124,9 @@ def test_the_pipeline_and_axpy_go_past_the_most_workgroups_of_webgpu(example, ke
 def test_the_record_of_tuning_is_of_these_kernels(kernels, family):
     """After an edit of one, run `lux tune lux_example` on a GPU."""
     record = json.loads((ROOT / "example_project/lux-variants.json").read_text())
-    (times,) = (times for times in record["tuning"] if times["kernel"] == f"{family}.{family}")
+    (digest,) = {times["digest"] for times in record["tuning"] if times["kernel"] == f"{family}.{family}"}
     fingerprints = entry(family)._info.timing.fingerprints
-    assert times["digest"] in [fingerprint.digest for fingerprint in fingerprints]
+    assert digest in [fingerprint.digest for fingerprint in fingerprints]
 
 
 def test_the_matrix_product_copies_asynchronously(kernels):
