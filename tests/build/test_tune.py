@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from hatch_lux.cli import main, tune_command
-from hatch_lux.cli.timing import chart
+from hatch_lux.cli.timing import chart, search
 from hatch_lux.cli.timing.messages import BenchResult, in_words
 from hatch_lux.cli.timing.station import Station
 from hatch_lux.config.recorded_variant import RecordedVariant
@@ -97,6 +97,48 @@ outputs.out = "n"
 tune_by = "n"
 threads = "n"
 """
+# Each is right where n is a multiple of 64, as in all of the cases.
+ROUND = {
+    "kernels/copy.cu": """
+        enum { FINE, OVERRUNS, READS_ON, GUARDED };
+        __global__ void copy(const float* x, float* out, int n) {
+          int i = blockIdx.x * 64 + threadIdx.x;
+          if (i < n) out[i] = x[i] + (KIND >= READS_ON && n % 64 ? x[n] : 0);
+          else if (KIND == OVERRUNS) out[i] = 0;
+          if (KIND == FINE && n == 640) __trap();
+        }
+    """,
+    "PKG/code.py": """
+        from ._kernels import lux
+        from ._kernels.copy import copy
+
+        def cases(rng):
+            yield lux.Case(*rng.standard_normal((2, 64), "float32"), 64, threads=64)
+
+        def alike(rng):
+            return [lux.Case(x) for x in rng.standard_normal((2, 128), "float32")]
+
+        @lux.function
+        def copied(x):
+            out = lux.empty_like(x)
+            copy.tuned(x.size).load()
+            copy.tuned(x.size)(x, out, x.size, threads=x.size)
+            return out
+    """,
+}
+ROUND_TABLE = f"""{EXTERNAL}cuda.targets = ["compute_80"]
+[tool.lux.kernels.copy]
+params.KIND = {{ fine = 0, overruns = 1, reads_on = 2, guarded = 3 }}
+tuning = ["KIND"]
+block = 64
+cases = "PKG.code:cases"
+timing.cases = "PKG.code:alike"
+[tool.lux.kernels.copy.op]
+inputs.x = "n"
+outputs.out = "n"
+requires = ["KIND != 'guarded' or n % 64 == 0"]
+threads = "n"
+"""
 
 
 @pytest.fixture
@@ -144,6 +186,29 @@ def test_faulty_candidates_are_rejected_and_the_others_are_timed_and_shipped(sam
     expected = 2 * (state + 1)
     assert_close(step.op(state, out=out, backend=backend), expected)
     assert f"the record of {times.device} has it" in step.op.explain(state, backend=backend)
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("is_a_function", [False, True])
+def test_a_winner_must_match_the_default_on_shapes_that_were_not_timed(sample, lux_in, monkeypatch, is_a_function):
+    function = 'timing.function = "PKG.code:copied"\n' if is_a_function else ""
+    project = sample(ROUND, ROUND_TABLE.replace("block =", f"{function}block ="))
+    monkeypatch.setattr(search, "worth_keeping", lambda cases, candidates: candidates)
+    lux_in(project, "tune", "--backend", "cpu")
+
+    (times,) = record_of(project).times
+    reasons = {candidate.variant.params[0][1]: candidate.rejected for candidate in times.candidates}
+    assert re.match(r"it fails on x=float32.* writes past the end", reasons["overruns"])
+    assert re.match(r"it fails on x=float32.* is not the default's", reasons["reads_on"])
+    assert bool(reasons["guarded"]) == is_a_function and not reasons["fine"]  # A launch knows of no `requires`.
+    assert [case.call for case in times.cases] == ["x=float32[128]", "x=float32[128] (2)"]
+
+
+@pytest.mark.cpu
+def test_with_no_reference_no_candidate_stands_in_for_a_rejected_default(sample, lux_in):
+    project = sample(ROUND, ROUND_TABLE.replace('"PKG.code:alike"', "[{ x = [640] }]"))
+    printed = lux_in(project, "tune", "--backend", "cpu", status=1)
+    assert "no reference tells what is right" in printed.out and not record_of(project).times
 
 
 @pytest.mark.webgpu

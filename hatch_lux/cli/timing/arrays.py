@@ -1,11 +1,13 @@
 """A case's arrays on a device. Large ones are made there, and only samples of them come back."""
 
 from collections import Counter
+from math import prod
 from threading import Lock
 from typing import Any
 
 import numpy
 
+from lux_runtime.backends import backend_of_files
 from lux_runtime.tools.op_calls import random_array
 
 from .cases import Arguments, RandomArray, is_an_array
@@ -14,6 +16,7 @@ from .runtime import Runtime
 _BLOCK_ELEMENTS = 65_537  # A prime, so that no two rows of a usual width are the same.
 _WINDOW_ELEMENTS = 8192
 _WINDOW_COUNT = 32
+_BAND_ELEMENTS = 4096
 
 
 class CaseArrays:
@@ -21,8 +24,8 @@ class CaseArrays:
 
     def __init__(self, runtime: Runtime, device: Any, arguments: Arguments, mutated: tuple[str, ...]) -> None:
         self._library_class = runtime.module("ops.libraries").DeviceArrays
-        self._empty = self._library_class(device).empty
         self._device = device
+        self._bands: list[Any] = []  # The bytes that follow each array.
         self._given = {name: value for name, value in arguments.items() if is_an_array(value)}
         self.inputs = {name: self._empty(array.shape, array.dtype) for name, array in self._given.items()}
         self.arguments = arguments | self.inputs
@@ -30,6 +33,16 @@ class CaseArrays:
         self._before: dict[str, Any] = {}  # A copy of each of those.
         self._made: dict[object, Any] = {}
         self._lock = Lock()
+
+    def _empty(self, shape: tuple[int, ...], dtype: str) -> Any:
+        """Make an array. Only a CUDA kernel can reach past its end, so only for that does a band follow."""
+        empty = self._library_class(self._device).empty
+        if backend_of_files(self._device.backend) != "cuda":
+            return empty(shape, dtype)
+        size = prod(shape)
+        banded = empty((size + _BAND_ELEMENTS,), dtype)
+        self._bands.append(banded[size:].view("uint8"))
+        return banded[:size].reshape(shape)
 
     def fill_inputs(self) -> None:
         """Give the inputs their values, which are the same each time."""
@@ -48,8 +61,11 @@ class CaseArrays:
             array.write(self._before[name])
 
     def poison(self, byte: int) -> None:
-        for array in self._made.values():
+        for array in (*self._made.values(), *self._bands):
             array.reshape(-1).view("uint8").fill(byte)
+
+    def have_bands_of(self, byte: int) -> bool:
+        return all((band.numpy() == byte).all() for band in self._bands)
 
     def library(self) -> Any:
         """Return the array library for one run. Its nth array of some type is that of every other run."""

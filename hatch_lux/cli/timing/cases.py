@@ -1,6 +1,8 @@
 """The calls that are timed: those of `timing.cases`, or else the launches of the kernel's `cases`."""
 
 import json
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,6 +84,14 @@ def _from_a_launch(kernel: TimedKernel, args: Any, keywords: Any) -> Arguments:
                 raise Unusable(f"its cases give {name} within a struct, so its table needs timing.cases")
             arguments[name] = given[path]
     return {name: arguments[name] for name in table.argument_names if name in arguments}
+
+
+def named(calls: list[Arguments]) -> Iterator[str]:
+    """Yield a name for each call. The record knows a case by it, so those that differ only in values get numbers."""
+    counts: Counter[str] = Counter()
+    for text in map(described, calls):
+        counts[text] += 1
+        yield text if counts[text] == 1 else f"{text} ({counts[text]})"
 
 
 def described(arguments: Arguments) -> str:

@@ -20,6 +20,7 @@ class Subject:
     digest: str
     compiler: str
     is_tuned: bool
+    is_a_function: bool  # Whether a function is timed, and not the table's op.
 
     def __str__(self) -> str:
         return f"{self.kernel} on {self.device}"

@@ -19,6 +19,8 @@ from .messages import Pick, Unusable
 
 Samples = dict[str, Any]  # Of the arrays that a run has written, by their names and types.
 
+_OTHER_POISON = POISON | 0x80
+
 
 class _HasPicked(Exception):
     """It ends a trace that has told all that was asked."""
@@ -64,11 +66,14 @@ class CaseRuns:
 
     @contextmanager
     def _picking(self, choose: Callable[[Any, Any], Any]) -> Iterator[None]:
-        """Have `choose` make the first pick of this kernel's variants. Any other pick gets its default."""
-        choosers = [choose]
+        """Have `choose` make each pick that has the default of this kernel's first. Any other gets its default."""
+        defaults = []
 
         def pick(info: Any, default: Any, size: Any) -> Any:
-            return choosers.pop()(default, size) if choosers and info is self._kernel.info else default
+            if info is not self._kernel.info:
+                return default
+            defaults.append(default)
+            return choose(default, size) if default == defaults[0] else default
 
         tuner = self._kernel.runtime.module("package.tuning").tuner
         token = tuner.set(pick)
@@ -108,11 +113,13 @@ class CaseRuns:
     def check(self, candidate: RecordedVariant) -> None:
         """Run a candidate twice. Raise Unusable unless it agrees with itself, and with the first that did so."""
         replay = self.replay(candidate)
-        first, second = self._samples(replay, POISON), self._samples(replay, POISON | 0x80)
-        if self._expected is not None and (problem := self._difference(first, self._expected)):
+        first, second = self._samples(replay, POISON), self._samples(replay, _OTHER_POISON)
+        if not self.arrays.have_bands_of(_OTHER_POISON):
+            problem = "it writes past the end of an array"
+        elif self._expected is not None and (problem := self._difference(first, self._expected)):
             problem = f"its result is not the default's: {problem}"
         elif problem := self._difference(second, first, is_exact=not replay.has_atomics()):
-            problem = f"it does not repeat its own result, or leaves some of it unwritten: {problem}"
+            problem = f"it does not repeat its own result, as after a race, a stray read or no write: {problem}"
         if problem:
             self.arrays.fill_inputs()  # It may have written anywhere.
             raise Unusable(problem)

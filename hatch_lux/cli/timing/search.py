@@ -9,6 +9,7 @@ from ...config.recorded_times import RecordedTimes, TimedCandidate, TimedCase
 from ...config.recorded_variant import RecordedVariant
 from ...pipeline import to_stderr
 from ...plan.thresholds import worth_keeping
+from .cases import Arguments, described
 from .messages import Case, Subject, Unusable, in_words
 from .station import Station
 from .supervisor import Crashed, Supervisor
@@ -38,6 +39,8 @@ class Search:
         self._done: list[TimedCase] = []
         self._candidates = {variant: TimedCandidate(variant) for variant in candidates}
         self._verified: set[RecordedVariant] = set()
+        self._passed: set[RecordedVariant] = set()  # Every test of a winner.
+        self._odd_calls: list[Arguments] | None = None
         self._compiles_ahead = True
 
     def times(self) -> RecordedTimes:
@@ -127,7 +130,9 @@ class Search:
     def _verify(self, variant: RecordedVariant) -> None:
         if variant not in self._verified:
             seconds = _VERIFY_TIMEOUTS * self._supervisor.timeout
-            self._supervisor.within(seconds, Station.verify, self._subject, variant)
+            is_compared = self._supervisor.within(seconds, Station.verify, self._subject, variant)
+            if not is_compared and self._candidates[self._default].rejected:
+                raise Unusable("the default is rejected, and no reference tells what is right")
             self._verified.add(variant)
 
     def _time_all(self) -> dict[RecordedVariant, float]:
@@ -148,7 +153,7 @@ class Search:
         return {variant: statistics.median(times) for variant, times in samples.items()}
 
     def _keep_winners(self) -> None:
-        """Choose the winners, and choose again without one that fails to verify."""
+        """Choose the winners, and choose again without one that fails a further test."""
         while candidates := [self._candidates[variant] for variant in self._in_the_running()]:
             winners = worth_keeping(self._done, candidates)
             if all([self._passes(winner.variant) for winner in winners]):  # noqa: C419  (each is tried)
@@ -156,10 +161,47 @@ class Search:
                 return
 
     def _passes(self, variant: RecordedVariant) -> bool:
+        if variant in self._passed:
+            return True
         try:
             self._verify(variant)
+            if variant != self._in_the_running()[0]:
+                self._check_on_odd_calls(variant)
+            self._passed.add(variant)
         except Unusable as error:
             self._reject(variant, str(error))
         except Crashed as crash:
             self._reject(variant, f"it crashed or hung: {crash}")
-        return variant in self._verified
+        return variant in self._passed
+
+    def _check_on_odd_calls(self, winner: RecordedVariant) -> None:
+        """Raise Unusable unless a winner agrees with the default on shapes that were not timed."""
+        smallest = min(self._cases, key=self._cases.__getitem__)
+        if self._odd_calls is None:
+            self._odd_calls = self._supervisor.ask(Station.odd_calls, self._subject, smallest, self._default)
+            if not self._odd_calls:
+                to_stderr(f"warning: {self.label}: its winners are compared with the default only on its cases")
+        for call in list(self._odd_calls):
+            try:
+                self._supervisor.ask(Station.load_call, self._subject, smallest.start, call)
+                self._supervisor.ask(Station.prepare, self._in_the_running()[0])
+                self._supervisor.within(self._supervisor.timeout, Station.check, self._in_the_running()[0])
+            except (Unusable, Crashed) as error:
+                to_stderr(f"warning: {self.label}: the default fails on {described(call)}: {error}")
+                self._odd_calls.remove(call)
+                continue
+            try:
+                if self._takes_the_call(winner):
+                    self._supervisor.within(self._supervisor.timeout, Station.check, winner)
+            except (Unusable, Crashed) as error:
+                raise Unusable(f"it fails on {described(call)}, which the default takes: {error}") from None
+
+    def _takes_the_call(self, winner: RecordedVariant) -> bool:
+        """Prepare a winner. It may refuse the call of a table's op, which then gets the default."""
+        try:
+            self._supervisor.ask(Station.prepare, winner)
+        except Unusable:
+            if self._subject.is_a_function:
+                raise
+            return False
+        return True

@@ -14,8 +14,8 @@ from lux_runtime.model.timing import Fingerprint
 
 from ...config.recorded_variant import RecordedVariant
 from ...errors import ConfigError, suggestion
-from . import clocks
-from .cases import Arguments, calls_of, described
+from . import clocks, odd_calls
+from .cases import Arguments, calls_of, named
 from .kernels import TimedKernel, timed_kernels
 from .messages import Case, Measurement, Pick, Subject, Unusable
 from .runs import CaseRuns
@@ -70,7 +70,8 @@ class Station:
         for device in devices:
             fingerprint = fingerprints.get(backend_of_files(device.backend), Fingerprint("", ""))
             place = device.backend, device.model, device.architecture
-            yield Subject(kernel.name, *place, fingerprint.digest, fingerprint.compiler, kernel.is_tuned())
+            build = fingerprint.digest, fingerprint.compiler
+            yield Subject(kernel.name, *place, *build, is_tuned=kernel.is_tuned(), is_a_function=kernel.table is None)
 
     def _open(self, backend: str) -> Any:
         return self._runtime.module("backends.devices").open_device(backend)
@@ -80,8 +81,7 @@ class Station:
         kernel, found = self._kernels[subject.kernel], []
         for start in kernel.starts():
             if self._has_code_for(kernel, start, subject.backend):
-                calls = self._calls_of(start)
-                found += [Case(start, index, described(call)) for index, call in enumerate(calls)]
+                found += [Case(start, index, call) for index, call in enumerate(named(self._calls_of(start)))]
         return found
 
     def _has_code_for(self, kernel: TimedKernel, start: RecordedVariant, backend: str) -> bool:
@@ -103,20 +103,44 @@ class Station:
         return self._calls[start]
 
     def pick(self, subject: Subject, case: Case) -> Pick:
-        return self._allocate(subject, case).pick()
+        return self._allocate(subject, case.start, self._call_of(case)).pick()
+
+    def _call_of(self, case: Case) -> Arguments:
+        return self._calls_of(case.start)[case.index]
+
+    def odd_calls(self, subject: Subject, case: Case, default: RecordedVariant) -> list[Arguments]:
+        """Return calls of other shapes than a case's, which get the same default and which that takes."""
+
+        def is_taken(arguments: Arguments) -> bool:
+            runs = self._allocate(subject, case.start, arguments)
+            try:
+                runs.prepared(default)
+                return runs.pick().candidates[0] == default
+            except Unusable:
+                return False
+
+        arguments = self._call_of(case)
+        if odd_calls.has_values_that_matter(arguments):
+            return []
+        if subject.is_a_function:
+            return list(odd_calls.beside(arguments, is_taken))
+        return list(filter(is_taken, odd_calls.from_the_contract(self._trial(subject, default))))
 
     # One case
 
-    def _allocate(self, subject: Subject, case: Case) -> CaseRuns:
-        self._kernel, self._device, self._start = self._kernels[subject.kernel], self._open(subject.backend), case.start
+    def _allocate(self, subject: Subject, start: RecordedVariant, arguments: Arguments) -> CaseRuns:
+        self._kernel, self._device, self._start = self._kernels[subject.kernel], self._open(subject.backend), start
         self._runs.clear()
-        self._runs.append(CaseRuns(self._kernel, self._device, case.start, self._calls_of(case.start)[case.index]))
+        self._runs.append(CaseRuns(self._kernel, self._device, start, arguments))
         return self._runs[0]
 
     def load(self, subject: Subject, case: Case) -> None:
-        self._allocate(subject, case).arrays.fill_inputs()
+        self.load_call(subject, case.start, self._call_of(case))
         if subject.backend not in self._clocks:
             self._clocks[subject.backend] = clocks.clock_for(self._runtime, self._device)
+
+    def load_call(self, subject: Subject, start: RecordedVariant, arguments: Arguments) -> None:
+        self._allocate(subject, start, arguments).arrays.fill_inputs()
 
     def compile_ahead(self, candidates: list[RecordedVariant]) -> None:
         """Compile on all cores what was not precompiled. `prepare` then tells of any error."""
@@ -134,13 +158,17 @@ class Station:
     def check(self, candidate: RecordedVariant) -> None:
         self._runs[0].check(candidate)
 
-    def verify(self, subject: Subject, candidate: RecordedVariant) -> None:
-        """Give a candidate the test of `lux verify`, whose cases are small enough for a reference."""
-        kernel = self._kernels[subject.kernel]
-        trial = self._runtime.module("tools.trial").Trial
-        result = trial(kernel.family, kernel.info, kernel.variant(candidate), subject.backend).run()
+    def verify(self, subject: Subject, candidate: RecordedVariant) -> bool:
+        """Give a candidate the test of `lux verify`. Tell whether that had a reference or a twin to compare it with."""
+        result = self._trial(subject, candidate).run()
         if result.status == "fail":
             raise Unusable(f"it fails the test of `lux verify`: {result.detail}")
+        return result.status == "pass" and bool(result.compared_with)
+
+    def _trial(self, subject: Subject, candidate: RecordedVariant) -> Any:
+        kernel = self._kernels[subject.kernel]
+        trial = self._runtime.module("tools.trial").Trial
+        return trial(kernel.family, kernel.info, kernel.variant(candidate), subject.backend)
 
     def time(self, candidate: RecordedVariant | None) -> list[float]:
         """Return the microseconds of a candidate's runs in one round."""

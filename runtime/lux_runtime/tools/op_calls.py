@@ -57,12 +57,18 @@ _SPECIAL_CALL_COUNT = 2  # For each input.
 _SPECIAL_ELEMENTS = 1000  # Enough for a kernel's wide path, and few enough to run the reference many times.
 
 
+def drawn_calls(kernel: Kernel, info: EntryPointInfo, variant: Variant, rng: Generator) -> Iterator[CallValues]:
+    assert info.contract is not None
+    op = OpInfo(info, info.contract)
+    return CallDrawer(op, OneKernel(variant, bound_kernel(op, program_of(kernel))), rng).calls()
+
+
 def compare_drawn_calls(
     kernel: Kernel, oracle: Oracle, info: EntryPointInfo, variant: Variant, rng: Generator, tolerances: Tolerances
 ) -> Comparisons:
     assert info.contract is not None
-    op, program = OpInfo(info, info.contract), program_of(kernel)
-    calls = list(CallDrawer(op, OneKernel(variant, bound_kernel(op, program)), rng).calls())
+    program = program_of(kernel)
+    calls = list(drawn_calls(kernel, info, variant, rng))
     for values in calls:
         start = _starting_arrays(values, rng)
         if isinstance(oracle, AuthorFunction):
@@ -72,7 +78,7 @@ def compare_drawn_calls(
         yield from of_case(_described(values), findings)
 
     if isinstance(oracle, AuthorFunction):  # Nothing else tells which values an op takes.
-        for spec in op.contract.inputs:
+        for spec in info.contract.inputs:
             for values in _for_special_values(calls, spec.name):
                 yield from _compare_special_values(program, oracle, values, spec.name, rng, tolerances)
 
@@ -82,9 +88,8 @@ def compare_independent_rows(
 ) -> Comparisons:
     """Test `independent`: a row's results may not depend on its place, on the other rows or on their count."""
     assert info.contract is not None
-    op, program = OpInfo(info, info.contract), program_of(kernel)
-    rows = str(info.contract.independent)
-    calls = CallDrawer(op, OneKernel(variant, bound_kernel(op, program)), rng).calls()
+    program, rows = program_of(kernel), str(info.contract.independent)
+    calls = drawn_calls(kernel, info, variant, rng)
     with_several_rows = (values for values in calls if values.of_name(rows) > 1 and not values.writes_nothing())
     for values in islice(with_several_rows, _INDEPENDENT_CALL_COUNT):
         case = f'{_described(values)}, in a test of independent = "{rows}"'
@@ -122,9 +127,9 @@ def compare_in_place(
 ) -> Comparisons:
     """Test `may_alias`: an output that is an input must get what it would get in memory of its own."""
     assert info.contract is not None
-    op, program = OpInfo(info, info.contract), program_of(kernel)
-    aliases = [(spec.name, name) for spec in op.contract.outputs for name in spec.aliases]
-    for drawn in CallDrawer(op, OneKernel(variant, bound_kernel(op, program)), rng).calls():
+    program = program_of(kernel)
+    aliases = [(spec.name, name) for spec in info.contract.outputs for name in spec.aliases]
+    for drawn in drawn_calls(kernel, info, variant, rng):
         layouts = {name: ArrayLayout(layout.dtype, layout.shape) for name, layout in drawn.layouts.items()}
         values = drawn.with_layouts(layouts)
         for output, name in aliases if _is_for_the_same_kernel(values, drawn) else ():

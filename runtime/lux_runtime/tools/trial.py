@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ..backends import BACKENDS, WITH_KERNELS, devices
@@ -20,6 +20,7 @@ from .launches import TwinFailed
 from .results import DEFAULT_TOLERANCES, NOTHING_TO_COMPARE, REFERENCE, Result
 
 if TYPE_CHECKING:
+    from ..ops.tables.values import CallValues
     from .comparison import Comparisons, Oracle
 
 
@@ -63,6 +64,15 @@ class Trial:
         if info.reference:
             return self._compare(kernel, self._reference(kernel), REFERENCE)
         return self._compare_with_a_twin(kernel)
+
+    def drawn_calls(self) -> Iterator[CallValues]:
+        """Yield calls that the op's contract allows, and that choose this variant."""
+        import numpy
+
+        from .op_calls import drawn_calls
+
+        kernel = self._load(self.untried.backend)
+        return drawn_calls(kernel, self._info, self._variant, numpy.random.default_rng(0))
 
     def _query(self, backend: str) -> KernelQuery:
         variant = self._variant.replace(profile=scope.current().profile)
