@@ -16,6 +16,7 @@ from lux_runtime.ops.tables.reader import TableReader
 from lux_runtime.package.choice import KernelQuery, variant_for
 
 from ..config.recorded_times import RecordedTimes
+from ..config.recorded_variant import RecordedVariant
 from ..config.tables import TimingTable
 from ..config.variant_record import VARIANT_RECORD
 from .model import NO_TARGET, PlannedEntryPoint, PlannedImplementation
@@ -98,7 +99,20 @@ def _why_unused(entry_point: PlannedEntryPoint, timing: Timing, times: RecordedT
     for candidate in (times.candidates[0], *times.kept):
         if not candidate.variant.is_of(entry_point.axes):
             return f"has {candidate.variant}, which is no variant of the kernel"
+        if not _can_stand_in(candidate.variant, times.default, entry_point, timing.names):
+            return f"has {candidate.variant}, which differs from its default in more than what is tuned"
     return None
+
+
+def _can_stand_in(
+    winner: RecordedVariant, default: RecordedVariant, entry_point: PlannedEntryPoint, names: tuple[str, ...]
+) -> bool:
+    """Tell whether a winner has the default's untuned values, as after a careless merge it may not."""
+    name, axes = entry_point.name, entry_point.axes
+    own = without_names(winner.as_variant(name, axes), names, axes)
+    wanted = without_names(default.as_variant(name, axes), names, axes)
+    has_its_params = set(wanted.params) <= set(own.params)  # A config of Triton's adds more.
+    return has_its_params and own.replace(params=()) == wanted.replace(params=())
 
 
 def _thresholds(entry_point: PlannedEntryPoint, times: RecordedTimes) -> Thresholds:

@@ -119,6 +119,13 @@ def test_a_stale_record_gives_the_default_and_the_build_says_so(project, info, m
     assert any(f"on Fake {reason}" in line for line in project.said)
 
 
+def test_a_winner_from_the_entry_of_another_dtype_is_not_used(project, info, machine):
+    own, other = tuned.times(info, *FAKE), tuned.times(info, *FAKE, dtype="int32")
+    twice = tuned.rebuilt(project, replace(own, candidates=own.candidates[:2] + other.candidates[2:])).twice
+    assert items_for(machine(90), twice.op, 2000) == 1
+    assert any("differs from its default in more than what is tuned" in line for line in project.said)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "is_stale"),
     [
