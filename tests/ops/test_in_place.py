@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import lux_runtime as lux
+from lux_runtime.package.stored import load_families
 from lux_runtime.tools import parity
+from lux_runtime.tools.trial import Trial
 from support import AXPY_CU, EXTERNAL, ONE_TARGET, arrays, assert_close, needs_nvrtc, on_every_backend
 
 TABLE = {"inputs": {"x": "n", "y": "n"}, "outputs": {"out": "n"}, "threads": "n", "may_alias": {"out": "y"}}
@@ -86,6 +88,11 @@ def test_verify_tests_the_claim(sample):
     results = {result.kernel: result for result in parity.run(project.module().__name__, ["cpu"])}
     assert (results["k.axpy"].status, results["k.reverse"].status) == ("pass", "fail")
     assert 'in a test of may_alias.out = "x"' in results["k.reverse"].detail
+
+    (family,) = load_families(project.module().__name__)  # `lux tune` asks for this alone, where it has no reference.
+    for name, holds in (("axpy", True), ("reverse", False)):
+        info = family.info(name)
+        assert (Trial(family, info, info.axes.default(name), "cpu").problem_in_place() == "") == holds
 
 
 @needs_nvrtc

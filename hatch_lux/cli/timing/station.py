@@ -160,9 +160,12 @@ class Station:
 
     def verify(self, subject: Subject, candidate: RecordedVariant) -> bool:
         """Give a candidate the test of `lux verify`. Tell whether that had a reference or a twin to compare it with."""
-        result = self._trial(subject, candidate).run()
+        trial = self._trial(subject, candidate)
+        result = trial.run()
         if result.status == "fail":
             raise Unusable(f"it fails the test of `lux verify`: {result.detail}")
+        if result.status == "untried" and (problem := trial.problem_in_place()):
+            raise Unusable(f"it fails in place: {problem}")
         return result.status == "pass" and bool(result.compared_with)
 
     def _trial(self, subject: Subject, candidate: RecordedVariant) -> Any:

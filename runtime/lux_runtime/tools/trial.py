@@ -38,6 +38,7 @@ class Trial:
         self._variant = variant
         self._file = file
         self._has_checks = bool(BACKENDS[backend].emulates)
+        self._tolerances = DEFAULT_TOLERANCES | {name: (rtol, atol) for name, rtol, atol in info.tolerances}
         self.untried = Result(
             kernel=f"{info.family}.{info.name}",
             variant=str(info.axes.specialize(variant)),
@@ -73,6 +74,23 @@ class Trial:
 
         kernel = self._load(self.untried.backend)
         return drawn_calls(kernel, self._info, self._variant, numpy.random.default_rng(0))
+
+    def problem_in_place(self) -> str:
+        """Test only `may_alias`, which needs nothing to compare with. Return what is wrong, if anything is."""
+        import numpy
+
+        from .op_calls import compare_in_place
+
+        if self._has_aliases():
+            kernel, rng = self._load(self.untried.backend), numpy.random.default_rng(0)
+            for case, (_, problem) in compare_in_place(kernel, self._info, self._variant, rng, self._tolerances):
+                if problem:
+                    return f"{case}: {problem}"
+        return ""
+
+    def _has_aliases(self) -> bool:
+        outputs = self._info.contract.outputs if self._info.contract else ()
+        return BACKENDS[self.untried.backend].takes_aliases and any(spec.aliases for spec in outputs)
 
     def _query(self, backend: str) -> KernelQuery:
         variant = self._variant.replace(profile=scope.current().profile)
@@ -147,8 +165,8 @@ class Trial:
         from .given_cases import compare_cases
         from .op_calls import compare_drawn_calls, compare_in_place, compare_independent_rows
 
-        info, variant, rng = self._info, self._variant, numpy.random.default_rng(0)
-        tolerances = DEFAULT_TOLERANCES | {name: (rtol, atol) for name, rtol, atol in info.tolerances}
+        info, variant, tolerances = self._info, self._variant, self._tolerances
+        rng = numpy.random.default_rng(0)
         if info.cases:
             dtype = dtypes.to_numpy(variant.dtype) if variant.dtype else None
             cases = self._author_function(info.cases).call((), dtype=dtype, rng=rng)
@@ -157,8 +175,7 @@ class Trial:
             yield from compare_drawn_calls(kernel, oracle, info, variant, rng, tolerances)
         if info.contract and info.contract.independent:
             yield from compare_independent_rows(kernel, info, variant, rng, tolerances)
-        has_aliases = info.contract and any(spec.aliases for spec in info.contract.outputs)
-        if has_aliases and BACKENDS[kernel.backend].takes_aliases:
+        if self._has_aliases():
             yield from compare_in_place(kernel, info, variant, rng, tolerances)
 
     def _reference(self, kernel: Kernel) -> AuthorFunction:
