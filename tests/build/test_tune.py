@@ -120,6 +120,8 @@ ROUND = {
 
         @lux.function
         def copied(x):
+            if x.size > 200:
+                raise NotImplementedError
             out = lux.empty_like(x)
             copy.tuned(x.size).load()
             copy.tuned(x.size)(x, out, x.size, threads=x.size)

@@ -1,6 +1,8 @@
 """Calls of other shapes than those that are timed. Timed ones tend to be round, and so to suit any tile."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
+from math import prod
 from typing import Any
 
 from lux_runtime.ops.tables.binding import is_floating
@@ -8,6 +10,8 @@ from lux_runtime.ops.tables.binding import is_floating
 from .cases import Arguments, RandomArray, is_an_array
 
 _STEPS = tuple(1 << bits for bits in range(13))
+_MAX_ELEMENTS = 1 << 18  # Of an array that has grown far.
+_MAX_ELEMENTS_ON_A_GPU = 1 << 24
 
 
 def has_values_that_matter(arguments: Arguments) -> bool:
@@ -26,20 +30,31 @@ def from_the_contract(trial: Any) -> Iterator[Arguments]:
         yield arguments
 
 
-def beside(arguments: Arguments, is_taken: Callable[[Arguments], bool]) -> Iterator[Arguments]:
-    """Yield a function's call once for each of its lengths, with that grown by the least step that it takes."""
-    lengths = {length for value in arguments.values() if is_an_array(value) for length in value.shape}
+def beside(arguments: Arguments, is_taken: Callable[[Arguments], bool], is_on_a_gpu: bool) -> Iterator[Arguments]:
+    """Yield a function's call with one length grown: by the least step that it takes, and by the greatest."""
+    max_elements = _MAX_ELEMENTS_ON_A_GPU if is_on_a_gpu else _MAX_ELEMENTS
+    lengths = {length for shape in _shapes(arguments) for length in shape}
     for length in sorted(lengths):
-        for step in _STEPS:
-            grown = {name: _with_length(value, length, length + step) for name, value in arguments.items()}
-            if is_taken(grown):
-                yield grown
+        grown = [_with_length(arguments, length, length + step) for step in _STEPS]
+        for position, call in enumerate(grown):
+            if is_taken(call):
+                yield call
+                longer = [other for other in grown[position + 1 :] if max(map(prod, _shapes(other))) <= max_elements]
+                yield from islice(filter(is_taken, reversed(longer)), 1)
                 break
 
 
-def _with_length(value: Any, old: int, new: int) -> Any:
+def _shapes(arguments: Arguments) -> list[tuple[int, ...]]:
+    return [value.shape for value in arguments.values() if is_an_array(value)]
+
+
+def _with_length(arguments: Arguments, old: int, new: int) -> Arguments:
     """Change a length wherever it occurs, since two that are equal may have to be."""
-    if is_an_array(value):
-        dtype = value.dtype if isinstance(value, RandomArray) else value.dtype.name
-        return RandomArray(tuple(new if length == old else length for length in value.shape), dtype)
-    return new if type(value) is int and value == old else value
+    changed = dict(arguments)
+    for name, value in arguments.items():
+        if is_an_array(value):
+            shape = tuple(new if length == old else length for length in value.shape)
+            changed[name] = RandomArray(shape, str(value.dtype))
+        elif type(value) is int and value == old:
+            changed[name] = new
+    return changed

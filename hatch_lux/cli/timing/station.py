@@ -112,18 +112,18 @@ class Station:
         """Return calls of other shapes than a case's, which get the same default and which that takes."""
 
         def is_taken(arguments: Arguments) -> bool:
-            runs = self._allocate(subject, case.start, arguments)
             try:
+                runs = self._allocate(subject, case.start, arguments)
                 runs.prepared(default)
                 return runs.pick().candidates[0] == default
-            except Unusable:
+            except Exception:  # A function's body may refuse a shape in any way.
                 return False
 
         arguments = self._call_of(case)
         if odd_calls.has_values_that_matter(arguments):
             return []
         if subject.is_a_function:
-            return list(odd_calls.beside(arguments, is_taken))
+            return list(odd_calls.beside(arguments, is_taken, self._open(subject.backend).is_a_gpu()))
         return list(filter(is_taken, odd_calls.from_the_contract(self._trial(subject, default))))
 
     # One case
