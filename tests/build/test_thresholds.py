@@ -119,6 +119,13 @@ def test_a_stale_record_gives_the_default_and_the_build_says_so(project, info, m
     assert any(f"on Fake {reason}" in line for line in project.said)
 
 
+def test_another_contract_gets_a_winner_only_if_it_has_a_tune_by(project, info, machine):
+    driver, twice = machine(90), tuned.rebuilt(project, tuned.times(info, *FAKE)).twice
+    table = {"inputs": {"x": "n"}, "outputs": {"out": "n"}}
+    assert items_for(driver, lux.op(twice, **table, grid="ceil_div(n, 32)"), 2000) == 1
+    assert items_for(driver, lux.op(twice, **table, grid="ceil_div(n, per_block)", tune_by="n"), 2000) == 4
+
+
 def test_a_winner_from_the_entry_of_another_dtype_is_not_used(project, info, machine):
     own, other = tuned.times(info, *FAKE), tuned.times(info, *FAKE, dtype="int32")
     twice = tuned.rebuilt(project, replace(own, candidates=own.candidates[:2] + other.candidates[2:])).twice

@@ -215,11 +215,15 @@ class OpInfo:
         return bool(self.kernel_names_in(*self.contract.axes()) - {MULTIPROCESSORS})
 
     def is_tuned(self) -> bool:
-        """Tell whether its calls may pick by a record. A function's has sizes that only `tune_by` can give."""
+        """Tell whether its calls may pick by a record.
+
+        A contract that was not itself timed must ask for that with `tune_by`, since its grid may suit only the default.
+        """
         timing = self.entry_point.timing
-        if timing is None or (timing.function and not self.contract.tune_by):
+        if timing is None or self.has_shapes_of_its_variant():
             return False
-        return not self.has_shapes_of_its_variant()
+        was_timed = not timing.function and self.contract == self.entry_point.contract
+        return was_timed or self.contract.tune_by is not None
 
     def shown_defaults(self) -> list[Argument]:
         """Return the arguments whose defaults a signature can show: those that no required argument follows."""
