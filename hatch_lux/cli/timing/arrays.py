@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy
 
-from lux_runtime.backends import backend_of_files
 from lux_runtime.tools.op_calls import random_array
 
 from .cases import Arguments, RandomArray, is_an_array
@@ -35,9 +34,9 @@ class CaseArrays:
         self._lock = Lock()
 
     def _empty(self, shape: tuple[int, ...], dtype: str) -> Any:
-        """Make an array. Only a CUDA kernel can reach past its end, so only for that does a band follow."""
+        """Make an array, with a band after it where kernels get bare addresses. A shader cannot pass its end."""
         empty = self._library_class(self._device).empty
-        if backend_of_files(self._device.backend) != "cuda":
+        if not (self._device.has_cuda_addresses or self._device.reaches_host_memory):
             return empty(shape, dtype)
         size = prod(shape)
         banded = empty((size + _BAND_ELEMENTS,), dtype)
