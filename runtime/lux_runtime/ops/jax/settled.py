@@ -9,10 +9,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from ...backends.cuda import driver
+from ...backends.cuda import driver, streams
 from ...backends.cuda.device import CudaDevice
 from ...backends.cuda.function import BufferLayout, Function
-from ...backends.cuda.streams import explicit
 from ...backends.strided import gather_of
 from ...interop.view import ArrayView, address_bytes
 from ...launch.checked import Launch, Placed, is_on_host, packed_values, placed_values
@@ -98,7 +97,7 @@ class _Writer(FastPathSource):
             gather = gather_of(self._device, target, run.array(step.source))
             self._write_launch(*self._device.gather_launch(gather))
         elif target.nbytes:
-            clear = self.constant(partial(_clear, self._device.context))
+            clear = self.constant(partial(streams.clear, self._device.context))
             self._statements.append(f"{clear}({self._address_of(run.library.view(target))}, {target.nbytes}, stream)")
 
     def _address_of(self, view: ArrayView) -> str:
@@ -155,8 +154,3 @@ class _Writer(FastPathSource):
             expressions.append(expression)
             end = position + struct.calcsize(f"<{code}")
         return codes, expressions
-
-
-def _clear(context: driver.Context, address: int, nbytes: int, stream: int) -> None:
-    with context:
-        driver.call("cuMemsetD8Async", address, 0, nbytes, explicit(stream))
