@@ -354,8 +354,9 @@ def example(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def migrated_extension(sample):
-    """The worked example of docs/migrating.md: its project, and the text of its Python."""
-    (source,), tables, (python,) = (blocks(ROOT / "docs/migrating.md", language) for language in ("cpp", "toml", "py"))
+    """The worked example of docs/guides/from-pytorch.md: its project, and the text of its Python."""
+    page = ROOT / "docs/guides/from-pytorch.md"
+    (source,), tables, (python,) = (blocks(page, language) for language in ("cpp", "toml", "py"))
     project = sample({"csrc/rms_norm.cu": source}, "".join(tables).replace("[tool.lux]\n", EXTERNAL))
     project.module()
     return project, python.replace("mypkg", project.name)

@@ -131,12 +131,13 @@ class Config:
     source: tuple[str, ...] = key(
         list_of(PATH, or_one=True, non_empty=True),
         default=("kernels",),
-        doc="The folders that hold kernels.",
+        doc="The folder that holds kernels, or a list of them. One may lie inside the package, or above the "
+        'project. The default is `"kernels"`.',
     )
     module: str | None = key(
         MODULE,
         default=None,
-        doc="The package to generate.",
+        doc="The package to generate, inside one of yours. The default is `<package>._kernels`.",
     )
     package_folder: str | None = key(
         PATH,
@@ -146,12 +147,13 @@ class Config:
     wraps: str | None = key(
         text('a build backend, such as "mesonpy"', r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*(:[A-Za-z_]\w*(\.[A-Za-z_]\w*)*)?"),
         default=None,
-        doc="The build backend that hatch_lux.backend runs.",
+        doc='The build backend that `hatch_lux.backend` runs, such as `"mesonpy"`.',
     )
     exclude: tuple[str, ...] = key(
         list_of(text(), keep_repeats=True),
         default=(),
-        doc="Gitignore-style patterns of files to pass over.",
+        doc="Gitignore-style patterns of files to pass over. They match a path from the source folder or from the "
+        "project, so a `!` pattern must match both. An excluded file can still be included.",
     )
     absent_modules: tuple[str, ...] = key(
         list_of(text("the name of a top-level module", r"[A-Za-z_]\w*")),
@@ -161,27 +163,33 @@ class Config:
     include_dirs: tuple[str, ...] = key(
         list_of(PATH),
         default=(),
-        doc="More folders to look for headers in.",
+        doc="More folders to look for headers in, after the including file's own and before its source folder.",
     )
     system_include_dirs: tuple[Library, ...] = key(
         list_of(LIBRARY),
         default=(),
-        doc="Libraries of CUDA headers, which are compiled as they are and are not copied into the wheel.",
+        doc="Libraries of CUDA headers, which are compiled as they are and are not copied into the wheel. Each is a "
+        "folder, or a table of `package` and `path`.",
     )
     runtime: str = key(
         one_of("bundled", "minimal", "external"),
         default="bundled",
-        doc="Copy the runtime into the wheel, with the compiler or without it. Or import lux_runtime.",
+        doc='`"bundled"`, the default, copies the runtime and the compiler into the wheel. `"minimal"` leaves out '
+        'the compiler. `"external"` imports `lux_runtime`, so the package must depend on hatch-lux by its URL. '
+        "PyPI refuses such a package, and hatchling needs `tool.hatch.metadata.allow-direct-references = true` "
+        "for it.",
     )
     embed_sources: bool = key(
         BOOL,
         default=True,
-        doc="false ships binaries only, where the language has them.",
+        doc="`false` ships only binaries for CUDA, PTX and precompiled Metal. Nothing of those can then compile at "
+        "run time.",
     )
     require_parity: bool = key(
         BOOL,
         default=False,
-        doc="Choose a backend automatically only with a recorded pass.",
+        doc="`true` chooses a backend for host arrays only where `lux-parity.json` has a pass. A call may still "
+        "name its backend.",
     )
     cuda: ProjectCudaTable = key(table(ProjectCudaTable), default=ProjectCudaTable(), doc="CUDA options.")
     webgpu: WebGpuTable = key(table(WebGpuTable), default=WebGpuTable(), doc="WebGPU options.")
@@ -190,12 +198,12 @@ class Config:
     kernels: tuple[tuple[str, KernelTable], ...] = key(
         _KERNEL_TABLES,
         default=(),
-        doc='Tables for a family, or "family.entry_point".',
+        doc='Tables for a family, or for `"family.entry_point"`.',
     )
     profiles: tuple[tuple[str, ProfileTable], ...] = key(
         mapping(text(), table(ProfileTable)),
         default=(),
-        doc="Named sets of compile options.",
+        doc="By name, sets of `options` and `defines` for `cuda`, `webgpu` and `metal`.",
     )
     guards: tuple[GuardTable, ...] = key(
         list_of(table(GuardTable)),

@@ -40,7 +40,7 @@ class BackendTable:
     defines: Values = key(
         mapping(IDENTIFIER, CONSTANT),
         default=(),
-        doc="Macros. They add to those of an outer table.",
+        doc="Macros, as in `{ TILE = 32 }`. They add to those of an outer table.",
     )
 
     def settings(self) -> Settings:
@@ -58,7 +58,7 @@ class CompilerTable(BackendTable):
     options: tuple[str, ...] = key(
         COMPILER_OPTIONS,
         default=(),
-        doc="Compiler options. They add to those of an outer table.",
+        doc="Compiler options. They add to those of an outer table. There is no fast math unless you ask.",
     )
 
     def settings(self) -> Settings:
@@ -70,12 +70,13 @@ class CudaTable(CompilerTable):
     targets: tuple[str, ...] | None = key(
         TARGETS,
         default=None,
-        doc="What to precompile for. [] embeds sources only.",
+        doc='The GPUs to precompile for. The default is `["sm_75", "sm_80", "sm_90", "sm_100", "sm_120", '
+        '"compute_75"]`. `[]` embeds sources only, and needs no compiler.',
     )
     compiler: str | None = key(
         one_of("auto", "nvrtc", "nvcc"),
         default=None,
-        doc='"auto" is NVRTC, then nvcc for a file that needs it.',
+        doc='`"auto"`, the default, is NVRTC, then nvcc for a file that needs it. Or `"nvrtc"`, or `"nvcc"`.',
     )
 
     def settings(self) -> Settings:
@@ -87,12 +88,16 @@ class ProjectCudaTable(CudaTable):
     toolkit: str | None = key(
         one_of("12", "13"),
         default=None,
-        doc="The NVRTC that the build asks its frontend for.",
+        doc='The NVRTC that the build asks for. Binaries from `"12"` load on CUDA 12 and 13 drivers, and those from '
+        '`"13"` need 13. The default is `"12"`, unless the build has cuda-bindings 13. Not for a single '
+        "kernel.",
     )
     launcher: str = key(
         LAUNCHER,
         default="python",
-        doc='"native" embeds a small C module, which makes repeated calls cheaper.',
+        doc='`"native"` embeds a C module of about 15 KB, which makes repeated calls cheaper on Linux. The wheel '
+        'stays pure. The build then fetches `ziglang`, which takes 400 MB, so the default is `"python"`. Not '
+        "for a single kernel.",
     )
 
 
@@ -101,7 +106,8 @@ class WebGpuTable(BackendTable):
     validate: Validate | None = key(
         AUTO_OR_BOOL,
         default=None,
-        doc='Create every pipeline. "auto" does where an adapter exists.',
+        doc='Whether the build creates every pipeline. `"auto"`, the default, does where an adapter exists. `true` '
+        "makes a missing adapter an error. The wheel is the same either way.",
     )
 
     def wants_validation(self) -> Validate:
@@ -113,7 +119,8 @@ class MetalTable(CompilerTable):
     precompile: str | bool | None = key(
         AUTO_OR_BOOL,
         default=None,
-        doc='Embed a .metallib. "auto" does where xcrun works.',
+        doc='Whether to embed a `.metallib`. `"auto"`, the default, does where xcrun works. `true` makes its '
+        "absence an error.",
     )
 
 
@@ -124,7 +131,9 @@ class CpuTable:
     targets: tuple[str, ...] = key(
         list_of(one_of(*targets.CPU)),
         default=(),
-        doc="The systems to precompile the CUDA kernels for, so that they run there with no GPU and no C compiler.",
+        doc="The systems to precompile the CUDA kernels for, so that they run there with no GPU and no C compiler: "
+        '`"linux-x86_64"`, `"linux-aarch64"`, `"macos-arm64"` and `"windows-x86_64"`. Any machine can build '
+        "them all. Those for x86-64 need AVX2. Not for a single kernel.",
     )
 
 
@@ -137,7 +146,11 @@ class TimingTable:
         default="",
         doc="Calls by argument, in which a list is the shape of a random array. Or a function that yields calls.",
     )
-    function: str = key(FUNCTION, default="", doc="The lux.function to time, in place of the kernel's op.")
+    function: str = key(
+        FUNCTION,
+        default="",
+        doc="The `lux.function` to time, in place of the kernel's op.",
+    )
 
 
 class HasBackendTables:
@@ -155,37 +168,39 @@ class KernelTable(HasBackendTables):
     dtypes: tuple[str, ...] | None = key(
         list_of(DTYPE),
         default=None,
-        doc="The first type template parameter, and LUX_DTYPE.",
+        doc="The values of the first type template parameter that is not in `params`, and of the macro `LUX_DTYPE`.",
     )
     sizes: tuple[int, ...] | None = key(
         list_of(POSITIVE_INTEGER),
         default=None,
-        doc="The first integer template parameter not in params, and LUX_SIZE.",
+        doc="The values of the first integer template parameter that is not in `params`, and of the macro `LUX_SIZE`.",
     )
     flags: tuple[str, ...] | None = key(
         list_of(IDENTIFIER),
         default=None,
-        doc="Macros that are off unless asked for.",
+        doc="Macros that are undefined unless a variant asks for them.",
     )
     params: tuple[tuple[str, Param], ...] = key(
         mapping(IDENTIFIER, PARAM),
         default=(),
-        doc="By name: a template parameter, an override, or else a macro. A table gives its values labels.",
+        doc="By name: a template parameter, a WGSL override, a SPIR-V specialization constant, or else a macro. "
+        "Each has a value, a list of them, or a table that gives them labels. The first is the default.",
     )
     combinations: tuple[Values, ...] | None = key(
         COMBINATIONS,
         default=None,
-        doc="Tables of params, dtype and size. Only these are precompiled, times the other axes.",
+        doc="Tables of params, `dtype` and `size`. Only these are precompiled, times the other axes.",
     )
     tuning: tuple[str, ...] | None = key(
         list_of(IDENTIFIER),
         default=None,
-        doc="The params and flags, or size, that change the speed and not the results.",
+        doc='The params and flags, or `"size"`, that change the speed and not the results. `lux tune` chooses among '
+        "them, and a twin or a reference may ignore them.",
     )
     timing: TimingTable | None = key(
         table(TimingTable),
         default=None,
-        doc="The calls that lux tune and lux bench make.",
+        doc="The calls that `lux tune` and `lux bench` make.",
     )
     constants: tuple[tuple[str, str], ...] = key(
         mapping(IDENTIFIER, EXPRESSION),
@@ -195,7 +210,7 @@ class KernelTable(HasBackendTables):
     block: tuple[int, ...] | str | None = key(
         BLOCK,
         default=None,
-        doc="The default block, where the source fixes none.",
+        doc='The default block, where the source fixes none: a number, up to three, or `"size"`.',
     )
     profile: str | None = key(
         text(),
@@ -205,32 +220,35 @@ class KernelTable(HasBackendTables):
     reference: str | None = key(
         FUNCTION,
         default=None,
-        doc="A NumPy function with the same arguments: the host backend.",
+        doc='A NumPy function with the same arguments, as `"package.module:function"`. It is the backend `host`.',
     )
     cases: str | None = key(
         FUNCTION,
         default=None,
-        doc="A function that gives the inputs for lux verify.",
+        doc="A function that yields the launches of `lux verify`, each as a `lux.Case` or as `(args, options)`. It "
+        "may take `rng`, a seeded NumPy generator, and `dtype`, `size`, `flags` and any param.",
     )
     tolerances: tuple[tuple[str, tuple[float, float]], ...] = key(
         mapping(DTYPE, TOLERANCE),
         default=(),
-        doc="For lux verify, by dtype.",
+        doc="For `lux verify`, by dtype: a table of `rtol` and `atol`, or one number for both.",
     )
     allow_races: tuple[str, ...] | None = key(
         list_of(text('a file and a line, such as "softmax.cu:268"', r".+:[1-9][0-9]*")),
         default=None,
-        doc='The lines, as "softmax.cu:268", whose races the checks on the CPU let pass.',
+        doc='The lines, as `"softmax.cu:268"`, whose races the checks on the CPU let pass. Either line of a race '
+        "will do. It also allows a read of shared memory that nothing wrote.",
     )
     skip_hooks: tuple[str, ...] | None = key(
         list_of(text("a function's name", r"\S+")),
         default=None,
-        doc="The pre_hook functions of a Triton kernel's configs whose work its callers do.",
+        doc="The `pre_hook` functions of a Triton kernel's configs whose work its callers do.",
     )
     op: OpTable | None = key(
         OP,
         default=None,
-        doc="The contract that makes the kernel a function of arrays.",
+        doc="The contract that makes the kernel a function of arrays. An entry point's replaces its family's. A "
+        "family's applies to the entry point of its name, or else to them all.",
     )
     cuda: CudaTable = key(table(CudaTable), default=CudaTable(), doc="CUDA options for this kernel.")
     webgpu: WebGpuTable = key(table(WebGpuTable), default=WebGpuTable(), doc="WebGPU options for this kernel.")
@@ -271,16 +289,16 @@ class GuardTable:
     kernels: tuple[str, ...] = key(
         list_of(text(), or_one=True, non_empty=True),
         default=(),
-        doc='Families, or "family.entry_point".',
+        doc='Families, or `"family.entry_point"`.',
         required=True,
     )
     backend: str = key(
         one_of(*backends.WITH_KERNELS),
         default="",
-        doc='The backend to keep them off. "cuda" covers "cpu" too.',
+        doc='The backend to keep them off. `"cuda"` covers `"cpu"` too.',
         required=True,
     )
-    reason: str = key(PROSE, default="", doc="Shown in errors and by explain().", required=True)
+    reason: str = key(PROSE, default="", doc="The text that errors and `explain()` show.", required=True)
     targets: tuple[str, ...] = key(TARGETS, default=(), doc="Only on the CUDA devices that these targets fit.")
     dtypes: tuple[str, ...] = key(list_of(DTYPE), default=(), doc="Only for these dtypes.")
 

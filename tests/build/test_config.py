@@ -125,7 +125,7 @@ def test_validate_pyproject_finds_the_schema():
 
 
 def test_the_manual_names_every_key():
-    manual = (ROOT / "docs/configuration.md").read_text()
+    manual = (ROOT / "docs/reference/api/configuration.md").read_text("utf-8")
     words = set(re.findall(r"[\w-]+", " ".join(re.findall(r"`[^`\n]+`", manual))))
     kernel = json_schema()["properties"]["kernels"]["additionalProperties"]["properties"]
     assert {part for key in (*CONFIG.keys, *kernel) for part in key.split(".")} <= words

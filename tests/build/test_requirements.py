@@ -113,7 +113,7 @@ def test_the_extras_name_wheels_only_where_those_exist(platform, machine, expect
 
 
 def test_a_backend_that_is_too_old_is_named_with_the_version_that_works():
-    manual = (ROOT / "docs/packaging.md").read_text()
+    manual = (ROOT / "docs/reference/builds.md").read_text("utf-8")
     for backend, too_old in (("hatchling", "1.9.0"), ("setuptools", "63.4.3.post0")):
         oldest = requirements.OLDEST[backend]
         with pytest.raises(ConfigError, match=f"needs {backend} {oldest} or later, and this is {too_old}"):

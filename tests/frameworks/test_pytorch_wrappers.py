@@ -34,7 +34,7 @@ def test_the_manual_shows_how_an_op_takes_a_dtensor(example, mesh, monkeypatch):
     with pytest.raises(NotImplementedError, match="does not have a sharding strategy registered"):
         softmax(tensors.distribute_tensor(x.detach(), mesh, [tensors.Shard(0)]))
 
-    (registration,) = blocks(ROOT / "docs/arrays.md", "py")
+    (registration,) = blocks(ROOT / "docs/reference/ops.md", "py")
     exec(registration, {})
     for axis in (0, 1):
         split = tensors.distribute_tensor(x.detach(), mesh, [tensors.Shard(axis)]).requires_grad_()

@@ -138,6 +138,18 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
+def saved_files(page):
+    """The files that a page of the manual tells its reader to save, by path."""
+    pattern = r"Save this as `([^`]+)`:\n\n```\w+\n(.*?)^```"
+    return dict(re.findall(pattern, page.read_text("utf-8"), re.MULTILINE | re.DOTALL))
+
+
+def program(page):
+    """The Python of a page that is no file to save, as one program."""
+    saved = saved_files(page).values()
+    return "\n".join(block for block in blocks(page, "python") if block not in saved)
+
+
 def examples(count):
     """How many a property test draws. Under the sanitizers, which are many times as slow, it draws a third."""
     return count // 3 if "LAUNCHER_UNDER_TEST" in os.environ else count

@@ -17,6 +17,8 @@ Like = TypeVar("Like")
 def empty(shape: Shape, dtype: Any, backend: str | None = None, device: Any = None) -> DeviceArray:
     """Make a device array whose values are not set. In a function, it is of the caller's library, device and stream.
 
+    By default it is on the first available of CUDA, WebGPU and the host. A software adapter counts.
+
     Args:
         shape: An integer, or a tuple of them.
         dtype: A name, or a dtype of NumPy or PyTorch. Records are allowed.

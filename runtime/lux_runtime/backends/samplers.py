@@ -16,10 +16,13 @@ _MAX_ANISOTROPY = 0xFFFF  # wgpu holds it in 16 bits.
 def sampler(*, device: Any = None, **options: Any) -> Any:
     """Make a sampler for a shader. By default it filters linearly and clamps at the edges.
 
+    `textureGather` on integers needs `filter="nearest"`, and a kernel whose sampled textures all hold integers.
+
     Args:
         device: A `wgpu.GPUDevice`. By default, the one that NumPy arrays run on.
-        **options: `filter` sets all three filters, and `address_mode` all three axes. The other options are
-            those of wgpu's `create_sampler`, and take precedence.
+        **options: `filter`, "linear" or "nearest", sets `mag_filter`, `min_filter` and `mipmap_filter`.
+            `address_mode`, "clamp-to-edge", "repeat" or "mirror-repeat", sets all three axes. The other options are
+            those of wgpu's `create_sampler`, such as `compare` for a `sampler_comparison`, and take precedence.
 
     Returns:
         A `wgpu.GPUSampler`.

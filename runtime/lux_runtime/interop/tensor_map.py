@@ -25,13 +25,17 @@ class tensor_map:
     The launch checks the array and encodes the map. So it follows the array's device and stream, and keeps it alive.
     A kernel's coordinates begin with the last axis, and everything here with the first.
 
+    The parameter, or its struct, must be `const __grid_constant__`. Nothing checks that `box` and the dtype are those
+    that the kernel expects. For im2col, interleaved layouts and maps in global memory, use cuda-bindings.
+
     Args:
-        array: An array of one to five axes. The last one is contiguous, and the others may have any strides.
-        box: The elements of one box along each axis.
-        swizzle: The span of the swizzle in shared memory: 32, 64 or 128 bytes, or 0 for none.
-        steps: The step along each axis within a box. The default takes every element.
+        array: An array of one to five axes. The last one is contiguous, and none is empty. Its address and its other
+            strides are multiples of 16 bytes. So is its last axis, unless the code shows that nothing is stored there.
+        box: The elements of one box along each axis, from 1 to 256. The last comes to a multiple of 16 bytes.
+        swizzle: The span of the swizzle in shared memory: 32, 64 or 128 bytes, or 0 for none. A box's row fits in it.
+        steps: The step along each axis within a box, from 1 to 8, and 1 last. The default takes every element.
         l2_promotion: The size in which L2 fetches from memory: 64, 128 or 256 bytes, or 0 to leave it.
-        nan_fill: Whether a load gives NaN outside the array, and not zero.
+        nan_fill: Whether a load gives NaN outside the array, and not zero. It needs floats of 16 bits or more.
 
     Raises:
         ArgumentError: A size is no integer.

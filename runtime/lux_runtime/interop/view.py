@@ -41,6 +41,8 @@ class pointer:
     """Pass an array by the address of its first element. The caller answers for its layout and its dtype.
 
     Its device, its alignment and whether it is writable are still checked, and the launch still follows its stream.
+    WebGPU and Metal need a contiguous array, so there it skips only the check of the dtype. Of a NumPy view, only
+    its own elements are copied back.
 
     Args:
         array: Any array that a kernel takes. On CUDA it may have any strides.

@@ -49,6 +49,10 @@ class DeviceArray:
     """A C-contiguous array on a device. `lux.empty`, `lux.zeros`, `lux.to_device` and ops make them.
 
     NumPy reads one by a copy. On CUDA, PyTorch, CuPy and JAX take it without a copy.
+    Both arrays are then one memory, which JAX takes for constant, so give JAX a `copy()` of one that you go on writing.
+
+    `a[i]` and `a[i:j]` view a part of the first axis. There is no arithmetic: `==` asks whether two arrays are the same
+    object. An array of one element is true if its value is, and any other is true.
 
     Attributes:
         shape, dtype, size, nbytes: As in NumPy.

@@ -56,8 +56,8 @@ def texture(
 
     Args:
         image: A NumPy image, or a list of its mip levels.
-        normalized: Whether coordinates run from 0 to 1. Otherwise they count texels.
-        filter: "nearest" or "linear", within and between levels.
+        normalized: Whether coordinates run from 0 to 1. Otherwise they count texels. Mip levels need True.
+        filter: "nearest" or "linear", within and between levels. A read of integers needs "nearest".
         address_mode: What lies outside the image: "clamp-to-edge", or "clamp-to-border" for zeros.
             With `normalized`, also "repeat" or "mirror-repeat".
 

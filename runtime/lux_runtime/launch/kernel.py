@@ -28,6 +28,7 @@ class Kernel(Launcher):
     """One variant of an entry point, ready on one device. It is called and bound as an entry point is.
 
     `EntryPoint.load`, `lux.compile` and `lux.load_binary` return one. As a context manager, it closes itself.
+    It keeps the profile and the checks that it was loaded with, whatever `lux.options` says later.
 
     Attributes:
         entry_point: Its name.
@@ -98,6 +99,13 @@ class Kernel(Launcher):
 
     def variable(self, name: str) -> DeviceArray:
         """Find a `__constant__`, `__device__` or `__managed__` variable of the kernel's file.
+
+        A file's entry points and variants share it on a device, unless its type or its initial value differs among
+        them. Clearing a cache does not reset it.
+
+        A launch raises `LaunchError` if it reads a variable that still waits for your value. One that kernels only read
+        waits if it has no initializer, or if host code in the file names it in `cudaMemcpyToSymbol`. One that kernels
+        also write waits only if both are so.
 
         Args:
             name: Its name. That needs its namespace only where two variables would match.
@@ -170,7 +178,9 @@ class CacheStats(Record):
 class KernelCache:
     """A thread-safe map from variants to loaded kernels. Clearing it leaves every kernel in use working.
 
-    The runtime keeps one for each device, which `lux.kernel_cache` returns.
+    The runtime keeps one for each device, which `lux.kernel_cache` returns. There, threads that ask for one kernel
+    cause one compile. Of the kernels from `lux.compile`, it keeps the 64 most recent, those that you hold, and those
+    with device variables.
 
     Example:
         cache, key = lux.KernelCache(), lux.Variant("add", dtype="float32")

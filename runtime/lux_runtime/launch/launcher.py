@@ -205,6 +205,9 @@ class Launcher:
     def bind(self, /, *args: Any, **keywords: Any) -> Callable[[], None]:
         """Check a call once, to launch it many times.
 
+        Each launch goes to the stream that is current then. It raises `LaunchError` if a tensor has moved, as after
+        `Module.to()` or `resize_`: bind again.
+
         Args:
             *args: The kernel's arguments, as for a call.
             **keywords: More arguments by name, and launch options.
@@ -224,6 +227,8 @@ class Launcher:
 
     def torch_op(self, name: str, **options: Any) -> Any:
         """Register the kernel as a `torch.library` custom op, which `torch.compile` can trace.
+
+        Each call goes through PyTorch's dispatcher, which costs more than the launch. A table's op avoids that.
 
         Args:
             name: The op's name, as "namespace::name". The namespace is "lux" if it is left out.

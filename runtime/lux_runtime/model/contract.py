@@ -6,7 +6,7 @@ from typing import Any
 
 from .record import Record
 
-Node = tuple[Any, ...]  # An operator or a function's name, then its operands. docs/formats.md lists the nodes.
+Node = tuple[Any, ...]  # An operator or a function's name, then its operands. See docs/maintainers/formats.md.
 NAMED_AXES = ("name", "star")  # The kinds of node for `n` and for `*rows`.
 
 

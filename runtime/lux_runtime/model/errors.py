@@ -6,7 +6,7 @@ import sys
 
 
 class LuxError(Exception):
-    """The base of every error that the runtime raises on purpose.
+    """The base of every error that the runtime raises on purpose. A damaged installation raises a plain one.
 
     Example:
         >>> try:
@@ -57,13 +57,17 @@ class KernelNotFound(LuxError):
 class BackendUnavailable(LuxError):
     """This backend cannot run this kernel here. Host arrays move on to the next backend.
 
+    It lacks a driver, a binary or a feature, or a guard forbids it, or its twin or reference cannot stand in.
+
     Example:
         >>> axpy.load("metal")  # On Linux.
     """
 
 
 class LaunchError(LuxError):
-    """A driver refused or failed, or the kernel was closed.
+    """A driver refused or failed, a check on "cpu" found a bug, or the kernel was closed.
+
+    It is also raised for a variable that is not set, a reference that writes nothing, and work that a capture lost.
 
     Example:
         >>> kernel.close()

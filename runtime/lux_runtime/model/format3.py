@@ -1,4 +1,4 @@
-"""Reads generated modules of formats 2 and 3. `hatch_lux.emit` writes them, and docs/formats.md defines them.
+"""Reads generated modules of formats 2 and 3. `hatch_lux.emit` writes them. See docs/maintainers/formats.md.
 
 Format 2 is format 3 less some fields. Wheels in the wild hold both, so every later release must read them. A change
 that an older runtime would misread, even a new field in one of the records, needs a new format and a new sample in

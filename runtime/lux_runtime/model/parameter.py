@@ -15,6 +15,8 @@ from .signature import Field, Pointer, Scalar, Struct, Texture, Type, Vector, dt
 class Language(StrEnum):
     """A kernel's language. Each member equals its name in lower case, which serves in its place.
 
+    The members are `CUDA`, `PTX`, `TRITON`, `WGSL`, `SPIRV` and `METAL`.
+
     Example:
         >>> lux.KernelSource.from_string(text, lux.Language.WGSL)
     """
@@ -33,6 +35,11 @@ class Parameter(Record):
     `kind` is "buffer", "scalar", "vector" (matrices and fixed arrays too), "struct", "bitfield", "strided"
     (an accessor, a `TensorInfo` or an `mdspan`), "texture", "surface" (a storage texture), "sampler",
     or "opaque" where a binary tells only the size.
+
+    Attributes:
+        name, dtype, writable: Its name, the dtype of its numbers, and whether it may be written.
+        type: Its type, as the source spells it.
+        members: A struct's fields, each with its `offset`.
 
     Example:
         >>> [(parameter.name, parameter.dtype) for parameter in axpy.load().parameters]

@@ -100,6 +100,12 @@ def function(
 
     The body runs on placeholders, once for each path through it. Later calls do its work without it.
 
+    It cannot take an enum or a list of arrays, cast an array, or call the kernels of another bundled runtime.
+
+    The op pickles as its body would. For a type checker, annotate arrays as `Any`, or with a `TypeVar(bound=Any)` where
+    `empty_like` makes the result. Checkers see `lux.empty` give a `lux.DeviceArray`, and do not know of the keywords
+    `out`, `stream` and `backend`.
+
     Args:
         body: The launcher. It returns an array that it has made, None, or a tuple of those.
         backward: The function that gives the gradients, or its path, as in "mypkg.gradients:matmul".

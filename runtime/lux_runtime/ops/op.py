@@ -63,6 +63,8 @@ class Op:
     A kernel with an `op` table has one as `kernel.op`, `lux.op` makes one for any kernel, and `lux.function` makes one
     of several launches. `help(kernel.op)` shows its own arguments.
 
+    An argument whose name is a keyword of Python, such as `in`, is `in_`.
+
     Args:
         kernel: An entry point, an embedded kernel or a loaded one.
         table: The keys of an op's table. With None, the op has the contract that its kernel was built with.
@@ -122,6 +124,8 @@ class Op:
     def explain(self, /, *args: Any, **keywords: Any) -> str:
         """Say what a call would do, and why. It loads the kernels to know, and launches and writes nothing.
 
+        It shows the forward call on the arrays as they are, with no autocast, and takes no tracers.
+
         Args:
             *args, **keywords: The arguments of the call.
 
@@ -140,6 +144,13 @@ class Op:
 
     def torch_op(self, /, *args: Any, **keywords: Any) -> Any:
         """Register the op with `torch.library`, if it is not yet. Call this before `torch.export.load`.
+
+        A new process needs it before `torch.jit.load` and `aoti_load_package` too, so such a program cannot run in C++
+        alone. The operator's name holds a digest of the kernels and of the table or the body. After any of those
+        changes, export again.
+
+        Through the operator, an integer must fit in `int64`. `torch.jit.trace` cannot record a list of floats, nor a
+        scalar that is a size, so use `torch.export` for those. `torch.jit.script` cannot compile an op.
 
         Args:
             *args, **keywords: For a function, the arguments of a call, unless its signature tells what they are.

@@ -42,7 +42,7 @@ class Buffer:
 
 
 class Placeholder:
-    """An array in the body of a function. docs/ops.md lists what a body may ask of it."""
+    """An array in the body of a function. docs/reference/functions.md lists what a body may ask of it."""
 
     def __init__(self, symbols: Symbols, buffer: Buffer, strides: Numbers | None = None) -> None:
         self.symbols = symbols

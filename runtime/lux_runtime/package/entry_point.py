@@ -37,6 +37,12 @@ class EntryPoint(Launcher):
 
     Its arrays choose the backend, the device and the dtype. The call writes into them, and returns None.
 
+    It pickles by reference, with its variant, so it can be sent to other processes. A process can fork after importing
+    it, but not after using a GPU.
+
+    Stubs and `help` show its parameters, and the comment above the kernel. A struct `Params` is a `TypedDict`, which
+    you can import from the family as `_Struct_Params` under `TYPE_CHECKING`.
+
     Example:
         >>> from mypkg._kernels.axpy import axpy
         >>> axpy(2.0, x, y, out, n, threads=n)
@@ -193,6 +199,9 @@ class EntryPoint(Launcher):
     @untraced
     def load(self, backend: str | None = None, device: Any = None) -> Kernel:
         """Load this variant now.
+
+        On CUDA it comes from memory, an embedded cubin, the disk cache, embedded PTX or the source, in that order. On
+        "cpu", a library of `cpu.targets` takes the cubin's place.
 
         Args:
             backend: "cuda", "webgpu", "metal", "host" or "cpu". The default is where host arrays would run,

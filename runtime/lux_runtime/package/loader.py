@@ -28,6 +28,9 @@ class KernelSource(Source):
 
     Make one with `from_string`, `from_file` or `from_binary`, and give it to `lux.compile`.
 
+    The options `-D` and `-I` work in CUDA, WGSL and Metal. `-DNAME=value` also sets a WGSL override or a SPIR-V
+    specialization constant of that name. A binary or PTX takes no other option.
+
     Example:
         >>> source = lux.KernelSource.from_file("scale.cu", "scale<float>", ["-DN=4"])
         >>> source.language
@@ -137,6 +140,9 @@ def _file_type_of(language: Language | str) -> str:
 
 def compile(source: KernelSource, device: Any = None, *, backend: str | None = None) -> Kernel:
     """Load a source on a device: from the memory cache, from the disk cache, or else through the compiler.
+
+    The default wgpu device has every compute feature that its adapter offers. A device of your own is freed, with its
+    kernels, once you hold neither it nor anything on it.
 
     Args:
         source: What to load. Its language decides the backend.

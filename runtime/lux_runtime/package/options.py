@@ -12,6 +12,8 @@ class options(scope.entered):
 
     It is a context manager, and holds for this thread or task. An option left out keeps the value that it has outside.
 
+    It overrides `LUX_BACKEND`, `LUX_JIT` and `LUX_CHECK`. Device arrays still run where they are.
+
     Args:
         backend: "cuda", "webgpu", "metal", "host" or "cpu".
         profile: The name of a table in `[tool.lux.profiles]`.

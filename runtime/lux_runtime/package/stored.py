@@ -1,4 +1,4 @@
-"""Reading a generated package, in whichever format it was stored. docs/formats.md defines the formats."""
+"""Reading a generated package, in whichever format it was stored. docs/maintainers/formats.md defines those."""
 
 from __future__ import annotations
 

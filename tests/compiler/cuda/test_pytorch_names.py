@@ -15,7 +15,7 @@ from support import ROOT, compiled, needs_nvrtc, python, stored_numbers, write
 
 pytestmark = needs_nvrtc
 
-MANUAL = (ROOT / "docs/pytorch-names.md").read_text("utf-8")
+MANUAL = (ROOT / "docs/reference/pytorch-names.md").read_text("utf-8")
 TORCH = "#include <torch/extension.h>\n"
 COPY = "template <class T> __global__ void k(const T* x, T* out) { *out = *x; }\n"
 LAUNCHER = """
