@@ -1,4 +1,4 @@
-"""A family's `_DESCRIPTION` in format 3, which `lux_runtime.model.format3` reads and docs/formats.md defines.
+"""A family's `_DESCRIPTION` in format 3, which `lux_runtime.model.format3` reads. See docs/maintainers/formats.md.
 
 Whatever entry points or variants share stands once in a table, and they refer to it by its index.
 """

@@ -1,4 +1,4 @@
-"""Generates the package: the text of each of its files. docs/formats.md defines the format."""
+"""Generates the package: the text of each of its files. docs/maintainers/formats.md defines the format."""
 
 import zlib
 from collections import Counter

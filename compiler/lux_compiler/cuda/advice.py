@@ -25,7 +25,8 @@ _UNDEFINED_NAME = re.compile(r'identifier "(\w+)" is undefined')
 _PYTORCHS_PREFIXES = ("C10_", "AT_", "TORCH_", "CUDA_KERNEL_", "THC", "gpuAtomic", "WARP_SHFL", "WARP_BALLOT")
 _BEYOND_THE_LIST = (
     "hatch-lux does not supply {names}. Of PyTorch's names, it has only the device-side ones that "
-    "docs/pytorch-names.md lists. Define what you need under #ifdef LUX_DEVICE_ONLY; or put PyTorch's own headers in "
+    "docs/reference/pytorch-names.md lists. "
+    "Define what you need under #ifdef LUX_DEVICE_ONLY; or put PyTorch's own headers in "
     'system-include-dirs, and set cuda.compiler = "nvcc".'
 )
 

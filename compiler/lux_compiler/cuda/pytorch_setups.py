@@ -134,7 +134,7 @@ def _has_a_choice_of_types(request: Request, scan: Scan) -> bool:
 
 
 def _uses_pytorchs_types(scan: Scan) -> bool:
-    """Apply the rules of docs/pytorch-names.md, in their order."""
+    """Apply the rules of docs/maintainers/compiling.md, in their order."""
     if any(map(_is_a_type_of_pytorchs, host_code.device_names(scan.statements))):
         return True
     words = words_of(scan.tokens)
