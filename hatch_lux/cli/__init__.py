@@ -33,8 +33,8 @@ _DETAILS = {
         commented draft of its op. A template's values compile, but are only examples. It passes over tests, examples
         and vendored code, excludes each file that does not compile, and lists all of those. A project with no kernels
         gets a first one. It keeps the formatting of `pyproject.toml`, and overwrites nothing.""",
-    "check": """It compiles each file, validates it and checks its contracts. It goes on past failures, and writes only
-        to the cache. Each entry point is `compiled`, or `not compiled` if its file failed, a guard keeps it off or this
+    "check": """It validates each file, checks its contracts, and goes on past failures. Only the cache keeps the
+        results. Each entry point is `compiled`, or `not compiled` if its file failed, a guard keeps it off or this
         machine has no compiler for it. A template `needs values` if its table gives none. The table that is then shown
         has only values that have compiled, and `"?"` where none did. Such a template fails only on an error that no
         values could cure. The JSON has `files`, `notes`, and the counts `compiled`, `need_values` and `not_compiled`.
@@ -153,6 +153,7 @@ def _parser() -> ArgumentParser:
     check.add_argument(
         "--target",
         dest="targets",
+        metavar="TARGET",
         action="append",
         default=[],
         help="a CUDA target, for kernels that set none of their own (default: the project's, or sm_80)",

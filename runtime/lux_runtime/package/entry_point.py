@@ -37,8 +37,8 @@ class EntryPoint(Launcher):
 
     Its arrays choose the backend, the device and the dtype. The call writes into them, and returns None.
 
-    It pickles by reference, with its variant, so it can be sent to other processes. A process can fork after importing
-    it, but not after using a GPU.
+    It pickles by reference, with its variant, so it can be sent to `multiprocessing` and Dask workers. A process can
+    fork after importing it, but not after using a GPU.
 
     Stubs and `help` show its parameters, and the comment above the kernel. A struct `Params` is a `TypedDict`, which
     you can import from the family as `_Struct_Params` under `TYPE_CHECKING`.

@@ -34,6 +34,7 @@ def verify(
         module: The generated package or its name, or else a `lux.function`.
         backends: The backends to try. With None, it tries all that run kernels. "cpu" runs CUDA's, with checks on.
         reference: For a function, the same in NumPy. It returns the outputs, and writes what is in `mutates`.
+            It may give them in 64 bits.
         cases: For a function, its calls as `lux.Case`s, or a function that yields those and may take `rng`.
         tolerances: For a function, by dtype: a dict of "rtol" and "atol", or one number for both.
 
