@@ -21,6 +21,7 @@ from .model import KernelFile, possible_requests
 # Editors and operating systems leave these behind.
 _HIDDEN_PREFIXES = (".", "~$")
 _SKIPPED_FOLDERS = ("__pycache__", "__MACOSX")
+_USUAL_IMPORT_ROOTS = ("src", ".")
 
 
 def walk(top: Path) -> Iterator[tuple[str, list[str]]]:
@@ -70,13 +71,21 @@ def find(project: Project) -> list[KernelFile]:
                 continue
             if any(library.within(name) for library in project.config.system_include_dirs):
                 continue
-            if file_type == "triton" and not _is_a_triton_file(project, project.locate(name)):
+            if FILE_TYPES[file_type].is_triton and not _is_a_triton_file(project, project.locate(name)):
                 continue
             file = KernelFile(name=name, folder=folder, family=names.family(path), file_type=file_type)
             by_name.setdefault(name, file)
     found = list(by_name.values())
     check_each_folder(project, found)
     return found
+
+
+def file_type_of(path: Path) -> str | None:
+    """Return the type of a file that may hold kernels. Python's suffix does not tell, so such a file is read."""
+    file_type = file_type_by_suffix(path.name)
+    if file_type and FILE_TYPES[file_type].is_triton and not has_triton_kernels(path):
+        return None
+    return file_type
 
 
 def _is_a_triton_file(project: Project, path: Path) -> bool:
@@ -178,8 +187,8 @@ class _Gatherer:
             return replace(file, error=error)
 
     def _sources_of(self, file: KernelFile) -> Sources:
-        if file.file_type == "triton":
-            return self._read_triton(file.name, self._import_roots(file.name))
+        if file.is_triton:
+            return self._read_triton(file.name, (*self._include_dirs, *_USUAL_IMPORT_ROOTS))
         include_dirs = (*self._include_dirs, file.folder)
         libraries = tuple(self.libraries) if FILE_TYPES[file.file_type].has_libraries else ()
         requests_for = partial(possible_requests, self._project.config, file.family, file.file_type)
@@ -188,10 +197,3 @@ class _Gatherer:
     @cached_property
     def _read_triton(self) -> ReadTriton:
         return self.reader.triton_reader(self._project.module, self._project.config.absent_modules)
-
-    def _import_roots(self, name: str) -> list[str]:
-        """Return the folders that a Python file may import the project's modules from: its package's, and the usual."""
-        root = posixpath.dirname(name)
-        while posixpath.basename(root).isidentifier() and self._project.locate(f"{root}/__init__.py").is_file():
-            root = posixpath.dirname(root)
-        return list(dict.fromkeys((root or ".", *self._include_dirs, "src", ".")))

@@ -6,7 +6,7 @@ import re
 from lux_runtime.model.compilation import Request, Sources
 from lux_runtime.model.errors import CompileError
 from lux_runtime.model.signature import Declaration, Field, Opaque, Pointer, TemplateParameter, Type
-from lux_runtime.model.triton import OPTIONS
+from lux_runtime.model.triton import CONSTEXPR, OPTIONS
 
 from . import names
 from .statements import File, parse
@@ -17,16 +17,14 @@ _ADDRESS_KEYWORDS = ("pointer", "base")
 _RETURNS_ITS_ARGUMENT = ("multiple_of", "max_contiguous", "advance")
 
 
-def has_kernels(text: str, name: str = "<source>") -> bool:
-    """Tell whether a Python file defines a kernel. `name` is for the error of a kernel file that does not parse."""
+def has_kernels(text: str) -> bool:
+    """Tell whether a Python file defines a kernel. One that does not parse may, if it names `triton.jit`."""
     if "triton" not in text or "jit" not in text:
         return False
     try:
-        return bool(_kernels(parse(text, name)))
+        return bool(_kernels(parse(text, "<source>")))
     except CompileError:
-        if _NAMES_JIT.search(text):
-            raise
-        return False
+        return bool(_NAMES_JIT.search(text))
 
 
 def declarations(request: Request) -> tuple[Declaration, ...]:
@@ -60,7 +58,7 @@ def _declaration(kernel: ast.FunctionDef, file: File, pointers: set[str]) -> Dec
     for parameter in names.parameters_of(kernel):
         type_: Type = Opaque()
         if _is_constexpr(parameter, file):
-            type_ = Opaque(spelling="constexpr")
+            type_ = Opaque(spelling=CONSTEXPR)
             default = defaults.get(parameter.arg)
             settable[parameter.arg] = ast.get_source_segment(file.text, default) if default else None
         elif parameter.arg in pointers:
