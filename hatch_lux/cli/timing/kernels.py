@@ -33,7 +33,7 @@ class TimedKernel:
         self.name = f"{self.family.module.rpartition('.')[2]}.{info.name}"
         self.timing: Timing = info.timing or Timing()
         self.table = None if self.timing.function else self.definition(self.recorded(info.axes.unnamed(""))).op
-        self._is_triton = info.implementations[0].file_type == "triton"
+        self._is_triton = info.is_triton
 
     def is_tuned(self) -> bool:
         has_candidates = bool(self.timing.names) or self._is_triton

@@ -145,7 +145,7 @@ class EntryPoint(Launcher):
             raise ArgumentError(f"{info.label}.tuned needs an integer; got {type(size).__name__}")
         kernel: Any = self._with_a_dtype(trace.argument_dtypes() if trace else [])
         backend, device = (trace.backend, trace.device()) if trace else (None, None)
-        is_triton = info.implementations[0].file_type == "triton"
+        is_triton = info.is_triton
         try:
             kernel = kernel._picked(size, (), backend, device, is_named=True, needs_code=is_triton)  # noqa: SLF001
         except BackendUnavailable:

@@ -89,7 +89,7 @@ def trials(package: str, only: Sequence[str] | None = None) -> Iterator[Trial]:
     for family in load_families(package):
         for name in family.entry_point_names():
             info = family.info(name)
-            if info.implementations[0].file_type == "triton":
+            if info.is_triton:
                 info = as_declared(info, info.contract)
             backends = [backend for backend in _backends_of(info) if not only or backend in only]
             for variant in _variants_of(info):

@@ -58,7 +58,7 @@ class OpInfo:
     """All that follows from a contract and its kernel's signatures. The contract may still have errors."""
 
     def __init__(self, entry_point: EntryPointInfo, contract: Contract) -> None:
-        if entry_point.implementations[0].file_type == "triton":
+        if entry_point.is_triton:
             from ...model.triton import as_declared
 
             entry_point = as_declared(entry_point, contract)
