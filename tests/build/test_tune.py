@@ -169,7 +169,8 @@ def test_faulty_candidates_are_rejected_and_the_others_are_timed_and_shipped(sam
     project = sample(FAULTY, FAULTY_TABLE)
     line = RecordedVariant("step.step", params=(("KIND", "also_fine"),))
     project.write({VARIANT_RECORD: VariantRecord().with_variants([line]).text()})
-    printed = lux_in(project, "tune", "--backend", backend, "--timeout", "2")
+    seconds = "15" if backend == "cuda" else "2"  # A GPU that other tests share takes seconds to report a crash.
+    printed = lux_in(project, "tune", "--backend", backend, "--timeout", seconds)
 
     (times,) = record_of(project).times
     reasons = {candidate.variant.params[0][1]: candidate.rejected for candidate in times.candidates}
@@ -177,7 +178,8 @@ def test_faulty_candidates_are_rejected_and_the_others_are_timed_and_shipped(sam
     assert re.match(r"its result is not the default's: .* never written", reasons.pop("unwritten"))
     assert re.match(r"it crashed or hung: LaunchError", reasons.pop("crashes"))
     assert re.match(r"it does not fit: .*shared", reasons.pop("oversized"))
-    assert reasons == {"fine": "", "also_fine": "", "hangs": "it crashed or hung: it had not ended after 2 s"}
+    assert reasons.pop("hangs") == f"it crashed or hung: it had not ended after {seconds} s"
+    assert reasons == {"fine": "", "also_fine": ""}
     assert [case.size for case in times.cases] == [300_000, 100]
     assert record_of(project).variants == (line,)
     assert "case 2 of 2" in printed.err and "x as fast as the default" in printed.out
