@@ -13,6 +13,10 @@ from hatch_lux.config.recorded_variant import RecordedVariant
 from hatch_lux.config.variant_record import VARIANT_RECORD, VariantRecord
 from support import CPU, CUDA, EXTERNAL, assert_close, tuned
 
+torch = pytest.importorskip("torch")
+jnp = pytest.importorskip("jax.numpy")
+pytest.importorskip("triton")
+
 TRITON = {
     "kernels/twice.py": """
         import triton
@@ -40,7 +44,6 @@ grid = "ceil_div(n, BLOCK)"
 
 @pytest.mark.parametrize("backend", [CUDA, CPU])
 def test_tritons_configs_are_the_candidates_and_a_winner_is_precompiled(sample, backend, monkeypatch):
-    pytest.importorskip("triton")
     project = sample(TRITON, TRITON_TABLE)
     project.module()
     with monkeypatch.context() as patch:
@@ -71,7 +74,6 @@ def test_tritons_configs_are_the_candidates_and_a_winner_is_precompiled(sample, 
 
 
 def test_a_recorded_call_gets_the_winner_and_no_untuned_call_gets_one_that_may_not_fit(sample, machine):
-    pytest.importorskip("triton")
     source = """
         import triton
         import triton.language as tl
@@ -119,7 +121,6 @@ def project(sample):
 @pytest.mark.cpu
 @pytest.mark.parametrize("is_a_function", [False, True])
 def test_one_graph_with_dynamic_shapes_serves_both_sides_of_a_threshold(project, is_a_function, monkeypatch):
-    torch = pytest.importorskip("torch")
     from torch._dynamo.testing import CompileCounterWithBackend
 
     from lux_runtime.backends.cpu.program import CpuProgram
@@ -143,9 +144,9 @@ def test_one_graph_with_dynamic_shapes_serves_both_sides_of_a_threshold(project,
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize("framework", ["torch", "jax.numpy"])
+@pytest.mark.parametrize("framework", [torch, jnp], ids=["torch", "jax"])
 def test_explain_takes_a_frameworks_arrays(project, framework):
-    x = pytest.importorskip(framework).ones(2000)
+    x = framework.ones(2000)
     if framework == "torch":
         x.requires_grad_()
     assert "launch twice (float32 ITEMS=4) with grid (16, 1, 1)" in project.entry("twice").op.explain(x, backend="cpu")
