@@ -108,6 +108,7 @@ def _project_or_exit(dist: Any) -> Iterator["Project"]:
 
 
 class _BuildPy(_BuildPyBase):
+    editable_mode = False  # setuptools sets it only on a command that has it, and one derived from distutils' does not.
     _generated: tuple[str, ...] = ()
 
     def finalize_options(self) -> None:
@@ -133,13 +134,14 @@ class _BuildPy(_BuildPyBase):
         with _project_or_exit(self.distribution) as project:
             with parent.ending_with_the_frontend():
                 built = editable.build(project) if self.editable_mode else pipeline.build(project)
+            # The watcher comes first. In an editable build, setuptools goes on after an exception in the project's own
+            # command, such as an old versioneer's, and the install would then never see an edit.
+            if self.editable_mode:
+                install: Any = self.get_finalized_command("install")  # editable_wheel points it at the wheel's tree.
+                kept_tools.write_watcher(project, Path(install.install_lib))
             self._remove_earlier_copies()
             super().run()
-            if self.editable_mode:
-                # editable_wheel points `install` at the wheel's tree.
-                install: Any = self.get_finalized_command("install")
-                kept_tools.write_watcher(project, Path(install.install_lib))
-            else:
+            if not self.editable_mode:
                 self._copy_generated(project, built.outputs)
                 if not project.config.embed_sources:
                     self._remove_sources(project, built.inputs)

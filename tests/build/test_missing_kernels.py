@@ -1,5 +1,6 @@
 """A build succeeds only with all of its kernels: as text, as entry points, and in its wheel."""
 
+import textwrap
 import zipfile
 from contextlib import chdir
 
@@ -196,3 +197,27 @@ def test_setuptools_fails_where_a_command_leaves_the_kernels_out(tmp_path):
     lay_out(tmp_path, PROJECT, {"setup.py": setup})
     assert "the wheel would lack its kernels" in build_with_setuptools(tmp_path, check=False)
     assert not list(tmp_path.glob("dist/**/*.whl"))
+
+
+@pytest.mark.parametrize("origin", ["setuptools", "distutils"])
+def test_an_editable_install_watches_its_kernels_though_the_projects_own_build_py_fails(tmp_path, origin):
+    setup = f"""
+        from setuptools import setup
+        from {origin}.command.build_py import build_py
+
+        class Versioned(build_py):
+            def run(self):
+                raise FileNotFoundError("_version.py")
+
+        setup(cmdclass={{"build_py": Versioned}})
+    """
+    lay_out(tmp_path, PROJECT, {"setup.py": setup})
+    script = """
+        from hatch_lux.hooks import kept_tools
+        from setuptools import build_meta
+
+        kept_tools.keep_tools = lambda project: "tools"  # To copy them takes seconds.
+        build_meta.build_editable("dist")
+    """
+    python(textwrap.dedent(script), cwd=tmp_path)
+    assert "_lux_watch_mypkg__kernels.pth" in names_in_the_wheel(tmp_path)
