@@ -78,7 +78,7 @@ def build(project: Project, say: Say = to_stderr) -> Built:
     started = time.monotonic()
     project = _with_an_obtainable_launcher(project, say)
     parity_record = ParityRecord.read(project.root / PARITY_RECORD)
-    checked = _check_or_raise(project, discover.find(project), say)
+    checked = _check_or_raise(project, discover.find(project), say, warn=say)
     discover.check_each_folder(project, [file for file in checked.files if file.declarations])
 
     for folder in output.remove_old_packages(project):
@@ -98,12 +98,16 @@ def build(project: Project, say: Say = to_stderr) -> Built:
     return Built(list(inputs), _read_by_compilers(results), written.outputs, summary)
 
 
-def build_family(project: Project, files: list[KernelFile], module: str) -> set[str]:
-    """Generate one family's module anew, and leave the rest. Return the paths that nvcc has read for itself."""
+def build_family(project: Project, files: list[KernelFile], module: str, warn: Say) -> set[str]:
+    """Generate one family's module anew, and leave the rest. Return the paths that nvcc has read for itself.
+
+    `warn` gets the warnings, without the reports of progress.
+    """
     from .emit.package import generate_family
 
     parity_record = ParityRecord.read(project.root / PARITY_RECORD)
-    entry_points, results = _with_cpu_libraries(project, _check_or_raise(project, files, to_stderr), to_stderr)
+    checked = _check_or_raise(project, files, to_stderr, warn)
+    entry_points, results = _with_cpu_libraries(project, checked, to_stderr)
     generate_family(project, module, entry_points, results.outcomes, parity_record)
     return set().union(*_read_by_compilers(results).values())
 
@@ -115,10 +119,10 @@ def build_index(project: Project, files: list[KernelFile]) -> None:
     generate_index(_with_an_obtainable_launcher(project, to_stderr), files)
 
 
-def _check_or_raise(project: Project, files: list[KernelFile], say: Say) -> Checked:
+def _check_or_raise(project: Project, files: list[KernelFile], say: Say, warn: Say) -> Checked:
     checked = check(project, files, say)
     for note in checked.notes:
-        say(note)
+        warn(note)
     if checked.errors:
         raise _failure(checked.errors)
     return checked

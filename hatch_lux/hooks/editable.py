@@ -73,9 +73,13 @@ def _rebuild_family(project: Project, module: str) -> bool:
     modules = families.checked_with(module)
     files = [file for name in modules for file in families.files[name]]
     narrowed = _with_kept_tools(_for_this_machine(families.project_of(modules), files))
-    read = pipeline.build_family(narrowed, files, module)
+    read = pipeline.build_family(narrowed, files, module, warn=_to_the_watcher)
     _write_stamp(project, module, stamp, read)
     return had_output != _has_output(project, module)
+
+
+def _to_the_watcher(warning: str) -> None:
+    print(f"lux: {warning}", flush=True)  # The watcher passes on this output, and the errors' only after a failure.
 
 
 def _rebuild_package(project: Project) -> None:

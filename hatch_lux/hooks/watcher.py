@@ -147,6 +147,8 @@ class Watcher:
         process = subprocess.run(
             command, env=environment, capture_output=True, encoding="utf-8", errors="replace", check=False
         )
+        if process.stdout:  # The build's warnings, such as that of a stale tuning.
+            print(process.stdout, end="", file=sys.stderr)
         if process.returncode:
             message = f"cannot rebuild {self.module}:\n{process.stderr.strip()}"
             if not os.path.isdir(self.tools):

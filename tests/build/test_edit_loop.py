@@ -11,9 +11,10 @@ import pytest
 from hatch_lux.compile import gpus
 from hatch_lux.config.project import Project
 from hatch_lux.config.recorded_times import RecordedTimes
+from hatch_lux.config.variant_record import VARIANT_RECORD, VariantRecord
 from hatch_lux.hooks import editable, watcher
 from lux_runtime.backends.cuda import driver
-from support import EXTERNAL, ROOT, needs_nvrtc
+from support import EXTERNAL, ROOT, needs_nvrtc, tuned
 
 pytestmark = needs_nvrtc
 
@@ -138,6 +139,18 @@ def test_new_times_from_lux_tune_rebuild_only_the_family_that_they_are_for(insta
         editable._Families(replace(Project.load(project.root), times=entries)) for entries in ((), (times,))
     )
     assert [before.stamp(name)["keys"] != after.stamp(name)["keys"] for name in "ab"] == [True, False]
+
+
+def test_a_rebuild_warns_that_an_edit_has_made_a_tuning_stale(install, capsys):
+    project = install(tuned.FILES, tuned.CONFIG)
+    times = tuned.times(project.entry("twice")._info, "cuda", "Fake", "sm_90")
+    edited = tuned.FILES["kernels/twice.cu"].replace("x[i] + x[i]", "2 * x[i]")
+    project.write({VARIANT_RECORD: VariantRecord().with_times([times]).text(), "kernels/twice.cu": edited})
+    capsys.readouterr()
+    watch = watcher.Watcher(f"{project.name}._kernels", str(project.root), str(project.output), tools=str(ROOT))
+    watch._update_family("twice")
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert "warning: the tuning of twice.twice on Fake is stale" in warning
 
 
 def test_families_come_and_go_and_git_ignores_each(install):
