@@ -10,7 +10,7 @@ from types import ModuleType
 
 from lux_runtime.backends import BACKENDS, WITH_KERNELS
 from lux_runtime.tools import parity
-from lux_runtime.tools.results import NOTHING_TO_COMPARE, REFERENCE, Result, table, unverified
+from lux_runtime.tools.results import NO_ANSWER, NOTHING_TO_COMPARE, REFERENCE, Result, table, unverified
 
 from ..config.project import PARITY_RECORD
 from ..emit import output
@@ -32,7 +32,8 @@ def run(options: Namespace) -> int:
         print(table(results))
         print(f"{counts['pass']} passed, {counts['fail']} failed, {counts['untried']} untried")
 
-    is_asked_for = options.backends or any(result.detail != NOTHING_TO_COMPARE for result in results)
+    comparable = [result for result in results if not result.detail.startswith((NOTHING_TO_COMPARE, NO_ANSWER))]
+    is_asked_for = options.backends or comparable
     has_run_nothing = counts["untried"] == len(results)
     if has_run_nothing:
         print("lux: nothing could be verified; each untried check has its reason beside it", file=sys.stderr)

@@ -11,6 +11,7 @@ import lux_runtime as lux
 from hatch_lux.cli import main
 from hatch_lux.emit.parity_record import ParityRecord
 from lux_compiler.cpu import toolchain
+from lux_runtime.backends import devices
 from lux_runtime.tools import parity
 from support import AXPY, AXPY_CU, AXPY_TABLE, EXTERNAL, ONE_TARGET, UNVALIDATED, needs_nvrtc, python, run
 
@@ -98,6 +99,7 @@ def test_the_cuda_kernel_is_compared_with_its_reference(result_of):
         ("writes_after", "writes 4 bytes out of bounds", {11}),
         ("lacks_a_barrier", "in a race with", {14, 15}),
         ("partial", "of out were never written", set()),
+        ("partial", "list the output in `zeroed`", set()),
     ],
 )
 def test_a_bug_fails_with_its_lines_even_with_no_reference(result_of, name, problem, lines):
@@ -111,6 +113,18 @@ def test_a_pass_with_no_reference_says_that_it_compared_nothing(result_of, name)
     result = result_of(name)
     assert (result.status, result.compared_with, result.error) == ("pass", "", None)
     assert "kernels/k.cu with nothing, checks on" in parity.table([result])
+
+
+def test_an_op_with_nothing_to_compare_with_is_told_just_what_it_lacks(result_of, monkeypatch):
+    monkeypatch.setitem(devices._unavailable, "cuda", "there is no driver")
+    monkeypatch.setattr(devices, "_settled", {})
+    assert result_of("alone", "cuda").detail == "it has no reference or twin to compare with, and there is no driver"
+
+
+def test_a_kernel_with_no_calls_is_listed_once_whichever_backends_are_tried(sample):
+    package = sample({"kernels/k.cu": "__global__ void k() {}"}, EXTERNAL + ONE_TARGET).module().__name__
+    for only, backend in [(None, "cuda"), (["cpu", "cuda"], "cuda"), (["cpu"], "cpu")]:
+        assert [(result.backend, result.status) for result in parity.run(package, only)] == [(backend, "untried")]
 
 
 @pytest.mark.webgpu

@@ -47,8 +47,7 @@ def test_right_contracts_pass_for_each_variant_that_their_values_choose(op_proje
     if backend == "webgpu":
         assert passed == ["k.square", "k.add_bias", "k.accumulate", "k.histogram"]
     else:
-        untried = 1 if backend == "cuda" else 0  # A kernel with no calls is listed only under its own backend.
-        assert (len(passed), passed.count("k.conv"), len(results)) == (22, 8, 22 + untried)
+        assert (len(passed), passed.count("k.conv"), len(results)) == (22, 8, 23)  # One kernel has no calls.
 
 
 @on_devices

@@ -88,12 +88,14 @@ def between_twins(tolerances: Tolerances, expected: Any) -> Tolerances:
     return {dtype: (rtol, atol + rtol * scale) for dtype, (rtol, atol) in tolerances.items()}
 
 
-def compare_output(name: str, actual: Any, expected: Any, tolerances: Tolerances) -> Iterator[Finding]:
+def compare_output(
+    name: str, actual: Any, expected: Any, tolerances: Tolerances, advice_if_unwritten: str = ""
+) -> Iterator[Finding]:
     got, want = actual.reshape(-1), expected.reshape(-1)
     unwritten = same_bits(got, poison(got.dtype, got.size)) & ~same_bits(got, want)
     if unwritten.any():
         count = f"{unwritten.sum()} of {got.size} elements"
-        yield 0.0, f"{count} of {name} were never written, from [{unwritten.argmax()}]"
+        yield 0.0, f"{count} of {name} were never written, from [{unwritten.argmax()}]{advice_if_unwritten}"
     if want.dtype.names:
         for field in want.dtype.names:
             yield _compare_numbers(name, got[field].reshape(-1), want[field].reshape(-1), tolerances)

@@ -51,6 +51,7 @@ from .drawn_calls import CallDrawer, OneKernel
 from .launches import as_the_twin, launch
 from .special_values import SpecialCall, SpecialValues, names_nan
 
+_OR_ZEROED = ". If those are to be zero, list the output in `zeroed`"
 _MAX_INTEGER = 100  # In an array.
 _INDEPENDENT_CALL_COUNT = 3
 _SPECIAL_CALL_COUNT = 2  # For each input.
@@ -180,7 +181,7 @@ def _compare_with_reference(
     run = _KernelRun(program, values, start)
     yield from run.breaches()
     for name in expected:
-        yield from compare_output(name, run.written[name], expected[name], tolerances)
+        yield from compare_output(name, run.written[name], expected[name], tolerances, _OR_ZEROED)
 
 
 def _compare_with_kernel(
@@ -201,7 +202,8 @@ def _compare_with_kernel(
             for_twin.check_conditions(for_twin.plan.conditions)
             expected = _KernelRun(twin, for_twin, from_zero).written
     for name in expected:
-        yield from compare_output(name, run.written[name], expected[name], between_twins(tolerances, expected[name]))
+        widened_tolerances = between_twins(tolerances, expected[name])
+        yield from compare_output(name, run.written[name], expected[name], widened_tolerances, _OR_ZEROED)
 
 
 def _for_special_values(calls: list[CallValues], name: str) -> list[CallValues]:

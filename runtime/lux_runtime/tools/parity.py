@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -91,18 +91,20 @@ def trials(package: str, only: Sequence[str] | None = None) -> Iterator[Trial]:
             info = family.info(name)
             if info.is_triton:
                 info = as_declared(info, info.contract)
-            backends = [backend for backend in _backends_of(info) if not only or backend in only]
+            backends = _backends_of(info, only or WITH_KERNELS)
             for variant in _variants_of(info):
                 yield from (Trial(family, info, variant, backend) for backend in backends)
 
 
-def _backends_of(info: EntryPointInfo) -> Iterator[str]:
+def _backends_of(info: EntryPointInfo, wanted: Collection[str]) -> list[str]:
+    backends = []
     for backend in WITH_KERNELS:
         file = file_on(info, backend)
-        # A kernel that has no calls is listed once, under its own backend.
-        is_listed = info.cases or info.contract or not BACKENDS[backend].emulates
-        if file and file.declaration.stage == "compute" and is_listed:
-            yield backend
+        # A kernel that has no calls is listed once: under its own backend, if that is wanted.
+        is_repeated = BACKENDS[backend].emulates in wanted and not (info.cases or info.contract)
+        if backend in wanted and file and file.declaration.stage == "compute" and not is_repeated:
+            backends.append(backend)
+    return backends
 
 
 def _variants_of(info: EntryPointInfo) -> list[Variant]:

@@ -9,6 +9,7 @@ from ..model.record import Record
 
 REFERENCE = "the reference"
 NOTHING_TO_COMPARE = "it needs cases or an op in its table, and a reference or a twin"
+NO_ANSWER = "it has no reference or twin to compare with"
 # (rtol, atol). Other dtypes must match exactly.
 DEFAULT_TOLERANCES = {
     "float16": (2e-3, 1e-3),

@@ -17,7 +17,7 @@ from ..package.choice import Candidate, KernelQuery, files_to_try
 from ..package.loading import resolve
 from ..package.stored import StoredFamily
 from .launches import TwinFailed
-from .results import DEFAULT_TOLERANCES, NOTHING_TO_COMPARE, REFERENCE, Result
+from .results import DEFAULT_TOLERANCES, NO_ANSWER, NOTHING_TO_COMPARE, REFERENCE, Result
 
 if TYPE_CHECKING:
     from ..ops.tables.values import CallValues
@@ -50,8 +50,10 @@ class Trial:
 
     def run(self) -> Result:
         info, untried = self._info, self.untried
-        if not (info.cases or info.contract) or not (info.reference or self._has_checks or self._twin_backends()):
+        if not (info.cases or info.contract):
             return untried.replace(detail=NOTHING_TO_COMPARE)
+        if not (info.reference or self._has_checks or self._twin_backends()):
+            return untried.replace(detail=self._lacks_with_no_answer())
         try:
             if self._variant.dtype:
                 dtypes.to_numpy(self._variant.dtype)
@@ -87,6 +89,14 @@ class Trial:
                 if problem:
                     return f"{case}: {problem}"
         return ""
+
+    def _lacks_with_no_answer(self) -> str:
+        """Say that there is nothing to compare with, and also if the machine lacks the backend."""
+        try:
+            devices.open_device(self.untried.backend)
+        except BackendUnavailable as error:
+            return f"{NO_ANSWER}, and {error}"
+        return NO_ANSWER
 
     def _has_aliases(self) -> bool:
         outputs = self._info.contract.outputs if self._info.contract else ()
