@@ -40,6 +40,15 @@ def test_check_needs_no_project_goes_past_failures_and_writes_nothing(lux, tmp_p
     assert set(tmp_path.rglob("*")) == before
 
 
+@pytest.mark.parametrize(
+    ("header", "advice"), [("cupy/carray.cuh", "__half for float16"), ("pycuda-complex.hpp", "<thrust/complex.h>")]
+)
+def test_a_header_of_cupy_or_pycuda_gets_its_replacement(lux, tmp_path, header, advice):
+    write(tmp_path, {"k.cu": f"#include <{header}>\n{AXPY_CU}"})
+    printed = lux("check", tmp_path / "k.cu", status=1)
+    assert advice in printed and "include-dirs" not in printed
+
+
 TEMPLATES = {
     "kernels/k.cu": """
         template <class T, int TILE, bool EXACT> __global__ void tiled(T* x) { x[TILE] = EXACT + SCALE; }

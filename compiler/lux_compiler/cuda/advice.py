@@ -12,6 +12,13 @@ from .toolchain import diagnostics, toolkit
 
 _MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "(?P<name>[^"]+)"')
 _CUDA_HEADER_PREFIXES = ("cuda", "cub/", "thrust/", "crt/", "nv/", "mma.h", "cooperative_groups")
+_REPLACEMENTS = {
+    "cupy/carray.cuh": "In place of CuPy's header, include <cuda_fp16.h>, and write __half for float16. "
+    "For a CArray, pass a pointer and the sizes.",
+    "pycuda-complex.hpp": "In place of PyCUDA's header, include <thrust/complex.h>, "
+    "and write thrust::complex for pycuda::complex.",
+}
+_ONLY_WITH_NVCC = "That header comes with nvcc. If the file does not use nvstd::function, remove the include."
 _FENCE = "fence host code with #ifndef LUX_DEVICE_ONLY"
 _WITHOUT_NVCC = (
     f'If nvcc takes this file: {_FENCE}; or put nvcc on PATH; or set cuda.compiler = "nvcc", which has the build '
@@ -32,6 +39,8 @@ _BEYOND_THE_LIST = (
 
 def with_ways_out(error: CompileError, nvcc_error: LuxError | None, request: Request) -> CompileError:
     """Add advice to NVRTC's error. `nvcc_error` is None if nvcc was not tried."""
+    if replacement := _replacement(str(error)):  # No compiler has that header.
+        return CompileError(f"{error}\n{replacement}", error.path, error.line)
     lines = [str(error)]
     if missing := _MISSING_HEADER.search(str(error)):
         lines.append(_for_missing_header(missing["name"]))
@@ -52,10 +61,22 @@ def with_ways_out(error: CompileError, nvcc_error: LuxError | None, request: Req
 def with_unknown_names(error: CompileError, request: Request) -> CompileError:
     """Add advice to the error of a file that only nvcc was to compile."""
     lines = [str(error), *_for_pytorchs_names(str(error), request)]
+    if replacement := _replacement(str(error)):
+        lines.append(replacement)
     return CompileError("\n".join(lines), error.path, error.line)
 
 
+def _replacement(log: str) -> str | None:
+    """Return what to write in place of a header of CuPy's or PyCUDA's, if NVRTC or nvcc has missed one."""
+    for header, advice in _REPLACEMENTS.items():
+        if f'open source file "{header}"' in log or f"{header}: No such file" in log:
+            return advice
+    return None
+
+
 def _for_missing_header(name: str) -> str:
+    if name == "nvfunctional":
+        return _ONLY_WITH_NVCC
     if name.startswith(_CUDA_HEADER_PREFIXES) and (command := _for_headers()):
         return f"If that is one of CUDA's headers, install them: {command}"
     if name.startswith("curand"):

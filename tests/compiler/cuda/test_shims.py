@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from lux_compiler.cuda import advice
 from lux_compiler.cuda.include import host_headers, missing_macros, shims
 from lux_compiler.cuda.include.needs import Usage
 from lux_compiler.cuda.toolchain import compilers, toolkit
@@ -153,3 +154,7 @@ def test_a_compiler_in_a_zip_file_reads_its_headers_but_not_for_a_cache_hit(tmp_
         print(".zip" in cached.__file__, "lux_compiler.header_files" in sys.modules)"""
     environment = {"PYTHONPATH": archive, "LUX_CACHE_DIR": tmp_path / "cache"}
     assert [python(program, **environment).split() for _ in range(2)] == [["True", "True"], ["True", "False"]]
+
+
+def test_a_missing_nvfunctional_is_not_taken_for_the_users_header():
+    assert "remove the include" in advice._for_missing_header("nvfunctional")
