@@ -32,6 +32,15 @@ def exiting_on_an_error() -> Iterator[None]:
         sys.exit(f"lux: error: {error}")
 
 
+def counted(count: int, plural: str) -> str:
+    """Return a count with its noun, such as "1 family" or "1,024 variants"."""
+    if count != 1:
+        return f"{count:,} {plural}"
+    if plural.endswith("ies"):
+        return f"1 {plural.removesuffix('ies')}y"
+    return f"1 {plural.removesuffix('s')}"
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Return the end of a message about an unknown word: the nearest known word, or else a list of them."""
     from difflib import get_close_matches  # The hooks import this module for every project.

@@ -21,7 +21,7 @@ from .config.project import PARITY_RECORD, Project
 from .emit import output, receipt
 from .emit.parity_record import ParityRecord
 from .emit.receipt import Summary
-from .errors import BuildError
+from .errors import BuildError, counted
 from .plan import (
     checks,
     discover,
@@ -296,5 +296,5 @@ def _counts(summary: Summary) -> str:
     counts = []
     for key, value in summary.items():
         count = len(value) if isinstance(value, list) else value
-        counts.append(f"{count:,} {key.replace('_', ' ')}")
+        counts.append(counted(count, key.replace("_", " ")))
     return ", ".join(counts)

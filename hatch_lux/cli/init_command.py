@@ -14,7 +14,7 @@ from lux_compiler.build_time.inputs import read_text
 from ..config import pyproject
 from ..config.project import Project
 from ..emit import output
-from ..errors import ConfigError
+from ..errors import ConfigError, counted
 from ..plan import discover
 from .adoption import document, drafts, first_kernel, folders, trial
 
@@ -105,7 +105,8 @@ def _with_its_kernels(project: Project, tree: folders.Tree) -> _Additions:
         sources = list(project.config.source)
         notes += [f"warning: {name} does not compile, so a build fails. {reason}" for name, reason in failures.items()]
     notes += _what_to_review(project, tried, ambiguous_headers)
-    notes.append(f"adopted {len(tried.entry_points)} kernels of {len(files)} files in {', '.join(sources)}")
+    kernel_count, file_count = counted(len(tried.entry_points), "kernels"), counted(len(files), "files")
+    notes.append(f"adopted {kernel_count} of {file_count} in {', '.join(sources)}")
     keys = drafts.project_keys(sources, project.config.include_dirs, excluded)
     return _Additions(keys=keys, tables=drafts.tables(tried), notes=notes)
 

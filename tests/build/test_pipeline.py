@@ -176,7 +176,7 @@ def test_compilers_are_asked_for_only_when_there_is_work_for_them(sample):
 def test_the_summary_counts_what_was_built(sample, cold_cache):
     project = sample(AXPY)
     project.build()
-    assert "1 families, 1 entry points, 1 variants, 6 targets" in project.said[-1]
+    assert "1 family, 1 entry point, 1 variant, 6 targets" in project.said[-1]
     assert "7 jobs, 0 cache hits" in project.said[-1]
 
 
