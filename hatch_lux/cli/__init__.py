@@ -31,8 +31,9 @@ _DETAILS = {
         that the output's encoding lacks is printed as an escape.""",
     "init": """It finds the kernel files and their headers, compiles them, and writes a table for each kernel, with a
         commented draft of its op. A template's values compile, but are only examples. It passes over tests, examples
-        and vendored code, excludes each file that does not compile, and lists all of those. A project with no kernels
-        gets a first one. It keeps the formatting of `pyproject.toml`, and overwrites nothing.""",
+        and vendored code, excludes each file that does not compile, and lists all of those. If `source` is set, it
+        looks only there. A project with no kernels, in files or in strings, gets a first one. It keeps the formatting
+        of `pyproject.toml`, and overwrites nothing.""",
     "check": """It validates each file, checks its contracts, and goes on past failures. Only the cache keeps the
         results. Each entry point is `compiled`, or `not compiled` if its file failed, a guard keeps it off or this
         machine has no compiler for it. A template `needs values` if its table gives none. The table that is then shown

@@ -18,7 +18,8 @@ from ..errors import ConfigError, counted
 from ..plan import discover
 from .adoption import document, drafts, first_kernel, folders, trial
 
-_OWN_KEYS = ("source", "include-dirs", "exclude", "kernels", "wraps")  # Those that this command writes.
+_OWN_KEYS = ("include-dirs", "exclude", "kernels", "wraps")  # This command writes them, and `source` unless it is set.
+_SET_SOURCE = "set `source` in [tool.lux]"
 
 
 @dataclass
@@ -39,7 +40,8 @@ def run(options: Namespace) -> int:
         print("pyproject.toml configures hatch-lux already; nothing was changed")
         return 0
     requirement = f"hatch-lux @ {_url(options.url)}"
-    additions = _additions(Project.unchecked(root, settings))
+    has_source = pyproject.lookup(settings, f"{pyproject.MAIN_TABLE}.source") is not None
+    additions = _additions(Project.unchecked(root, settings), has_source)
 
     # Nothing is written until the edit is known to be possible.
     edit = document.edited(
@@ -60,7 +62,7 @@ def run(options: Namespace) -> int:
 
 
 def _is_configured(settings: pyproject.TomlTable) -> bool:
-    """Tell whether there is nothing to add. Before this command, a user may have set such keys as `module`."""
+    """Tell whether there is nothing to add. Before this command, a user may have set such keys as `source`."""
     if not pyproject.is_configured(settings):
         return False
     is_required = re.search(r"(?i)hatch[-_.]lux\b", str(pyproject.lookup(settings, "build-system.requires")))
@@ -68,9 +70,26 @@ def _is_configured(settings: pyproject.TomlTable) -> bool:
     return bool(is_required) or any(pyproject.lookup(settings, path) is not None for path in paths)
 
 
-def _additions(project: Project) -> _Additions:
+def _additions(project: Project, has_source: bool) -> _Additions:
     tree = folders.read(project)
-    additions = _with_its_kernels(project, tree) if tree.kernel_files else _with_a_first_kernel(project)
+    with_strings = ", ".join(folders.with_cuda_in_strings(project, tree))
+    if has_source:
+        kernel_files = [file.name for file in discover.find(project)]
+        tree = replace(tree, kernel_files=kernel_files, passed_over=[])
+        additions = _with_its_kernels(project, tree)
+        additions.keys = [line for line in additions.keys if not line.startswith("source = ")]
+    elif tree.kernel_files:
+        sources = tuple(folders.sources(tree.kernel_files))
+        additions = _with_its_kernels(replace(project, config=replace(project.config, source=sources)), tree)
+    elif with_strings:
+        raise ConfigError(
+            f"found no kernel file, but CUDA in the strings of {with_strings}. Move each string into a file such as "
+            f"kernels/NAME.cu, and run this again. If your files lie outside this folder, {_SET_SOURCE} first"
+        )
+    else:
+        additions = _with_a_first_kernel(project)
+    if with_strings:
+        additions.notes.insert(0, f"passed over the CUDA in the strings of {with_strings}; it needs .cu files")
     if tree.passed_over:
         additions.notes.insert(0, f"passed over the kernels in {', '.join(tree.passed_over)}")
     return additions
@@ -80,11 +99,11 @@ def _with_a_first_kernel(project: Project) -> _Additions:
     files = first_kernel.files(project)
     for path in filter(Path.exists, files):
         return _Additions(notes=[f"{path.relative_to(project.root)} exists, so no first kernel is added"])
-    return _Additions(tables=[first_kernel.table(project)], files=files, notes=first_kernel.usage(project))
+    why = f"found no kernel file, so added a first one. If yours lie outside this folder, {_SET_SOURCE}"
+    return _Additions(tables=[first_kernel.table(project)], files=files, notes=[why, *first_kernel.usage(project)])
 
 
 def _with_its_kernels(project: Project, tree: folders.Tree) -> _Additions:
-    project = replace(project, config=replace(project.config, source=tuple(folders.sources(tree.kernel_files))))
     strays = folders.strays(project, tree)
     project = folders.excluding(project, strays)
     namesakes = folders.namesakes(project)
@@ -112,6 +131,8 @@ def _with_its_kernels(project: Project, tree: folders.Tree) -> _Additions:
 
 
 def _what_to_review(project: Project, tried: trial.Trial, ambiguous_headers: dict[str, list[str]]) -> Iterator[str]:
+    if tried.failures:
+        yield "`lux check FILE` gives the whole error of a file, and what to do about it"
     for lack in tried.lacks:
         yield f"warning: some kernels were not compiled, so run `lux check` once this is mended: {lack}"
     for header, paths in ambiguous_headers.items():

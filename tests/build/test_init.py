@@ -217,8 +217,26 @@ def test_another_backend_is_wrapped_and_an_error_can_be_mended_as_it_says(init, 
 
 def test_macros_that_are_set_beforehand_let_a_file_be_adopted(init):
     text = PROJECT["pyproject.toml"] + '[tool.lux.cuda]\ndefines.IN_TYPE = "float"\n'
-    _, settings = init({"pyproject.toml": text, "gpu/k.cu": "__global__ void k(IN_TYPE* x) {}"})
+    printed, settings = init({"pyproject.toml": text, "gpu/k.cu": "__global__ void k(IN_TYPE* x) {}"})
     assert settings["tool"]["lux"] == {"cuda": {"defines": {"IN_TYPE": "float"}}, "source": "gpu", "kernels": {"k": {}}}
+    assert "adopted 1 kernel of 1 file in gpu" in printed
+
+
+def test_a_source_that_is_set_beforehand_is_adopted_even_above_the_project(tmp_path, monkeypatch, capsys):
+    text = PROJECT["pyproject.toml"] + '[tool.lux]\nsource = "../cpp"  # mine\n'
+    files = {"python/pyproject.toml": text, "python/a/__init__.py": "", "python/other.cu": EMPTY}
+    write(tmp_path, {**files, "cpp/k.cu": EMPTY, "cpp/bad.cu": "__global__ void bad() { oops; }"})
+    assert main(["init", str(tmp_path / "python"), "--from", URL]) == 0
+    assert "`lux check FILE` gives the whole error" in capsys.readouterr().out
+    assert 'source = "../cpp"  # mine' in (tmp_path / "python/pyproject.toml").read_text()
+    assert families(tmp_path / "python", monkeypatch) == ["k"]
+
+
+def test_cuda_in_strings_is_pointed_out_and_gets_no_first_kernel(init):
+    files = {"a/blur.py": f"SOURCE = {EMPTY!r}"}
+    printed, settings = init(files, status=2)
+    assert "CUDA in the strings of a/blur.py. Move each" in printed and "tool" not in settings
+    assert "passed over the CUDA in the strings of a/blur.py" in init({**files, "gpu/k.wgsl": AXPY_WGSL})[0]
 
 
 def test_a_backend_in_the_tree_is_left_alone(init):

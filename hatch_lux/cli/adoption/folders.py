@@ -1,5 +1,6 @@
 """Finds the folders of a project's own kernels, and those of the headers that they include."""
 
+import os
 import posixpath
 import re
 from collections import defaultdict
@@ -21,6 +22,7 @@ from ...plan.model import KernelFile
 _BUILT = ("build", "builddir", "_build", "_skbuild", "dist", "node_modules", "site-packages")
 _OTHER_PEOPLES = ("3rdparty", "extern", "external", "subprojects", "third_party", "thirdparty", "vendor", "vendored")
 _NOT_SHIPPED = ("archive", "bench", "benchmark", "demo", "demos", "doc", "example", "samples", "tutorial", "tutorials")
+_CUDA_KERNEL = re.compile(rb"__global__\s+(?:void|static|__launch_bounds__)")
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,18 @@ def read(project: Project) -> Tree:
         else:
             kernel_files.append(name)
     return Tree(files, kernel_files, list(dict.fromkeys(passed_over)))
+
+
+def with_cuda_in_strings(project: Project, tree: Tree) -> list[str]:
+    """Return the package's Python files that hold a CUDA kernel's text, as those for CuPy and PyCUDA do."""
+    found = []
+    for name in tree.files:
+        path = project.root / name
+        is_in_the_package = path.is_relative_to(project.output.parent) and not path.is_relative_to(project.output)
+        is_own_module = is_in_the_package and path.suffix == ".py" and not _foreign_folder(project, name)
+        if is_own_module and os.access(path, os.R_OK) and _CUDA_KERNEL.search(path.read_bytes()):
+            found.append(name)
+    return found
 
 
 def _ignored_by_git(root: Path) -> Callable[[str], bool]:
