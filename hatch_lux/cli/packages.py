@@ -24,9 +24,20 @@ def importable(name: str) -> str:
             return name
         return import_module(f"{name}._kernels").__name__
     except (ImportError, ValueError, TypeError) as error:
-        raise ConfigError(
-            f"cannot import the kernels of {name}: {error}. Is it installed, or built with `lux build`?"
-        ) from None
+        raise ConfigError(f"cannot import the kernels of {name}: {_with_advice(name, error)}") from None
+
+
+def _with_advice(name: str, error: Exception) -> str:
+    if hasattr(error, "is_a_failed_rebuild"):
+        return str(error)
+    package = name.partition(".")[0]
+    is_of_another_package = isinstance(error, ImportError) and (error.name or "").partition(".")[0] != package
+    if is_of_another_package:
+        return (
+            f"{str(error).strip()}\nImporting {package} fails on that, and its kernels lie inside it. "
+            "Install what it needs, or import that only in the functions that use it"
+        )
+    return f"{error}. Is it installed, or built with `lux build`?"
 
 
 def project_root(package: str, writer: str) -> Path:

@@ -177,3 +177,11 @@ def test_doctor_gives_the_command_that_mends_each_lack():
     for name in ("cuda", "webgpu", "nvrtc"):
         assert (checks[name]["ok"], "pip install" in checks[name]["detail"]) == (False, True)
     assert checks["cache"]["ok"]
+
+
+def test_a_package_that_lacks_a_dependency_is_not_taken_for_an_absent_one(lux, tmp_path, monkeypatch):
+    write(tmp_path, {"needs_more/__init__.py": "import absent_library"})
+    monkeypatch.syspath_prepend(tmp_path)
+    printed = lux("verify", "needs_more", status=2)
+    assert "No module named 'absent_library'\nImporting needs_more fails on that" in printed
+    assert "Is it installed" in lux("verify", "absent_library", status=2)
