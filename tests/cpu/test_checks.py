@@ -19,7 +19,7 @@ FAULTS = {
     "writes_a_constant": "writes constant memory, at byte 4 of the variable constants",
     "is_misaligned": "must be a multiple of 16: byte 4 of the argument arg0",
     "lacks_a_barrier": "of the shared variable values, which has 256, in a race with thread",
-    "lacks_a_warp_sync": "in a race with thread",
+    "lacks_a_warp_sync": "They are in one warp, so a GPU may hide it",
     "overwrites_for_an_earlier_reader": "in a race with thread",
     "blocks_write_one_place": "in a race with thread (0, 0, 0) of block (0, 0, 0), which writes it",
     "bytes_overlap": "writes byte 3 of the argument arg1",
@@ -60,6 +60,11 @@ def test_either_line_allows_a_race_and_no_other_does(line):
     run("lacks_a_barrier", allowed_races=[line])
     with pytest.raises(LaunchError, match="race"):
         run("lacks_a_barrier", allowed_races=[line[:-1], line[1:], f"{line}0"])
+
+
+def test_a_race_between_blocks_is_not_put_down_to_a_warp():
+    with pytest.raises(LaunchError, match=r"which writes it at \S+ If that is harmless"):
+        run("blocks_write_one_place")
 
 
 def test_a_read_of_unwritten_memory_is_allowed_as_its_error_says():

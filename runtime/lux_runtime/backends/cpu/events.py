@@ -21,6 +21,11 @@ _ACTIONS = {
     READ | WRITE | STRONG: "atomically updates",
 }
 _HOW_TO_ALLOW = 'If that is harmless, add "{line}" to allow-races'
+_WARP_SIZE = 32
+_WITHIN_A_WARP = (
+    "They are in one warp, so a GPU may hide it where the CPU gives wrong results. "
+    "Put __syncwarp() or __syncthreads() between the two. "
+)
 # What the thread did, for each event that is a fault.
 _FAULTS = {
     "trap": "ran into a trap",
@@ -43,7 +48,8 @@ _FAULTS = {
     "constant": "{action} constant memory, at {place}",
     "pending copy": "{action} the target of a cp.async before its wait, at {place}. {Other} began it at {elsewhere}",
     "unwritten": "{action} shared memory that nothing wrote, at {place}. " + _HOW_TO_ALLOW,
-    "race": "{action} {place}, in a race with {other}, which {other_action} it at {elsewhere}. " + _HOW_TO_ALLOW,
+    "race": "{action} {place}, in a race with {other}, which {other_action} it at {elsewhere}. {about_warps}"
+    + _HOW_TO_ALLOW,
 }
 
 
@@ -135,6 +141,8 @@ class Events:
         other = f"thread {_position(event.other_thread, self._block)}"
         if name == "race" and event.other_block != event.block:
             other += f" of block {_position(event.other_block, self._grid)}"
+        warp, other_warp = event.thread // _WARP_SIZE, event.other_thread // _WARP_SIZE
+        is_one_warp = event.block == event.other_block and warp == other_warp
         is_shared = bool(event.access & SHARED)
         address = event.address - event.shared if is_shared else event.address
         if is_shared and address >= _LARGEST_SHARED_OFFSET:
@@ -148,6 +156,7 @@ class Events:
             Other=other.capitalize(),
             other_action=_action(event.other_access),
             elsewhere=self._where(event.other_site),
+            about_warps=_WITHIN_A_WARP if is_one_warp else "",
         )
         return self._error(self._where(event.site), event, text)
 
