@@ -40,6 +40,15 @@ def test_check_needs_no_project_goes_past_failures_and_writes_nothing(lux, tmp_p
     assert set(tmp_path.rglob("*")) == before
 
 
+@pytest.mark.parametrize(
+    ("header", "advice"), [("cupy/carray.cuh", "__half for float16"), ("pycuda-complex.hpp", "<thrust/complex.h>")]
+)
+def test_a_header_of_cupy_or_pycuda_gets_its_replacement(lux, tmp_path, header, advice):
+    write(tmp_path, {"k.cu": f"#include <{header}>\n{AXPY_CU}"})
+    printed = lux("check", tmp_path / "k.cu", status=1)
+    assert advice in printed and "include-dirs" not in printed
+
+
 TEMPLATES = {
     "kernels/k.cu": """
         template <class T, int TILE, bool EXACT> __global__ void tiled(T* x) { x[TILE] = EXACT + SCALE; }
@@ -168,3 +177,11 @@ def test_doctor_gives_the_command_that_mends_each_lack():
     for name in ("cuda", "webgpu", "nvrtc"):
         assert (checks[name]["ok"], "pip install" in checks[name]["detail"]) == (False, True)
     assert checks["cache"]["ok"]
+
+
+def test_a_package_that_lacks_a_dependency_is_not_taken_for_an_absent_one(lux, tmp_path, monkeypatch):
+    write(tmp_path, {"needs_more/__init__.py": "import absent_library"})
+    monkeypatch.syspath_prepend(tmp_path)
+    printed = lux("verify", "needs_more", status=2)
+    assert "No module named 'absent_library'\nImporting needs_more fails on that" in printed
+    assert "Is it installed" in lux("verify", "absent_library", status=2)
