@@ -14,7 +14,7 @@ from harness import AXPY, built
 CYCLES = 10_000
 # With a megabyte of device memory in the module, a module that stays loaded cannot hide.
 SOURCE = AXPY.replace("a * x[i]", "a * x[i] + ballast[i]").replace(
-    'extern "C"', '__device__ float ballast[1 << 18];\nextern "C"'
+    'extern "C"', '__device__ float ballast[1 << 18] = {1};\nextern "C"'
 )
 
 
