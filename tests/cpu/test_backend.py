@@ -41,12 +41,6 @@ def k(project):
         yield project.module("k")
 
 
-@pytest.fixture
-def no_gpu(monkeypatch):
-    monkeypatch.setitem(devices._unavailable, "cuda", "there is no GPU")
-    monkeypatch.setattr(devices, "_settled", {})
-
-
 def random(n, seed=0):
     return np.random.default_rng([n, seed]).standard_normal(n, np.float32)
 

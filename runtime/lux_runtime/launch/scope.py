@@ -75,12 +75,13 @@ def jit_ban() -> str | None:
     return "LUX_JIT=0" if is_off else None
 
 
-def wants_checks() -> bool:
-    """Tell whether kernels on the CPU are to look for bad accesses and races."""
+def wants_checks() -> bool | None:
+    """Tell whether kernels on the CPU are to look for bad accesses and races, or return None if nothing says."""
     check = current().check
     if check is not None:
         return check
-    return os.environ.get("LUX_CHECK", "").strip().lower() not in ("", *_OFF)
+    value = os.environ.get("LUX_CHECK", "").strip().lower()
+    return value not in _OFF if value else None
 
 
 def is_warming_up() -> bool:

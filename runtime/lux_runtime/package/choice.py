@@ -45,7 +45,8 @@ class KernelQuery(Record):
     keywords: tuple[str, ...] = ()  # Those of its arguments that are given by name.
     counts_blocks: bool = False  # It gives a `grid`, and no `block`.
     tuning: tuple[str, ...] = ()  # More params that a twin or a reference may ignore.
-    wants_checks: bool = False
+    wants_checks: bool | None = None  # None leaves it to the default.
+    is_a_fallback: bool = False  # If it runs on the CPU, the caller has not asked for that.
     needs_code: bool = False  # No reference can stand in for the kernel.
     too_small: tuple[str, str] | None = None  # A backend that an array of the call is too large for, and the reason.
 
@@ -150,7 +151,6 @@ class Candidate:
         self.implementation = implementation
         self.is_reference = BACKENDS[backend].runs_reference
         self.is_emulated = bool(BACKENDS[backend].emulates)
-        self.has_checks = self.is_emulated and query.wants_checks
 
         variant = variant_for(info, query, implementation)
         if self.is_reference:  # It gets each param that the call has named, even an alias.
@@ -170,6 +170,19 @@ class Candidate:
         self.variant = self.key if self.builds else variant
         self.specialization = info.axes.specialize(self.variant)
         self.significant = tuple(self.significant_names()) if self.is_reference else ()  # As in `KernelInfo`.
+        self.has_checks = self.is_emulated and self._needs_checks()
+
+    def _needs_checks(self) -> bool:
+        """By default, check where nobody has chosen the CPU, since a race that a GPU hides gives wrong numbers there.
+
+        An author chooses it by shipping a library. Triton places its own barriers.
+        """
+        from ..model.targets import of_this_cpu
+
+        if self.query.wants_checks is not None:
+            return self.query.wants_checks
+        shipped = [target for build in self.builds for target, _ in build.binaries]
+        return self.query.is_a_fallback and not self.implementation.is_triton and of_this_cpu() not in shipped
 
     def significant_names(self) -> dict[str, str]:
         from .twins import significant_names

@@ -245,8 +245,14 @@ class EntryPoint(Launcher):
         query = self._query((), scope.preferred_backend(), is_named=bool(scope.current().backend))
         return explain(self._family, self._info, query)
 
-    def _query(self, array_dtypes: ArrayDtypes, backend: str | None, **call: Any) -> KernelQuery:
-        """Return the query for a call. `call` has the fields of `KernelQuery` that tell of the call."""
+    def _query(
+        self, array_dtypes: ArrayDtypes, backend: str | None, is_our_choice: bool = False, **call: Any
+    ) -> KernelQuery:
+        """Return the query for a call. `call` has the fields of `KernelQuery` that tell of the call.
+
+        With `is_our_choice`, the backend is one that the runtime has picked for a caller who named none.
+        """
+        is_a_fallback = backend is None or (is_our_choice and backend != scope.preferred_backend())
         variant = self._variant()
         if (profile := scope.current().profile) is not None:
             variant = variant.replace(profile=profile)
@@ -256,15 +262,16 @@ class EntryPoint(Launcher):
             backend=backend,
             file_type=self._file_type,
             wants_checks=scope.wants_checks(),
+            is_a_fallback=is_a_fallback,
             too_small=scope.too_small.get(),
             **call,
         )
 
     def _kernel(self, array_dtypes: ArrayDtypes, backend: str | None, device: Device | None, **call: Any) -> Kernel:
         if device and (emulator := self._emulator_for(device, backend)):
-            kernel = self._kernel(array_dtypes, emulator, None, **call)
+            kernel = self._kernel(array_dtypes, emulator, None, is_our_choice=backend is None, **call)
             if backend is None:
-                _warn_of_no_gpu(self._info.label, emulator, f"\n  its arrays are on {device.name}")
+                _warn_of_no_gpu(self._info.label, kernel, f"\n  its arrays are on {device.name}")
             return kernel
         if device and backend not in (None, device.backend):
             raise ArgumentError(f"{self._info.label}: its arrays are on {device.backend}, and backend={backend!r}")
@@ -274,7 +281,7 @@ class EntryPoint(Launcher):
         resolution = resolve(self._family, self._info, self._query(array_dtypes, backend, **call), device)
         kernel = resolution.kernel_or_error()
         if backend is None and kernel.backend not in ON_GPUS:
-            _warn_of_no_gpu(self._info.label, kernel.backend, resolution.listed_reasons())
+            _warn_of_no_gpu(self._info.label, kernel, resolution.listed_reasons())
         return kernel
 
     def _emulator_for(self, device: Device, backend: str | None) -> str | None:
@@ -361,15 +368,20 @@ def _array_dtypes(info: EntryPointInfo, args: tuple[Any, ...]) -> ArrayDtypes:
     return dtypes_of_arrays(info, args)
 
 
-def _warn_of_no_gpu(label: str, backend: str, reasons: str) -> None:
+def _warn_of_no_gpu(label: str, kernel: Kernel, reasons: str) -> None:
     """Warn once for each set of reasons, at the caller's line."""
     if reasons in _warned_for:
         return
     _warned_for.add(reasons)
     import warnings
 
-    where = "on its NumPy reference" if BACKENDS[backend].runs_reference else "its CUDA kernel on the CPU"
-    warnings.warn(f"{label} runs {where}, not on a GPU:{reasons}", RuntimeWarning, stacklevel=_callers_level())
+    from ..launch.kernel import program_of
+
+    where = "on its NumPy reference" if BACKENDS[kernel.backend].runs_reference else "its CUDA kernel on the CPU"
+    message = f"{label} runs {where}, not on a GPU:{reasons}"
+    if program_of(kernel).info.has_checks and not scope.wants_checks():
+        message += f'\n  It is checked for races, which is slow. For full speed, ask for backend="{kernel.backend}"'
+    warnings.warn(message, RuntimeWarning, stacklevel=_callers_level())
 
 
 def _callers_level() -> int:

@@ -167,7 +167,7 @@ def compile(source: KernelSource, device: Any = None, *, backend: str | None = N
         raise ArgumentError(f"compile needs a KernelSource; got {type(source).__name__}")
     opened = devices.open_device(_backend_for(source, backend, device), device)
     digest = disk_cache.digest(source.replace(entry_point=source.name_to_compile).to_plain())
-    has_checks = bool(BACKENDS[opened.backend].emulates) and scope.wants_checks()
+    has_checks = bool(BACKENDS[opened.backend].emulates and scope.wants_checks())
     key = Variant(f"{digest} with checks" if has_checks else digest)
     kernel = opened.cache.get_or_load(key, lambda: _load(source, digest, opened, has_checks))
     opened.cache.keep_while_recent(key)

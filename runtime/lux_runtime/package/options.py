@@ -19,6 +19,7 @@ class options(scope.entered):
         profile: The name of a table in `[tool.lux.profiles]`.
         jit: False makes it an error to need a compile.
         check: True makes a bad access, a race or a misused barrier a `LaunchError`, on the backend "cpu".
+            That is the default where a call falls back on it, and False turns it off there.
 
     Example:
         >>> with lux.options(backend="host"):

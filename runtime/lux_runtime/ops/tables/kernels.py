@@ -287,7 +287,8 @@ class Variants:
         by_file, call = self._by_file(dtype), {"is_named": True, "tuning": op.derived_params}
         picked = chosen if size is None else chosen._picked(size, by_file, backend, device, **call)
         if picked is not chosen and device is None:  # It was picked for the default's backend, and must get no other.
-            backend = chosen._kernel(by_file, backend, device, **call).backend
+            of_the_default = chosen._kernel(by_file, backend, device, **call).backend
+            return program_of(picked._kernel(by_file, of_the_default, device, is_our_choice=backend is None, **call))
         return program_of(picked._kernel(by_file, backend, device, **call))
 
     def _check_agrees(self, named: dict[str, Any], params: dict[str, Any]) -> None:
