@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from lux_runtime.model.compilation import FILE_TYPES, Request, Settings, Sources
-from lux_runtime.model.description import Guard
+from lux_runtime.model.description import EntryPointInfo, Guard, Implementation
 from lux_runtime.model.errors import CompileError
 from lux_runtime.model.signature import Declaration
 from lux_runtime.model.timing import Timing
@@ -229,6 +229,13 @@ class PlannedEntryPoint:
     @property
     def axes(self) -> Axes:
         return self.table.axes()
+
+    def as_info(self) -> EntryPointInfo:
+        """Return it as the runtime would see it, with its first file alone and with nothing built."""
+        first = self.implementations[0]
+        file = Implementation(first.file.file_type, first.file.name, first.declaration)
+        hooks = self.table.skip_hooks or ()
+        return EntryPointInfo(self.family, self.name, (file,), axes=self.axes, skipped_hooks=hooks)
 
     @property
     def variant_names(self) -> list[str]:

@@ -8,7 +8,6 @@ from lux_compiler import readers
 from lux_runtime import disk_cache
 from lux_runtime.backends import BACKENDS, backend_of_files
 from lux_runtime.model import targets
-from lux_runtime.model.description import EntryPointInfo, Implementation
 from lux_runtime.model.errors import BackendUnavailable
 from lux_runtime.model.timing import Fingerprint, Thresholds, Timing, without_names
 from lux_runtime.model.variants import SIZE, Variant
@@ -160,11 +159,9 @@ def is_always_shipped(entry_point: PlannedEntryPoint, variant: Variant) -> bool:
     """Tell whether a listed variant is needed whatever has won: it is a default, or nothing is tuned yet."""
     if entry_point.timing is None or not entry_point.timing.thresholds or variant in entry_point.recorded:
         return True
-    first = entry_point.implementations[0]
-    file = Implementation(first.file.file_type, first.file.name, first.declaration)
-    info = EntryPointInfo(entry_point.family, entry_point.name, (file,), axes=entry_point.axes)
+    info = entry_point.as_info()
     untuned = without_names(variant, entry_point.timing.names, entry_point.axes)
-    return variant == variant_for(info, KernelQuery(untuned), file)
+    return variant == variant_for(info, KernelQuery(untuned), info.implementations[0])
 
 
 def targets_for(record: Thresholds, twin: PlannedImplementation, offered: Sequence[str]) -> Sequence[str]:

@@ -6,7 +6,6 @@ from typing import Any
 
 from lux_runtime.model import dtypes
 from lux_runtime.model.contract import ArraySpec
-from lux_runtime.model.description import EntryPointInfo, Implementation
 from lux_runtime.model.errors import ArgumentError
 from lux_runtime.model.signature import Pointer
 from lux_runtime.model.triton import Dtype, Texts, TritonInterface, TritonParameter, constant_value
@@ -26,18 +25,11 @@ _A_LENGTH = object()
 _BY_KIND: dict[str, list[Any]] = {"int": [_A_LENGTH], "float": [1.0], "bool": [True], "number": [1.0, _A_LENGTH]}
 
 
-def as_info(entry_point: PlannedEntryPoint) -> EntryPointInfo:
-    (planned,) = entry_point.implementations
-    file = Implementation(planned.file.file_type, planned.file.name, planned.declaration)
-    hooks = entry_point.table.skip_hooks or ()
-    return EntryPointInfo(entry_point.family, entry_point.name, (file,), axes=entry_point.axes, skipped_hooks=hooks)
-
-
 class Examples:
     """Guesses each argument: from the table's params, from its op, and else from the source."""
 
     def __init__(self, entry_point: PlannedEntryPoint, interface: TritonInterface) -> None:
-        self._info = info = as_info(entry_point)
+        self._info = info = entry_point.as_info()
         self._interface = interface
         declared = info.implementations[0].declaration.parameters
         self._pointers = {field.name for field in declared if isinstance(field.type, Pointer)}

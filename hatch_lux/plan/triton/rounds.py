@@ -28,7 +28,7 @@ from .. import tuning
 from ..model import PlannedCompile, PlannedEntryPoint
 from ..recorded import line_of
 from . import hints
-from .examples import Examples, as_info
+from .examples import Examples
 
 _MOST_NAMED = 8
 
@@ -120,7 +120,7 @@ class _Kernel:
         for plain in json.loads(dry_run.data):
             if plain["name"] == self._name:
                 interface = TritonInterface.from_plain(plain).replace(targets=())
-                if problem := problem_with(interface, as_info(self._entry_point)):
+                if problem := problem_with(interface, self._entry_point.as_info()):
                     raise CompileError(problem, self._path)
                 return interface
         return None
@@ -147,7 +147,7 @@ class _Kernel:
         for interface in list(self._interfaces.values())[:1]:
             examples = Examples(entry_point, interface)
             if not (examples.variants or entry_point.recorded or entry_point.table.op):
-                self._round.unplanned.append(as_info(entry_point).label)
+                self._round.unplanned.append(entry_point.as_info().label)
             listed = [variant for variant in examples.variants if tuning.is_always_shipped(entry_point, variant)]
             for variant in listed:
                 yield from self._listed_call(examples, variant)
