@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..backends import BACKENDS, ON_GPUS, devices
-from ..interop import host
+from ..interop import cuda_objects, host
 from ..launch import capture, scope
 from ..model import dtypes
 from ..model.errors import ArgumentError
@@ -52,9 +52,9 @@ def _library_for(definition: Definition, call: Call) -> ArrayLibrary:
     if first is None:
         return NumpyArrays()
     array = call.arrays[first]
-    if isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if cuda_objects.library_of(array) == "torch":
         return _torch_library(definition, call, first)
-    if isinstance(array, getattr(sys.modules.get("jax"), "Array", ())):
+    if cuda_objects.library_of(array) == "jax":
         return _library_behind_jax(definition, call, array)
     library = library_of(definition.label, first, array)
     library.check_owns(definition.label, call.arrays, first)
