@@ -14,7 +14,7 @@ from pathlib import Path
 from ..config.project import Project
 from ..config.recorded_variant import RecordedVariant
 from ..config.variant_record import VARIANT_RECORD, VariantRecord
-from ..errors import ConfigError
+from ..errors import ConfigError, counted
 from . import record_file
 
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
@@ -119,6 +119,6 @@ def _save(path: Path, seen: VariantRecord) -> str:
             spare.write(seen.text().encode())
         outcome = f"{VARIANT_RECORD} is unchanged. The command's variants are in {spare.name}"
         raise ConfigError(f"{error}\n{outcome}") from None
-    count, added = len(seen.variants), len(merged.variants) - len(earlier.variants)
-    report = f"the command needed {count:,} variant{'s' * (count != 1)}; added {added:,} to {path}"
+    added = len(merged.variants) - len(earlier.variants)
+    report = f"the command needed {counted(len(seen.variants), 'variants')}; added {added:,} to {path}"
     return f"{report}. Commit it, and build again" if added else report
