@@ -33,10 +33,9 @@ class TimedKernel:
         self.name = f"{self.family.module.rpartition('.')[2]}.{info.name}"
         self.timing: Timing = info.timing or Timing()
         self.table = None if self.timing.function else self.definition(self.recorded(info.axes.unnamed(""))).op
-        self._is_triton = info.is_triton
 
     def is_tuned(self) -> bool:
-        has_candidates = bool(self.timing.names) or self._is_triton
+        has_candidates = bool(self.timing.names) or self.info.is_triton
         return has_candidates and (self.table is None or self.table.is_tuned())
 
     def recorded(self, variant: Any) -> RecordedVariant:
@@ -75,7 +74,7 @@ class TimedKernel:
     def candidates(self, default: Any, device: Any) -> tuple[RecordedVariant, ...]:
         """Return the default, and then the same with each other mix of the tuned values."""
         variants = [default, *self._listed_mixes(default)]
-        if self._is_triton:
+        if self.info.is_triton:
             variants += [with_config for variant in variants for with_config in self._with_configs(variant, device)]
         return tuple(dict.fromkeys(map(self.recorded, variants)))
 
